@@ -1,0 +1,1 @@
+"""Host an object, call it, and hear if it dies."""

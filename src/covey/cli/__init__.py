@@ -1,0 +1,1 @@
+"""The covey command and its experiment files."""

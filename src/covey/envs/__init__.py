@@ -1,0 +1,1 @@
+"""Making, adapting and checking envs, and encoding their spaces."""

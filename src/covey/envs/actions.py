@@ -1,0 +1,128 @@
+"""Any action space as categorical choices followed by continuous values, and the way back to the env's actions."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Array, Floats
+from covey.common.errors import EnvError
+from covey.envs.spaces import SpaceData, box_bounds, leaves
+
+MOST_INTEGER_OPTIONS = 1024
+UNBOUNDED = 1e30  # envs write float32's maximum to mean "no bound"
+
+Decode = Callable[[Floats], Iterable[Any]]
+
+
+@dataclass(frozen=True)
+class ActionShape:
+    choices: tuple[int, ...]  # the number of options of each categorical choice
+    continuous: int
+
+    @property
+    def width(self) -> int:
+        """Of an action row: an index per choice, then the continuous values."""
+        return len(self.choices) + self.continuous
+
+    @property
+    def outputs(self) -> int:
+        """Of a policy head: logits, means, log-stds."""
+        return sum(self.choices) + 2 * self.continuous
+
+
+def _options(leaf: SpaceData) -> tuple[Array, Array] | None:
+    """How many options each value of a discrete leaf has, and its lowest, in the leaf's shape."""
+    if "n" in leaf:
+        return np.asarray(leaf["n"]), np.asarray(leaf["start"], leaf.get("dtype", np.int64))
+    if leaf["kind"] == "MultiBinary":
+        return np.full(leaf["shape"], 2), np.zeros(leaf["shape"], np.int8)
+    if np.dtype(leaf["dtype"]).kind == "f":
+        return None
+    low, high = (bound.reshape(leaf["shape"]) for bound in box_bounds(leaf))
+    if (high - low >= MOST_INTEGER_OPTIONS).any():
+        raise EnvError(
+            f"An integer Box of actions may span {MOST_INTEGER_OPTIONS} values; this one spans "
+            f"{(high - low).max() + 1:g}. Declare it as float32 and round in the env."
+        )
+    return np.asarray(high - low + 1, np.int64), low.astype(leaf["dtype"])
+
+
+def action_shape(space: SpaceData) -> ActionShape:
+    choices: list[int] = []
+    continuous = 0
+    for _, leaf in leaves(space):
+        if (options := _options(leaf)) is None:
+            continuous += math.prod(leaf["shape"])
+        else:
+            choices += options[0].ravel().tolist()
+    if not choices and not continuous:
+        raise EnvError("The env's action_space holds no values. Give the agent something to choose.")
+    return ActionShape(tuple(choices), continuous)
+
+
+def action_decoder(space: SpaceData, rescale: bool = True, clip: bool = False) -> Decode:
+    """A function from action rows to the env's actions, which share no memory with the rows.
+
+    With `rescale`, -1 to 1 spans a Box's bounds. With either option, values are clipped to the bounds.
+    """
+    next_column = {"choice": 0, "continuous": len(action_shape(space).choices)}
+
+    def take(kind: str, count: int) -> slice:
+        next_column[kind] += count
+        return slice(next_column[kind] - count, next_column[kind])
+
+    def decoder(part: SpaceData) -> Decode:
+        if "parts" in part:
+            return _composite_decoder([decoder(inner) for inner in part["parts"]], part.get("keys"))
+        if (options := _options(part)) is None:
+            return _box_decoder(part, take("continuous", math.prod(part["shape"])), rescale, clip)
+        return _choice_decoder(part, take("choice", options[0].size), options[1])
+
+    return decoder(space)
+
+
+def _composite_decoder(parts: list[Decode], keys: list[Any] | None) -> Decode:
+    def decode(rows: Floats) -> Iterable[Any]:
+        actions = zip(*(part(rows) for part in parts), strict=True) if parts else [()] * len(rows)
+        return actions if keys is None else [dict(zip(keys, action, strict=True)) for action in actions]
+
+    return decode
+
+
+def _choice_decoder(leaf: SpaceData, columns: slice, lowest: Array) -> Decode:
+    if leaf["kind"] == "Discrete":
+        # A look-up is several times faster than making NumPy scalars, which is what Discrete.sample() gives envs.
+        action_of = {float(index): np.int64(leaf["start"] + index) for index in range(leaf["n"])}.__getitem__
+        column = columns.start
+        return lambda rows: map(action_of, rows[:, column].tolist())
+    return lambda rows: _split((rows[:, columns].reshape(-1, *lowest.shape) + lowest).astype(lowest.dtype))
+
+
+def box_scaling(box: SpaceData, rescale: bool, clip: bool) -> tuple[Array, Array, Array, Array]:
+    """(scale, centre, low, high) such that the env gets clip(action * scale + centre, low, high)."""
+    low, high = box_bounds(box)
+    is_scaled = (np.abs(low) < UNBOUNDED) & (np.abs(high) < UNBOUNDED) & rescale
+    bottom, top = np.where(is_scaled, low, -1.0), np.where(is_scaled, high, 1.0)
+    if not (rescale or clip):
+        low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
+    dtype = box["dtype"]
+    return ((top - bottom) / 2).astype(dtype), ((top + bottom) / 2).astype(dtype), low.astype(dtype), high.astype(dtype)
+
+
+def _box_decoder(box: SpaceData, columns: slice, rescale: bool, clip: bool) -> Decode:
+    scale, centre, low, high = box_scaling(box, rescale, clip)
+    dtype, shape = np.dtype(box["dtype"]), (-1, *box["shape"])
+
+    def decode(rows: Floats) -> Iterable[Any]:
+        actions = np.multiply(rows[:, columns], scale, dtype=dtype)
+        actions += centre
+        return _split(np.minimum(np.maximum(actions, low, out=actions), high, out=actions).reshape(shape))
+
+    return decode
+
+
+def _split(batch: Array) -> Iterable[Array]:
+    return batch if batch.ndim > 1 else map(np.asarray, batch)

@@ -1,0 +1,163 @@
+"""Observations as flat float32 rows: Boxes as they are, discrete values one-hot, Dict keys in sorted order."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Array, Floats
+from covey.common.errors import EnvError
+from covey.common.notices import notify
+from covey.common.wording import brief
+from covey.envs.spaces import FieldPath, SpaceData, box_bounds, leaves
+
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class BadValueError(EnvError):
+    """An env returned something that cannot be learned from. Whoever stepped it adds where that happened."""
+
+
+@dataclass(frozen=True)
+class _Field:
+    path: FieldPath
+    shape: tuple[int, ...]
+    columns: slice
+    sizes: Array | None = None  # for discrete values: the number of options of each ...
+    starts: Array | None = None  # ... its lowest value ...
+    offsets: Array | None = None  # ... and its first column
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    def element(self, index: int) -> str:
+        return self.name + (str([int(i) for i in np.unravel_index(index, self.shape)]) if self.shape else "")
+
+    def write(self, observation: Any, row: Floats) -> None:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise BadValueError(f"{self.name} is missing: found {brief(observation)} in its parent's place") from None
+        try:
+            values = np.asarray(observation, np.float32 if self.sizes is None else np.float64)
+        except (TypeError, ValueError):
+            raise BadValueError(f"{self.name} is not an array of numbers: {brief(observation)}") from None
+        if values.shape != self.shape:
+            raise BadValueError(f"{self.name} has shape {values.shape}, but observation_space declares {self.shape}")
+        if self.sizes is None:
+            row[self.columns] = values.ravel()
+            return
+        picks = values.ravel() - self.starts
+        is_valid = (picks >= 0) & (picks < self.sizes) & (picks == np.floor(picks))
+        if not is_valid.all():
+            assert self.starts is not None
+            at = int(is_valid.argmin())
+            raise BadValueError(
+                f"{self.element(at)} is {values.flat[at]:g}, but observation_space declares a whole number "
+                f"from {self.starts[at]} to {self.starts[at] + self.sizes[at] - 1}"
+            )
+        row[self.columns] = 0
+        row[self.offsets + picks.astype(np.int64)] = 1
+
+
+class ObservationEncoder:
+    """`write(observation, row)` fills a row of `size` floats. `bounds` holds each column's low and high."""
+
+    def __init__(self, space: SpaceData, mask_key: str | None = None, choices: tuple[int, ...] = ()) -> None:
+        self._fields: list[_Field] = []
+        self.size = 0
+        bounds = [self._add_field(path, leaf) for path, leaf in leaves(space)]
+        if not self.size:
+            raise EnvError("The env's observation_space holds no values. Give the agent at least one number to see.")
+        self.bounds = np.concatenate(bounds, axis=1).clip(-LARGEST, LARGEST).astype(np.float32)
+        self._choices = choices
+        self.mask = self._find_mask(mask_key)
+        self.write: Callable[[Any, Floats], None] = self._fast_writer(space)
+
+    def _add_field(self, path: FieldPath, leaf: SpaceData) -> Array:
+        if "n" in leaf:
+            sizes = np.ravel(leaf["n"])
+            columns = slice(self.size, self.size + int(sizes.sum()))
+            offsets = self.size + np.cumsum(sizes) - sizes
+            self._fields.append(_Field(path, np.shape(leaf["n"]), columns, sizes, np.ravel(leaf["start"]), offsets))
+        else:
+            columns = slice(self.size, self.size + math.prod(leaf["shape"]))
+            self._fields.append(_Field(path, tuple(leaf["shape"]), columns))
+        width, self.size = columns.stop - columns.start, columns.stop
+        return np.array(box_bounds(leaf) if leaf["kind"] == "Box" else (np.zeros(width), np.ones(width)))
+
+    def _find_mask(self, key: str | None) -> slice:
+        fields = [field for field in self._fields if field.path[:1] == (key,)]
+        if not fields:
+            return slice(0, 0)
+        mask = slice(fields[0].columns.start, fields[-1].columns.stop)
+        if mask.stop - mask.start != sum(self._choices) or any(field.sizes is not None for field in fields):
+            raise EnvError(
+                f"observation[{key!r}] must be a Box or MultiBinary with one entry for each of the "
+                f"{sum(self._choices)} discrete options of the action space; it has {mask.stop - mask.start}. "
+                "If it is no action mask, set environment(action_mask_key=None)."
+            )
+        return mask
+
+    def _write_fields(self, observation: Any, row: Floats) -> None:
+        for field in self._fields:
+            field.write(observation, row)
+
+    def _fast_writer(self, space: SpaceData) -> Callable[[Any, Floats], None]:
+        """The commonest spaces skip the general path unless something is off."""
+        general, shape, size, ndarray = self._write_fields, self._fields[0].shape, self.size, np.ndarray
+
+        def write_vector(observation: Any, row: Floats) -> None:
+            if type(observation) is ndarray and observation.shape == shape and observation.dtype.num < 13:
+                row[...] = observation  # type numbers below 13 are booleans, integers, float32 and float64
+            else:
+                general(observation, row)
+
+        def write_index(observation: Any, row: Floats) -> None:
+            if isinstance(observation, int | np.integer) and 0 <= observation < size:
+                row.fill(0)
+                row[int(observation)] = 1
+            else:
+                general(observation, row)
+
+        if space["kind"] == "Box" and len(shape) == 1:
+            return write_vector
+        return write_index if space["kind"] == "Discrete" and space["start"] == 0 else general
+
+    def encode(self, observation: Any) -> Floats:
+        row = np.empty(self.size, np.float32)
+        self.write(observation, row)
+        return row
+
+    def require_finite(self, row: Floats) -> None:
+        if not np.isfinite(row).all():
+            column = int(np.isfinite(row).argmin())
+            field = next(field for field in self._fields if column < field.columns.stop)
+            raise BadValueError(f"{field.element(column - field.columns.start)} is {row[column]}, not a finite float32")
+
+    def require_usable(self, row: Floats) -> None:
+        self.require_finite(row)
+        mask = row[self.mask]
+        if len(mask) and not all(part.any() for part in np.split(mask, np.cumsum(self._choices)[:-1])):
+            raise BadValueError(
+                "the action mask allows no action (end the episode before that happens, or always allow a no-op)"
+            )
+
+    def inspect(self, row: Floats, where: str) -> None:
+        """Raise if no action can be chosen for `row`. Warn of a field out of bounds, and stop checking that one."""
+        self.require_usable(row)
+        for field in self._fields:
+            values, (low, high) = row[field.columns], self.bounds[:, field.columns]
+            if (outside := (values < low) | (values > high)).any():
+                at = int(outside.argmax())
+                lowest, highest = (f"{b:g}" if abs(b) < LARGEST else f"{b * math.inf}" for b in (low[at], high[at]))
+                notify(
+                    f"{field.element(at)} is {values[at]:g}, outside its declared bounds [{lowest}, {highest}] "
+                    f"({where}). It is used as it is; widen observation_space if such values are expected.",
+                    topic=f"bounds of {field.name}",
+                )
+                low[:], high[:] = -LARGEST, LARGEST

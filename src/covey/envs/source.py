@@ -1,0 +1,161 @@
+"""From whatever a user gives as `env` to a recipe that any process can make the env from."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from covey.common.errors import ConfigError, CoveyError, EnvError
+from covey.common.nested import copy_containers
+from covey.common.wording import brief, suggestion
+from covey.envs import registry
+from covey.envs.adapter import AdaptedEnv, refuse_other_kinds, takes_seed
+from covey.envs.constructor import construct, require_fit
+
+
+class EnvContext(dict[str, Any]):
+    """An env's own copy of `env_config`, with its place among the workers as attributes."""
+
+    def __init__(
+        self,
+        env_config: Mapping[str, Any] | None = None,
+        worker_index: int = 0,
+        vector_index: int = 0,
+        num_workers: int = 0,
+        recreated_worker: bool = False,
+    ) -> None:
+        super().__init__(copy_containers(dict(env_config or {})))
+        self.worker_index, self.vector_index, self.num_workers = worker_index, vector_index, num_workers
+        self.recreated_worker = recreated_worker
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    name: str
+    config: Mapping[str, Any]
+    creator: Callable[..., Any] | None = None
+    spec: Any = None  # Gymnasium's EnvSpec, for an id
+    is_registered: bool = False
+    horizon: int | None = None
+
+    def make(
+        self, worker_index: int = 0, vector_index: int = 0, num_workers: int = 0, is_restart: bool = False
+    ) -> AdaptedEnv:
+        context = EnvContext(self.config, worker_index, vector_index, num_workers, is_restart)
+        try:
+            if self.creator is None:
+                env, time_limit = _make_from_spec(self.spec, context)
+            else:
+                env, time_limit = construct(registry.unpacked(self.creator), context, self.is_registered), None
+        except CoveyError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise EnvError(f"Making the env {self.name} raised {type(error).__name__}: {error}") from error
+        return AdaptedEnv(env, self.name, min(filter(None, (time_limit, self.horizon)), default=None))
+
+
+def env_name(env: Any) -> str:
+    return env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+
+
+def find_env(env: Any, config: Mapping[str, Any] | None = None, horizon: int | None = None) -> EnvSource:
+    """Look the env up and check what can be checked without making one."""
+    source = EnvSource(env_name(env), dict(config or {}), horizon=horizon)
+    if env is None:
+        raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
+    found = _find_by_name(env) if isinstance(env, str) else env
+    if type(found).__name__ == "EnvSpec":
+        return dataclasses.replace(source, name=found.id, spec=found)
+    refuse_other_kinds(found if isinstance(found, type) else type(found), source.name)
+    if not callable(found):
+        raise ConfigError(
+            f"env is {brief(env)}, but each worker must make its own. Give a Gymnasium id, a registered name, the "
+            "env's class, or a function that makes one."
+        )
+    is_registered = isinstance(env, str) and env in registry.creators
+    require_fit(registry.unpacked(found), source.config, is_registered)
+    return dataclasses.replace(source, creator=found, is_registered=is_registered)
+
+
+def is_known_name(name: str) -> bool:
+    """Whether `name` can be found without importing a module that it names."""
+    import gymnasium
+
+    return name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
+
+
+def split_path(name: str) -> tuple[str, str]:
+    """'module:Name' or 'module.Name' as (module, Name)."""
+    module, _, attribute = name.partition(":") if ":" in name else name.rpartition(".")
+    return module, attribute
+
+
+def _newest_version(name: str) -> Any:
+    import gymnasium
+
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _find_by_name(name: str) -> Any:
+    import gymnasium
+
+    if name in registry.creators:
+        return registry.creators[name]
+    module_name, attribute = split_path(name)
+    module = _import(module_name, name) if module_name and not is_known_name(name) else None
+    env_id = attribute if module else name
+    if module and hasattr(module, attribute):
+        return getattr(module, attribute)
+    found = registry.creators.get(env_id) or gymnasium.registry.get(env_id) or _newest_version(env_id)
+    if found is None and "gym" in sys.modules:
+        old_registry = sys.modules["gym"].envs.registry
+        if old := getattr(old_registry, "env_specs", old_registry).get(env_id):
+            found = gymnasium.envs.registration.EnvSpec(env_id, old.entry_point, kwargs=getattr(old, "kwargs", {}))
+            found.max_episode_steps = old.max_episode_steps
+    if found is None:
+        known = [*registry.creators, *gymnasium.registry, *(vars(module) if module else ())]
+        raise ConfigError(
+            f"No env is called {name!r}.{suggestion(env_id, known)} Give a Gymnasium id, a name from register_env, "
+            "'module:Id-v0' for an id that a module registers, or a path such as 'my_package.envs.MyEnv'."
+        )
+    return found
+
+
+def _import(module_name: str, name: str) -> Any:
+    if not all(part.isidentifier() for part in module_name.split(".")):
+        return None
+    try:
+        return importlib.import_module(module_name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise ConfigError(
+                f"The env {name!r} needs the module {module_name!r}, which is not found. Run from the folder that "
+                "holds it, install it, or add its folder to PYTHONPATH."
+            ) from None
+        raise ConfigError(f"Importing {module_name!r} for the env raised {type(error).__name__}: {error}") from error
+
+
+def _make_from_spec(spec: Any, context: EnvContext) -> tuple[Any, int | None]:
+    """The env without Gymnasium's checker and time-limit wrappers, whose work the sampler does at less cost."""
+    import gymnasium
+    from gymnasium.envs.registration import load_env_creator
+
+    time_limit = context.pop("max_episode_steps", spec.max_episode_steps)
+    entry = spec.entry_point
+    creator: Any = registry.unpacked(entry) if callable(entry) else load_env_creator(entry)
+    context.update(copy_containers(spec.kwargs) | context)
+    is_old = inspect.isclass(creator) and not (issubclass(creator, gymnasium.Env) and takes_seed(creator))
+    if is_old or require_fit(creator, context, False) == "config":
+        return construct(creator, context, False), time_limit
+    # Wrappers that the spec lists expect the time limit inside them.
+    own_limit = time_limit if spec.additional_wrappers else None
+    bare = dataclasses.replace(spec, entry_point=creator, max_episode_steps=own_limit, order_enforce=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        env = gymnasium.make(bare, **{"disable_env_checker": True} | context)
+    return env, None if own_limit else time_limit

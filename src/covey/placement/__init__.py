@@ -1,0 +1,1 @@
+"""What the machine has, and who gets which part of it."""

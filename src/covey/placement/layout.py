@@ -1,0 +1,23 @@
+"""How many processes a trial spreads its logical workers over."""
+
+# A process pays for its messages and its start only if it takes this much off each round, ...
+LEAST_GAIN_SECONDS = 0.005
+# ... and below this cost of a work item the round is too short a part of the whole to matter.
+LEAST_ITEM_SECONDS = 20e-6
+
+
+def worthwhile_processes(workers: int, items_per_worker: float, seconds_per_item: float, most: int) -> int:
+    """The fewest processes, `most` at most, that finish a round about as soon as any number would."""
+    if seconds_per_item < LEAST_ITEM_SECONDS:
+        return 1
+
+    def round_seconds(processes: int) -> float:
+        busiest = -(-workers // processes) * items_per_worker * seconds_per_item
+        return busiest + (processes - 1) * LEAST_GAIN_SECONDS
+
+    return min(range(1, max(1, min(workers, most)) + 1), key=round_seconds)
+
+
+def deal(workers: int, processes: int) -> list[range]:
+    """Each process's workers, as runs that differ in length by one at most."""
+    return [range(workers * i // processes, workers * (i + 1) // processes) for i in range(processes)]

@@ -1,0 +1,136 @@
+"""What this process may use: CPUs, memory and GPUs, after every limit that applies."""
+
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covey.common.wording import counted, gibibytes
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: float
+    free_memory: int
+    gpus: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them
+    custom: Mapping[str, float] = field(default_factory=dict)
+    cpu_limit: str = ""  # what holds `cpus` below the host's count, or set it
+
+    def __str__(self) -> str:
+        parts = [
+            counted(self.cpus, "CPU") + (f" ({self.cpu_limit})" if self.cpu_limit else ""),
+            f"{gibibytes(self.free_memory)} of free memory",
+            counted(len(self.gpus), "GPU") if self.gpus else "no GPU",
+        ]
+        return ", ".join(parts + [f"{amount:g} {name}" for name, amount in self.custom.items()])
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What `covey.init` was told, or a trial's share when this process runs one."""
+
+    cpus: float | None = None
+    gpus: int | None = None
+    memory: int | None = None
+    custom: Mapping[str, float] = field(default_factory=dict)
+    origin: str = "set by covey.init"
+    local_mode: bool = False
+
+
+overrides: Overrides | None = None
+
+
+def is_local_mode() -> bool:
+    return overrides is not None and overrides.local_mode
+
+
+def current_machine() -> Machine:
+    machine, told = detect_machine(), overrides or Overrides()
+    gpus = machine.gpus
+    if told.gpus is not None:
+        undetected = (str(index) for index in range(told.gpus + len(gpus)) if str(index) not in gpus)
+        gpus = (*gpus, *undetected)[: told.gpus]
+    machine = dataclasses.replace(machine, gpus=gpus, custom=told.custom, free_memory=told.memory or machine.free_memory)
+    return machine if told.cpus is None else dataclasses.replace(machine, cpus=told.cpus, cpu_limit=told.origin)
+
+
+def detect_machine(
+    root: Path = Path("/"), environ: Mapping[str, str] = os.environ, host_cpus: int | None = None
+) -> Machine:
+    import psutil
+
+    host_cpus = host_cpus or os.cpu_count() or 1
+    limits: list[tuple[float, str]] = [(host_cpus, "")]
+    limits += [(quota, f"a cgroup quota of {quota:g}") for quota in _cgroup_cpu_quotas(root)]
+    if environ.get("SLURM_CPUS_PER_TASK", "").isdigit():
+        limits.append((int(environ["SLURM_CPUS_PER_TASK"]), "SLURM_CPUS_PER_TASK"))
+    if root == Path("/") and hasattr(psutil.Process, "cpu_affinity"):
+        limits.append((len(psutil.Process().cpu_affinity()), "the affinity mask"))
+    cpus, limit = min(limits, key=lambda pair: pair[0])
+    return Machine(
+        cpus=max(1, math.floor(cpus)),
+        free_memory=min([psutil.virtual_memory().available, *_cgroup_free_memory(root)]),
+        gpus=visible_gpus(_installed_gpus(), environ),
+        cpu_limit=limit and f"of the host's {host_cpus}, limited by {limit}",
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroups and their ancestors, since a limit on any of them applies."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            relative = Path(group.lstrip("/"))
+            yield from (mount / ancestor for ancestor in (relative, *relative.parents))
+
+
+def _cgroup_cpu_quotas(root: Path) -> Iterator[float]:
+    for folder in _cgroup_folders(root, "cpu"):
+        words = _read(folder / "cpu.max").split() or [_read(folder / f"cpu.cfs_{of}_us") for of in ("quota", "period")]
+        if len(words) == 2 and all(word.isdigit() for word in words):
+            yield int(words[0]) / int(words[1])
+
+
+def _cgroup_free_memory(root: Path) -> Iterator[int]:
+    for folder in _cgroup_folders(root, "memory"):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")
+        if limit.isdigit() and used.isdigit():
+            statistics = dict(line.split()[:2] for line in _read(folder / "memory.stat").splitlines())
+            reclaimable = int(statistics.get("total_inactive_file", statistics.get("inactive_file", 0)))
+            yield max(0, int(limit) - int(used) + reclaimable)
+
+
+def _installed_gpus() -> int:
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        try:
+            return int(pynvml.nvmlDeviceGetCount())
+        finally:
+            pynvml.nvmlShutdown()
+    return 0
+
+
+def visible_gpus(installed: int, environ: Mapping[str, str]) -> tuple[str, ...]:
+    """CUDA's own rule: the list ends at the first entry that names no device."""
+    if "CUDA_VISIBLE_DEVICES" not in environ:
+        return tuple(map(str, range(installed)))
+    visible = []
+    for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
+        if not (int(entry) < installed if entry.isdigit() else installed and entry.startswith(("GPU-", "MIG-"))):
+            break
+        visible.append(entry)
+    return tuple(dict.fromkeys(visible))

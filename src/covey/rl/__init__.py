@@ -1,0 +1,1 @@
+"""PPO: sampling, learning, evaluation and the trained policy."""

@@ -1,0 +1,66 @@
+"""Where compiled kernels are kept, and compiling them once before any worker needs them."""
+
+import functools
+import getpass
+import hashlib
+import importlib.util
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from covey.common.errors import CoveyError, StorageError
+
+
+@functools.cache
+def cache_folder() -> Path:
+    """A writable folder outside the install, named after the kernels' sources.
+
+    Numba notices a change only in a kernel's own file, not in those it calls, so each revision gets a folder.
+    """
+    numba = importlib.util.find_spec("numba")
+    here = Path(__file__).parent
+    constants = [here / name for name in ("fragment.py", "moments.py", "network.py")]  # compiled in as well
+    sources = [*sorted(here.glob("kernels/*.py")), *constants, Path(str(numba and numba.origin))]
+    stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in sources]
+    name = "kernels-" + hashlib.sha256(repr((sys.version, stamps)).encode()).hexdigest()[:16]
+    preferred = Path(os.environ.get("COVEY_CACHE_DIR") or platformdirs.user_cache_dir("covey"))
+    if _is_own_writable_folder(preferred / name):
+        return preferred / name
+    fallback = Path(tempfile.gettempdir()) / f"covey-{os.getuid() if hasattr(os, 'getuid') else getpass.getuser()}"
+    if _is_own_writable_folder(fallback) and _is_own_writable_folder(fallback / name):
+        return fallback / name
+    raise StorageError(f"Cannot keep compiled code in {preferred}. Set COVEY_CACHE_DIR to a folder you can write.")
+
+
+def _is_own_writable_folder(folder: Path) -> bool:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The cache holds machine code, so another user's folder is never trusted.
+        return os.access(folder, os.W_OK) and (not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid())
+    except OSError:
+        return False
+
+
+def ensure_compiled() -> None:
+    """Fill the cache if this machine has not yet done so. Numba stays out of the calling process."""
+    # Machines that share a home folder may differ in CPU, so each leaves its own mark.
+    mark = cache_folder() / f"ready-{hashlib.sha256(platform.node().encode()).hexdigest()[:12]}"
+    if mark.exists():
+        return
+    from filelock import FileLock
+
+    with FileLock(cache_folder() / "compiling.lock"):
+        if mark.exists():
+            return
+        print(f"Compiling covey's kernels for this machine, once (kept in {mark.parent}) ...", file=sys.stderr)
+        modules = ", ".join(f"covey.rl.kernels.{name}" for name in ("acting", "returns", "update"))
+        code = f"import sys; sys.path[:] = sys.argv[1:]; import {modules}"
+        done = subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise CoveyError(f"Numba could not compile the kernels. Try `pip install -U numba`.\n{done.stderr[-3000:]}")
+        mark.touch()

@@ -1,0 +1,1 @@
+"""The compiled numerical code. Importing one of these modules loads Numba."""

@@ -1,0 +1,32 @@
+"""The two decorators that compile kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from covey.rl.kernel_cache import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Without its runtime Numba cannot allocate, and counts no references when arrays are sliced or passed on.
+# There is no fast-math either: every sum keeps its written order, so results repeat to the bit.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+
+
+def inner(function: Function) -> Function:
+    """A kernel that only other kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def entry(signature: str) -> Callable[[Function], Function]:
+    """A kernel that Python calls. It is compiled, or loaded from the cache, on import."""
+
+    def compile_now(function: Function) -> Function:
+        users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+        try:
+            return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
+        finally:
+            numba.config.CACHE_DIR = users_cache
+
+    return compile_now

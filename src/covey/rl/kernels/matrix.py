@@ -1,0 +1,67 @@
+"""Matrix products for small networks.
+
+Every output is one chain of multiply-adds in a fixed order. Unlike with BLAS, a row's bits therefore depend
+neither on the other rows of its batch nor on a thread count.
+"""
+
+from covey.common.arrays import Floats
+from covey.rl.kernels.jit import inner
+from covey.rl.kernels.simd import HAS_AVX512, TRANSPOSE_BLOCK, product_tile, transpose_block
+from covey.rl.network import LANES
+
+# A block's sums must fit the vector registers: 24 of AVX-512's 32, 12 of AVX2's 16, 24 of NEON's 32.
+BLOCK_ROWS, BLOCK_VECTORS = 6, 4 if HAS_AVX512 else 1
+PANEL_VECTORS = 4
+PANEL = PANEL_VECTORS * LANES
+PAIR_VECTORS = 4 if HAS_AVX512 else 2
+
+_block = product_tile(BLOCK_ROWS, BLOCK_VECTORS)
+_pair = product_tile(2, PAIR_VECTORS)
+_single = product_tile(1, PANEL_VECTORS)
+_narrow_block = product_tile(BLOCK_ROWS, 1)
+_narrow_single = product_tile(1, 1)
+
+
+@inner
+def product(
+    out: Floats,
+    a: Floats,
+    a_row: int,
+    a_step: int,
+    b: Floats,
+    start: Floats,
+    start_row: int,
+    rows: int,
+    depth: int,
+    width: int,
+    stride: int,
+) -> None:
+    """out[r, c] = start[r * start_row + c] + sum over k of a[r * a_row + k * a_step] * b[k, c].
+
+    `out` and `b` have `width` columns, a multiple of LANES, and rows that lie `stride` apart.
+    """
+    in_blocks = rows - rows % BLOCK_ROWS
+    in_panels = width - width % PANEL
+    for panel in range(0, in_panels, PANEL):
+        for column in range(panel, panel + PANEL, BLOCK_VECTORS * LANES):
+            for row in range(0, in_blocks, BLOCK_ROWS):
+                _block(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+        for column in range(panel, panel + PANEL, PAIR_VECTORS * LANES):
+            for row in range(in_blocks, rows - 1, 2):
+                _pair(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+        if rows % 2:
+            _single(out, a, a_row, a_step, b, start, start_row, depth, stride, rows - 1, panel)
+    for column in range(in_panels, width, LANES):
+        for row in range(0, in_blocks, BLOCK_ROWS):
+            _narrow_block(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+        for row in range(in_blocks, rows):
+            _narrow_single(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+
+
+@inner
+def transpose(target: Floats, target_stride: int, source: Floats, source_stride: int, rows: int, columns: int) -> None:
+    """Transpose `rows` x `columns` of `source`, each count rounded up to whole blocks."""
+    for column in range(0, columns, TRANSPOSE_BLOCK):
+        for row in range(0, rows, TRANSPOSE_BLOCK):
+            into, block = target[column * target_stride + row :], source[row * source_stride + column :]
+            transpose_block(into, target_stride, block, source_stride)

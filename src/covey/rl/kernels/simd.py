@@ -1,0 +1,116 @@
+"""Vector building blocks, written as LLVM IR because Numba's vectoriser cannot keep a matrix tile in registers.
+
+The vectors have a fixed length. LLVM splits them to fit AVX-512, AVX2 or NEON.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, codegen, types
+from numba.extending import intrinsic
+
+from covey.rl.network import LANES
+
+_FLOAT, _INT, _LANE_INDEX = ir.FloatType(), ir.IntType(64), ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+_features = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+HAS_AVX512 = "+avx512f" in _features
+TRANSPOSE_BLOCK = 8
+
+
+def _intrinsic(emit: Callable[..., None], name: str) -> Any:
+    """Make `emit(builder, *arguments)` callable from kernels. Arrays arrive as pointers, integers as int64."""
+
+    def define(typing_context: Any, *argument_types: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            arguments = [
+                context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Array)
+                else context.cast(builder, value, kind, types.int64)
+                for kind, value in zip(argument_types, cgutils.unpack_tuple(builder, packed[0]), strict=True)
+            ]
+            emit(builder, *arguments)
+            return context.get_dummy_value()
+
+        return types.void(types.StarArgTuple.from_types(argument_types)), generate
+
+    define.__name__ = name
+    return intrinsic(define)
+
+
+def _offset(builder: Any, pointer: Any, index: Any, stride: Any) -> Any:
+    index, stride = (_INT(value) if isinstance(value, int) else value for value in (index, stride))
+    return builder.gep(pointer, [builder.mul(index, stride)])
+
+
+def _load(builder: Any, pointer: Any, kind: Any = _VECTOR) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+
+
+def _store(builder: Any, pointer: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(pointer, vector.type.as_pointer()), align=4)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_LANE_INDEX, len(lanes)), lanes))
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    vector = builder.insert_element(_VECTOR(ir.Undefined), scalar, _LANE_INDEX(0))
+    return _shuffle(builder, vector, vector, [0] * LANES)
+
+
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    kind = operands[0].type
+    name = "llvm.fmuladd." + ("f32" if kind == _FLOAT else f"v{LANES}f32")
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+    return builder.call(function, operands)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in float32, rounded the same way in vectorised and scalar code."""
+    single = types.float32
+    return single(single, single, single), lambda context, builder, signature, abc: _multiply_add(builder, *abc)
+
+
+def product_tile(rows: int, vectors: int) -> Any:
+    """The part of `matrix.product` that fills `rows` x `vectors * LANES` outputs, from `row` and `column` on."""
+
+    def emit(builder: Any, *arguments: Any) -> None:
+        out, a, a_row, a_step, b, start, start_row, depth, stride, row, column = arguments
+        cells = [(r, v) for r in range(rows) for v in range(vectors)]
+
+        def cell(matrix: Any, row_stride: Any, r: int, v: int) -> Any:
+            row_start = _offset(builder, matrix, builder.add(row, _INT(r)), row_stride)
+            return builder.gep(row_start, [builder.add(column, _INT(v * LANES))])
+
+        sums = {at: cgutils.alloca_once_value(builder, _load(builder, cell(start, start_row, *at))) for at in cells}
+        a_rows = [_offset(builder, a, builder.add(row, _INT(r)), a_row) for r in range(rows)]
+        with cgutils.for_range(builder, depth) as loop:
+            b_row = _offset(builder, builder.gep(b, [column]), loop.index, stride)
+            b_vectors = [_load(builder, _offset(builder, b_row, v, LANES)) for v in range(vectors)]
+            for r in range(rows):
+                factor = _broadcast(builder, builder.load(_offset(builder, a_rows[r], loop.index, a_step)))
+                for v in range(vectors):
+                    builder.store(_multiply_add(builder, factor, b_vectors[v], builder.load(sums[r, v])), sums[r, v])
+        for at in cells:
+            _store(builder, cell(out, stride, *at), builder.load(sums[at]))
+
+    return _intrinsic(emit, f"tile_{rows}x{vectors}")
+
+
+def _emit_transpose(builder: Any, target: Any, target_stride: Any, source: Any, source_stride: Any) -> None:
+    size, half = TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2
+    rows = [_load(builder, _offset(builder, source, r, source_stride), ir.VectorType(_FLOAT, size)) for r in range(size)]
+    zips = [[first + lane // 2 + lane % 2 * size for lane in range(size)] for first in (0, half)]
+    # Interleaving the upper half of the rows with the lower half, log2(size) times, is a transposition.
+    for _ in range(size.bit_length() - 1):
+        rows = [_shuffle(builder, rows[r], rows[r + half], lanes) for r in range(half) for lanes in zips]
+    for r, vector in enumerate(rows):
+        _store(builder, _offset(builder, target, r, target_stride), vector)
+
+
+transpose_block = _intrinsic(_emit_transpose, "transpose_block")

@@ -1,0 +1,133 @@
+"""A set of logical workers, wherever they live. Results come back in worker order."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from covey.backends.protocol import Backend, Host, Reply, Slot
+from covey.common.errors import EnvError
+from covey.common.notices import notify, pass_on
+from covey.common.tracebacks import Failure
+from covey.placement.layout import deal
+from covey.rl.group import WorkerGroup
+from covey.rl.recipe import WorkerRecipe
+from covey.store.state import State
+
+TICK_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits
+
+
+@dataclass(frozen=True)
+class PoolLayout:
+    processes: int = 1
+    includes_own: bool = True  # whether this process is one of them
+    threads: int = 1
+
+
+class WorkerError(EnvError):
+    """A failure in another process, carried here with its traceback."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(str(failure))
+        self.failure = failure
+
+
+@dataclass
+class _Remote:
+    indices: range
+    host: Host
+    deaths: int = 0
+    deaths_in_a_row: int = 0
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        recipe: WorkerRecipe,
+        layout: PoolLayout,
+        make_backend: Callable[[], Backend] | None,
+        generation: int,
+        saved: Mapping[int, State],
+    ) -> None:
+        self._recipe, self._slot, self._generation = recipe, Slot(layout.threads), generation
+        shares = [recipe.indices[share.start : share.stop] for share in deal(len(recipe.indices), layout.processes)]
+        own = shares.pop(0) if layout.includes_own else None
+        self._backend = make_backend() if make_backend and shares else None
+        self._own: WorkerGroup | None = None
+        self._request: tuple[Any, ...] = ()
+        self.restarts = 0
+        try:
+            self._remotes = [_Remote(indices, self._host(indices, saved)) for indices in shares]
+            self._own = WorkerGroup(recipe, own, generation, saved) if own else None
+            self._gather()
+        except BaseException:
+            self.close()
+            raise
+
+    def _host(self, indices: range, saved: Mapping[int, State]) -> Host:
+        assert self._backend is not None
+        theirs = {index: saved[index] for index in indices if index in saved}
+        arguments = (self._recipe, indices, self._generation + self.restarts, theirs)
+        return self._backend.host(WorkerGroup, arguments, self._slot, _print)
+
+    def call(self, method: str, *args: Any) -> list[Any]:
+        self.start(method, *args)
+        return self.finish()
+
+    def start(self, method: str, *args: Any) -> None:
+        """Other processes begin at once. This one does its part in `finish`."""
+        self._request = (method, *args)
+        for remote in self._remotes:
+            remote.host.call(*self._request)
+
+    def finish(self) -> list[Any]:
+        own = getattr(self._own, self._request[0])(*self._request[1:]) if self._own else []
+        return [*own, *(item for items in self._gather() for item in items)]
+
+    def _gather(self) -> list[Any]:
+        answers: dict[int, Any] = {}
+        starting: set[int] = set()
+        while len(answers) < len(self._remotes):
+            assert self._backend is not None
+            if not (reply := self._backend.wait(TICK_SECONDS)):
+                continue
+            pass_on(reply.notices)
+            position, remote = next((at, r) for at, r in enumerate(self._remotes) if r.host is reply.host)
+            if reply.died:
+                self._replace(remote, reply)
+                starting.add(position)
+            elif reply.failure:
+                raise WorkerError(reply.failure)
+            elif position in starting and self._request:
+                starting.remove(position)
+                remote.host.call(*self._request)
+            else:
+                answers[position], remote.deaths_in_a_row = reply.value, 0
+        return [answers[position] for position in range(len(answers))]
+
+    def _replace(self, remote: _Remote, reply: Reply) -> None:
+        assert reply.failure is not None
+        remote.deaths += 1
+        remote.deaths_in_a_row += 1
+        self.restarts += 1
+        first, last = remote.indices[0], remote.indices[-1]
+        who = f"worker {first}" if first == last else f"workers {first} to {last}"
+        what = f"The process of {self._recipe.source.name}'s {'evaluation ' * self._recipe.is_evaluation}{who} ended"
+        if refusal := self._recipe.why_not_restart(remote.deaths, remote.deaths_in_a_row):
+            raise EnvError(f"{what}. {reply.failure.message} {refusal}") from WorkerError(reply.failure)
+        notify(f"{what}, and was restarted on fresh episodes.\n{reply.failure}", topic="worker restarted")
+        remote.host = self._host(remote.indices, {})
+
+    def close(self) -> None:
+        own, self._own, backend, self._backend = self._own, None, self._backend, None
+        try:
+            if own:
+                own.close()
+        finally:
+            if backend:
+                backend.close()
+
+
+def _print(text: str | None) -> None:
+    if text:
+        sys.stdout.write(text)

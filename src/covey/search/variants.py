@@ -1,0 +1,184 @@
+"""The configs that a search space stands for. Any one is made from its number alone, so no grid is ever listed."""
+
+import inspect
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from covey.common.errors import ConfigError, CoveyError
+from covey.common.global_random import GlobalRandom
+from covey.common.nested import Config, copy_containers
+from covey.common.wording import figure
+from covey.search.spaces import Choice, Computed, Domain, grid_search, is_grid
+
+MOST_TRIALS = 10_000_000
+KeyPath = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    config: Config
+    parameters: dict[str, Any]  # the values that were searched, by slash path
+
+
+def _variables(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """The outermost grids and domains, sorted by path."""
+    if is_grid(value):
+        if len(value) > 1:
+            raise ConfigError(f"{_label(path)}: grid_search must be the only key of its dict; found {list(value)}.")
+        yield path, grid_search(value["grid_search"])
+    elif isinstance(value, Domain):
+        yield path, value
+    elif type(value) is dict:
+        for key in sorted(value, key=str):
+            yield from _variables(value[key], (*path, key))
+    elif type(value) in (list, tuple):
+        for index, item in enumerate(value):
+            yield from _variables(item, (*path, index))
+
+
+def _label(path: KeyPath) -> str:
+    return "/".join(map(str, path))
+
+
+def _get(value: Any, path: KeyPath) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def _replaced(container: Any, path: KeyPath, value: Any) -> Any:
+    if not path:
+        return value
+    copy = dict(container) if isinstance(container, dict) else list(container)
+    copy[path[0]] = _replaced(container[path[0]], path[1:], value)
+    return tuple(copy) if isinstance(container, tuple) else copy
+
+
+class _Grid:
+    """The grids in one value. A grid's own values may hold further grids."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._axes: list[tuple[KeyPath, list[_Grid], Any]] = []
+        for path, variable in _variables(value):
+            if is_grid(variable):
+                options = [_Grid(option) for option in variable["grid_search"]]
+                self._axes.append((path, options, np.cumsum([0, *(option.size for option in options)], dtype=object)))
+            elif isinstance(variable, Choice) and _Grid(variable.categories)._axes:
+                raise ConfigError(f"{_label(path)}: a choice cannot hold a grid_search. Put the choice in the grid.")
+        self.size: int = math.prod(starts[-1] for _, _, starts in self._axes)
+
+    def point(self, number: int) -> Any:
+        """The first axis changes fastest, as in Ray."""
+        value = self._value
+        for path, options, starts in self._axes:
+            number, along = divmod(number, starts[-1])
+            at = int(np.searchsorted(starts, along, side="right")) - 1
+            value = _replaced(value, path, options[at].point(along - starts[at]))
+        return value
+
+
+class Variants:
+    """The whole grid, `num_samples` times over, with random values drawn anew each time. -1 means without end."""
+
+    def __init__(self, space: Config, num_samples: int, seed: int) -> None:
+        self._grid, self._seed = _Grid(space), seed
+        self._paths = [path for path, _ in _variables(space)]
+        self.grid_size, self.num_samples = self._grid.size, num_samples
+        self.total = None if num_samples == -1 else self.grid_size * num_samples
+        if (size := self.total or self.grid_size) > MOST_TRIALS:
+            raise ConfigError(
+                f"The search has {size:,} trials, over the limit of {figure(MOST_TRIALS)}. "
+                "Sample it instead: use choice in place of grid_search, and set num_samples."
+            )
+
+    @property
+    def parameter_names(self) -> list[str]:
+        return [_label(path) for path in self._paths]
+
+    def __getitem__(self, number: int) -> Variant:
+        seed = np.random.SeedSequence(self._seed, spawn_key=(number,))
+        config = _Sampling(self._grid.point(number % self.grid_size), seed).finish()
+        return Variant(config, {_label(path): _get(config, path) for path in self._paths})
+
+
+class _Sampling:
+    """Draws one trial's random values. Those of `sample_from` are worked out when first read."""
+
+    def __init__(self, config: Config, seed: np.random.SeedSequence) -> None:
+        self._seed, self._rng = seed, np.random.default_rng(seed)
+        self._in_progress: list[KeyPath] = []
+        self.config = self._drawn(config)
+
+    def _drawn(self, value: Any) -> Any:
+        for path, domain in list(_variables(value)):
+            if is_grid(domain):
+                raise ConfigError("sample_from cannot return a grid_search. Put the sample_from in the grid.")
+            if not isinstance(domain, Computed):
+                value = _replaced(value, path, self._drawn(domain.sample(self._rng)))
+        return value
+
+    def finish(self) -> Config:
+        if next(_variables(self.config), None):
+            with GlobalRandom(self._seed):  # such functions mostly draw from np.random, and should repeat too
+                self.settled(())
+        config: Config = copy_containers(self.config)
+        return config
+
+    def settled(self, path: KeyPath) -> Any:
+        while pending := next(_variables(_get(self.config, path), path), None):
+            self.compute(*pending)
+        return _get(self.config, path)
+
+    def compute(self, path: KeyPath, domain: Computed) -> None:
+        if path in self._in_progress:
+            circle = " -> ".join(map(_label, [*self._in_progress, path]))
+            raise ConfigError(f"sample_from values depend on each other in a circle: {circle}.")
+        self._in_progress.append(path)
+        try:
+            value = domain.function(_View(self, ())) if _takes_argument(domain.function) else domain.function()
+        except CoveyError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"sample_from for {_label(path)} raised {type(error).__name__}: {error}") from error
+        self._in_progress.pop()
+        value = self.settled(value.path) if isinstance(value, _View) else value
+        self.config = _replaced(self.config, path, self._drawn(value))
+
+
+def _takes_argument(function: Any) -> bool:
+    try:
+        return bool(inspect.signature(function).parameters)
+    except ValueError:
+        return False
+
+
+class _View(Mapping[Any, Any]):
+    """A config read by key or attribute. At the top, `.config` is the view itself, as Ray's `spec` has it."""
+
+    def __init__(self, sampling: _Sampling, path: KeyPath) -> None:
+        self._sampling, self.path = sampling, path
+
+    def __getitem__(self, key: Any) -> Any:
+        if key == "config" and not self.path and key not in self._sampling.config:
+            return self
+        path = (*self.path, key)
+        if type(_get(self._sampling.config, path)) is dict:
+            return _View(self._sampling, path)
+        return self._sampling.settled(path)
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            raise AttributeError(f"the config has no {_label((*self.path, key))!r}") from None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_get(self._sampling.config, self.path))
+
+    def __len__(self) -> int:
+        return len(_get(self._sampling.config, self.path))

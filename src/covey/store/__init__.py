@@ -1,0 +1,1 @@
+"""Experiment folders, the journal, checkpoints and result logs."""

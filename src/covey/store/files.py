@@ -1,0 +1,103 @@
+"""Writing files so that a kill or a power cut leaves them readable."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from covey.common.errors import StorageError
+
+FORMAT_VERSION = 1
+
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def safe_name(text: str, longest: int = 60) -> str:
+    """A file name that is valid on Windows too, and that cannot lead out of its folder."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f]+', "-", text)
+    name = name.encode(errors="replace")[:longest].decode(errors="ignore").strip(". ")
+    return f"_{name}" if not name or _RESERVED_ON_WINDOWS.fullmatch(name) else name
+
+
+def inside(folder: Path, relative: str) -> Path:
+    """A path that a stored file names. It must not lead elsewhere, since covey writes and deletes there."""
+    if not relative or Path(relative).anchor or ".." in Path(relative).parts or relative == ".":
+        raise StorageError(f"{folder} names the path {relative!r}, which is not inside it. It has been altered.")
+    return folder / relative
+
+
+def sync(path: Path) -> None:
+    if sys.platform == "win32" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[str]]:
+    """A text file that takes the place of `path` once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is damaged ({error}).") from None
+    if is_newer:
+        raise StorageError(
+            f"{path.parent} has format version {content['format_version']}, and this covey reads up to version "
+            f"{FORMAT_VERSION}. Upgrade covey to open it."
+        )
+    return content
+
+
+class DamagedError(StorageError):
+    """A file is not as it was written."""
+
+
+def json_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each record with the offset of its end. A last line that was torn in writing is left out."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        end = 0
+        for number, line in enumerate(file, 1):
+            end += len(line)
+            if not line.endswith(b"\n"):
+                return
+            try:
+                record = json.loads(line)
+            except ValueError:
+                if not file.read(1):
+                    return
+                raise DamagedError(f"{path}, line {number}, is damaged. Restore it, or delete that line.") from None
+            yield record, end
+
+
+def open_to_append(path: Path, keep_bytes: int | None = None) -> IO[bytes]:
+    """Unbuffered, so that readers see each record at once and a kill loses none."""
+    file = path.open("ab", buffering=0)
+    if keep_bytes is not None:
+        file.truncate(keep_bytes)
+    return file
+
+
+def append(file: IO[bytes], data: bytes) -> None:
+    while data:
+        data = data[file.write(data) :]  # a nearly full disk takes part of it, and refuses the rest

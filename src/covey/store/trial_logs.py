@@ -1,0 +1,45 @@
+"""A trial's result files. result.json is the record; progress.csv and the event file are views of it."""
+
+import json
+from pathlib import Path
+
+from covey.common.nested import Config, Metrics, flatten
+from covey.store import files, tensorboard
+from covey.store.progress_csv import ProgressFile
+from covey.store.records import RESULTS
+from covey.store.values import plain
+
+
+class TrialLogs:
+    def __init__(self, folder: Path, config: Config, parameters: Config, up_to_iteration: int) -> None:
+        """Keep the results up to `up_to_iteration`, where the trial is about to go on, and drop the rest."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._config = folder, json.dumps(plain(config))
+        (folder / "params.json").write_text(json.dumps(plain(config), indent=2, sort_keys=True), encoding="utf-8")
+        for stale in folder.glob(tensorboard.PATTERN):
+            stale.unlink()
+        self._progress, self._events = ProgressFile(folder), tensorboard.EventFile(folder, plain(parameters))
+        keep_bytes = 0
+        for result, end in files.json_lines(folder / RESULTS):
+            if result["training_iteration"] > up_to_iteration:
+                break
+            keep_bytes = end
+            self._add_to_views(flatten(result, skip="config"))
+        self._results = files.open_to_append(folder / RESULTS, keep_bytes)
+
+    def add_result(self, result: Metrics, flat: Metrics) -> None:
+        """`result` holds plain values only. Its "config" is taken to be the trial's."""
+        text = json.dumps({key: value for key, value in result.items() if key != "config"})
+        files.append(self._results, f'{text[:-1]}, "config": {self._config}}}\n'.encode())
+        self._add_to_views(flat)
+
+    def _add_to_views(self, flat: Metrics) -> None:
+        self._progress.add_result(flat)
+        self._events.add_result(flat)
+
+    def sync(self) -> None:
+        files.sync(self._folder / RESULTS)
+
+    def close(self) -> None:
+        for log in (self._results, self._progress, self._events):
+            log.close()

@@ -1,0 +1,103 @@
+"""Python values as JSON. Code is stored by name only, and reading never imports or runs it."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from covey.search.spaces import Choice, Computed, Normal, Range
+
+LARGEST_ARRAY = 100_000  # a larger array in a config counts as code: the caller brings it again
+_DOMAINS: dict[str, Any] = {"$range": Range, "$normal": Normal, "$choice": Choice, "$computed": Computed}
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+@dataclass(frozen=True)
+class Code:
+    """Stands where a stored config held a class, a function or some other object."""
+
+    name: str  # "module:QualifiedName", with "()" after it for an instance
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _code(value: Any) -> Code:
+    if isinstance(value, Code):
+        return value
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return Code(f"{getattr(named, '__module__', '')}:{named.__qualname__}{'' if named is value else '()'}")
+
+
+def plain(value: Any) -> Any:
+    """The nearest JSON value, for files that people and other tools read."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): item if type(item) in _SCALARS else plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [item if type(item) in _SCALARS else plain(item) for item in value]
+    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
+        is_large = np.prod(getattr(value, "shape", ())) > LARGEST_ARRAY
+        return f"<array of shape {tuple(value.shape)}>" if is_large else plain(value.tolist())
+    if isinstance(value, enum.Enum):
+        return str(value)
+    for base in (str, int, float):
+        if isinstance(value, base):
+            return base(value)
+    return str(_code(value)) if callable(value) or type(value).__repr__ is object.__repr__ else str(value)[:1000]
+
+
+def encode(value: Any) -> Any:
+    """JSON from which `decode` gives an equal value, with Code in the place of whatever is not data."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
+        if all(type(key) is str and not key.startswith("$") for key in value):
+            return {key: encode(item) for key, item in value.items()}
+        return {"$dict": [[encode(key), encode(item)] for key, item in value.items()]}
+    if type(value) is list:
+        return [encode(item) for item in value]
+    if type(value) is tuple:
+        return {"$tuple": [encode(item) for item in value]}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" and value.size <= LARGEST_ARRAY:
+        return {"$numpy": [value.tolist(), str(value.dtype), list(value.shape)]}
+    if isinstance(value, PurePath):
+        return {"$path": value.as_posix()}
+    for tag, domain in _DOMAINS.items():
+        if type(value) is domain:
+            return {tag: {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}}
+    return {"$code": _code(value).name}
+
+
+def decode(stored: Any, find_code: Callable[[Code], Any] = lambda code: code) -> Any:
+    if isinstance(stored, list):
+        return [decode(item, find_code) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    tag = next(iter(stored), "")
+    if not tag.startswith("$"):
+        return {key: decode(item, find_code) for key, item in stored.items()}
+    content = decode(stored[tag], find_code)
+    match tag:
+        case "$dict":
+            return dict(content)
+        case "$tuple":
+            return tuple(content)
+        case "$numpy":
+            return np.array(content[0], content[1]).reshape(content[2])[()]
+        case "$path":
+            return Path(content)
+        case "$code":
+            return find_code(Code(content))
+    return _DOMAINS[tag](**content)
+
+
+def code_in(stored: Any) -> list[Code]:
+    found: list[Code] = []
+    decode(stored, found.append)
+    return found
