@@ -1,1 +1,70 @@
+"""Train reinforcement-learning agents and tune their hyperparameters."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from covey import air, rllib, train, tune
+    from covey.common.errors import (
+        ConfigError,
+        CoveyError,
+        DivergenceError,
+        EnvError,
+        ResourceError,
+        StorageError,
+        TuneError,
+    )
+    from covey.envs.registry import register_env
+    from covey.rl.policy import Policy, load_policy
+    from covey.rllib.algorithms.ppo import PPO, PPOConfig
+    from covey.runtime import available_resources, cluster_resources, init, is_initialized, shutdown
+
+__all__ = [
+    "PPO",
+    "ConfigError",
+    "CoveyError",
+    "DivergenceError",
+    "EnvError",
+    "PPOConfig",
+    "Policy",
+    "ResourceError",
+    "StorageError",
+    "TuneError",
+    "air",
+    "available_resources",
+    "cluster_resources",
+    "init",
+    "is_initialized",
+    "load_policy",
+    "register_env",
+    "rllib",
+    "shutdown",
+    "train",
+    "tune",
+]
+
+_HOMES = {
+    "common.errors": [name for name in __all__ if name.endswith("Error")],
+    "envs.registry": ["register_env"],
+    "rl.policy": ["Policy", "load_policy"],
+    "rllib.algorithms.ppo": ["PPO", "PPOConfig"],
+    "runtime": ["available_resources", "cluster_resources", "init", "is_initialized", "shutdown"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Everything is imported when first used, which keeps `import covey` and the start of a worker quick."""
+    if name in ("air", "rllib", "train", "tune"):
+        return importlib.import_module(f"covey.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"covey.{module}"), name)
+    if name in ("remote", "get", "put", "wait", "get_actor"):
+        raise AttributeError(f"covey has no {name!r}: it stands in for Ray Tune and RLlib, not for Ray Core.")
+    raise AttributeError(f"module 'covey' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

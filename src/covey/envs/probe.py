@@ -10,7 +10,7 @@ from time import perf_counter
 from covey.common import notices
 from covey.common.watchdog import Watchdog
 from covey.envs.random_play import RandomPlayer
-from covey.envs.source import EnvSource
+from covey.envs.source import EnvContext, EnvSource
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
 
@@ -39,7 +39,7 @@ def probe(
     @contextlib.contextmanager
     def player(position: int) -> Iterator[RandomPlayer]:
         worker, vector = (position + 1, 0) if position < num_workers else (num_workers, position)
-        make = functools.partial(source.make, worker, vector, num_workers)
+        make = functools.partial(source.make, EnvContext(source.config, worker, vector, num_workers))
         with contextlib.closing(RandomPlayer(make, position, mask_key)) as made:
             yield made
 

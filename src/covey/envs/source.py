@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
+import sysconfig
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,10 +43,7 @@ class EnvSource:
     is_registered: bool = False
     horizon: int | None = None
 
-    def make(
-        self, worker_index: int = 0, vector_index: int = 0, num_workers: int = 0, is_restart: bool = False
-    ) -> AdaptedEnv:
-        context = EnvContext(self.config, worker_index, vector_index, num_workers, is_restart)
+    def make(self, context: EnvContext) -> AdaptedEnv:
         try:
             if self.creator is None:
                 env, time_limit = _make_from_spec(self.spec, context)
@@ -110,7 +108,7 @@ def _find_by_name(name: str) -> Any:
     module = _import(module_name, name) if module_name and not is_known_name(name) else None
     env_id = attribute if module else name
     if module and hasattr(module, attribute):
-        return getattr(module, attribute)
+        return _require_env_maker(getattr(module, attribute), name)
     found = registry.creators.get(env_id) or gymnasium.registry.get(env_id) or _newest_version(env_id)
     if found is None and "gym" in sys.modules:
         old_registry = sys.modules["gym"].envs.registry
@@ -124,6 +122,22 @@ def _find_by_name(name: str) -> Any:
             "'module:Id-v0' for an id that a module registers, or a path such as 'my_package.envs.MyEnv'."
         )
     return found
+
+
+def is_env_class(value: Any) -> bool:
+    return inspect.isclass(value) and hasattr(value, "reset") and hasattr(value, "step")
+
+
+def _require_env_maker(found: Any, name: str) -> Any:
+    """A path in a file must not be a way to call any installed function, such as subprocess.run."""
+    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    file = found.__code__.co_filename if inspect.isfunction(found) else "<none>"
+    if is_env_class(found) or not (file.startswith((*libraries, "<")) or "site-packages" in file):
+        return found
+    raise ConfigError(
+        f"{name!r} is neither an env class, with reset() and step(), nor a function in your own code. "
+        "To use an installed package's function, give it a name with register_env."
+    )
 
 
 def _import(module_name: str, name: str) -> Any:

@@ -17,10 +17,6 @@ class Arrangement:
     sampling: PoolLayout
     evaluation: PoolLayout
 
-    @property
-    def is_isolated(self) -> bool:
-        return not self.sampling.includes_own
-
 
 def process_slots(settings: PPOSettings, cpus: float) -> int:
     """How many workers `cpus` can keep busy at once."""

@@ -25,7 +25,7 @@ class Policy:
     def __init__(
         self, blueprint: Blueprint, weights: Mapping[str, Floats], filter_moments: Doubles, seed: Any = None
     ) -> None:
-        self._blueprint, self._weights = blueprint, weights
+        self._blueprint, self.weights = blueprint, dict(weights)
         self._mean, self._divisor = filter_moments[moments.MEAN], moments.divisor(filter_moments)
         self._encoder, self._decode = blueprint.new_encoder(), blueprint.new_decoder()
         self._rng = np.random.default_rng(seed)
@@ -62,7 +62,7 @@ class Policy:
         return np.array(rows, np.float32).reshape(-1, self._encoder.size)
 
     def _head(self, tower: str, raw: Floats) -> Floats:
-        blueprint, weights, x = self._blueprint, self._weights, raw
+        blueprint, weights, x = self._blueprint, self.weights, raw
         if blueprint.filters_observations:
             clip = blueprint.observation_clip
             x = ((raw - self._mean) / self._divisor).clip(-clip, clip).astype(np.float32)

@@ -76,10 +76,14 @@ class PPO:
         self.learner: Learner = NativeLearner(self.blueprint, weights)
         self.filter_moments = moments.empty(self.blueprint.network.inputs)
 
+    @property
+    def evaluates_next(self) -> bool:
+        interval = self.settings.evaluation_interval
+        return bool(interval and (self.counters.iterations + 1) % interval == 0)
+
     def iterate(self) -> Iteration:
         settings, iteration, started = self.settings, Iteration(), perf_counter()
-        interval = settings.evaluation_interval
-        evaluates = bool(interval and (self.counters.iterations + 1) % interval == 0)
+        evaluates = self.evaluates_next
         try:
             if evaluates and settings.evaluation_parallel_to_training:
                 self._start_evaluation()  # of the weights as they are now, wherever and whenever it runs
@@ -197,7 +201,7 @@ class PPO:
         return self.last_evaluation
 
     def _abandon_workers(self) -> None:
-        """After an error or a Ctrl-C they are in mid-step. New ones take over if the caller goes on."""
+        """Close them, even in mid-step. New ones take over, on other episodes, if the caller goes on."""
         self.workforce.load([], self.blueprint, self.counters.batches + 1)
 
     def policy(self) -> Policy:
@@ -242,4 +246,4 @@ class PPO:
         self.workforce.load(state["workers"], blueprint, self.counters.batches)
 
     def close(self) -> None:
-        self.workforce.close()
+        self._abandon_workers()

@@ -16,6 +16,7 @@ from covey.common.watchdog import Watchdog
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.observations import BadValueError
 from covey.envs.random_play import as_reward
+from covey.envs.source import EnvContext
 from covey.envs.spaces import SpaceData
 from covey.rl import replay
 from covey.rl.actor import Actor
@@ -67,8 +68,12 @@ class RolloutWorker:
     def _env_seed(self, lane: Lane) -> int:
         return int(stream(self._settings.seed, Purpose.ENV, *self._place, lane.index).generate_state(1)[0] >> 1)
 
+    def env_context(self, index: int) -> EnvContext:
+        recipe = self._recipe
+        return EnvContext(recipe.source.config, self.worker_index, index, recipe.num_workers, self._is_replacement)
+
     def _make_env(self, index: int) -> AdaptedEnv:
-        return self._recipe.source.make(self.worker_index, index, self._recipe.num_workers, self._is_replacement)
+        return self._recipe.source.make(self.env_context(index))
 
     def _build_lanes(self) -> None:
         settings, recipe, first = self._settings, self._recipe, self._envs[0]

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from covey.backends.protocol import Backend
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import EnvError
-from covey.envs.source import EnvSource
+from covey.envs.source import find_env
 from covey.envs.spaces import SpaceData
 from covey.placement.layout import deal
 from covey.rl.arrangement import Arrangement, arrange
@@ -31,7 +31,6 @@ class Surroundings:
 
     cpus: float
     make_backend: Callable[[], Backend] | None  # None keeps every worker in this process
-    find_env: Callable[[Any, Mapping[str, Any], int | None], EnvSource]
     observer: Callable[[Any], EpisodeObserver] | None = None
 
 
@@ -50,7 +49,7 @@ class Workforce:
         changes = settings.evaluation_config if is_evaluation else {}
         env_config = {**settings.env_config, **changes.get("env_config", {})}
         horizon = changes.get("horizon", settings.horizon)
-        source = self._surroundings.find_env(changes.get("env") or settings.env, env_config, horizon)
+        source = find_env(changes.get("env") or settings.env, env_config, horizon)
         # The source and the observer stand for these, which may be large or unpicklable.
         bare = dataclasses.replace(settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
         explore = changes.get("explore", settings.explore)
@@ -97,6 +96,11 @@ class Workforce:
     def evaluation(self) -> WorkerPool:
         self._evaluation = self._evaluation or self._start(is_evaluation=True)
         return self._evaluation
+
+    @property
+    def processes(self) -> int:
+        """How many the sampling workers are spread over."""
+        return self.arrangement.sampling.processes if self.arrangement else 0
 
     def sample_round(self, parameters: Floats, filter_moments: Doubles) -> tuple[list[Fragment], int]:
         """Each worker's fragment, and how many processes had to be restarted to get them."""

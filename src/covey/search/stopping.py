@@ -9,7 +9,7 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.nested import Metrics, as_number, flatten
 from covey.common.wording import brief, figure
-from covey.search.stoppers import CombinedStopper, FunctionStopper, Stopper
+from covey.search.stoppers import CombinedStopper, FunctionStopper, MaximumIterationStopper, Stopper
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class StopRules:
                 return threshold_text(key, threshold)
         return objections[0] if objections else None
 
+    @property
+    def texts(self) -> list[str]:
+        return [threshold_text(*rule) for rule in self.thresholds.items()] + [str(stopper) for stopper in self.stoppers]
+
     def reason_to_stop_all(self) -> str | None:
         return next((str(stopper) for stopper in self.stoppers if stopper.stop_all()), None)
 
@@ -36,7 +40,11 @@ def threshold_text(key: str, threshold: float) -> str:
 
 def stop_rules(stop: Any) -> StopRules:
     if not isinstance(stop, Mapping):
-        return StopRules(stoppers=tuple(_stoppers(stop)))
+        stoppers = list(_stoppers(stop))
+        # As a threshold, an iteration limit can be planned for and stored.
+        limits = [stopper.max_iter for stopper in stoppers if type(stopper) is MaximumIterationStopper]
+        others = tuple(stopper for stopper in stoppers if type(stopper) is not MaximumIterationStopper)
+        return StopRules({"training_iteration": min(limits)} if limits else {}, others)
     thresholds = flatten(stop)
     for key, value in thresholds.items():
         if math.isnan(as_number(value)):

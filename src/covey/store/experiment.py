@@ -11,12 +11,19 @@ from pathlib import Path
 from typing import IO, Any
 
 from covey.common.errors import StorageError
-from covey.common.nested import Config
 from covey.store import files, values
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
 
 HEADER, JOURNAL, LOCK = "experiment.json", "journal.jsonl", ".lock"
 _TIME_SUFFIX = r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
+
+
+def default_storage() -> Path:
+    return Path(os.environ.get("COVEY_STORAGE_PATH") or "~/covey_results").expanduser().absolute()
+
+
+def dated(stem: str) -> str:
+    return f"{stem}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
 
 
 def is_experiment(folder: Path) -> bool:
@@ -50,7 +57,7 @@ class StoredExperiment:
             raise StorageError(f"{self.folder} is not an experiment's folder: it has no {HEADER}.{hint}")
         self.header = files.read_versioned(self.folder / HEADER)
         self.settings: dict[str, Any] = self.header["settings"]  # as the latest run had them
-        self.trials: list[TrialRecord] = []
+        self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
         self.stored_configs: dict[int, Any] = {}  # of the trials whose config holds code
         self.journal_bytes = 0
         self.is_live = self._is_locked()
@@ -59,7 +66,7 @@ class StoredExperiment:
                 self._apply(entry)
             except (KeyError, IndexError, TypeError, ValueError):
                 raise files.DamagedError(f"{self.folder / JOURNAL} is damaged near byte {self.journal_bytes}.") from None
-        for trial in self.trials:
+        for trial in self.trials.values():
             if trial.status is Status.RUNNING and not self.is_live:
                 trial.status, trial.stop_reason = Status.INTERRUPTED, "its driver was killed"
 
@@ -80,9 +87,9 @@ class StoredExperiment:
         if entry["event"] == "run_started":
             self.settings = entry["settings"]
         elif entry["event"] == "trial_created":
-            number, folder = len(self.trials), files.inside(self.folder, entry["folder"])
+            number, folder = entry["trial"], files.inside(self.folder, entry["folder"])
             config, parameters = values.decode(entry["config"]), values.decode(entry["parameters"])
-            self.trials.append(TrialRecord(number, entry["id"], entry["name"], folder, config, parameters))
+            self.trials[number] = TrialRecord(number, entry["id"], entry["name"], folder, config, parameters)
             if values.code_in(entry["config"]):
                 self.stored_configs[number] = entry["config"]
         elif "trial" in entry:
@@ -131,18 +138,19 @@ class ExperimentWriter(StoredExperiment):
         return False  # by anyone else
 
     def write(self, event: str, trial: TrialRecord | None = None, **facts: Any) -> None:
+        self._apply(self._append(event, trial, facts))
+
+    def add_trial(self, trial: TrialRecord) -> None:
+        names = {"id": trial.trial_id, "name": trial.name, "folder": trial.folder.name}
+        stored = {"config": values.encode(trial.config), "parameters": values.encode(trial.parameters)}
+        self._append("trial_created", trial, names | stored)
+        self.trials[trial.number] = trial
+
+    def _append(self, event: str, trial: TrialRecord | None, facts: dict[str, Any]) -> dict[str, Any]:
         assert self._journal is not None
         entry = {"event": event, "time": round(time.time(), 3), **({"trial": trial.number} if trial else {}), **facts}
         files.append(self._journal, json.dumps(entry).encode() + b"\n")
-        self._apply(entry)
-
-    def add_trial(self, trial_id: str, name: str, folder: str, config: Config, parameters: Config) -> TrialRecord:
-        stored = {"config": values.encode(config), "parameters": values.encode(parameters)}
-        self.write("trial_created", id=trial_id, name=name, folder=folder, **stored)
-        trial = self.trials[-1]
-        trial.config, trial.parameters = config, parameters
-        trial.forget_results(has_none=True)
-        return trial
+        return entry
 
     def drop_checkpoints(self, trial: TrialRecord, dropped: list[SavedCheckpoint]) -> None:
         """The journal reaches the disk first, so that it never names a checkpoint that is gone."""

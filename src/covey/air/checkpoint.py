@@ -1,0 +1,81 @@
+"""A checkpoint as users hold it."""
+
+import contextlib
+import os
+import pickle
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from covey.common.errors import StorageError
+from covey.store.checkpoints import MANIFEST
+from covey.store.files import read_versioned
+
+PICKLED_DICT = "checkpoint.pkl"
+
+
+class Checkpoint(os.PathLike[str]):
+    """A folder. It serves wherever a path does."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = str(Path(path).expanduser().absolute())
+
+    @classmethod
+    def from_directory(cls, path: str | os.PathLike[str]) -> "Checkpoint":
+        if not Path(path).expanduser().is_dir():
+            raise StorageError(f"{path} is not a folder, so it cannot be a checkpoint.")
+        return cls(path)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Checkpoint":
+        """Pickles `data` into a temporary folder that lasts as long as this object."""
+        checkpoint = cls(tempfile.mkdtemp(prefix="covey-checkpoint-"))
+        weakref.finalize(checkpoint, shutil.rmtree, checkpoint.path, ignore_errors=True)
+        write_dict(Path(checkpoint), data)
+        return checkpoint
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `from_dict` was given. This unpickles, so use it only on checkpoints that you trust."""
+        if not (Path(self) / PICKLED_DICT).is_file():
+            raise StorageError(f"{self.path} was not made from a dict. Read its files through as_directory().")
+        data: dict[str, Any] = pickle.loads((Path(self) / PICKLED_DICT).read_bytes())
+        return data
+
+    def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Copy it to `path`, or to a new temporary folder."""
+        target = path or tempfile.mkdtemp(prefix="covey-checkpoint-")
+        return os.fspath(shutil.copytree(self.path, target, dirs_exist_ok=True))
+
+    @contextlib.contextmanager
+    def as_directory(self) -> Iterator[str]:
+        yield self.path
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The numbers in the result at which it was taken, by slash path."""
+        manifest = Path(self) / MANIFEST
+        return read_versioned(manifest).get("metrics", {}) if manifest.exists() else {}
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self.path!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | os.PathLike) and self.path == os.fspath(other)
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+
+def write_dict(folder: Path, data: dict[str, Any]) -> None:
+    import cloudpickle
+
+    (folder / PICKLED_DICT).write_bytes(cloudpickle.dumps(data))

@@ -1,0 +1,129 @@
+"""How a function talks to the run that tunes it."""
+
+import contextlib
+import os
+import queue
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from covey.air.checkpoint import Checkpoint
+from covey.common.errors import ConfigError
+from covey.common.notices import notify
+from covey.common.wording import brief
+from covey.experiment.runner import current_trial
+
+__all__ = [
+    "checkpoint_dir",
+    "get_checkpoint",
+    "get_context",
+    "get_experiment_name",
+    "get_trial_dir",
+    "get_trial_id",
+    "get_trial_name",
+    "get_trial_resources",
+    "report",
+]
+
+
+class TrialEnded(BaseException):
+    """Raised by `report` in a function whose trial is over, so that its `finally` blocks run."""
+
+
+@dataclass(frozen=True)
+class Report:
+    metrics: dict[str, Any]
+    checkpoint: Checkpoint | None
+
+
+class Session:
+    """The meeting point of a function's thread and the thread that serves its trial."""
+
+    def __init__(self) -> None:
+        self.reports: queue.SimpleQueue[Report | BaseException | None] = queue.SimpleQueue()
+        self.verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()  # whether to go on
+        self.unreported_folder: str | None = None
+        self.is_over = False
+
+    def report(self, metrics: dict[str, Any], checkpoint: Checkpoint | None) -> None:
+        """Blocks until the result is stored, so the checkpoint's folder may be a temporary one."""
+        folder, self.unreported_folder = self.unreported_folder, None
+        if not self.is_over:
+            self.reports.put(Report(metrics, checkpoint or (Checkpoint(folder) if folder else None)))
+            self.is_over = not self.verdicts.get()
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        if self.is_over:
+            raise TrialEnded
+
+
+active: list[Session] = []
+
+
+def report(metrics: Any = None, *, checkpoint: Checkpoint | str | os.PathLike[str] | None = None, **more: Any) -> None:
+    """End an iteration: `report({"loss": 0.5})` or `report(loss=0.5)`. Returns only if the trial is to go on."""
+    if metrics is not None and not isinstance(metrics, Mapping):
+        metrics = {"_metric": metrics}
+    if checkpoint is not None and not isinstance(checkpoint, str | os.PathLike):
+        raise ConfigError(f"checkpoint must be a Checkpoint or a folder; got {brief(checkpoint)}.")
+    if active:
+        folder = None if checkpoint is None else Checkpoint.from_directory(checkpoint)
+        active[-1].report({**(metrics or {}), **more}, folder)
+    else:
+        notify("report() was called outside a function that covey is tuning, so nothing was recorded.")
+
+
+@contextlib.contextmanager
+def checkpoint_dir(step: int | None = None) -> Iterator[str]:
+    """A folder whose content becomes the checkpoint of the next report. That report's number names it, not `step`."""
+    folder = tempfile.mkdtemp(prefix="covey-checkpoint-")
+    yield folder
+    if active:
+        folder, active[-1].unreported_folder = active[-1].unreported_folder or "", folder
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """The checkpoint to go on from, when the trial is being resumed or retried."""
+    trial = current_trial()
+    return Checkpoint(trial.restore_from) if trial and trial.restore_from else None
+
+
+def get_trial_id() -> str | None:
+    return trial.trial_id if (trial := current_trial()) else None
+
+
+def get_trial_name() -> str | None:
+    return trial.name if (trial := current_trial()) else None
+
+
+def get_trial_dir() -> str | None:
+    return str(trial.folder) if (trial := current_trial()) else None
+
+
+def get_experiment_name() -> str | None:
+    return trial.folder.parent.name if (trial := current_trial()) else None
+
+
+def get_trial_resources() -> Any:
+    from covey.tune.resources import PlacementGroupFactory
+
+    if trial := current_trial():
+        return PlacementGroupFactory([{"CPU": trial.grant.cpus, "GPU": trial.grant.gpus, **trial.grant.custom}])
+    return None
+
+
+class _Context:
+    get_trial_id = staticmethod(get_trial_id)
+    get_trial_name = staticmethod(get_trial_name)
+    get_trial_dir = staticmethod(get_trial_dir)
+    get_experiment_name = staticmethod(get_experiment_name)
+    get_trial_resources = staticmethod(get_trial_resources)
+
+
+def get_context() -> _Context:
+    """An object with this module's `get_trial_*` and `get_experiment_name` as methods."""
+    return _Context()

@@ -1,0 +1,72 @@
+"""From specs to finished runs: plan, take the folders, choose a back end, run the loop."""
+
+import contextlib
+import dataclasses
+import secrets
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covey.backends.inline import InlineBackend
+from covey.backends.local import LocalBackend, pack
+from covey.backends.protocol import Backend
+from covey.envs import registry
+from covey.experiment.events import Subscriber
+from covey.experiment.loop import Loop
+from covey.experiment.plan import Plan, make_plan
+from covey.experiment.run import ExperimentRun, Resumption
+from covey.experiment.spec import ExperimentSpec
+from covey.placement.machine import Machine, current_machine, is_local_mode
+from covey.store import files
+from covey.store.experiment import ExperimentWriter, dated, unused_folder
+
+
+@dataclass(frozen=True)
+class Launch:
+    spec: ExperimentSpec
+    folder: Path | None = None  # of the stored experiment to go on with
+    resumption: Resumption = field(default_factory=Resumption)
+
+    @property
+    def folder_name(self) -> str:
+        return files.safe_name(self.spec.name or dated(self.spec.kind.name), 100)
+
+    def plan(self, machine: Machine | None = None) -> Plan:
+        folder = self.folder or unused_folder(self.spec.storage, self.folder_name)
+        return make_plan(self.spec, machine or current_machine(), folder, is_local_mode())
+
+
+def new_backend() -> Backend:
+    return InlineBackend() if is_local_mode() else LocalBackend(registry.snapshot())
+
+
+def run_experiments(
+    launches: Sequence[Launch], subscribers: Sequence[Subscriber]
+) -> tuple[list[ExperimentRun], signal.Signals | None]:
+    """Returns the runs, and the signal that stopped them, if one did. Nothing is written unless every plan holds."""
+    machine = current_machine()
+    plans = [launch.plan(machine) for launch in launches]
+    if not is_local_mode():
+        for launch in launches:
+            pack((launch.spec.kind.create, launch.spec.variant(0).config))
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for launch, plan in zip(launches, plans, strict=True):
+            store = stack.enter_context(contextlib.closing(_open(launch, plan)))
+            lines = [(heading, str(store.folder) if heading == "Results" else text) for heading, text in plan.lines]
+            plan = dataclasses.replace(plan, folder=store.folder, lines=lines)  # another run may have been quicker
+            with files.replacing(store.folder / "plan.txt") as file:
+                file.write(f"{plan}\n")
+            runs.append(ExperimentRun(launch.spec, plan, store, machine, launch.resumption))
+        loop = Loop(runs, machine, new_backend(), subscribers, is_local_mode())
+        loop.run()
+    return runs, loop.signal
+
+
+def _open(launch: Launch, plan: Plan) -> ExperimentWriter:
+    if launch.folder:
+        return ExperimentWriter(launch.folder)
+    name = launch.folder_name if launch.spec.name else plan.folder.name
+    header = {"name": name, "id": secrets.token_hex(3)[:5], "settings": launch.spec.stored_settings()}
+    return ExperimentWriter.create(launch.spec.storage, name, header)

@@ -1,0 +1,158 @@
+"""The event loop: start what fits, wait for a reply, hand it to its trial."""
+
+import functools
+import signal
+import time
+from collections.abc import Sequence
+
+from covey.backends.protocol import Backend, Host, Reply
+from covey.common.errors import StorageError
+from covey.common.notices import Notice
+from covey.experiment.attempt import Attempt, Waiting
+from covey.experiment.audience import Audience
+from covey.experiment.events import Subscriber
+from covey.experiment.run import ExperimentRun, LiveTrial
+from covey.experiment.runner import TrialRunner
+from covey.experiment.signals import StopSignals
+from covey.placement.machine import Machine
+from covey.placement.planner import admit, waiting_for
+from covey.store.checkpoints import OutOfRoomError, is_out_of_room
+from covey.store.records import Status
+
+TICK_SECONDS = 0.25  # for clocks and tables; replies and signals end a wait at once
+PATIENCE_SECONDS = 25.0  # for a halted trial to finish its iteration; SLURM and Kubernetes kill after 30
+SHORTEST_QUEUE = 20
+
+
+class Loop:
+    """Runs one or more experiments side by side on one machine."""
+
+    def __init__(
+        self,
+        runs: Sequence[ExperimentRun],
+        machine: Machine,
+        backend: Backend,
+        subscribers: Sequence[Subscriber],
+        is_serial: bool,
+    ) -> None:
+        self._runs, self._machine, self._backend = runs, machine, backend
+        self._most_at_once = 1 if is_serial else None
+        self._audience = Audience(subscribers, lambda: self._halt("an error in the driver"))
+        self._factories = {run: functools.partial(TrialRunner, run.spec.kind.create) for run in runs}
+        self._active: dict[Host, tuple[Attempt, Waiting]] = {}
+        self._may_start_more = True
+        self._signals = StopSignals(backend.wake)
+
+    @property
+    def signal(self) -> signal.Signals | None:
+        return self._signals.received
+
+    def run(self) -> None:
+        with self._signals:
+            try:
+                self._audience.tell("on_start", self._runs)
+                for run in self._runs:
+                    run.spec.kind.prepare()
+                while self._turn():
+                    pass
+            except (OSError, OutOfRoomError) as error:
+                if isinstance(error, OSError) and not is_out_of_room(error):
+                    raise
+                self._audience.abort(_out_of_room(self._runs[0]))
+            finally:
+                self._shut_down()
+        if self._audience.error:
+            raise self._audience.error
+
+    def _turn(self) -> bool:
+        """Returns whether there is more to do."""
+        if self.signal and not all(run.halt for run in self._runs):
+            self._halt("Ctrl-C" if self.signal == signal.SIGINT else self.signal.name)
+            text = f"Stopping: trials are saved as their iterations end ({PATIENCE_SECONDS:g} s at most)."
+            self._audience.tell("on_notice", Notice(f"{text} Ctrl-C again leaves at once."), None)
+        for run in self._runs:
+            self._audience.guarded(run.check_limits)
+            if run.halt:
+                self._give_up_on_stragglers(run)
+        if self._may_start_more:
+            self._start_trials()
+        self._audience.tick()
+        if self._active and (reply := self._backend.wait(0 if self._may_start_more else TICK_SECONDS)):
+            self._resume(*self._active.pop(reply.host), reply)
+        return bool(self._active) or self._may_start_more
+
+    def _halt(self, reason: str) -> None:
+        for run in self._runs:
+            run.stop(reason, Status.INTERRUPTED)
+
+    def _start_trials(self) -> None:
+        self._may_start_more = False
+        candidates: list[tuple[ExperimentRun, LiveTrial]] = []
+        for run in self._runs:
+            if not run.halt:
+                length = max(SHORTEST_QUEUE, 2 * run.plan.at_once)
+                for refused in self._audience.guarded(run.fill_queue, length) or ():
+                    self._audience.tell("on_trial_end", refused)
+                    self._may_start_more = True
+            room = run.spec.most_at_once and run.spec.most_at_once - len(run.running)
+            for trial in run.waiting:
+                trial.waits_for = f"a turn (max_concurrent_trials={run.spec.most_at_once})"
+            candidates += [] if run.halt else [(run, trial) for trial in run.waiting[:room]]
+
+        held = [attempt.grant for attempt, _ in self._active.values()]
+        grants = admit(self._machine, held, [trial.description.demand for _, trial in candidates], self._most_at_once)
+        held += grants.values()
+        for position, (run, trial) in enumerate(candidates):
+            if position in grants:
+                run.waiting.remove(trial)
+                run.running.append(trial)
+                attempt = Attempt(run, trial, grants[position], self._audience)
+                self._resume(attempt, attempt.life(self._backend, self._factories[run]), None)
+            else:
+                trial.waits_for = waiting_for(self._machine, held, trial.description.demand, self._most_at_once)
+
+    def _resume(self, attempt: Attempt, life: Waiting, reply: Reply | None) -> None:
+        try:
+            life.send(reply)  # type: ignore[arg-type]
+        except StopIteration:
+            self._retire(attempt)
+        else:
+            assert attempt.host is not None
+            self._active[attempt.host] = attempt, life
+
+    def _retire(self, attempt: Attempt) -> None:
+        attempt.run.running.remove(attempt.trial)
+        self._may_start_more = True
+
+    def _give_up_on_stragglers(self, run: ExperimentRun) -> None:
+        assert run.halt is not None
+        is_overdue = time.monotonic() - run.halt.since > PATIENCE_SECONDS
+        for host, (attempt, life) in list(self._active.items()):
+            is_worth_waiting_for = run.spec.kind.saves_on_request or attempt.record.checkpoints or not attempt.is_stepping
+            if attempt.run is run and (is_overdue or not is_worth_waiting_for):
+                del self._active[host]
+                attempt.give_up()
+                life.close()
+                self._retire(attempt)
+
+    def _shut_down(self) -> None:
+        try:
+            self._backend.close()
+        finally:
+            for _, life in self._active.values():
+                life.close()
+            for run in self._runs:
+                for trial in run.running:
+                    if trial.record.status is Status.RUNNING:  # as a later reader of the journal will see it
+                        trial.record.status, trial.record.stop_reason = Status.INTERRUPTED, "left at once"
+                        run.stop("a second signal or an error", Status.INTERRUPTED)
+                run.running.clear()
+            self._audience.tick()
+            self._audience.tell("on_end")
+
+
+def _out_of_room(run: ExperimentRun) -> StorageError:
+    return StorageError(
+        f"The disk that holds {run.store.folder} is full, so the run was stopped. Its checkpoints are intact: "
+        "make room, and resume it."
+    )

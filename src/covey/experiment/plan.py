@@ -1,0 +1,232 @@
+"""What an experiment will do, worked out and checked before anything starts."""
+
+import collections
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from covey.common.errors import ConfigError, CoveyError
+from covey.common.notices import Notice
+from covey.common.wording import brief, counted, figure, listed
+from covey.experiment.protocol import Description
+from covey.experiment.spec import ExperimentSpec
+from covey.placement.demand import Grant
+from covey.placement.machine import Machine
+from covey.placement.planner import admit, require_feasible, waiting_for
+from covey.search.stopping import threshold_text
+
+MOST_CHECKED = 1000  # trials from the start of a larger search, and as many again spread over the rest
+MOST_GROUPS = 4
+
+
+@dataclass
+class Plan:
+    """`str(plan)` is the text that a run begins with."""
+
+    title: str
+    folder: Path
+    trials: int | None  # None if there is no end to them
+    at_once: int
+    total_steps: int | None
+    lines: list[tuple[str, str]] = field(default_factory=list)  # (heading, text); an empty heading continues the last
+    notices: list[Notice] = field(default_factory=list)
+
+    def add(self, heading: str, *texts: str) -> None:
+        self.lines += [(heading * (position == 0), text) for position, text in enumerate(filter(None, texts))]
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        return self.lines + [("Note", notice.text) for notice in self.notices]
+
+    def __str__(self) -> str:
+        return "\n".join([self.title, *(f"  {heading:<9}{text}" for heading, text in self.rows)])
+
+    __repr__ = __str__
+
+
+def iterations_needed(spec: ExperimentSpec, description: Description) -> int | None:
+    """The iteration at which a rule on a counter ends the trial."""
+    per_iteration = {"training_iteration": 1}
+    if description.steps_per_iteration:
+        per_iteration |= dict.fromkeys(description.result_keys.step_counters, description.steps_per_iteration)
+    counts = [limit / per_iteration[key] for key, limit in spec.stop.thresholds.items() if key in per_iteration]
+    return max(1, math.ceil(min(counts))) if counts and min(counts) < math.inf else None
+
+
+def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: bool = False) -> Plan:
+    """Raises for whatever would keep a trial from running or from stopping."""
+    trials, described = spec.variants.total, _describe_trials(spec, machine)
+    most_at_once = 1 if is_serial else spec.most_at_once
+    grants = admit(machine, [], [description.demand for description in described], most_at_once)
+    subjects = sorted({description.subject for description in described} - {""})
+    title = f"Plan for {spec.kind.name}" + (f" on {listed(subjects, most=3)}" if subjects else "")
+    plan = Plan(title, folder, trials, len(grants), _total_steps(spec, described))
+
+    plan.add("Machine", str(machine))
+    plan.add("Trials", _trials_text(spec), _at_once_text(machine, described, grants, most_at_once, is_serial))
+    plan.add("Asks", *_grouped(f"per trial: {description.demand.asked}" for description in described))
+    gets = (f"per trial: {grant}. {described[at].explain_grant(grant)}".strip(". ") for at, grant in grants.items())
+    plan.add("Gets", *_grouped(gets))
+    for heading in dict.fromkeys(heading for description in described for heading in description.facts):
+        plan.add(heading, *_grouped(d.facts[heading] for d in described if heading in d.facts))
+    usable = _check_keys(spec, described, plan)
+    plan.add("Stops", *_stop_texts(spec, described, usable, plan.total_steps))
+    plan.add("Saves", _checkpoint_text(spec))
+    if spec.ranking:
+        plan.add("Best", f"the trial whose last {spec.ranking[0]} is {'highest' if spec.ranking[1] == 'max' else 'lowest'}")
+    plan.add("Results", str(folder))
+
+    found = [notice for description in described for notice in description.notices]
+    found += map(Notice, [*_never_reached(spec, described), *_idle_settings(spec, usable), *spec.notices])
+    plan.notices = list({notice.key: notice for notice in plan.notices + found}.values())
+    return plan
+
+
+def _describe_trials(spec: ExperimentSpec, machine: Machine) -> list[Description]:
+    total = spec.variants.total or max(spec.variants.grid_size, MOST_CHECKED // 4)
+    numbers = list(range(min(total, MOST_CHECKED)))
+    if rest := total - len(numbers):
+        # A stride near the golden section does not fall in step with any axis of a grid.
+        stride = next(n for n in range(int(rest * 0.618) + 1, 2 * rest + 2) if math.gcd(n, rest) == 1)
+        numbers += sorted(MOST_CHECKED + index * stride % rest for index in range(min(rest, MOST_CHECKED)))
+    described = []
+    for number in numbers:
+        variant = spec.variant(number)
+        try:
+            described.append(spec.describe(variant.config))
+            require_feasible(machine, described[-1].demand)
+        except CoveyError as error:
+            if variant.parameters and number:
+                values = ", ".join(f"{name}={brief(value)}" for name, value in variant.parameters.items())
+                error.args = (f"Trial {number} ({values}): {error}",)
+            raise
+    return described
+
+
+def _grouped(texts: Iterable[str]) -> list[str]:
+    counts = collections.Counter(texts)
+    if len(counts) == 1:
+        return list(counts)
+    shown = [f"{text} ({counted(count, 'trial')})" for text, count in counts.most_common(MOST_GROUPS)]
+    return shown + [f"and {len(counts) - MOST_GROUPS:,} other cases"] * (len(counts) > MOST_GROUPS)
+
+
+def _trials_text(spec: ExperimentSpec) -> str:
+    variants = spec.variants
+    text = "without end" if variants.total is None else figure(variants.total)
+    if variants.grid_size > 1 and variants.num_samples != 1:
+        text += f" (a grid of {variants.grid_size:,}, over and over)"
+    if variants.parameter_names:
+        text += f", varying {listed(variants.parameter_names)}"
+    if (variants.total or 0) > 2 * MOST_CHECKED:
+        text += f"; {2 * MOST_CHECKED:,} were checked for this plan, and the others will be as they start"
+    return text
+
+
+def _at_once_text(
+    machine: Machine, described: list[Description], grants: dict[int, Grant], most: int | None, is_serial: bool
+) -> str:
+    if is_serial:
+        return "one at a time in this process (local mode)"
+    waiting = next((d for position, d in enumerate(described) if position not in grants), None)
+    if waiting is None:
+        return "all run at once" * (len(grants) > 1)
+    return f"{len(grants):,} at once; each of the others waits for {waiting_for(machine, grants.values(), waiting.demand, most)}"
+
+
+def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) -> dict[str, float]:
+    """Returns the thresholds that can end a trial."""
+    usable: dict[str, float] = {}
+    for keys in {id(description.result_keys): description.result_keys for description in described}.values():
+        for role, key in (("metric", spec.metric), ("checkpoint score", spec.checkpoints.score_key)):
+            if key and (objection := keys.objection(key)):
+                raise ConfigError(f"The {role} {objection}")
+        objections = {key: objection for key in spec.stop.thresholds if (objection := keys.objection(key))}
+        if objections and not can_stop_without(spec, objections):
+            raise ConfigError(f"The stop key {next(iter(objections.values()))} No other rule would stop the trial.")
+        plan.notices += [Notice(f"The stop key {text} The other rules still apply.") for text in objections.values()]
+        usable |= {key: limit for key, limit in spec.stop.thresholds.items() if key not in objections}
+    return usable
+
+
+def can_stop_without(spec: ExperimentSpec, keys: Iterable[str]) -> bool:
+    others = spec.stop.thresholds.keys() - set(keys)
+    return bool(others or spec.stop.stoppers or spec.time_budget_seconds or spec.kind.ends_by_itself)
+
+
+def _total_steps(spec: ExperimentSpec, described: list[Description]) -> int | None:
+    steps = [(iterations_needed(spec, d) or 0) * (d.steps_per_iteration or 0) for d in described]
+    if not all(steps) or spec.variants.total is None or (len(steps) < spec.variants.total and len(set(steps)) > 1):
+        return None
+    return sum(steps) * spec.variants.total // len(steps)
+
+
+def _stop_texts(
+    spec: ExperimentSpec, described: list[Description], usable: dict[str, float], total_steps: int | None
+) -> list[str]:
+    rules = [threshold_text(*rule) for rule in usable.items()] + [str(stopper) for stopper in spec.stop.stoppers]
+    rules += ["the function's return"] * spec.kind.ends_by_itself
+    budget = spec.time_budget_seconds and f"the whole experiment after {figure(spec.time_budget_seconds)} s"
+    if not rules:
+        saves = ", which saves it" * spec.kind.saves_on_request
+        advice = f"never: there is no stop rule. It trains until Ctrl-C{saves}. To set a rule, pass "
+        example = "timesteps_total': 100_000" if described[0].steps_per_iteration else "training_iteration': 100"
+        return [budget or f"{advice}stop={{'{example}}}"]
+
+    def length(description: Description) -> str:
+        iterations, steps = iterations_needed(spec, description), description.steps_per_iteration
+        if not (iterations and steps):
+            return ""
+        if not description.steps_are_exact:
+            return f"up to {counted(iterations, 'iteration')} of at least {steps:,} steps per trial"
+        return f"{counted(iterations, 'iteration')} of {steps:,} steps = {iterations * steps:,} steps per trial"
+
+    texts = [f"each trial on its own, at {listed(rules, 'or')}", *_grouped(filter(None, map(length, described)))]
+    if total_steps and len(described) > 1 and all(description.steps_are_exact for description in described):
+        counters = {"training_iteration", *described[0].result_keys.step_counters}
+        may_end_sooner = usable.keys() - counters or spec.stop.stoppers or budget
+        texts.append(f"{'at most ' * bool(may_end_sooner)}{total_steps:,} steps in all")
+    return [*texts, budget or ""]
+
+
+def _checkpoint_text(spec: ExperimentSpec) -> str:
+    rules = spec.checkpoints
+    if spec.kind.saves_on_request:
+        times = [f"every {counted(rules.frequency, 'iteration')}"] * bool(rules.frequency) + ["at the end", "on Ctrl-C"]
+        text = listed(times) + (f"; a recovery point every {rules.recovery_seconds:g} s" if rules.recovery_seconds else "")
+    elif spec.kind.ends_by_itself:
+        text = "the checkpoints that the function reports"
+    else:
+        return f"nothing: {spec.kind.name} has no save_checkpoint"
+    if rules.keep:
+        text += f"; keeps the {rules.keep} " + (f"best by {rules.score_key}, and the newest" if rules.score_key else "newest")
+    return text + (f"; every trial starts from {spec.start_from}" if spec.start_from else "")
+
+
+def _never_reached(spec: ExperimentSpec, described: list[Description]) -> Iterable[str]:
+    missed: dict[tuple[str, int], list[int]] = collections.defaultdict(list)
+    for description in described:
+        last = iterations_needed(spec, description)
+        for what, interval in description.periodic.items():
+            if last and last < interval:
+                missed[what, interval].append(last)
+    for (what, interval), lasts in missed.items():
+        who = "every trial stops" if len(lasts) == len(described) else f"{len(lasts):,} of the trials will stop"
+        yield (
+            f"{what.capitalize()} at iteration {interval} will never be reached: {who} by iteration {max(lasts)}. "
+            f"Lower {what}_interval, or train for longer."
+        )
+
+
+def _idle_settings(spec: ExperimentSpec, usable: dict[str, float]) -> Iterable[str]:
+    if spec.mode == "min" and spec.metric in usable:
+        yield (
+            f'Stop values mean "at least" whatever the mode: a trial stops once {spec.metric} is '
+            f"{figure(usable[spec.metric])} or higher. To stop below a value, pass a function as stop."
+        )
+    if spec.checkpoints.frequency and not spec.kind.saves_on_request:
+        fix = "pass checkpoint= to tune.report" if spec.kind.ends_by_itself else "define save_checkpoint"
+        yield f"The checkpoint frequency has no effect on {spec.kind.name}. To save, {fix}."
+    if spec.checkpoints.score_key and not spec.checkpoints.keep:
+        yield "The checkpoint score attribute has no effect without a number to keep: all checkpoints are kept."

@@ -1,0 +1,71 @@
+"""What the loop knows about the thing that it tunes: PPO, a function or a class."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from covey.common.nested import Config, Metrics
+from covey.common.notices import Notice
+from covey.experiment.result_keys import ResultKeys
+from covey.placement.demand import Demand, Grant
+
+
+@dataclass(frozen=True)
+class Description:
+    """What can be known about a trial before it runs."""
+
+    demand: Demand = field(default_factory=Demand)
+    subject: str = ""  # what it trains on, for names
+    notices: tuple[Notice, ...] = ()
+    facts: Mapping[str, str] = field(default_factory=dict)  # lines of the plan, by heading
+    explain_grant: Callable[[Grant], str] = lambda grant: ""
+    result_keys: ResultKeys = field(default_factory=ResultKeys)
+    steps_per_iteration: int | None = None
+    steps_are_exact: bool = True  # else they are a lower bound
+    periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
+    can_be_guarded: bool = False  # it has a safer way to run, should it take its process down
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    trial_id: str
+    name: str
+    folder: Path
+    grant: Grant
+    restore_from: Path | None = None
+    is_guarded: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    result: Metrics | None  # None if the trial ended without one more
+    offers_checkpoint: bool = False
+
+
+class Trainee(Protocol):
+    """A trial in its own process."""
+
+    def step(self) -> Step: ...
+
+    def save(self, folder: Path) -> None:
+        """Write the checkpoint `folder`. Called between steps."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class TrialKind:
+    name: str
+    create: Callable[[Config, TrialContext], Trainee]  # sent to the workers
+    describe: Callable[[Config], Description] = lambda config: Description()  # raises on a config that cannot run
+    complete: Callable[[Config, int], Config] = lambda config, seed: config  # fills in what is left to chance
+    prepare: Callable[[], None] = lambda: None  # runs once, before any worker starts
+    saves_on_request: bool = False  # else only when a step offers a checkpoint
+    ends_by_itself: bool = False
+    default_metric: str | None = None  # higher is better
+    columns: Mapping[str, str] = field(default_factory=dict)  # for the table: headings by result key
+    closing_lines: Callable[[Metrics, Path | None], Mapping[str, str]] = lambda latest, checkpoint: {}
+    resume_flags: Callable[[Config], str | None] = lambda space: None  # None if only the script can resume it
+    essentials: Callable[[Config], Config] = lambda space: space  # the form in which two search spaces are compared
+    adjustable: frozenset[str] = frozenset()  # config keys that a resumed run may change

@@ -1,0 +1,33 @@
+"""Whether a trial will ever report a key that a stop rule or a ranking names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from covey.common.nested import Metrics, as_number
+from covey.common.wording import listed, suggestion
+from covey.experiment.progress import ADDED_KEYS
+
+
+@dataclass(frozen=True)
+class ResultKeys:
+    known: frozenset[str] = ADDED_KEYS
+    step_counters: frozenset[str] = frozenset()  # those that grow by `steps_per_iteration`
+    open_prefixes: tuple[str, ...] = ("",)  # under these, user code may report any key ...
+    gates: Mapping[str, str] = field(default_factory=dict)  # ... by prefix, once this other key is above 0
+    absent: Mapping[str, str] = field(default_factory=dict)  # by prefix: why this config reports nothing there
+
+    def objection(self, key: str) -> str:
+        """Before the run: why `key` will never be reported, or nothing."""
+        if why := next((why for prefix, why in self.absent.items() if key.startswith(prefix)), None):
+            return f"{key!r} will never be reported: {why}."
+        if key in self.known or key.startswith(self.open_prefixes):
+            return ""
+        return f"{key!r} is unknown: no result has it.{suggestion(key, self.known)}"
+
+    def could_hold(self, key: str, flat: Metrics) -> bool:
+        return all(as_number(flat.get(gate)) > 0 for prefix, gate in self.gates.items() if key.startswith(prefix))
+
+
+def not_reported(key: str, flat: Metrics) -> str:
+    own = [name for name in flat if name not in ADDED_KEYS]
+    return f"{key!r} is not in the result.{suggestion(key, flat) or f' It has {listed(map(repr, own))}.'}"

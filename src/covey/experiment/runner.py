@@ -1,0 +1,52 @@
+"""The object that a back end hosts for each trial."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from covey.common.nested import Config
+from covey.experiment.protocol import Step, Trainee, TrialContext
+from covey.placement import machine
+from covey.store.values import plain
+
+_running: list[TrialContext] = []
+
+
+def current_trial() -> TrialContext | None:
+    """The trial that this process is running, if any."""
+    return _running[-1] if _running else None
+
+
+class TrialRunner:
+    """While it lives, the trial's share is all the machine that code in this process sees."""
+
+    def __init__(self, create: Callable[[Config, TrialContext], Trainee], config: Config, context: TrialContext) -> None:
+        self._outer_overrides, grant = machine.overrides, context.grant
+        machine.overrides = machine.Overrides(
+            max(1, grant.cpus), len(grant.devices), None, grant.custom, "the trial's share", machine.is_local_mode()
+        )
+        _running.append(context)
+        try:
+            self._trainee = create(config, context)
+        except BaseException:
+            self._leave()
+            raise
+
+    def step(self) -> Step:
+        step = self._trainee.step()
+        if step.result is None:
+            return step
+        return dataclasses.replace(step, result=plain({k: v for k, v in step.result.items() if k != "config"}))
+
+    def save(self, folder: Path) -> None:
+        self._trainee.save(folder)
+
+    def close(self) -> None:
+        try:
+            self._trainee.close()
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        machine.overrides = self._outer_overrides
+        _running.pop()

@@ -1,0 +1,27 @@
+"""Users' names and values as safe, short text."""
+
+import math
+import re
+from typing import Any
+
+from covey.store.values import plain
+
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Without the escape codes that would let it move the cursor or retitle the terminal."""
+    return _CONTROL.sub("", text)
+
+
+def shortened(text: str, longest: int) -> str:
+    """Names mostly differ at their ends, so the middle goes."""
+    text = " ".join(printable(text).split())
+    head = (longest - 2) // 3
+    return text if len(text) <= longest else f"{text[:head]}..{text[len(text) - (longest - 2 - head) :]}"
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if math.isfinite(value) and 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(plain(value))

@@ -1,0 +1,177 @@
+"""PPOConfig."""
+
+import copy
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from typing import TYPE_CHECKING, Any, Self
+
+from covey.common.errors import ConfigError
+from covey.common.nested import Config, copy_containers
+from covey.rllib import spellings
+from covey.rllib.spellings import key_of
+from covey.search.spaces import is_grid
+
+if TYPE_CHECKING:
+    from covey.rllib.algorithm import PPO
+
+_MERGED = ("env_config", "model", "evaluation_config")
+_UNSET: Any = object()
+
+
+class PPOConfig:
+    """PPO's options, in any of RLlib's spellings. docs/from-ray.md lists them all.
+
+    Builder methods change the object and return it. Options can also be read and set as attributes or items.
+    Any value may be a search space, for a Tuner to fill in.
+    """
+
+    _values: Config
+    _spellings: dict[str, str]  # the name that a builder was given for each key
+    _is_frozen: bool
+
+    def __init__(self, algo_class: "type[PPO] | None" = None) -> None:
+        vars(self).update(_values=spellings.default_config(), _spellings={}, _is_frozen=False, _algo_class=algo_class)
+
+    def _set(self, given: Mapping[str, Any]) -> Self:
+        if self._is_frozen:
+            raise ConfigError("This config is frozen. Change a copy of it: config.copy(copy_frozen=False).")
+        changes = spellings.with_covey_keys(given)
+        for key, value in changes.items():
+            spellings.require_supported(key, value)
+        for key, value in changes.items():
+            old = self._values.get(key)
+            merges = key in _MERGED and isinstance(value, Mapping | None) and type(old) is dict
+            if merges and not is_grid(value) and not is_grid(old):
+                value = _merged(old, value or {})  # type: ignore[arg-type]
+            self._values[key] = copy_containers(value)
+        return self
+
+    def _build_on(self, given: Mapping[str, Any]) -> Self:
+        names = {key_of(name): name for name in given}
+        for key, name in names.items():
+            earlier = self._spellings.get(key, name)
+            if earlier != name and key != "model" and not spellings.is_same(self._values[key], given[name]):
+                raise spellings.disagreement(earlier, self._values[key], name, given[name])
+        self._set(given)
+        self._spellings.update(names)
+        return self
+
+    def environment(self, env: Any = _UNSET, **options: Any) -> Self:
+        """`env` is a Gymnasium id, a registered name, a class, a function that makes one, or a dotted path."""
+        return self._build_on(options if env is _UNSET else {"env": env, **options})
+
+    def framework(self, framework: Any = _UNSET, **options: Any) -> Self:
+        """Accepted for Ray's sake. The native learner runs whichever is named."""
+        return self._build_on(options if framework is _UNSET else {"framework": framework, **options})
+
+    def callbacks(self, callbacks_class: Any = None, **hooks: Any) -> Self:
+        """A DefaultCallbacks subclass or a list of them, or plain functions by hook name."""
+        from covey.rllib.callbacks.callbacks import from_functions
+
+        classes = [callbacks_class, from_functions(hooks)] if hooks else [callbacks_class]
+        classes = [cls for item in classes for cls in (item if isinstance(item, list | tuple) else [item]) if cls]
+        return self._set({"callbacks": classes if len(classes) > 1 else next(iter(classes), None)})
+
+    def training(self, **options: Any) -> Self:
+        """Set options by keyword. Those left out keep their values, and dicts are merged."""
+        return self._build_on(options)
+
+    rollouts = env_runners = evaluation = resources = learners = reporting = debugging = exploration = training
+    fault_tolerance = rl_module = api_stack = multi_agent = offline_data = checkpointing = experimental = training
+
+    @property
+    def algo_class(self) -> "type[PPO]":
+        from covey.rllib.algorithm import PPO
+
+        return vars(self)["_algo_class"] or PPO
+
+    def build(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> "PPO":
+        """An algorithm with its own copy of these options. It holds no CPU while it is idle."""
+        return self.algo_class(self, env, logger_creator)
+
+    build_algo = build
+
+    def validate(self) -> None:
+        from covey.rllib.validation import settings_from
+
+        settings_from(self._values)
+
+    def to_dict(self) -> Config:
+        """A copy of every option, under RLlib's dict keys."""
+        config: Config = copy_containers(self._values)
+        return config
+
+    @classmethod
+    def from_dict(cls, config_dict: Mapping[str, Any]) -> Self:
+        return cls().update_from_dict(config_dict)
+
+    def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
+        return self._set(dict(config_dict.items()))
+
+    @classmethod
+    def overrides(cls, **options: Any) -> Config:
+        """Checked options for `evaluation_config`."""
+        spellings.with_covey_keys(options)
+        return options
+
+    def copy(self, copy_frozen: bool | None = None) -> Self:
+        clone = copy.copy(self)
+        is_frozen = self._is_frozen if copy_frozen is None else copy_frozen
+        vars(clone).update(_values=self.to_dict(), _spellings={}, _is_frozen=is_frozen)
+        return clone
+
+    def freeze(self) -> None:
+        vars(self)["_is_frozen"] = True
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        key = key_of(name)
+        if key == "vf_share_layers":
+            return self._values["model"][key]
+        return self._values[key] if key in self._values else (spellings.INERT | spellings.REFUSED)[key].defaults[key]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._set({name: value})
+
+    __setattr__ = __setitem__
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[key_of(name)]
+        except ConfigError as error:
+            raise AttributeError(str(error)) from None
+
+    def __contains__(self, name: object) -> bool:
+        try:
+            return bool(key_of(name))
+        except ConfigError:
+            return False
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def keys(self) -> KeysView[str]:
+        return self._values.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._values.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __repr__(self) -> str:
+        return f"PPOConfig.from_dict({spellings.chosen_options(self._values)})"
+
+
+AlgorithmConfig = PPOConfig
+
+
+def _merged(old: Config, new: Mapping[str, Any]) -> Config:
+    merged = dict(old)
+    for key, value in new.items():
+        are_dicts = type(value) is dict and type(old.get(key)) is dict and not is_grid(value) and not is_grid(old[key])
+        merged[key] = _merged(old[key], value) if are_dicts else value
+    return merged

@@ -1,0 +1,133 @@
+"""What the plan and the summary say about PPO."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from covey.common.nested import Config, Metrics
+from covey.common.notices import Notice
+from covey.common.wording import counted, listed
+from covey.envs import registry
+from covey.envs.source import env_name, find_env
+from covey.experiment.protocol import Description, TrialKind
+from covey.placement.demand import Demand, Grant
+from covey.rl.arrangement import process_slots
+from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.settings import PPOSettings
+from covey.rllib import options, spellings
+from covey.rllib.callbacks.callbacks import callback_classes
+from covey.rllib.results import result_keys
+from covey.rllib.validation import settings_from
+from covey.tune.stored_code import import_flags
+
+PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
+ROW_MEMORY = 1024  # a guess at one step of a batch, since the spaces are not known before an env is made
+
+
+def as_ppo_kind(kind: TrialKind) -> TrialKind:
+    return dataclasses.replace(
+        kind,
+        describe=describe,
+        complete=lambda config, seed: config if config.get("seed") is not None else config | {"seed": seed},
+        prepare=ensure_compiled,
+        default_metric="episode_reward_mean",
+        columns={"timesteps_total": "steps", "episode_reward_mean": "reward", "evaluation/episode_reward_mean": "eval"},
+        closing_lines=_closing_lines,
+        resume_flags=import_flags if kind.name == "PPO" else kind.resume_flags,
+        essentials=spellings.chosen_options,
+        adjustable=options.ADJUSTABLE,
+    )
+
+
+def describe(config: Config) -> Description:
+    settings, notices = settings_from(config)
+    changes = settings.evaluation_config
+    find_env(settings.env, settings.env_config)
+    if changes.keys() & {"env", "env_config"}:
+        find_env(changes.get("env") or settings.env, settings.env_config | changes.get("env_config", {}))
+    has_callbacks = bool(callback_classes(settings.callbacks))
+    framework = config.get("framework") or config.get("framework_str") or "torch"
+    tensorflow = "" if framework == "torch" else f"; framework={framework!r} is accepted, but TensorFlow is not used"
+    batches = math.ceil(settings.least_iteration_steps / settings.batch_steps)
+    return Description(
+        demand=demand_of(settings),
+        subject=env_name(settings.env),
+        notices=tuple(map(Notice, [*notices, *_other_notices(settings)])),
+        facts={"Learner": f"native (compiled, on one CPU thread){tensorflow}"},
+        explain_grant=functools.partial(_explain_grant, settings),
+        result_keys=result_keys(bool(settings.evaluation_interval), bool(settings.info_metrics), has_callbacks),
+        steps_per_iteration=batches * settings.batch_steps,
+        steps_are_exact=settings.batch_mode == "truncate_episodes" and not settings.min_time_s_per_iteration,
+        periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
+        can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
+    )
+
+
+def _other_notices(settings: PPOSettings) -> Iterator[str]:
+    in_use = (settings.env, settings.evaluation_config.get("env"))
+    names = [env for env in in_use if isinstance(env, str)]
+    if registry.creators and not registry.creators.keys() & names:
+        unused = list(registry.creators)
+        yield (
+            f"{listed(unused, most=3)} {'is' if len(unused) == 1 else 'are'} registered, but {env_name(settings.env)} "
+            f"is trained. If that is a slip, set environment(env={unused[0]!r})."
+        )
+    if settings.num_gpus:
+        yield "The native learner runs on the CPU, so the GPU that num_gpus reserves serves only the env."
+
+
+def demand_of(settings: PPOSettings) -> Demand:
+    """Ray needs a CPU for every worker. Here those are only what a trial could put to use."""
+    workers, each = settings.num_workers + settings.evaluation_num_workers, settings.num_cpus_per_worker
+    terms = [f"{settings.num_cpus_for_driver:g} for the learner"]
+    for count, noun in ((settings.num_workers, "rollout worker"), (settings.evaluation_num_workers, "evaluation worker")):
+        terms += [f"{counted(count, noun)} x {each:g}"] * bool(count)
+    asked = f"{counted(settings.num_cpus_for_driver + workers * each, 'CPU')} ({' + '.join(terms)})"
+    gpus = settings.num_gpus + workers * settings.num_gpus_per_worker
+    gpu_origin = f"num_gpus={settings.num_gpus:g}"
+    if settings.num_gpus_per_worker:
+        gpu_origin += f" + {counted(workers, 'worker')} x num_gpus_per_worker={settings.num_gpus_per_worker:g}"
+    custom = {name: workers * amount for name, amount in settings.custom_resources_per_worker.items()}
+    origins = {name: f"{counted(workers, 'worker')} x custom_resources_per_worker" for name in custom}
+
+    samplers, evaluators = len(settings.worker_indices), len(settings.evaluation_worker_indices)
+    evaluators *= bool(settings.evaluation_interval)
+    at_once = samplers + evaluators if settings.evaluation_parallel_to_training else max(samplers, evaluators)
+    processes = 1 + (samplers + evaluators) * bool(settings.isolate_workers)
+    return Demand(
+        gpus=gpus,
+        custom=custom,
+        useful_cpus=math.ceil(at_once * each),
+        expected_memory=processes * PROCESS_MEMORY + settings.batch_steps * ROW_MEMORY,
+        memory_per_spare_cpu=0 if settings.isolate_workers else PROCESS_MEMORY,
+        asked=asked + f" and {counted(gpus, 'GPU')} ({gpu_origin})" * bool(gpus),
+        origins={"gpu": gpu_origin, **origins},
+    )
+
+
+def _explain_grant(settings: PPOSettings, grant: Grant) -> str:
+    workers = settings.num_workers + settings.evaluation_num_workers
+    slots = process_slots(settings, grant.cpus)
+    if settings.isolate_workers:
+        return "Each worker has a process of its own"
+    if workers < 2:
+        return ""
+    if slots == 1:
+        return f"Its {workers} workers take turns in one process, with the same result as on more CPUs"
+    return f"Its {workers} workers are spread over up to {min(slots, workers)} processes if the env is slow enough to gain"
+
+
+def _closing_lines(latest: Metrics, checkpoint: Path | None) -> dict[str, str]:
+    lines = {"Load": f"covey.load_policy({str(checkpoint)!r}).act(observation)"} if checkpoint else {}
+    shares = {part: latest.get(f"time_share/{part}", 0.0) for part in ("env", "inference", "learning", "evaluation")}
+    bottleneck = max(shares, key=shares.__getitem__)
+    advice = {
+        "env": "more workers, with CPUs to spare for them, would help",
+        "inference": "more envs per worker would help",
+        "learning": "fewer epochs (num_sgd_iter) or a smaller network would help",
+        "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",
+    }[bottleneck]
+    spent = ", ".join(f"{share:.0%} {part}" for part, share in shares.items() if share)
+    return lines | {"Time": f"{spent}. The bottleneck is {'the env' if bottleneck == 'env' else bottleneck}: {advice}"}

@@ -1,0 +1,5 @@
+"""Ray's path for these names."""
+
+from covey.envs.source import EnvContext
+
+__all__ = ['EnvContext']

@@ -1,0 +1,5 @@
+"""Ray's path for these names."""
+
+from covey.rllib.absent import MultiAgentEnv
+
+__all__ = ['MultiAgentEnv']

@@ -1,0 +1,258 @@
+"""Every PPO option that covey knows, in all its spellings. docs/from-ray.md is kept in step with these tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from covey.rllib.absent import MULTI_AGENT
+
+# By builder method: each option's key in `to_dict()`, and its other spellings.
+SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
+    "environment": {
+        "env": (),
+        "env_config": (),
+        "horizon": (),
+        "normalize_actions": (),
+        "clip_actions": (),
+        "clip_rewards": (),
+        "action_mask_key": (),
+    },
+    "rollouts": {
+        "num_workers": ("num_rollout_workers", "num_env_runners"),
+        "num_envs_per_worker": ("num_envs_per_env_runner",),
+        "rollout_fragment_length": (),
+        "batch_mode": (),
+        "observation_filter": (),
+        "observation_clip": (),
+        "isolate_workers": (),
+        "max_replay_steps": (),
+    },
+    "fault_tolerance": {
+        "sample_timeout_s": (),
+        "recreate_failed_workers": (
+            "restart_failed_env_runners",
+            "recreate_failed_env_runners",
+            "restart_failed_sub_environments",
+        ),
+        "max_num_worker_restarts": ("max_num_env_runner_restarts",),
+    },
+    "training": {
+        "train_batch_size": ("train_batch_size_per_learner",),
+        "sgd_minibatch_size": ("minibatch_size", "mini_batch_size_per_learner"),
+        "num_sgd_iter": ("num_epochs",),
+        "shuffle_sequences": ("shuffle_batch_per_epoch",),
+        "gamma": (),
+        "lambda": ("lambda_",),
+        "use_gae": (),
+        "use_critic": (),
+        "lr": (),
+        "lr_schedule": (),
+        "adam_epsilon": (),
+        "grad_clip": (),
+        "clip_param": (),
+        "use_kl_loss": (),
+        "kl_coeff": (),
+        "kl_target": (),
+        "vf_clip_param": (),
+        "vf_loss_coeff": (),
+        "entropy_coeff": (),
+        "entropy_coeff_schedule": (),
+        "normalize_advantages": (),
+        "normalize_rewards": (),
+        "model": ("model_config", "model_config_dict"),
+    },
+    "evaluation": {
+        "evaluation_interval": (),
+        "evaluation_duration": ("evaluation_num_episodes",),
+        "evaluation_duration_unit": (),
+        "evaluation_num_workers": ("evaluation_num_env_runners",),
+        "evaluation_parallel_to_training": (),
+        "evaluation_config": (),
+        "evaluation_max_episode_steps": (),
+        "always_attach_evaluation_results": (),
+    },
+    "resources": {
+        "num_gpus": ("num_gpus_per_learner", "num_gpus_per_learner_worker"),
+        "num_cpus_for_driver": ("num_cpus_for_local_worker", "num_cpus_for_main_process"),
+        "num_cpus_per_worker": ("num_cpus_per_env_runner",),
+        "num_gpus_per_worker": ("num_gpus_per_env_runner",),
+        "custom_resources_per_worker": ("custom_resources_per_env_runner",),
+    },
+    "reporting": {
+        "metrics_num_episodes_for_smoothing": ("metrics_smoothing_episodes",),
+        "min_time_s_per_iteration": ("min_iter_time_s",),
+        "min_sample_timesteps_per_iteration": ("timesteps_per_iteration",),
+        "min_train_timesteps_per_iteration": (),
+        "keep_per_episode_custom_metrics": (),
+        "info_metrics": (),
+    },
+    "exploration": {"explore": ()},
+    "debugging": {"seed": ()},
+    "framework": {"framework": ("framework_str",)},
+    "callbacks": {"callbacks": ("callbacks_class",)},
+}
+
+KEYS = {name: key for options in SUPPORTED.values() for key, others in options.items() for name in (key, *others)}
+FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
+
+# What `evaluation_config` may change.
+EVALUATION_KEYS = ("explore", "env", "env_config", "horizon")
+
+# A resumed experiment may change these: they say where and how carefully it runs, not what it computes.
+ADJUSTABLE = frozenset({*SUPPORTED["fault_tolerance"], *SUPPORTED["resources"], "isolate_workers", "max_replay_steps"})
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Options of Ray's that covey lacks. One that is left at its value in `defaults` passes without a word."""
+
+    defaults: Mapping[str, Any]
+    reason: str
+
+
+# These cannot change results, so setting one gets a notice.
+INERT = (
+    Unsupported(
+        {"log_level": "WARN", "log_sys_usage": True, "logger_config": None, "logger_creator": None, "log_gradients": True},
+        "covey keeps no log of its own, and verbose sets how much it prints",
+    ),
+    Unsupported(
+        {
+            "eager_tracing": False,
+            "eager_max_retraces": 20,
+            "tf_session_args": None,
+            "local_tf_session_args": None,
+            "simple_optimizer": None,
+            "torch_compile_learner": False,
+            "torch_compile_worker": False,
+            "_fake_gpus": False,
+        },
+        "the native learner uses no framework",
+    ),
+    Unsupported(
+        {
+            "enable_rl_module_and_learner": True,
+            "enable_env_runner_and_connector_v2": True,
+            "_enable_new_api_stack": False,
+            "_enable_rl_module_api": False,
+            "_enable_learner_api": False,
+            "enable_connectors": True,
+        },
+        "covey has one stack, which answers to the names of both of RLlib's",
+    ),
+    Unsupported(
+        {
+            "create_env_on_local_worker": False,
+            "create_env_on_driver": False,
+            "create_local_env_runner": True,
+            "compress_observations": False,
+            "remote_worker_envs": False,
+            "remote_env_batch_wait_ms": 0,
+            "sample_async": False,
+            "gym_env_vectorize_mode": "SYNC",
+            "placement_strategy": "PACK",
+            "num_cpus_per_learner": "auto",
+            "num_aggregator_actors_per_learner": 0,
+        },
+        "covey decides where envs and the learner run",
+    ),
+    Unsupported(
+        {
+            "ignore_worker_failures": False,
+            "ignore_env_runner_failures": False,
+            "num_consecutive_worker_failures_tolerance": 100,
+            "num_consecutive_env_runner_failures_tolerance": 100,
+            "delay_between_env_runner_restarts_s": 60,
+            "env_runner_health_probe_timeout_s": 30,
+            "env_runner_restore_timeout_s": 1800,
+            "validate_workers_after_construction": True,
+            "validate_env_runners_after_construction": True,
+        },
+        "a worker that fails is restarted at once, up to max_num_worker_restarts times",
+    ),
+    Unsupported(
+        {"evaluation_sample_timeout_s": 180, "metrics_episode_collection_timeout_s": 60},
+        "sample_timeout_s bounds each call into an env, and evaluation_max_episode_steps each evaluation episode",
+    ),
+    Unsupported(
+        {"disable_env_checking": False, "auto_wrap_old_gym_envs": True, "observation_space": None, "action_space": None},
+        "envs are always checked and adapted, and their own spaces are used",
+    ),
+    Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
+    Unsupported(
+        {"export_native_model_files": False, "checkpoint_trainable_policies_only": False},
+        "a checkpoint always holds the one policy, as safetensors",
+    ),
+)
+
+# These would change results, so setting one is an error.
+REFUSED = (
+    Unsupported(
+        {
+            "multiagent": None,
+            "policies": None,
+            "policy_mapping_fn": None,
+            "policies_to_train": None,
+            "count_steps_by": "env_steps",
+        },
+        MULTI_AGENT,
+    ),
+    Unsupported(
+        {"input": "sampler", "input_": "sampler", "input_config": None, "output": None, "off_policy_estimation_methods": None},
+        "covey reads and writes no offline data",
+    ),
+    Unsupported(
+        {"exploration_config": {"type": "StochasticSampling"}}, "PPO explores by sampling its policy; see entropy_coeff"
+    ),
+    Unsupported(
+        {"custom_evaluation_function": None, "custom_eval_function": None},
+        "call evaluate(), or your own code, from the on_train_result callback",
+    ),
+    Unsupported(
+        {
+            "env_to_module_connector": None,
+            "module_to_env_connector": None,
+            "learner_connector": None,
+            "preprocessor_pref": "deepmind",
+            "env_task_fn": None,
+            "soft_horizon": False,
+            "no_done_at_end": False,
+        },
+        "wrap the env, or use observation_filter or a callback",
+    ),
+    Unsupported(
+        {"rl_module_spec": None, "learner_class": None, "env_runner_cls": None, "optimizer": None},
+        "covey has its own networks, learner and sampler",
+    ),
+    Unsupported({"grad_clip_by": "global_norm"}, "gradients are clipped by their global norm"),
+    Unsupported({"synchronize_filters": True}, "workers' filters are merged after every round"),
+    Unsupported({"num_learners": 1, "num_learner_workers": 1}, "there is one learner; raise train_batch_size instead"),
+)
+
+MODEL_INERT = (
+    Unsupported(
+        {
+            "max_seq_len": 20,
+            "lstm_cell_size": 256,
+            "lstm_use_prev_action": False,
+            "lstm_use_prev_reward": False,
+            "conv_activation": "relu",
+            "post_fcnet_activation": "relu",
+            "head_fcnet_activation": "relu",
+            "custom_model_config": None,
+        },
+        "it belongs to a part of the model that is not in use",
+    ),
+)
+
+MODEL_REFUSED = (
+    Unsupported(
+        {"use_lstm": False, "use_attention": False, "conv_filters": None, "no_final_linear": False},
+        "the networks are MLPs for now",
+    ),
+    Unsupported(
+        {"custom_model": None, "custom_action_dist": None, "custom_preprocessor": None},
+        "custom models, in TensorFlow or torch, do not run on the native learner; action masks need none",
+    ),
+    Unsupported({"post_fcnet_hiddens": None, "head_fcnet_hiddens": None}, "add those layers to fcnet_hiddens"),
+)

@@ -1,0 +1,40 @@
+"""A policy under RLlib's method names."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from covey.common.arrays import Floats
+from covey.rl import policy as core
+from covey.rllib.results import POLICY_ID
+
+
+class Policy:
+    """From `Algorithm.get_policy()`, it follows the algorithm's weights. Actions are ready for the env."""
+
+    def __init__(
+        self, current: Callable[[], core.Policy], explore: bool, set_weights: Callable[[Mapping[str, Floats]], None]
+    ) -> None:
+        self._current, self._explore, self.set_weights = current, explore, set_weights
+
+    @staticmethod
+    def from_checkpoint(checkpoint: str | os.PathLike[str]) -> dict[str, "Policy"]:
+        """By policy id, as RLlib gives them for an algorithm's checkpoint. `covey.load_policy` is more direct."""
+        policy = core.load_policy(checkpoint)
+        return {POLICY_ID: Policy(lambda: policy, True, policy.weights.update)}
+
+    @property
+    def observation_space(self) -> Any:
+        return self._current().observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self._current().action_space
+
+    def get_weights(self) -> dict[str, Floats]:
+        return {name: weight.copy() for name, weight in self._current().weights.items()}
+
+    def compute_single_action(self, obs: Any, *, explore: bool | None = None) -> tuple[Any, list[Any], dict[str, Any]]:
+        """(action, recurrent state, extras)."""
+        policy = self._current()
+        return policy.act(obs, self._explore if explore is None else explore), [], {"vf_preds": policy.value(obs)}

@@ -1,0 +1,165 @@
+"""One trial's config as typed settings, or an error that names the option at fault."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from covey.common.nested import Config
+from covey.common.wording import brief, listed, suggestion
+from covey.rl.settings import PPOSettings
+from covey.rllib import options, spellings
+from covey.rllib.options import Unsupported
+from covey.rllib.spellings import OptionError, is_set, require_supported, with_covey_keys
+
+# Their values are the user's own, and are passed on untouched.
+_OPAQUE = frozenset({"env", "env_config", "callbacks", "evaluation_config", "action_mask_key", "info_metrics"})
+_SCHEDULE = "a number, 0 or more, or a schedule such as [[0, 0.001], [100_000, 0]]"
+
+
+def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
+    """The settings, and a notice for each option that will have no effect."""
+    given = with_covey_keys(config)
+    notices = list(_drop_unsupported(given, spellings.INERT, spellings.REFUSED))
+    if (framework := given.pop("framework", None) or "torch") not in options.FRAMEWORKS:
+        raise OptionError(f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework")
+    for key in ("env_config", "evaluation_config", "model", "custom_resources_per_worker"):
+        given[key] = _as_dict(key, given.get(key))
+    notices += _drop_unsupported(given["model"], spellings.MODEL_INERT, spellings.MODEL_REFUSED)
+    for name in given["model"].keys() - spellings.MODEL_KEYS:
+        known = [*spellings.MODEL_KEYS, *spellings.MODEL_REFUSED]
+        raise OptionError(f"model has no option {name!r}.{suggestion(name, known)}", str(name))
+    if given["model"].get("fcnet_activation", "") is None:
+        given["model"]["fcnet_activation"] = "linear"
+    notices += _keep_evaluation_overrides(given)
+    settings = _typed({"lambda_" if key == "lambda" else key: value for key, value in given.items()})
+    _require_consistent(settings)
+    return settings, notices + list(_idle_settings(settings))
+
+
+def _as_dict(key: str, value: Any) -> Config:
+    if hasattr(value, "algo_class"):
+        return spellings.chosen_options(value.to_dict())
+    if value is not None and not isinstance(value, Mapping):
+        raise OptionError(f"{key} must be a dict; got {brief(value)}.", key)
+    return dict(value or {})
+
+
+def _drop_unsupported(given: Config, inert: Mapping[str, Unsupported], refused: Mapping[str, Unsupported]) -> Iterator[str]:
+    for name in list(given):
+        require_supported(name, given[name], refused)
+        if name in inert and is_set(inert[name], name, given[name]):
+            yield f"{name} has no effect: {inert[name].reason}."
+        if name in inert or name in refused:
+            del given[name]
+
+
+def _keep_evaluation_overrides(given: Config) -> Iterator[str]:
+    written = given["evaluation_config"]
+    overrides = with_covey_keys(written)
+    for name, value in written.items():
+        key = spellings.key_of(name)
+        require_supported(key, value)
+        if key == "num_workers":
+            yield f"evaluation_config's {name} does nothing. evaluation_num_workers sets how many workers evaluate."
+        elif key in ("observation_filter", "normalize_actions", "clip_actions", "model", "seed"):
+            raise OptionError(f"evaluation_config cannot change {name}: evaluation runs the policy as trained.", name)
+        elif key not in options.EVALUATION_KEYS:
+            yield f"evaluation_config's {name} does nothing. Only {listed(options.EVALUATION_KEYS)} apply there."
+    kept = {key: overrides[key] for key in options.EVALUATION_KEYS if key in overrides}
+    if kept:
+        checked = _typed(kept | {"env_config": _as_dict("env_config", kept.get("env_config"))})
+        kept = {key: getattr(checked, key) for key in kept}
+    given["evaluation_config"] = kept
+
+
+@functools.cache
+def _adapter() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(PPOSettings)
+
+
+def _numbers_from_text(value: Any) -> Any:
+    """NumPy's numbers as Python's, and "1e6" as a number too."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_numbers_from_text(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _numbers_from_text(item) for key, item in value.items()}
+    if isinstance(value, str) and value[-1:].isdigit():
+        with contextlib.suppress(ValueError):
+            return int(value) if value.isdigit() else float(value)
+    return value
+
+
+def _typed(given: Config) -> PPOSettings:
+    from pydantic import ValidationError
+
+    values = {key: value if key in _OPAQUE else _numbers_from_text(value) for key, value in given.items()}
+    try:
+        settings: PPOSettings = _adapter().validate_python(values)
+    except ValidationError as error:
+        raise _explained(error.errors(), values) from None
+    for key, value in values.items():
+        if isinstance(value, bool) and not isinstance(getattr(settings, key), bool) and key not in _OPAQUE:
+            raise OptionError(f"{key} must be a number; got {value}.", key)
+    return settings
+
+
+def _explained(problems: list[Any], values: Config) -> OptionError:
+    path = problems[0]["loc"][: 1 + (problems[0]["loc"][0] == "model")]
+    name, value = path[-1], functools.reduce(lambda parent, key: parent[key], path, values)
+    if type(value).__module__ == "covey.search.spaces" or (isinstance(value, dict) and "grid_search" in value):
+        return OptionError(f"{name} is a search space, which only a Tuner or tune.run can use. Give one value.", name)
+    rules = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in problems if p["loc"][: len(path)] == path)
+    rule = _SCHEDULE if name in ("lr", "clip_param", "entropy_coeff") else listed(rules, "or")
+    rule = rule.replace("a valid integer", "a whole number").replace("a valid tuple", "a list").replace("a valid", "a")
+    return OptionError(f"{name.rstrip('_')} must be {rule.split(', unable')[0].split(', got')[0]}; got {brief(value)}.", name)
+
+
+def _require_consistent(settings: PPOSettings) -> None:
+    if settings.sgd_minibatch_size > settings.train_batch_size:
+        raise OptionError(
+            f"sgd_minibatch_size ({settings.sgd_minibatch_size}) is larger than train_batch_size "
+            f"({settings.train_batch_size}). Lower the minibatch size, or raise the batch size.",
+            "train_batch_size",
+        )
+    for name in ("lr", "lr_schedule", "clip_param", "entropy_coeff", "entropy_coeff_schedule"):
+        points = getattr(settings, name)
+        if isinstance(points, list):
+            if any(later[0] <= earlier[0] for earlier, later in itertools.pairwise(points)):
+                raise OptionError(f"The steps in {name} must rise, as in [[0, 0.001], [100_000, 0]]; got {points}.", name)
+            if getattr(settings, f"{name}_schedule", None):
+                raise OptionError(f"Both {name} and {name}_schedule are schedules. Give one of them.", name)
+
+
+def _idle_settings(settings: PPOSettings) -> Iterator[str]:
+    def is_changed(name: str) -> bool:
+        return bool(getattr(settings, name) != getattr(PPOSettings, name))
+
+    for name in ("lr", "entropy_coeff"):
+        schedule = getattr(settings, f"{name}_schedule")
+        if schedule and is_changed(name) and getattr(settings, name) != schedule[0][1]:
+            yield f"{name} has no effect, since {name}_schedule is set."
+    for name, is_idle, why in (
+        ("lambda_", not settings.use_gae, "use_gae is off"),
+        ("kl_target", not (settings.use_kl_loss and settings.kl_coeff), "the KL term is off"),
+        ("observation_clip", settings.observation_filter == "NoFilter", "there is no observation_filter"),
+    ):
+        if is_idle and is_changed(name):
+            yield f"{name.rstrip('_')} has no effect, since {why}."
+    asks_for_evaluation = settings.evaluation_num_workers or settings.evaluation_config or is_changed("evaluation_duration")
+    if asks_for_evaluation and not settings.evaluation_interval:
+        yield "evaluation_interval is not set, so the evaluation settings apply only when evaluate() is called."
+    if settings.evaluation_duration == "auto":
+        yield "evaluation_duration='auto' evaluates for as many steps as a batch has, so that results repeat."
+    if settings.batch_steps > 1.1 * settings.train_batch_size:
+        yield (
+            f"Each batch has {settings.batch_steps:,} steps, not train_batch_size={settings.train_batch_size:,}, "
+            "since every env takes a whole fragment. Use fewer envs or a shorter rollout_fragment_length."
+        )

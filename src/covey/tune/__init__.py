@@ -1,0 +1,44 @@
+"""Hyperparameter tuning, under Ray Tune's names."""
+
+from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig
+from covey.air.session import (
+    checkpoint_dir,
+    get_checkpoint,
+    get_context,
+    get_trial_dir,
+    get_trial_id,
+    get_trial_name,
+    get_trial_resources,
+    report,
+)
+from covey.common.errors import TuneError
+from covey.search.spaces import (
+    choice,
+    grid_search,
+    lograndint,
+    loguniform,
+    qlograndint,
+    qloguniform,
+    qrandint,
+    qrandn,
+    quniform,
+    randint,
+    randn,
+    sample_from,
+    uniform,
+)
+from covey.search.stoppers import Stopper
+from covey.tune import logger, registry, stopper
+from covey.tune.analysis import ExperimentAnalysis
+from covey.tune.callback import Callback
+from covey.tune.kinds import with_parameters, with_resources
+from covey.tune.progress_reporter import CLIReporter, JupyterNotebookReporter
+from covey.tune.registry import register_env, register_trainable
+from covey.tune.resources import PlacementGroupFactory
+from covey.tune.result_grid import ResultGrid
+from covey.tune.trainable import Trainable
+from covey.tune.tune import run
+from covey.tune.tune_config import TuneConfig
+from covey.tune.tuner import Tuner
+
+__all__ = ['CLIReporter', 'Callback', 'Checkpoint', 'CheckpointConfig', 'ExperimentAnalysis', 'FailureConfig', 'JupyterNotebookReporter', 'PlacementGroupFactory', 'Result', 'ResultGrid', 'RunConfig', 'Stopper', 'Trainable', 'TuneConfig', 'TuneError', 'Tuner', 'checkpoint_dir', 'choice', 'get_checkpoint', 'get_context', 'get_trial_dir', 'get_trial_id', 'get_trial_name', 'get_trial_resources', 'grid_search', 'logger', 'lograndint', 'loguniform', 'qlograndint', 'qloguniform', 'qrandint', 'qrandn', 'quniform', 'randint', 'randn', 'register_env', 'register_trainable', 'registry', 'report', 'run', 'sample_from', 'stopper', 'uniform', 'with_parameters', 'with_resources']

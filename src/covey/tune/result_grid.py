@@ -1,0 +1,54 @@
+"""What `Tuner.fit` returns."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from covey.air.result import Result
+from covey.common.errors import TuneError
+from covey.store.experiment import StoredExperiment
+from covey.tune.leaderboard import Leaderboard
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class ResultGrid(Sequence[Result]):
+    """The trials that started, in order."""
+
+    def __init__(self, store: StoredExperiment) -> None:
+        self._board = Leaderboard(store)
+
+    def __len__(self) -> int:
+        return len(self._board.results)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._board.results[index]
+
+    def get_best_result(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last", filter_nan_and_inf: bool = True
+    ) -> Result:
+        """`scope` is "last", "all" (the best value ever), "avg", "last-5-avg" or "last-10-avg". NaN never wins."""
+        return self._board.best(metric, mode, scope, filter_nan_and_inf)
+
+    def get_dataframe(self, filter_metric: str | None = None, filter_mode: str | None = None) -> "pandas.DataFrame":
+        """A row per trial: its last values, or those of its best iteration by `filter_metric`."""
+        return self._board.dataframe(filter_metric, filter_mode)
+
+    @property
+    def experiment_path(self) -> str:
+        return str(self._board.folder)
+
+    @property
+    def errors(self) -> list[TuneError]:
+        return [result.error for result in self if result.error]
+
+    @property
+    def num_errors(self) -> int:
+        return len(self.errors)
+
+    @property
+    def num_terminated(self) -> int:
+        return sum(result.status == Result.TERMINATED for result in self)
+
+    def __repr__(self) -> str:
+        return f"ResultGrid({len(self)} trials, {self.num_errors} failed, path={self.experiment_path!r})"

@@ -1,0 +1,108 @@
+"""Going on with a stored experiment."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from covey.common.errors import ConfigError, StorageError
+from covey.common.nested import Config, flatten
+from covey.common.wording import listed
+from covey.experiment.launch import Launch
+from covey.experiment.run import Resumption
+from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec
+from covey.search.stopping import StopRules, stop_rules
+from covey.store import values
+from covey.store.experiment import StoredExperiment, earlier_runs
+from covey.store.files import safe_name
+from covey.tune import stored_code
+from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.translate import as_space
+
+_ERRORED = {
+    "": Resumption(),
+    "ERRORED": Resumption(errored=True),
+    "RESTART_ERRORED": Resumption(errored_from_scratch=True),
+    "ERRORED_ONLY": Resumption(unfinished=False, errored=True),
+    "RESTART_ERRORED_ONLY": Resumption(unfinished=False, errored_from_scratch=True),
+}
+
+
+def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
+    """A new run, or under `resume` the newest stored one that the same script started."""
+    if not resume:
+        return Launch(spec)
+    when, _, errored = ("LOCAL" if resume is True else str(resume)).partition("+")
+    if when in _ERRORED and not errored:
+        when, errored = "LOCAL", when
+    if when not in ("AUTO", "LOCAL") or errored not in _ERRORED:
+        raise ConfigError(f"resume must be True, 'AUTO', 'AUTO+ERRORED' or 'AUTO+RESTART_ERRORED'; got {resume!r}.")
+    stem = safe_name(spec.name or spec.kind.name, 100)
+    for folder in earlier_runs(spec.storage, stem, is_dated=not spec.name):
+        stored = StoredExperiment(folder)
+        if spec.name or not _differences(spec, stored).keys() - spec.kind.adjustable:
+            return _continuation(spec, stored, _ERRORED[errored])
+    if when == "AUTO":
+        return Launch(spec)
+    what = f"called {spec.name!r}" if spec.name else f"of {spec.kind.name} with this config"
+    raise StorageError(f"{spec.storage} holds no experiment {what}. With resume='AUTO' a new one would start.")
+
+
+def _differences(spec: ExperimentSpec, stored: StoredExperiment) -> Config:
+    """The top-level keys in which the search space is not the stored one, with their new values."""
+    old, new = (spec.kind.essentials(values.decode(s)) for s in (stored.settings["space"], values.encode(spec.space)))
+    return {key: new.get(key) for key in {*old, *new} if _text(old, key) != _text(new, key)}
+
+
+def _text(space: Config, key: str) -> str:
+    return repr(sorted(flatten({"": values.encode(space[key])}).items())) if key in space else ""
+
+
+def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Resumption) -> Launch:
+    if spec.kind.name != stored.settings["trainable"]:
+        raise ConfigError(f"{stored.folder} tuned {stored.settings['trainable']}, not {spec.kind.name}.")
+    changed = _differences(spec, stored).keys() - resumption.config_changes.keys()
+    if fixed := sorted(changed - spec.kind.adjustable, key=str):
+        raise ConfigError(
+            f"The config differs from that of {stored.folder} in {listed(map(repr, fixed))}. Resume with the config "
+            "that it began with, or start a new experiment under another name."
+        )
+    spec = dataclasses.replace(spec, search_seed=stored.settings["search_seed"])
+    current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
+    changes = {key: current[key] for key in spec.kind.adjustable if key in current and key not in spec.variants.parameter_names}
+    return Launch(spec, stored.folder, dataclasses.replace(resumption, config_changes=changes | resumption.config_changes))
+
+
+def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: Any, resumption: Resumption) -> Launch:
+    """A run from the stored settings. Code comes from the arguments, or from what the caller has loaded."""
+    settings = stored.settings
+    if trainable is None and settings["trainable"] != "PPO":
+        raise ConfigError(
+            f"{stored.folder} tuned {settings['trainable']}, which is your code and is not stored. "
+            f"Pass it: Tuner.restore(path, {settings['trainable']})."
+        )
+    if stop is None and settings["stoppers"]:
+        raise ConfigError(f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=.")
+    trainable = wrapped("PPO" if trainable is None else trainable)
+    kind = trial_kind(trainable)
+    if space is None:
+        config = stored_code.restored_config(settings["space"], resumption.config_changes)
+        if kind.default_metric:
+            stored_code.require_loaded(config, resumption.config_changes)
+            for record in stored.trials.values():
+                stored_code.require_loaded(record.config, resumption.config_changes)
+    else:
+        config = as_space(space)
+    resources = trainable.resources or values.decode(settings["resources"])
+    if isinstance(resources, values.Code):
+        raise ConfigError("A function gave each trial's resources, and is not stored. Pass it with tune.with_resources.")
+    spec = ExperimentSpec(
+        kind=kind,
+        space=config,
+        storage=stored.folder.parent,
+        stop=StopRules(settings["thresholds"]) if stop is None else stop_rules(stop),
+        resources=resources,
+        checkpoints=CheckpointRules(**settings["checkpoints"]),
+        start_from=settings["start_from"] and Path(settings["start_from"]),
+        **{name: settings[name] for name in PLAIN_SETTINGS},
+    )
+    return _continuation(spec, stored, resumption)

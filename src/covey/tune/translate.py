@@ -1,0 +1,137 @@
+"""Ray Tune's arguments, checked and turned into an ExperimentSpec."""
+
+import datetime
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.air.config import CheckpointConfig, FailureConfig, RunConfig
+from covey.air.result import Result
+from covey.common.arguments import positive_number, whole_number
+from covey.common.errors import ConfigError
+from covey.common.nested import Config, copy_containers
+from covey.common.wording import brief
+from covey.experiment.spec import CheckpointRules, ExperimentSpec
+from covey.search.ranking import require_mode
+from covey.search.stopping import stop_rules
+from covey.store.checkpoints import locate_checkpoint
+from covey.store.experiment import default_storage
+from covey.store.records import TrialRecord
+from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.tune_config import TuneConfig
+
+
+def experiment_spec(
+    trainable: Any,
+    space: Any,
+    tune: TuneConfig,
+    run: RunConfig,
+    resources_origin: str = "with_resources",
+    start_from: str | os.PathLike[str] | None = None,
+    notices: tuple[str, ...] = (),
+) -> ExperimentSpec:
+    trainable, config = wrapped(trainable), as_space(space)
+    kind = trial_kind(trainable)
+    failures = _as(FailureConfig, run.failure_config, "failure_config")
+    checkpoints = _as(CheckpointConfig, run.checkpoint_config, "checkpoint_config")
+    for name, given in (("search_alg", tune.search_alg), ("scheduler", tune.scheduler)):
+        if given is not None:
+            raise ConfigError(f"{name} is not supported yet: covey runs grids and random samples. Leave {name} out.")
+    if tune.mode is not None:
+        require_mode(tune.mode)
+    if tune.metric and not tune.mode and tune.metric != kind.default_metric:
+        raise ConfigError(f"metric={tune.metric!r} needs a mode, 'max' or 'min', to say which way is better.")
+    if tune.chdir_to_trial_dir:
+        raise ConfigError(
+            "chdir_to_trial_dir=True is not supported: trials keep your working directory. "
+            "tune.get_context().get_trial_dir() gives a trial's folder."
+        )
+    budget = tune.time_budget_s.total_seconds() if isinstance(tune.time_budget_s, datetime.timedelta) else tune.time_budget_s
+    start = None
+    if start_from is not None:
+        start = locate_checkpoint(start_from) if kind.saves_on_request else Path(start_from).expanduser().resolve(strict=True)
+    return ExperimentSpec(
+        kind=kind,
+        space=config,
+        storage=_storage(run),
+        search_seed=_search_seed(config if kind.default_metric else {}),
+        name=None if run.name is None else str(run.name),
+        num_samples=-1 if tune.num_samples == -1 else whole_number("num_samples", tune.num_samples, 1),
+        metric=tune.metric or ("_metric" if tune.mode and not kind.default_metric else None),
+        mode=tune.mode,
+        stop=stop_rules(run.stop),
+        time_budget_seconds=None if budget is None else positive_number("time_budget_s", budget),
+        resources=trainable.resources,
+        resources_origin=resources_origin,
+        most_at_once=whole_number("max_concurrent_trials", tune.max_concurrent_trials or 0, 0) or None,
+        checkpoints=_checkpoint_rules(checkpoints),
+        max_failures=whole_number("max_failures", failures.max_failures, -1),
+        fail_fast=bool(failures.fail_fast),
+        reuse_processes=tune.reuse_actors is not False,
+        start_from=start,
+        name_trial=_namer(tune.trial_name_creator),
+        name_folder=_namer(tune.trial_dirname_creator),
+        notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request)),
+    )
+
+
+def as_space(space: Any) -> Config:
+    space = space.to_dict() if hasattr(space, "algo_class") else {} if space is None else space
+    if not isinstance(space, Mapping):
+        raise ConfigError(f"The config must be a dict or a PPOConfig; got {brief(space)}.")
+    config: Config = copy_containers(dict(space))
+    return config
+
+
+def _as(cls: Any, given: Any, name: str) -> Any:
+    if given is None or isinstance(given, cls):
+        return given or cls()
+    raise ConfigError(f"{name} must be a {cls.__name__}; got {brief(given)}.")
+
+
+def _storage(run: RunConfig) -> Path:
+    given = [os.fspath(path) for path in (run.storage_path, run.local_dir) if path is not None]
+    if remote := next((path for path in given if "://" in path and not path.startswith("file://")), None):
+        raise ConfigError(f"Results go to a local folder, not to {remote}. Give a path, and copy the folder afterwards.")
+    paths = {Path(path.removeprefix("file://")).expanduser().absolute() for path in given}
+    if len(paths) > 1:
+        raise ConfigError(f"storage_path={given[0]!r} and local_dir={given[1]!r} are one option. Give one of them.")
+    return paths.pop() if paths else default_storage()
+
+
+def _search_seed(config: Config) -> int:
+    """An algorithm's seed also fixes the search. Otherwise np.random.seed does, as in Ray."""
+    seed = config.get("seed")
+    return seed if type(seed) is int and seed >= 0 else int(np.random.randint(2**31, dtype=np.int64))
+
+
+def _checkpoint_rules(given: CheckpointConfig) -> CheckpointRules:
+    key, mode = given.checkpoint_score_attribute, given.checkpoint_score_order
+    require_mode(mode)
+    if key and key.startswith("min-"):
+        key, mode = key.removeprefix("min-"), "min"
+    seconds = given.recovery_interval_s
+    return CheckpointRules(
+        frequency=whole_number("The checkpoint frequency", given.checkpoint_frequency or 0, 0),
+        keep=None if given.num_to_keep is None else whole_number("The number of checkpoints to keep", given.num_to_keep, 1),
+        score_key=key,
+        score_mode=mode,
+        recovery_seconds=seconds and positive_number("recovery_interval_s", seconds),
+    )
+
+
+def _namer(creator: Callable[[Result], str] | None) -> Callable[[TrialRecord], str] | None:
+    return creator and (lambda record: creator(Result(record)))
+
+
+def _idle_settings(run: RunConfig, checkpoints: CheckpointConfig, saves_on_request: bool) -> Iterator[str]:
+    if checkpoints.checkpoint_at_end is (not saves_on_request):
+        why = "a trial is always saved at its end" if saves_on_request else "this trainable is not saved on request"
+        yield f"checkpoint_at_end={checkpoints.checkpoint_at_end} has no effect: {why}."
+    if run.log_to_file and run.log_to_file is not True:
+        yield "The names in log_to_file have no effect: what a trial prints goes to output.log in its folder."
+    if run.sync_config is not None:
+        yield "sync_config has no effect: results are written to the storage path only."

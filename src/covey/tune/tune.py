@@ -1,0 +1,133 @@
+"""`tune.run`: the Tuner's options as flat arguments."""
+
+import datetime
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from covey.air.config import CheckpointConfig, FailureConfig, RunConfig
+from covey.common.arguments import without_effect
+from covey.common.errors import ConfigError, TuneError
+from covey.common.wording import counted
+from covey.store.records import Status
+from covey.tune.analysis import ExperimentAnalysis
+from covey.tune.callback import Callback
+from covey.tune.kinds import with_resources, wrapped
+from covey.tune.progress_reporter import CLIReporter
+from covey.tune.resuming import launch_for
+from covey.tune.translate import experiment_spec
+from covey.tune.tune_config import TuneConfig
+from covey.tune.tuner import fit
+
+INERT_ARGUMENTS = {
+    "queue_trials": "a trial waits only for what other trials hold",
+    "global_checkpoint_period": "the journal is written as things happen",
+    "server_port": "there is no server",
+    "export_formats": "use covey.load_policy on the checkpoint",
+    "_remote": "the driver always runs in this process",
+}
+
+
+def run(
+    run_or_experiment: Any,
+    name: str | None = None,
+    *,
+    config: Any = None,
+    metric: str | None = None,
+    mode: str | None = None,
+    stop: Any = None,
+    time_budget_s: float | datetime.timedelta | None = None,
+    num_samples: int = 1,
+    resources_per_trial: Any = None,
+    max_concurrent_trials: int | None = None,
+    storage_path: str | os.PathLike[str] | None = None,
+    local_dir: str | os.PathLike[str] | None = None,
+    search_alg: Any = None,
+    scheduler: Any = None,
+    checkpoint_config: CheckpointConfig | None = None,
+    checkpoint_freq: int | None = None,
+    checkpoint_at_end: bool | None = None,
+    keep_checkpoints_num: int | None = None,
+    checkpoint_score_attr: str | None = None,
+    restore: str | os.PathLike[str] | None = None,
+    resume: bool | str = False,
+    max_failures: int = 0,
+    fail_fast: bool | str = False,
+    raise_on_failed_trial: bool = True,
+    verbose: int | None = None,
+    progress_reporter: CLIReporter | None = None,
+    callbacks: Sequence[Callback] | None = None,
+    log_to_file: Any = False,
+    trial_name_creator: Callable[[Any], str] | None = None,
+    trial_dirname_creator: Callable[[Any], str] | None = None,
+    reuse_actors: bool | None = None,
+    chdir_to_trial_dir: bool | None = None,
+    sync_config: Any = None,
+    **others: Any,
+) -> ExperimentAnalysis:
+    """Run every trial of `config`. `stop` applies to each trial on its own, and `time_budget_s` to them all.
+
+    `restore` starts every trial from one checkpoint. `resume` goes on with the experiment that this call stored
+    before: True needs there to be one, and "AUTO" starts afresh otherwise. Add "+ERRORED" to retry failed trials.
+    """
+    notices = without_effect("tune.run", others, INERT_ARGUMENTS, run.__kwdefaults__ or ())
+    trainable, origin = wrapped(run_or_experiment), "with_resources"
+    if resources_per_trial is not None:
+        if trainable.resources is not None:
+            raise ConfigError("Both with_resources and resources_per_trial say what a trial needs. Use one of them.")
+        trainable, origin = with_resources(trainable, resources_per_trial), "resources_per_trial"
+    flat_checkpoint_arguments = {
+        "checkpoint_frequency": checkpoint_freq,
+        "checkpoint_at_end": checkpoint_at_end,
+        "num_to_keep": keep_checkpoints_num,
+        "checkpoint_score_attribute": checkpoint_score_attr,
+    }
+    run_config = RunConfig(
+        name,
+        storage_path=storage_path,
+        local_dir=local_dir,
+        stop=stop,
+        callbacks=callbacks,
+        failure_config=FailureConfig(max_failures, fail_fast),
+        checkpoint_config=merged_checkpoint_config(checkpoint_config, flat_checkpoint_arguments),
+        progress_reporter=progress_reporter,
+        verbose=verbose,
+        log_to_file=log_to_file,
+        sync_config=sync_config,
+    )
+    tune_config = TuneConfig(
+        metric=metric,
+        mode=mode,
+        num_samples=num_samples,
+        max_concurrent_trials=max_concurrent_trials,
+        time_budget_s=time_budget_s,
+        search_alg=search_alg,
+        scheduler=scheduler,
+        reuse_actors=reuse_actors,
+        trial_name_creator=trial_name_creator,
+        trial_dirname_creator=trial_dirname_creator,
+        chdir_to_trial_dir=chdir_to_trial_dir,
+    )
+    spec = experiment_spec(trainable, config, tune_config, run_config, origin, restore, tuple(notices))
+    finished = fit(launch_for(spec, resume), run_config)
+    failed = [trial for trial in finished.store.trials.values() if trial.failure]
+    was_interrupted = finished.halt and finished.halt.status is Status.INTERRUPTED and not fail_fast
+    if failed and raise_on_failed_trial and not was_interrupted:
+        raise TuneError(
+            f"{counted(len(failed), 'trial')} failed, and the results are in {finished.store.folder}. "
+            f"Pass raise_on_failed_trial=False to get them back instead. {failed[0].name}:\n{failed[0].failure}"
+        )
+    return ExperimentAnalysis(finished.store)
+
+
+def merged_checkpoint_config(given: CheckpointConfig | dict[str, Any] | None, flat: dict[str, Any]) -> CheckpointConfig:
+    """The older flat arguments and a CheckpointConfig are two spellings of the same options."""
+    defaults = vars(CheckpointConfig())
+    settings = dict(given if isinstance(given, dict) else vars(given or CheckpointConfig()))
+    without_effect("checkpoint_config", dict.fromkeys(settings.keys() - defaults.keys()), {}, defaults)
+    for name, value in flat.items():
+        if value is not None:
+            if settings.get(name, value) not in (value, defaults[name]):
+                raise ConfigError(f"{name} is {settings[name]!r} in checkpoint_config, but {value!r} outside it. Give one.")
+            settings[name] = value
+    return CheckpointConfig(**settings)

@@ -1,0 +1,23 @@
+"""What is searched for, and how."""
+
+import datetime
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(kw_only=True)
+class TuneConfig:
+    """`num_samples=-1` goes on until `time_budget_s` or a Stopper ends the run."""
+
+    metric: str | None = None
+    mode: str | None = None
+    num_samples: int = 1
+    max_concurrent_trials: int | None = None
+    time_budget_s: float | datetime.timedelta | None = None
+    search_alg: Any = None
+    scheduler: Any = None
+    reuse_actors: bool | None = None
+    trial_name_creator: Callable[[Any], str] | None = None
+    trial_dirname_creator: Callable[[Any], str] | None = None
+    chdir_to_trial_dir: bool | None = None

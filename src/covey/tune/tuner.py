@@ -1,0 +1,106 @@
+"""The Tuner."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from covey.air.config import RunConfig
+from covey.common.arguments import whole_number
+from covey.common.errors import ConfigError, TuneError
+from covey.common.wording import brief
+from covey.experiment.events import Subscriber
+from covey.experiment.launch import Launch, run_experiments
+from covey.experiment.plan import Plan
+from covey.experiment.run import ExperimentRun, Resumption
+from covey.store.experiment import StoredExperiment, is_experiment
+from covey.tune.callback import Callback, CallbackSubscriber
+from covey.tune.progress_reporter import CLIReporter
+from covey.tune.result_grid import ResultGrid
+from covey.tune.resuming import launch_for, stored_launch
+from covey.tune.translate import experiment_spec
+from covey.tune.tune_config import TuneConfig
+
+
+class Tuner:
+    """`trainable` is "PPO" or `config.algo_class`, a function of the config, or a Trainable class."""
+
+    def __init__(
+        self,
+        trainable: Any,
+        *,
+        param_space: Any = None,
+        tune_config: TuneConfig | None = None,
+        run_config: RunConfig | None = None,
+    ) -> None:
+        for name, given, cls in (("tune_config", tune_config, TuneConfig), ("run_config", run_config, RunConfig)):
+            if given is not None and not isinstance(given, cls):
+                raise ConfigError(f"{name} must be a {cls.__name__}; got {brief(given)}.")
+        self._run_config = run_config or RunConfig()
+        spec = experiment_spec(trainable, param_space, tune_config or TuneConfig(), self._run_config)
+        self._launch: Callable[[], Launch] = lambda: launch_for(spec, self._run_config.resume)
+        self._store: StoredExperiment | None = None
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        trainable: Any = None,
+        resume_unfinished: bool = True,
+        resume_errored: bool = False,
+        restart_errored: bool = False,
+        param_space: Any = None,
+        *,
+        stop: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+        progress_reporter: CLIReporter | None = None,
+        verbose: int | None = None,
+    ) -> "Tuner":
+        """Open a stored experiment: `get_results` reads it, and `fit` goes on with it.
+
+        Code is never stored. `fit` needs `trainable` unless that is PPO, and `param_space` if that holds objects.
+        A new `stop` replaces the old one, and trials that it lets go further do so.
+        """
+        tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
+        tuner._store = StoredExperiment(path)
+        tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
+        folder = tuner._store.folder
+        tuner._launch = lambda: stored_launch(StoredExperiment(folder), trainable, param_space, stop, resumption)
+        return tuner
+
+    @classmethod
+    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+        return is_experiment(Path(path).expanduser())
+
+    def plan(self) -> Plan:
+        """What `fit` would do, with the same checks. Nothing is started or written. Print it to read it."""
+        return self._launch().plan()
+
+    def fit(self) -> ResultGrid:
+        """Run the trials. Failed ones are in the results and do not raise; Ctrl-C returns the results so far."""
+        self._store = fit(self._launch(), self._run_config).store
+        return self.get_results()
+
+    def get_results(self) -> ResultGrid:
+        if self._store is None:
+            raise TuneError("There are no results yet. Call fit(), or open a stored run with Tuner.restore(path).")
+        return ResultGrid(self._store)
+
+
+def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
+    reporter = CLIReporter() if config.progress_reporter is None else config.progress_reporter
+    if not isinstance(reporter, CLIReporter):
+        raise ConfigError(f"progress_reporter must be a CLIReporter; got {brief(reporter)}. For more, use a Callback.")
+    for callback in config.callbacks or ():
+        if not isinstance(callback, Callback):
+            raise ConfigError(
+                f"callbacks takes instances of tune.Callback; got {brief(callback)}. RLlib's callback classes go to "
+                "config.callbacks(...)."
+            )
+    verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
+    return [reporter._subscriber(verbosity, launch.spec.ranking), *map(CallbackSubscriber, config.callbacks or ())]
+
+
+def fit(launch: Launch, config: RunConfig) -> ExperimentRun:
+    runs, _ = run_experiments([launch], subscribers_for(launch, config))
+    return runs[0]
