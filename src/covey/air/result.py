@@ -69,7 +69,7 @@ class Result:
         for key, value in record.latest.items():
             *parents, leaf = key.split("/")
             if parents[:1] == ["evaluation"] and "evaluation" not in record.last_result:
-                branch = metrics
+                branch: Any = metrics
                 for parent in parents:
                     branch = branch.setdefault(parent, {})
                 branch[leaf] = value

@@ -7,25 +7,28 @@ import numpy as np
 
 from covey.common.arrays import Array
 
+_numpy_random: Any = np.random  # its stubs lack the two functions that swap the global generator
+
 
 class GlobalRandom:
     """Inside `with`, the global generators run on this object's state. The caller's is put back afterwards."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         words = seed.generate_state(2 * 624)
-        self._numpy = np.random.MT19937(0)
+        self._numpy: Any = np.random.MT19937(0)
         self._python: Any = None
+        self._fingerprint: tuple[Any, ...] = ()
         self.load(np.concatenate([words[:624], [624], words[624:], [624]]))
 
     def __enter__(self) -> None:
-        self._callers = random.getstate(), np.random.get_bit_generator()
+        self._callers = random.getstate(), _numpy_random.get_bit_generator()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        _numpy_random.set_bit_generator(self._numpy)
 
     def __exit__(self, *exception: object) -> None:
         self._python = random.getstate()
         random.setstate(self._callers[0])
-        np.random.set_bit_generator(self._callers[1])
+        _numpy_random.set_bit_generator(self._callers[1])
 
     def was_used(self) -> bool:
         """Whether anything was drawn since the last call, or since `load`. Call this outside `with`."""
@@ -51,6 +54,6 @@ class GlobalRandom:
     def load(self, words: Array) -> None:
         """Call this outside `with`."""
         twister = {"key": words[:624].astype(np.uint32), "pos": int(words[624])}
-        self._numpy.state = {"bit_generator": "MT19937", "state": twister}  # type: ignore[assignment]
+        self._numpy.state = {"bit_generator": "MT19937", "state": twister}
         self._python = (3, tuple(words[625:].tolist()), None)
         self._fingerprint = self._take_fingerprint()

@@ -48,13 +48,12 @@ class _Field:
             raise BadValueError(f"{self.name} is not an array of numbers: {brief(observation)}") from None
         if values.shape != self.shape:
             raise BadValueError(f"{self.name} has shape {values.shape}, but observation_space declares {self.shape}")
-        if self.sizes is None:
+        if self.sizes is None or self.starts is None:
             row[self.columns] = values.ravel()
             return
         picks = values.ravel() - self.starts
         is_valid = (picks >= 0) & (picks < self.sizes) & (picks == np.floor(picks))
         if not is_valid.all():
-            assert self.starts is not None
             at = int(is_valid.argmin())
             raise BadValueError(
                 f"{self.element(at)} is {values.flat[at]:g}, but observation_space declares a whole number "

@@ -60,7 +60,9 @@ class Attempt:
                 self._end(Status.TERMINATED, reason)
                 return
             slot = Slot(max(1, int(self.trial.description.demand.cpus)), self.grant.devices)
-            context = TrialContext(record.trial_id, record.name, record.folder, self.grant, restore_from, record.is_guarded)
+            context = TrialContext(
+                record.trial_id, record.name, record.folder, self.grant, restore_from, record.is_guarded
+            )
             self.host = backend.host(factory, (copy_containers(record.config), context), slot, self._output_sink())
             try:
                 yield from self._answer()
@@ -120,7 +122,8 @@ class Attempt:
             self.is_stepping = False
             if step.result is None:
                 return Status.TERMINATED, "it returned", True
-            result, flat = step.result | {"config": record.config}, flatten(step.result)
+            result: Metrics = step.result | {"config": record.config}
+            flat = flatten(step.result)
             self._check_keys(flat)
             is_complete = result["done"]
             reason = self._stop_reason(result, flat) or ("it reported done" if is_complete else None)
@@ -187,7 +190,9 @@ class Attempt:
             if can_stop_without(spec, self._missing | set(filter(keys.objection, spec.stop.thresholds))):
                 self._notify(f"The stop key {not_reported(key, flat)} The other rules still apply.", f"key {key}")
             else:
-                self._audience.abort(ConfigError(f"The stop key {not_reported(key, flat)} No other rule would stop the trial."))
+                self._audience.abort(
+                    ConfigError(f"The stop key {not_reported(key, flat)} No other rule would stop the trial.")
+                )
 
     def _answer(self) -> Waiting:
         reply = yield

@@ -48,11 +48,12 @@ class Loop:
         return self._signals.received
 
     def run(self) -> None:
+        self._audience.tell("on_start", self._runs)
+        for run in self._runs:
+            run.spec.kind.prepare()
+            run.started = time.monotonic()  # compiling is not charged to a time budget
         with self._signals:
             try:
-                self._audience.tell("on_start", self._runs)
-                for run in self._runs:
-                    run.spec.kind.prepare()
                 while self._turn():
                     pass
             except (OSError, OutOfRoomError) as error:
@@ -128,7 +129,9 @@ class Loop:
         assert run.halt is not None
         is_overdue = time.monotonic() - run.halt.since > PATIENCE_SECONDS
         for host, (attempt, life) in list(self._active.items()):
-            is_worth_waiting_for = run.spec.kind.saves_on_request or attempt.record.checkpoints or not attempt.is_stepping
+            is_worth_waiting_for = (
+                run.spec.kind.saves_on_request or attempt.record.checkpoints or not attempt.is_stepping
+            )
             if attempt.run is run and (is_overdue or not is_worth_waiting_for):
                 del self._active[host]
                 attempt.give_up()

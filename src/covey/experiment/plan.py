@@ -74,7 +74,9 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     plan.add("Stops", *_stop_texts(spec, described, usable, plan.total_steps))
     plan.add("Saves", _checkpoint_text(spec))
     if spec.ranking:
-        plan.add("Best", f"the trial whose last {spec.ranking[0]} is {'highest' if spec.ranking[1] == 'max' else 'lowest'}")
+        plan.add(
+            "Best", f"the trial whose last {spec.ranking[0]} is {'highest' if spec.ranking[1] == 'max' else 'lowest'}"
+        )
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]
@@ -132,7 +134,8 @@ def _at_once_text(
     waiting = next((d for position, d in enumerate(described) if position not in grants), None)
     if waiting is None:
         return "all run at once" * (len(grants) > 1)
-    return f"{len(grants):,} at once; each of the others waits for {waiting_for(machine, grants.values(), waiting.demand, most)}"
+    lack = waiting_for(machine, grants.values(), waiting.demand, most)
+    return f"{len(grants):,} at once; each of the others waits for {lack}"
 
 
 def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) -> dict[str, float]:
@@ -194,13 +197,17 @@ def _checkpoint_text(spec: ExperimentSpec) -> str:
     rules = spec.checkpoints
     if spec.kind.saves_on_request:
         times = [f"every {counted(rules.frequency, 'iteration')}"] * bool(rules.frequency) + ["at the end", "on Ctrl-C"]
-        text = listed(times) + (f"; a recovery point every {rules.recovery_seconds:g} s" if rules.recovery_seconds else "")
+        text = listed(times) + (
+            f"; a recovery point every {rules.recovery_seconds:g} s" if rules.recovery_seconds else ""
+        )
     elif spec.kind.ends_by_itself:
         text = "the checkpoints that the function reports"
     else:
         return f"nothing: {spec.kind.name} has no save_checkpoint"
     if rules.keep:
-        text += f"; keeps the {rules.keep} " + (f"best by {rules.score_key}, and the newest" if rules.score_key else "newest")
+        text += f"; keeps the {rules.keep} " + (
+            f"best by {rules.score_key}, and the newest" if rules.score_key else "newest"
+        )
     return text + (f"; every trial starts from {spec.start_from}" if spec.start_from else "")
 
 

@@ -28,7 +28,9 @@ class Progress:
     def stamp(self, metrics: Any, seconds: float) -> Metrics:
         """Count one iteration, and return its full result."""
         if not isinstance(metrics, dict):
-            raise ConfigError(f"An iteration must give a dict of metrics, such as {{'loss': 0.5}}; got {brief(metrics)}.")
+            raise ConfigError(
+                f"An iteration must give a dict of metrics, such as {{'loss': 0.5}}; got {brief(metrics)}."
+            )
         self.iteration += 1
         self.seconds += seconds
         result = dict(metrics)

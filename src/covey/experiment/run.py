@@ -98,7 +98,7 @@ class ExperimentRun:
 
     def fill_queue(self, length: int) -> list[TrialRecord]:
         """Only this many trials exist ahead of their start. Returns those that failed the checks made here."""
-        refused = []
+        refused: list[TrialRecord] = []
         while len(self.waiting) < length and len(refused) < length and (record := next(self._upcoming, None)):
             try:
                 self.waiting.append(LiveTrial(record, self._prepared(record)))
@@ -137,10 +137,17 @@ class ExperimentRun:
         record.folder.mkdir(exist_ok=True)
 
     def end(
-        self, record: TrialRecord, status: Status, reason: str, failure: Failure | None = None, is_complete: bool = False
+        self,
+        record: TrialRecord,
+        status: Status,
+        reason: str,
+        failure: Failure | None = None,
+        is_complete: bool = False,
     ) -> None:
         stored_failure = failure and dataclasses.asdict(failure)
-        self.store.write("trial_ended", record, status=status, reason=reason, failure=stored_failure, is_complete=is_complete)
+        self.store.write(
+            "trial_ended", record, status=status, reason=reason, failure=stored_failure, is_complete=is_complete
+        )
         self.ended += status is not Status.INTERRUPTED
         if failure:
             self.write_error(record, failure)
@@ -152,7 +159,10 @@ class ExperimentRun:
             file.write(f"At {time.strftime('%Y-%m-%d %H:%M:%S')}, after iteration {record.iteration}:\n{failure}\n\n")
 
     def stop(self, reason: str, status: Status) -> None:
-        self.halt = self.halt or Halt(reason, status)
+        if not self.halt:
+            self.halt = Halt(reason, status)
+            if status is Status.TERMINATED:
+                self.store.write("run_ended_by_rule", reason=reason)
 
     def check_limits(self) -> None:
         budget = self.spec.time_budget_seconds
@@ -163,7 +173,10 @@ class ExperimentRun:
 
     def share_done(self, trial: LiveTrial) -> float | None:
         """How far a trial is toward the nearest rule on iterations, steps or time, if it has one."""
-        iterations, seconds = iterations_needed(self.spec, trial.description), self.spec.stop.thresholds.get("time_total_s")
+        iterations, seconds = (
+            iterations_needed(self.spec, trial.description),
+            self.spec.stop.thresholds.get("time_total_s"),
+        )
         shares = [trial.record.iteration / iterations] if iterations else []
         shares += [trial.record.latest.get("time_total_s", 0) / seconds] if seconds else []
         return min(1.0, max(shares)) if shares else None

@@ -20,7 +20,9 @@ def current_trial() -> TrialContext | None:
 class TrialRunner:
     """While it lives, the trial's share is all the machine that code in this process sees."""
 
-    def __init__(self, create: Callable[[Config, TrialContext], Trainee], config: Config, context: TrialContext) -> None:
+    def __init__(
+        self, create: Callable[[Config, TrialContext], Trainee], config: Config, context: TrialContext
+    ) -> None:
         self._outer_overrides, grant = machine.overrides, context.grant
         machine.overrides = machine.Overrides(
             max(1, grant.cpus), len(grant.devices), None, grant.custom, "the trial's share", machine.is_local_mode()

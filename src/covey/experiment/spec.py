@@ -17,7 +17,17 @@ from covey.store import values
 from covey.store.records import TrialRecord
 
 # The fields of a spec that are stored as they are.
-PLAIN_SETTINGS = ("search_seed", "num_samples", "metric", "mode", "time_budget_seconds", "most_at_once", "max_failures", "fail_fast", "reuse_processes")
+PLAIN_SETTINGS = (
+    "search_seed",
+    "num_samples",
+    "metric",
+    "mode",
+    "time_budget_seconds",
+    "most_at_once",
+    "max_failures",
+    "fail_fast",
+    "reuse_processes",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class ExperimentSpec:
     resources: Mapping[str, Any] | Callable[[Config], Mapping[str, Any]] | None = None
     resources_origin: str = "resources_per_trial"
     most_at_once: int | None = None
-    checkpoints: CheckpointRules = CheckpointRules()  # noqa: RUF009
+    checkpoints: CheckpointRules = CheckpointRules()
     max_failures: int = 0
     fail_fast: bool = False
     reuse_processes: bool = True
@@ -74,7 +84,9 @@ class ExperimentSpec:
         if self.resources is None:
             return description
         resources = self.resources(config) if callable(self.resources) else self.resources
-        return dataclasses.replace(description, demand=description.demand.with_explicit(resources, self.resources_origin))
+        return dataclasses.replace(
+            description, demand=description.demand.with_explicit(resources, self.resources_origin)
+        )
 
     def stored_settings(self) -> dict[str, Any]:
         """What a later run needs in order to go on. Code is stored by name only."""

@@ -53,7 +53,9 @@ def current_machine() -> Machine:
     if told.gpus is not None:
         undetected = (str(index) for index in range(told.gpus + len(gpus)) if str(index) not in gpus)
         gpus = (*gpus, *undetected)[: told.gpus]
-    machine = dataclasses.replace(machine, gpus=gpus, custom=told.custom, free_memory=told.memory or machine.free_memory)
+    machine = dataclasses.replace(
+        machine, gpus=gpus, custom=told.custom, free_memory=told.memory or machine.free_memory
+    )
     return machine if told.cpus is None else dataclasses.replace(machine, cpus=told.cpus, cpu_limit=told.origin)
 
 

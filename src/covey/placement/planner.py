@@ -105,7 +105,11 @@ def admit(
     while growing:
         position = growing.pop(0)
         grant, demand = grants[position], waiting[position]
-        if free.cpus + TOLERANCE >= 1 and grant.cpus < demand.useful_cpus and demand.memory_per_spare_cpu <= free.memory:
+        if (
+            free.cpus + TOLERANCE >= 1
+            and grant.cpus < demand.useful_cpus
+            and demand.memory_per_spare_cpu <= free.memory
+        ):
             memory = grant.memory + demand.memory_per_spare_cpu
             grants[position] = dataclasses.replace(grant, cpus=grant.cpus + 1, memory=memory)
             free.cpus -= 1

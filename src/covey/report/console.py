@@ -16,7 +16,7 @@ from covey.report.text import printable
 from covey.store.records import Status, TrialRecord
 
 REDRAW_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 60.0  # between tables in a log, which come less and less often
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5.0, 60.0  # between tables in a log, which come less and less often
 MOST_ECHOED_LINES = 200
 SILENT, PLAN_AND_SUMMARY, TABLES = range(3)
 
@@ -32,8 +32,8 @@ class ConsoleReport(Subscriber):
         self._first_seen: dict[object, tuple[float, float]] = {}  # when a run or trial was first seen at which share
 
     def on_start(self, runs: Sequence[ExperimentRun]) -> None:
-        self._runs, self._screen, self._started = runs, open_screen(), time.monotonic()
-        self._next_table = self._started + (0 if self._screen.redraws else self._pause or 5.0)
+        self._runs, self._screen = runs, open_screen()
+        self._next_table = 0 if self._screen.redraws else self._pause or FIRST_PAUSE_SECONDS
         for run in runs:
             if self._verbosity > SILENT:
                 resumed = [("Resumes", summary.tally(list(run.store.trials.values()), run.plan.trials))]
@@ -63,13 +63,14 @@ class ConsoleReport(Subscriber):
             self.on_notice(Notice(f"failed. {trial.failure.headline}"), trial)
 
     def on_tick(self) -> None:
-        now = time.monotonic()
+        now = time.monotonic() - self._runs[0].started
         if self._verbosity < TABLES or now < self._next_table or not any(run.running for run in self._runs):
             return
         self._screen.show([self._table(run) for run in self._runs], is_final=False)
-        pause = self._pause or min(max(5.0, (now - self._started) / 10), LONGEST_PAUSE_SECONDS)
-        # However many trials there are, drawing takes a fiftieth of the time at most.
-        self._next_table = now + max(REDRAW_SECONDS if self._screen.redraws else pause, 50 * (time.monotonic() - now))
+        pause = self._pause or min(max(FIRST_PAUSE_SECONDS, now / 10), LONGEST_PAUSE_SECONDS)
+        # With very many trials a table takes long to make, so it is made less often.
+        drawing = time.monotonic() - self._runs[0].started - now
+        self._next_table = now + max(REDRAW_SECONDS if self._screen.redraws else pause, min(50 * drawing, 5.0))
 
     def _seconds_left(self, what: object, share: float) -> float | None:
         since, first_share = self._first_seen.setdefault(what, (time.monotonic(), share))

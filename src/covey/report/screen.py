@@ -37,7 +37,9 @@ def table_lines(table: TrialTable) -> list[str]:
     widths = [max(map(len, column)) for column in zip(table.headings, *table.rows, strict=True)]
     lines = []
     for row in (table.headings, *table.rows):
-        cells = [cell.ljust(w) if at < 2 else cell.rjust(w) for at, (cell, w) in enumerate(zip(row, widths, strict=True))]
+        cells = [
+            cell.ljust(w) if at < 2 else cell.rjust(w) for at, (cell, w) in enumerate(zip(row, widths, strict=True))
+        ]
         lines.append("  ".join(["", *cells[:-1], row[-1]]).rstrip())
     return lines + [f"  {table.footnote}"] * bool(table.footnote)
 

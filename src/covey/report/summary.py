@@ -52,7 +52,9 @@ def best_lines(
     if best.parameters:
         lines.append(("", ", ".join(f"{name}={value_text(value)}" for name, value in best.parameters.items())))
     if len(order) > 1:
-        lines.append(("", f"the next best has {value_text(order[1].latest[metric])}; one run each, so luck plays a part"))
+        lines.append(
+            ("", f"the next best has {value_text(order[1].latest[metric])}; one run each, so luck plays a part")
+        )
     checkpoint = best.checkpoints[-1].path if best.checkpoints else None
     lines += [("Saved", str(checkpoint))] * bool(checkpoint)
     return lines + list(closing_lines(best.latest, checkpoint).items())

@@ -57,7 +57,9 @@ def trial_table(
         rows.append([name, trial.status.value, *(shortened(value_text(value), longest) for value in values), state])
     headings = ["trial", "status", *(shortened(h, longest + 4) for h in (*parameters.values(), *metrics.values())), ""]
     left_out = len(trials) - len(shown) + not_listed
-    return TrialTable(headings, rows, [t.status for t in shown], f"and {counted(left_out, 'more trial')}" * bool(left_out))
+    return TrialTable(
+        headings, rows, [t.status for t in shown], f"and {counted(left_out, 'more trial')}" * bool(left_out)
+    )
 
 
 def _chosen(trials: Sequence[TrialRecord], options: TableOptions) -> list[TrialRecord]:
@@ -71,7 +73,9 @@ def _chosen(trials: Sequence[TrialRecord], options: TableOptions) -> list[TrialR
     return [trial for trial in (by_merit if options.sort_by_metric else in_order) if trial in shown]
 
 
-def _metric_columns(trials: Iterable[TrialRecord], defaults: Mapping[str, str], options: TableOptions) -> dict[str, str]:
+def _metric_columns(
+    trials: Iterable[TrialRecord], defaults: Mapping[str, str], options: TableOptions
+) -> dict[str, str]:
     if options.metric_columns:
         return options.metric_columns | options.extra_columns
     reported = {key: value for trial in trials for key, value in trial.latest.items()}
@@ -80,5 +84,5 @@ def _metric_columns(trials: Iterable[TrialRecord], defaults: Mapping[str, str], 
         own = (key for key, value in reported.items() if key not in ADDED_KEYS and isinstance(value, int | float))
         columns |= {key: key for key in itertools.islice(own, options.most_inferred)}
     if options.ranking:
-        columns.setdefault(options.ranking[0], options.ranking[0])
+        columns.setdefault(options.ranking[0], defaults.get(options.ranking[0], options.ranking[0]))
     return columns | options.extra_columns

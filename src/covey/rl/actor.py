@@ -65,7 +65,7 @@ class Actor:
 
     def seen(self, env: int) -> Floats:
         """The env's current observation as the network would get it, leaving the filter as it is."""
-        row = self.current[env].copy()
+        row: Floats = self.current[env].copy()
         if self._filter != acting.NO_FILTER:
             acting.normalise(self._moments[0], self._blueprint.observation_clip, row, row)
         return row

@@ -44,7 +44,7 @@ class Blueprint:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Blueprint":
         architecture = data["architecture"] | {"hidden": tuple(data["architecture"]["hidden"])}
-        return cls(**data | {"architecture": Architecture(**architecture)})
+        return dataclasses.replace(cls(**data), architecture=Architecture(**architecture))
 
     def to_data(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -134,7 +134,9 @@ class InfoMetrics:
             if (self._takes_all or name in self._reductions) and isinstance(value, int | float | np.number | np.bool_):
                 tally = self._seen[episode.env_id][name]  # the reduction so far, and how many values went into it
                 reduction = self._reductions.get(name, "last").replace("mean", "sum")
-                tally[:] = (REDUCTIONS[reduction]([tally[0], float(value)]), tally[1] + 1) if tally else (float(value), 1)
+                tally[:] = (
+                    (REDUCTIONS[reduction]([tally[0], float(value)]), tally[1] + 1) if tally else (float(value), 1)
+                )
 
     def on_end(self, episode: Episode) -> None:
         for name, (reduced, count) in self._seen[episode.env_id].items():

@@ -50,7 +50,9 @@ class Lane:
         self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
         self.actor.encoder.write(observation, self.row)
         if self.observers:
-            self.episode = Episode(self.episodes_begun * len(self.actor.current) + self.index, self.index, observation, info)
+            self.episode = Episode(
+                self.episodes_begun * len(self.actor.current) + self.index, self.index, observation, info
+            )
             for observer in self.observers:
                 observer.on_start(self.episode)
 
@@ -66,11 +68,13 @@ class Lane:
             self._note_final_observation()
         self.endings[len(self.rewards) - 1] = TERMINATED if terminated else TRUNCATED
         self._episode_start = len(self.rewards)
+        extras = None
         if self.episode:
             self.episode.is_terminated, self.episode.is_truncated = bool(terminated), not terminated
             for observer in self.observers:
                 observer.on_end(self.episode)
-        self.finished.append(EpisodeSummary(self.total_reward, self.length, self.episode and self.episode.extras()))
+            extras = self.episode.extras()
+        self.finished.append(EpisodeSummary(self.total_reward, self.length, extras))
 
     def _note_final_observation(self) -> None:
         self.actor.encoder.require_finite(self.row)

@@ -65,7 +65,7 @@ class NativeLearner:
             settings.minibatch_size,
             settings.standardise_minibatches,
             slots,
-            self._buffers,  # type: ignore[arg-type]
+            self._buffers,
             sums,
         )
         steps = self._steps - steps_before

@@ -90,7 +90,7 @@ class Network:
         return self.actions.continuous if self.architecture.free_log_std else 0
 
     def _views(self, flat: Floats) -> dict[str, Floats]:
-        views = {}
+        views: dict[str, Floats] = {}
         for name, weight, bias in self._parts(flat):
             views |= {name: bias} if weight is None else {f"{name}.weight": weight.T, f"{name}.bias": bias}
         return views

@@ -16,7 +16,7 @@ from covey.rl.blueprint import Blueprint
 from covey.store.checkpoints import locate_checkpoint, read_manifest
 from covey.store.state import STATE, State, read_state
 
-_ACTIVATIONS = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "linear": lambda x: x}
+_ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "linear": lambda x: x}
 
 
 class Policy:
@@ -79,7 +79,7 @@ class Policy:
         shape, masks, head = self._blueprint.actions, raw[:, self._encoder.mask], self._head("policy", raw)
         logits, means, log_stds = np.split(head, [sum(shape.choices), sum(shape.choices) + shape.continuous], axis=1)
         if explore:
-            logits = logits + self._rng.gumbel(size=logits.shape)
+            logits += self._rng.gumbel(size=logits.shape)
             clip = self._blueprint.log_std_clip
             means = means + np.exp(log_stds.clip(-clip, clip)) * self._rng.standard_normal(means.shape)
         if masks.shape[1]:

@@ -191,7 +191,9 @@ class PPO:
             raise
 
     def _start_evaluation(self) -> None:
-        self.workforce.start_evaluation(self.learner.acting_parameters(), self.filter_moments, self.counters.evaluations)
+        self.workforce.start_evaluation(
+            self.learner.acting_parameters(), self.filter_moments, self.counters.evaluations
+        )
 
     def _finish_evaluation(self) -> list[EpisodeSummary]:
         self.last_evaluation = [episode for episodes in self.workforce.evaluation.finish() for episode in episodes]

@@ -74,7 +74,7 @@ class PPOSettings:
     entropy_coeff_schedule: Schedule | None = None
     normalize_advantages: Literal["batch", "minibatch", "none"] = "batch"
     normalize_rewards: bool = False
-    model: ModelSettings = ModelSettings()  # noqa: RUF009
+    model: ModelSettings = ModelSettings()
 
     # Evaluation
     evaluation_interval: Whole | None = None

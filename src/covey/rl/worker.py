@@ -108,14 +108,15 @@ class RolloutWorker:
         seconds = perf_counter() - started
         self._uses_globals = self._globals.was_used()
 
-        records, endings = [], np.zeros(sum(len(lane.rewards) for lane in lanes), np.uint8)
+        records, start, endings = [], 0, np.zeros(sum(len(lane.rewards) for lane in lanes), np.uint8)
         for lane in lanes:
-            start = sum(map(len, records))
             try:
                 records.append(lane.end_fragment(self._settings.max_replay_steps))
             except BadValueError as error:
                 raise self._located(lane, error) from None
-            endings[[start + row for row in lane.endings]] = list(lane.endings.values())
+            for row, ending in lane.endings.items():
+                endings[start + row] = ending
+            start += len(lane.rewards)
         finals = [row for lane in lanes for row in lane.final_observations]
         return Fragment(
             records=np.concatenate(records),
@@ -182,7 +183,9 @@ class RolloutWorker:
                 try:
                     observation, reward, terminated, truncated, info = lane.env.step(action)
                     lane.length += 1
-                    reward = float(reward) if isinstance(reward, PLAIN_NUMBERS) and isfinite(reward) else as_reward(reward)
+                    reward = (
+                        float(reward) if isinstance(reward, PLAIN_NUMBERS) and isfinite(reward) else as_reward(reward)
+                    )
                     lane.rewards.append(reward)
                     lane.total_reward += reward
                     if is_observed:

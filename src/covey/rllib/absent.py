@@ -7,8 +7,38 @@ from covey.common.errors import ConfigError, EnvError
 from covey.common.wording import suggestion
 
 OTHER_ALGORITHMS = frozenset(
-    "a2c a3c alphazero apex appo ars bc cql crr ddpg ddppo dqn dreamer dreamerv3 es impala iql maddpg maml marwil "
-    "mbmpo pg qmix r2d2 sac simpleq simple_q slateq td3 tqc".split()
+    [
+        "a2c",
+        "a3c",
+        "alphazero",
+        "apex",
+        "appo",
+        "ars",
+        "bc",
+        "cql",
+        "crr",
+        "ddpg",
+        "ddppo",
+        "dqn",
+        "dreamer",
+        "dreamerv3",
+        "es",
+        "impala",
+        "iql",
+        "maddpg",
+        "maml",
+        "marwil",
+        "mbmpo",
+        "pg",
+        "qmix",
+        "r2d2",
+        "sac",
+        "simpleq",
+        "simple_q",
+        "slateq",
+        "td3",
+        "tqc",
+    ]
 )
 MULTI_AGENT = "covey trains one agent for now, so multi-agent training is not supported"
 
@@ -39,5 +69,9 @@ class AbsentModules:
         package, _, name = fullname.rpartition(".")
         if package in ("covey.rllib.algorithms", "covey.rllib.agents") and name in OTHER_ALGORITHMS:
             raise ImportError(_other_algorithm(name))
-        if fullname in ("covey.rllib.models", "covey.rllib.core.rl_module.torch", "covey.rllib.core.rl_module.rl_module"):
+        if fullname in (
+            "covey.rllib.models",
+            "covey.rllib.core.rl_module.torch",
+            "covey.rllib.core.rl_module.rl_module",
+        ):
             raise ImportError("Custom models are not supported for now. Shape the MLP with training(model={...}).")

@@ -213,8 +213,12 @@ class PPO(Trainable):
         With `state` or `full_fetch`, it returns (action, state, extras). An MLP has no use for `prev_action` and
         `prev_reward`.
         """
-        if unsquash_action not in (None, self._settings.normalize_actions) or (clip_action and not (self._settings.clip_actions or self._settings.normalize_actions)):
-            raise ConfigError("Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out.")
+        if unsquash_action not in (None, self._settings.normalize_actions) or (
+            clip_action and not (self._settings.clip_actions or self._settings.normalize_actions)
+        ):
+            raise ConfigError(
+                "Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out."
+            )
         if state or full_fetch:
             return self.get_policy(policy_id).compute_single_action(observation, explore=explore)
         return self._current_policy(policy_id).act(observation, self._settings.explore if explore is None else explore)

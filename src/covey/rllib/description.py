@@ -82,7 +82,10 @@ def demand_of(settings: PPOSettings) -> Demand:
     """Ray needs a CPU for every worker. Here those are only what a trial could put to use."""
     workers, each = settings.num_workers + settings.evaluation_num_workers, settings.num_cpus_per_worker
     terms = [f"{settings.num_cpus_for_driver:g} for the learner"]
-    for count, noun in ((settings.num_workers, "rollout worker"), (settings.evaluation_num_workers, "evaluation worker")):
+    for count, noun in (
+        (settings.num_workers, "rollout worker"),
+        (settings.evaluation_num_workers, "evaluation worker"),
+    ):
         terms += [f"{counted(count, noun)} x {each:g}"] * bool(count)
     asked = f"{counted(settings.num_cpus_for_driver + workers * each, 'CPU')} ({' + '.join(terms)})"
     gpus = settings.num_gpus + workers * settings.num_gpus_per_worker
@@ -116,7 +119,9 @@ def _explain_grant(settings: PPOSettings, grant: Grant) -> str:
         return ""
     if slots == 1:
         return f"Its {workers} workers take turns in one process, with the same result as on more CPUs"
-    return f"Its {workers} workers are spread over up to {min(slots, workers)} processes if the env is slow enough to gain"
+    return (
+        f"Its {workers} workers are spread over up to {min(slots, workers)} processes if the env is slow enough to gain"
+    )
 
 
 def _closing_lines(latest: Metrics, checkpoint: Path | None) -> dict[str, str]:

@@ -113,7 +113,13 @@ class Unsupported:
 # These cannot change results, so setting one gets a notice.
 INERT = (
     Unsupported(
-        {"log_level": "WARN", "log_sys_usage": True, "logger_config": None, "logger_creator": None, "log_gradients": True},
+        {
+            "log_level": "WARN",
+            "log_sys_usage": True,
+            "logger_config": None,
+            "logger_creator": None,
+            "log_gradients": True,
+        },
         "covey keeps no log of its own, and verbose sets how much it prints",
     ),
     Unsupported(
@@ -175,7 +181,12 @@ INERT = (
         "sample_timeout_s bounds each call into an env, and evaluation_max_episode_steps each evaluation episode",
     ),
     Unsupported(
-        {"disable_env_checking": False, "auto_wrap_old_gym_envs": True, "observation_space": None, "action_space": None},
+        {
+            "disable_env_checking": False,
+            "auto_wrap_old_gym_envs": True,
+            "observation_space": None,
+            "action_space": None,
+        },
         "envs are always checked and adapted, and their own spaces are used",
     ),
     Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
@@ -198,7 +209,13 @@ REFUSED = (
         MULTI_AGENT,
     ),
     Unsupported(
-        {"input": "sampler", "input_": "sampler", "input_config": None, "output": None, "off_policy_estimation_methods": None},
+        {
+            "input": "sampler",
+            "input_": "sampler",
+            "input_config": None,
+            "output": None,
+            "off_policy_estimation_methods": None,
+        },
         "covey reads and writes no offline data",
     ),
     Unsupported(

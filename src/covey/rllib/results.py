@@ -54,7 +54,11 @@ def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, setti
     of_lengths = _spread("episode_len", lengths)
     old = _spread("episode_reward", rewards) | {"episode_len_mean": of_lengths["episode_len_mean"]}
     old |= {"episodes_this_iter": new_episodes, "custom_metrics": custom_metrics}
-    new = _spread("episode_return", rewards) | of_lengths | {"num_episodes": new_episodes, "custom_metrics": custom_metrics}
+    new = (
+        _spread("episode_return", rewards)
+        | of_lengths
+        | {"num_episodes": new_episodes, "custom_metrics": custom_metrics}
+    )
     new |= {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
     return old | {"hist_stats": hist_stats, "sampler_results": dict(old), "env_runners": new}
@@ -82,10 +86,17 @@ def _learner_stats(update: Update) -> Metrics:
 
 
 def iteration_result(
-    iteration: Iteration, counters: Counters, settings: PPOSettings, evaluation: list[EpisodeSummary] | None, processes: int
+    iteration: Iteration,
+    counters: Counters,
+    settings: PPOSettings,
+    evaluation: list[EpisodeSummary] | None,
+    processes: int,
 ) -> Metrics:
     result = episode_metrics(iteration.recent_episodes, len(iteration.episodes), settings)
-    result["env_runners"] |= {"num_env_steps_sampled_lifetime": counters.env_steps, "num_episodes_lifetime": counters.episodes}
+    result["env_runners"] |= {
+        "num_env_steps_sampled_lifetime": counters.env_steps,
+        "num_episodes_lifetime": counters.episodes,
+    }
     stats, seconds = _learner_stats(iteration.updates[-1]), iteration.seconds
     health = {"num_healthy_workers": settings.num_workers, "num_remote_worker_restarts": counters.restarts}
     result |= dict.fromkeys(STEP_COUNTERS, counters.env_steps) | health
@@ -122,5 +133,7 @@ def result_keys(evaluates: bool, has_info_metrics: bool, has_callbacks: bool) ->
     absent = {} if evaluates else {"evaluation/": "evaluation is off, so set evaluation(evaluation_interval=...)"}
     if not (has_info_metrics or has_callbacks):
         absent |= dict.fromkeys(custom, "custom metrics come from reporting(info_metrics=...) or from callbacks")
-    gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {"evaluation/": "evaluation/episodes_this_iter"}
+    gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {
+        "evaluation/": "evaluation/episodes_this_iter"
+    }
     return ResultKeys(known, _STEP_KEYS, ("",) if has_callbacks else custom, gates, absent)

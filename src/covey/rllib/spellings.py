@@ -93,7 +93,9 @@ def with_covey_keys(config: Mapping[Any, Any]) -> Config:
 
 def _merged_models(first: Mapping[str, Any], second: Mapping[str, Any], is_full: bool) -> Config:
     for name in first.keys() & second.keys():
-        if not is_same(first[name], second[name]) and not (is_full and is_same(first[name], _defaults()["model"].get(name))):
+        if not is_same(first[name], second[name]) and not (
+            is_full and is_same(first[name], _defaults()["model"].get(name))
+        ):
             raise disagreement(f"model's {name}", first[name], name, second[name])
     return {**first, **second}
 
@@ -102,8 +104,12 @@ def chosen_options(config: Config) -> Config:
     """Only what differs from the defaults, which is the same however a config was written."""
     chosen, defaults = with_covey_keys(config), _defaults()
     if isinstance(model := chosen.get("model"), dict):
-        chosen["model"] = {k: v for k, v in model.items() if not is_same(v, defaults["model"].get(k, ...))} or defaults["model"]
-    return {key: value for key, value in chosen.items() if key not in INERT and not is_same(value, defaults.get(key, ...))}
+        chosen["model"] = {k: v for k, v in model.items() if not is_same(v, defaults["model"].get(k, ...))} or defaults[
+            "model"
+        ]
+    return {
+        key: value for key, value in chosen.items() if key not in INERT and not is_same(value, defaults.get(key, ...))
+    }
 
 
 def is_set(group: Unsupported, name: str, value: Any) -> bool:

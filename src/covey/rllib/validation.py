@@ -25,7 +25,9 @@ def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
     given = with_covey_keys(config)
     notices = list(_drop_unsupported(given, spellings.INERT, spellings.REFUSED))
     if (framework := given.pop("framework", None) or "torch") not in options.FRAMEWORKS:
-        raise OptionError(f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework")
+        raise OptionError(
+            f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework"
+        )
     for key in ("env_config", "evaluation_config", "model", "custom_resources_per_worker"):
         given[key] = _as_dict(key, given.get(key))
     notices += _drop_unsupported(given["model"], spellings.MODEL_INERT, spellings.MODEL_REFUSED)
@@ -48,7 +50,9 @@ def _as_dict(key: str, value: Any) -> Config:
     return dict(value or {})
 
 
-def _drop_unsupported(given: Config, inert: Mapping[str, Unsupported], refused: Mapping[str, Unsupported]) -> Iterator[str]:
+def _drop_unsupported(
+    given: Config, inert: Mapping[str, Unsupported], refused: Mapping[str, Unsupported]
+) -> Iterator[str]:
     for name in list(given):
         require_supported(name, given[name], refused)
         if name in inert and is_set(inert[name], name, given[name]):
@@ -119,7 +123,9 @@ def _explained(problems: list[Any], values: Config) -> OptionError:
     rules = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in problems if p["loc"][: len(path)] == path)
     rule = _SCHEDULE if name in ("lr", "clip_param", "entropy_coeff") else listed(rules, "or")
     rule = rule.replace("a valid integer", "a whole number").replace("a valid tuple", "a list").replace("a valid", "a")
-    return OptionError(f"{name.rstrip('_')} must be {rule.split(', unable')[0].split(', got')[0]}; got {brief(value)}.", name)
+    return OptionError(
+        f"{name.rstrip('_')} must be {rule.split(', unable')[0].split(', got')[0]}; got {brief(value)}.", name
+    )
 
 
 def _require_consistent(settings: PPOSettings) -> None:
@@ -133,7 +139,9 @@ def _require_consistent(settings: PPOSettings) -> None:
         points = getattr(settings, name)
         if isinstance(points, list):
             if any(later[0] <= earlier[0] for earlier, later in itertools.pairwise(points)):
-                raise OptionError(f"The steps in {name} must rise, as in [[0, 0.001], [100_000, 0]]; got {points}.", name)
+                raise OptionError(
+                    f"The steps in {name} must rise, as in [[0, 0.001], [100_000, 0]]; got {points}.", name
+                )
             if getattr(settings, f"{name}_schedule", None):
                 raise OptionError(f"Both {name} and {name}_schedule are schedules. Give one of them.", name)
 
@@ -153,7 +161,9 @@ def _idle_settings(settings: PPOSettings) -> Iterator[str]:
     ):
         if is_idle and is_changed(name):
             yield f"{name.rstrip('_')} has no effect, since {why}."
-    asks_for_evaluation = settings.evaluation_num_workers or settings.evaluation_config or is_changed("evaluation_duration")
+    asks_for_evaluation = (
+        settings.evaluation_num_workers or settings.evaluation_config or is_changed("evaluation_duration")
+    )
     if asks_for_evaluation and not settings.evaluation_interval:
         yield "evaluation_interval is not set, so the evaluation settings apply only when evaluate() is called."
     if settings.evaluation_duration == "auto":

@@ -178,7 +178,7 @@ class _View(Mapping[Any, Any]):
             raise AttributeError(f"the config has no {_label((*self.path, key))!r}") from None
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_get(self._sampling.config, self.path))
+        yield from _get(self._sampling.config, self.path)
 
     def __len__(self) -> int:
         return len(_get(self._sampling.config, self.path))

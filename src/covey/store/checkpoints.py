@@ -82,7 +82,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     for name, digest in manifest["sha256"].items():
         path = inside(folder, name)
         if not path.is_file() or _digest(path) != digest:
-            raise DamagedError(f"{folder} is damaged: {name} {'fails its checksum' if path.exists() else 'is missing'}.")
+            raise DamagedError(
+                f"{folder} is damaged: {name} {'fails its checksum' if path.exists() else 'is missing'}."
+            )
     return manifest
 
 

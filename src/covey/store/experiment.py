@@ -60,12 +60,15 @@ class StoredExperiment:
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
         self.stored_configs: dict[int, Any] = {}  # of the trials whose config holds code
         self.journal_bytes = 0
+        self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
         self.is_live = self._is_locked()
         for entry, self.journal_bytes in files.json_lines(self.folder / JOURNAL):  # noqa: B020
             try:
                 self._apply(entry)
             except (KeyError, IndexError, TypeError, ValueError):
-                raise files.DamagedError(f"{self.folder / JOURNAL} is damaged near byte {self.journal_bytes}.") from None
+                raise files.DamagedError(
+                    f"{self.folder / JOURNAL} is damaged near byte {self.journal_bytes}."
+                ) from None
         for trial in self.trials.values():
             if trial.status is Status.RUNNING and not self.is_live:
                 trial.status, trial.stop_reason = Status.INTERRUPTED, "its driver was killed"
@@ -85,7 +88,9 @@ class StoredExperiment:
 
     def _apply(self, entry: dict[str, Any]) -> None:
         if entry["event"] == "run_started":
-            self.settings = entry["settings"]
+            self.settings, self.was_ended_by_rule = entry["settings"], False
+        elif entry["event"] == "run_ended_by_rule":
+            self.was_ended_by_rule = True
         elif entry["event"] == "trial_created":
             number, folder = entry["trial"], files.inside(self.folder, entry["folder"])
             config, parameters = values.decode(entry["config"]), values.decode(entry["parameters"])
@@ -107,7 +112,9 @@ class ExperimentWriter(StoredExperiment):
         try:
             self._lock.acquire()  # it waits a moment, since a reader takes the lock to see whether it is free
         except Timeout:
-            raise BusyError(f"Another process is running the experiment in {folder}. Wait for it, or stop it.") from None
+            raise BusyError(
+                f"Another process is running the experiment in {folder}. Wait for it, or stop it."
+            ) from None
         try:
             if new_header:
                 if is_experiment(folder):

@@ -49,7 +49,8 @@ def plain(value: Any) -> Any:
     for base in (str, int, float):
         if isinstance(value, base):
             return base(value)
-    return str(_code(value)) if callable(value) or type(value).__repr__ is object.__repr__ else str(value)[:1000]
+    text = str(value)
+    return str(_code(value)) if callable(value) or " at 0x" in text else text[:1000]
 
 
 def encode(value: Any) -> Any:

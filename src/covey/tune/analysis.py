@@ -81,7 +81,9 @@ class ExperimentAnalysis:
 
     def get_trial_checkpoints_paths(self, trial: Result | str, metric: str | None = None) -> list[tuple[str, float]]:
         key = metric or self.default_metric or "training_iteration"
-        return [(saved.path, as_number(flatten(result).get(key))) for saved, result in self._trial(trial).best_checkpoints]
+        return [
+            (saved.path, as_number(flatten(result).get(key))) for saved, result in self._trial(trial).best_checkpoints
+        ]
 
     def get_all_configs(self) -> dict[str, Config]:
         return {trial.path: trial.config for trial in self.trials}

@@ -29,7 +29,9 @@ class Callback:
     def on_trial_restore(self, iteration: int, trials: list[Result], trial: Result, **info: Any) -> None:
         pass
 
-    def on_trial_result(self, iteration: int, trials: list[Result], trial: Result, result: Metrics, **info: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: list[Result], trial: Result, result: Metrics, **info: Any
+    ) -> None:
         pass
 
     def on_trial_save(self, iteration: int, trials: list[Result], trial: Result, **info: Any) -> None:
@@ -71,7 +73,9 @@ class CallbackSubscriber(Subscriber):
         for record in runs[0].store.trials.values():
             self._trial(record)
         spec = runs[0].spec
-        self._callback.setup(stop=spec.stop.thresholds, num_samples=spec.num_samples, total_num_samples=spec.variants.total)
+        self._callback.setup(
+            stop=spec.stop.thresholds, num_samples=spec.num_samples, total_num_samples=spec.variants.total
+        )
         self._call("on_step_begin")
 
     def on_tick(self) -> None:

@@ -2,4 +2,4 @@
 
 from covey.common.errors import TuneError
 
-__all__ = ['TuneError']
+__all__ = ["TuneError"]

@@ -2,4 +2,4 @@
 
 from covey.air.result import Result as Trial
 
-__all__ = ['Trial']
+__all__ = ["Trial"]

@@ -48,7 +48,9 @@ class LoggerCallback(Callback):
     def on_trial_save(self, iteration: int, trials: list[Result], trial: Result, **info: Any) -> None:
         self.log_trial_save(trial)
 
-    def on_trial_result(self, iteration: int, trials: list[Result], trial: Result, result: Metrics, **info: Any) -> None:
+    def on_trial_result(
+        self, iteration: int, trials: list[Result], trial: Result, result: Metrics, **info: Any
+    ) -> None:
         self.log_trial_result(iteration, trial, result)
 
     def on_trial_complete(self, iteration: int, trials: list[Result], trial: Result, **info: Any) -> None:

@@ -68,8 +68,12 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
         )
     spec = dataclasses.replace(spec, search_seed=stored.settings["search_seed"])
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
-    changes = {key: current[key] for key in spec.kind.adjustable if key in current and key not in spec.variants.parameter_names}
-    return Launch(spec, stored.folder, dataclasses.replace(resumption, config_changes=changes | resumption.config_changes))
+    changes = {
+        key: current[key] for key in spec.kind.adjustable if key in current and key not in spec.variants.parameter_names
+    }
+    return Launch(
+        spec, stored.folder, dataclasses.replace(resumption, config_changes=changes | resumption.config_changes)
+    )
 
 
 def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: Any, resumption: Resumption) -> Launch:
@@ -81,7 +85,9 @@ def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: An
             f"Pass it: Tuner.restore(path, {settings['trainable']})."
         )
     if stop is None and settings["stoppers"]:
-        raise ConfigError(f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=.")
+        raise ConfigError(
+            f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=."
+        )
     trainable = wrapped("PPO" if trainable is None else trainable)
     kind = trial_kind(trainable)
     if space is None:
@@ -94,7 +100,9 @@ def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: An
         config = as_space(space)
     resources = trainable.resources or values.decode(settings["resources"])
     if isinstance(resources, values.Code):
-        raise ConfigError("A function gave each trial's resources, and is not stored. Pass it with tune.with_resources.")
+        raise ConfigError(
+            "A function gave each trial's resources, and is not stored. Pass it with tune.with_resources."
+        )
     spec = ExperimentSpec(
         kind=kind,
         space=config,

@@ -1,5 +1,21 @@
 """Ray's path for these names."""
 
-from covey.search.stoppers import CombinedStopper,ExperimentPlateauStopper,FunctionStopper,MaximumIterationStopper,Stopper,TimeoutStopper,TrialPlateauStopper
+from covey.search.stoppers import (
+    CombinedStopper,
+    ExperimentPlateauStopper,
+    FunctionStopper,
+    MaximumIterationStopper,
+    Stopper,
+    TimeoutStopper,
+    TrialPlateauStopper,
+)
 
-__all__ = ['CombinedStopper', 'ExperimentPlateauStopper', 'FunctionStopper', 'MaximumIterationStopper', 'Stopper', 'TimeoutStopper', 'TrialPlateauStopper']
+__all__ = [
+    "CombinedStopper",
+    "ExperimentPlateauStopper",
+    "FunctionStopper",
+    "MaximumIterationStopper",
+    "Stopper",
+    "TimeoutStopper",
+    "TrialPlateauStopper",
+]

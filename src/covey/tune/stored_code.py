@@ -60,7 +60,11 @@ def require_loaded(config: Config, given: Config) -> None:
     for key, value in (("env", config.get("env")), ("", evaluation.get("env")), ("callbacks", config.get("callbacks"))):
         for name in () if key in given else _names_in(value):
             module_name, attribute = split_path(name)
-            is_loaded_id = module_name in sys.modules and is_known_name(attribute) and attribute not in vars(sys.modules[module_name])
+            is_loaded_id = (
+                module_name in sys.modules
+                and is_known_name(attribute)
+                and attribute not in vars(sys.modules[module_name])
+            )
             if not (is_known_name(name) or is_loaded_id or _loaded(module_name, attribute)):
                 raise ConfigError(_how_to_bring(f"The stored config names {name!r}", module_name))
 
@@ -83,7 +87,9 @@ def import_flags(space: Config) -> str | None:
         spec = sys.modules["gymnasium"].registry.get(name)
         if not is_known_name(name):
             modules.add(split_path(name)[0])
-        elif not modules and (name in registry.creators or (spec and not str(spec.entry_point).startswith("gymnasium."))):
+        elif not modules and (
+            name in registry.creators or (spec and not str(spec.entry_point).startswith("gymnasium."))
+        ):
             return None  # nothing says which module registered it
     if not all(map(_is_importable, code)):
         return None

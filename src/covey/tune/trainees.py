@@ -21,7 +21,9 @@ UNWIND_SECONDS = 5.0  # for a stopped function's `finally` blocks
 
 
 class ClassTrainee:
-    def __init__(self, cls: type[Trainable], parameters: Mapping[str, Any], config: Config, context: TrialContext) -> None:
+    def __init__(
+        self, cls: type[Trainable], parameters: Mapping[str, Any], config: Config, context: TrialContext
+    ) -> None:
         self._trainable = cls.__new__(cls)
         self._trainable._setup_parameters = parameters
         cls.__init__(self._trainable, config)

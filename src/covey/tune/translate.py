@@ -49,10 +49,16 @@ def experiment_spec(
             "chdir_to_trial_dir=True is not supported: trials keep your working directory. "
             "tune.get_context().get_trial_dir() gives a trial's folder."
         )
-    budget = tune.time_budget_s.total_seconds() if isinstance(tune.time_budget_s, datetime.timedelta) else tune.time_budget_s
+    budget = (
+        tune.time_budget_s.total_seconds() if isinstance(tune.time_budget_s, datetime.timedelta) else tune.time_budget_s
+    )
     start = None
     if start_from is not None:
-        start = locate_checkpoint(start_from) if kind.saves_on_request else Path(start_from).expanduser().resolve(strict=True)
+        start = (
+            locate_checkpoint(start_from)
+            if kind.saves_on_request
+            else Path(start_from).expanduser().resolve(strict=True)
+        )
     return ExperimentSpec(
         kind=kind,
         space=config,
@@ -95,7 +101,9 @@ def _as(cls: Any, given: Any, name: str) -> Any:
 def _storage(run: RunConfig) -> Path:
     given = [os.fspath(path) for path in (run.storage_path, run.local_dir) if path is not None]
     if remote := next((path for path in given if "://" in path and not path.startswith("file://")), None):
-        raise ConfigError(f"Results go to a local folder, not to {remote}. Give a path, and copy the folder afterwards.")
+        raise ConfigError(
+            f"Results go to a local folder, not to {remote}. Give a path, and copy the folder afterwards."
+        )
     paths = {Path(path.removeprefix("file://")).expanduser().absolute() for path in given}
     if len(paths) > 1:
         raise ConfigError(f"storage_path={given[0]!r} and local_dir={given[1]!r} are one option. Give one of them.")
@@ -116,7 +124,9 @@ def _checkpoint_rules(given: CheckpointConfig) -> CheckpointRules:
     seconds = given.recovery_interval_s
     return CheckpointRules(
         frequency=whole_number("The checkpoint frequency", given.checkpoint_frequency or 0, 0),
-        keep=None if given.num_to_keep is None else whole_number("The number of checkpoints to keep", given.num_to_keep, 1),
+        keep=None
+        if given.num_to_keep is None
+        else whole_number("The number of checkpoints to keep", given.num_to_keep, 1),
         score_key=key,
         score_mode=mode,
         recovery_seconds=seconds and positive_number("recovery_interval_s", seconds),

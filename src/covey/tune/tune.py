@@ -128,6 +128,8 @@ def merged_checkpoint_config(given: CheckpointConfig | dict[str, Any] | None, fl
     for name, value in flat.items():
         if value is not None:
             if settings.get(name, value) not in (value, defaults[name]):
-                raise ConfigError(f"{name} is {settings[name]!r} in checkpoint_config, but {value!r} outside it. Give one.")
+                raise ConfigError(
+                    f"{name} is {settings[name]!r} in checkpoint_config, but {value!r} outside it. Give one."
+                )
             settings[name] = value
     return CheckpointConfig(**settings)

@@ -1,5 +1,7 @@
 """Forward and backward passes through one tower of dense layers, for at most CHUNK_ROWS rows."""
 
+from typing import cast
+
 import numpy as np
 from numpy.polynomial import Polynomial
 
@@ -10,6 +12,8 @@ from covey.rl.kernels.simd import multiply_add
 from covey.rl.network import ACTIVATION, BIASES, INPUTS, OUTPUT, RELU, STRIDE, TANH, UNITS, WEIGHTS, WIDTH
 
 ZERO, ONE = np.float32(0), np.float32(1)
+# Strides. As literals, Numba would compile `product` once for each mix of them.
+SAME, NEXT = cast(int, np.int64(0)), cast(int, np.int64(1))
 
 
 def _tanh_fraction(terms: int) -> tuple[tuple[np.float32, ...], tuple[np.float32, ...]]:
@@ -63,12 +67,12 @@ def _through_activation(deltas: Floats, outputs: Floats, activation: int) -> Non
 @inner
 def forward(layers: Ints, parameters: Floats, inputs: Floats, rows: int, activations: Floats) -> None:
     """Leave each layer's output in `activations`, at its OUTPUT offset."""
-    source, source_stride, unit = inputs, layers[0, INPUTS], np.int64(1)
+    source, source_stride = inputs, layers[0, INPUTS]
     for layer in layers:
         stride = layer[STRIDE]
         out = activations[layer[OUTPUT] : layer[OUTPUT] + rows * stride]
         weights, biases = parameters[layer[WEIGHTS] :], parameters[layer[BIASES] :]
-        product(out, source, source_stride, unit, weights, biases, unit - 1, rows, layer[INPUTS], layer[WIDTH], stride)
+        product(out, source, source_stride, NEXT, weights, biases, SAME, rows, layer[INPUTS], layer[WIDTH], stride)
         _activate(out, layer[ACTIVATION])
         source, source_stride = out, stride
 
@@ -85,7 +89,6 @@ def backward(
     scratch: Floats,
 ) -> None:
     """Add to `gradient`, given the loss's slope at the head in `deltas`, which is laid out like `activations`."""
-    none, unit = np.int64(0), np.int64(1)
     for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
         width, stride, delta = layer[WIDTH], layer[STRIDE], deltas[layer[OUTPUT] :]
@@ -93,14 +96,14 @@ def backward(
         source, source_stride = (activations[below[OUTPUT] :], below[STRIDE]) if depth else (inputs, layer[INPUTS])
 
         weights, biases = gradient[layer[WEIGHTS] :], gradient[layer[BIASES] :]
-        product(weights, source, unit, source_stride, delta, weights, stride, layer[INPUTS], rows, width, stride)
+        product(weights, source, NEXT, source_stride, delta, weights, stride, layer[INPUTS], rows, width, stride)
         scratch[0] = ONE
-        product(biases, scratch, none, none, delta, biases, none, unit, rows, width, stride)
+        product(biases, scratch, SAME, SAME, delta, biases, SAME, NEXT, rows, width, stride)
         if depth:
             zeros, transposed = scratch[:source_stride], scratch[source_stride:]
             for index in range(source_stride):
                 zeros[index] = ZERO
             transpose(transposed, source_stride, parameters[layer[WEIGHTS] :], stride, below[WIDTH], layer[UNITS])
             out = deltas[below[OUTPUT] : below[OUTPUT] + rows * source_stride]
-            product(out, delta, stride, unit, transposed, zeros, none, rows, layer[UNITS], below[WIDTH], source_stride)
+            product(out, delta, stride, NEXT, transposed, zeros, SAME, rows, layer[UNITS], below[WIDTH], source_stride)
             _through_activation(out, source, below[ACTIVATION])

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, types
+from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
 from covey.rl.network import LANES
@@ -34,7 +35,7 @@ def _intrinsic(emit: Callable[..., None], name: str) -> Any:
             emit(builder, *arguments)
             return context.get_dummy_value()
 
-        return types.void(types.StarArgTuple.from_types(argument_types)), generate
+        return types.void(StarArgTuple.from_types(argument_types)), generate
 
     define.__name__ = name
     return intrinsic(define)
@@ -104,7 +105,9 @@ def product_tile(rows: int, vectors: int) -> Any:
 
 def _emit_transpose(builder: Any, target: Any, target_stride: Any, source: Any, source_stride: Any) -> None:
     size, half = TRANSPOSE_BLOCK, TRANSPOSE_BLOCK // 2
-    rows = [_load(builder, _offset(builder, source, r, source_stride), ir.VectorType(_FLOAT, size)) for r in range(size)]
+    rows = [
+        _load(builder, _offset(builder, source, r, source_stride), ir.VectorType(_FLOAT, size)) for r in range(size)
+    ]
     zips = [[first + lane // 2 + lane % 2 * size for lane in range(size)] for first in (0, half)]
     # Interleaving the upper half of the rows with the lower half, log2(size) times, is a transposition.
     for _ in range(size.bit_length() - 1):

@@ -88,7 +88,9 @@ def _standardising(advantages: Floats, minibatch: Ints) -> tuple[float, float]:
     return mean, 1 / max(1e-4, math.sqrt(variance))
 
 
-@entry(f"UniTuple(i8, 2)({_MODEL}, UniTuple(f4[::1], 3), i8, {_ROWS}, i8[:, ::1], i8, b1, f8[::1], {_BUFFERS}, f8[::1])")
+@entry(
+    f"UniTuple(i8, 2)({_MODEL}, UniTuple(f4[::1], 3), i8, {_ROWS}, i8[:, ::1], i8, b1, f8[::1], {_BUFFERS}, f8[::1])"
+)
 def train_epochs(
     model: Model,
     state: tuple[Floats, Floats, Floats],

@@ -1,5 +1,5 @@
 """Ray's path for these names."""
 
-from covey.rllib.callbacks.callbacks import DefaultCallbacks,MultiCallbacks
+from covey.rllib.callbacks.callbacks import DefaultCallbacks, MultiCallbacks
 
-__all__ = ['DefaultCallbacks', 'MultiCallbacks']
+__all__ = ["DefaultCallbacks", "MultiCallbacks"]

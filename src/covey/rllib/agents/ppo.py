@@ -1,5 +1,5 @@
 """Ray's path for these names."""
 
-from covey.rllib.algorithms.ppo import DEFAULT_CONFIG,PPO,PPOConfig,PPOTrainer
+from covey.rllib.algorithms.ppo import DEFAULT_CONFIG, PPO, PPOConfig, PPOTrainer
 
-__all__ = ['DEFAULT_CONFIG', 'PPO', 'PPOConfig', 'PPOTrainer']
+__all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTrainer"]

@@ -3,4 +3,4 @@
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 
-__all__ = ['Algorithm', 'AlgorithmConfig']
+__all__ = ["Algorithm", "AlgorithmConfig"]

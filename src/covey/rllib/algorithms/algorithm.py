@@ -2,4 +2,4 @@
 
 from covey.rllib.algorithm import Algorithm
 
-__all__ = ['Algorithm']
+__all__ = ["Algorithm"]

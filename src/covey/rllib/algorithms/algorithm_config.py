@@ -2,4 +2,4 @@
 
 from covey.rllib.config import AlgorithmConfig
 
-__all__ = ['AlgorithmConfig']
+__all__ = ["AlgorithmConfig"]

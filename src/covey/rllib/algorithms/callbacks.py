@@ -1,5 +1,5 @@
 """Ray's path for these names."""
 
-from covey.rllib.callbacks.callbacks import DefaultCallbacks,MultiCallbacks,make_multi_callbacks
+from covey.rllib.callbacks.callbacks import DefaultCallbacks, MultiCallbacks, make_multi_callbacks
 
-__all__ = ['DefaultCallbacks', 'MultiCallbacks', 'make_multi_callbacks']
+__all__ = ["DefaultCallbacks", "MultiCallbacks", "make_multi_callbacks"]

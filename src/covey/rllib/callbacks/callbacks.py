@@ -91,7 +91,9 @@ def callback_classes(given: Any) -> list[type[DefaultCallbacks]]:
         raise ConfigError("callbacks as a dict of functions is not supported. Use config.callbacks(on_episode_end=f).")
     cls = _imported(given) if isinstance(given, str) else given
     if not (inspect.isclass(cls) and issubclass(cls, DefaultCallbacks)):
-        raise ConfigError(f"callbacks takes a subclass of DefaultCallbacks, not an instance of one; got {brief(given)}.")
+        raise ConfigError(
+            f"callbacks takes a subclass of DefaultCallbacks, not an instance of one; got {brief(given)}."
+        )
     for name in dir(cls):
         if name in REFUSED_HOOKS or (name.startswith("on_") and name not in HOOKS and _is_slip(name)):
             raise ConfigError(f"{cls.__name__}: {_no_such_hook(name)}")

@@ -40,7 +40,13 @@ class MetricsLogger:
 class CallbackObserver:
     def __init__(self, classes: Sequence[type[DefaultCallbacks]], worker: Any) -> None:
         self._hooks, self._worker, self._base_env = Hooks(classes), worker, BaseEnv(worker)
-        self._about = {"worker": worker, "env_runner": worker, "base_env": self._base_env, "policies": {}, "rl_module": None}
+        self._about = {
+            "worker": worker,
+            "env_runner": worker,
+            "base_env": self._base_env,
+            "policies": {},
+            "rl_module": None,
+        }
 
     def on_env_created(self, env: Any, env_index: int) -> None:
         about = self._about | {"env_index": env_index, "env_context": self._worker.env_context(env_index)}

@@ -4,4 +4,4 @@ from covey.envs.source import EnvContext
 from covey.rllib.absent import MultiAgentEnv
 from covey.rllib.workers import BaseEnv
 
-__all__ = ['BaseEnv', 'EnvContext', 'MultiAgentEnv']
+__all__ = ["BaseEnv", "EnvContext", "MultiAgentEnv"]

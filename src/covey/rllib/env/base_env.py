@@ -2,4 +2,4 @@
 
 from covey.rllib.workers import BaseEnv
 
-__all__ = ['BaseEnv']
+__all__ = ["BaseEnv"]

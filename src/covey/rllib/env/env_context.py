@@ -2,4 +2,4 @@
 
 from covey.envs.source import EnvContext
 
-__all__ = ['EnvContext']
+__all__ = ["EnvContext"]

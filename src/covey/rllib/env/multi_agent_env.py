@@ -2,4 +2,4 @@
 
 from covey.rllib.absent import MultiAgentEnv
 
-__all__ = ['MultiAgentEnv']
+__all__ = ["MultiAgentEnv"]

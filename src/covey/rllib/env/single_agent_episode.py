@@ -2,4 +2,4 @@
 
 from covey.rl.episodes import Episode as SingleAgentEpisode
 
-__all__ = ['SingleAgentEpisode']
+__all__ = ["SingleAgentEpisode"]

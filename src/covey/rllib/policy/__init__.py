@@ -2,4 +2,4 @@
 
 from covey.rllib.policy.policy import Policy
 
-__all__ = ['Policy']
+__all__ = ["Policy"]

@@ -1,0 +1,77 @@
+"""`covey eval`: a checkpoint's policy in its env."""
+
+import contextlib
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from covey.common.errors import CoveyError, EnvError
+from covey.common.global_random import GlobalRandom
+from covey.common.wording import counted
+from covey.envs.adapter import AdaptedEnv
+from covey.envs.observations import BadValueError
+from covey.envs.random_play import as_reward
+from covey.envs.source import EnvContext, find_env
+from covey.report.screen import Lines
+from covey.rl.blueprint import Blueprint
+from covey.rl.policy import Policy, load_policy, read_checkpoint
+from covey.rllib.validation import settings_from
+from covey.tune import stored_code
+
+
+def evaluate(
+    checkpoint: Path,
+    env_name: str | None,
+    env_settings: dict[str, Any],
+    episodes: int,
+    seed: int,
+    explore: bool,
+    most_steps: int | None,
+) -> tuple[str, Lines]:
+    state, manifest = read_checkpoint(checkpoint)
+    changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
+    config = stored_code.restored_config(state["config"], changes)
+    stored_code.require_loaded(config, changes)
+    settings, _ = settings_from(config)
+    overrides = {} if env_name else settings.evaluation_config
+    env_config = settings.env_config | overrides.get("env_config", {}) | env_settings
+    source = find_env(overrides.get("env") or settings.env, env_config, overrides.get("horizon", settings.horizon))
+    context = EnvContext(env_config, settings.worker_indices[0], 0, settings.num_workers)
+    with GlobalRandom(np.random.SeedSequence(seed)), contextlib.closing(source.make(context)) as env:
+        trained_for = Blueprint.from_data(state["blueprint"])
+        trained_for.require_same_policy(Blueprint.of(settings, env.observation_space, env.action_space))
+        limit = most_steps or env.time_limit or settings.evaluation_max_episode_steps
+        policy = load_policy(checkpoint, seed)
+        played = [_play(env, policy, seed if number == 0 else None, explore, limit) for number in range(episodes)]
+    returns, lengths = zip(*played, strict=True)
+    spread = f" +- {statistics.stdev(returns) / episodes**0.5:.3g} (standard error)" if episodes > 1 else ""
+    lines = [
+        ("Return", f"mean {statistics.fmean(returns):.6g}{spread}, from {min(returns):.6g} to {max(returns):.6g}"),
+        ("Length", f"mean {statistics.fmean(lengths):,.1f} steps, from {min(lengths):,} to {max(lengths):,}"),
+    ]
+    if limit != env.time_limit and (cut := lengths.count(limit)):
+        lines.append(("Note", f"{counted(cut, 'episode')} had not ended after {limit:,} steps. --max-steps sets that."))
+    how = "exploring" if explore else "greedy"
+    return (
+        f"{source.name}: {counted(episodes, f'{how} episode')} of the policy at iteration {manifest['iteration']}",
+        lines,
+    )
+
+
+def _play(env: AdaptedEnv, policy: Policy, seed: int | None, explore: bool, limit: int) -> tuple[float, int]:
+    total, length, is_over = 0.0, 0, False
+    try:
+        observation, _ = env.reset(seed)
+        while not is_over:
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, explore))
+            total, length = total + as_reward(reward), length + 1
+            is_over = terminated or truncated or length in (limit, env.time_limit)
+    except BadValueError as error:
+        raise EnvError(f"{env.name}, step {length + 1}: {error}.") from None
+    except CoveyError:
+        raise
+    except Exception as error:
+        raise EnvError(f"{env.name} raised {type(error).__name__}: {error}") from error
+    return total, length

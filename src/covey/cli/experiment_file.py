@@ -1,0 +1,181 @@
+"""RLlib's experiment files: a mapping from each experiment's name to its `run`, `env`, `stop` and `config`."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from covey import tune
+from covey.air.config import FailureConfig, RunConfig
+from covey.cli.document import Document, KeyPath, Quoted, read_document, scalar
+from covey.common.errors import ConfigError, CoveyError
+from covey.common.nested import Config
+from covey.common.wording import brief, suggestion
+from covey.experiment.launch import Launch
+from covey.rllib import options
+from covey.rllib.spellings import disagreement
+from covey.search.spaces import is_grid
+from covey.tune.resuming import launch_for
+from covey.tune.translate import experiment_spec
+from covey.tune.tune import merged_checkpoint_config
+
+SPACES = (
+    "choice",
+    "uniform",
+    "quniform",
+    "loguniform",
+    "qloguniform",
+    "randint",
+    "qrandint",
+    "lograndint",
+    "qlograndint",
+    "randn",
+    "qrandn",
+)
+_TUNE_KEYS = ("metric", "mode", "num_samples", "max_concurrent_trials", "time_budget_s", "reuse_actors")
+_CHECKPOINT_KEYS = {
+    "checkpoint_freq": "checkpoint_frequency",
+    "checkpoint_at_end": "checkpoint_at_end",
+    "keep_checkpoints_num": "num_to_keep",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
+}
+KEYS = (
+    *("run", "env", "config", "stop", "resources_per_trial", "restore", "storage_path", "local_dir"),
+    *("max_failures", "fail_fast", "checkpoint_config", *_CHECKPOINT_KEYS, *_TUNE_KEYS),
+)
+# Under these keys, quoted text is text even if it looks like a number.
+_TEXT_KEYS = frozenset({"env", "env_config", "restore", "storage_path", "local_dir", "action_mask_key", "run"})
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What the command line sets, in the place of what the file says."""
+
+    storage_path: Path | None = None
+    env: str | None = None
+    stop: dict[str, float] = field(default_factory=dict)
+    checkpoint_freq: int | None = None
+    resume: bool = False
+
+
+def read_launches(path: Path, flags: Flags) -> list[Launch]:
+    """Every experiment in the file, checked."""
+    if path.suffix == ".py":
+        raise ConfigError(f"{path} is a Python file. Run it with python; covey tune takes YAML or JSON.")
+    document = read_document(path)
+    experiments = document.content
+    if not isinstance(experiments, dict) or not experiments:
+        raise document.error(
+            "there is no experiment here. Begin with a name, and indent run, env and stop under it.", None
+        )
+    is_nameless = any(key in experiments and not isinstance(experiments[key], dict) for key in ("run", "env"))
+    launches = []
+    for name, entry in ({path.stem: experiments} if is_nameless else experiments).items():
+        root = () if is_nameless else (name,)
+        if not isinstance(entry, dict):
+            raise document.error(f"{name} must hold an experiment's keys; got {brief(entry)}.", document.line_of(root))
+        entry = _interpreted(entry, root, document, is_text=False)
+        for key in entry:
+            if key not in KEYS:
+                hint = " It belongs under config." if key in options.KEYS else suggestion(key, KEYS)
+                raise document.error(f"an experiment has no key {key!r}.{hint}", document.line_of((*root, key)))
+        with _located(document, root):
+            launches.append(_launch(str(name), entry, flags))
+            launches[-1].plan()
+    return launches
+
+
+@contextlib.contextmanager
+def _located(document: Document, root: KeyPath) -> Iterator[None]:
+    """Add the file and the line to an error: that of the key which it names, or else the experiment's."""
+    try:
+        yield
+    except CoveyError as error:
+        first_sentence = str(error).split(". ")[0]
+        named = [getattr(error, "option", ""), first_sentence.split()[0], *re.findall(r"'([^']+)'", first_sentence)[:1]]
+        lines = {
+            options.KEYS.get(path[-1], path[-1]): line
+            for path, line in reversed(document.lines.items())
+            if path[: len(root)] == root and "env_config" not in path[:-1]
+        }
+        line = next(filter(None, (lines.get(options.KEYS.get(name, name)) for name in named)), document.line_of(root))
+        error.args = document.error(str(error), line).args
+        raise
+
+
+def _interpreted(value: Any, path: KeyPath, document: Document, is_text: bool) -> Any:
+    """Plain data, with search spaces made and with quoted numbers read where no text belongs."""
+    if isinstance(value, list):
+        return [_interpreted(item, (*path, at), document, is_text) for at, item in enumerate(value)]
+    try:
+        if isinstance(value, Quoted):
+            return str(value) if is_text else scalar(str(value).strip())
+        if not isinstance(value, dict):
+            return value
+        is_range = len(value) == 1 and next(iter(value)) in SPACES[1:]
+        inner = {
+            key: _interpreted(item, (*path, key), document, (is_text and not is_range) or key in _TEXT_KEYS)
+            for key, item in value.items()
+        }
+        return _as_space(inner)
+    except (ValueError, TypeError) as error:
+        if str(error).startswith(str(document.path)):
+            raise
+        raise document.error(str(error), document.line_of(path)) from None
+
+
+def _as_space(mapping: Config) -> Any:
+    if is_grid(mapping) and len(mapping) == 1:
+        return tune.grid_search(mapping["grid_search"])
+    name, arguments = next(iter(mapping.items()), ("", ()))
+    if name == "sample_from":
+        raise ConfigError("sample_from needs a function, and a file holds no code. Use it from Python.")
+    if len(mapping) != 1 or name not in SPACES:
+        return mapping
+    make = getattr(tune, name)
+    try:
+        if name == "choice":
+            return make(arguments)
+        return make(**arguments) if isinstance(arguments, dict) else make(*arguments)
+    except TypeError:
+        names = make.__code__.co_varnames[: make.__code__.co_argcount]
+        raise ConfigError(
+            f"{name} takes [{', '.join(n for n in names if n != 'base')}]; got {brief(arguments)}."
+        ) from None
+
+
+def _launch(name: str, entry: Config, flags: Flags) -> Launch:
+    if "run" not in entry:
+        raise ConfigError(f"{name} does not say what to run. Add `run: PPO`.")
+    config = entry.get("config") or {}
+    if not isinstance(config, dict):
+        raise ConfigError(f"config must be a mapping of options; got {brief(config)}.")
+    if "env" in entry and config.get("env", entry["env"]) != entry["env"]:
+        raise disagreement("env", entry["env"], "config's env", config["env"])
+    if env := flags.env or entry.get("env"):
+        config = config | {"env": env}
+    for key in ("checkpoint_config", "stop"):
+        if not isinstance(entry.get(key) or {}, dict):
+            raise ConfigError(f"{key} must be a mapping; got {brief(entry[key])}.")
+    checkpoints = merged_checkpoint_config(
+        entry.get("checkpoint_config"), {n: entry.get(k) for k, n in _CHECKPOINT_KEYS.items()}
+    )
+    if flags.checkpoint_freq is not None:
+        checkpoints = dataclasses.replace(checkpoints, checkpoint_frequency=flags.checkpoint_freq)
+    folders = {key: str(entry[key]) for key in ("storage_path", "local_dir") if entry.get(key) is not None}
+    run = RunConfig(
+        name,
+        stop=flags.stop or entry.get("stop"),
+        checkpoint_config=checkpoints,
+        failure_config=FailureConfig(entry.get("max_failures", 0), entry.get("fail_fast", False)),
+        **({"storage_path": flags.storage_path} if flags.storage_path else folders),
+    )
+    trainable = str(entry["run"])
+    if (resources := entry.get("resources_per_trial")) is not None:
+        trainable = tune.with_resources(trainable, resources)  # type: ignore[assignment]
+    search = tune.TuneConfig(**{key: entry[key] for key in _TUNE_KEYS if key in entry})
+    spec = experiment_spec(trainable, config, search, run, "resources_per_trial", entry.get("restore"))
+    return launch_for(spec, flags.resume and "AUTO")

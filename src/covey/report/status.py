@@ -1,0 +1,27 @@
+"""A stored experiment at a glance, whether it is live, finished or was killed."""
+
+from covey.report import summary
+from covey.report.screen import PlainScreen
+from covey.report.table import TableOptions, trial_table
+from covey.store.experiment import StoredExperiment
+from covey.store.records import Status
+
+_RL_COLUMNS = {"timesteps_total": "steps", "episode_reward_mean": "reward"}
+
+
+def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -> None:
+    trials, total = list(stored.trials.values()), stored.settings["total"]
+    ranking = stored.settings["ranking"] and tuple(stored.settings["ranking"])
+    ended = sum(trial.status in (Status.TERMINATED, Status.ERROR) for trial in trials)
+    is_finished = ended == len(trials) and (ended == total or stored.was_ended_by_rule)
+    columns = _RL_COLUMNS if any("episode_reward_mean" in trial.latest for trial in trials) else {}
+    table = trial_table(trials, {}, columns, TableOptions(ranking=ranking, most_rows=most_rows))
+    screen.show(
+        [(f"{stored.folder.name}: {summary.tally(trials, None if is_finished else total)}", table)], is_final=True
+    )
+    lines = summary.error_lines(trials, 5) + summary.best_lines(trials, ranking, lambda latest, checkpoint: {})
+    if not (stored.is_live or is_finished):
+        is_ppo = stored.settings["trainable"] == "PPO"
+        in_script = "run its script again with resume='AUTO', or use Tuner.restore"
+        lines.append(("Resume", f"covey resume {summary.quoted(stored.folder)}" if is_ppo else in_script))
+    screen.block("Running" if stored.is_live else "Finished" if is_finished else "Not running, and not finished", lines)
