@@ -46,11 +46,14 @@ class Network:
     def __init__(self, architecture: Architecture, inputs: int, actions: ActionShape) -> None:
         self.architecture, self.inputs, self.actions = architecture, inputs, actions
         self.size = self.activations_size = 0
-        self.policy_layers = self._add_tower(actions.outputs + architecture.shared)
+        self.policy_layers = self._add_tower(actions.outputs + architecture.shared, reuse=[])
         self.policy_size = self.size
-        self.value_layers = self.policy_layers[:0] if architecture.shared else self._add_tower(1)
+        self.value_layers = self.policy_layers[:0]
+        if not architecture.shared:
+            self.value_layers = self._add_tower(1, reuse=self.policy_layers.tolist())
 
-    def _add_tower(self, outputs: int) -> Ints:
+    def _add_tower(self, outputs: int, reuse: list[list[int]]) -> Ints:
+        """Towers run one after the other, so the second puts its hidden activations where those of `reuse` were."""
         layers = []
         inputs = weight_rows = self.inputs
         for depth, units in enumerate((*self.architecture.hidden, outputs)):
@@ -59,9 +62,12 @@ class Network:
             stride = width + LANES * (width % 128 == 0)
             activation = ACTIVATIONS[self.architecture.activation] if depth < len(self.architecture.hidden) else LINEAR
             biases = self.size + weight_rows * stride
-            layers.append((inputs, units, width, stride, self.size, biases, self.activations_size, activation))
+            if depth < len(reuse) - 1:
+                output = reuse[depth][OUTPUT]
+            else:
+                output, self.activations_size = self.activations_size, self.activations_size + CHUNK_ROWS * stride
+            layers.append((inputs, units, width, stride, self.size, biases, output, activation))
             self.size = biases + stride
-            self.activations_size += CHUNK_ROWS * stride
             inputs, weight_rows = units, width
         return np.array(layers, np.int64)
 

@@ -1,4 +1,4 @@
-"""The two decorators that compile kernels."""
+"""The decorators that compile kernels."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -17,6 +17,11 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True
 def inner(function: Function) -> Function:
     """A kernel that only other kernels call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """An inner kernel that runs once per row, where passing its arrays would cost more than its work."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
 def entry(signature: str) -> Callable[[Function], Function]:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
-from covey.rl.kernels.jit import inner
+from covey.rl.kernels.jit import inlined
 
 # Slots of the array of settings that a call takes ...
 CLIP, VF_CLIP, VF_WEIGHT, ENTROPY_WEIGHT, KL_WEIGHT, LOG_STD_CLIP, LEARNING_RATE, GRAD_CLIP, ADAM_EPSILON = range(9)
@@ -23,7 +23,7 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 NEGLIGIBLE = 1e-20  # smaller slopes would become denormal numbers, which some CPUs multiply very slowly
 
 
-@inner
+@inlined
 def distribution(
     head: Floats, mask: Floats, choices: Ints, log_std_clip: float, parameters: Doubles, probabilities: Doubles
 ) -> None:
@@ -52,7 +52,7 @@ def distribution(
         probabilities[at + continuous] = 1 / probabilities[at] ** 2
 
 
-@inner
+@inlined
 def log_probability(action: Floats, choices: Ints, parameters: Doubles, probabilities: Doubles) -> float:
     total, start = 0.0, 0
     for index, size in enumerate(choices):
@@ -65,12 +65,12 @@ def log_probability(action: Floats, choices: Ints, parameters: Doubles, probabil
     return total
 
 
-@inner
+@inlined
 def _rounded(slope: float) -> np.float32:
     return np.float32(0.0 if abs(slope) < NEGLIGIBLE else slope)
 
 
-@inner
+@inlined
 def policy_loss(
     new: Doubles,
     old: Doubles,
@@ -121,7 +121,7 @@ def policy_loss(
         sums[KL] += weight * (now[log_std] - then[log_std] + 0.5 * (spread - 1))
 
 
-@inner
+@inlined
 def value_loss(value: float, target: float, settings: Doubles, weight: float, sums: Doubles) -> np.float32:
     """min(error², vf_clip_param), as in RLlib. Returns the slope, which is zero beyond the clip."""
     error = np.float64(value) - target

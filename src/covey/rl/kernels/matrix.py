@@ -14,11 +14,12 @@ BLOCK_ROWS, BLOCK_VECTORS = 6, 4 if HAS_AVX512 else 1
 PANEL_VECTORS = 4
 PANEL = PANEL_VECTORS * LANES
 PAIR_VECTORS = 4 if HAS_AVX512 else 2
+NARROW_ROWS = 8 if HAS_AVX512 else 6
 
 _block = product_tile(BLOCK_ROWS, BLOCK_VECTORS)
 _pair = product_tile(2, PAIR_VECTORS)
 _single = product_tile(1, PANEL_VECTORS)
-_narrow_block = product_tile(BLOCK_ROWS, 1)
+_narrow_block = product_tile(NARROW_ROWS, 1)
 _narrow_single = product_tile(1, 1)
 
 
@@ -51,8 +52,9 @@ def product(
                 _pair(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
         if rows % 2:
             _single(out, a, a_row, a_step, b, start, start_row, depth, stride, rows - 1, panel)
+    in_blocks = rows - rows % NARROW_ROWS
     for column in range(in_panels, width, LANES):
-        for row in range(0, in_blocks, BLOCK_ROWS):
+        for row in range(0, in_blocks, NARROW_ROWS):
             _narrow_block(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
         for row in range(in_blocks, rows):
             _narrow_single(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)

@@ -12,6 +12,7 @@ from covey.rl.kernels.simd import multiply_add
 from covey.rl.network import ACTIVATION, BIASES, INPUTS, OUTPUT, RELU, STRIDE, TANH, UNITS, WEIGHTS, WIDTH
 
 ZERO, ONE = np.float32(0), np.float32(1)
+FEW_UNITS = 4
 # Strides. As literals, Numba would compile `product` once for each mix of them.
 SAME, NEXT = cast(int, np.int64(0)), cast(int, np.int64(1))
 
@@ -96,13 +97,23 @@ def backward(
         source, source_stride = (activations[below[OUTPUT] :], below[STRIDE]) if depth else (inputs, layer[INPUTS])
 
         weights, biases = gradient[layer[WEIGHTS] :], gradient[layer[BIASES] :]
-        product(weights, source, NEXT, source_stride, delta, weights, stride, layer[INPUTS], rows, width, stride)
         scratch[0] = ONE
         product(biases, scratch, SAME, SAME, delta, biases, SAME, NEXT, rows, width, stride)
+        zeros, transposed = scratch[:source_stride], scratch[source_stride:]
         if depth:
-            zeros, transposed = scratch[:source_stride], scratch[source_stride:]
             for index in range(source_stride):
                 zeros[index] = ZERO
+        if depth and layer[UNITS] <= FEW_UNITS:
+            # Most of a narrow head's vector is padding. Turned on its side, the product has none.
+            product(
+                transposed, delta, NEXT, stride, source, zeros, SAME, layer[UNITS], rows, below[WIDTH], source_stride
+            )
+            for unit in range(layer[UNITS]):
+                for index in range(layer[INPUTS]):
+                    weights[index * stride + unit] += transposed[unit * source_stride + index]
+        else:
+            product(weights, source, NEXT, source_stride, delta, weights, stride, layer[INPUTS], rows, width, stride)
+        if depth:
             transpose(transposed, source_stride, parameters[layer[WEIGHTS] :], stride, below[WIDTH], layer[UNITS])
             out = deltas[below[OUTPUT] : below[OUTPUT] + rows * source_stride]
             product(out, delta, stride, NEXT, transposed, zeros, SAME, rows, layer[UNITS], below[WIDTH], source_stride)

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint bench bench-small bench-learning chaos
+
+demo: .venv/.installed
+	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
+
+test: lint
+	$(BIN)/python -m pytest -q -n 2
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Every comparison with the peers. ONLY="grid empty" picks some.
+bench: .venv/.installed $(PEERS)/.installed-all
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python $(ONLY)
+
+bench-small: .venv/.installed $(PEERS)/.installed-sb3
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python --against sb3 -- small
+
+bench-learning: .venv/.installed
+	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"
+	$(BIN)/python benchmarks/learning.py $(ONLY)
+
+chaos: .venv/.installed-dev
+	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/test_chaos.py
+
+.venv/pyvenv.cfg $(PEERS)/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@ .venv/.installed
+
+$(PEERS)/.installed-sb3: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
+	$(PEERS)/bin/pip install -q $$(grep -E '^(torch|stable-baselines3|gymnasium)==' $<)
+	touch $@
+
+$(PEERS)/.installed-all: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
+	$(PEERS)/bin/pip install -q -r $<
+	touch $@

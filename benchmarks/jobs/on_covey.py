@@ -1,0 +1,122 @@
+"""covey's side of each benchmark, through the public API, with its checks, metrics and logs on."""
+
+import os
+import time
+
+import work
+
+
+def shaped(name):
+    from covey import PPOConfig
+
+    shape = work.SHAPES[name]
+    return (
+        PPOConfig()
+        .environment(work.ENV)
+        .rollouts(num_rollout_workers=0, num_envs_per_worker=work.ENVS)
+        .training(train_batch_size=shape.batch, sgd_minibatch_size=shape.minibatch, num_sgd_iter=shape.epochs)
+        .training(lr=work.LEARNING_RATE, model={"fcnet_hiddens": [shape.hidden] * 2})
+    )
+
+
+def throughput(config):
+    algorithm, results = config.build(), []
+
+    def train():
+        results.append(algorithm.train())
+        return results[-1]["num_env_steps_sampled_this_iter"]
+
+    rate = work.steps_per_second(train)
+    algorithm.stop()
+    timed = results[1:]
+    seconds = {
+        part: sum(r["time_share"][part] * r["timers"]["training_iteration_time_ms"] for r in timed) / 1000
+        for part in ("env", "inference", "learning")
+    }
+    steps = sum(result["num_env_steps_sampled_this_iter"] for result in timed)
+    return {"rate": rate, **{f"{part}_us": 1e6 * spent / steps for part, spent in seconds.items()}}
+
+
+def shape(name):
+    measured, (_, _, epochs, hidden) = throughput(shaped(name)), work.SHAPES[name]
+    # Per row and epoch: two products for each input layer, and three for the others. Padding does not count.
+    multiply_adds = 2 * (2 * 4 * hidden + 3 * hidden * hidden) + 3 * hidden * (2 + 1)
+    return measured | {"gflops": 2 * multiply_adds * epochs / measured["learning_us"] / 1000}
+
+
+def sgemm():
+    import numpy as np
+
+    matrix = np.random.default_rng(0).random((1024, 1024), np.float32)
+
+    def multiply():
+        matrix @ matrix
+        return 2 * 1024**3
+
+    return {"gflops": work.steps_per_second(multiply) / 1e9}
+
+
+def grid(workers="2"):
+    from covey import tune
+
+    config = {"env": work.ENV, "num_workers": int(workers)} | {k: tune.grid_search(v) for k, v in work.GRID.items()}
+    tune.run(
+        "PPO", config=config, stop={"timesteps_total": work.GRID_STEPS}, checkpoint_freq=work.GRID_CHECKPOINT_EVERY
+    )
+
+
+def empty(trials, iterations="1"):
+    import resource
+
+    from covey import tune
+
+    def objective(config):
+        for _ in range(int(iterations)):
+            tune.report({"score": config["x"]})
+
+    assert len(tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials)).trials) == int(trials)
+    return {"driver_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+def first_result():
+    from covey import tune
+
+    class Clock(tune.Callback):
+        def on_trial_result(self, **info):
+            self.time = time.time()
+
+    clock = Clock()
+    tune.run("PPO", config=shaped("small"), stop={"training_iteration": 1}, callbacks=[clock])
+    return {"seconds": clock.time - float(os.environ["JOB_STARTED"])}
+
+
+def slow_env(config):
+    import gymnasium
+
+    class Slowed(gymnasium.Wrapper):
+        def step(self, action):
+            if "sleep" in config:
+                time.sleep(config["sleep"])
+            busy_until = time.process_time() + config.get("compute", 0)
+            while time.process_time() < busy_until:
+                pass
+            return super().step(action)
+
+    return Slowed(gymnasium.make(work.ENV))
+
+
+def computing_env(cpus):
+    import covey
+
+    covey.init(num_cpus=int(cpus))
+    config = shaped("small").environment(slow_env, env_config={"compute": 0.001})
+    return throughput(config.update_from_dict({"num_workers": work.ENVS, "num_envs_per_worker": 1}))
+
+
+def sleeping_env(workers):
+    config = shaped("small").environment(slow_env, env_config={"sleep": 0.005}).resources(num_cpus_per_worker=0.1)
+    return throughput(config.update_from_dict({"num_workers": int(workers), "num_envs_per_worker": 1}))
+
+
+if __name__ == "__main__":
+    work.serve(globals())

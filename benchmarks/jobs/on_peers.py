@@ -1,0 +1,134 @@
+"""The peers' side of each benchmark. It runs in their own environment."""
+
+import os
+import tempfile
+
+import work
+
+
+def _stable_baselines(algorithm, name, **policy):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    shape = work.SHAPES[name]
+    model = algorithm(
+        "MlpPolicy",
+        make_vec_env(work.ENV, work.ENVS),
+        n_steps=shape.batch // work.ENVS,
+        batch_size=shape.minibatch,
+        n_epochs=shape.epochs,
+        learning_rate=work.LEARNING_RATE,
+        policy_kwargs={"net_arch": {"pi": [shape.hidden] * 2, "vf": [shape.hidden] * 2}, **policy},
+        device="cpu",
+    )
+
+    def train():
+        model.learn(shape.batch, reset_num_timesteps=False)
+        return shape.batch
+
+    return {"rate": work.steps_per_second(train)}
+
+
+def sb3(name):
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    return _stable_baselines(stable_baselines3.PPO, name)
+
+
+def sbx(name):
+    import sbx
+
+    return _stable_baselines(sbx.PPO, name)
+
+
+def rejax(name):
+    """Its env is gymnax's CartPole, compiled into the program. Its batch must be whole minibatches."""
+    import jax
+    import rejax
+
+    shape = work.SHAPES[name]
+    minibatches = -(-shape.batch // shape.minibatch)
+    batch = minibatches * shape.minibatch
+    steps = batch * (20 if shape.hidden == 64 else 1)
+    algorithm = rejax.PPO.create(
+        env=work.ENV,
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": [shape.hidden] * 2},
+        num_envs=work.ENVS,
+        num_steps=batch // work.ENVS,
+        num_minibatches=minibatches,
+        num_epochs=shape.epochs,
+        learning_rate=work.LEARNING_RATE,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+    ).replace(eval_callback=lambda *arguments: ())
+    compiled = jax.jit(algorithm.train)
+
+    def train():
+        jax.block_until_ready(compiled(jax.random.PRNGKey(0)))
+        return steps
+
+    return {"rate": work.steps_per_second(train)}
+
+
+def _start_ray():
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0", "run this through speed.py, which keeps Ray on this machine"
+    import ray
+
+    ray.init(address="local", num_cpus=len(os.sched_getaffinity(0)), include_dashboard=False)
+
+
+def rllib(name):
+    import torch
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    _start_ray()
+    torch.set_num_threads(1)
+    shape = work.SHAPES[name]
+    algorithm = (
+        PPOConfig()
+        .environment(work.ENV)
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=work.ENVS)
+        .training(train_batch_size=shape.batch, minibatch_size=shape.minibatch, num_epochs=shape.epochs)
+        .training(lr=work.LEARNING_RATE)
+        .rl_module(model_config={"fcnet_hiddens": [shape.hidden] * 2, "vf_share_layers": False})
+        .build_algo()
+    )
+    return {"rate": work.steps_per_second(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))}
+
+
+def ray_grid():
+    """With no remote workers, which is Ray's best fit on two cores."""
+    from ray import tune
+    from ray.rllib.algorithms.ppo import PPOConfig
+
+    _start_ray()
+    config = PPOConfig().environment(work.ENV).env_runners(num_env_runners=0)
+    config.training(**{key: tune.grid_search(values) for key, values in work.GRID.items()})
+    tune.run(
+        "PPO",
+        config=config,
+        stop={"num_env_steps_sampled_lifetime": work.GRID_STEPS},
+        checkpoint_config=tune.CheckpointConfig(
+            checkpoint_frequency=work.GRID_CHECKPOINT_EVERY, checkpoint_at_end=True
+        ),
+        storage_path=tempfile.mkdtemp(dir=os.environ["HOME"]),
+    )
+
+
+def ray_empty(trials):
+    from ray import tune
+
+    def objective(config):
+        tune.report({"score": config["x"]})
+
+    _start_ray()
+    storage = tempfile.mkdtemp(dir=os.environ["HOME"])
+    tune.run(
+        objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), reuse_actors=True, storage_path=storage
+    )
+
+
+if __name__ == "__main__":
+    work.serve(globals())

@@ -1,0 +1,40 @@
+"""The work that covey and its peers are given. Each job is a process whose last line of output is JSON."""
+
+import json
+import sys
+import time
+from typing import NamedTuple
+
+ENV, ENVS, LEARNING_RATE = "CartPole-v1", 8, 3e-4
+MEASURED_SECONDS = 5.0
+
+
+class Shape(NamedTuple):
+    batch: int
+    minibatch: int
+    epochs: int
+    hidden: int
+
+
+SHAPES = {
+    "small": Shape(2048, 64, 10, 64),
+    "wide-batch": Shape(1024, 256, 4, 64),
+    "rllib-default": Shape(4000, 128, 30, 256),
+}
+GRID = {"lr": [5e-5, 2e-4], "train_batch_size": [128, 256]}
+GRID_STEPS, GRID_CHECKPOINT_EVERY = 10_000, 10
+
+
+def steps_per_second(train):
+    """`train` runs an iteration and returns its env steps. The first, with any compiling, is not timed."""
+    train()
+    steps, started = 0, time.perf_counter()
+    while time.perf_counter() - started < MEASURED_SECONDS:
+        steps += train()
+    return steps / (time.perf_counter() - started)
+
+
+def serve(jobs):
+    """Run the job that the command line names."""
+    result = jobs[sys.argv[1]](*sys.argv[2:])
+    print("\n" + json.dumps(result or {}), flush=True)

@@ -1,0 +1,61 @@
+"""Running one job in a process of its own, on a set number of CPUs. Linux only."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+import psutil
+
+JOBS = Path(__file__).parent / "jobs"
+
+
+@contextlib.contextmanager
+def private_environment():
+    """A throw-away home for results, with every contact that a Ray head makes to the outside switched off."""
+    with tempfile.TemporaryDirectory(prefix="cb", dir="/tmp") as home:  # short, for the sake of Ray's socket paths
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # its presence skips the cloud metadata requests
+        # Overrides of OpenBLAS's kernel would slow the peers, and the sgemm that covey is measured against.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "OPENBLAS_", "COVEY_STORAGE"))}
+        yield inherited | {
+            "HOME": home,
+            "COVEY_CACHE_DIR": os.environ.get("COVEY_CACHE_DIR") or platformdirs.user_cache_dir("covey"),
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: loopback only, and no route look-up
+        }
+
+
+def run(command, cpus, watch_memory=False):
+    """The job's own figures, with `wall` seconds and, if asked for, the peak PSS of its process tree."""
+    allowed = sorted(os.sched_getaffinity(0))[:cpus]
+    with private_environment() as environ, tempfile.TemporaryFile("w+") as output:
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") if cpus == 1 else {}
+        started = time.time()
+        process = subprocess.Popen(
+            [str(part) for part in command],
+            env=environ | threads | {"JOB_STARTED": repr(started)},
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+        )
+        peak = 0
+        while watch_memory and process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                root = psutil.Process(process.pid)
+                peak = max(
+                    peak, sum(member.memory_full_info().pss for member in (root, *root.children(recursive=True)))
+                )
+            time.sleep(0.2)
+        code, wall = process.wait(), time.time() - started
+        output.seek(0)
+        lines = output.read().splitlines()
+    if code:
+        raise SystemExit("\n".join([*lines[-30:], f"{' '.join(map(str, command))} failed"]))
+    figures = next((json.loads(line) for line in reversed(lines) if line.startswith('{"')), {})
+    return figures | {"wall": wall, "pss_megabytes": peak / 1e6}

@@ -1,0 +1,130 @@
+"""covey and its peers on the same work, in turn, several times. Prints medians and ratios: `make bench`."""
+
+import argparse
+import functools
+import statistics
+import sys
+
+from running import JOBS, run
+
+PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax"}
+SHAPE_TARGETS = {"small": {"sb3": 22, "rllib": 40}, "wide-batch": {"sb3": 8}, "rllib-default": {"sb3": 4.5}}
+
+
+def covey(*job, cpus=2, **options):
+    return functools.partial(run, [sys.executable, JOBS / "on_covey.py", *job], cpus, **options)
+
+
+def peer(*job, cpus=2):
+    return functools.partial(run, [arguments.peers, JOBS / "on_peers.py", *job], cpus)
+
+
+def in_turn(**jobs):
+    """Each job's median figures. Taking turns spreads the machine's slow spells over all of them."""
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(arguments.repeats)]
+    return {name: {key: statistics.median(r[name][key] for r in rounds) for key in rounds[0][name]} for name in jobs}
+
+
+def row(what, figures, ratio=None, least=None, most=None, unit="x"):
+    verdict = ""
+    if least or most:
+        is_met = ratio >= least if least else ratio <= most
+        verdict = f"target {'>=' if least else '<='} {least or most:g}{unit}: {'met' if is_met else 'MISSED'}"
+    print(
+        f"  {what:<34}{figures:<42}{'' if ratio is None else f'{ratio:7.3g}{unit}':<12}{verdict}".rstrip(), flush=True
+    )
+
+
+def shape(name):
+    # RLlib's own services get the second core, and its training one thread.
+    jobs = {key: peer(key, name, cpus=2 if key == "rllib" else 1) for key in arguments.against}
+    sgemm = {"sgemm": covey("sgemm", cpus=1)} if name == "rllib-default" else {}
+    got = in_turn(covey=covey("shape", name, cpus=1), **sgemm, **jobs)
+    ours = got["covey"]
+    parts = ", ".join(f"{part} {ours[f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    row("covey", f"{ours['rate']:,.0f} steps/s; microseconds a step: {parts}")
+    for key in jobs:
+        rate = got[key]["rate"]
+        row(f"against {PEERS[key]}", f"{rate:,.0f} steps/s", ours["rate"] / rate, SHAPE_TARGETS[name].get(key))
+    if sgemm:
+        best = got["sgemm"]["gflops"]
+        row(
+            "learner against sgemm",
+            f"{ours['gflops']:.0f} of {best:.0f} GFLOP/s",
+            100 * ours["gflops"] / best,
+            80,
+            unit="%",
+        )
+
+
+def against_ray(ours, theirs, least):
+    got = in_turn(covey=ours, ray=theirs)
+    figures = f"{got['covey']['wall']:.1f} s against {got['ray']['wall']:.1f} s"
+    row("against Ray Tune", figures, got["ray"]["wall"] / got["covey"]["wall"], least)
+
+
+def scaling():
+    for what, small, large in (
+        ("2,000 trials against 200", ("200",), ("2000",)),
+        ("20,000 iterations against 2,000", ("1", "2000"), ("1", "20000")),
+    ):
+        got = in_turn(small=covey("empty", *small), large=covey("empty", *large))
+        for key, unit, most in (("wall", "s", 12), ("driver_megabytes", "MiB in the driver", 3)):
+            before, after = got["small"][key], got["large"][key]
+            row(what, f"{after:.1f} against {before:.1f} {unit}", after / before, most=most)
+
+
+def start():
+    got = in_turn(
+        sb3=functools.partial(run, [arguments.peers, "-c", "import stable_baselines3"], 2),
+        bare=functools.partial(run, [sys.executable, "-c", "import covey"], 2),
+        api=functools.partial(run, [sys.executable, "-c", "from covey import PPOConfig, tune"], 2),
+        first=covey("first_result"),
+    )
+    theirs = got["sb3"]["wall"]
+    for what, seconds, most in (
+        ("import covey", got["bare"]["wall"], 0.25),
+        ("from covey import PPOConfig, tune", got["api"]["wall"], 0.25),
+        ("start to a Tuner's first result", got["first"]["seconds"], 1),
+    ):
+        row(what, f"{seconds:.2f} s; importing SB3 takes {theirs:.2f} s", seconds / theirs, most=most)
+
+
+def memory():
+    peak = in_turn(covey=covey("grid", "36", watch_memory=True))["covey"]["pss_megabytes"]
+    row("the grid with 36 workers a trial", "peak PSS of the process tree", peak, most=700, unit=" MB")
+
+
+def placement():
+    for what, job, few, many, least in (
+        ("1 ms of computing, 2 CPUs to 1", "computing_env", "1", "2", 1.7),
+        ("5 ms of sleep, 16 workers to 1", "sleeping_env", "1", "16", 8),
+    ):
+        got = in_turn(few=covey(job, few), many=covey(job, many))
+        slow, fast = got["few"]["rate"], got["many"]["rate"]
+        row(what, f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, least)
+
+
+BENCHMARKS = {
+    **{name: functools.partial(shape, name) for name in SHAPE_TARGETS},
+    "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
+    "empty": lambda: against_ray(covey("empty", "200"), peer("ray_empty", "200"), 5),
+    "scaling": scaling,
+    "start": start,
+    "memory": memory,
+    "placement": placement,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--peers", required=True, help="the Python that has the packages in peers.txt")
+    parser.add_argument("--against", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.only) - BENCHMARKS.keys():
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    covey("first_result")()  # so that no timing includes compiling the kernels
+    for name in arguments.only or BENCHMARKS:
+        print(f"{name} (median of {arguments.repeats})", flush=True)
+        BENCHMARKS[name]()
