@@ -154,7 +154,7 @@ def _launch(name: str, entry: Config, flags: Flags) -> Launch:
     if not isinstance(config, dict):
         raise ConfigError(f"config must be a mapping of options; got {brief(config)}.")
     if "env" in entry and config.get("env", entry["env"]) != entry["env"]:
-        raise disagreement("env", entry["env"], "config's env", config["env"])
+        raise disagreement("config's env", config["env"], "env", entry["env"])
     if env := flags.env or entry.get("env"):
         config = config | {"env": env}
     for key in ("checkpoint_config", "stop"):

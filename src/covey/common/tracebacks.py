@@ -1,12 +1,13 @@
 """Errors as users should see them: their own frames, and none of covey's."""
 
+import os
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey.common.errors import CoveyError
 
-_OUR_FOLDERS = (str(Path(__file__).parent.parent), "<frozen importlib")
+_OUR_FOLDERS = (f"{Path(__file__).parent.parent}{os.sep}", "<frozen importlib")
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,15 @@ def describe_failure(error: BaseException) -> Failure:
 
 def users_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
-    theirs = [frame for frame in report.stack if not frame.filename.startswith(_OUR_FOLDERS)]
     # An unplanned error with no user code in it is covey's own fault, and its frames are what a report needs.
-    if theirs:
-        report.stack[:] = theirs
+    link = report if any(not _is_ours(frame) for frame in report.stack) else None
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not _is_ours(frame)]
+        if link.__context__ and link.__context__.stack and _is_ours(link.__context__.stack[0]):
+            link.__context__ = None  # covey caught that one, and has told of it already
+        link = link.__cause__ or link.__context__
     return "".join(report.format()).rstrip()
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_OUR_FOLDERS)

@@ -1,5 +1,6 @@
 """Calling an env's class or creator, which may take one config dict, keywords, or nothing."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -12,7 +13,15 @@ _CONFIG_NAME = re.compile(r"conf|cfg|ctx|context|settings|params|options|^_?args
 
 
 def construct(creator: Callable[..., Any], config: dict[str, Any], is_registered: bool) -> Any:
-    return creator(config) if require_fit(creator, config, is_registered) == "config" else creator(**config)
+    if require_fit(creator, config, is_registered) == "keywords":
+        return creator(**config)
+    try:
+        return creator(config)
+    except (KeyError, TypeError) as error:
+        with contextlib.suppress(TypeError, ValueError):
+            name = f"{getattr(creator, '__name__', 'the env creator')}{inspect.signature(creator)}"
+            error.add_note(f"{name} was given env_config as one dict, with the keys {list(config)}.")
+        raise
 
 
 def require_fit(
@@ -33,7 +42,8 @@ def require_fit(
             return "config"
         could_be_dict = first.default is first.empty or first.default is None or isinstance(first.default, Mapping)
         names_a_parameter = any(nearest(key, signature.parameters) for key in config)
-        is_alone = len(signature.parameters) == 1 or first.default is first.empty
+        others = [p.name for p in signature.parameters.values() if p is not first and p.kind is not p.VAR_KEYWORD]
+        is_alone = others in ([], ["render_mode"]) and first.annotation not in (int, float, str, "int", "float", "str")
         if not takes_keywords and could_be_dict and is_alone and not names_a_parameter:
             return "config"
     if takes_keywords:

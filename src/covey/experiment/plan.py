@@ -80,6 +80,7 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]
+    found += [Notice(described[0].suspicion)] * all(description.suspicion for description in described)
     found += map(Notice, [*_never_reached(spec, described), *_idle_settings(spec, usable), *spec.notices])
     plan.notices = list({notice.key: notice for notice in plan.notices + found}.values())
     return plan

@@ -18,6 +18,7 @@ class Description:
     demand: Demand = field(default_factory=Demand)
     subject: str = ""  # what it trains on, for names
     notices: tuple[Notice, ...] = ()
+    suspicion: str = ""  # a notice that holds only if every trial has one
     facts: Mapping[str, str] = field(default_factory=dict)  # lines of the plan, by heading
     explain_grant: Callable[[Grant], str] = lambda grant: ""
     result_keys: ResultKeys = field(default_factory=ResultKeys)

@@ -46,6 +46,11 @@ def _is_own_writable_folder(folder: Path) -> bool:
         return False
 
 
+def load_kernels() -> None:
+    from covey.rl.kernels import acting, returns, update  # noqa: F401
+
+
+@functools.cache
 def ensure_compiled() -> None:
     """Fill the cache if this machine has not yet done so. Numba stays out of the calling process."""
     # Machines that share a home folder may differ in CPU, so each leaves its own mark.
@@ -58,8 +63,7 @@ def ensure_compiled() -> None:
         if mark.exists():
             return
         print(f"Compiling covey's kernels for this machine, once (kept in {mark.parent}) ...", file=sys.stderr)
-        modules = ", ".join(f"covey.rl.kernels.{name}" for name in ("acting", "returns", "update"))
-        code = f"import sys; sys.path[:] = sys.argv[1:]; import {modules}"
+        code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.load_kernels()"
         done = subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, text=True, check=False)
         if done.returncode:
             raise CoveyError(f"Numba could not compile the kernels. Try `pip install -U numba`.\n{done.stderr[-3000:]}")

@@ -14,6 +14,7 @@ from covey.rl import moments
 from covey.rl.advantages import RewardScale, learning_batch
 from covey.rl.blueprint import Blueprint
 from covey.rl.fragment import EpisodeSummary, Fragment, joined
+from covey.rl.kernel_cache import ensure_compiled, load_kernels
 from covey.rl.learner import Learner, Losses, UpdateSettings
 from covey.rl.native_learner import NativeLearner
 from covey.rl.policy import Policy
@@ -82,6 +83,8 @@ class PPO:
         return bool(interval and (self.counters.iterations + 1) % interval == 0)
 
     def iterate(self) -> Iteration:
+        ensure_compiled()
+        load_kernels()  # now, or the first iteration would count it as learning
         settings, iteration, started = self.settings, Iteration(), perf_counter()
         evaluates = self.evaluates_next
         try:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from covey.common.arrays import Floats
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
-from covey.common.notices import notify, pass_on
+from covey.common.notices import Notice, notify, pass_on
 from covey.envs.source import env_name
 from covey.experiment.launch import new_backend
 from covey.experiment.protocol import TrialKind
@@ -66,6 +66,7 @@ class PPO(Trainable):
         described = description.describe(config)
         pass_on(described.notices)
         if self._trial is None:
+            pass_on([Notice(described.suspicion)] * bool(described.suspicion))
             require_feasible(current_machine(), described.demand)
         self._hooks = Hooks(callback_classes(self._settings.callbacks))
         if not (self._trial and self._trial.restore_from):  # envs made now would only be made again
@@ -136,7 +137,7 @@ class PPO(Trainable):
 
     @classmethod
     def _refine_kind(cls, kind: TrialKind) -> TrialKind:
-        return description.as_ppo_kind(kind)
+        return description.as_ppo_kind(kind, is_subclass=cls is not PPO)
 
     def step(self) -> Metrics:
         ppo, self._policy = self._with_envs(), None

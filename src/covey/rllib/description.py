@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+import sys
 from pathlib import Path
 
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
 from covey.common.wording import counted, listed
 from covey.envs import registry
-from covey.envs.source import env_name, find_env
+from covey.envs.source import env_name, find_env, split_path
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
 from covey.rl.arrangement import process_slots
@@ -26,38 +26,50 @@ PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before
 ROW_MEMORY = 1024  # a guess at one step of a batch, since the spaces are not known before an env is made
 
 
-def as_ppo_kind(kind: TrialKind) -> TrialKind:
+def as_ppo_kind(kind: TrialKind, is_subclass: bool) -> TrialKind:
     return dataclasses.replace(
         kind,
-        describe=describe,
-        complete=lambda config, seed: config if config.get("seed") is not None else config | {"seed": seed},
+        describe=functools.partial(describe, is_subclass=is_subclass),
+        complete=_completed,
         prepare=ensure_compiled,
         default_metric="episode_reward_mean",
         columns={"timesteps_total": "steps", "episode_reward_mean": "reward", "evaluation/episode_reward_mean": "eval"},
         closing_lines=_closing_lines,
-        resume_flags=import_flags if kind.name == "PPO" else kind.resume_flags,
+        resume_flags=kind.resume_flags if is_subclass else import_flags,
         essentials=spellings.chosen_options,
         adjustable=options.ADJUSTABLE,
     )
 
 
-def describe(config: Config) -> Description:
+def _completed(config: Config, seed: int) -> Config:
+    if config.get("seed") is None:
+        config = config | {"seed": seed}
+    if isinstance(env := config.get("env"), str) and split_path(env)[0] == "__main__":
+        # Workers have another __main__, so the object must travel in the name's place.
+        config = config | {"env": getattr(sys.modules["__main__"], split_path(env)[1], env)}
+    return config
+
+
+def describe(config: Config, is_subclass: bool = False) -> Description:
     settings, notices = settings_from(config)
+    if settings.num_gpus:
+        notices.append("The native learner runs on the CPU, so the GPU that num_gpus reserves serves only the env.")
     changes = settings.evaluation_config
     find_env(settings.env, settings.env_config)
     if changes.keys() & {"env", "env_config"}:
         find_env(changes.get("env") or settings.env, settings.env_config | changes.get("env_config", {}))
-    has_callbacks = bool(callback_classes(settings.callbacks))
+    has_user_code = bool(callback_classes(settings.callbacks)) or is_subclass
     framework = config.get("framework") or config.get("framework_str") or "torch"
     tensorflow = "" if framework == "torch" else f"; framework={framework!r} is accepted, but TensorFlow is not used"
     batches = math.ceil(settings.least_iteration_steps / settings.batch_steps)
     return Description(
         demand=demand_of(settings),
         subject=env_name(settings.env),
-        notices=tuple(map(Notice, [*notices, *_other_notices(settings)])),
+        notices=tuple(map(Notice, notices)),
+        suspicion=_unused_registration(settings),
         facts={"Learner": f"native (compiled, on one CPU thread){tensorflow}"},
         explain_grant=functools.partial(_explain_grant, settings),
-        result_keys=result_keys(bool(settings.evaluation_interval), bool(settings.info_metrics), has_callbacks),
+        result_keys=result_keys(bool(settings.evaluation_interval), bool(settings.info_metrics), has_user_code),
         steps_per_iteration=batches * settings.batch_steps,
         steps_are_exact=settings.batch_mode == "truncate_episodes" and not settings.min_time_s_per_iteration,
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
@@ -65,17 +77,14 @@ def describe(config: Config) -> Description:
     )
 
 
-def _other_notices(settings: PPOSettings) -> Iterator[str]:
-    in_use = (settings.env, settings.evaluation_config.get("env"))
-    names = [env for env in in_use if isinstance(env, str)]
-    if registry.creators and not registry.creators.keys() & names:
-        unused = list(registry.creators)
-        yield (
-            f"{listed(unused, most=3)} {'is' if len(unused) == 1 else 'are'} registered, but {env_name(settings.env)} "
-            f"is trained. If that is a slip, set environment(env={unused[0]!r})."
-        )
-    if settings.num_gpus:
-        yield "The native learner runs on the CPU, so the GPU that num_gpus reserves serves only the env."
+def _unused_registration(settings: PPOSettings) -> str:
+    registered = list(registry.creators)
+    if not registered or settings.env in registered or settings.evaluation_config.get("env") in registered:
+        return ""
+    return (
+        f"{listed(registered, most=3)} {'is' if len(registered) == 1 else 'are'} registered, but "
+        f"{env_name(settings.env)} is trained. If that is a slip, set environment(env={registered[0]!r})."
+    )
 
 
 def demand_of(settings: PPOSettings) -> Demand:

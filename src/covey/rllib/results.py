@@ -122,7 +122,7 @@ def iteration_result(
 
 
 @functools.cache
-def result_keys(evaluates: bool, has_info_metrics: bool, has_callbacks: bool) -> ResultKeys:
+def result_keys(evaluates: bool, has_info_metrics: bool, has_user_code: bool) -> ResultKeys:
     """Read off a result that is built like any other, so that the list cannot go stale."""
     update = Update(UpdateSettings(*[1] * 9, False), Losses(*[0.0] * 8), 0.0)  # type: ignore[call-arg,arg-type]
     iteration = Iteration(updates=[update])
@@ -131,9 +131,9 @@ def result_keys(evaluates: bool, has_info_metrics: bool, has_callbacks: bool) ->
     parents = ("", "sampler_results/", "env_runners/")
     custom = tuple(f"{stage}{parent}custom_metrics/" for stage in ("", "evaluation/") for parent in parents)
     absent = {} if evaluates else {"evaluation/": "evaluation is off, so set evaluation(evaluation_interval=...)"}
-    if not (has_info_metrics or has_callbacks):
+    if not (has_info_metrics or has_user_code):
         absent |= dict.fromkeys(custom, "custom metrics come from reporting(info_metrics=...) or from callbacks")
     gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {
         "evaluation/": "evaluation/episodes_this_iter"
     }
-    return ResultKeys(known, _STEP_KEYS, ("",) if has_callbacks else custom, gates, absent)
+    return ResultKeys(known, _STEP_KEYS, ("",) if has_user_code else custom, gates, absent)

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import covey
+from covey.common import notices
+from covey.envs import probe, registry
+from covey.rl.kernel_cache import ensure_compiled
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    ensure_compiled()
+
+
+@pytest.fixture(autouse=True)
+def fresh_process_state(tmp_path, monkeypatch):
+    """Results go to the test's folder, and two CPUs are assumed whatever the machine has."""
+    monkeypatch.setenv("COVEY_STORAGE_PATH", str(tmp_path / "results"))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(tmp_path)]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(registry, "creators", {})
+    monkeypatch.setattr(notices, "_printed", set())
+    monkeypatch.setattr(probe, "_conflicts", {})
+    covey.init(num_cpus=2, num_gpus=0)
+    yield
+    covey.shutdown()
+
+
+@pytest.fixture
+def local_mode():
+    """For tests that are not about processes: it spares them starting any."""
+    covey.init(num_cpus=2, num_gpus=0, local_mode=True)

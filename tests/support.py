@@ -1,0 +1,150 @@
+"""Helpers that several test files use."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from covey import PPOConfig
+from covey.rl.policy import read_checkpoint
+
+TINY = {
+    "train_batch_size": 128,
+    "sgd_minibatch_size": 64,
+    "num_sgd_iter": 2,
+    "model": {"fcnet_hiddens": [16]},
+    "seed": 0,
+}
+
+
+def tiny(env="CartPole-v1", **options):
+    return PPOConfig.from_dict(TINY | {"env": env}).update_from_dict(options)
+
+
+def weights(algorithm):
+    return algorithm.get_weights()["default_policy"]
+
+
+def saved_weights(checkpoint):
+    return read_checkpoint(checkpoint)[0]["learner"]["weights"]
+
+
+def same_bits(first, second):
+    return first.keys() == second.keys() and all(first[name].tobytes() == second[name].tobytes() for name in first)
+
+
+def trained(config, iterations):
+    """The last weights, and every result."""
+    algorithm = config.build()
+    try:
+        results = [algorithm.train() for _ in range(iterations)]
+        return weights(algorithm), results
+    finally:
+        algorithm.stop()
+
+
+def rows_of(trial_folder):
+    return [json.loads(line) for line in Path(trial_folder, "result.json").read_text().splitlines()]
+
+
+def scalars(trial_folder, key):
+    """(step, value) pairs as TensorBoard's own reader sees them."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(trial_folder), size_guidance={"scalars": 0}, purge_orphaned_data=False).Reload()
+    return [(event.step, event.value) for event in events.Scalars(f"ray/tune/{key}")]
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(textwrap.dedent(text), encoding="utf-8")
+    return name
+
+
+def python(*arguments, code=0, **options):
+    """Run Python to its end, and return all that it printed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=200, **options
+    )
+    output = done.stdout.decode()
+    assert done.returncode == code, output
+    return output
+
+
+def script(source, *arguments, code=0):
+    return python(write("script.py", source), *arguments, code=code)
+
+
+def command(*arguments, code=0):
+    output = python("-m", "covey", *arguments, code=code)
+    assert "src/covey" not in output.replace("\\", "/"), output
+    return output
+
+
+class Background:
+    """A Python process in a session of its own, as a terminal or a job scheduler would start it."""
+
+    def __init__(self, *arguments):
+        self._log = Path(f"output-{time.monotonic_ns()}.txt")
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, *map(str, arguments)], stdout=log, stderr=log, start_new_session=True
+            )
+        self.pid = self.process.pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def until(self, condition):
+        def check():
+            is_running = self.process.poll() is None
+            found = condition()
+            assert found or is_running, self.output
+            return found
+
+        return wait_until(check)
+
+    def finish(self, code=0):
+        assert self.process.wait(120) == code, self.output
+        return self.output
+
+    def descendants(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return found
+
+
+def is_alive(process):
+    try:
+        process = psutil.Process(process) if isinstance(process, int) else process
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def results_written(least=1):
+    """The trial folders under results/ that hold at least so many results."""
+    return [p.parent for p in Path("results").glob("*/*/result.json") if p.read_bytes().count(b"\n") >= least]
+
+
+def mean_return(results):
+    return float(np.mean(results[-1]["hist_stats"]["episode_reward"]))
