@@ -42,9 +42,9 @@ chaos: .venv/.installed-dev
 	touch $@ .venv/.installed
 
 $(PEERS)/.installed-sb3: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
-	$(PEERS)/bin/pip install -q $$(grep -E '^(torch|stable-baselines3|gymnasium)==' $<)
+	$(PEERS)/bin/pip install -q -e . $$(grep -E '^(torch|stable-baselines3|gymnasium)==' $<)
 	touch $@
 
 $(PEERS)/.installed-all: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
-	$(PEERS)/bin/pip install -q -r $<
+	$(PEERS)/bin/pip install -q -e . -r $<
 	touch $@

@@ -11,8 +11,8 @@ PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "r
 SHAPE_TARGETS = {"small": {"sb3": 22, "rllib": 40}, "wide-batch": {"sb3": 8}, "rllib-default": {"sb3": 4.5}}
 
 
-def covey(*job, cpus=2, **options):
-    return functools.partial(run, [sys.executable, JOBS / "on_covey.py", *job], cpus, **options)
+def covey(*job, cpus=2, python=sys.executable, **options):
+    return functools.partial(run, [python, JOBS / "on_covey.py", *job], cpus, **options)
 
 
 def peer(*job, cpus=2):
@@ -39,7 +39,8 @@ def shape(name):
     # RLlib's own services get the second core, and its training one thread.
     jobs = {key: peer(key, name, cpus=2 if key == "rllib" else 1) for key in arguments.against}
     sgemm = {"sgemm": covey("sgemm", cpus=1)} if name == "rllib-default" else {}
-    got = in_turn(covey=covey("shape", name, cpus=1), **sgemm, **jobs)
+    # In the peers' environment, covey steps the same release of Gymnasium as they do.
+    got = in_turn(covey=covey("shape", name, cpus=1, python=arguments.peers), **sgemm, **jobs)
     ours = got["covey"]
     parts = ", ".join(f"{part} {ours[f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
     row("covey", f"{ours['rate']:,.0f} steps/s; microseconds a step: {parts}")
@@ -118,7 +119,7 @@ BENCHMARKS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}")
-    parser.add_argument("--peers", required=True, help="the Python that has the packages in peers.txt")
+    parser.add_argument("--peers", required=True, help="the Python that has covey and the packages in peers.txt")
     parser.add_argument("--against", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()

@@ -1,5 +1,6 @@
 """Helpers that several test files use."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -7,7 +8,6 @@ import textwrap
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from covey import PPOConfig
@@ -146,5 +146,9 @@ def results_written(least=1):
     return [p.parent for p in Path("results").glob("*/*/result.json") if p.read_bytes().count(b"\n") >= least]
 
 
-def mean_return(results):
-    return float(np.mean(results[-1]["hist_stats"]["episode_reward"]))
+def assert_unbroken(folder, iterations):
+    expected = list(range(1, iterations + 1))
+    assert [row["training_iteration"] for row in rows_of(folder)] == expected
+    with Path(folder, "progress.csv").open() as file:
+        assert [int(row["training_iteration"]) for row in csv.DictReader(file)] == expected
+    assert [step for step, _ in scalars(folder, "done")] == [row["timesteps_total"] for row in rows_of(folder)]

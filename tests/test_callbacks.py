@@ -47,7 +47,7 @@ def test_a_custom_metric_can_stop_a_trial_and_a_wrong_one_is_noticed_once_an_epi
         tune.run("PPO", config=config, stop={"custom_metrics/t_mean": 1}).trials[0].last_result["training_iteration"]
         == 2
     )
-    with pytest.raises(covey.ConfigError, match="'custom_metrics/t_maen' is not in the result. You probably mean"):
+    with pytest.raises(covey.ConfigError, match=r"'custom_metrics/t_maen' is not in the result. You probably mean"):
         tune.run("PPO", config=config, stop={"custom_metrics/t_maen": 1})
 
 

@@ -54,7 +54,8 @@ def test_a_tuner_after_build_with_several_slips():
         from toy_envs import Toy
 
         covey.tune.register_env("MyMaze", Toy)
-        config = PPOConfig().environment("CartPole-v0").framework("tf2").debugging(seed=1).rollouts(num_rollout_workers=4)
+        config = PPOConfig().environment("CartPole-v0").framework("tf2").debugging(seed=1)
+        config.rollouts(num_rollout_workers=4)
         config.evaluation(evaluation_interval=15, evaluation_num_workers=4, evaluation_parallel_to_training=True)
         config.evaluation(evaluation_config={"explore": False, "num_workers": 2})
         idle = config.build()
@@ -82,7 +83,8 @@ ENDLESS = """
     from covey.rllib.agents.ppo import PPOTrainer
 
     print(PPOTrainer.default_resource_request({"cpu": 1, "gpu": 1}).required_resources)
-    analysis = tune.run(PPOTrainer, config={"env": "CartPole-v0"}, resources_per_trial={"cpu": 1, "gpu": int(sys.argv[1])})
+    share = {"cpu": 1, "gpu": int(sys.argv[1])}
+    analysis = tune.run(PPOTrainer, config={"env": "CartPole-v0"}, resources_per_trial=share)
     print("returned", analysis.trials[0].status, analysis.trials[0].checkpoint)
 """
 
@@ -146,7 +148,7 @@ def test_a_script_for_the_new_api_stack():
 def test_envs_from_the_main_script_reach_every_worker_and_the_script_runs_once():
     output = script(
         """
-        import sys
+        import sys, threading
         import gymnasium
         from covey import tune
         from support import tiny
@@ -162,9 +164,10 @@ def test_envs_from_the_main_script_reach_every_worker_and_the_script_runs_once()
         gymnasium.register("ByClass-v0", Mine)
         gymnasium.register("ByText-v0", "__main__:Mine", max_episode_steps=2)
         tune.register_env("made", lambda config: gymnasium.make("ByClass-v0"))
-        tune.register_env("unsendable", lambda config, lock=__import__("threading").Lock(): Mine())
+        tune.register_env("unsendable", lambda config, lock=threading.Lock(): Mine())
         envs = tune.grid_search([Mine, "ByClass-v0", "ByText-v0", "made", "__main__.Mine"])
-        trials = tune.run("PPO", config=tiny(envs, num_workers=1, isolate_workers=True), stop={"training_iteration": 1}).trials
+        config = tiny(envs, num_workers=1, isolate_workers=True)
+        trials = tune.run("PPO", config=config, stop={"training_iteration": 1}).trials
         print([trial.last_result["episode_reward_mean"] for trial in trials], {"torch", "numba"} & sys.modules.keys())
         """
     )

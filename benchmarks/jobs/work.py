@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 ENV, ENVS, LEARNING_RATE = "CartPole-v1", 8, 3e-4
-MEASURED_SECONDS = 5.0
+MEASURED_SECONDS = 4.0
 
 
 class Shape(NamedTuple):

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+MARK_PREFIX = "COVEY_WORKER_"
 HANGUP_SECONDS = 1.5  # how long a process has to close its envs before it is killed
 
 

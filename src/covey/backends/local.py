@@ -91,7 +91,9 @@ class LocalBackend:
             self._idle.pop(0).dismiss(is_busy=False)
         if self._reaper is None:
             silence = subprocess.DEVNULL
-            self._reaper = family.start_python("covey.backends.reaper", os.environ, stdout=silence, stderr=silence)
+            # Unmarked, it survives the killing of this process's family, and can still end the groups that it knows.
+            unmarked = {name: value for name, value in os.environ.items() if not name.startswith(family.MARK_PREFIX)}
+            self._reaper = family.start_python("covey.backends.reaper", unmarked, stdout=silence, stderr=silence)
         process = WorkerProcess(slot, self.deliver)
         self._living.add(process)
         self._tell_reaper(f"{process.pid} {process.mark}")

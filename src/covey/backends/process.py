@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import uuid
 from collections.abc import Callable
 
 from covey.backends import family, wire
@@ -34,7 +33,7 @@ class WorkerProcess:
 
     def __init__(self, slot: Slot, deliver: Callable[["WorkerProcess", bytes | Failure], None]) -> None:
         self.slot, self._deliver = slot, deliver
-        self.mark = f"COVEY_WORKER_{uuid.uuid4().hex.upper()}"
+        self.mark = family.MARK_PREFIX + os.urandom(12).hex().upper()
         self.known_factories: set[int] = set()
         self.sinks: collections.deque[OutputSink] = collections.deque()
         self._last_lines: collections.deque[str] = collections.deque(maxlen=60)

@@ -75,6 +75,7 @@ class ObservationEncoder:
         self.bounds = np.concatenate(bounds, axis=1).clip(-LARGEST, LARGEST).astype(np.float32)
         self._choices = choices
         self.mask = self._find_mask(mask_key)
+        self.is_vector = space["kind"] == "Box" and len(space["shape"]) == 1
         self.write: Callable[[Any, Floats], None] = self._fast_writer(space)
 
     def _add_field(self, path: FieldPath, leaf: SpaceData) -> Array:
@@ -123,7 +124,7 @@ class ObservationEncoder:
             else:
                 general(observation, row)
 
-        if space["kind"] == "Box" and len(shape) == 1:
+        if self.is_vector:
             return write_vector
         return write_index if space["kind"] == "Discrete" and space["start"] == 0 else general
 

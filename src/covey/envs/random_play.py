@@ -18,8 +18,8 @@ from covey.envs.observations import BadValueError, ObservationEncoder
 def as_reward(reward: Any) -> float:
     """A finite float from a number, or from an array that holds exactly one."""
     try:
-        value = float(np.asarray(reward).item() if hasattr(reward, "shape") else reward)
-    except (TypeError, ValueError):
+        value = float(reward.item() if getattr(reward, "shape", ()) else reward)
+    except (TypeError, ValueError, RuntimeError):
         raise BadValueError(f"reward is {brief(reward)}, not a single number") from None
     if not math.isfinite(value):
         raise BadValueError(f"reward is {value}")

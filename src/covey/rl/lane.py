@@ -15,12 +15,24 @@ from covey.rl.fragment import CUT, TERMINATED, TRUNCATED, EpisodeSummary
 KEPT_STEPS = 10_000  # of an episode's history, for callbacks
 
 
+class _Encoding:
+    """Stands in for a lane's memoryview, for observations of any kind."""
+
+    def __init__(self, actor: Actor, row: Floats) -> None:
+        self._write, self._row = actor.encoder.write, row
+
+    def __setitem__(self, everything: slice, observation: Any) -> None:
+        self._write(observation, self._row)
+
+
 class Lane:
     """The worker's loop steps `env` and updates `rewards`, `length` and `total_reward` itself, for speed."""
 
     def __init__(self, index: int, actor: Actor, observers: Sequence[EpisodeObserver]) -> None:
         self.index, self.actor, self.observers = index, actor, observers
         self.row: Floats = actor.current[index]
+        # A memoryview takes a float32 vector of its own length faster than NumPy does, and refuses anything else.
+        self.sink: Any = memoryview(self.row) if actor.encoder.is_vector else _Encoding(actor, self.row)
         self.env: AdaptedEnv
         self.snapshots: Snapshots | None = None
         self.limit: int | None = None
@@ -55,6 +67,11 @@ class Lane:
             )
             for observer in self.observers:
                 observer.on_start(self.episode)
+
+    def write_slowly(self, observation: Any) -> None:
+        """For an observation that `sink` refused. The next will most likely be of the same kind."""
+        self.sink = _Encoding(self.actor, self.row)
+        self.sink[:] = observation
 
     def observe_step(self, action: Any, observation: Any, reward: float, info: Any) -> None:
         assert self.episode is not None

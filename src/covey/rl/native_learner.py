@@ -25,11 +25,15 @@ class NativeLearner:
 
     @functools.cached_property
     def _buffers(self) -> tuple[Any, ...]:
+        from covey.rl.kernels.adam import NORM_LANES
+
         network = self._network
         strides = network.policy_layers[:, STRIDE].tolist()
-        transposed = max(strides) * (max(strides[1:], default=0) + 1)
         sizes = (CHUNK_ROWS * network.inputs, network.activations_size, network.activations_size, network.size)
-        return *map(aligned_zeros, sizes), aligned_zeros(max(transposed, 256)), np.zeros((2, network.actions.outputs))
+        scratch = aligned_zeros(max(strides) * max(strides[1:], default=0) + NORM_LANES)
+        constants = aligned_zeros(max(strides) + 1)
+        constants[-1] = 1
+        return *map(aligned_zeros, sizes), scratch, np.zeros((2, network.actions.outputs)), constants
 
     def _head(self, layers: Ints, observations: Floats) -> Floats:
         from covey.rl.kernels.update import predict
@@ -70,7 +74,7 @@ class NativeLearner:
         )
         steps = self._steps - steps_before
         if status != update.FINITE or not np.isfinite(self._parameters).all():
-            del self._buffers  # they hold the gradient that went wrong
+            del self._buffers  # NaN may have reached their padding
             culprit = {
                 update.POLICY_NOT_FINITE: "the policy loss",
                 update.VALUE_NOT_FINITE: "the value loss",

@@ -11,12 +11,14 @@ from covey.envs.actions import ActionShape
 
 LANES = 16  # Layers are padded to whole vectors of this many floats. The padding is zero and stays zero.
 CHUNK_ROWS = 128  # Rows go through a network this many at a time, so that their activations stay in cache.
+FEW_UNITS = 4  # A head this narrow would be mostly padding, so its weights are stored unit by unit instead.
 
 LINEAR, TANH, RELU = range(3)
 ACTIVATIONS = {"linear": LINEAR, "tanh": TANH, "relu": RELU}
 
 # Columns of a layer table. WEIGHTS and BIASES index the parameters; OUTPUT indexes the activation buffer.
-INPUTS, UNITS, WIDTH, STRIDE, WEIGHTS, BIASES, OUTPUT, ACTIVATION = range(8)
+# The weight from input i to unit u lies at WEIGHTS + i * INPUT_STEP + u * UNIT_STEP.
+INPUTS, UNITS, WIDTH, STRIDE, WEIGHTS, INPUT_STEP, UNIT_STEP, BIASES, OUTPUT, ACTIVATION = range(10)
 
 
 def aligned_zeros(size: int) -> Floats:
@@ -54,19 +56,22 @@ class Network:
 
     def _add_tower(self, outputs: int, reuse: list[list[int]]) -> Ints:
         """Towers run one after the other, so the second puts its hidden activations where those of `reuse` were."""
-        layers = []
+        layers: list[tuple[int, ...]] = []
         inputs = weight_rows = self.inputs
         for depth, units in enumerate((*self.architecture.hidden, outputs)):
             width = -(-units // LANES) * LANES
             # Rows that lie a large power of two apart compete for the same few cache sets.
             stride = width + LANES * (width % 128 == 0)
-            activation = ACTIVATIONS[self.architecture.activation] if depth < len(self.architecture.hidden) else LINEAR
-            biases = self.size + weight_rows * stride
+            is_head = depth == len(self.architecture.hidden)
+            activation = LINEAR if is_head else ACTIVATIONS[self.architecture.activation]
+            steps, biases = (stride, 1), self.size + weight_rows * stride
+            if is_head and depth and units <= FEW_UNITS:
+                steps, biases = (1, layers[-1][STRIDE]), self.size + units * layers[-1][STRIDE]
             if depth < len(reuse) - 1:
                 output = reuse[depth][OUTPUT]
             else:
                 output, self.activations_size = self.activations_size, self.activations_size + CHUNK_ROWS * stride
-            layers.append((inputs, units, width, stride, self.size, biases, output, activation))
+            layers.append((inputs, units, width, stride, self.size, *steps, biases, output, activation))
             self.size = biases + stride
             inputs, weight_rows = units, width
         return np.array(layers, np.int64)
@@ -75,7 +80,8 @@ class Network:
         """(name, weight, bias) as views into `flat`. Weights are laid out as (inputs, units)."""
 
         def views(layer: Ints, units: slice) -> tuple[Floats, Floats]:
-            weight = flat[layer[WEIGHTS] : layer[BIASES]].reshape(-1, layer[STRIDE])
+            weight = flat[layer[WEIGHTS] : layer[BIASES]].reshape(-1, max(layer[INPUT_STEP], layer[UNIT_STEP]))
+            weight = weight if layer[UNIT_STEP] == 1 else weight.T
             return weight[: layer[INPUTS], units], flat[layer[BIASES] :][units]
 
         trunk = "shared" if self.architecture.shared else "policy"

@@ -207,7 +207,7 @@ class PPO:
 
     def _abandon_workers(self) -> None:
         """Close them, even in mid-step. New ones take over, on other episodes, if the caller goes on."""
-        self.workforce.load([], self.blueprint, self.counters.batches + 1)
+        self.workforce.load({}, self.blueprint, self.counters.batches + 1)
 
     def policy(self) -> Policy:
         """A snapshot, which later training does not change."""

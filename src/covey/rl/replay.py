@@ -15,19 +15,33 @@ from covey.store import values
 from covey.store.state import State
 
 
-def save_lane(lane: Lane) -> State:
-    assert lane.snapshots is not None
-    snapshots = values.encode({"before_reset": lane.origin["env"], "now": lane.snapshots.take()})
-    if code := values.code_in(snapshots):
+def _stored(lane: Lane, snapshot: Any) -> Any:
+    stored = values.encode(snapshot)
+    if code := values.code_in(stored):
         notify(
             f"{lane.env.name}.get_state() returned a {code[0]}, which is not saved. Return numbers, text, and "
             f"lists, dicts or NumPy arrays (of up to {values.LARGEST_ARRAY:,} values) of them."
         )
-        snapshots = {"before_reset": None, "now": None}
+        return None
+    return stored
+
+
+def save_env(lane: Lane) -> Any:
+    """What the env carries into its next episode."""
+    return lane.snapshots and _stored(lane, lane.snapshots.take())
+
+
+def restore_env(lane: Lane, saved: Any) -> None:
+    if lane.snapshots and saved:
+        lane.snapshots.restore(values.decode(saved))
+
+
+def save_lane(lane: Lane) -> State:
     return {
         "seed": lane.origin["seed"],
         "globals": lane.origin["globals"],
-        "snapshots": snapshots,
+        "env_before_reset": _stored(lane, lane.origin["env"]),
+        "env": save_env(lane),
         "actions": lane.actions_so_far(),
         "checksum": _checksum(lane),
         "episodes_begun": lane.episodes_begun,
@@ -40,25 +54,22 @@ def _checksum(lane: Lane) -> str:
 
 def restore_lane(lane: Lane, saved: State, global_random: GlobalRandom, feed: Callable[[], None]) -> str:
     """Bring a lane whose env is new back to `saved`. Returns why that failed, or nothing."""
-    snapshots = values.decode(saved["snapshots"])
     problem = "it is longer than max_replay_steps" if saved["actions"] is None else ""
-    if problem or snapshots["before_reset"]:
+    if problem or saved["env_before_reset"]:
         with global_random:
             lane.begin_episode(0, lambda: None)  # some envs make their generators only when first seeded
     if not problem:
         if saved["globals"] is not None:
             global_random.load(saved["globals"])
         with global_random:
-            problem = _replay(lane, saved, snapshots["before_reset"], feed)
-    if lane.snapshots and snapshots["now"]:
-        lane.snapshots.restore(snapshots["now"])
+            problem = _replay(lane, saved, feed)
+    restore_env(lane, saved["env"])
     return problem
 
 
-def _replay(lane: Lane, saved: State, before_reset: Any, feed: Callable[[], None]) -> str:
+def _replay(lane: Lane, saved: State, feed: Callable[[], None]) -> str:
     actor, differs = lane.actor, "the env gave other observations or rewards when its actions were replayed"
-    if lane.snapshots and before_reset:
-        lane.snapshots.restore(before_reset)
+    restore_env(lane, saved["env_before_reset"])
     lane.episodes_begun = saved["episodes_begun"] - 1
     lane.begin_episode(saved["seed"], lambda: saved["globals"])
     for action in actor.decode(saved["actions"]):

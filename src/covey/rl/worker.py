@@ -1,7 +1,6 @@
 """A logical worker: its envs, its random streams and its share of each batch. It computes the same anywhere."""
 
 from collections.abc import Callable, Sequence
-from math import isfinite
 from time import perf_counter
 from typing import Any
 
@@ -29,7 +28,6 @@ from covey.rl.recipe import WorkerRecipe
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
-PLAIN_NUMBERS = (float, int, np.floating, np.integer)
 MOST_EPISODE_STEPS = 1_000_000
 STRETCH = 256  # steps prepared at a time when it is not known how many are needed
 
@@ -50,12 +48,13 @@ class RolloutWorker:
                 for index in range(1 if recipe.is_evaluation else self._settings.num_envs_per_worker):
                     self._envs.append(self._make_env(index))
                 self._build_lanes()
-            if saved:
+            if saved and not recipe.is_evaluation:
                 self._restore(saved)
-            elif not recipe.is_evaluation:
+            elif saved or not recipe.is_evaluation:
                 with self._globals, self._watchdog:
                     for lane in self._lanes:
                         self._begin_episode(lane, self._env_seed(lane))
+                        replay.restore_env(lane, saved and saved["env"])
         except BaseException:
             self.close()
             raise
@@ -171,7 +170,7 @@ class RolloutWorker:
     def _advance(self, lanes: Sequence[Lane], steps: int, until_episode_ends: bool = False) -> None:
         """The hot loop. Whatever is not needed on an ordinary step happens in other methods."""
         actor, watchdog, first, last = self._actor, self._watchdog, lanes[0].index, lanes[-1].index + 1
-        act, decode, write = actor.prepare(first, last, steps, self._rng), actor.decode, actor.encoder.write
+        act, decode, everything = actor.prepare(first, last, steps, self._rng), actor.decode, slice(None)
         chosen, is_observed, inference_seconds = actor.chosen[first:last], bool(lanes[0].observers), 0.0
         now = perf_counter()
         for step in range(steps):
@@ -183,9 +182,8 @@ class RolloutWorker:
                 try:
                     observation, reward, terminated, truncated, info = lane.env.step(action)
                     lane.length += 1
-                    reward = (
-                        float(reward) if isinstance(reward, PLAIN_NUMBERS) and isfinite(reward) else as_reward(reward)
-                    )
+                    if type(reward) is not float or reward - reward:  # which NaN and infinity make true
+                        reward = as_reward(reward)
                     lane.rewards.append(reward)
                     lane.total_reward += reward
                     if is_observed:
@@ -193,7 +191,10 @@ class RolloutWorker:
                     if terminated or truncated or lane.length == lane.limit:
                         self._end_episode(lane, observation, terminated)
                     else:
-                        write(observation, lane.row)
+                        try:
+                            lane.sink[everything] = observation
+                        except (TypeError, ValueError, NotImplementedError):
+                            lane.write_slowly(observation)
                 except (Exception, SystemExit) as error:
                     self._restart(lane, error)
                     actor.draw_noise(lane.index, lane.index + 1, steps - step - 1, self._rng)
@@ -254,6 +255,8 @@ class RolloutWorker:
         self._begin_episode(lane, int(self._rng.integers(2**31)))
 
     def save(self) -> State:
+        if self._recipe.is_evaluation:  # each evaluation seeds its own streams and episodes
+            return {"env": replay.save_env(self._lanes[0])}
         return {
             "rng": self._rng.bit_generator.state,
             "globals": self._globals.save(),

@@ -39,7 +39,7 @@ class Workforce:
         self._settings, self._surroundings = settings, surroundings
         self._sampling: WorkerPool | None = None
         self._evaluation: WorkerPool | None = None
-        self._saved: list[State] = []
+        self._saved: dict[str, list[State]] = {}  # until the workers start
         self._generation = 0
         self.arrangement: Arrangement | None = None
         self.blueprint: Blueprint | None = None
@@ -61,7 +61,9 @@ class Workforce:
         if self.arrangement is None:
             self.arrangement = arrange(self._settings, recipe.source, around.cpus, around.make_backend is not None)
         layout = self.arrangement.evaluation if is_evaluation else self.arrangement.sampling
-        saved = {} if is_evaluation else dict(zip(recipe.indices, self._saved, strict=False))
+        saved = dict(
+            zip(recipe.indices, self._saved.get("evaluation" if is_evaluation else "sampling", []), strict=False)
+        )
         pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved)
         try:
             for index, spaces in zip(recipe.indices, pool.call("spaces"), strict=True):
@@ -87,9 +89,7 @@ class Workforce:
 
     @property
     def sampling(self) -> WorkerPool:
-        if self._sampling is None:
-            self._sampling = self._start(is_evaluation=False)
-            self._saved = []
+        self._sampling = self._sampling or self._start(is_evaluation=False)
         return self._sampling
 
     @property
@@ -118,14 +118,15 @@ class Workforce:
         quotas = {i: (math.inf, n) if is_steps else (n, math.inf) for i, n in zip(indices, shares, strict=True)}
         self.evaluation.start("evaluate", parameters.copy(), filter_moments, number, quotas)
 
-    def save(self) -> list[State]:
-        return self._sampling.call("save") if self._sampling else self._saved
+    def save(self) -> dict[str, list[State]]:
+        pools = {"sampling": self._sampling, "evaluation": self._evaluation}
+        return {role: pool.call("save") if pool else self._saved.get(role, []) for role, pool in pools.items()}
 
-    def load(self, saved: list[State], blueprint: Blueprint, batches: int) -> None:
+    def load(self, saved: dict[str, list[State]], blueprint: Blueprint, batches: int) -> None:
         """Workers go on from `saved` if they are as many as it has, and start on fresh episodes otherwise."""
         self.close()
         envs = [self._settings.num_envs_per_worker] * len(self._settings.worker_indices)
-        self._saved = saved if [len(worker["lanes"]) for worker in saved] == envs else []
+        self._saved = saved if [len(worker["lanes"]) for worker in saved.get("sampling", [])] == envs else {}
         self.blueprint, self._generation = blueprint, batches * GENERATIONS_PER_BATCH
 
     def close(self) -> None:

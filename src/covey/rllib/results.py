@@ -39,12 +39,12 @@ def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, setti
     custom: dict[str, list[float]] = collections.defaultdict(list)
     histograms: dict[str, list[float]] = collections.defaultdict(list)
     logged: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
-    for position, extras in enumerate(episode.extras or {} for episode in episodes):
-        for name, value in extras.get("custom_metrics", {}).items():
+    for position, extras in [(position, episode.extras) for position, episode in enumerate(episodes) if episode.extras]:
+        for name, value in extras["custom_metrics"].items():
             custom[name] += [value] * (value == value)
-        for name, values in extras.get("hist_data", {}).items():
+        for name, values in extras["hist_data"].items():
             histograms[name] += values
-        for name, (reduction, values) in extras.get("logged", {}).items():
+        for name, (reduction, values) in extras["logged"].items():
             # A sum is over this iteration's episodes, or the window would count them again and again.
             logged[name, reduction] += values * (reduction != "sum" or position >= len(episodes) - new_episodes)
     custom_metrics: Metrics = dict(custom)

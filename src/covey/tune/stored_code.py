@@ -7,11 +7,13 @@ from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
+from covey.search.spaces import Choice
 from covey.store import values
 from covey.store.values import Code
 
 # Modules that the caller named, so that anything they define may be used. The script itself is one.
 vouched_for: set[str] = {"__main__"}
+_CODE_KEYS = ("env", "callbacks", "callbacks_class")
 
 
 def _loaded(module_name: str, qualified_name: str) -> Any:
@@ -53,38 +55,38 @@ def restored_config(stored: Mapping[str, Any], changes: Config) -> Config:
 
 
 def require_loaded(config: Config, given: Config) -> None:
-    """Refuse names in a stored PPO config, other than those in `given`, that would import a module."""
+    """Refuse names in a stored PPO config, other than under the keys of `given`, that would import a module."""
     from covey.envs.source import is_known_name, split_path
 
-    evaluation = config.get("evaluation_config") or {}
-    for key, value in (("env", config.get("env")), ("", evaluation.get("env")), ("callbacks", config.get("callbacks"))):
-        for name in () if key in given else _names_in(value):
-            module_name, attribute = split_path(name)
-            is_loaded_id = (
-                module_name in sys.modules
-                and is_known_name(attribute)
-                and attribute not in vars(sys.modules[module_name])
-            )
-            if not (is_known_name(name) or is_loaded_id or _loaded(module_name, attribute)):
-                raise ConfigError(_how_to_bring(f"The stored config names {name!r}", module_name))
+    for name in _code_names({key: value for key, value in config.items() if key not in given}):
+        module_name, attribute = split_path(name)
+        module = sys.modules.get(module_name)
+        is_loaded_id = module and is_known_name(attribute) and not hasattr(module, attribute)
+        if not (is_known_name(name) or is_loaded_id or _loaded(module_name, attribute)):
+            raise ConfigError(_how_to_bring(f"The stored config names {name!r}", module_name))
 
 
-def _names_in(value: Any) -> list[str]:
-    """The strings in a value, or among the options of a search over it."""
-    options = value.get("grid_search") if isinstance(value, dict) else getattr(value, "categories", value)
-    if isinstance(options, list | tuple):
-        return [name for option in options for name in _names_in(option)]
-    return [value] if isinstance(value, str) else []
+def _code_names(value: Any, is_code: bool = False) -> list[str]:
+    """The text that stands for an env or for callbacks, at any depth and in any search space."""
+    if isinstance(value, dict):
+        parts = [(item, is_code or key in _CODE_KEYS) for key, item in value.items() if is_code or key != "env_config"]
+    elif isinstance(value, list | tuple | Choice):
+        parts = [(item, is_code) for item in (value.categories if isinstance(value, Choice) else value)]
+    else:
+        return [value] if is_code and isinstance(value, str) else []
+    return [name for part in parts for name in _code_names(*part)]
 
 
 def import_flags(space: Config) -> str | None:
     """The --import flags under which a command can run `space`, or None if only the script can."""
+    import gymnasium
+
     from covey.envs import registry
     from covey.envs.source import is_known_name, split_path
 
     code, modules = values.code_in(values.encode(space)), vouched_for - {"__main__"}
-    for name in _names_in([space.get("env"), space.get("callbacks")]):
-        spec = sys.modules["gymnasium"].registry.get(name)
+    for name in _code_names(space):
+        spec = gymnasium.registry.get(name)
         if not is_known_name(name):
             modules.add(split_path(name)[0])
         elif not modules and (

@@ -41,7 +41,7 @@ def adam_step(
     epsilon: float,
     gradient_scale: float,
 ) -> None:
-    """Take step number `step`, counted from 1, and clear the gradient."""
+    """Take step number `step`, counted from 1."""
     correction = math.sqrt(1 - math.pow(BETA2, float(step)))
     step_size = np.float32(-learning_rate * correction / (1 - math.pow(BETA1, float(step))))
     floor, scale = np.float32(epsilon * correction), np.float32(gradient_scale)
@@ -52,4 +52,3 @@ def adam_step(
         first[index] = ZERO if abs(mean) < NEGLIGIBLE else mean
         second[index] = ZERO if square < NEGLIGIBLE else square
         parameters[index] = multiply_add(step_size, mean / (np.sqrt(square) + floor), parameters[index])
-        gradient[index] = ZERO

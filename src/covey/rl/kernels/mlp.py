@@ -3,30 +3,33 @@
 from typing import cast
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from covey.common.arrays import Floats, Ints
 from covey.rl.kernels.jit import inner
 from covey.rl.kernels.matrix import product, transpose
-from covey.rl.kernels.simd import multiply_add
-from covey.rl.network import ACTIVATION, BIASES, INPUTS, OUTPUT, RELU, STRIDE, TANH, UNITS, WEIGHTS, WIDTH
+from covey.rl.kernels.simd import dot, multiply_add
+from covey.rl.network import (
+    ACTIVATION,
+    BIASES,
+    INPUT_STEP,
+    INPUTS,
+    OUTPUT,
+    RELU,
+    STRIDE,
+    TANH,
+    UNIT_STEP,
+    UNITS,
+    WEIGHTS,
+    WIDTH,
+)
 
 ZERO, ONE = np.float32(0), np.float32(1)
-FEW_UNITS = 4
 # Strides. As literals, Numba would compile `product` once for each mix of them.
 SAME, NEXT = cast(int, np.int64(0)), cast(int, np.int64(1))
 
-
-def _tanh_fraction(terms: int) -> tuple[tuple[np.float32, ...], tuple[np.float32, ...]]:
-    """tanh(x) = x P(x²) / Q(x²), from Lambert's continued fraction. Highest power first."""
-    square = Polynomial([0, 1])
-    tail, rest = Polynomial([2 * terms - 1]), Polynomial([1])
-    for odd in range(2 * terms - 3, 0, -2):
-        tail, rest = odd * tail + square * rest, tail
-    return tuple(np.float32(rest.coef[::-1] / tail.coef[0])), tuple(np.float32(tail.coef[::-1] / tail.coef[0]))  # type: ignore[arg-type]
-
-
-NUMERATOR, DENOMINATOR = _tanh_fraction(13)
+# tanh(x) = x P(x²) / Q(x²), highest power first. A minimax fit on [0, 9], with a relative error of 2e-8.
+NUMERATOR = tuple(map(np.float32, (1.34198249e-08, 2.06612647e-05, 0.0034989962, 0.133839804, 1.0)))
+DENOMINATOR = tuple(map(np.float32, (7.80473059e-07, 0.000329103858, 0.0258902068, 0.467173019, 1.0)))
 SATURATION = np.float32(9)  # tanh(9) rounds to 1 in float32
 
 
@@ -68,14 +71,20 @@ def _through_activation(deltas: Floats, outputs: Floats, activation: int) -> Non
 @inner
 def forward(layers: Ints, parameters: Floats, inputs: Floats, rows: int, activations: Floats) -> None:
     """Leave each layer's output in `activations`, at its OUTPUT offset."""
-    source, source_stride = inputs, layers[0, INPUTS]
+    source, source_stride, source_width = inputs, layers[0, INPUTS], layers[0, INPUTS]
     for layer in layers:
-        stride = layer[STRIDE]
+        width, stride = layer[WIDTH], layer[STRIDE]
         out = activations[layer[OUTPUT] : layer[OUTPUT] + rows * stride]
         weights, biases = parameters[layer[WEIGHTS] :], parameters[layer[BIASES] :]
-        product(out, source, source_stride, NEXT, weights, biases, SAME, rows, layer[INPUTS], layer[WIDTH], stride)
+        if layer[UNIT_STEP] == 1:
+            product(out, source, source_stride, NEXT, weights, biases, SAME, rows, layer[INPUTS], width, stride)
+        else:
+            for unit in range(layer[UNITS]):
+                bias, unit_weights = biases[unit:], weights[unit * source_stride :]
+                for row in range(rows):
+                    dot(out, row * stride + unit, bias, source, row * source_stride, unit_weights, source_width)
         _activate(out, layer[ACTIVATION])
-        source, source_stride = out, stride
+        source, source_stride, source_width = out, stride, width
 
 
 @inner
@@ -87,34 +96,33 @@ def backward(
     activations: Floats,
     deltas: Floats,
     gradient: Floats,
+    adds: bool,
+    constants: Floats,
     scratch: Floats,
 ) -> None:
-    """Add to `gradient`, given the loss's slope at the head in `deltas`, which is laid out like `activations`."""
+    """Set `gradient`, or with `adds` add to it, from the loss's slope at the head.
+
+    That slope is in `deltas`, which is laid out like `activations`. `constants` is a row of zeros followed by a one.
+    """
+    zeros, one = constants, constants[len(constants) - 1 :]
     for depth in range(len(layers) - 1, -1, -1):
-        layer = layers[depth]
-        width, stride, delta = layer[WIDTH], layer[STRIDE], deltas[layer[OUTPUT] :]
-        below = layers[max(depth - 1, 0)]
+        layer, below = layers[depth], layers[max(depth - 1, 0)]
+        units, width, stride, delta = layer[UNITS], layer[WIDTH], layer[STRIDE], deltas[layer[OUTPUT] :]
         source, source_stride = (activations[below[OUTPUT] :], below[STRIDE]) if depth else (inputs, layer[INPUTS])
 
-        weights, biases = gradient[layer[WEIGHTS] :], gradient[layer[BIASES] :]
-        scratch[0] = ONE
-        product(biases, scratch, SAME, SAME, delta, biases, SAME, NEXT, rows, width, stride)
-        zeros, transposed = scratch[:source_stride], scratch[source_stride:]
-        if depth:
-            for index in range(source_stride):
-                zeros[index] = ZERO
-        if depth and layer[UNITS] <= FEW_UNITS:
-            # Most of a narrow head's vector is padding. Turned on its side, the product has none.
-            product(
-                transposed, delta, NEXT, stride, source, zeros, SAME, layer[UNITS], rows, below[WIDTH], source_stride
-            )
-            for unit in range(layer[UNITS]):
-                for index in range(layer[INPUTS]):
-                    weights[index * stride + unit] += transposed[unit * source_stride + index]
+        biases, weights = gradient[layer[BIASES] :], gradient[layer[WEIGHTS] :]
+        product(biases, one, SAME, SAME, delta, biases if adds else zeros, SAME, NEXT, rows, width, stride)
+        start, start_row = (weights, max(layer[INPUT_STEP], layer[UNIT_STEP])) if adds else (zeros, SAME)
+        if layer[UNIT_STEP] == 1:
+            product(weights, source, NEXT, source_stride, delta, start, start_row, layer[INPUTS], rows, width, stride)
         else:
-            product(weights, source, NEXT, source_stride, delta, weights, stride, layer[INPUTS], rows, width, stride)
+            product(weights, delta, NEXT, stride, source, start, start_row, units, rows, below[WIDTH], source_stride)
+
         if depth:
-            transpose(transposed, source_stride, parameters[layer[WEIGHTS] :], stride, below[WIDTH], layer[UNITS])
+            by_unit = parameters[layer[WEIGHTS] :]
+            if layer[UNIT_STEP] == 1:
+                transpose(scratch, source_stride, by_unit, stride, below[WIDTH], units)
+                by_unit = scratch
             out = deltas[below[OUTPUT] : below[OUTPUT] + rows * source_stride]
-            product(out, delta, stride, NEXT, transposed, zeros, SAME, rows, layer[UNITS], below[WIDTH], source_stride)
+            product(out, delta, stride, NEXT, by_unit, zeros, SAME, rows, units, below[WIDTH], source_stride)
             _through_activation(out, source, below[ACTIVATION])

@@ -116,4 +116,18 @@ def _emit_transpose(builder: Any, target: Any, target_stride: Any, source: Any, 
         _store(builder, _offset(builder, target, r, target_stride), vector)
 
 
+def _emit_dot(builder: Any, out: Any, out_at: Any, start: Any, a: Any, a_at: Any, b: Any, length: Any) -> None:
+    """out[out_at] = start[0] + a[a_at:] . b, for a length that is a multiple of LANES."""
+    out, a = builder.gep(out, [out_at]), builder.gep(a, [a_at])
+    sums = cgutils.alloca_once_value(builder, _VECTOR([0.0] * LANES))
+    with cgutils.for_range_slice(builder, _INT(0), length, _INT(LANES)) as (at, _):
+        factors = (_load(builder, builder.gep(vector, [at])) for vector in (a, b))
+        builder.store(_multiply_add(builder, *factors, builder.load(sums)), sums)
+    total = builder.load(sums)
+    while (half := total.type.count // 2) > 0:
+        total = builder.fadd(*(_shuffle(builder, total, total, list(range(at, at + half))) for at in (0, half)))
+    builder.store(builder.fadd(builder.extract_element(total, _LANE_INDEX(0)), builder.load(start)), out)
+
+
 transpose_block = _intrinsic(_emit_transpose, "transpose_block")
+dot = _intrinsic(_emit_dot, "dot")

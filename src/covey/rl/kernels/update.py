@@ -9,17 +9,19 @@ from covey.rl.kernels import loss
 from covey.rl.kernels.adam import adam_step, norm
 from covey.rl.kernels.jit import entry, inner
 from covey.rl.kernels.mlp import backward, forward
-from covey.rl.network import BIASES, CHUNK_ROWS, OUTPUT, STRIDE, UNITS, WEIGHTS
+from covey.rl.network import CHUNK_ROWS, INPUT_STEP, INPUTS, OUTPUT, STRIDE, UNIT_STEP, UNITS, WEIGHTS
 
 FINITE, POLICY_NOT_FINITE, VALUE_NOT_FINITE, GRADIENT_NOT_FINITE = range(4)
 
 Model = tuple[Ints, Ints, Ints, int]  # policy layers, value layers (none if shared), choices, free log-std units
 Rows = tuple[Floats, Floats, Floats, Doubles, Floats, Floats]  # observations, masks, actions, old, advantages, targets
-Buffers = tuple[Floats, Floats, Floats, Floats, Floats, Doubles]  # inputs, activations, deltas, gradient, scratch, new
+Buffers = tuple[
+    Floats, Floats, Floats, Floats, Floats, Doubles, Floats
+]  # inputs, activations, deltas, gradient, scratch, new distribution, constants
 
 _MODEL = "Tuple((i8[:, ::1], i8[:, ::1], i8[::1], i8))"
 _ROWS = "Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f4[::1], f4[::1]))"
-_BUFFERS = "Tuple((f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f8[:, ::1]))"
+_BUFFERS = "Tuple((f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f8[:, ::1], f4[::1]))"
 
 
 @entry("void(i8[:, ::1], f4[::1], f4[::1], f4[::1], f4[:, ::1])")
@@ -41,11 +43,12 @@ def distributions(heads: Floats, masks: Floats, choices: Ints, log_std_clip: flo
 
 
 @inner
-def _add_gradient(
+def _chunk_gradient(
     model: Model,
     parameters: Floats,
     data: Rows,
     chunk: Ints,
+    adds: bool,
     weight: float,
     advantage_scaling: tuple[float, float],
     settings: Doubles,
@@ -54,7 +57,7 @@ def _add_gradient(
 ) -> None:
     policy, value, choices, _ = model
     observations, masks, actions, old, advantages, targets = data
-    inputs, activations, deltas, gradient, scratch, new = buffers
+    inputs, activations, deltas, gradient, scratch, new, constants = buffers
     rows, size = len(chunk), observations.shape[1]
     for row in range(rows):
         source, target = observations[chunk[row]], inputs[row * size :]
@@ -69,13 +72,13 @@ def _add_gradient(
         loss.policy_loss(new, old[sample], actions[sample], advantage, choices, settings, weight, deltas[at:], sums)
     critic = policy
     if len(value):
-        backward(policy, parameters, inputs, rows, activations, deltas, gradient, scratch)
+        backward(policy, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
         forward(value, parameters, inputs, rows, activations)
         critic = value
     for row in range(rows):
         at = critic[-1, OUTPUT] + row * critic[-1, STRIDE] + critic[-1, UNITS] - 1
         deltas[at] = loss.value_loss(activations[at], targets[chunk[row]], settings, weight, sums)
-    backward(critic, parameters, inputs, rows, activations, deltas, gradient, scratch)
+    backward(critic, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
 
 
 @inner
@@ -116,10 +119,12 @@ def train_epochs(
             scaling = _standardising(data[4], minibatch) if standardise_minibatches else (0.0, 1.0)
             for offset in range(0, len(minibatch), CHUNK_ROWS):
                 chunk = minibatch[offset : offset + CHUNK_ROWS]
-                _add_gradient(model, parameters, data, chunk, 1 / len(minibatch), scaling, settings, buffers, sums)
-            for row_start in range(head[WEIGHTS], head[BIASES], head[STRIDE]):
-                for unit in range(outputs - free_units, outputs):
-                    gradient[row_start + unit] = np.float32(0)
+                _chunk_gradient(
+                    model, parameters, data, chunk, offset > 0, 1 / len(minibatch), scaling, settings, buffers, sums
+                )
+            for unit in range(outputs - free_units, outputs):
+                for index in range(head[INPUTS]):
+                    gradient[head[WEIGHTS] + index * head[INPUT_STEP] + unit * head[UNIT_STEP]] = np.float32(0)
 
             length = norm(gradient, scratch)
             if not math.isfinite(sums[loss.POLICY_LOSS] + sums[loss.KL] + sums[loss.ENTROPY]):

@@ -1,0 +1,96 @@
+"""Kill the driver or a trial's process at random moments, resume, and compare with an undisturbed run.
+
+`make chaos` runs 100 rounds. Each round's choices follow from its number.
+"""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from support import (
+    Background,
+    assert_unbroken,
+    is_alive,
+    python,
+    results_written,
+    rows_of,
+    same_bits,
+    saved_weights,
+    wait_until,
+    write,
+)
+
+from covey import tune
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+
+ITERATIONS = 60
+GRID = f"""
+    import sys
+    import covey
+    from covey import tune
+    from support import tiny
+
+    covey.init(num_cpus=int(sys.argv[2]))
+    config = tiny(
+        lr=tune.grid_search([1e-3, [[0, 1e-2], [9000, 0]]]), gamma=tune.uniform(0.9, 1),
+        num_workers=tune.grid_search([1, 2]), num_envs_per_worker=2, train_batch_size=256,
+        observation_filter="MeanStdFilter", normalize_rewards=True,
+        evaluation_interval=7, evaluation_duration=1, isolate_workers=False,
+    )
+    rules = tune.CheckpointConfig(num_to_keep=1, checkpoint_frequency=25, recovery_interval_s=0.03)
+    tune.run("PPO", "run", config=config, storage_path=sys.argv[1], stop={{"training_iteration": {ITERATIONS}}},
+             checkpoint_config=rules, max_failures=-1, resume="AUTO")
+"""
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    python(write(folder / "grid.py", GRID), folder, 2, env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
+    return tune.Tuner.restore(folder / "run").get_results()
+
+
+def progress():
+    return sum((folder / "result.json").read_bytes().count(b"\n") for folder in results_written())
+
+
+def workers_of(run):
+    with contextlib.suppress(psutil.Error):
+        return [process for process in run.descendants() if "covey.backends.worker" in " ".join(process.cmdline())]
+    return []
+
+
+def episodes(folder):
+    return [(row["hist_stats"], row.get("evaluation", {}).get("hist_stats")) for row in rows_of(folder)]
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("COVEY_CHAOS_ROUNDS", "3"))))
+def test_chaos(number, undisturbed):
+    rng = random.Random(number)
+    write("grid.py", GRID)
+    for moment in sorted(rng.sample(range(4 * ITERATIONS - 30), 2)):
+        with Background("grid.py", "results", rng.choice([1, 2, 3])) as run:
+            run.until(lambda: progress() >= moment and (workers_of(run) or run.process.poll() == 0))  # noqa: B023
+            time.sleep(rng.uniform(0, 0.02))
+            if rng.random() < 0.4 and (workers := workers_of(run)):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    rng.choice(workers).kill()
+                time.sleep(rng.uniform(0, 1.5))
+            if run.process.poll() is None:
+                family = workers_of(run)
+                run.process.send_signal(rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
+                run.process.wait(60)
+                wait_until(lambda: not any(map(is_alive, family)), 5)  # noqa: B023
+    python("grid.py", "results", rng.choice([1, 2, 3]))
+
+    for result, expected in zip(tune.Tuner.restore("results/run").get_results(), undisturbed, strict=True):
+        assert (result.status, result.config) == ("TERMINATED", expected.config)
+        assert_unbroken(result.path, ITERATIONS)
+        assert episodes(result.path) == episodes(expected.path)
+        assert same_bits(saved_weights(result.checkpoint), saved_weights(expected.checkpoint))
