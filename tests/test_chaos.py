@@ -41,7 +41,7 @@ GRID = f"""
         lr=tune.grid_search([1e-3, [[0, 1e-2], [9000, 0]]]), gamma=tune.uniform(0.9, 1),
         num_workers=tune.grid_search([1, 2]), num_envs_per_worker=2, train_batch_size=256,
         observation_filter="MeanStdFilter", normalize_rewards=True,
-        evaluation_interval=7, evaluation_duration=1, isolate_workers=False,
+        evaluation_interval=7, evaluation_duration=1, isolate_workers=None if sys.argv[3] == "may isolate" else False,
     )
     rules = tune.CheckpointConfig(num_to_keep=1, checkpoint_frequency=25, recovery_interval_s=0.03)
     tune.run("PPO", "run", config=config, storage_path=sys.argv[1], stop={{"training_iteration": {ITERATIONS}}},
@@ -52,7 +52,7 @@ GRID = f"""
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    python(write(folder / "grid.py", GRID), folder, 2, env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
+    python(write(folder / "grid.py", GRID), folder, 2, "", env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)})
     return tune.Tuner.restore(folder / "run").get_results()
 
 
@@ -61,8 +61,13 @@ def progress():
 
 
 def workers_of(run):
+    """The trials' processes. A sampler process that is killed restarts on fresh episodes, which changes results."""
     with contextlib.suppress(psutil.Error):
-        return [process for process in run.descendants() if "covey.backends.worker" in " ".join(process.cmdline())]
+        return [
+            process
+            for process in psutil.Process(run.pid).children()
+            if "covey.backends.worker" in " ".join(process.cmdline())
+        ]
     return []
 
 
@@ -74,8 +79,9 @@ def episodes(folder):
 def test_chaos(number, undisturbed):
     rng = random.Random(number)
     write("grid.py", GRID)
+    mode = rng.choice(["may isolate", "retry", "retry"])  # how a trial comes back after its process was killed
     for moment in sorted(rng.sample(range(4 * ITERATIONS - 30), 2)):
-        with Background("grid.py", "results", rng.choice([1, 2, 3])) as run:
+        with Background("grid.py", "results", rng.choice([1, 2, 3]), mode) as run:
             run.until(lambda: progress() >= moment and (workers_of(run) or run.process.poll() == 0))  # noqa: B023
             time.sleep(rng.uniform(0, 0.02))
             if rng.random() < 0.4 and (workers := workers_of(run)):
@@ -87,10 +93,10 @@ def test_chaos(number, undisturbed):
                 run.process.send_signal(rng.choice([signal.SIGKILL] * 3 + [signal.SIGTERM]))
                 run.process.wait(60)
                 wait_until(lambda: not any(map(is_alive, family)), 5)  # noqa: B023
-    python("grid.py", "results", rng.choice([1, 2, 3]))
+    python("grid.py", "results", rng.choice([1, 2, 3]), mode)
 
     for result, expected in zip(tune.Tuner.restore("results/run").get_results(), undisturbed, strict=True):
-        assert (result.status, result.config) == ("TERMINATED", expected.config)
+        assert (result.status, result.evaluated_params) == ("TERMINATED", expected.evaluated_params)
         assert_unbroken(result.path, ITERATIONS)
         assert episodes(result.path) == episodes(expected.path)
         assert same_bits(saved_weights(result.checkpoint), saved_weights(expected.checkpoint))

@@ -131,3 +131,9 @@ def test_a_built_wheel_runs_outside_the_checkout_compiles_once_and_writes_nothin
 def test_importing_covey_loads_nothing_heavy():
     loaded = python("-c", "import sys; from covey import PPOConfig, tune; print(*sys.modules)").split()
     assert not {"numba", "pandas", "torch", "rich", "scipy", "pydantic"} & set(loaded)
+
+
+def test_kernels_are_cached_in_the_temporary_folder_if_the_cache_cannot_be_written(tmp_path):
+    environ = os.environ | {"COVEY_CACHE_DIR": write("a file", ""), "TMPDIR": str(tmp_path)}
+    output = python("-c", "from covey.rl.kernel_cache import cache_folder; print(cache_folder())", env=environ)
+    assert Path(output.strip()).parent.parent == tmp_path

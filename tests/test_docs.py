@@ -90,7 +90,7 @@ def test_every_python_example_runs(source):
 
 @pytest.mark.parametrize("source", blocks("yaml"))
 def test_every_yaml_example_plans(source):
-    assert read_launches(Path(write("example.yaml", source)), Flags())[0].plan().total_steps
+    assert read_launches(Path(write("example.yaml", source)), Flags())[0].plan.total_steps
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -52,7 +52,7 @@ def read(content, name="sweep.yaml"):
 
 def meaning(content, name="sweep.yaml"):
     (launch,) = read(content, name)
-    return [row for row in launch.plan().rows if row[0] != "Machine"], [launch.spec.variant(n) for n in range(2)]
+    return [row for row in launch.plan.rows if row[0] != "Machine"], [launch.spec.variant(n) for n in range(2)]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +98,7 @@ def test_text_stays_text_where_it_is_the_envs():
         ("    use_gae: true", "    gamma: 0.5", 13, "'gamma' is set twice, here and on line 11"),
         ("    gamma", "\tgamma", 11, "no tab"),
         ("    gamma", "    \tgamma", 11, "no tab"),
+        ("run: PPO", "run:\xa0PPO", 2, "no-break space"),
         ("0.99", "0,99", 11, "0,99 has a comma"),
         ("0.99", "'0,99'", 11, "0,99 has a comma"),
         ("1000000", "1,000,000", 5, "has a comma"),
@@ -180,5 +181,5 @@ def test_every_search_space_can_be_written():
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.parent.glob("examples/**/*.yaml")), ids=lambda p: p.name)
 def test_the_examples_plan_without_a_note(path):
     (launch,) = read_launches(path, Flags())
-    assert launch.plan().total_steps
-    assert not launch.plan().notices
+    assert launch.plan.total_steps
+    assert not launch.plan.notices

@@ -241,3 +241,14 @@ def test_memory_is_flat_over_ten_times_the_steps():
     )
     early, late = (int(line.split()[1]) for line in output.splitlines() if line.startswith("bytes"))
     assert late - early < 50_000
+
+
+@posix_only
+def test_an_env_that_hangs_in_close_costs_no_result(capsys):
+    class Clinging(Faulty):
+        def close(self):
+            misbehave("hang")
+
+    (result,) = fit(faulty(None, Clinging, {"isolate_workers": False}, episode=0))
+    assert (result.status, result.metrics["training_iteration"]) == ("TERMINATED", 3)
+    assert "Closing the trial failed. Its results stand" in capsys.readouterr().out

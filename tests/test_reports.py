@@ -11,6 +11,7 @@ import time
 import types
 from pathlib import Path
 
+import pandas
 import pytest
 from support import rows_of, scalars, tiny, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -18,6 +19,7 @@ from tensorboard.plugins.hparams import metadata
 from toy_envs import Chatty, Toy
 
 from covey import tune
+from covey.report.table import TrialTable
 
 
 def test_every_file_has_each_result_as_soon_as_it_comes(local_mode):
@@ -166,3 +168,19 @@ def test_a_notebook_gets_one_table_that_is_updated(monkeypatch):
     tune.run(lambda config: 1)
     assert [kind for kind, _ in shown] == ["new"] + ["update"] * (len(shown) - 1)
     assert "TERMINATED" in shown[-1][1]
+
+
+def test_a_table_fits_a_narrow_terminal_and_keeps_what_matters():
+    headings = ["trial", "status", "lr", "iter", "time (s)", "steps", "reward", ""]
+    row = ["527d8_00001", "RUNNING", "0.0001", "27", "2.004", "55,296", "151.7", "##...... 28%, 4.6 s left"]
+    table = TrialTable(headings, [row], ["RUNNING"], "")
+    assert table.lines()[1].split() == " ".join(row).split()
+    assert table.lines(80)[1] == "  00001  RUNNING  0.0001    27  55,296   151.7  ##...... 28%, 4.6 s left"
+    assert max(map(len, table.lines(40))) == 40
+
+
+def test_bulky_data_in_a_config_is_not_repeated_on_every_line(local_mode):
+    env_config = {"prices": list(range(20_000)), "frame": pandas.DataFrame({"a": range(9)})}
+    trial = tune.run("PPO", config=tiny(Toy, env_config=env_config), stop={"training_iteration": 2}).trials[0]
+    assert Path(trial.path, "result.json").stat().st_size < 20_000
+    assert json.loads(Path(trial.path, "params.json").read_text())["env_config"]["prices"][-1] == 19_999

@@ -223,3 +223,11 @@ def test_two_drivers_cannot_write_one_folder(local_mode):
     intruder = Intruder()
     run(1, tiny(), callbacks=[intruder])
     assert "Another process is running the experiment" in intruder.output
+
+
+def test_a_class_that_was_done_stays_done_if_the_kill_came_just_after_its_checkpoint(local_mode):
+    journal = Path(tune.run(Counter, config={"last": 2}).experiment_path, "journal.jsonl")
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    assert tune.Tuner.restore(journal.parent).get_results()[0].status == "INTERRUPTED"
+    (result,) = tune.Tuner.restore(journal.parent, Counter, stop={"count": 9}).fit()
+    assert (result.metrics["count"], result.stop_reason) == (2, "it reported done")

@@ -5,6 +5,7 @@ import os
 import pickle
 import queue
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from covey.common.errors import ConfigError
 from covey.common.tracebacks import Failure
 
 EXIT_SECONDS = 5.0  # an idle process may take this long over its exit handlers
+OPEN_FILES = 8192
 
 
 def pack(value: Any) -> bytes:
@@ -28,6 +30,17 @@ def pack(value: Any) -> bytes:
             f"Something that a worker process needs cannot be sent to it: {error}. Create open files, locks and "
             "connections inside the trainable or the env, or run in one process with covey.init(local_mode=True)."
         ) from None
+
+
+def _allow_many_open_files() -> None:
+    """A running trial takes seven, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            if 0 <= soft < OPEN_FILES:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
 
 
 class LocalHost:
@@ -59,6 +72,7 @@ class LocalBackend:
     """`preamble` runs once in each new process, before anything is hosted there."""
 
     def __init__(self, preamble: Callable[[], None] | None = None) -> None:
+        _allow_many_open_files()
         self._preamble = pack(preamble) if preamble else None
         self._inbox: queue.SimpleQueue[tuple[WorkerProcess, bytes | Failure] | None] = queue.SimpleQueue()
         self._hosts: dict[WorkerProcess, LocalHost] = {}

@@ -70,8 +70,8 @@ def _take_over_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
 def _leave_signals_to_the_driver() -> None:
     """A job scheduler signals every process at once, and the driver needs its workers alive to save them."""
 
-    def hang_up(*_: object) -> None:
-        signal.signal(signal.SIGHUP, lambda *_: None)
+    def hang_up(number: int, frame: object) -> None:
+        signal.signal(number, lambda *_: None)
         raise Hangup
 
     # Handlers, unlike SIG_IGN, are not inherited by the programs that an env starts.

@@ -102,6 +102,9 @@ def _syntax_error(document: Document, error: Any, text: str) -> ConfigError:
     for line in sorted({mark.line, getattr(error.context_mark, "line", mark.line)}):
         if line < len(lines) and re.match(r"[ -]*\t|[^#]*:\t", lines[line]):
             return document.error("YAML allows no tab here. Indent with spaces.", line + 1)
+    for number, text_line in enumerate(lines[: mark.line + 1], 1):
+        if re.match(r"[^#'\"]*\xa0", text_line):
+            return document.error("there is a no-break space here, as from a web page. Type a plain space.", number)
     if "escape" in str(error.problem):
         return document.error(
             f"{error.problem}. Put a Windows path in single quotes, or use forward slashes.", mark.line + 1

@@ -84,7 +84,7 @@ def read_launches(path: Path, flags: Flags) -> list[Launch]:
                 raise document.error(f"an experiment has no key {key!r}.{hint}", document.line_of((*root, key)))
         with _located(document, root):
             launches.append(_launch(str(name), entry, flags))
-            launches[-1].plan()
+            launches[-1].plan  # noqa: B018 (planning is what checks it)
     return launches
 
 
@@ -148,7 +148,7 @@ def _as_space(mapping: Config) -> Any:
 
 
 def _launch(name: str, entry: Config, flags: Flags) -> Launch:
-    if "run" not in entry:
+    if not entry.get("run"):
         raise ConfigError(f"{name} does not say what to run. Add `run: PPO`.")
     config = entry.get("config") or {}
     if not isinstance(config, dict):

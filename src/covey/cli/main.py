@@ -145,8 +145,7 @@ def plan(
     """Check FILE and say what `covey tune` would do, without doing it."""
     _prepare(imports, num_cpus, num_gpus)
     for launch in _read(file, storage_path, env, stop, checkpoint_freq, resume=False):
-        planned = launch.plan()
-        _show(planned.title, planned.rows)
+        _show(launch.plan.title, launch.plan.rows)
 
 
 @app.command()

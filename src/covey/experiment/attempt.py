@@ -1,7 +1,6 @@
 """One attempt at a trial, from its start to its end or failure."""
 
 import itertools
-import shutil
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -20,7 +19,7 @@ from covey.experiment.result_keys import not_reported
 from covey.experiment.retention import expendable
 from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.placement.demand import Grant
-from covey.store.checkpoints import OutOfRoomError, checkpoint_name, read_manifest
+from covey.store.checkpoints import OutOfRoomError, checkpoint_name, read_manifest, remove_leftovers
 from covey.store.files import DamagedError
 from covey.store.output_log import NAME as OUTPUT_LOG
 from covey.store.output_log import OutputLog
@@ -28,6 +27,7 @@ from covey.store.records import Status
 from covey.store.trial_logs import TrialLogs
 
 ECHOED_LINES = 20  # of a trial's output reach the terminal; all of it goes to the trial's folder
+REPORTED_DONE = "it reported done"
 
 Waiting = Generator[None, Reply, Any]
 
@@ -56,8 +56,9 @@ class Attempt:
             restore_from = self._rewind()
             run.store.write("trial_started", record, iteration=record.iteration, cpus=self.grant.cpus)
             self._audience.tell("on_trial_start", record, restore_from is not None)
-            if reason := self._reason_already():
-                self._end(Status.TERMINATED, reason)
+            is_complete = bool(record.checkpoints) and record.checkpoints[-1].is_complete
+            if reason := self._reason_already() or REPORTED_DONE * is_complete:
+                self._end(Status.TERMINATED, reason, is_complete=is_complete)
                 return
             slot = Slot(max(1, int(self.trial.description.demand.cpus)), self.grant.devices)
             context = TrialContext(
@@ -89,12 +90,9 @@ class Attempt:
             except DamagedError as error:
                 fallback = "the checkpoint before it" if len(record.checkpoints) > 1 else "its start"
                 self._notify(f"{error} The trial goes on from {fallback}.")
-                store.write("checkpoint_dropped", record, folder=record.checkpoints[-1].path.name)
-        known = {saved.path for saved in record.checkpoints}
-        for stray in (*record.folder.glob("checkpoint_" + "[0-9]" * 6), *record.folder.glob(".checkpoint_*")):
-            if stray not in known and self.run.spec.kind.saves_on_request:
-                shutil.rmtree(stray, ignore_errors=True)
+                store.drop_checkpoints(record, record.checkpoints[-1:])
         iteration = record.checkpoints[-1].iteration if record.checkpoints else 0
+        remove_leftovers(record.folder, iteration)
         self._logs = TrialLogs(record.folder, record.config, record.parameters, iteration)
         record.forget_results(has_none=not record.checkpoints)
         return record.checkpoints[-1].path if record.checkpoints else self.run.spec.start_from
@@ -126,8 +124,8 @@ class Attempt:
             flat = flatten(step.result)
             self._check_keys(flat)
             is_complete = result["done"]
-            reason = self._stop_reason(result, flat) or ("it reported done" if is_complete else None)
-            result["done"] = flat["done"] = reason is not None
+            reason = self._stop_reason(result, flat) or REPORTED_DONE * is_complete
+            result["done"] = flat["done"] = bool(reason)
             self._audience.guarded(run.check_limits)
             halt, iteration = run.halt, result["training_iteration"]
             is_asked, is_recovery = self._is_checkpoint_due(step, iteration, bool(reason or halt))
@@ -141,7 +139,7 @@ class Attempt:
             self._record(result, flat)
             if is_asked or is_recovery:
                 yield from self._answer()
-                self._keep_checkpoint(folder, flat, is_recovery=not is_asked)
+                self._keep_checkpoint(folder, flat, is_recovery=not is_asked, is_complete=is_complete)
                 halt = run.halt
                 if not (reason or halt):
                     self.host.call("step")
@@ -164,16 +162,16 @@ class Attempt:
         self.record.note(result, flat)
         self._audience.tell("on_result", self.record, result)
 
-    def _keep_checkpoint(self, folder: Path, flat: Metrics, is_recovery: bool) -> None:
+    def _keep_checkpoint(self, folder: Path, flat: Metrics, **kind: bool) -> None:
         assert self._logs is not None
         record, rules, store = self.record, self.run.spec.checkpoints, self.run.store
         self._logs.sync()
         score = as_number(flat.get(rules.score_key or ""))
-        facts = {"iteration": record.iteration, "score": score if score == score else None, "is_recovery": is_recovery}
+        facts = {"iteration": record.iteration, "score": score if score == score else None, **kind}
         store.write("checkpoint_saved", record, folder=folder.name, **facts)
         store.drop_checkpoints(record, expendable(record.checkpoints, rules, is_finished=False))
         self._saved_at = time.monotonic()
-        if not is_recovery:
+        if not record.checkpoints[-1].is_recovery:
             self._audience.tell("on_checkpoint", record, record.checkpoints[-1])
 
     def _check_keys(self, flat: Metrics) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import secrets
 import signal
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
 from covey.experiment.run import ExperimentRun, Resumption
 from covey.experiment.spec import ExperimentSpec
-from covey.placement.machine import Machine, current_machine, is_local_mode
+from covey.placement.machine import current_machine, is_local_mode
 from covey.store import files
 from covey.store.experiment import ExperimentWriter, dated, unused_folder
 
@@ -32,9 +33,10 @@ class Launch:
     def folder_name(self) -> str:
         return files.safe_name(self.spec.name or dated(self.spec.kind.name), 100)
 
-    def plan(self, machine: Machine | None = None) -> Plan:
+    @functools.cached_property
+    def plan(self) -> Plan:
         folder = self.folder or unused_folder(self.spec.storage, self.folder_name)
-        return make_plan(self.spec, machine or current_machine(), folder, is_local_mode())
+        return make_plan(self.spec, current_machine(), folder, is_local_mode())
 
 
 def new_backend() -> Backend:
@@ -45,8 +47,8 @@ def run_experiments(
     launches: Sequence[Launch], subscribers: Sequence[Subscriber]
 ) -> tuple[list[ExperimentRun], signal.Signals | None]:
     """Returns the runs, and the signal that stopped them, if one did. Nothing is written unless every plan holds."""
-    machine = current_machine()
-    plans = [launch.plan(machine) for launch in launches]
+    plans = [launch.plan for launch in launches]
+    machine = plans[0].machine
     if not is_local_mode():
         for launch in launches:
             pack((launch.spec.kind.create, launch.spec.variant(0).config))

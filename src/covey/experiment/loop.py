@@ -127,8 +127,10 @@ class Loop:
 
     def _give_up_on_stragglers(self, run: ExperimentRun) -> None:
         assert run.halt is not None
-        is_overdue = time.monotonic() - run.halt.since > PATIENCE_SECONDS
         for host, (attempt, life) in list(self._active.items()):
+            # Only a signal is in a hurry. A time budget can wait for a long iteration, and save it.
+            iteration_seconds = 0 if self.signal else attempt.record.latest.get("time_this_iter_s", 0)
+            is_overdue = time.monotonic() - run.halt.since > PATIENCE_SECONDS + 2 * iteration_seconds
             is_worth_waiting_for = (
                 run.spec.kind.saves_on_request or attempt.record.checkpoints or not attempt.is_stepping
             )

@@ -25,6 +25,7 @@ class Plan:
     """`str(plan)` is the text that a run begins with."""
 
     title: str
+    machine: Machine
     folder: Path
     trials: int | None  # None if there is no end to them
     at_once: int
@@ -61,7 +62,7 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     grants = admit(machine, [], [description.demand for description in described], most_at_once)
     subjects = sorted({description.subject for description in described} - {""})
     title = f"Plan for {spec.kind.name}" + (f" on {listed(subjects, most=3)}" if subjects else "")
-    plan = Plan(title, folder, trials, len(grants), _total_steps(spec, described))
+    plan = Plan(title, machine, folder, trials, len(grants), _total_steps(spec, described))
 
     plan.add("Machine", str(machine))
     plan.add("Trials", _trials_text(spec), _at_once_text(machine, described, grants, most_at_once, is_serial))

@@ -33,19 +33,8 @@ def open_screen() -> "PlainScreen":
     return PlainScreen()
 
 
-def table_lines(table: TrialTable) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(table.headings, *table.rows, strict=True)]
-    lines = []
-    for row in (table.headings, *table.rows):
-        cells = [
-            cell.ljust(w) if at < 2 else cell.rjust(w) for at, (cell, w) in enumerate(zip(row, widths, strict=True))
-        ]
-        lines.append("  ".join(["", *cells[:-1], row[-1]]).rstrip())
-    return lines + [f"  {table.footnote}"] * bool(table.footnote)
-
-
 def _panel_text(panel: Panel) -> str:
-    return "\n".join(line for caption, table in panel for line in (caption, *table_lines(table)))
+    return "\n".join(line for caption, table in panel for line in (caption, *table.lines()))
 
 
 class PlainScreen:
@@ -121,7 +110,7 @@ class TerminalScreen(PlainScreen):
 
         lines = []
         for caption, table in panel:
-            heading, *rows = (Text(line) for line in table_lines(table))
+            heading, *rows = (Text(line) for line in table.lines(self._console.width))
             heading.stylize("bold")
             for row, status in zip(rows, table.statuses, strict=False):
                 row.highlight_words([status.value], _STATUS_STYLES[status])

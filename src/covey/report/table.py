@@ -1,6 +1,8 @@
 """The table of trials, as rows of plain text."""
 
 import itertools
+import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +13,8 @@ from covey.report.text import shortened, value_text
 from covey.search.ranking import ranked
 from covey.store.records import Status, TrialRecord
 
-_ALWAYS = {"training_iteration": "iter", "time_total_s": "time (s)"}
+_TIME = "time (s)"
+_ALWAYS = {"training_iteration": "iter", "time_total_s": _TIME}
 _URGENCY = {Status.RUNNING: 0, Status.ERROR: 1, Status.INTERRUPTED: 2, Status.TERMINATED: 3, Status.PENDING: 4}
 
 
@@ -33,6 +36,28 @@ class TrialTable:
     rows: list[list[str]]
     statuses: list[Status]
     footnote: str
+
+    def lines(self, most_width: int = sys.maxsize) -> list[str]:
+        """To fit a narrow terminal, the run's id goes first, then the time, and then the ends of the lines."""
+        rows = [self.headings, *self.rows]
+        if max(map(len, _aligned(rows))) > most_width:
+            rows = [[re.sub(r"^[0-9a-f]{5}_", "", row[0]), *row[1:]] for row in rows]
+        if max(map(len, _aligned(rows))) > most_width:
+            rows = [
+                [cell for cell, heading in zip(row, self.headings, strict=True) if heading != _TIME] for row in rows
+            ]
+        lines = _aligned(rows) + [f"  {self.footnote}"] * bool(self.footnote)
+        return [line if len(line) <= most_width else f"{line[: most_width - 2]}.." for line in lines]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    """Names and the closing remark are set left, and values right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, status, *values, remark in rows:
+        cells = [name.ljust(widths[0]), status.ljust(widths[1]), *map(str.rjust, values, widths[2:]), remark]
+        lines.append(f"  {'  '.join(cells)}".rstrip())
+    return lines
 
 
 def trial_table(

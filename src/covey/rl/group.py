@@ -56,5 +56,7 @@ class WorkerGroup:
         return [worker.apply(function) for worker in self._workers]
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.pop().close()
+        with self._watchdog:
+            while self._workers:
+                self._watchdog.feed()
+                self._workers.pop().close()

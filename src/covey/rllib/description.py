@@ -138,7 +138,7 @@ def _closing_lines(latest: Metrics, checkpoint: Path | None) -> dict[str, str]:
     shares = {part: latest.get(f"time_share/{part}", 0.0) for part in ("env", "inference", "learning", "evaluation")}
     bottleneck = max(shares, key=shares.__getitem__)
     advice = {
-        "env": "more workers, with CPUs to spare for them, would help",
+        "env": "a faster step() would help, and a slow one gains from more workers and CPUs",
         "inference": "more envs per worker would help",
         "learning": "fewer epochs (num_sgd_iter) or a smaller network would help",
         "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",

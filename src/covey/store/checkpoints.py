@@ -53,14 +53,26 @@ def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[s
 
 
 def _set_aside(folder: Path, aside: Path) -> None:
-    known = {Path(name).parts[0] for name in listed_files(folder)} | {MANIFEST}
+    known = {Path(name).parts[0] for name in _listed_files(folder)} | {MANIFEST}
     if strangers := sorted(path.name for path in folder.iterdir() if path.name not in known):
         raise StorageError(f"{folder} holds {strangers[0]}, which is not part of its checkpoint. Save elsewhere.")
     shutil.rmtree(aside, ignore_errors=True)
     folder.rename(aside)
 
 
-def listed_files(folder: Path) -> dict[str, str]:
+def remove_leftovers(trial_folder: Path, iteration: int) -> None:
+    """Remove what a kill left half written, and checkpoints from after `iteration` that the journal never got."""
+    later = [path.parent for path in trial_folder.glob(f"checkpoint_*/{MANIFEST}") if _number(path.parent) > iteration]
+    for leftover in (*later, *trial_folder.glob(".checkpoint_*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _number(checkpoint: Path) -> int:
+    digits = checkpoint.name.removeprefix("checkpoint_")
+    return int(digits) if digits.isdecimal() else -1
+
+
+def _listed_files(folder: Path) -> dict[str, str]:
     return read_versioned(folder / MANIFEST)["sha256"] if (folder / MANIFEST).exists() else {}
 
 
@@ -97,10 +109,10 @@ def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) ->
         raise StorageError(f"There is no checkpoint at {path}: no such file or folder.")
     path = path.parent if path.is_file() else path
     while not (path / holding).exists():
-        numbered = [child for child in path.glob("checkpoint_*") if child.name.removeprefix("checkpoint_").isdigit()]
+        numbered = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
         if not numbered:
             raise StorageError(_why_no_checkpoint(path, holding))
-        path = max(numbered, key=lambda child: int(child.name.removeprefix("checkpoint_")))
+        path = max(numbered, key=_number)
     return path
 
 

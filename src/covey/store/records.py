@@ -28,6 +28,7 @@ class SavedCheckpoint:
     iteration: int
     score: float = math.nan  # by the attribute that decides which checkpoints are kept
     is_recovery: bool = False  # taken only to bound what a kill costs, and dropped once newer ones exist
+    is_complete: bool = False  # its result said "done"
 
 
 @dataclass(eq=False)
@@ -64,7 +65,8 @@ class TrialRecord:
                 self.failure = entry["failure"] and Failure(**entry["failure"])
             case "checkpoint_saved":
                 path = inside(self.folder, entry["folder"])
-                saved = SavedCheckpoint(path, entry["iteration"], as_number(entry["score"]), entry["is_recovery"])
+                score = as_number(entry["score"])
+                saved = SavedCheckpoint(path, entry["iteration"], score, entry["is_recovery"], entry["is_complete"])
                 self.checkpoints = [*(other for other in self.checkpoints if other.path != path), saved]
             case "checkpoint_dropped":
                 self.checkpoints = [saved for saved in self.checkpoints if saved.path.name != entry["folder"]]

@@ -9,22 +9,29 @@ from covey.store.progress_csv import ProgressFile
 from covey.store.records import RESULTS
 from covey.store.values import plain
 
+LONGEST_REPEATED = 10_000  # characters of one config value that every line of result.json may carry
+
 
 class TrialLogs:
     def __init__(self, folder: Path, config: Config, parameters: Config, up_to_iteration: int) -> None:
         """Keep the results up to `up_to_iteration`, where the trial is about to go on, and drop the rest."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._config = folder, json.dumps(plain(config))
-        (folder / "params.json").write_text(json.dumps(plain(config), indent=2, sort_keys=True), encoding="utf-8")
+        config = plain(config)
+        (folder / "params.json").write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
+        self._folder, self._config = folder, json.dumps(config)
+        if len(self._config) > LONGEST_REPEATED:
+            short = {k: v if len(json.dumps(v)) <= LONGEST_REPEATED else "<see params.json>" for k, v in config.items()}
+            self._config = json.dumps(short)
         for stale in folder.glob(tensorboard.PATTERN):
             stale.unlink()
         self._progress, self._events = ProgressFile(folder), tensorboard.EventFile(folder, plain(parameters))
         keep_bytes = 0
-        for result, end in files.json_lines(folder / RESULTS):
-            if result["training_iteration"] > up_to_iteration:
-                break
-            keep_bytes = end
-            self._add_to_views(flatten(result, skip="config"))
+        for result, end in files.json_lines(folder / RESULTS) if up_to_iteration else ():
+            if result["training_iteration"] <= up_to_iteration:
+                keep_bytes = end
+                self._add_to_views(flatten(result, skip="config"))
+            if result["training_iteration"] >= up_to_iteration:
+                break  # what follows was never synced, and a power cut may have garbled it
         self._results = files.open_to_append(folder / RESULTS, keep_bytes)
 
     def add_result(self, result: Metrics, flat: Metrics) -> None:

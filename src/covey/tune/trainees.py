@@ -12,7 +12,7 @@ from covey.air import session
 from covey.air.checkpoint import Checkpoint
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
-from covey.experiment.progress import Progress
+from covey.experiment.progress import ADDED_KEYS, Progress
 from covey.experiment.protocol import Step, TrialContext
 from covey.store.checkpoints import MANIFEST, read_manifest, write_checkpoint
 from covey.tune.trainable import Trainable
@@ -35,7 +35,10 @@ class ClassTrainee:
             raise
 
     def step(self) -> Step:
-        return Step(self._trainable.train())
+        result = self._trainable.train()
+        if not (isinstance(result, dict) and result.keys() >= ADDED_KEYS):
+            raise ConfigError("train() must return what Trainable.train() gave it. Put an iteration's work in step().")
+        return Step(result)
 
     def save(self, folder: Path) -> None:
         self._trainable.save_to_path(folder)

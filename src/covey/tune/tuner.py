@@ -74,7 +74,7 @@ class Tuner:
 
     def plan(self) -> Plan:
         """What `fit` would do, with the same checks. Nothing is started or written. Print it to read it."""
-        return self._launch().plan()
+        return self._launch().plan
 
     def fit(self) -> ResultGrid:
         """Run the trials. Failed ones are in the results and do not raise; Ctrl-C returns the results so far."""
