@@ -99,3 +99,16 @@ def test_an_error_in_a_hook_is_not_taken_for_a_fault_of_the_env():
 def test_hooks_that_would_never_run_are_refused(callbacks, message):
     with pytest.raises(covey.ConfigError, match=message):
         tiny().callbacks(callbacks).build()
+
+
+def test_what_on_algorithm_init_does_to_the_envs_holds_after_a_resume(local_mode):
+    def shorten(algorithm):
+        algorithm.workers.foreach_env(lambda env: env.config.update(length=4))
+
+    config = tiny(Toy, metrics_num_episodes_for_smoothing=1).callbacks(on_algorithm_init=shorten)
+    for iterations in (1, 2):
+        analysis = tune.run("PPO", "run", config=config, stop={"training_iteration": iterations}, resume="AUTO")
+        assert (analysis.best_result["episode_len_mean"], analysis.best_result["timesteps_total"]) == (
+            4,
+            128 * iterations,
+        )

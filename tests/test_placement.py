@@ -52,11 +52,15 @@ def test_a_run_without_a_seed_records_the_one_that_it_drew(local_mode):
 
 
 def test_the_callers_global_generators_are_left_alone():
+    def draws():
+        return np.random.randn(), random.gauss(0, 1), np.random.random(), random.random()
+
     np.random.seed(1), random.seed(1)
-    expected = np.random.random(), random.random()
+    expected = draws(), draws()
     np.random.seed(1), random.seed(1)
+    first = draws()
     trained(tiny(SlowGlobalDraws, env_config={"seconds": 0}), 1)
-    assert (np.random.random(), random.random()) == expected
+    assert (first, draws()) == expected
 
 
 def test_a_fast_env_stays_in_one_process_and_a_waiting_one_gets_more_than_there_are_cpus():

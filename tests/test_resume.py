@@ -8,7 +8,7 @@ import pytest
 from support import assert_unbroken, same_bits, saved_weights, script, tiny, trained, weights
 from test_callbacks import OldStyle
 from test_tuner import Counter
-from toy_envs import GlobalDraws, OldGym, OwnGenerator, Seasons, Toy, Unrepeatable
+from toy_envs import GlobalDraws, GlobalNormalDraws, OldGym, OwnGenerator, RareGlobalDraws, Seasons, Toy, Unrepeatable
 
 import covey
 from covey import tune
@@ -39,7 +39,8 @@ def test_three_iterations_and_three_more_in_a_new_process_are_six(env):
     middle = algorithm.save()
     state = read_checkpoint(middle)[0]
     assert state["kl_coeff"] != 0.2
-    assert any(len(lane["actions"]) for worker in state["workers"] for lane in worker["lanes"]), "must be mid-episode"
+    lanes = [lane for worker in state["workers"]["sampling"] for lane in worker["lanes"]]
+    assert any(len(lane["actions"]) for lane in lanes), "the save must come in mid-episode"
     output = script(
         """
         import sys, covey
@@ -58,6 +59,8 @@ def test_three_iterations_and_three_more_in_a_new_process_are_six(env):
     "options",
     [
         {"env": GlobalDraws},
+        {"env": GlobalNormalDraws, "train_batch_size": 126, "env_config": {"length": 6}},
+        {"env": RareGlobalDraws, "env_config": {"length": 150}},
         {"env": OwnGenerator, "num_envs_per_worker": 3},
         {"env": OldGym, "train_batch_size": 126},
         {"env": Seasons},

@@ -85,6 +85,18 @@ class GlobalDraws(Sign):
         return np.array([np.random.uniform(-1, 1), random.uniform(-1, 1)], np.float32)
 
 
+class GlobalNormalDraws(Sign):
+    """Both generators make normal draws in pairs, and hold the second back."""
+
+    def observe(self):
+        return np.tanh([np.random.randn(), random.gauss(0, 1)])
+
+
+class RareGlobalDraws(Sign):
+    def observe(self):
+        return self.last if self.t else np.random.uniform(-1, 1, 2)
+
+
 class OwnGenerator(Sign):
     def reset(self, *, seed=None, options=None):
         self.rng = np.random.default_rng(seed) if seed is not None else self.rng

@@ -1,59 +1,70 @@
 """Private copies of the process-wide generators in `random` and `numpy.random`, which much user code draws from."""
 
+import math
 import random
 from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Array
+from covey.common.arrays import Doubles
 
 _numpy_random: Any = np.random  # its stubs lack the two functions that swap the global generator
+_WORDS = 624  # of a Mersenne Twister. Each also has a position, and may hold the second of a pair of normal draws.
 
 
 class GlobalRandom:
     """Inside `with`, the global generators run on this object's state. The caller's is put back afterwards."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
-        words = seed.generate_state(2 * 624)
-        self._numpy: Any = np.random.MT19937(0)
+        self._twister: Any = np.random.MT19937(0)
         self._python: Any = None
+        self._numpy: Any = None
         self._fingerprint: tuple[Any, ...] = ()
-        self.load(np.concatenate([words[:624], [624], words[624:], [624]]))
+        self.load(np.column_stack([seed.generate_state(2 * _WORDS).reshape(2, -1), [_WORDS] * 2, [math.nan] * 2]))
 
     def __enter__(self) -> None:
-        self._callers = random.getstate(), _numpy_random.get_bit_generator()
-        random.setstate(self._python)
-        _numpy_random.set_bit_generator(self._numpy)
+        self._callers = random.getstate(), _numpy_random.get_bit_generator(), np.random.get_state(legacy=False)
+        _install(self._python, self._twister, self._numpy)
 
     def __exit__(self, *exception: object) -> None:
-        self._python = random.getstate()
-        random.setstate(self._callers[0])
-        _numpy_random.set_bit_generator(self._callers[1])
+        self._python, self._numpy = random.getstate(), np.random.get_state(legacy=False)
+        _install(*self._callers)
 
     def was_used(self) -> bool:
         """Whether anything was drawn since the last call, or since `load`. Call this outside `with`."""
-        before, self._fingerprint = self._fingerprint, self._take_fingerprint()
-        return bool(before != self._fingerprint)
+        twister = self._numpy["state"]
+        now = twister["pos"], twister["key"][0], self._python[1][0], self._python[1][-1]
+        before, self._fingerprint = self._fingerprint, now
+        return before != now
 
-    def _take_fingerprint(self) -> tuple[Any, ...]:
-        twister = self._numpy.state["state"]
-        return twister["pos"], twister["key"][0], self._python[1][0], self._python[1][-1]
-
-    def save(self) -> Array:
+    def save(self) -> Doubles:
         """Call this outside `with`."""
-        return self._as_words(self._python)
+        return _as_array(self._python, self._numpy)
 
-    def save_live(self) -> Array:
+    def save_live(self) -> Doubles:
         """Call this inside `with`."""
-        return self._as_words(random.getstate())
+        return _as_array(random.getstate(), np.random.get_state(legacy=False))
 
-    def _as_words(self, python: Any) -> Array:
-        twister = self._numpy.state["state"]
-        return np.concatenate([twister["key"], [twister["pos"]], python[1]]).astype(np.uint32)
-
-    def load(self, words: Array) -> None:
+    def load(self, saved: Doubles) -> None:
         """Call this outside `with`."""
-        twister = {"key": words[:624].astype(np.uint32), "pos": int(words[624])}
-        self._numpy.state = {"bit_generator": "MT19937", "state": twister}
-        self._python = (3, tuple(words[625:].tolist()), None)
-        self._fingerprint = self._take_fingerprint()
+        (*python, python_normal), (*key, position, normal) = saved.tolist()
+        self._python = 3, tuple(map(int, python)), None if math.isnan(python_normal) else python_normal
+        self._numpy = {"bit_generator": "MT19937", "state": {"key": np.array(key, np.uint32), "pos": int(position)}}
+        self._twister.state = self._numpy
+        self._numpy |= {"has_gauss": int(not math.isnan(normal)), "gauss": normal}
+        self.was_used()
+
+
+def _install(python: Any, twister: Any, numpy: Any) -> None:
+    random.setstate(python)
+    _numpy_random.set_bit_generator(twister)  # many times faster than set_state, but it drops a held normal draw
+    if numpy["has_gauss"]:
+        np.random.set_state(numpy)
+
+
+def _as_array(python: Any, numpy: Any) -> Doubles:
+    saved = np.empty((2, _WORDS + 2))
+    saved[0, :-1], saved[0, -1] = python[1], math.nan if python[2] is None else python[2]
+    saved[1, :-2], saved[1, -2] = numpy["state"]["key"], numpy["state"]["pos"]
+    saved[1, -1] = numpy["gauss"] if numpy["has_gauss"] else math.nan
+    return saved

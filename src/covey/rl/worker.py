@@ -40,7 +40,7 @@ class RolloutWorker:
         self.worker_index, self._recipe, self._settings = worker_index, recipe, recipe.settings
         self._watchdog, self._is_replacement = watchdog, generation > 0
         self._seed_streams(generation)
-        self._uses_globals = True  # until a fragment shows that the env leaves them alone
+        self._uses_globals: bool | None = None  # known after the first fragment, and once true, true for good
         self._restarts = self._faults_in_a_row = 0
         self._envs: list[AdaptedEnv] = []
         try:
@@ -105,7 +105,7 @@ class RolloutWorker:
                 if self._settings.batch_mode == "complete_episodes":
                     self._finish_episode(lane)
         seconds = perf_counter() - started
-        self._uses_globals = self._globals.was_used()
+        self._uses_globals = self._uses_globals or self._globals.was_used()
 
         records, start, endings = [], 0, np.zeros(sum(len(lane.rewards) for lane in lanes), np.uint8)
         for lane in lanes:
@@ -211,7 +211,8 @@ class RolloutWorker:
         lane.begin_episode(None, self._global_state)
 
     def _global_state(self) -> Array | None:
-        return self._globals.save_live() if self._uses_globals and not self._recipe.is_evaluation else None
+        """Copying it at every reset costs as much as several steps, so that is done only for envs that need it."""
+        return None if self._uses_globals is False or self._recipe.is_evaluation else self._globals.save_live()
 
     def _begin_episode(self, lane: Lane, seed: int) -> None:
         try:

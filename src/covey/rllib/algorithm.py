@@ -43,6 +43,7 @@ class PPO(Trainable):
 
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
     _changes: Config
+    _awaits_checkpoint = False
 
     def __init__(self, config: PPOConfig | Config | None = None, env: Any = None, logger_creator: Any = None) -> None:
         given = spellings.with_covey_keys(dict(config.items()) if config is not None else {})
@@ -69,8 +70,14 @@ class PPO(Trainable):
             pass_on([Notice(described.suspicion)] * bool(described.suspicion))
             require_feasible(current_machine(), described.demand)
         self._hooks = Hooks(callback_classes(self._settings.callbacks))
-        if not (self._trial and self._trial.restore_from):  # envs made now would only be made again
+        self._awaits_checkpoint = bool(self._trial and self._trial.restore_from)
+        if not self._awaits_checkpoint:  # else envs made now would only be made again
             self._start(None)
+            self._announce()
+
+    def _announce(self) -> None:
+        """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
+        self._awaits_checkpoint = False
         self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=None)
 
     def _start(self, state: State | None) -> core.PPO:
@@ -100,6 +107,9 @@ class PPO(Trainable):
             self._settings, self.config = settings_from(config)[0], PPOConfig.from_dict(config)
             self._hooks = Hooks(callback_classes(self._settings.callbacks))
             self._start(state)
+            self._announce()
+        elif self._awaits_checkpoint:  # a resumed function built this one, and did not restore it
+            self._announce()
         return self._ppo
 
     @classmethod
@@ -267,6 +277,8 @@ class PPO(Trainable):
         super().restore(locate_checkpoint(checkpoint_path, holding=STATE))
         self._close_logs()
         self._logdir = self._trial.folder if self._trial else None  # the old one may hold later iterations
+        if self._awaits_checkpoint:
+            self._announce()
         self._hooks.call("on_checkpoint_loaded", algorithm=self)
 
     restore_from_path = restore
