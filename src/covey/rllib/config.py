@@ -76,7 +76,8 @@ class PPOConfig:
         return self._build_on(options)
 
     rollouts = env_runners = evaluation = resources = learners = reporting = debugging = exploration = training
-    fault_tolerance = rl_module = api_stack = multi_agent = offline_data = checkpointing = experimental = training
+    fault_tolerance = rl_module = api_stack = multi_agent = offline_data = training
+    checkpointing = experimental = python_environment = training
 
     @property
     def algo_class(self) -> "type[PPO]":
