@@ -1,6 +1,7 @@
 """Envs and trials that raise, exit, crash or hang, and disks that fill."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -191,7 +192,7 @@ FILLING = """
 
 def can_mount():
     probe = ["unshare", "--map-root-user", "--mount", "mount", "-t", "tmpfs", "none", "/mnt"]
-    return sys.platform == "linux" and subprocess.run(probe, capture_output=True).returncode == 0
+    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 @pytest.mark.parametrize(("units", "kilobytes"), [(2, 200), (2, 330), (2000, 1500)])
