@@ -142,7 +142,7 @@ def bomb():
         ("é".encode("latin-1"), "not UTF-8"),
         (b"ab\x00\x01", "not a YAML or JSON file"),
         (CLEAN + "---\n" + CLEAN, "second document"),
-        ("#" * 2**20 + "\n", "over the limit of 1 MiB"),
+        ("#" * 2**18 + "\n", "over the limit of 256 KiB"),
         ("[" * 100_000, "over the limit of 40 levels"),
         ("a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 99)), "over the limit of 40 levels"),
         ("a: &a [*a]", "refers to nothing"),

@@ -14,7 +14,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
 
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 2**20, 40, 200_000
+# Only aliases can take a file of this size past the count of values, so that limit never waits for a long parse.
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 256 * 1024, 40, 200_000
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULLS = ("", "~", "null", "none")
@@ -85,7 +86,9 @@ def _text(document: Document) -> str:
     except OSError as error:
         raise document.error(f"{error.strerror}. Give the path of a YAML or JSON experiment file.", None) from None
     if len(data) > MOST_BYTES:
-        raise document.error("the file is over the limit of 1 MiB. Keep data in files of its own.", None)
+        raise document.error(
+            f"the file is over the limit of {MOST_BYTES // 1024} KiB. Keep data in files of its own.", None
+        )
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     if encoding == "utf-8-sig" and 0 in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
