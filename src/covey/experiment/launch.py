@@ -60,7 +60,7 @@ def run_experiments(
             plan = dataclasses.replace(plan, folder=store.folder, lines=lines)  # another run may have been quicker
             with files.replacing(store.folder / "plan.txt") as file:
                 file.write(f"{plan}\n")
-            runs.append(ExperimentRun(launch.spec, plan, store, machine, launch.resumption))
+            runs.append(ExperimentRun(launch.spec, plan, store, launch.resumption))
         loop = Loop(runs, machine, new_backend(), subscribers, is_local_mode())
         loop.run()
     return runs, loop.signal

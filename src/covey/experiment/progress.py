@@ -9,7 +9,7 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.nested import Metrics, flatten
 from covey.common.wording import brief
-from covey.store.values import plain
+from covey.store.values import plain, plain_metrics
 
 # A result that has the first key but not the second gets the running sum of the first as the second.
 _SUMMED = {"timesteps_this_iter": "timesteps_total", "episodes_this_iter": "episodes_total"}
@@ -54,7 +54,7 @@ class Progress:
 
     def facts(self) -> dict[str, Any]:
         """For a checkpoint's manifest, so that the checkpoint carries its own scores."""
-        flat = flatten(plain({key: value for key, value in self.last_result.items() if key != "config"}))
+        flat = flatten(plain_metrics(self.last_result))
         scores = {key: value for key, value in flat.items() if isinstance(value, int | float)}
         return {"iteration": self.iteration, "seconds": self.seconds, "totals": self.totals, "metrics": scores}
 

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from covey.common.errors import CoveyError
-from covey.common.nested import Config, Metrics, as_number, flatten
+from covey.common.nested import Config, flatten
 from covey.common.tracebacks import Failure, describe_failure
 from covey.common.wording import figure
 from covey.experiment.plan import Plan, iterations_needed
 from covey.experiment.protocol import Description
 from covey.experiment.spec import ExperimentSpec
-from covey.placement.machine import Machine
 from covey.placement.planner import require_feasible
 from covey.store.experiment import ExperimentWriter
 from covey.store.files import safe_name
@@ -46,10 +45,8 @@ class Resumption:
 
 
 class ExperimentRun:
-    def __init__(
-        self, spec: ExperimentSpec, plan: Plan, store: ExperimentWriter, machine: Machine, resumption: Resumption
-    ) -> None:
-        self.spec, self.plan, self.store, self.machine = spec, plan, store, machine
+    def __init__(self, spec: ExperimentSpec, plan: Plan, store: ExperimentWriter, resumption: Resumption) -> None:
+        self.spec, self.plan, self.store = spec, plan, store
         self.waiting: list[LiveTrial] = []
         self.running: list[LiveTrial] = []
         self.halt: Halt | None = None
@@ -75,7 +72,7 @@ class ExperimentRun:
                     self.store.drop_checkpoints(record, record.checkpoints)
             elif record.status is Status.TERMINATED:
                 can_go_on = not record.is_complete and bool(record.checkpoints)
-                goes_on = has_new_rules and can_go_on and not self._meets_a_threshold(record.last_result)
+                goes_on = has_new_rules and can_go_on and not rules.threshold_reached(flatten(record.last_result))
             else:
                 goes_on = resumption.unfinished
             if goes_on:
@@ -84,10 +81,6 @@ class ExperimentRun:
                 record.status = Status.PENDING
                 unfinished.append(record)
         return unfinished
-
-    def _meets_a_threshold(self, result: Metrics) -> bool:
-        flat = flatten(result)
-        return any(as_number(flat.get(key)) >= limit for key, limit in self.spec.stop.thresholds.items())
 
     def _new_trials(self) -> Iterator[TrialRecord]:
         total = self.spec.variants.total
@@ -115,7 +108,7 @@ class ExperimentRun:
             variant = spec.variant(record.number)
             record.config, record.parameters = variant.config, variant.parameters
         description = spec.describe(record.config)
-        require_feasible(self.machine, description.demand)
+        require_feasible(self.plan.machine, description.demand)
         if is_new:
             stem = "_".join(filter(None, (spec.kind.name, description.subject)))
             record.name = f"{stem}_{record.trial_id}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from covey.common.nested import Config
 from covey.experiment.protocol import Step, Trainee, TrialContext
 from covey.placement import machine
-from covey.store.values import plain
+from covey.store.values import plain_metrics
 
 _running: list[TrialContext] = []
 
@@ -38,7 +38,7 @@ class TrialRunner:
         step = self._trainee.step()
         if step.result is None:
             return step
-        return dataclasses.replace(step, result=plain({k: v for k, v in step.result.items() if k != "config"}))
+        return dataclasses.replace(step, result=plain_metrics(step.result))
 
     def save(self, folder: Path) -> None:
         self._trainee.save(folder)

@@ -181,7 +181,7 @@ class PPO(Trainable):
         """Outside a run nobody else writes the trial's files."""
         try:
             self._logs = self._logs or TrialLogs(Path(self.logdir), result["config"], {}, self.iteration - 1)
-            plain = values.plain({key: value for key, value in result.items() if key != "config"})
+            plain = values.plain_metrics(result)
             self._logs.add_result(plain, flatten(plain))
         except OSError as error:
             notify(f"Results are not being logged: {error}. Set COVEY_STORAGE_PATH to a folder with room.", "logging")

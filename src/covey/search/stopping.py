@@ -21,14 +21,13 @@ class StopRules:
 
     def reason(self, trial_id: str, result: Metrics, flat: Metrics) -> str | None:
         objections = [str(stopper) for stopper in self.stoppers if stopper(trial_id, result)]
+        return self.threshold_reached(flat) or (objections[0] if objections else None)
+
+    def threshold_reached(self, flat: Metrics) -> str | None:
         for key, threshold in self.thresholds.items():
             if as_number(flat.get(key)) >= threshold:
                 return threshold_text(key, threshold)
-        return objections[0] if objections else None
-
-    @property
-    def texts(self) -> list[str]:
-        return [threshold_text(*rule) for rule in self.thresholds.items()] + [str(stopper) for stopper in self.stoppers]
+        return None
 
     def reason_to_stop_all(self) -> str | None:
         return next((str(stopper) for stopper in self.stoppers if stopper.stop_all()), None)

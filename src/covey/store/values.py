@@ -53,6 +53,11 @@ def plain(value: Any) -> Any:
     return str(_code(value)) if callable(value) or " at 0x" in text else text[:1000]
 
 
+def plain_metrics(result: Mapping[str, Any]) -> Any:
+    """A result without its config, which is stored once for the trial."""
+    return plain({key: value for key, value in result.items() if key != "config"})
+
+
 def encode(value: Any) -> Any:
     """JSON from which `decode` gives an equal value, with Code in the place of whatever is not data."""
     if type(value) in _SCALARS:
