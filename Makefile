@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint bench bench-small bench-learning chaos
+.PHONY: demo test lint bench bench-small bench-learning bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -26,6 +26,9 @@ bench-small: .venv/.installed $(PEERS)/.installed-sb3
 bench-learning: .venv/.installed
 	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"
 	$(BIN)/python benchmarks/learning.py $(ONLY)
+
+bench-search: .venv/.installed
+	$(BIN)/python benchmarks/search.py $(ONLY)
 
 chaos: .venv/.installed-dev
 	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/test_chaos.py

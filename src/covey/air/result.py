@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Result:
     """Also what callbacks get as `trial`, and what `ExperimentAnalysis.trials` holds, so it has both sets of names."""
 
-    PENDING, RUNNING, TERMINATED, ERROR, INTERRUPTED = (status.value for status in Status)
+    PENDING, RUNNING, TERMINATED, ERROR, INTERRUPTED, PAUSED = (status.value for status in Status)
 
     def __init__(self, record: TrialRecord) -> None:
         self._record = record
@@ -54,6 +54,21 @@ class Result:
     def evaluated_params(self) -> Config:
         """The values that were searched, by slash path."""
         return self._record.parameters
+
+    @property
+    def lineage(self) -> list[dict[str, Any]]:
+        """Each time that PBT replaced its state: after which iteration, whose it took, and the values from then on."""
+        run_id = self.trial_id.partition("_")[0]
+        return [
+            {
+                "iteration": step.iteration,
+                "donor": None if step.donor is None else f"{run_id}_{step.donor:05d}",
+                "donor_iteration": step.donor_iteration,
+                "before": step.before,
+                "after": step.after,
+            }
+            for step in self._record.lineage
+        ]
 
     @property
     def experiment_tag(self) -> str:

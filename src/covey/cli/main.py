@@ -162,13 +162,14 @@ def resume(
     quiet: Quiet = False,
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
-    from covey.experiment.run import Resumption
+    from covey.experiment.roster import Resumption
     from covey.store.experiment import StoredExperiment
-    from covey.tune.resuming import stored_launch
+    from covey.tune.resuming import Brought, stored_launch
 
     _prepare(imports, num_cpus, num_gpus)
     resumption = Resumption(errored=errored, config_changes={"env": env} if env else {})
-    _run([stored_launch(StoredExperiment(folder), None, None, _assignments("--stop", stop) or None, resumption)], quiet)
+    brought = Brought(stop=_assignments("--stop", stop) or None)
+    _run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Checks on the arguments of public functions."""
 
+import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
@@ -17,6 +18,13 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def positive_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
         raise ConfigError(f"{name} must be a number above 0; got {brief(value)}.")
+    return float(value)
+
+
+def amount(name: str, value: Any, most: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most:
+        bounds = ", 0 or more" if most == math.inf else f" from 0 to {most:g}"
+        raise ConfigError(f"{name} must be a number{bounds}; got {brief(value)}.")
     return float(value)
 
 

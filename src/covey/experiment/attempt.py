@@ -1,24 +1,25 @@
 """One attempt at a trial, from its start to its end or failure."""
 
 import itertools
+import shutil
 import time
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from covey.backends.protocol import Backend, Host, Reply, Slot
-from covey.common.errors import ConfigError
 from covey.common.nested import Metrics, as_number, copy_containers, flatten
 from covey.common.notices import Notice
 from covey.common.tracebacks import Failure
 from covey.common.wording import counted
 from covey.experiment.audience import Audience
-from covey.experiment.plan import can_stop_without
+from covey.experiment.key_watch import KeyWatch
 from covey.experiment.protocol import Step, TrialContext
-from covey.experiment.result_keys import not_reported
 from covey.experiment.retention import expendable
 from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.placement.demand import Grant
+from covey.search.schedulers.base import Action
 from covey.store.checkpoints import OutOfRoomError, checkpoint_name, read_manifest, remove_leftovers
 from covey.store.files import DamagedError
 from covey.store.output_log import NAME as OUTPUT_LOG
@@ -30,6 +31,13 @@ ECHOED_LINES = 20  # of a trial's output reach the terminal; all of it goes to t
 REPORTED_DONE = "it reported done"
 
 Waiting = Generator[None, Reply, Any]
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    reason: str = ""
+    is_complete: bool = False  # no new stop rule can extend the trial
 
 
 class _Failed(Exception):
@@ -47,8 +55,7 @@ class Attempt:
         self.is_stepping = False
         self._logs: TrialLogs | None = None
         self._saved_at = time.monotonic()
-        self._unchecked = {*run.spec.stop.thresholds, run.spec.metric, run.spec.checkpoints.score_key} - {None}
-        self._missing: set[str] = set()
+        self._keys = KeyWatch(run.spec, trial.description.result_keys)
 
     def life(self, backend: Backend, factory: Callable[..., Any]) -> Waiting:
         record, run = self.record, self.run
@@ -56,9 +63,9 @@ class Attempt:
             restore_from = self._rewind()
             run.store.write("trial_started", record, iteration=record.iteration, cpus=self.grant.cpus)
             self._audience.tell("on_trial_start", record, restore_from is not None)
-            is_complete = bool(record.checkpoints) and record.checkpoints[-1].is_complete
-            if reason := self._reason_already() or REPORTED_DONE * is_complete:
-                self._end(Status.TERMINATED, reason, is_complete=is_complete)
+            if ending := self._ending_already():
+                self._conclude(ending)
+                self._hand_back(ending)
                 return
             slot = Slot(max(1, int(self.trial.description.demand.cpus)), self.grant.devices)
             context = TrialContext(
@@ -67,14 +74,15 @@ class Attempt:
             self.host = backend.host(factory, (copy_containers(record.config), context), slot, self._output_sink())
             try:
                 yield from self._answer()
-                status, reason, is_complete = yield from self._train()
+                ending = yield from self._train()
             except _Failed as failed:
                 if not failed.died:
                     yield from self._release(reuse=False)
                 self._fail(failed)
             else:
-                self._end(status, reason, is_complete=is_complete)
+                self._conclude(ending)
                 yield from self._release(run.spec.reuse_processes and not record.is_guarded)
+                self._hand_back(ending)
         finally:
             if self._logs:
                 self._logs.close()
@@ -83,83 +91,122 @@ class Attempt:
         """Go back to the newest intact checkpoint, and drop the results that came after it."""
         record, store = self.record, self.run.store
         self.run.enter(record)
-        while record.checkpoints:
+        kept_logs, self.trial.logs = self.trial.logs, None
+        while start := record.restore_point():
             try:
-                read_manifest(record.checkpoints[-1].path)
+                read_manifest(start)
                 break
             except DamagedError as error:
-                fallback = "the checkpoint before it" if len(record.checkpoints) > 1 else "its start"
+                is_own, kept_logs = start == record.checkpoints[-1].path, None
+                fallback = "the checkpoint before it" if len(record.checkpoints) > is_own else "its start"
                 self._notify(f"{error} The trial goes on from {fallback}.")
-                store.drop_checkpoints(record, record.checkpoints[-1:])
-        iteration = record.checkpoints[-1].iteration if record.checkpoints else 0
-        remove_leftovers(record.folder, iteration)
-        self._logs = TrialLogs(record.folder, record.config, record.parameters, iteration)
-        record.forget_results(has_none=not record.checkpoints)
-        return record.checkpoints[-1].path if record.checkpoints else self.run.spec.start_from
+                if is_own:
+                    store.drop_checkpoints(record, record.checkpoints[-1:])
+                else:
+                    shutil.rmtree(start)
+        if kept_logs:
+            self._logs = kept_logs
+            kept_logs.reopen(record.config)
+        else:
+            iteration = record.checkpoints[-1].iteration if record.checkpoints else 0
+            remove_leftovers(record.folder, iteration)
+            self._logs = TrialLogs(record.folder, record.config, record.parameters, iteration)
+            record.forget_results(has_none=not record.checkpoints)
+        return start or self.run.spec.start_from
 
-    def _reason_already(self) -> str | None:
-        """A kill may have come between the last checkpoint and the record of the trial's end."""
+    def _ending_already(self) -> Ending | None:
+        """A kill may have come between the last checkpoint and the record of what followed from it."""
+        record, steering = self.record, self.run.steering
         reason, had_run_here, self.trial.has_run_here = None, self.trial.has_run_here, True
-        if self.record.checkpoints and not had_run_here:
-            for result in self.record.history():  # all of them, which gives stoppers their memory back
-                reason = self._stop_reason(result, flatten(result, skip="config"))
-        return reason
+        if not record.checkpoints:
+            return None
+        for result in () if had_run_here else record.history():  # all of them, which gives stoppers their memory back
+            reason = self._stop_reason(result, flatten(result, skip="config"))
+        if reason := reason or REPORTED_DONE * record.checkpoints[-1].is_complete:
+            return Ending(Status.TERMINATED, reason, record.checkpoints[-1].is_complete)
+        if steering.wants(record, flat := flatten(record.last_result, skip="config")):
+            steering.report(record, flat)
+        return self._scheduled_ending(flat, may_yield=False)
+
+    def _scheduled_ending(self, flat: Metrics, may_yield: bool) -> Ending | None:
+        verdict = self.run.steering.verdict(self.record, flat)
+        if verdict.action is Action.STOP:
+            return Ending(Status.TERMINATED, verdict.reason, is_complete=True)
+        if verdict.action is Action.GO or (verdict.action is Action.YIELD and not (may_yield and self.run.others_wait)):
+            return None
+        return Ending(Status.PAUSED)
 
     def _stop_reason(self, result: Metrics, flat: Metrics) -> str | None:
-        return self._audience.guarded(self.run.spec.stop.reason, self.record.trial_id, result, flat)
+        return self._audience.guarded(self.run.spec.rules.reason, self.record.trial_id, result, flat)
 
     def _train(self) -> Waiting:
         assert self.host is not None
-        run, record = self.run, self.record
-        if run.halt:
-            return run.halt.status, run.halt.reason, False
+        run, record, steering = self.run, self.record, self.run.steering
+        if ending := self._halted():
+            return ending
         self.host.call("step")
-        while True:
+        while not ending:
             self.is_stepping = True
             step: Step = yield from self._answer()
             self.is_stepping = False
             if step.result is None:
-                return Status.TERMINATED, "it returned", True
+                return Ending(Status.TERMINATED, "it returned", is_complete=True)
             result: Metrics = step.result | {"config": record.config}
-            flat = flatten(step.result)
+            flat, is_done = flatten(step.result), result["done"]
             self._check_keys(flat)
-            is_complete = result["done"]
-            reason = self._stop_reason(result, flat) or REPORTED_DONE * is_complete
-            result["done"] = flat["done"] = bool(reason)
+            can_save = run.spec.kind.saves_on_request or step.offers_checkpoint
+            reason = self._stop_reason(result, flat) or REPORTED_DONE * is_done
+            is_judged = not reason and steering.wants(record, flat)
+            saves_first = is_judged and steering.needs_checkpoints  # others may copy it as soon as it is judged
+            if reason:
+                ending = Ending(Status.TERMINATED, reason, is_done)
+            elif not saves_first:
+                if is_judged:
+                    steering.report(record, flat)
+                ending = self._scheduled_ending(flat, may_yield=is_judged and can_save)
+            result["done"] = flat["done"] = bool(ending and ending.status is Status.TERMINATED)
             self._audience.guarded(run.check_limits)
-            halt, iteration = run.halt, result["training_iteration"]
-            is_asked, is_recovery = self._is_checkpoint_due(step, iteration, bool(reason or halt))
+            ending = ending or self._halted()
+            is_asked, is_recovery = self._is_checkpoint_due(step, result["training_iteration"], ending, saves_first)
 
             # The worker gets its next request before the driver turns to its own chores.
-            folder = record.folder / checkpoint_name(iteration)
+            folder = record.folder / checkpoint_name(result["training_iteration"])
             if is_asked or is_recovery:
                 self.host.call("save", folder)
-            elif not (reason or halt):
+            elif not ending:
                 self.host.call("step")
             self._record(result, flat)
             if is_asked or is_recovery:
                 yield from self._answer()
-                self._keep_checkpoint(folder, flat, is_recovery=not is_asked, is_complete=is_complete)
-                halt = run.halt
-                if not (reason or halt):
+                self._keep_checkpoint(folder, flat, is_recovery=not is_asked, is_complete=is_done)
+                if saves_first:
+                    steering.report(record, flat)
+                    ending = ending or self._scheduled_ending(flat, may_yield=True)
+                if not (ending := ending or self._halted()):
                     self.host.call("step")
-            if reason:
-                return Status.TERMINATED, reason, is_complete
-            if halt:
-                return halt.status, halt.reason, False
+        return ending
 
-    def _is_checkpoint_due(self, step: Step, iteration: int, is_last: bool) -> tuple[bool, bool]:
+    def _halted(self) -> Ending | None:
+        return Ending(halt.status, halt.reason) if (halt := self.run.halt) else None
+
+    def _is_checkpoint_due(
+        self, step: Step, iteration: int, ending: Ending | None, is_needed: bool
+    ) -> tuple[bool, bool]:
         """Whether one is asked for, and whether a recovery point is."""
         rules = self.run.spec.checkpoints
         if not self.run.spec.kind.saves_on_request:
             return step.offers_checkpoint, False
         is_overdue = rules.recovery_seconds is not None and time.monotonic() - self._saved_at >= rules.recovery_seconds
-        return is_last or bool(rules.frequency and iteration % rules.frequency == 0), is_overdue
+        is_last = ending is not None and ending.status is not Status.PAUSED
+        is_periodic = bool(rules.frequency and iteration % rules.frequency == 0)
+        return is_last or is_periodic, is_overdue or is_needed or ending is not None
 
     def _record(self, result: Metrics, flat: Metrics) -> None:
         assert self._logs is not None
         self._logs.add_result(result, flat)
         self.record.note(result, flat)
+        if proposals := self.run.roster.proposals:
+            self._audience.guarded(proposals.note, self.record, flat)
         self._audience.tell("on_result", self.record, result)
 
     def _keep_checkpoint(self, folder: Path, flat: Metrics, **kind: bool) -> None:
@@ -170,27 +217,18 @@ class Attempt:
         facts = {"iteration": record.iteration, "score": score if score == score else None, **kind}
         store.write("checkpoint_saved", record, folder=folder.name, **facts)
         store.drop_checkpoints(record, expendable(record.checkpoints, rules, is_finished=False))
+        for inherited in [step.path for step in record.lineage[-2:] if step.path and step.iteration < record.iteration]:
+            shutil.rmtree(inherited, ignore_errors=True)
         self._saved_at = time.monotonic()
         if not record.checkpoints[-1].is_recovery:
             self._audience.tell("on_checkpoint", record, record.checkpoints[-1])
 
     def _check_keys(self, flat: Metrics) -> None:
-        """Keys that only user code can report are looked for in the first result that could hold them."""
-        spec, keys = self.run.spec, self.trial.description.result_keys
-        for key in [key for key in self._unchecked if key and keys.could_hold(key, flat)]:
-            self._unchecked.remove(key)
-            if key in flat or key in keys.known or keys.objection(key):
-                continue
-            if key not in spec.stop.thresholds:
-                self._notify(f"The metric {not_reported(key, flat)}", topic=f"key {key}")
-                continue
-            self._missing.add(key)
-            if can_stop_without(spec, self._missing | set(filter(keys.objection, spec.stop.thresholds))):
-                self._notify(f"The stop key {not_reported(key, flat)} The other rules still apply.", f"key {key}")
+        for problem in self._keys.check(flat):
+            if isinstance(problem, Notice):
+                self._audience.tell("on_notice", problem, self.record)
             else:
-                self._audience.abort(
-                    ConfigError(f"The stop key {not_reported(key, flat)} No other rule would stop the trial.")
-                )
+                self._audience.abort(problem)
 
     def _answer(self) -> Waiting:
         reply = yield
@@ -215,7 +253,7 @@ class Attempt:
         record, run, limit = self.record, self.run, self.run.spec.max_failures
         guard = failed.died and self.trial.description.can_be_guarded and not record.is_guarded
         if run.halt and failed.died:  # a signal to every process also reaches those that are still starting
-            self._end(run.halt.status, run.halt.reason)
+            run.end(record, run.halt.status, run.halt.reason)
         elif guard or limit < 0 or record.failures < limit:
             run.write_error(record, failed.failure)
             run.store.write("trial_failed", record, counts=not guard, guard=guard)
@@ -224,21 +262,34 @@ class Attempt:
             self._notify(f"{record.name} goes on from {start}, {how}.\n{failed.failure}")
             run.waiting.insert(0, self.trial)
         else:
-            self._end(Status.ERROR, failed.failure.kind, failed.failure)
+            run.end(record, Status.ERROR, failed.failure.kind, failed.failure)
 
     def give_up(self) -> None:
         """End a halted trial without waiting for it. Its newest checkpoint stands."""
         assert self.host is not None and self.run.halt is not None
         self.host.kill()
         if self.record.status is Status.RUNNING:
-            self._end(self.run.halt.status, self.run.halt.reason)
+            self.run.end(self.record, self.run.halt.status, self.run.halt.reason)
 
-    def _end(self, status: Status, reason: str, failure: Failure | None = None, is_complete: bool = False) -> None:
-        record, run = self.record, self.run
-        if status is Status.TERMINATED and (dropped := expendable(record.checkpoints, run.spec.checkpoints, True)):
-            run.store.drop_checkpoints(record, dropped)
-        run.end(record, status, reason, failure, is_complete)
-        self._audience.tell("on_trial_end", record)
+    def _conclude(self, ending: Ending) -> None:
+        record = self.record
+        if ending.status is not Status.PAUSED:
+            self.run.end(record, ending.status, ending.reason, is_complete=ending.is_complete)
+            return
+        self.run.store.write("trial_paused", record)
+        if record.checkpoints and record.checkpoints[-1].iteration == record.iteration:
+            self.trial.logs = self._logs
+        else:
+            self._notify(
+                f"{self.run.spec.kind.name} had no checkpoint of the iteration at which it was paused, so it repeats "
+                "work if it goes on. Save one with every result.",
+                topic="paused without a checkpoint",
+            )
+
+    def _hand_back(self, ending: Ending) -> None:
+        """Only now, when its process is free, may a paused trial be started again."""
+        if ending.status is Status.PAUSED:
+            self.run.paused.append(self.trial)
 
     def _notify(self, text: str, topic: str = "") -> None:
         self._audience.tell("on_notice", Notice(text, topic), self.record)

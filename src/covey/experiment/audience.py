@@ -4,7 +4,9 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from covey.common.notices import Notice, collecting
 from covey.experiment.events import Subscriber
+from covey.store.checkpoints import OutOfRoomError, is_out_of_room
 from covey.store.records import TrialRecord
 
 Value = TypeVar("Value")
@@ -23,11 +25,19 @@ class Audience:
         self._on_error()
 
     def guarded(self, function: Callable[..., Value], *args: Any) -> Value | None:
+        """Notices that it gives go to the subscribers."""
+        notices: list[Notice] = []
         try:
-            return function(*args)
+            with collecting() as notices:
+                return function(*args)
         except Exception as error:
+            if isinstance(error, OutOfRoomError) or (isinstance(error, OSError) and is_out_of_room(error)):
+                raise
             self.abort(error)
             return None
+        finally:
+            for notice in notices:
+                self.tell("on_notice", notice, None)
 
     def tell(self, event: str, *args: Any) -> None:
         for subscriber in self._subscribers:

@@ -16,7 +16,8 @@ from covey.envs import registry
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
-from covey.experiment.run import ExperimentRun, Resumption
+from covey.experiment.roster import Resumption
+from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
 from covey.placement.machine import current_machine, is_local_mode
 from covey.store import files
@@ -70,5 +71,10 @@ def _open(launch: Launch, plan: Plan) -> ExperimentWriter:
     if launch.folder:
         return ExperimentWriter(launch.folder)
     name = launch.folder_name if launch.spec.name else plan.folder.name
-    header = {"name": name, "id": secrets.token_hex(3)[:5], "settings": launch.spec.stored_settings()}
+    header: dict[str, object] = {
+        "name": name,
+        "id": secrets.token_hex(3)[:5],
+        "settings": launch.spec.stored_settings(),
+    }
+    header |= {"horizon": plan.horizon}
     return ExperimentWriter.create(launch.spec.storage, name, header)

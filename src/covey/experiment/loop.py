@@ -21,7 +21,6 @@ from covey.store.records import Status
 
 TICK_SECONDS = 0.25  # for clocks and tables; replies and signals end a wait at once
 PATIENCE_SECONDS = 25.0  # for a halted trial to finish its iteration; SLURM and Kubernetes kill after 30
-SHORTEST_QUEUE = 20
 
 
 class Loop:
@@ -75,12 +74,23 @@ class Loop:
             self._audience.guarded(run.check_limits)
             if run.halt:
                 self._give_up_on_stragglers(run)
+                if run.halt.status is Status.TERMINATED and not run.running:
+                    run.end_paused()
+            self._may_start_more |= bool(run.paused) and run.steering.has_news and not run.halt
+            self._announce_ends(run)
         if self._may_start_more:
             self._start_trials()
         self._audience.tick()
         if self._active and (reply := self._backend.wait(0 if self._may_start_more else TICK_SECONDS)):
             self._resume(*self._active.pop(reply.host), reply)
         return bool(self._active) or self._may_start_more
+
+    def _announce_ends(self, run: ExperimentRun) -> None:
+        while run.newly_ended:
+            record, self._may_start_more = run.newly_ended.pop(0), True
+            if run.roster.proposals:
+                self._audience.guarded(run.roster.proposals.complete, record.group)
+            self._audience.tell("on_trial_end", record)
 
     def _halt(self, reason: str) -> None:
         for run in self._runs:
@@ -91,10 +101,8 @@ class Loop:
         candidates: list[tuple[ExperimentRun, LiveTrial]] = []
         for run in self._runs:
             if not run.halt:
-                length = max(SHORTEST_QUEUE, 2 * run.plan.at_once)
-                for refused in self._audience.guarded(run.fill_queue, length) or ():
-                    self._audience.tell("on_trial_end", refused)
-                    self._may_start_more = True
+                self._audience.guarded(run.fill_queue)
+                self._announce_ends(run)
             room = run.spec.most_at_once and run.spec.most_at_once - len(run.running)
             for trial in run.waiting:
                 trial.waits_for = f"a turn (max_concurrent_trials={run.spec.most_at_once})"
@@ -120,6 +128,8 @@ class Loop:
         else:
             assert attempt.host is not None
             self._active[attempt.host] = attempt, life
+        if attempt.run.newly_ended:
+            self._announce_ends(attempt.run)
 
     def _retire(self, attempt: Attempt) -> None:
         attempt.run.running.remove(attempt.trial)
@@ -147,6 +157,7 @@ class Loop:
             for _, life in self._active.values():
                 life.close()
             for run in self._runs:
+                self._announce_ends(run)
                 for trial in run.running:
                     if trial.record.status is Status.RUNNING:  # as a later reader of the journal will see it
                         trial.record.status, trial.record.stop_reason = Status.INTERRUPTED, "left at once"

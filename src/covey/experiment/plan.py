@@ -10,6 +10,7 @@ from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import Notice
 from covey.common.wording import brief, counted, figure, listed
 from covey.experiment.protocol import Description
+from covey.experiment.search_plan import horizon, iterations_needed, require_workable, search_lines
 from covey.experiment.spec import ExperimentSpec
 from covey.placement.demand import Grant
 from covey.placement.machine import Machine
@@ -30,6 +31,7 @@ class Plan:
     trials: int | None  # None if there is no end to them
     at_once: int
     total_steps: int | None
+    horizon: float | None  # where trials end on the scheduler's clock
     lines: list[tuple[str, str]] = field(default_factory=list)  # (heading, text); an empty heading continues the last
     notices: list[Notice] = field(default_factory=list)
 
@@ -46,26 +48,19 @@ class Plan:
     __repr__ = __str__
 
 
-def iterations_needed(spec: ExperimentSpec, description: Description) -> int | None:
-    """The iteration at which a rule on a counter ends the trial."""
-    per_iteration = {"training_iteration": 1}
-    if description.steps_per_iteration:
-        per_iteration |= dict.fromkeys(description.result_keys.step_counters, description.steps_per_iteration)
-    counts = [limit / per_iteration[key] for key, limit in spec.stop.thresholds.items() if key in per_iteration]
-    return max(1, math.ceil(min(counts))) if counts and min(counts) < math.inf else None
-
-
 def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: bool = False) -> Plan:
     """Raises for whatever would keep a trial from running or from stopping."""
-    trials, described = spec.variants.total, _describe_trials(spec, machine)
+    require_workable(spec)
+    trials, described = spec.total, _describe_trials(spec, machine)
     most_at_once = 1 if is_serial else spec.most_at_once
     grants = admit(machine, [], [description.demand for description in described], most_at_once)
     subjects = sorted({description.subject for description in described} - {""})
     title = f"Plan for {spec.kind.name}" + (f" on {listed(subjects, most=3)}" if subjects else "")
-    plan = Plan(title, machine, folder, trials, len(grants), _total_steps(spec, described))
+    plan = Plan(title, machine, folder, trials, len(grants), _total_steps(spec, described), horizon(spec, described))
 
     plan.add("Machine", str(machine))
     plan.add("Trials", _trials_text(spec), _at_once_text(machine, described, grants, most_at_once, is_serial))
+    plan.add("Search", *search_lines(spec, plan.horizon))
     plan.add("Asks", *_grouped(f"per trial: {description.demand.asked}" for description in described))
     gets = (f"per trial: {grant}. {described[at].explain_grant(grant)}".strip(". ") for at, grant in grants.items())
     plan.add("Gets", *_grouped(gets))
@@ -75,9 +70,9 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     plan.add("Stops", *_stop_texts(spec, described, usable, plan.total_steps))
     plan.add("Saves", _checkpoint_text(spec))
     if spec.ranking:
-        plan.add(
-            "Best", f"the trial whose last {spec.ranking[0]} is {'highest' if spec.ranking[1] == 'max' else 'lowest'}"
-        )
+        who = f"config whose mean over {spec.num_seeds} seeds of the" if spec.num_seeds > 1 else "trial whose"
+        end = "highest" if spec.ranking[1] == "max" else "lowest"
+        plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}" * (not spec.leaders))
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]
@@ -88,7 +83,7 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
 
 
 def _describe_trials(spec: ExperimentSpec, machine: Machine) -> list[Description]:
-    total = spec.variants.total or max(spec.variants.grid_size, MOST_CHECKED // 4)
+    total = spec.total or max(spec.variants.grid_size, MOST_CHECKED // 4)
     numbers = list(range(min(total, MOST_CHECKED)))
     if rest := total - len(numbers):
         # A stride near the golden section does not fall in step with any axis of a grid.
@@ -118,12 +113,16 @@ def _grouped(texts: Iterable[str]) -> list[str]:
 
 def _trials_text(spec: ExperimentSpec) -> str:
     variants = spec.variants
-    text = "without end" if variants.total is None else figure(variants.total)
+    text = "without end" if spec.total is None else figure(spec.total)
+    if spec.leaders:
+        return f"{text}: {counted(len(spec.leaders), 'leader')}, each on the same seeds, which the search never saw"
+    if spec.num_seeds > 1:
+        text += f" ({counted(variants.total, 'config') if variants.total else 'each config'} x {spec.num_seeds} seeds)"
     if variants.grid_size > 1 and variants.num_samples != 1:
         text += f" (a grid of {variants.grid_size:,}, over and over)"
     if variants.parameter_names:
         text += f", varying {listed(variants.parameter_names)}"
-    if (variants.total or 0) > 2 * MOST_CHECKED:
+    if (spec.total or 0) > 2 * MOST_CHECKED:
         text += f"; {2 * MOST_CHECKED:,} were checked for this plan, and the others will be as they start"
     return text
 
@@ -144,33 +143,38 @@ def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) 
     """Returns the thresholds that can end a trial."""
     usable: dict[str, float] = {}
     for keys in {id(description.result_keys): description.result_keys for description in described}.values():
-        for role, key in (("metric", spec.metric), ("checkpoint score", spec.checkpoints.score_key)):
-            if key and (objection := keys.objection(key)):
+        for role, key in spec.watched_keys:
+            if objection := keys.objection(key):
                 raise ConfigError(f"The {role} {objection}")
-        objections = {key: objection for key in spec.stop.thresholds if (objection := keys.objection(key))}
+        objections = {key: objection for key in spec.rules.thresholds if (objection := keys.objection(key))}
         if objections and not can_stop_without(spec, objections):
             raise ConfigError(f"The stop key {next(iter(objections.values()))} No other rule would stop the trial.")
         plan.notices += [Notice(f"The stop key {text} The other rules still apply.") for text in objections.values()]
-        usable |= {key: limit for key, limit in spec.stop.thresholds.items() if key not in objections}
+        usable |= {key: limit for key, limit in spec.rules.thresholds.items() if key not in objections}
     return usable
 
 
 def can_stop_without(spec: ExperimentSpec, keys: Iterable[str]) -> bool:
-    others = spec.stop.thresholds.keys() - set(keys)
-    return bool(others or spec.stop.stoppers or spec.time_budget_seconds or spec.kind.ends_by_itself)
+    others = spec.rules.thresholds.keys() - set(keys)
+    return bool(others or spec.rules.stoppers or spec.time_budget_seconds or spec.kind.ends_by_itself)
 
 
 def _total_steps(spec: ExperimentSpec, described: list[Description]) -> int | None:
     steps = [(iterations_needed(spec, d) or 0) * (d.steps_per_iteration or 0) for d in described]
-    if not all(steps) or spec.variants.total is None or (len(steps) < spec.variants.total and len(set(steps)) > 1):
+    if (
+        (spec.searcher and len(set(steps)) > 1)
+        or not all(steps)
+        or spec.total is None
+        or (len(steps) < spec.total and len(set(steps)) > 1)
+    ):
         return None
-    return sum(steps) * spec.variants.total // len(steps)
+    return sum(steps) * spec.total // len(steps)
 
 
 def _stop_texts(
     spec: ExperimentSpec, described: list[Description], usable: dict[str, float], total_steps: int | None
 ) -> list[str]:
-    rules = [threshold_text(*rule) for rule in usable.items()] + [str(stopper) for stopper in spec.stop.stoppers]
+    rules = [threshold_text(*rule) for rule in usable.items()] + [str(stopper) for stopper in spec.rules.stoppers]
     rules += ["the function's return"] * spec.kind.ends_by_itself
     budget = spec.time_budget_seconds and f"the whole experiment after {figure(spec.time_budget_seconds)} s"
     if not rules:
@@ -190,7 +194,7 @@ def _stop_texts(
     texts = [f"each trial on its own, at {listed(rules, 'or')}", *_grouped(filter(None, map(length, described)))]
     if total_steps and len(described) > 1 and all(description.steps_are_exact for description in described):
         counters = {"training_iteration", *described[0].result_keys.step_counters}
-        may_end_sooner = usable.keys() - counters or spec.stop.stoppers or budget
+        may_end_sooner = usable.keys() - counters or spec.rules.stoppers or budget or spec.scheduler
         texts.append(f"{'at most ' * bool(may_end_sooner)}{total_steps:,} steps in all")
     return [*texts, budget or ""]
 

@@ -1,9 +1,10 @@
 """What the loop knows about the thing that it tunes: PPO, a function or a class."""
 
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
@@ -55,6 +56,10 @@ class Trainee(Protocol):
     def close(self) -> None: ...
 
 
+def _copy_donor(own: Path, donor: Path, folder: Path) -> None:
+    shutil.copytree(donor, folder, dirs_exist_ok=True)
+
+
 @dataclass(frozen=True)
 class TrialKind:
     name: str
@@ -70,3 +75,6 @@ class TrialKind:
     resume_flags: Callable[[Config], str | None] = lambda space: None  # None if only the script can resume it
     essentials: Callable[[Config], Config] = lambda space: space  # the form in which two search spaces are compared
     adjustable: frozenset[str] = frozenset()  # config keys that a resumed run may change
+    immutable: frozenset[str] = frozenset()  # config keys that cannot change under a checkpoint
+    spelling: Callable[[Any], Any] = str  # one name for all the spellings of a config key; raises for an unknown one
+    inherit: Callable[[Path, Path, Path], object] = _copy_donor  # (own checkpoint, donor's, empty folder to fill)

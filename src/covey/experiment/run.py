@@ -1,24 +1,31 @@
 """One experiment while it runs: its trials, their queue, and whether it should go on."""
 
+import collections
 import dataclasses
-import itertools
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from covey.common.errors import CoveyError
-from covey.common.nested import Config, flatten
+from covey.common.nested import Config
+from covey.common.notices import notify
 from covey.common.tracebacks import Failure, describe_failure
 from covey.common.wording import figure
-from covey.experiment.plan import Plan, iterations_needed
+from covey.experiment.inheritance import exploit
+from covey.experiment.plan import Plan
 from covey.experiment.protocol import Description
+from covey.experiment.retention import expendable
+from covey.experiment.roster import Resumption, Roster
+from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
+from covey.experiment.steering import Steering
 from covey.placement.planner import require_feasible
+from covey.search.schedulers.base import Action
 from covey.store.experiment import ExperimentWriter
-from covey.store.files import safe_name
 from covey.store.records import Status, TrialRecord
+from covey.store.trial_logs import TrialLogs
 
 ERROR_FILE = "error.txt"
+SHORTEST_QUEUE = 20
 
 
 @dataclass(eq=False)
@@ -27,6 +34,7 @@ class LiveTrial:
     description: Description
     waits_for: str = ""
     has_run_here: bool = False
+    logs: TrialLogs | None = None  # closed, while it is paused at a checkpoint
 
 
 @dataclass(frozen=True)
@@ -36,93 +44,100 @@ class Halt:
     since: float = dataclasses.field(default_factory=time.monotonic)
 
 
-@dataclass(frozen=True)
-class Resumption:
-    unfinished: bool = True
-    errored: bool = False
-    errored_from_scratch: bool = False
-    config_changes: Config = dataclasses.field(default_factory=dict)
-
-
 class ExperimentRun:
     def __init__(self, spec: ExperimentSpec, plan: Plan, store: ExperimentWriter, resumption: Resumption) -> None:
         self.spec, self.plan, self.store = spec, plan, store
         self.waiting: list[LiveTrial] = []
         self.running: list[LiveTrial] = []
+        self.paused: list[LiveTrial] = []  # until the scheduler has decided
+        self._gave_way: collections.deque[LiveTrial] = collections.deque()  # until all others have had a turn
+        self.newly_ended: list[TrialRecord] = []  # of which the subscribers have not heard yet
         self.halt: Halt | None = None
         self.started = time.monotonic()
         self.is_resumed = bool(store.trials)
-        self._folder_names = {record.folder.name.lower() for record in store.trials.values()}
-        self._upcoming = itertools.chain(self._unfinished(resumption), self._new_trials())
+        self.steering = Steering(spec, store, plan.horizon)
+        self.roster = Roster(spec, store, resumption)
         store.write("run_started", settings=spec.stored_settings())
         self.ended = sum(record.status in (Status.TERMINATED, Status.ERROR) for record in store.trials.values())
+        self._left_over = collections.deque(r for r in self.roster.unfinished if r.status is not Status.PAUSED)
+        self._left_paused = [record for record in self.roster.unfinished if record.status is Status.PAUSED]
 
-    def _unfinished(self, resumption: Resumption) -> list[TrialRecord]:
-        before, rules = self.store.settings, self.spec.stop
-        has_new_rules = (before["thresholds"], before["stoppers"]) != (rules.thresholds, list(map(str, rules.stoppers)))
-        unfinished = []
-        for record in self.store.trials.values():
-            if record.number in self.store.stored_configs:
-                variant = self.spec.variant(record.number)  # what was stored lacks the code
-                record.config, record.parameters = variant.config, variant.parameters
-            record.config |= resumption.config_changes
-            if record.status is Status.ERROR:
-                goes_on = resumption.errored or resumption.errored_from_scratch
-                if resumption.errored_from_scratch:
-                    self.store.drop_checkpoints(record, record.checkpoints)
-            elif record.status is Status.TERMINATED:
-                can_go_on = not record.is_complete and bool(record.checkpoints)
-                goes_on = has_new_rules and can_go_on and not rules.threshold_reached(flatten(record.last_result))
-            else:
-                goes_on = resumption.unfinished
-            if goes_on:
-                if record.status in (Status.ERROR, Status.TERMINATED):
-                    self.store.write("trial_reopened", record)
-                record.status = Status.PENDING
-                unfinished.append(record)
-        return unfinished
-
-    def _new_trials(self) -> Iterator[TrialRecord]:
-        total = self.spec.variants.total
-        for number in itertools.count() if total is None else range(total):
-            if number not in self.store.trials:
-                trial_id = f"{self.store.header['id']}_{number:05d}"
-                yield TrialRecord(number, trial_id, trial_id, self.store.folder / trial_id, {}, {})
-
-    def fill_queue(self, length: int) -> list[TrialRecord]:
-        """Only this many trials exist ahead of their start. Returns those that failed the checks made here."""
-        refused: list[TrialRecord] = []
-        while len(self.waiting) < length and len(refused) < length and (record := next(self._upcoming, None)):
-            try:
-                self.waiting.append(LiveTrial(record, self._prepared(record)))
-            except CoveyError as error:
-                self.enter(record)
-                self.end(record, Status.ERROR, "its config was refused", describe_failure(error))
-                refused.append(record)
-        return refused
-
-    def _prepared(self, record: TrialRecord) -> Description:
-        spec, is_new = self.spec, record.number not in self.store.trials
-        if is_new:
-            record.forget_results(has_none=True)
-            variant = spec.variant(record.number)
-            record.config, record.parameters = variant.config, variant.parameters
-        description = spec.describe(record.config)
+    def describe(self, config: Config) -> Description:
+        description = self.spec.describe(config)
         require_feasible(self.plan.machine, description.demand)
-        if is_new:
-            stem = "_".join(filter(None, (spec.kind.name, description.subject)))
-            record.name = f"{stem}_{record.trial_id}"
-            record.name = str(spec.name_trial(record)) if spec.name_trial else record.name
-            folder = f"{safe_name(stem, 40)}_{record.trial_id}"
-            if spec.name_folder:
-                folder = safe_name(str(spec.name_folder(record)), 100)
-                folder += f"_{record.trial_id}" * (folder.lower() in self._folder_names or self._is_own_file(folder))
-                self._folder_names.add(folder.lower())
-            record.folder = self.store.folder / folder
         return description
 
-    def _is_own_file(self, name: str) -> bool:
-        return (self.store.folder / name).is_file()
+    def fill_queue(self) -> None:
+        """Only a few trials exist ahead of their start, and a searcher is asked only for one that can start now."""
+        while self._left_paused:
+            self._queue(self._left_paused.pop(0), self.paused)
+        self._review_paused()
+        length = max(SHORTEST_QUEUE, 2 * self.plan.at_once)
+        while len(self.waiting) < length and len(self.newly_ended) < length:
+            has_room = len(self.running) + len(self.waiting) < self.plan.at_once
+            if record := self._left_over.popleft() if self._left_over else self.roster.new_trial(may_ask=has_room):
+                self._queue(record, self.waiting)
+            elif self._gave_way and (has_room or not self.spec.searcher):
+                self.waiting.append(self._gave_way.popleft())
+            elif self.running or self.waiting or self.newly_ended:
+                break
+            elif self.paused:
+                self.steering.idle()
+                self._review_paused()
+            else:
+                self._note_searcher_is_done()
+                break
+
+    def _queue(self, record: TrialRecord, queue: list[LiveTrial]) -> None:
+        is_new = record.number not in self.store.trials
+        try:
+            if is_new:
+                self.roster.fill_in(record)
+            description = self.describe(record.config)
+            if is_new:
+                self.roster.name(record, description.subject)
+        except CoveyError as error:
+            self.enter(record)
+            self.end(record, Status.ERROR, "its config was refused", describe_failure(error))
+        else:
+            queue.append(LiveTrial(record, description))
+
+    def _note_searcher_is_done(self) -> None:
+        if self.roster.proposals and self.roster.has_more:
+            if not self.roster.proposals.is_finished:
+                notify(f"{self.spec.searcher} suggests nothing although no trial is left to wait for, so the run ends.")
+            self.stop("the searcher, which has no more to suggest", Status.TERMINATED)
+
+    def _review_paused(self) -> None:
+        """All exploits happen here, before any of their donors can move on."""
+        self.steering.has_news, going_on = False, []
+        for trial in list(self.paused):
+            record = trial.record
+            verdict = self.steering.verdict(record, record.latest)
+            if verdict.action is Action.EXPLOIT:
+                exploit(self.spec, self.store, record, verdict, self.steering.time_in(record.latest), self.describe)
+                trial.description, verdict = self.describe(record.config), self.steering.verdict(record, record.latest)
+            trial.waits_for = verdict.reason
+            if verdict.action is not Action.WAIT:
+                self.paused.remove(trial)
+            if verdict.action is Action.STOP:
+                self.end(record, Status.TERMINATED, verdict.reason, is_complete=True)
+            elif verdict.action is Action.YIELD:
+                self._gave_way.append(trial)
+            elif verdict.action is Action.GO:
+                going_on.append(trial)
+        self.waiting[:0] = sorted(going_on, key=lambda trial: trial.record.number)
+
+    @property
+    def others_wait(self) -> bool:
+        return bool(self.waiting or self._gave_way or (self.spec.searcher and self.roster.has_more))
+
+    def end_paused(self) -> None:
+        """When a time budget or a Stopper has ended the run."""
+        assert self.halt is not None
+        for record in self.store.trials.values():
+            if record.status is Status.PAUSED:
+                self.end(record, Status.TERMINATED, self.halt.reason)
 
     def enter(self, record: TrialRecord) -> None:
         if record.number not in self.store.trials:
@@ -137,11 +152,14 @@ class ExperimentRun:
         failure: Failure | None = None,
         is_complete: bool = False,
     ) -> None:
+        if status is Status.TERMINATED and (dropped := expendable(record.checkpoints, self.spec.checkpoints, True)):
+            self.store.drop_checkpoints(record, dropped)
         stored_failure = failure and dataclasses.asdict(failure)
         self.store.write(
             "trial_ended", record, status=status, reason=reason, failure=stored_failure, is_complete=is_complete
         )
         self.ended += status is not Status.INTERRUPTED
+        self.newly_ended.append(record)
         if failure:
             self.write_error(record, failure)
             if self.spec.fail_fast:
@@ -161,14 +179,14 @@ class ExperimentRun:
         budget = self.spec.time_budget_seconds
         if budget and time.monotonic() - self.started >= budget:
             self.stop(f"time_budget_s={figure(budget)}", Status.TERMINATED)
-        elif not self.halt and (reason := self.spec.stop.reason_to_stop_all()):
+        elif not self.halt and (reason := self.spec.rules.reason_to_stop_all()):
             self.stop(reason, Status.TERMINATED)
 
     def share_done(self, trial: LiveTrial) -> float | None:
         """How far a trial is toward the nearest rule on iterations, steps or time, if it has one."""
         iterations, seconds = (
             iterations_needed(self.spec, trial.description),
-            self.spec.stop.thresholds.get("time_total_s"),
+            self.spec.rules.thresholds.get("time_total_s"),
         )
         shares = [trial.record.iteration / iterations] if iterations else []
         shares += [trial.record.latest.get("time_total_s", 0) / seconds] if seconds else []

@@ -2,15 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.experiment.protocol import Description, TrialKind
+from covey.search import catalogue, mutation
+from covey.search.paths import MISSING, path_in, replaced, value_at
+from covey.search.schedulers.base import TrialScheduler
+from covey.search.schedulers.pbt import PopulationBasedTraining
+from covey.search.searchers.base import Searcher
 from covey.search.stopping import StopRules
 from covey.search.variants import Variant, Variants
 from covey.store import values
@@ -27,6 +33,11 @@ PLAIN_SETTINGS = (
     "max_failures",
     "fail_fast",
     "reuse_processes",
+    "num_seeds",
+    "constant_grid",
+    "most_open",
+    "opens_in_batches",
+    "leaders",
 )
 
 
@@ -62,10 +73,68 @@ class ExperimentSpec:
     name_trial: Callable[[TrialRecord], str] | None = None
     name_folder: Callable[[TrialRecord], str] | None = None
     notices: tuple[str, ...] = ()
+    num_seeds: int = 1
+    points: Sequence[Config] = ()  # values to try first
+    constant_grid: bool = False
+    scheduler: TrialScheduler | None = None
+    searcher: Searcher | None = None
+    most_open: int | None = None  # of the searcher's suggestions
+    opens_in_batches: bool = False
+    leaders: Sequence[Mapping[str, Any]] = ()  # in a confirmation, the trials that it trains again, in turn
 
     @functools.cached_property
     def variants(self) -> Variants:
-        return Variants(self.space, self.num_samples, self.search_seed)
+        space, spelling = self.space, self.kind.spelling
+        if isinstance(self.scheduler, PopulationBasedTraining):  # what the config leaves unset starts at random
+            for name, domain in mutation.domains(self.scheduler.hyperparam_mutations or {}).items():
+                if value_at(space, path := path_in(space, name, spelling)) is MISSING:
+                    space = replaced(space, path, domain)
+        return Variants(space, self.num_samples, self.search_seed, self.points, self.constant_grid, spelling)
+
+    @property
+    def total(self) -> int | None:
+        return self.variants.total and self.variants.total * self.num_seeds
+
+    def group_of(self, number: int) -> int:
+        return number % len(self.leaders) if self.leaders else number // self.num_seeds
+
+    @property
+    def max_t(self) -> float | None:
+        """Where the scheduler ends trials. Its default gives way to any stop rule on iterations, steps or time."""
+        if not (self.scheduler and getattr(self.scheduler, "stop_last_trials", False)):
+            return None
+        clocks = ("training_iteration", "time_total_s", self.scheduler.time_attr)
+        follows_rule = any(key in clocks or "steps" in key for key in self.stop.thresholds)
+        return getattr(self.scheduler, "max_t", None) or (None if follows_rule else self.scheduler.default_max_t)
+
+    @functools.cached_property
+    def rules(self) -> StopRules:
+        """`stop`, with the scheduler's limit."""
+        if not (self.scheduler and self.max_t):
+            return self.stop
+        key, thresholds = self.scheduler.time_attr, self.stop.thresholds
+        return StopRules(thresholds | {key: min(self.max_t, thresholds.get(key, self.max_t))}, self.stop.stoppers)
+
+    def goal_of(self, chooser: TrialScheduler | Searcher) -> tuple[str, str]:
+        """Its own metric and mode, or else the experiment's."""
+        metric, mode = self.ranking or (self.metric, self.mode)
+        own_metric, own_mode = catalogue.own_goal(chooser)
+        if own_metric not in (None, metric):
+            metric, mode = own_metric, "max" if own_metric == self.kind.default_metric else mode
+        if not (metric and (mode := own_mode or mode)):
+            raise ConfigError(
+                f"{type(chooser).__name__} must know what is better. Give metric and mode, as in metric='loss', "
+                "mode='min', to it or to the run."
+            )
+        return metric, mode
+
+    @property
+    def watched_keys(self) -> list[tuple[str, str]]:
+        """The result keys, besides those of stop rules, that something depends on. Each with its role."""
+        keys = [("checkpoint score", self.checkpoints.score_key), ("metric", self.metric)]
+        keys += [("metric", self.goal_of(chooser)[0]) for chooser in (self.scheduler, self.searcher) if chooser]
+        keys += [("time_attr", self.scheduler.time_attr)] if self.scheduler else []
+        return [(role, key) for role, key in keys if key]
 
     @property
     def ranking(self) -> tuple[str, str] | None:
@@ -74,10 +143,18 @@ class ExperimentSpec:
         mode = self.mode or ("max" if metric == self.kind.default_metric else None)
         return (metric, mode) if metric and mode else None
 
-    def variant(self, number: int) -> Variant:
-        variant = self.variants[number]
-        seed = int(np.random.SeedSequence(self.search_seed, spawn_key=(number, 0)).generate_state(1)[0] >> 1)
-        return dataclasses.replace(variant, config=self.kind.complete(variant.config, seed))
+    def variant(self, number: int, suggestion: Config | None = None) -> Variant:
+        """Every group has the same seeds, which makes differences between groups less noisy."""
+        group, repeat = divmod(number, self.num_seeds)
+        variant = self.variants.make(group, suggestion or {})
+        if self.num_seeds > 1:
+            given = variant.config.get("seed")
+            seed = {"seed": given + repeat if type(given) is int else self.seed_for(repeat, 3)}
+            variant = Variant(variant.config | seed, variant.parameters | seed)
+        return dataclasses.replace(variant, config=self.kind.complete(variant.config, self.seed_for(number, 0)))
+
+    def seed_for(self, *place: int) -> int:
+        return int(np.random.SeedSequence(self.search_seed, spawn_key=place).generate_state(1)[0] >> 1)
 
     def describe(self, config: Config) -> Description:
         description = self.kind.describe(config)
@@ -94,9 +171,13 @@ class ExperimentSpec:
             **{name: getattr(self, name) for name in PLAIN_SETTINGS},
             "trainable": self.kind.name,
             "space": values.encode(self.space),
-            "total": self.variants.total,
+            "total": self.total,
+            "points": values.encode(list(self.points)),
+            "scheduler": values.encode(catalogue.as_data(self.scheduler)),
+            "searcher": values.encode(catalogue.as_data(self.searcher)),
             "ranking": self.ranking,
             "thresholds": self.stop.thresholds,
+            "limits": self.rules.thresholds,
             "stoppers": [str(stopper) for stopper in self.stop.stoppers],
             "resources": values.encode(self.resources),
             "checkpoints": dataclasses.asdict(self.checkpoints),

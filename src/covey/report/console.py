@@ -23,8 +23,14 @@ SILENT, PLAN_AND_SUMMARY, TABLES = range(3)
 
 class ConsoleReport(Subscriber):
     def __init__(
-        self, options: TableOptions, verbosity: int, pause_seconds: float | None = None, most_errors: int = 5
+        self,
+        options: TableOptions,
+        verbosity: int,
+        pause_seconds: float | None = None,
+        most_errors: int = 5,
+        suggests_confirming: bool = True,
     ) -> None:
+        self._suggests_confirming = suggests_confirming
         self._options, self._verbosity, self._pause, self._most_errors = options, verbosity, pause_seconds, most_errors
         self._runs: Sequence[ExperimentRun] = ()
         self._said: set[str] = set()
@@ -87,7 +93,9 @@ class ConsoleReport(Subscriber):
 
     def _table(self, run: ExperimentRun) -> tuple[str, TrialTable]:
         states = {t.record.number: self._state(run, t) for t in run.running if t.record.status is Status.RUNNING}
-        states |= {t.record.number: "not started" if run.halt else f"waits for {t.waits_for}" for t in run.waiting}
+        queued = {t.record: "not started" if run.halt else f"waits for {t.waits_for}" for t in run.waiting}
+        queued |= {trial.record: trial.waits_for for trial in run.paused}
+        states |= {record.number: state for record, state in queued.items() if record.status is not Status.TERMINATED}
         trials, total = self._trials(run), run.plan.trials
         most_rows = min(self._options.most_rows, max(1, self._screen.most_rows // len(self._runs)))
         options = dataclasses.replace(self._options, ranking=self._ranking(run), most_rows=most_rows)
@@ -117,8 +125,10 @@ class ConsoleReport(Subscriber):
             trials, folder = list(run.store.trials.values()), run.store.folder
             lines = summary.error_lines(trials, self._most_errors)
             is_interrupted = run.halt is not None and run.halt.status is Status.INTERRUPTED
-            if self._verbosity > SILENT:
+            if self._verbosity > SILENT and not run.spec.leaders:
                 lines += summary.best_lines(trials, self._ranking(run), run.spec.kind.closing_lines)
+                if self._suggests_confirming and run.spec.ranking and len(trials) > 1 and not is_interrupted:
+                    lines += summary.confirm_lines(run)
             elif not (lines or is_interrupted):
                 continue
             lines.append(("Results", str(folder)))

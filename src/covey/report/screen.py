@@ -19,6 +19,7 @@ _STATUS_STYLES = {
     Status.TERMINATED: "green",
     Status.ERROR: "bold red",
     Status.INTERRUPTED: "yellow",
+    Status.PAUSED: "blue",
     Status.PENDING: "dim",
 }
 _HEADING_STYLES = {"Note": "bold yellow", "Failed": "bold red", "Best": "bold green"}

@@ -4,7 +4,6 @@ from covey.report import summary
 from covey.report.screen import PlainScreen
 from covey.report.table import TableOptions, trial_table
 from covey.store.experiment import StoredExperiment
-from covey.store.records import Status
 
 _RL_COLUMNS = {"timesteps_total": "steps", "episode_reward_mean": "reward"}
 
@@ -12,8 +11,7 @@ _RL_COLUMNS = {"timesteps_total": "steps", "episode_reward_mean": "reward"}
 def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -> None:
     trials, total = list(stored.trials.values()), stored.settings["total"]
     ranking = stored.settings["ranking"] and tuple(stored.settings["ranking"])
-    ended = sum(trial.status in (Status.TERMINATED, Status.ERROR) for trial in trials)
-    is_finished = ended == len(trials) and (ended == total or stored.was_ended_by_rule)
+    is_finished = stored.is_finished
     columns = _RL_COLUMNS if any("episode_reward_mean" in trial.latest for trial in trials) else {}
     table = trial_table(trials, {}, columns, TableOptions(ranking=ranking, most_rows=most_rows))
     screen.show(

@@ -8,18 +8,19 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from covey.common.nested import Metrics, as_number
+from covey.common.nested import Metrics
 from covey.common.wording import counted, listed
 from covey.experiment.result_keys import not_reported
 from covey.experiment.run import ERROR_FILE, ExperimentRun
-from covey.report.text import value_text
-from covey.search.ranking import ranked
+from covey.experiment.standings import last_value, standings
+from covey.report.text import parameters_text, value_text
 from covey.store.records import Status, TrialRecord
 
 Lines = list[tuple[str, str]]
 _WORDS = {
     Status.TERMINATED: "finished",
     Status.RUNNING: "running",
+    Status.PAUSED: "paused",
     Status.ERROR: "failed",
     Status.INTERRUPTED: "interrupted",
     Status.PENDING: "waiting",
@@ -44,25 +45,30 @@ def best_lines(
     if not ranking:
         return [("Best", "not picked: give metric and mode to rank the trials")] * (len(trials) > 1)
     metric, mode = ranking
-    order = ranked(rankable(trials), lambda trial: as_number(trial.latest.get(metric)), mode)
-    if not order:
+    if not (order := standings(trials, last_value(metric), mode)):
         return [("Best", f"none: {why_unranked(trials, metric)}")] * any(trial.iteration for trial in trials)
-    best = order[0]
+    best, seeds = order[0].trials[0], len(order[0].trials)
     lines = [("Best", f"{best.name}, whose last {metric} is {value_text(best.latest[metric])}")]
-    if best.parameters:
-        lines.append(("", ", ".join(f"{name}={value_text(value)}" for name, value in best.parameters.items())))
+    if order[0].parameters:
+        lines.append(("", parameters_text(order[0].parameters)))
+    if seeds > 1:
+        lines.append(("", f"that config has the best mean over its {seeds} seeds: {value_text(order[0].score)}"))
     if len(order) > 1:
-        lines.append(
-            ("", f"the next best has {value_text(order[1].latest[metric])}; one run each, so luck plays a part")
-        )
+        runs = f"{seeds} seeds" if seeds > 1 else "one run"
+        lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     checkpoint = best.checkpoints[-1].path if best.checkpoints else None
     lines += [("Saved", str(checkpoint))] * bool(checkpoint)
     return lines + list(closing_lines(best.latest, checkpoint).items())
 
 
-def rankable(trials: Sequence[TrialRecord]) -> Sequence[TrialRecord]:
-    """A trial that failed is no winner, unless all did."""
-    return [trial for trial in trials if trial.status is not Status.ERROR] or trials
+def confirm_lines(run: ExperimentRun) -> Lines:
+    flags = run.spec.kind.resume_flags(run.spec.space)
+    how = (
+        "results.confirm()"
+        if flags is None or run.spec.stop.stoppers
+        else f"covey confirm {quoted(run.store.folder)}{flags}"
+    )
+    return [("Try", f"{how}  # trains the leaders on new seeds")]
 
 
 def why_unranked(trials: Sequence[TrialRecord], metric: str) -> str:

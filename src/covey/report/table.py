@@ -15,7 +15,7 @@ from covey.store.records import Status, TrialRecord
 
 _TIME = "time (s)"
 _ALWAYS = {"training_iteration": "iter", "time_total_s": _TIME}
-_URGENCY = {Status.RUNNING: 0, Status.ERROR: 1, Status.INTERRUPTED: 2, Status.TERMINATED: 3, Status.PENDING: 4}
+_BY_URGENCY = (Status.RUNNING, Status.ERROR, Status.INTERRUPTED, Status.PAUSED, Status.TERMINATED, Status.PENDING)
 
 
 @dataclass
@@ -94,7 +94,7 @@ def _chosen(trials: Sequence[TrialRecord], options: TableOptions) -> list[TrialR
     if options.ranking and (options.sort_by_metric or len(trials) > options.most_rows):
         metric, mode = options.ranking
         by_merit = list(dict.fromkeys(ranked(in_order, lambda t: as_number(t.latest.get(metric)), mode) + in_order))
-    shown = set(sorted(by_merit, key=lambda trial: _URGENCY[trial.status])[: options.most_rows])
+    shown = set(sorted(by_merit, key=lambda trial: _BY_URGENCY.index(trial.status))[: options.most_rows])
     return [trial for trial in (by_merit if options.sort_by_metric else in_order) if trial in shown]
 
 

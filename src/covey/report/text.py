@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from covey.store.values import plain
@@ -25,3 +26,7 @@ def value_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if math.isfinite(value) and 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else str(plain(value))
+
+
+def parameters_text(parameters: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value_text(value)}" for name, value in parameters.items())

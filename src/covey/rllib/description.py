@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from covey.rllib import options, spellings
 from covey.rllib.callbacks.callbacks import callback_classes
 from covey.rllib.results import result_keys
 from covey.rllib.validation import settings_from
+from covey.store.state import read_state, write_state
 from covey.tune.stored_code import import_flags
 
 PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
@@ -38,7 +40,16 @@ def as_ppo_kind(kind: TrialKind, is_subclass: bool) -> TrialKind:
         resume_flags=kind.resume_flags if is_subclass else import_flags,
         essentials=spellings.chosen_options,
         adjustable=options.ADJUSTABLE,
+        immutable=frozenset({"model", "vf_share_layers", "observation_filter", "action_mask_key"}),
+        spelling=spellings.key_of,
+        inherit=_inherit,
     )
+
+
+def _inherit(own: Path, donor: Path, folder: Path) -> None:
+    """Stop rules and schedules go by the counters, so those stay the trial's own."""
+    shutil.copytree(donor, folder, dirs_exist_ok=True)  # a subclass may have added files
+    write_state(folder, read_state(donor) | {"counters": read_state(own)["counters"]})
 
 
 def _completed(config: Config, seed: int) -> Config:

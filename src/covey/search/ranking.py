@@ -36,3 +36,7 @@ def ranked(items: Iterable[Item], score_of: Callable[[Item], float], mode: str) 
     sign = require_mode(mode)
     scored = [(score_of(item), item) for item in items]
     return [item for _, item in sorted((p for p in scored if not math.isnan(p[0])), key=lambda p: -sign * p[0])]
+
+
+def worst_if_nan(score: float) -> float:
+    return -math.inf if math.isnan(score) else score

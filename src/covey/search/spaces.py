@@ -32,10 +32,14 @@ class Range:
             drawn = rng.uniform(self.lower, self.upper)
         else:
             drawn = self.step * int(rng.integers(*self.multiples(), endpoint=True))
+        return self.nearest(drawn)
+
+    def nearest(self, number: float) -> float:
+        """The possible value that is nearest to `number`."""
         if self.step is None:
-            return float(min(max(drawn, self.lower), self.upper))
+            return float(min(max(number, self.lower), self.upper))
         first, last = self.multiples()
-        value = _multiple(min(max(round(drawn / self.step), first), last), self.step)
+        value = _multiple(min(max(round(number / self.step), first), last), self.step)
         return int(value) if self.is_integer else value
 
     def multiples(self) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 """The configs that a search space stands for. Any one is made from its number alone, so no grid is ever listed."""
 
+import bisect
 import inspect
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +14,10 @@ from covey.common.errors import ConfigError, CoveyError
 from covey.common.global_random import GlobalRandom
 from covey.common.nested import Config, copy_containers
 from covey.common.wording import figure
+from covey.search.paths import MISSING, KeyPath, Spelling, label, leaves, overlaid, replaced, value_at
 from covey.search.spaces import Choice, Computed, Domain, grid_search, is_grid
 
 MOST_TRIALS = 10_000_000
-KeyPath = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -24,38 +26,20 @@ class Variant:
     parameters: dict[str, Any]  # the values that were searched, by slash path
 
 
-def _variables(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+def variables(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """The outermost grids and domains, sorted by path."""
     if is_grid(value):
         if len(value) > 1:
-            raise ConfigError(f"{_label(path)}: grid_search must be the only key of its dict; found {list(value)}.")
+            raise ConfigError(f"{label(path)}: grid_search must be the only key of its dict; found {list(value)}.")
         yield path, grid_search(value["grid_search"])
     elif isinstance(value, Domain):
         yield path, value
     elif type(value) is dict:
         for key in sorted(value, key=str):
-            yield from _variables(value[key], (*path, key))
+            yield from variables(value[key], (*path, key))
     elif type(value) in (list, tuple):
         for index, item in enumerate(value):
-            yield from _variables(item, (*path, index))
-
-
-def _label(path: KeyPath) -> str:
-    return "/".join(map(str, path))
-
-
-def _get(value: Any, path: KeyPath) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
-def _replaced(container: Any, path: KeyPath, value: Any) -> Any:
-    if not path:
-        return value
-    copy = dict(container) if isinstance(container, dict) else list(container)
-    copy[path[0]] = _replaced(container[path[0]], path[1:], value)
-    return tuple(copy) if isinstance(container, tuple) else copy
+            yield from variables(item, (*path, index))
 
 
 class _Grid:
@@ -64,12 +48,12 @@ class _Grid:
     def __init__(self, value: Any) -> None:
         self._value = value
         self._axes: list[tuple[KeyPath, list[_Grid], Any]] = []
-        for path, variable in _variables(value):
+        for path, variable in variables(value):
             if is_grid(variable):
                 options = [_Grid(option) for option in variable["grid_search"]]
                 self._axes.append((path, options, np.cumsum([0, *(option.size for option in options)], dtype=object)))
             elif isinstance(variable, Choice) and _Grid(variable.categories)._axes:
-                raise ConfigError(f"{_label(path)}: a choice cannot hold a grid_search. Put the choice in the grid.")
+                raise ConfigError(f"{label(path)}: a choice cannot hold a grid_search. Put the choice in the grid.")
         self.size: int = math.prod(starts[-1] for _, _, starts in self._axes)
 
     def point(self, number: int) -> Any:
@@ -78,18 +62,34 @@ class _Grid:
         for path, options, starts in self._axes:
             number, along = divmod(number, starts[-1])
             at = int(np.searchsorted(starts, along, side="right")) - 1
-            value = _replaced(value, path, options[at].point(along - starts[at]))
+            value = replaced(value, path, options[at].point(along - starts[at]))
         return value
 
 
 class Variants:
-    """The whole grid, `num_samples` times over, with random values drawn anew each time. -1 means without end."""
+    """The whole grid, `num_samples` times over, with random values drawn anew each time. -1 means without end.
 
-    def __init__(self, space: Config, num_samples: int, seed: int) -> None:
-        self._grid, self._seed = _Grid(space), seed
-        self._paths = [path for path, _ in _variables(space)]
-        self.grid_size, self.num_samples = self._grid.size, num_samples
-        self.total = None if num_samples == -1 else self.grid_size * num_samples
+    Each of `points` fixes some values for one of those passes. With `constant_grid`, a pass draws its values once.
+    """
+
+    def __init__(
+        self,
+        space: Config,
+        num_samples: int,
+        seed: int,
+        points: Sequence[Config] = (),
+        constant_grid: bool = False,
+        spelling: Spelling = str,
+    ) -> None:
+        self._space, self._seed, self._constant_grid, self._spelling = space, seed, constant_grid, spelling
+        self._grids = [*(_Grid(overlaid(space, point, spelling)) for point in points), _Grid(space)]
+        self._starts = [0, *itertools.accumulate(grid.size for grid in self._grids[:-1])]
+        fixed = (path for point in points for path, _ in leaves(space, point, spelling))
+        self._paths = list(dict.fromkeys([*(path for path, _ in variables(space)), *fixed]))
+        self.grid_size, self.num_samples = self._grids[-1].size, num_samples
+        self.total = (
+            None if num_samples == -1 else self._starts[-1] + self.grid_size * max(0, num_samples - len(points))
+        )
         if (size := self.total or self.grid_size) > MOST_TRIALS:
             raise ConfigError(
                 f"The search has {size:,} trials, over the limit of {figure(MOST_TRIALS)}. "
@@ -98,12 +98,19 @@ class Variants:
 
     @property
     def parameter_names(self) -> list[str]:
-        return [_label(path) for path in self._paths]
+        return [label(path) for path in self._paths]
 
     def __getitem__(self, number: int) -> Variant:
-        seed = np.random.SeedSequence(self._seed, spawn_key=(number,))
-        config = _Sampling(self._grid.point(number % self.grid_size), seed).finish()
-        return Variant(config, {_label(path): _get(config, path) for path in self._paths})
+        return self.make(number, {})
+
+    def make(self, number: int, suggestion: Config) -> Variant:
+        """Whatever `suggestion` leaves open is sampled."""
+        at = bisect.bisect_right(self._starts, number) - 1
+        passes, along = divmod(number - self._starts[at], self._grids[at].size)
+        seed = np.random.SeedSequence(self._seed, spawn_key=(at + passes if self._constant_grid else number,))
+        config = _Sampling(overlaid(self._grids[at].point(along), suggestion, self._spelling), seed).finish()
+        paths = [*self._paths, *(path for path, _ in leaves(self._space, suggestion, self._spelling))]
+        return Variant(config, {label(p): value for p in paths if (value := value_at(config, p)) is not MISSING})
 
 
 class _Sampling:
@@ -115,28 +122,28 @@ class _Sampling:
         self.config = self._drawn(config)
 
     def _drawn(self, value: Any) -> Any:
-        for path, domain in list(_variables(value)):
+        for path, domain in list(variables(value)):
             if is_grid(domain):
                 raise ConfigError("sample_from cannot return a grid_search. Put the sample_from in the grid.")
             if not isinstance(domain, Computed):
-                value = _replaced(value, path, self._drawn(domain.sample(self._rng)))
+                value = replaced(value, path, self._drawn(domain.sample(self._rng)))
         return value
 
     def finish(self) -> Config:
-        if next(_variables(self.config), None):
+        if next(variables(self.config), None):
             with GlobalRandom(self._seed):  # such functions mostly draw from np.random, and should repeat too
                 self.settled(())
         config: Config = copy_containers(self.config)
         return config
 
     def settled(self, path: KeyPath) -> Any:
-        while pending := next(_variables(_get(self.config, path), path), None):
+        while pending := next(variables(value_at(self.config, path), path), None):
             self.compute(*pending)
-        return _get(self.config, path)
+        return value_at(self.config, path)
 
     def compute(self, path: KeyPath, domain: Computed) -> None:
         if path in self._in_progress:
-            circle = " -> ".join(map(_label, [*self._in_progress, path]))
+            circle = " -> ".join(map(label, [*self._in_progress, path]))
             raise ConfigError(f"sample_from values depend on each other in a circle: {circle}.")
         self._in_progress.append(path)
         try:
@@ -144,10 +151,10 @@ class _Sampling:
         except CoveyError:
             raise
         except Exception as error:
-            raise ConfigError(f"sample_from for {_label(path)} raised {type(error).__name__}: {error}") from error
+            raise ConfigError(f"sample_from for {label(path)} raised {type(error).__name__}: {error}") from error
         self._in_progress.pop()
         value = self.settled(value.path) if isinstance(value, _View) else value
-        self.config = _replaced(self.config, path, self._drawn(value))
+        self.config = replaced(self.config, path, self._drawn(value))
 
 
 def _takes_argument(function: Any) -> bool:
@@ -167,7 +174,9 @@ class _View(Mapping[Any, Any]):
         if key == "config" and not self.path and key not in self._sampling.config:
             return self
         path = (*self.path, key)
-        if type(_get(self._sampling.config, path)) is dict:
+        if (value := value_at(self._sampling.config, path)) is MISSING:
+            raise KeyError(key)
+        if type(value) is dict:
             return _View(self._sampling, path)
         return self._sampling.settled(path)
 
@@ -175,10 +184,10 @@ class _View(Mapping[Any, Any]):
         try:
             return self[key]
         except KeyError:
-            raise AttributeError(f"the config has no {_label((*self.path, key))!r}") from None
+            raise AttributeError(f"the config has no {label((*self.path, key))!r}") from None
 
     def __iter__(self) -> Iterator[Any]:
-        yield from _get(self._sampling.config, self.path)
+        yield from value_at(self._sampling.config, self.path)
 
     def __len__(self) -> int:
-        return len(_get(self._sampling.config, self.path))
+        return len(value_at(self._sampling.config, self.path))

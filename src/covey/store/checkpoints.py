@@ -63,7 +63,7 @@ def _set_aside(folder: Path, aside: Path) -> None:
 def remove_leftovers(trial_folder: Path, iteration: int) -> None:
     """Remove what a kill left half written, and checkpoints from after `iteration` that the journal never got."""
     later = [path.parent for path in trial_folder.glob(f"checkpoint_*/{MANIFEST}") if _number(path.parent) > iteration]
-    for leftover in (*later, *trial_folder.glob(".checkpoint_*")):
+    for leftover in (*later, *trial_folder.glob(".checkpoint_*"), *trial_folder.glob(".inherited_*")):
         shutil.rmtree(leftover, ignore_errors=True)
 
 

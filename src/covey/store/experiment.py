@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -58,9 +59,10 @@ class StoredExperiment:
         self.header = files.read_versioned(self.folder / HEADER)
         self.settings: dict[str, Any] = self.header["settings"]  # as the latest run had them
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
-        self.stored_configs: dict[int, Any] = {}  # of the trials whose config holds code
+        self.holds_code: set[int] = set()  # the trials whose config does
         self.journal_bytes = 0
         self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
+        self.halt_reasons: set[str] = set()  # a trial that ended for one of these was cut short
         self.is_live = self._is_locked()
         for entry, self.journal_bytes in files.json_lines(self.folder / JOURNAL):  # noqa: B020
             try:
@@ -91,14 +93,30 @@ class StoredExperiment:
             self.settings, self.was_ended_by_rule = entry["settings"], False
         elif entry["event"] == "run_ended_by_rule":
             self.was_ended_by_rule = True
+            self.halt_reasons.add(entry["reason"])
         elif entry["event"] == "trial_created":
             number, folder = entry["trial"], files.inside(self.folder, entry["folder"])
             config, parameters = values.decode(entry["config"]), values.decode(entry["parameters"])
-            self.trials[number] = TrialRecord(number, entry["id"], entry["name"], folder, config, parameters)
-            if values.code_in(entry["config"]):
-                self.stored_configs[number] = entry["config"]
+            group = entry.get("group", number)
+            self.trials[number] = TrialRecord(
+                number, entry["id"], entry["name"], folder, config, parameters, group, number
+            )
         elif "trial" in entry:
             self.trials[entry["trial"]].apply(entry)
+        if values.code_in(entry.get("config")):
+            self.holds_code.add(entry["trial"])
+
+    def entries(self) -> Iterator[dict[str, Any]]:
+        """The journal, read again."""
+        return (entry for entry, _ in files.json_lines(self.folder / JOURNAL))
+
+    def trial_id(self, number: int) -> str:
+        return f"{self.header['id']}_{number:05d}"
+
+    @property
+    def is_finished(self) -> bool:
+        ended = sum(trial.status in (Status.TERMINATED, Status.ERROR) for trial in self.trials.values())
+        return ended == len(self.trials) and (ended == self.settings["total"] or self.was_ended_by_rule)
 
 
 class ExperimentWriter(StoredExperiment):
@@ -108,6 +126,7 @@ class ExperimentWriter(StoredExperiment):
         from filelock import FileLock, Timeout
 
         self._journal: IO[bytes] | None = None
+        self._followers: list[Callable[[dict[str, Any]], None]] = []
         self._lock = FileLock(folder / LOCK, timeout=0 if new_header else 1, thread_local=False)
         try:
             self._lock.acquire()  # it waits a moment, since a reader takes the lock to see whether it is free
@@ -144,11 +163,17 @@ class ExperimentWriter(StoredExperiment):
     def _is_locked(self) -> bool:
         return False  # by anyone else
 
+    def follow(self, follower: Callable[[dict[str, Any]], None]) -> None:
+        """Call it with every entry so far, and with each one from now on."""
+        for entry in self.entries():
+            follower(entry)
+        self._followers.append(follower)
+
     def write(self, event: str, trial: TrialRecord | None = None, **facts: Any) -> None:
         self._apply(self._append(event, trial, facts))
 
     def add_trial(self, trial: TrialRecord) -> None:
-        names = {"id": trial.trial_id, "name": trial.name, "folder": trial.folder.name}
+        names = {"id": trial.trial_id, "name": trial.name, "folder": trial.folder.name, "group": trial.group}
         stored = {"config": values.encode(trial.config), "parameters": values.encode(trial.parameters)}
         self._append("trial_created", trial, names | stored)
         self.trials[trial.number] = trial
@@ -157,6 +182,8 @@ class ExperimentWriter(StoredExperiment):
         assert self._journal is not None
         entry = {"event": event, "time": round(time.time(), 3), **({"trial": trial.number} if trial else {}), **facts}
         files.append(self._journal, json.dumps(entry).encode() + b"\n")
+        for follower in self._followers:
+            follower(entry)
         return entry
 
     def drop_checkpoints(self, trial: TrialRecord, dropped: list[SavedCheckpoint]) -> None:

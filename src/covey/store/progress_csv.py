@@ -41,6 +41,9 @@ class ProgressFile:
             next(rows)
             writer.writerow(map(_cell, self._columns))
             writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in rows)
+        self.reopen()
+
+    def reopen(self) -> None:
         self._file = files.open_to_append(self._path)
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.tracebacks import Failure
+from covey.store import values
 from covey.store.files import inside, json_lines
 
 RESULTS = "result.json"
@@ -20,6 +21,7 @@ class Status(enum.StrEnum):
     TERMINATED = "TERMINATED"
     ERROR = "ERROR"
     INTERRUPTED = "INTERRUPTED"
+    PAUSED = "PAUSED"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,19 @@ class SavedCheckpoint:
     is_complete: bool = False  # its result said "done"
 
 
+@dataclass(frozen=True)
+class Inheritance:
+    """After `iteration`, the trial went on with new parameters, and with a donor's state if it names one."""
+
+    iteration: int
+    at: float  # the scheduler's time
+    donor: int | None
+    donor_iteration: int
+    before: dict[str, Any]
+    after: dict[str, Any]
+    path: Path | None  # the state to go on from, until the trial has a newer checkpoint
+
+
 @dataclass(eq=False)
 class TrialRecord:
     number: int
@@ -39,6 +54,8 @@ class TrialRecord:
     folder: Path
     config: Config
     parameters: dict[str, Any]
+    group: int  # shared by trials that differ only in their seed
+    origin: int  # the trial whose first config this one's descends from
     status: Status = Status.PENDING
     stop_reason: str = ""
     is_complete: bool = False  # it ended by its own word, so no new stop rule can extend it
@@ -46,6 +63,7 @@ class TrialRecord:
     failures: int = 0
     is_guarded: bool = False  # it once took its process down, and now runs in its safer way
     checkpoints: list[SavedCheckpoint] = field(default_factory=list)
+    lineage: list[Inheritance] = field(default_factory=list)
     _last_result: Metrics | None = None
     _latest: Metrics = field(default_factory=dict)
 
@@ -57,6 +75,14 @@ class TrialRecord:
                 self.status = Status.PENDING
                 self.failures += entry["counts"]
                 self.is_guarded |= entry["guard"]
+            case "trial_paused":
+                self.status = Status.PAUSED
+            case "trial_exploited":
+                before, after = self.parameters, values.decode(entry["parameters"])
+                self.config, self.parameters, self.origin = values.decode(entry["config"]), after, entry["origin"]
+                donor = entry.get("donor"), entry.get("donor_iteration", 0)
+                state = inside(self.folder, entry["folder"]) if "folder" in entry else None
+                self.lineage.append(Inheritance(entry["iteration"], entry["at"], *donor, before, after, state))
             case "trial_reopened":
                 self.status, self.stop_reason, self.failure, self.failures = Status.PENDING, "", None, 0
             case "trial_ended":
@@ -70,6 +96,14 @@ class TrialRecord:
                 self.checkpoints = [*(other for other in self.checkpoints if other.path != path), saved]
             case "checkpoint_dropped":
                 self.checkpoints = [saved for saved in self.checkpoints if saved.path.name != entry["folder"]]
+
+    def restore_point(self) -> Path | None:
+        """The newest checkpoint, or what it inherited there."""
+        if not self.checkpoints:
+            return None
+        newest = self.checkpoints[-1]
+        inherited = [step.path for step in self.lineage if step.iteration == newest.iteration]
+        return next((path for path in reversed(inherited) if path and path.exists()), newest.path)
 
     def history(self) -> Iterator[Metrics]:
         return (result for result, _ in json_lines(self.folder / RESULTS))

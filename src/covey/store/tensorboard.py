@@ -75,10 +75,14 @@ def _with_checksum(data: bytes) -> bytes:
 
 class EventFile:
     def __init__(self, folder: Path, parameters: dict[str, Any]) -> None:
-        self._file = files.open_to_append(folder / PATTERN.replace("*", str(int(time.time()))))
+        self._path = folder / PATTERN.replace("*", str(int(time.time())))
+        self.reopen()
         self._write(time.time(), _nested(3, "brain.Event:2"))
         if parameters:
             self._write(time.time(), _nested(5, _hyperparameters(parameters)))
+
+    def reopen(self) -> None:
+        self._file = files.open_to_append(self._path)
 
     def _write(self, wall_time: float, fields: bytes) -> None:
         event = _double(1, wall_time) + fields

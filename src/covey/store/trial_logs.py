@@ -16,12 +16,8 @@ class TrialLogs:
     def __init__(self, folder: Path, config: Config, parameters: Config, up_to_iteration: int) -> None:
         """Keep the results up to `up_to_iteration`, where the trial is about to go on, and drop the rest."""
         folder.mkdir(parents=True, exist_ok=True)
-        config = plain(config)
-        (folder / "params.json").write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
-        self._folder, self._config = folder, json.dumps(config)
-        if len(self._config) > LONGEST_REPEATED:
-            short = {k: v if len(json.dumps(v)) <= LONGEST_REPEATED else "<see params.json>" for k, v in config.items()}
-            self._config = json.dumps(short)
+        self._folder = folder
+        self._set_config(config)
         for stale in folder.glob(tensorboard.PATTERN):
             stale.unlink()
         self._progress, self._events = ProgressFile(folder), tensorboard.EventFile(folder, plain(parameters))
@@ -33,6 +29,21 @@ class TrialLogs:
             if result["training_iteration"] >= up_to_iteration:
                 break  # what follows was never synced, and a power cut may have garbled it
         self._results = files.open_to_append(folder / RESULTS, keep_bytes)
+
+    def _set_config(self, config: Config) -> None:
+        config = plain(config)
+        (self._folder / "params.json").write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
+        self._config = json.dumps(config)
+        if len(self._config) > LONGEST_REPEATED:
+            short = {k: v if len(json.dumps(v)) <= LONGEST_REPEATED else "<see params.json>" for k, v in config.items()}
+            self._config = json.dumps(short)
+
+    def reopen(self, config: Config) -> None:
+        """Go on after `close`, without reading what was written."""
+        self._set_config(config)
+        self._results = files.open_to_append(self._folder / RESULTS)
+        self._progress.reopen()
+        self._events.reopen()
 
     def add_result(self, result: Metrics, flat: Metrics) -> None:
         """`result` holds plain values only. Its "config" is taken to be the trial's."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.search.paths import value_at
 from covey.search.spaces import Choice, Computed, Normal, Range
 
 LARGEST_ARRAY = 100_000  # a larger array in a config counts as code: the caller brings it again
@@ -107,3 +108,14 @@ def code_in(stored: Any) -> list[Code]:
     found: list[Code] = []
     decode(stored, found.append)
     return found
+
+
+def with_code_from(decoded: Any, live: Any) -> Any:
+    """Put what `live` has in the same place wherever `decoded` has only a name."""
+    if isinstance(decoded, Code):
+        return live if _code(live) == decoded else decoded
+    if isinstance(decoded, dict):
+        return {key: with_code_from(item, value_at(live, (key,))) for key, item in decoded.items()}
+    if isinstance(decoded, list | tuple):
+        return type(decoded)(with_code_from(item, value_at(live, (at,))) for at, item in enumerate(decoded))
+    return decoded

@@ -12,6 +12,8 @@ from covey.air.session import (
     report,
 )
 from covey.common.errors import TuneError
+from covey.report.confirmation import Confirmation
+from covey.search.catalogue import create_scheduler, create_searcher
 from covey.search.spaces import (
     choice,
     grid_search,
@@ -28,7 +30,7 @@ from covey.search.spaces import (
     uniform,
 )
 from covey.search.stoppers import Stopper
-from covey.tune import logger, registry, stopper
+from covey.tune import logger, registry, schedulers, search, stopper
 from covey.tune.analysis import ExperimentAnalysis
 from covey.tune.callback import Callback
 from covey.tune.kinds import with_parameters, with_resources
@@ -46,6 +48,7 @@ __all__ = [
     "Callback",
     "Checkpoint",
     "CheckpointConfig",
+    "Confirmation",
     "ExperimentAnalysis",
     "FailureConfig",
     "JupyterNotebookReporter",
@@ -60,6 +63,8 @@ __all__ = [
     "Tuner",
     "checkpoint_dir",
     "choice",
+    "create_scheduler",
+    "create_searcher",
     "get_checkpoint",
     "get_context",
     "get_trial_dir",
@@ -83,6 +88,8 @@ __all__ = [
     "report",
     "run",
     "sample_from",
+    "schedulers",
+    "search",
     "stopper",
     "uniform",
     "with_parameters",

@@ -1,13 +1,14 @@
 """What `tune.run` returns."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from covey.air.checkpoint import Checkpoint
 from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.notices import notify
+from covey.report.confirmation import Confirmation
 from covey.store.experiment import StoredExperiment
 from covey.tune.leaderboard import Leaderboard
 
@@ -87,6 +88,19 @@ class ExperimentAnalysis:
 
     def get_all_configs(self) -> dict[str, Config]:
         return {trial.path: trial.config for trial in self.trials}
+
+    def confirm(
+        self,
+        top: int = 3,
+        num_seeds: int = 5,
+        *,
+        metric: str | None = None,
+        mode: str | None = None,
+        stop: Any = None,
+        verbose: int | None = None,
+    ) -> Confirmation:
+        """As `ResultGrid.confirm`."""
+        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose)
 
     @property
     def best_trial(self) -> Result:

@@ -73,9 +73,7 @@ class CallbackSubscriber(Subscriber):
         for record in runs[0].store.trials.values():
             self._trial(record)
         spec = runs[0].spec
-        self._callback.setup(
-            stop=spec.stop.thresholds, num_samples=spec.num_samples, total_num_samples=spec.variants.total
-        )
+        self._callback.setup(stop=spec.stop.thresholds, num_samples=spec.num_samples, total_num_samples=spec.total)
         self._call("on_step_begin")
 
     def on_tick(self) -> None:

@@ -1,15 +1,21 @@
 """The ranking behind ExperimentAnalysis and ResultGrid, so that the two always agree."""
 
+import dataclasses
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import as_number, flatten
-from covey.report.summary import rankable, why_unranked
+from covey.experiment.spec import ExperimentSpec
+from covey.experiment.standings import standings
+from covey.report.confirmation import Confirmation
+from covey.report.summary import why_unranked
 from covey.search.ranking import ranked, require_mode, score
 from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
+from covey.tune.confirming import confirm
+from covey.tune.resuming import Brought, stored_spec
 
 if TYPE_CHECKING:
     import pandas
@@ -18,6 +24,8 @@ if TYPE_CHECKING:
 class Leaderboard:
     def __init__(self, store: StoredExperiment) -> None:
         self.folder = store.folder
+        self.spec: ExperimentSpec | None = None  # if this process ran the experiment, and so has its code
+        self.brought = Brought()
         self._records = [store.trials[number] for number in sorted(store.trials)]
         self.results = [Result(record) for record in self._records]
         self.metric, self.mode = store.settings["ranking"] or (store.settings["metric"], store.settings["mode"])
@@ -39,9 +47,17 @@ class Leaderboard:
             value = score(values, mode, scope)
             return math.nan if finite_only and math.isinf(value) else value
 
-        if not (order := ranked(rankable(self._records), score_of, mode)):
+        if not (order := standings(self._records, score_of, mode)):
             raise TuneError(f"There is no best trial: {why_unranked(self._records, metric)}")
-        return Result(order[0])
+        return Result(order[0].trials[0])
+
+    def confirm(
+        self, top: int, num_seeds: int, metric: str | None, mode: str | None, stop: Any, verbose: int | None
+    ) -> Confirmation:
+        brought = dataclasses.replace(self.brought, stop=stop or self.brought.stop)
+        spec = self.spec or stored_spec(StoredExperiment(self.folder), brought, {})
+        metric, mode = self.ranking(metric, mode)
+        return confirm(self.folder, dataclasses.replace(spec, metric=metric, mode=mode), top, num_seeds, stop, verbose)
 
     def dataframe(self, metric: str | None, mode: str | None) -> "pandas.DataFrame":
         """A row per trial: its last values, or with `metric` or `mode` its best iteration."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from covey.air.result import Result
 from covey.common.errors import TuneError
+from covey.report.confirmation import Confirmation
 from covey.store.experiment import StoredExperiment
 from covey.tune.leaderboard import Leaderboard
 
@@ -33,6 +34,22 @@ class ResultGrid(Sequence[Result]):
     def get_dataframe(self, filter_metric: str | None = None, filter_mode: str | None = None) -> "pandas.DataFrame":
         """A row per trial: its last values, or those of its best iteration by `filter_metric`."""
         return self._board.dataframe(filter_metric, filter_mode)
+
+    def confirm(
+        self,
+        top: int = 3,
+        num_seeds: int = 5,
+        *,
+        metric: str | None = None,
+        mode: str | None = None,
+        stop: Any = None,
+        verbose: int | None = None,
+    ) -> Confirmation:
+        """Train the `top` best configs on `num_seeds` seeds that the search never saw, and compare them.
+
+        Trials stop as they did in the search, unless `stop` is given. What an earlier call trained is reused.
+        """
+        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose)
 
     @property
     def experiment_path(self) -> str:

@@ -1,22 +1,27 @@
 """Going on with a stored experiment."""
 
 import dataclasses
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, flatten
-from covey.common.wording import listed
+from covey.common.wording import brief, listed
 from covey.experiment.launch import Launch
-from covey.experiment.run import Resumption
+from covey.experiment.roster import Resumption
 from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec
+from covey.search import catalogue
 from covey.search.stopping import StopRules, stop_rules
 from covey.store import values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.files import safe_name
 from covey.tune import stored_code
 from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.search_settings import search_settings
 from covey.tune.translate import as_space
+from covey.tune.tune_config import TuneConfig
 
 _ERRORED = {
     "": Resumption(),
@@ -57,6 +62,10 @@ def _text(space: Config, key: str) -> str:
     return repr(sorted(flatten({"": values.encode(space[key])}).items())) if key in space else ""
 
 
+def _setting(settings: Config, name: str) -> Any:
+    return json.loads(json.dumps(settings.get(name, getattr(ExperimentSpec, name))))
+
+
 def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Resumption) -> Launch:
     if spec.kind.name != stored.settings["trainable"]:
         raise ConfigError(f"{stored.folder} tuned {stored.settings['trainable']}, not {spec.kind.name}.")
@@ -66,6 +75,12 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
             f"The config differs from that of {stored.folder} in {listed(map(repr, fixed))}. Resume with the config "
             "that it began with, or start a new experiment under another name."
         )
+    for name in ("scheduler", "searcher", "num_seeds", "constant_grid"):
+        if _setting(spec.stored_settings(), name) != _setting(stored.settings, name):
+            raise ConfigError(
+                f"The {name} differs from that of {stored.folder}, which has {brief(stored.settings.get(name))}. "
+                "Resume with the one that it began with, or start a new experiment under another name."
+            )
     spec = dataclasses.replace(spec, search_seed=stored.settings["search_seed"])
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
     changes = {
@@ -76,9 +91,39 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
     )
 
 
-def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: Any, resumption: Resumption) -> Launch:
-    """A run from the stored settings. Code comes from the arguments, or from what the caller has loaded."""
+@dataclasses.dataclass(frozen=True)
+class Brought:
+    """What the caller passes again, since code is never stored."""
+
+    trainable: Any = None
+    space: Any = None
+    stop: Any = None
+    scheduler: Any = None
+    search_alg: Any = None
+
+
+def stored_launch(stored: StoredExperiment, brought: Brought, resumption: Resumption) -> Launch:
     settings = stored.settings
+    spec = stored_spec(stored, brought, resumption.config_changes)
+    scheduler = brought.scheduler or _stored_chooser(settings.get("scheduler"), "scheduler", catalogue.create_scheduler)
+    searcher = brought.search_alg or _stored_chooser(settings.get("searcher"), "search_alg", catalogue.create_searcher)
+    search = search_settings(TuneConfig(scheduler=scheduler, search_alg=searcher))
+    spec = dataclasses.replace(spec, scheduler=search["scheduler"], searcher=search["searcher"])
+    return _continuation(spec, stored, resumption)
+
+
+def _stored_chooser(stored: Any, argument: str, create: Callable[..., Any]) -> Any:
+    if code := values.code_in(stored):
+        raise ConfigError(
+            f"This experiment's {argument} holds {code[0]}, which is code and is not stored. Run its script again with "
+            f"resume='AUTO', or pass Tuner.restore(path, {argument}=...)."
+        )
+    return stored and create(stored["type"], **values.decode({k: v for k, v in stored.items() if k != "type"}))
+
+
+def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> ExperimentSpec:
+    """Without its searcher and scheduler. Code comes from `brought`, or from what the caller has loaded."""
+    settings, trainable, space, stop = stored.settings, brought.trainable, brought.space, brought.stop
     if trainable is None and settings["trainable"] != "PPO":
         raise ConfigError(
             f"{stored.folder} tuned {settings['trainable']}, which is your code and is not stored. "
@@ -91,11 +136,13 @@ def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: An
     trainable = wrapped("PPO" if trainable is None else trainable)
     kind = trial_kind(trainable)
     if space is None:
-        config = stored_code.restored_config(settings["space"], resumption.config_changes)
+        config = stored_code.restored_config(settings["space"], changes)
         if kind.default_metric:
-            stored_code.require_loaded(config, resumption.config_changes)
-            for record in stored.trials.values():
-                stored_code.require_loaded(record.config, resumption.config_changes)
+            stored_code.require_loaded(config, changes)
+            suggested = [entry["values"] for entry in stored.entries() if entry["event"] == "suggested"]
+            others = values.decode([*suggested, *map(settings.get, ("points", "scheduler", "searcher"))])
+            for part in (*(record.config for record in stored.trials.values()), {"others": others}):
+                stored_code.require_loaded(part, changes)
     else:
         config = as_space(space)
     resources = trainable.resources or values.decode(settings["resources"])
@@ -103,7 +150,7 @@ def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: An
         raise ConfigError(
             "A function gave each trial's resources, and is not stored. Pass it with tune.with_resources."
         )
-    spec = ExperimentSpec(
+    return ExperimentSpec(
         kind=kind,
         space=config,
         storage=stored.folder.parent,
@@ -111,6 +158,6 @@ def stored_launch(stored: StoredExperiment, trainable: Any, space: Any, stop: An
         resources=resources,
         checkpoints=CheckpointRules(**settings["checkpoints"]),
         start_from=settings["start_from"] and Path(settings["start_from"]),
-        **{name: settings[name] for name in PLAIN_SETTINGS},
+        points=[stored_code.restored_config(point, {}) for point in settings.get("points", ())],
+        **{name: settings[name] for name in PLAIN_SETTINGS if name in settings},
     )
-    return _continuation(spec, stored, resumption)

@@ -1,5 +1,6 @@
 """Ray Tune's arguments, checked and turned into an ExperimentSpec."""
 
+import dataclasses
 import datetime
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +16,14 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers
 from covey.common.wording import brief
 from covey.experiment.spec import CheckpointRules, ExperimentSpec
+from covey.search.catalogue import own_goal
 from covey.search.ranking import require_mode
 from covey.search.stopping import stop_rules
 from covey.store.checkpoints import locate_checkpoint
 from covey.store.experiment import default_storage
 from covey.store.records import TrialRecord
 from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.search_settings import search_settings
 from covey.tune.tune_config import TuneConfig
 
 
@@ -37,9 +40,12 @@ def experiment_spec(
     kind = trial_kind(trainable)
     failures = _as(FailureConfig, run.failure_config, "failure_config")
     checkpoints = _as(CheckpointConfig, run.checkpoint_config, "checkpoint_config")
-    for name, given in (("search_alg", tune.search_alg), ("scheduler", tune.scheduler)):
-        if given is not None:
-            raise ConfigError(f"{name} is not supported yet: covey runs grids and random samples. Leave {name} out.")
+    search = search_settings(tune)
+    # A metric that only the searcher or the scheduler was given ranks the trials too.
+    for metric, mode in map(own_goal, filter(None, (search["searcher"], search["scheduler"]))):
+        if not tune.metric:
+            tune = dataclasses.replace(tune, metric=metric, mode=tune.mode or mode)
+    search.setdefault("search_seed", _search_seed(config if kind.default_metric else {}))
     if tune.mode is not None:
         require_mode(tune.mode)
     if tune.metric and not tune.mode and tune.metric != kind.default_metric:
@@ -63,7 +69,6 @@ def experiment_spec(
         kind=kind,
         space=config,
         storage=_storage(run),
-        search_seed=_search_seed(config if kind.default_metric else {}),
         name=None if run.name is None else str(run.name),
         num_samples=-1 if tune.num_samples == -1 else whole_number("num_samples", tune.num_samples, 1),
         metric=tune.metric or ("_metric" if tune.mode and not kind.default_metric else None),
@@ -72,7 +77,6 @@ def experiment_spec(
         time_budget_seconds=None if budget is None else positive_number("time_budget_s", budget),
         resources=trainable.resources,
         resources_origin=resources_origin,
-        most_at_once=whole_number("max_concurrent_trials", tune.max_concurrent_trials or 0, 0) or None,
         checkpoints=_checkpoint_rules(checkpoints),
         max_failures=whole_number("max_failures", failures.max_failures, -1),
         fail_fast=bool(failures.fail_fast),
@@ -81,6 +85,7 @@ def experiment_spec(
         name_trial=_namer(tune.trial_name_creator),
         name_folder=_namer(tune.trial_dirname_creator),
         notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request)),
+        **search,
     )
 
 

@@ -12,12 +12,12 @@ from covey.common.wording import counted
 from covey.store.records import Status
 from covey.tune.analysis import ExperimentAnalysis
 from covey.tune.callback import Callback
+from covey.tune.fitting import fit
 from covey.tune.kinds import with_resources, wrapped
 from covey.tune.progress_reporter import CLIReporter
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
 from covey.tune.tune_config import TuneConfig
-from covey.tune.tuner import fit
 
 INERT_ARGUMENTS = {
     "queue_trials": "a trial waits only for what other trials hold",
@@ -38,6 +38,7 @@ def run(
     stop: Any = None,
     time_budget_s: float | datetime.timedelta | None = None,
     num_samples: int = 1,
+    num_seeds: int = 1,
     resources_per_trial: Any = None,
     max_concurrent_trials: int | None = None,
     storage_path: str | os.PathLike[str] | None = None,
@@ -99,6 +100,7 @@ def run(
         metric=metric,
         mode=mode,
         num_samples=num_samples,
+        num_seeds=num_seeds,
         max_concurrent_trials=max_concurrent_trials,
         time_budget_s=time_budget_s,
         search_alg=search_alg,
@@ -117,7 +119,9 @@ def run(
             f"{counted(len(failed), 'trial')} failed, and the results are in {finished.store.folder}. "
             f"Pass raise_on_failed_trial=False to get them back instead. {failed[0].name}:\n{failed[0].failure}"
         )
-    return ExperimentAnalysis(finished.store)
+    analysis = ExperimentAnalysis(finished.store)
+    analysis._board.spec = finished.spec
+    return analysis
 
 
 def merged_checkpoint_config(given: CheckpointConfig | dict[str, Any] | None, flat: dict[str, Any]) -> CheckpointConfig:

@@ -8,11 +8,15 @@ from typing import Any
 
 @dataclass(kw_only=True)
 class TuneConfig:
-    """`num_samples=-1` goes on until `time_budget_s` or a Stopper ends the run."""
+    """`num_samples=-1` goes on until `time_budget_s` or a Stopper ends the run.
+
+    `num_seeds` trains each config on that many seeds, which it finds under "seed", and ranks by their mean.
+    """
 
     metric: str | None = None
     mode: str | None = None
     num_samples: int = 1
+    num_seeds: int = 1
     max_concurrent_trials: int | None = None
     time_budget_s: float | datetime.timedelta | None = None
     search_alg: Any = None

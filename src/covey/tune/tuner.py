@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from covey.air.config import RunConfig
-from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, TuneError
 from covey.common.wording import brief
-from covey.experiment.events import Subscriber
-from covey.experiment.launch import Launch, run_experiments
+from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
-from covey.experiment.run import ExperimentRun, Resumption
+from covey.experiment.roster import Resumption
+from covey.experiment.spec import ExperimentSpec
 from covey.store.experiment import StoredExperiment, is_experiment
-from covey.tune.callback import Callback, CallbackSubscriber
+from covey.tune.callback import Callback
+from covey.tune.fitting import fit
 from covey.tune.progress_reporter import CLIReporter
 from covey.tune.result_grid import ResultGrid
-from covey.tune.resuming import launch_for, stored_launch
+from covey.tune.resuming import Brought, launch_for, stored_launch
 from covey.tune.translate import experiment_spec
 from covey.tune.tune_config import TuneConfig
 
@@ -40,6 +40,8 @@ class Tuner:
         spec = experiment_spec(trainable, param_space, tune_config or TuneConfig(), self._run_config)
         self._launch: Callable[[], Launch] = lambda: launch_for(spec, self._run_config.resume)
         self._store: StoredExperiment | None = None
+        self._brought = Brought()
+        self._spec: ExperimentSpec | None = None  # of the last run
 
     @classmethod
     def restore(
@@ -52,6 +54,8 @@ class Tuner:
         param_space: Any = None,
         *,
         stop: Any = None,
+        scheduler: Any = None,
+        search_alg: Any = None,
         callbacks: Sequence[Callback] | None = None,
         progress_reporter: CLIReporter | None = None,
         verbose: int | None = None,
@@ -59,13 +63,15 @@ class Tuner:
         """Open a stored experiment: `get_results` reads it, and `fit` goes on with it.
 
         Code is never stored. `fit` needs `trainable` unless that is PPO, and `param_space` if that holds objects.
+        The same goes for a `scheduler` or `search_alg` that holds a function or an object of yours.
         A new `stop` replaces the old one, and trials that it lets go further do so.
         """
         tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
         tuner._store = StoredExperiment(path)
         tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
         folder = tuner._store.folder
-        tuner._launch = lambda: stored_launch(StoredExperiment(folder), trainable, param_space, stop, resumption)
+        tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg), None
+        tuner._launch = lambda: stored_launch(StoredExperiment(folder), tuner._brought, resumption)
         return tuner
 
     @classmethod
@@ -78,29 +84,13 @@ class Tuner:
 
     def fit(self) -> ResultGrid:
         """Run the trials. Failed ones are in the results and do not raise; Ctrl-C returns the results so far."""
-        self._store = fit(self._launch(), self._run_config).store
+        finished = fit(self._launch(), self._run_config)
+        self._store, self._spec = finished.store, finished.spec
         return self.get_results()
 
     def get_results(self) -> ResultGrid:
         if self._store is None:
             raise TuneError("There are no results yet. Call fit(), or open a stored run with Tuner.restore(path).")
-        return ResultGrid(self._store)
-
-
-def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
-    reporter = CLIReporter() if config.progress_reporter is None else config.progress_reporter
-    if not isinstance(reporter, CLIReporter):
-        raise ConfigError(f"progress_reporter must be a CLIReporter; got {brief(reporter)}. For more, use a Callback.")
-    for callback in config.callbacks or ():
-        if not isinstance(callback, Callback):
-            raise ConfigError(
-                f"callbacks takes instances of tune.Callback; got {brief(callback)}. RLlib's callback classes go to "
-                "config.callbacks(...)."
-            )
-    verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
-    return [reporter._subscriber(verbosity, launch.spec.ranking), *map(CallbackSubscriber, config.callbacks or ())]
-
-
-def fit(launch: Launch, config: RunConfig) -> ExperimentRun:
-    runs, _ = run_experiments([launch], subscribers_for(launch, config))
-    return runs[0]
+        results = ResultGrid(self._store)
+        results._board.spec, results._board.brought = self._spec, self._brought
+        return results

@@ -1,0 +1,1 @@
+"""`covey.auto`: from an env and a time budget to a confirmed policy."""

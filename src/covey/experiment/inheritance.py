@@ -1,0 +1,100 @@
+"""Carrying out an EXPLOIT verdict on a paused trial."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from covey.common.errors import ConfigError, CoveyError
+from covey.common.global_random import GlobalRandom
+from covey.common.nested import Config, copy_containers, flatten
+from covey.common.notices import notify
+from covey.common.wording import brief
+from covey.experiment.spec import ExperimentSpec
+from covey.search import mutation
+from covey.search.paths import MISSING, overlaid, path_in, replaced, value_at
+from covey.search.schedulers.base import Verdict
+from covey.search.schedulers.pbt import PopulationBasedTraining
+from covey.store import values
+from covey.store.checkpoints import read_manifest, write_checkpoint
+from covey.store.experiment import ExperimentWriter
+from covey.store.files import DamagedError
+from covey.store.records import TrialRecord
+
+MOST_DRAWS = 10  # of a mutation, while those before it gave a config that cannot run
+
+
+def mutated_config(spec: ExperimentSpec, config: Config, seed: np.random.SeedSequence) -> Config:
+    pbt, rng = spec.scheduler, np.random.default_rng(seed)
+    assert isinstance(pbt, PopulationBasedTraining)
+    with GlobalRandom(seed):
+        for name, domain in mutation.domains(pbt.hyperparam_mutations or {}).items():
+            path = path_in(config, name, spec.kind.spelling)
+            value = mutation.mutated(
+                value_at(config, path), domain, pbt.resample_probability, pbt.perturbation_factors, rng
+            )
+            config = replaced(config, path, value)
+        explored = pbt.custom_explore_fn(copy_containers(config)) if pbt.custom_explore_fn else config
+    if not isinstance(explored, dict):
+        raise ConfigError(f"custom_explore_fn must return the new config; got {brief(explored)}.")
+    return explored
+
+
+def exploit(
+    spec: ExperimentSpec,
+    store: ExperimentWriter,
+    record: TrialRecord,
+    verdict: Verdict,
+    time: float,
+    require_runnable: Callable[[Config], object],
+) -> None:
+    """The trial keeps its own iteration count, clocks and seed, so its curves and its budget stay whole."""
+    facts: dict[str, Any] = {"iteration": record.iteration, "at": time}
+    source = record
+    if verdict.donor is None:
+        config = overlaid(record.config, verdict.changes or {}, spec.kind.spelling)
+    else:
+        source = store.trials[verdict.donor]
+        try:
+            facts |= _copy_state(spec, record, source)
+        except DamagedError as error:
+            notify(f"{record.name} goes on as it is, since its donor cannot be copied: {error}")
+            store.write("exploit_skipped", record)
+            return
+        config = _runnable_mutation(spec, record, source, require_runnable)
+    before, after = flatten(source.config), flatten(config)
+    changed = [name for name, value in after.items() if values.encode(value) != values.encode(before.get(name))]
+    found = {name: value_at(config, path_in(config, name)) for name in (*source.parameters, *changed)}
+    parameters = {
+        name: v for name, v in found.items() if v is not MISSING and (name != "seed" or name in record.parameters)
+    }
+    stored = {"config": values.encode(config), "parameters": values.encode(parameters), "origin": source.origin}
+    store.write("trial_exploited", record, **facts, **stored)
+    record.config, record.parameters = config, parameters  # with the code that the journal lacks
+
+
+def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord) -> dict[str, Any]:
+    """A copy of its own, since the donor moves on and drops its checkpoints."""
+    if not (record.checkpoints and donor.checkpoints):
+        raise DamagedError("a checkpoint is missing.")
+    own, donated = record.checkpoints[-1], donor.checkpoints[-1]
+    facts = {key: value for key, value in read_manifest(own.path).items() if key not in ("sha256", "returned")}
+    facts |= {key: value for key, value in read_manifest(donated.path).items() if key == "returned"}
+    folder = record.folder / f"inherited_{own.iteration:06d}"
+    write_checkpoint(folder, lambda partial: spec.kind.inherit(own.path, donated.path, partial), facts)
+    return {"donor": donor.number, "donor_iteration": donated.iteration, "folder": folder.name}
+
+
+def _runnable_mutation(
+    spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord, require_runnable: Callable[[Config], object]
+) -> Config:
+    start = donor.config | {key: value for key, value in record.config.items() if key == "seed"}
+    for draw in range(MOST_DRAWS):
+        seed = np.random.SeedSequence(spec.search_seed, spawn_key=(record.number, 2, record.iteration, draw))
+        config = mutated_config(spec, start, seed)
+        with contextlib.suppress(CoveyError):
+            require_runnable(config)
+            return config
+    notify(f"{MOST_DRAWS} mutations in a row could not run, so a donor's config is taken unchanged. Narrow the ranges.")
+    return start

@@ -1,0 +1,32 @@
+"""Keys that only user code can report are looked for in the first result that could hold them."""
+
+from collections.abc import Iterator
+
+from covey.common.errors import ConfigError
+from covey.common.nested import Metrics
+from covey.common.notices import Notice
+from covey.experiment.plan import can_stop_without
+from covey.experiment.result_keys import ResultKeys, not_reported
+from covey.experiment.spec import ExperimentSpec
+
+
+class KeyWatch:
+    def __init__(self, spec: ExperimentSpec, keys: ResultKeys) -> None:
+        self._spec, self._keys = spec, keys
+        self._unchecked = dict.fromkeys(spec.rules.thresholds, "") | {key: role for role, key in spec.watched_keys}
+        self._missing: set[str] = set()
+
+    def check(self, flat: Metrics) -> Iterator[Notice | ConfigError]:
+        spec, keys = self._spec, self._keys
+        for key in [key for key in self._unchecked if keys.could_hold(key, flat)]:
+            role = self._unchecked.pop(key)
+            if key in flat or key in keys.known or keys.objection(key):
+                continue
+            if key not in spec.rules.thresholds:
+                yield Notice(f"The {role} {not_reported(key, flat)}", f"key {key}")
+                continue
+            self._missing.add(key)
+            if can_stop_without(spec, self._missing | set(filter(keys.objection, spec.rules.thresholds))):
+                yield Notice(f"The stop key {not_reported(key, flat)} The other rules still apply.", f"key {key}")
+            else:
+                yield ConfigError(f"The stop key {not_reported(key, flat)} No other rule would stop the trial.")

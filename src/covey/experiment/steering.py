@@ -1,0 +1,60 @@
+"""A run's scheduler. It hears only what is in the journal, so a resumed run finds it as it was."""
+
+import math
+from typing import Any
+
+from covey.common.nested import Metrics, as_number
+from covey.experiment.spec import ExperimentSpec
+from covey.search.ranking import require_mode
+from covey.search.schedulers.base import GO, Verdict
+from covey.store.experiment import ExperimentWriter
+from covey.store.records import Status, TrialRecord
+
+
+class Steering:
+    """Without a scheduler it wants nothing, and every verdict is GO."""
+
+    def __init__(self, spec: ExperimentSpec, store: ExperimentWriter, horizon: float | None) -> None:
+        self._scheduler, self._store = spec.scheduler, store
+        self.needs_checkpoints = bool(spec.scheduler and spec.scheduler.needs_checkpoints)
+        self.has_news = False  # a paused trial's verdict may have changed
+        if spec.scheduler:
+            self._metric, mode = spec.goal_of(spec.scheduler)
+            self._sign = require_mode(mode)
+            # The first run's horizon holds for good, or the rungs would move under results that are already judged.
+            self._judge = spec.scheduler.judge(store.header.get("horizon", horizon), spec.search_seed)
+            store.follow(self._hear)
+
+    def _hear(self, entry: dict[str, Any]) -> None:
+        match entry["event"]:
+            case "trial_created" | "trial_reopened":
+                self._judge.add(entry["trial"])
+            case "trial_judged":
+                self._judge.report(entry["trial"], entry["at"], self._sign * as_number(entry["value"]))
+            case "trial_exploited" | "exploit_skipped":
+                self._judge.exploited(entry["trial"])
+            case "trial_ended" if entry["status"] != Status.INTERRUPTED:
+                self._judge.end(entry["trial"])
+            case "scheduler_idle":
+                self._judge.idle()
+            case _:
+                return
+        self.has_news = True
+
+    def time_in(self, flat: Metrics) -> float:
+        return as_number(flat.get(self._scheduler.time_attr, 0)) if self._scheduler else 0
+
+    def wants(self, record: TrialRecord, flat: Metrics) -> bool:
+        """A result that lacks the metric is passed over, and the next that has it is judged instead."""
+        if not self._scheduler or self._metric not in flat or not math.isfinite(time := self.time_in(flat)):
+            return False
+        return self._judge.wants(record.number, time)
+
+    def report(self, record: TrialRecord, flat: Metrics) -> None:
+        self._store.write("trial_judged", record, at=self.time_in(flat), value=as_number(flat[self._metric]))
+
+    def verdict(self, record: TrialRecord, flat: Metrics) -> Verdict:
+        return self._judge.verdict(record.number, self.time_in(flat)) if self._scheduler else GO
+
+    def idle(self) -> None:
+        self._store.write("scheduler_idle")

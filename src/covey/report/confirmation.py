@@ -1,0 +1,133 @@
+"""What a confirmation's stored trials say about the leaders of a search."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from covey.common.nested import Config, as_number
+from covey.common.wording import counted, listed
+from covey.report.text import parameters_text, value_text
+from covey.search.ranking import require_mode
+from covey.search.statistics import Estimate, estimate
+from covey.store import values
+from covey.store.experiment import StoredExperiment, earlier_runs
+from covey.store.records import Status
+
+FOLDER = "confirmation"
+
+
+@dataclass(frozen=True)
+class Leader:
+    """One of the search's best configs, trained again. `score` is its estimate over the new seeds."""
+
+    trial_id: str  # in the search
+    parameters: dict[str, Any]
+    tuning_score: float
+    scores: dict[int, float]  # by seed
+    score: Estimate
+    failures: int  # seeds on which it raised or had no finite score
+    config: Config | None  # of its best seed
+    checkpoint: Path | None
+
+    @property
+    def name(self) -> str:
+        return f"trial {self.trial_id}"
+
+
+class Confirmation:
+    """`leaders` are in their order on the new seeds. `str()` gives the verdict and the figures."""
+
+    def __init__(self, stored: StoredExperiment) -> None:
+        self.path, self.is_finished = str(stored.folder), stored.is_finished
+        self.metric, self.mode = stored.settings["ranking"]
+        self._sign = require_mode(self.mode)
+        found = [self._leader(stored, group, about) for group, about in enumerate(stored.settings["leaders"])]
+        self._first_in_tuning = found[0]
+        self.leaders = sorted(
+            found, key=lambda one: (one.failures, -self._sign * one.score.value if one.scores else math.inf)
+        )
+        self.best = self.leaders[0]
+        # The best was picked by these same scores, so the level is shared among all pairs that might have come first.
+        level = 1 - 0.05 / max(1, len(list(itertools.combinations(found, 2))))
+        self.differences = {other.trial_id: self._lead_over(other, level) for other in self.leaders[1:]}
+
+    def _leader(self, stored: StoredExperiment, group: int, about: Mapping[str, Any]) -> Leader:
+        own = [trial for trial in stored.trials.values() if trial.group == group]
+        whole = [t for t in own if t.status is Status.TERMINATED and t.stop_reason not in stored.halt_reasons]
+        scored = {t: score for t in whole if math.isfinite(score := as_number(t.latest.get(self.metric)))}
+        best = max(scored, key=lambda trial: self._sign * scored[trial], default=None)
+        return Leader(
+            trial_id=about["trial_id"],
+            parameters=values.decode(about["parameters"]),
+            tuning_score=about["score"],
+            scores={trial.parameters["seed"]: score for trial, score in scored.items()},
+            score=estimate(list(scored.values())),
+            failures=len(whole) - len(scored) + sum(trial.status is Status.ERROR for trial in own),
+            config=best.config if best else None,
+            checkpoint=best.checkpoints[-1].path if best and best.checkpoints else None,
+        )
+
+    def _lead_over(self, other: Leader, level: float) -> Estimate:
+        shared = [seed for seed in self.best.scores if seed in other.scores]
+        return estimate([self._sign * (self.best.scores[seed] - other.scores[seed]) for seed in shared], level)
+
+    @property
+    def ties(self) -> list[Leader]:
+        """The other leaders that cannot be told apart from the best."""
+        return [other for other in self.leaders[1:] if other.scores and not self.differences[other.trial_id].low > 0]
+
+    @property
+    def verdict(self) -> str:
+        best, others = self.best, self.leaders[1:]
+        if not best.scores:
+            return "No leader has a score on a new seed, so nothing is confirmed."
+        text = f"On {counted(best.score.count, 'new seed')}, {best.name} scores {interval_text(best.score)}"
+        text += f", against {value_text(best.tuning_score)} in tuning."
+        if best is not self._first_in_tuning:
+            text += f" In tuning, {self._first_in_tuning.name} had led."
+        if ties := self.ties:
+            text += f" It cannot be told apart from {listed(other.name for other in ties)}"
+            is_identical = all(self.differences[other.trial_id].high == 0 for other in ties)
+            text += ": they score the same on every seed." if is_identical else ": its lead may be luck."
+        if beaten := [other for other in others if other.scores and other not in ties]:
+            text += f" It is better than {listed(other.name for other in beaten)}."
+        return text + " The confirmation is not finished." * (not self.is_finished)
+
+    def lines(self) -> list[tuple[str, str]]:
+        lines = [("Verdict", self.verdict)]
+        for place, leader in enumerate(self.leaders, 1):
+            text = f"{leader.name}: {interval_text(leader.score)}; {value_text(leader.tuning_score)} in tuning"
+            lines.append(
+                (f"{place}.", text + f"; failed on {counted(leader.failures, 'seed')}" * bool(leader.failures))
+            )
+            lines += [("", parameters_text(leader.parameters))] * bool(leader.parameters)
+            if (lead := self.differences.get(leader.trial_id)) and lead.count:
+                lines.append(("", f"behind the first by {interval_text(lead)}, seed for seed"))
+        method = f"the last {self.metric} of each run; {self.best.score.method} at 95%"
+        lines += [("Method", method)] + [("Saved", str(self.best.checkpoint))] * bool(self.best.checkpoint)
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(["Confirmation", *(f"  {heading:<9}{text}" for heading, text in self.lines())])
+
+    __repr__ = __str__
+
+
+def interval_text(found: Estimate) -> str:
+    if found.count < 2:
+        return f"{value_text(found.value)} (no interval from one seed)" if found.count else "no score"
+    return f"{value_text(found.value)} [{value_text(found.low)}, {value_text(found.high)}]"
+
+
+def stored_confirmations(experiment: Path) -> list[StoredExperiment]:
+    """Newest first."""
+    found = map(StoredExperiment, earlier_runs(experiment, FOLDER, is_dated=False))
+    return [stored for stored in found if stored.settings.get("leaders")]
+
+
+def latest_confirmation(stored: StoredExperiment) -> Confirmation | None:
+    found = [stored] if stored.settings.get("leaders") else stored_confirmations(stored.folder)
+    return Confirmation(found[0]) if found else None

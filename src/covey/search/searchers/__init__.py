@@ -1,0 +1,1 @@
+"""Searchers decide which configs are tried."""

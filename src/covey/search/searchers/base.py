@@ -1,0 +1,92 @@
+"""The searcher contract, and the searchers that need no library."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from covey.common.arguments import whole_number
+from covey.common.errors import ConfigError
+from covey.common.nested import Config, Metrics
+from covey.common.wording import brief
+
+
+class Searcher:
+    """Override `suggest` and `on_trial_complete`. Results are flat: their keys are slash paths."""
+
+    FINISHED = "FINISHED"
+    _metric: str | None = None
+    _mode: str | None = None
+    _goal: tuple[str | None, str | None] = None, None  # in effect in the latest run
+
+    def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
+        self._metric, self._mode = metric, mode
+
+    @property
+    def metric(self) -> str | None:
+        return self._metric or self._goal[0]
+
+    @property
+    def mode(self) -> str | None:
+        return self._mode or self._goal[1]
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: Config, **spec: Any) -> bool:
+        """Called when a run starts, with its search space. `spec` has `num_samples` and the search's `seed`."""
+        return True
+
+    def suggest(self, trial_id: str) -> Config | str | None:
+        """Values for the next trial, nested or by slash path. None means not yet, and FINISHED no more."""
+        raise ConfigError(f"{type(self).__name__} must define suggest(trial_id), which returns a dict of values.")
+
+    def on_trial_result(self, trial_id: str, result: Metrics) -> None:
+        pass
+
+    def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
+        """A trial that failed, or whose metric is not a finite number, has `error` set and no result."""
+
+    def restore_suggestion(self, trial_id: str, suggestion: Config) -> bool:
+        """On a resume, what was suggested and completed is told again, in order. Returns whether it is taken in.
+
+        This one asks again, with the global generators as they were, and compares.
+        """
+        return bool(self.suggest(trial_id) == suggestion)
+
+    def _check(self, config: Config) -> None:
+        """Raise before the run if this cannot search `config`."""
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+def points(given: Any) -> list[Config]:
+    if given is not None and not (isinstance(given, list | tuple) and all(isinstance(p, Mapping) for p in given)):
+        raise ConfigError(f"points_to_evaluate must be a list of dicts, such as [{{'lr': 1e-3}}]; got {brief(given)}.")
+    return [dict(point) for point in given or ()]
+
+
+@dataclass(frozen=True)
+class BasicVariantGenerator:
+    """Grids and random samples, as without a searcher. Each point comes first, and counts as one of `num_samples`.
+
+    With `constant_grid_search`, all points of one pass over the grid share their random values.
+    """
+
+    points_to_evaluate: Sequence[Config] | None = None
+    max_concurrent: int = 0
+    constant_grid_search: bool = False
+    random_state: Any = None  # a seed, or a NumPy generator to draw one from
+
+    def __post_init__(self) -> None:
+        points(self.points_to_evaluate)
+        whole_number("max_concurrent", self.max_concurrent, 0)
+
+
+@dataclass(frozen=True)
+class ConcurrencyLimiter:
+    """At most `max_concurrent` of the searcher's suggestions are open. With `batch`, all end before more begin."""
+
+    searcher: Any
+    max_concurrent: int
+    batch: bool = False
+
+    def __post_init__(self) -> None:
+        whole_number("max_concurrent", self.max_concurrent, 1)

@@ -1,0 +1,215 @@
+"""Optuna as a searcher, through its ask-and-tell interface."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from covey.common.errors import ConfigError
+from covey.common.nested import Config, Metrics, flatten
+from covey.common.wording import brief, listed
+from covey.search.paths import label, leaves
+from covey.search.searchers.base import Searcher, points
+from covey.search.spaces import Choice, Computed, Normal, Range
+from covey.search.variants import variables
+
+if TYPE_CHECKING:
+    import optuna
+
+_PRIMITIVES = (str, int, float, bool, type(None))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Optuna's own log would break into the live table."""
+    import optuna
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+class OptunaSearch(Searcher):
+    """TPE, or `sampler`, over the config's search spaces. `study` is the latest run's.
+
+    `space` is for searching with Optuna's own means instead: a dict of its distributions, or a define-by-run function
+    of the trial. `evaluated_rewards` are the known scores of `points_to_evaluate`, which then do not run.
+    """
+
+    study: "optuna.Study"
+
+    def __init__(
+        self,
+        space: Mapping[str, Any] | Callable[[Any], Config | None] | None = None,
+        metric: str | None = None,
+        mode: str | None = None,
+        points_to_evaluate: Sequence[Config] | None = None,
+        sampler: Any = None,
+        study_name: str | None = None,
+        storage: Any = None,
+        seed: int | None = None,
+        evaluated_rewards: Sequence[float] | None = None,
+    ) -> None:
+        if isinstance(metric, list | tuple) or isinstance(mode, list | tuple):
+            raise ConfigError("OptunaSearch takes one metric. Report a weighted sum of them, and search on that.")
+        if storage is not None:
+            raise ConfigError("OptunaSearch takes no storage: the experiment's journal keeps the study. Leave it out.")
+        if sampler is not None and not hasattr(sampler, "sample_independent"):
+            raise ConfigError(f"sampler must be one of Optuna's, such as RandomSampler(); got {brief(sampler)}.")
+        if sampler is not None and seed is not None:
+            raise ConfigError("seed is for the default sampler. With a sampler of your own, give the seed to that.")
+        super().__init__(metric, mode)
+        self._space, self._sampler, self._study_name, self._given_seed = space, sampler, study_name, seed
+        self._points, self._rewards = points(points_to_evaluate), evaluated_rewards
+        if evaluated_rewards is not None and len(evaluated_rewards) != len(self._points):
+            raise ConfigError("evaluated_rewards needs one value for each of points_to_evaluate.")
+
+    def arguments(self) -> dict[str, Any]:
+        """What makes an equal searcher."""
+        given: dict[str, Any] = {
+            "space": self._space,
+            "points_to_evaluate": self._points or None,
+            "sampler": self._sampler,
+        }
+        given |= {"study_name": self._study_name, "seed": self._given_seed, "evaluated_rewards": self._rewards}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def __str__(self) -> str:
+        return f"Optuna's {'TPE' if self._sampler is None else type(self._sampler).__name__}"
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: Config, **spec: Any) -> bool:
+        import optuna
+
+        self._goal = metric, mode
+        self._seed = spec.get("seed", 0) if self._given_seed is None else self._given_seed
+        self._check(config)
+        self._open: dict[str, optuna.Trial] = {}
+        self._asked, self._is_restored = 0, False
+        with _quiet():
+            direction: Any = "maximize" if mode == "max" else "minimize"
+            self.study = optuna.create_study(direction=direction, sampler=self._sampler, study_name=self._study_name)
+            for reward in self._rewards or ():
+                self.study.tell(self._ask(self._queued.pop(0)), reward)
+        return True
+
+    def _check(self, config: Config) -> None:
+        from optuna.distributions import BaseDistribution
+
+        self._config = config
+        searched = {label(path): domain for path, domain in variables(config) if not isinstance(domain, Computed)}
+        self._constants: Config = {}
+        self._distributions: dict[str, Any] = {}
+        if self._space is not None and searched:
+            raise ConfigError(
+                f"OptunaSearch has its own space, but the config also searches {listed(searched)}. Use one of them."
+            )
+        if isinstance(self._space, Mapping):
+            searched = {label(path): domain for path, domain in variables(dict(self._space))}
+            others = {name: value for name, value in flatten(self._space).items() if name not in searched}
+            self._distributions = {name: d for name, d in others.items() if isinstance(d, BaseDistribution)}
+            self._constants = {name: value for name, value in others.items() if name not in self._distributions}
+        self._domains = searched
+        self._distributions |= {name: _distribution(name, domain) for name, domain in searched.items()}
+        if not (self._distributions or callable(self._space)):
+            raise ConfigError(
+                "OptunaSearch has nothing to search. Put a space such as tune.uniform(0, 1) in the config."
+            )
+        self._queued = [self._parameters(point, is_point=True) for point in self._points]
+
+    def _parameters(self, given: Config, is_point: bool = False) -> Config:
+        """Config values as Optuna's parameters."""
+        if callable(self._space):
+            return flatten(given)
+        parameters = {}
+        for path, value in leaves(self._config if self._space is None else self._space, given):
+            name = label(path)
+            domain, distribution = self._domains.get(name), self._distributions.get(name)
+            if distribution is None:
+                if is_point:
+                    raise ConfigError(f"points_to_evaluate sets {name}, but only {listed(self._distributions)} vary.")
+                continue
+            try:
+                parameters[name] = domain.categories.index(value) if _is_indexed(domain) else value  # type: ignore[union-attr]
+                is_inside = distribution._contains(distribution.to_internal_repr(parameters[name]))
+            except ValueError:
+                is_inside = False
+            if is_point and not is_inside:
+                raise ConfigError(f"points_to_evaluate has {name}={brief(value)}, which is outside its search space.")
+        return parameters
+
+    def _ask(self, fixed: Config | None) -> "optuna.Trial":
+        if fixed:
+            self.study.enqueue_trial(fixed)
+        trial = self.study.ask(self._distributions)
+        if callable(self._space):
+            self._constants = self._space(trial) or {}
+        return trial
+
+    def suggest(self, trial_id: str) -> Config:
+        import optuna
+
+        with _quiet():
+            if self._sampler is None:
+                # A stream for each suggestion, so that a resumed search suggests what an unbroken one would have.
+                seed = int(np.random.SeedSequence(self._seed, spawn_key=(self._asked,)).generate_state(1)[0])
+                self.study.sampler = optuna.samplers.TPESampler(multivariate=True, constant_liar=True, seed=seed)
+            elif self._is_restored:
+                self._sampler.reseed_rng()  # or a seeded one would draw its first points again
+            self._is_restored = False
+            trial = self._open[trial_id] = self._ask(self._queued.pop(0) if self._queued else None)
+        self._asked += 1
+        return {name: _value(self._domains.get(name), value) for name, value in trial.params.items()} | self._constants
+
+    def restore_suggestion(self, trial_id: str, suggestion: Config) -> bool:
+        del self._queued[:1]
+        with _quiet():
+            self._open[trial_id] = self._ask(self._parameters(suggestion))
+        self._asked, self._is_restored = self._asked + 1, True
+        return True
+
+    def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
+        from optuna.trial import TrialState
+
+        # Samplers ignore a failed trial, and would try its region again. TPE counts a pruned one among the worst.
+        outcome: Any = (result[str(self.metric)], TrialState.COMPLETE) if result else (None, TrialState.PRUNED)
+        with _quiet():
+            try:
+                self.study.tell(self._open.pop(trial_id), *outcome)
+            except RuntimeError as problem:
+                if "Study.stop" not in str(problem):  # how an exhausted GridSampler speaks to Optuna's own loop
+                    raise
+
+
+def _is_indexed(domain: Any) -> bool:
+    return isinstance(domain, Choice) and not all(type(item) in _PRIMITIVES for item in domain.categories)
+
+
+def _distribution(name: str, domain: Any) -> Any:
+    from optuna import distributions
+
+    if isinstance(domain, Choice):
+        options = range(len(domain.categories)) if _is_indexed(domain) else domain.categories
+        return distributions.CategoricalDistribution(list(options))
+    if not isinstance(domain, Range):
+        kind = (
+            "randn" if isinstance(domain, Normal) else "sample_from" if isinstance(domain, Computed) else "grid_search"
+        )
+        raise ConfigError(f"Optuna cannot search {name}, which is a {kind}. Use uniform, loguniform or choice.")
+    lower, upper = domain.nearest(domain.lower), domain.nearest(domain.upper)
+    step = None if domain.is_log else domain.step  # Optuna has no steps on a log scale, so `_value` rounds
+    if domain.is_integer:
+        return distributions.IntDistribution(int(lower), int(upper), log=domain.is_log, step=int(step or 1))
+    return distributions.FloatDistribution(lower, upper, log=domain.is_log, step=step)
+
+
+def _value(domain: Any, parameter: Any) -> Any:
+    if _is_indexed(domain):
+        return domain.categories[parameter]
+    return domain.nearest(parameter) if isinstance(domain, Range) else parameter
