@@ -30,6 +30,13 @@ bench-learning: .venv/.installed
 bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)
 
+bench-auto: .venv/.installed
+	$(BIN)/pip install -q "gymnasium[box2d]"
+	$(BIN)/python benchmarks/auto.py $(ONLY)
+
+bench-coverage: .venv/.installed
+	$(BIN)/python benchmarks/intervals.py
+
 chaos: .venv/.installed-dev
 	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/test_chaos.py
 

@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from covey import air, rllib, train, tune
+    from covey.autotune.run import auto
     from covey.common.errors import (
         ConfigError,
         CoveyError,
@@ -33,6 +34,7 @@ __all__ = [
     "StorageError",
     "TuneError",
     "air",
+    "auto",
     "available_resources",
     "cluster_resources",
     "init",
@@ -46,6 +48,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
     "envs.registry": ["register_env"],
     "rl.policy": ["Policy", "load_policy"],

@@ -2,11 +2,13 @@
 
 import contextlib
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from covey.cli import video
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.wording import counted
@@ -29,7 +31,10 @@ def evaluate(
     seed: int,
     explore: bool,
     most_steps: int | None,
+    video_path: Path | None,
 ) -> tuple[str, Lines]:
+    if video_path:
+        video.require_writable(video_path)
     state, manifest = read_checkpoint(checkpoint)
     changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
     config = stored_code.restored_config(state["config"], changes)
@@ -38,13 +43,16 @@ def evaluate(
     overrides = {} if env_name else settings.evaluation_config
     env_config = settings.env_config | overrides.get("env_config", {}) | env_settings
     source = find_env(overrides.get("env") or settings.env, env_config, overrides.get("horizon", settings.horizon))
+    if video_path and video.takes_render_mode(source):
+        env_config |= {"render_mode": "rgb_array"}
     context = EnvContext(env_config, settings.worker_indices[0], 0, settings.num_workers)
     with GlobalRandom(np.random.SeedSequence(seed)), contextlib.closing(source.make(context)) as env:
         trained_for = Blueprint.from_data(state["blueprint"])
         trained_for.require_same_policy(Blueprint.of(settings, env.observation_space, env.action_space))
         limit = most_steps or env.time_limit or settings.evaluation_max_episode_steps
         policy = load_policy(checkpoint, seed)
-        played = [_play(env, policy, seed if number == 0 else None, explore, limit) for number in range(episodes)]
+        with video.recording(env, video_path) if video_path else contextlib.nullcontext(lambda: None) as show:
+            played = [_play(env, policy, None if number else seed, explore, limit, show) for number in range(episodes)]
     returns, lengths = zip(*played, strict=True)
     spread = f" +- {statistics.stdev(returns) / episodes**0.5:.3g} (standard error)" if episodes > 1 else ""
     lines = [
@@ -53,6 +61,7 @@ def evaluate(
     ]
     if limit != env.time_limit and (cut := lengths.count(limit)):
         lines.append(("Note", f"{counted(cut, 'episode')} had not ended after {limit:,} steps. --max-steps sets that."))
+    lines += [("Video", str(video_path))] * bool(video_path)
     how = "exploring" if explore else "greedy"
     return (
         f"{source.name}: {counted(episodes, f'{how} episode')} of the policy at iteration {manifest['iteration']}",
@@ -60,14 +69,18 @@ def evaluate(
     )
 
 
-def _play(env: AdaptedEnv, policy: Policy, seed: int | None, explore: bool, limit: int) -> tuple[float, int]:
+def _play(
+    env: AdaptedEnv, policy: Policy, seed: int | None, explore: bool, limit: int, show: Callable[[], None]
+) -> tuple[float, int]:
     total, length, is_over = 0.0, 0, False
     try:
         observation, _ = env.reset(seed)
         while not is_over:
+            show()
             observation, reward, terminated, truncated, _ = env.step(policy.act(observation, explore))
             total, length = total + as_reward(reward), length + 1
             is_over = terminated or truncated or length in (limit, env.time_limit)
+        show()
     except BadValueError as error:
         raise EnvError(f"{env.name}, step {length + 1}: {error}.") from None
     except CoveyError:

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 from covey import tune
 from covey.air.config import FailureConfig, RunConfig
 from covey.cli.document import Document, KeyPath, Quoted, read_document, scalar
+from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.nested import Config
 from covey.common.wording import brief, suggestion
 from covey.experiment.launch import Launch
+from covey.experiment.plan import Plan
 from covey.rllib import options
-from covey.rllib.spellings import disagreement
+from covey.rllib.spellings import OptionError, disagreement
 from covey.search.spaces import is_grid
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
@@ -35,7 +38,7 @@ SPACES = (
     "randn",
     "qrandn",
 )
-_TUNE_KEYS = ("metric", "mode", "num_samples", "max_concurrent_trials", "time_budget_s", "reuse_actors")
+_TUNE_KEYS = ("metric", "mode", "num_samples", "num_seeds", "max_concurrent_trials", "time_budget_s", "reuse_actors")
 _CHECKPOINT_KEYS = {
     "checkpoint_freq": "checkpoint_frequency",
     "checkpoint_at_end": "checkpoint_at_end",
@@ -45,6 +48,7 @@ _CHECKPOINT_KEYS = {
 KEYS = (
     *("run", "env", "config", "stop", "resources_per_trial", "restore", "storage_path", "local_dir"),
     *("max_failures", "fail_fast", "checkpoint_config", *_CHECKPOINT_KEYS, *_TUNE_KEYS),
+    *("scheduler", "search_alg", "confirm"),
 )
 # Under these keys, quoted text is text even if it looks like a number.
 _TEXT_KEYS = frozenset({"env", "env_config", "restore", "storage_path", "local_dir", "action_mask_key", "run"})
@@ -61,7 +65,19 @@ class Flags:
     resume: bool = False
 
 
-def read_launches(path: Path, flags: Flags) -> list[Launch]:
+@dataclass(frozen=True)
+class FileLaunch(Launch):
+    confirm: dict[str, int] | None = None  # `top` and `num_seeds`
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        plan = super().plan
+        if self.confirm:
+            plan.add("Then", "the best {top} are trained again on {num_seeds} new seeds".format(**self.confirm))
+        return plan
+
+
+def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
     """Every experiment in the file, checked."""
     if path.suffix == ".py":
         raise ConfigError(f"{path} is a Python file. Run it with python; covey tune takes YAML or JSON.")
@@ -147,7 +163,7 @@ def _as_space(mapping: Config) -> Any:
         ) from None
 
 
-def _launch(name: str, entry: Config, flags: Flags) -> Launch:
+def _launch(name: str, entry: Config, flags: Flags) -> FileLaunch:
     if not entry.get("run"):
         raise ConfigError(f"{name} does not say what to run. Add `run: PPO`.")
     config = entry.get("config") or {}
@@ -176,6 +192,33 @@ def _launch(name: str, entry: Config, flags: Flags) -> Launch:
     trainable = str(entry["run"])
     if (resources := entry.get("resources_per_trial")) is not None:
         trainable = tune.with_resources(trainable, resources)  # type: ignore[assignment]
-    search = tune.TuneConfig(**{key: entry[key] for key in _TUNE_KEYS if key in entry})
+    search = tune.TuneConfig(
+        scheduler=_chooser("scheduler", entry.get("scheduler"), tune.create_scheduler),
+        search_alg=_chooser("search_alg", entry.get("search_alg"), tune.create_searcher),
+        **{key: entry[key] for key in _TUNE_KEYS if key in entry},
+    )
     spec = experiment_spec(trainable, config, search, run, "resources_per_trial", entry.get("restore"))
-    return launch_for(spec, flags.resume and "AUTO")
+    launch = launch_for(spec, flags.resume and "AUTO")
+    return FileLaunch(launch.spec, launch.folder, launch.resumption, _confirm_settings(entry.get("confirm")))
+
+
+def _chooser(key: str, given: Any, create: Callable[..., Any]) -> Any:
+    if given is None or isinstance(given, str):
+        return given
+    if not isinstance(given, dict) or "type" not in given:
+        example = "asha, grace_period: 5" if key == "scheduler" else "optuna, seed: 1"
+        raise ConfigError(f"{key} must be a name, or a mapping such as {{type: {example}}}; got {brief(given)}.")
+    try:
+        return create(given["type"], **{str(name): value for name, value in given.items() if name != "type"})
+    except ConfigError as error:
+        raise OptionError(str(error), key) from None
+
+
+def _confirm_settings(given: Any) -> dict[str, int] | None:
+    if given is None or given is False:
+        return None
+    settings = {"top": 3, "num_seeds": 5} | ({} if given is True else given if isinstance(given, dict) else {"": 0})
+    if len(settings) > 2:
+        raise ConfigError(f"confirm must be true, or a mapping with top and num_seeds; got {brief(given)}.")
+    least = {"top": 1, "num_seeds": 2}
+    return {name: whole_number(f"confirm: {name}", value, least[name]) for name, value in settings.items()}

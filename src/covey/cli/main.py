@@ -3,16 +3,32 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import covey
-from covey.common.errors import ConfigError, CoveyError
+from covey.cli.options import (
+    CheckpointFreq,
+    Env,
+    EnvConfig,
+    EnvName,
+    File,
+    Folder,
+    Imports,
+    NumCpus,
+    NumGpus,
+    Quiet,
+    Stop,
+    StoragePath,
+    assignments,
+    prepare,
+)
+from covey.common.errors import CoveyError
 from covey.common.tracebacks import describe_failure
 
 if TYPE_CHECKING:
-    from covey.experiment.launch import Launch
+    from covey.cli.experiment_file import FileLaunch
 
 app = typer.Typer(
     help="Train reinforcement-learning agents and tune their hyperparameters.",
@@ -21,27 +37,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's folder.")]
-StoragePath = Annotated[Path | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
-Imports = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--import", metavar="MODULE", help="Import this module or .py file first, for an env that it registers."
-    ),
-]
-Env = Annotated[str | None, typer.Option(help="Use this env: an id, or a path such as my_envs.Maze.")]
-EnvConfig = Annotated[
-    list[str] | None, typer.Option("--env-config", metavar="KEY=VALUE", help="A setting for the env. Repeatable.")
-]
-Stop = Annotated[
-    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Replace the stop rules, as in timesteps_total=200000.")
-]
-CheckpointFreq = Annotated[int | None, typer.Option(min=0, help="Save every this many iterations.")]
-NumCpus = Annotated[int | None, typer.Option(min=1, help="Use this many CPUs, whatever is detected.")]
-NumGpus = Annotated[int | None, typer.Option(min=0, help="Use this many GPUs, whatever is detected.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print the plan and the summary, but no running table.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -57,51 +52,14 @@ def _options(
     pass
 
 
-def _assignments(flag: str, given: list[str] | None) -> dict[str, Any]:
-    from covey.cli.document import scalar
-
-    values = {}
-    for text in given or ():
-        key, equals, value = text.partition("=")
-        if not (key and equals):
-            raise ConfigError(f"{flag} takes KEY=VALUE; got {text!r}.")
-        try:
-            values[key.strip()] = scalar(value.strip())
-        except ValueError as error:
-            raise ConfigError(f"{flag} {key}: {error}") from None
-    return values
-
-
-def _prepare(
-    imports: list[str] | None, num_cpus: int | None = None, num_gpus: int | None = None, local_mode: bool = False
-) -> None:
-    from covey.cli.user_code import import_modules
-
-    import_modules(imports or ())
-    if num_cpus or num_gpus is not None or local_mode:
-        covey.init(num_cpus=num_cpus, num_gpus=num_gpus, local_mode=local_mode)
-
-
 def _read(
     file: Path, storage_path: Path | None, env: str | None, stop: list[str] | None, freq: int | None, resume: bool
-) -> list["Launch"]:
+) -> list["FileLaunch"]:
     from covey.cli.experiment_file import Flags, read_launches
     from covey.cli.user_code import search_in
 
     search_in(file.parent)
-    return read_launches(file, Flags(storage_path, env, _assignments("--stop", stop), freq, resume))
-
-
-def _run(launches: Sequence["Launch"], quiet: bool) -> None:
-    from covey.experiment.launch import run_experiments
-    from covey.report.console import PLAN_AND_SUMMARY, TABLES, ConsoleReport
-    from covey.report.table import TableOptions
-
-    runs, signal = run_experiments(launches, [ConsoleReport(TableOptions(), PLAN_AND_SUMMARY if quiet else TABLES)])
-    if signal:
-        raise typer.Exit(128 + signal)
-    if any(trial.failure for run in runs for trial in run.store.trials.values()):
-        raise typer.Exit(1)
+    return read_launches(file, Flags(storage_path, env, assignments("--stop", stop), freq, resume))
 
 
 def _show(title: str, lines: Sequence[tuple[str, str]]) -> None:
@@ -127,8 +85,11 @@ def tune(
     quiet: Quiet = False,
 ) -> None:
     """Run the experiments in FILE."""
-    _prepare(imports, num_cpus, num_gpus, local_mode)
-    _run(_read(file, storage_path, env, stop, checkpoint_freq, resume), quiet)
+    from covey.cli import running
+
+    prepare(imports, num_cpus, num_gpus, local_mode)
+    launches = _read(file, storage_path, env, stop, checkpoint_freq, resume)
+    running.run_and_confirm(launches, [launch.confirm for launch in launches], quiet)
 
 
 @app.command()
@@ -143,7 +104,7 @@ def plan(
     num_gpus: NumGpus = None,
 ) -> None:
     """Check FILE and say what `covey tune` would do, without doing it."""
-    _prepare(imports, num_cpus, num_gpus)
+    prepare(imports, num_cpus, num_gpus)
     for launch in _read(file, storage_path, env, stop, checkpoint_freq, resume=False):
         _show(launch.plan.title, launch.plan.rows)
 
@@ -162,14 +123,69 @@ def resume(
     quiet: Quiet = False,
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
+    from covey.cli import running
     from covey.experiment.roster import Resumption
     from covey.store.experiment import StoredExperiment
     from covey.tune.resuming import Brought, stored_launch
 
-    _prepare(imports, num_cpus, num_gpus)
+    prepare(imports, num_cpus, num_gpus)
     resumption = Resumption(errored=errored, config_changes={"env": env} if env else {})
-    brought = Brought(stop=_assignments("--stop", stop) or None)
-    _run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet)
+    brought = Brought(stop=assignments("--stop", stop) or None)
+    running.exit_if_any_failed(running.run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet))
+
+
+@app.command()
+def confirm(
+    folder: Folder,
+    top: Annotated[int, typer.Option(min=1, help="How many of the best configs.")] = 3,
+    num_seeds: Annotated[int, typer.Option(min=2, help="New seeds for each. Raising it later reuses these.")] = 5,
+    imports: Imports = None,
+    stop: Stop = None,
+    num_cpus: NumCpus = None,
+    num_gpus: NumGpus = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train the leaders of the search in DIR on new seeds, and say how far to trust the winner."""
+    from covey.cli import running
+    from covey.store.experiment import StoredExperiment
+    from covey.tune.resuming import Brought, stored_spec
+
+    prepare(imports, num_cpus, num_gpus)
+    stored, rules = StoredExperiment(folder), assignments("--stop", stop) or None
+    spec = stored_spec(stored, Brought(stop=rules), {})
+    running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules))
+
+
+@app.command()
+def auto(
+    env: EnvName,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="For everything, as in 90s, 10m or 1h30m.")] = "10m",
+    env_config: EnvConfig = None,
+    horizon: Annotated[int | None, typer.Option(min=1, help="End episodes after this many steps.")] = None,
+    name: Annotated[str | None, typer.Option(help="Of the experiment's folder.")] = None,
+    storage_path: StoragePath = None,
+    imports: Imports = None,
+    num_cpus: NumCpus = None,
+    quiet: Quiet = False,
+) -> None:
+    """Find PPO settings for ENV within a time budget, confirm them, and leave the policy and a report."""
+    prepare(imports, num_cpus)
+    settings = assignments("--env-config", env_config)
+    covey.auto(
+        env, budget, env_config=settings, horizon=horizon, name=name, storage_path=storage_path, verbose=2 - quiet
+    )
+
+
+@app.command()
+def report(
+    folder: Folder,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, report.html in DIR.")] = None,
+) -> None:
+    """Write one HTML file about the experiment in DIR, which may still be running."""
+    from covey.report.html.page import write_report
+    from covey.store.experiment import StoredExperiment
+
+    print(write_report(StoredExperiment(folder), output))
 
 
 @app.command()
@@ -194,18 +210,21 @@ def evaluate(
     seed: Annotated[int, typer.Option(min=0, help="For the env, and for --explore.")] = 0,
     explore: Annotated[bool, typer.Option("--explore", help="Sample actions, as in training.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Cut each episode after this many steps.")] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the episodes: .mp4, .webm or .gif.")
+    ] = None,
 ) -> None:
     """Play episodes with the policy in CHECKPOINT, and report their returns."""
     from covey.cli import evaluate
 
-    _prepare(imports)
-    settings = _assignments("--env-config", env_config)
-    _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps))
+    prepare(imports)
+    settings = assignments("--env-config", env_config)
+    _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps, video))
 
 
 @app.command()
 def check(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or a path such as my_envs.Maze.")],
+    env: EnvName,
     imports: Imports = None,
     env_config: EnvConfig = None,
     seconds: Annotated[float, typer.Option(min=0, help="Play for this long at most.")] = 2.0,
@@ -214,8 +233,8 @@ def check(
     """Play ENV at random, with every check that training applies, and describe it."""
     from covey.cli import check
 
-    _prepare(imports)
-    _show(*check.check(env, _assignments("--env-config", env_config), seconds, timeout))
+    prepare(imports)
+    _show(*check.check(env, assignments("--env-config", env_config), seconds, timeout))
 
 
 def main() -> None:

@@ -38,6 +38,7 @@ class Ending:
     status: Status
     reason: str = ""
     is_complete: bool = False  # no new stop rule can extend the trial
+    by_scheduler: bool = False
 
 
 class _Failed(Exception):
@@ -131,7 +132,7 @@ class Attempt:
     def _scheduled_ending(self, flat: Metrics, may_yield: bool) -> Ending | None:
         verdict = self.run.steering.verdict(self.record, flat)
         if verdict.action is Action.STOP:
-            return Ending(Status.TERMINATED, verdict.reason, is_complete=True)
+            return Ending(Status.TERMINATED, verdict.reason, by_scheduler=True)
         if verdict.action is Action.GO or (verdict.action is Action.YIELD and not (may_yield and self.run.others_wait)):
             return None
         return Ending(Status.PAUSED)
@@ -274,7 +275,7 @@ class Attempt:
     def _conclude(self, ending: Ending) -> None:
         record = self.record
         if ending.status is not Status.PAUSED:
-            self.run.end(record, ending.status, ending.reason, is_complete=ending.is_complete)
+            self.run.end(record, ending.status, ending.reason, None, ending.is_complete, ending.by_scheduler)
             return
         self.run.store.write("trial_paused", record)
         if record.checkpoints and record.checkpoints[-1].iteration == record.iteration:

@@ -121,7 +121,7 @@ class ExperimentRun:
             if verdict.action is not Action.WAIT:
                 self.paused.remove(trial)
             if verdict.action is Action.STOP:
-                self.end(record, Status.TERMINATED, verdict.reason, is_complete=True)
+                self.end(record, Status.TERMINATED, verdict.reason, by_scheduler=True)
             elif verdict.action is Action.YIELD:
                 self._gave_way.append(trial)
             elif verdict.action is Action.GO:
@@ -151,13 +151,12 @@ class ExperimentRun:
         reason: str,
         failure: Failure | None = None,
         is_complete: bool = False,
+        by_scheduler: bool = False,
     ) -> None:
         if status is Status.TERMINATED and (dropped := expendable(record.checkpoints, self.spec.checkpoints, True)):
             self.store.drop_checkpoints(record, dropped)
-        stored_failure = failure and dataclasses.asdict(failure)
-        self.store.write(
-            "trial_ended", record, status=status, reason=reason, failure=stored_failure, is_complete=is_complete
-        )
+        facts = {"failure": failure and dataclasses.asdict(failure), "is_complete": is_complete}
+        self.store.write("trial_ended", record, status=status, reason=reason, by_scheduler=by_scheduler, **facts)
         self.ended += status is not Status.INTERRUPTED
         self.newly_ended.append(record)
         if failure:

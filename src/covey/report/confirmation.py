@@ -24,6 +24,7 @@ class Leader:
     """One of the search's best configs, trained again. `score` is its estimate over the new seeds."""
 
     trial_id: str  # in the search
+    group: int  # its place there, from 0
     parameters: dict[str, Any]
     tuning_score: float
     scores: dict[int, float]  # by seed
@@ -61,6 +62,7 @@ class Confirmation:
         best = max(scored, key=lambda trial: self._sign * scored[trial], default=None)
         return Leader(
             trial_id=about["trial_id"],
+            group=group,
             parameters=values.decode(about["parameters"]),
             tuning_score=about["score"],
             scores={trial.parameters["seed"]: score for trial, score in scored.items()},

@@ -1,6 +1,7 @@
 """A stored experiment at a glance, whether it is live, finished or was killed."""
 
 from covey.report import summary
+from covey.report.confirmation import latest_confirmation
 from covey.report.screen import PlainScreen
 from covey.report.table import TableOptions, trial_table
 from covey.store.experiment import StoredExperiment
@@ -18,6 +19,8 @@ def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -
         [(f"{stored.folder.name}: {summary.tally(trials, None if is_finished else total)}", table)], is_final=True
     )
     lines = summary.error_lines(trials, 5) + summary.best_lines(trials, ranking, lambda latest, checkpoint: {})
+    if confirmation := latest_confirmation(stored):
+        lines = [*summary.error_lines(trials, 5), *confirmation.lines()]
     if not (stored.is_live or is_finished):
         is_ppo = stored.settings["trainable"] == "PPO"
         in_script = "run its script again with resume='AUTO', or use Tuner.restore"

@@ -59,6 +59,7 @@ class TrialRecord:
     status: Status = Status.PENDING
     stop_reason: str = ""
     is_complete: bool = False  # it ended by its own word, so no new stop rule can extend it
+    was_stopped_by_scheduler: bool = False
     failure: Failure | None = None
     failures: int = 0
     is_guarded: bool = False  # it once took its process down, and now runs in its safer way
@@ -87,7 +88,8 @@ class TrialRecord:
                 self.status, self.stop_reason, self.failure, self.failures = Status.PENDING, "", None, 0
             case "trial_ended":
                 self.status, self.stop_reason = Status(entry["status"]), entry["reason"]
-                self.is_complete = entry["is_complete"]
+                self.was_stopped_by_scheduler = entry.get("by_scheduler", False)
+                self.is_complete = entry["is_complete"] or self.was_stopped_by_scheduler
                 self.failure = entry["failure"] and Failure(**entry["failure"])
             case "checkpoint_saved":
                 path = inside(self.folder, entry["folder"])

@@ -19,6 +19,7 @@ from covey.experiment.standings import Standing, last_value, standings
 from covey.report.confirmation import FOLDER, Confirmation, stored_confirmations
 from covey.report.screen import open_screen
 from covey.report.summary import why_unranked
+from covey.search.ranking import require_mode, worst_if_nan
 from covey.search.schedulers.replay import Replay, Timetable
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules, stop_rules
@@ -45,6 +46,10 @@ def leaders_of(stored: StoredExperiment, spec: ExperimentSpec) -> list[Standing]
         return config_of(trial) if "seed" in trial.parameters and spec.num_seeds == 1 else trial.group
 
     order = [one for one in standings(trials, last_value(metric), mode, group_of) if math.isfinite(one.score)]
+    if second := spec.kind.default_metric:
+        # Where a task has a top score, many reach it in evaluation. Those that also do so in training are the safer.
+        sign, tie_breaker = require_mode(mode), last_value(second)
+        order.sort(key=lambda one: (-len(one.trials), -sign * one.score, -worst_if_nan(tie_breaker(one.trials[0]))))
     if not order:
         raise TuneError(f"There is nothing to confirm: {why_unranked(trials, metric)}")
     distinct: dict[str, Standing] = {}

@@ -22,7 +22,7 @@ _PRIMITIVES = (str, int, float, bool, type(None))
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     """Optuna's own log would break into the live table."""
     import optuna
 
@@ -92,7 +92,7 @@ class OptunaSearch(Searcher):
         self._check(config)
         self._open: dict[str, optuna.Trial] = {}
         self._asked, self._is_restored = 0, False
-        with _quiet():
+        with quiet_optuna():
             direction: Any = "maximize" if mode == "max" else "minimize"
             self.study = optuna.create_study(direction=direction, sampler=self._sampler, study_name=self._study_name)
             for reward in self._rewards or ():
@@ -155,7 +155,7 @@ class OptunaSearch(Searcher):
     def suggest(self, trial_id: str) -> Config:
         import optuna
 
-        with _quiet():
+        with quiet_optuna():
             if self._sampler is None:
                 # A stream for each suggestion, so that a resumed search suggests what an unbroken one would have.
                 seed = int(np.random.SeedSequence(self._seed, spawn_key=(self._asked,)).generate_state(1)[0])
@@ -169,7 +169,7 @@ class OptunaSearch(Searcher):
 
     def restore_suggestion(self, trial_id: str, suggestion: Config) -> bool:
         del self._queued[:1]
-        with _quiet():
+        with quiet_optuna():
             self._open[trial_id] = self._ask(self._parameters(suggestion))
         self._asked, self._is_restored = self._asked + 1, True
         return True
@@ -179,7 +179,7 @@ class OptunaSearch(Searcher):
 
         # Samplers ignore a failed trial, and would try its region again. TPE counts a pruned one among the worst.
         outcome: Any = (result[str(self.metric)], TrialState.COMPLETE) if result else (None, TrialState.PRUNED)
-        with _quiet():
+        with quiet_optuna():
             try:
                 self.study.tell(self._open.pop(trial_id), *outcome)
             except RuntimeError as problem:

@@ -1,0 +1,56 @@
+"""The arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import covey
+from covey.common.errors import ConfigError
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's folder.")]
+StoragePath = Annotated[Path | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--import", metavar="MODULE", help="Import this module or .py file first, for an env that it registers."
+    ),
+]
+Env = Annotated[str | None, typer.Option(help="Use this env: an id, or a path such as my_envs.Maze.")]
+EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or a path such as my_envs.Maze.")]
+EnvConfig = Annotated[
+    list[str] | None, typer.Option("--env-config", metavar="KEY=VALUE", help="A setting for the env. Repeatable.")
+]
+Stop = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Replace the stop rules, as in timesteps_total=200000.")
+]
+CheckpointFreq = Annotated[int | None, typer.Option(min=0, help="Save every this many iterations.")]
+NumCpus = Annotated[int | None, typer.Option(min=1, help="Use this many CPUs, whatever is detected.")]
+NumGpus = Annotated[int | None, typer.Option(min=0, help="Use this many GPUs, whatever is detected.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print the plan and the summary, but no running table.")]
+
+
+def assignments(flag: str, given: list[str] | None) -> dict[str, Any]:
+    from covey.cli.document import scalar
+
+    values = {}
+    for text in given or ():
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise ConfigError(f"{flag} takes KEY=VALUE; got {text!r}.")
+        try:
+            values[key.strip()] = scalar(value.strip())
+        except ValueError as error:
+            raise ConfigError(f"{flag} {key}: {error}") from None
+    return values
+
+
+def prepare(
+    imports: list[str] | None, num_cpus: int | None = None, num_gpus: int | None = None, local_mode: bool = False
+) -> None:
+    from covey.cli.user_code import import_modules
+
+    import_modules(imports or ())
+    if num_cpus or num_gpus is not None or local_mode:
+        covey.init(num_cpus=num_cpus, num_gpus=num_gpus, local_mode=local_mode)

@@ -1,0 +1,123 @@
+"""`covey auto`. Whether it meets its budget and its scores is measured in benchmarks/auto.py."""
+
+import datetime
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import command, write
+
+import covey
+from covey import tune
+from covey.autotune import budget, space, timing
+from covey.rllib.description import describe
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds"),
+    [
+        ("90", 90),
+        ("90s", 90),
+        ("10m", 600),
+        ("1.5 min", 90),
+        ("1h30m", 5400),
+        (45.5, 45.5),
+        (datetime.timedelta(hours=2), 7200),
+    ],
+)
+def test_budgets(given, seconds):
+    assert budget.as_seconds(given) == seconds
+
+
+@pytest.mark.parametrize("given", ["", "soon", "-5m", "0", "1h30", "1,5m", "10ms", None])
+def test_what_is_no_budget(given):
+    with pytest.raises(covey.ConfigError, match="such as 90s, 10m"):
+        budget.as_seconds(given)
+
+
+@given(st.floats(10, 1e6), st.floats(1e-6, 1), st.integers(1, 256))
+def test_the_search_and_the_confirmation_fit_the_budget_or_a_sufficient_one_is_named(seconds, cost, cpus):
+    try:
+        division = budget.divide(seconds, cost, cpus)
+    except covey.ConfigError as error:
+        assert "Allow that or more" in str(error)
+        return
+    trial = division.trial_steps * cost * (1 + budget.EVALUATION_SHARE)
+    assert division.search_seconds >= 2 * trial
+    assert budget.affordable(1.001 * (seconds - division.search_seconds) + trial, [trial] * 3, cpus) >= (3, 5)
+    for batch in space.batch_sizes(division.trial_steps):
+        config = (
+            space.search_space(division.trial_steps) | space.USUAL | {"env": "CartPole-v1", "train_batch_size": batch}
+        )
+        assert describe(config).steps_per_iteration * space.ITERATIONS == division.trial_steps
+
+
+def test_slow_leaders_cost_seeds_and_then_leaders():
+    assert [budget.affordable(seconds, [10, 10, 10], 2) for seconds in (500, 80, 50, 36, 20, 1)] == [
+        (3, 10),
+        (3, 5),
+        (3, 3),
+        (2, 3),
+        (1, 3),
+        (1, 2),
+    ]
+
+
+def test_from_an_env_to_a_policy_settings_and_a_report(monkeypatch):
+    write(
+        "pointer.py",
+        """
+        import gymnasium, numpy as np
+
+        class Pointer(gymnasium.Env):
+            observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+            def __init__(self, prize):
+                self.prize = prize
+
+            def reset(self, seed=None, options=None):
+                super().reset(seed=seed)
+                self.side = int(self.np_random.integers(2))
+                return np.float32([2 * self.side - 1]), {}
+
+            def step(self, action):
+                reward = self.prize * (action == self.side)
+                return self.reset()[0], reward, False, False, {}
+        """,
+    )
+    monkeypatch.syspath_prepend(".")
+    # The shortest trials and a short search, but a deadline that even a loaded machine meets.
+    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 12))
+    result = covey.auto("pointer.Pointer", "200s", env_config={"prize": 2}, horizon=10, name="found")
+    assert result.confirmation.best.score.value == 20
+    assert result.checkpoint == Path("results/found/best_policy").absolute()
+    assert [covey.load_policy(result.checkpoint).act([side]) for side in (-1, 1)] == [0, 1]
+    assert result.confirmation.verdict in result.report.read_text()
+    assert "mean 20" in command("eval", result.checkpoint, "--import", "pointer")
+
+    command("tune", result.config_file)
+    (again,) = tune.ExperimentAnalysis("results/found_best").trials
+    assert {key: value for key, value in again.config.items() if key != "seed"} == result.config
+    assert again.metrics["evaluation"]["episode_reward_mean"] == 20
+
+
+def test_an_env_that_fails_every_trial_ends_the_search_early(monkeypatch, local_mode):
+    class Fragile(gymnasium.Wrapper):
+        def __init__(self):
+            super().__init__(gymnasium.make("CartPole-v1"))
+
+        def step(self, action):
+            return np.full(4, np.nan), 0.0, False, False, {}
+
+    monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
+    with pytest.raises(covey.TuneError, match=r"(?s)None of 8 trials ran to its end.*(NaN|nan)"):
+        covey.auto(Fragile, "1h", verbose=0)
+
+
+def test_the_command_names_a_wrong_env_or_budget():
+    assert "CartPole-v1" in command("auto", "CartPol-v1", code=1)
+    assert "The budget is too small" in command("auto", "CartPole-v1", "--budget", "2s", code=1)
+    assert not Path("results").exists()
