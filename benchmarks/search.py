@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 
 from covey import tune
-from covey.autotune.space import ITERATIONS, search_space
+from covey.autotune.space import ITERATIONS, MUTATED, search_space
 from covey.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from covey.tune.search import OptunaSearch
 
@@ -19,7 +19,6 @@ from covey.tune.search import OptunaSearch
 TRIAL_STEPS = {"CartPole-v1": 8_192, "Acrobot-v1": 32_768, "Pendulum-v1": 65_536}
 FULL_TRIALS, REPEATS, HELD_OUT_SEEDS, EPISODES = 24, 3, 5, 10
 TRAINING, GREEDY = "episode_reward_mean", "evaluation/episode_reward_mean"
-MUTATED = ("lr", "entropy_coeff", "gamma", "lambda", "clip_param")
 
 
 class StepBudget(tune.Stopper):

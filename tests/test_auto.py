@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import command, write
+from support import TINY, command, results_written, rows_of, write
 
 import covey
 from covey import tune
-from covey.autotune import budget, space, timing
+from covey.autotune import budget, space, timing, winner
+from covey.experiment.run import ExperimentRun
 from covey.rllib.description import describe
+from covey.store.records import Status
 
 
 @pytest.mark.parametrize(
@@ -46,8 +48,10 @@ def test_the_search_and_the_confirmation_fit_the_budget_or_a_sufficient_one_is_n
         assert "Allow that or more" in str(error)
         return
     trial = division.trial_steps * cost * (1 + budget.EVALUATION_SHARE)
-    assert division.search_seconds >= 2 * trial
-    assert budget.affordable(1.001 * (seconds - division.search_seconds) + trial, [trial] * 3, cpus) >= (3, 5)
+    searching = division.population / cpus * trial
+    assert division.population >= 16
+    assert searching <= division.search_seconds
+    assert budget.affordable(1.001 * (seconds - searching) + trial, [trial] * 3, cpus) >= (3, 5)
     for batch in space.batch_sizes(division.trial_steps):
         config = (
             space.search_space(division.trial_steps) | space.USUAL | {"env": "CartPole-v1", "train_batch_size": batch}
@@ -90,7 +94,7 @@ def test_from_an_env_to_a_policy_settings_and_a_report(monkeypatch):
     )
     monkeypatch.syspath_prepend(".")
     # The shortest trials and a short search, but a deadline that even a loaded machine meets.
-    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 12))
+    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 4, 150))
     result = covey.auto("pointer.Pointer", "200s", env_config={"prize": 2}, horizon=10, name="found")
     assert result.confirmation.best.score.value == 20
     assert result.checkpoint == Path("results/found/best_policy").absolute()
@@ -100,8 +104,43 @@ def test_from_an_env_to_a_policy_settings_and_a_report(monkeypatch):
 
     command("tune", result.config_file)
     (again,) = tune.ExperimentAnalysis("results/found_best").trials
-    assert {key: value for key, value in again.config.items() if key != "seed"} == result.config
+    assert {key: value for key, value in again.config.items() if key not in ("seed", *space.MUTATED)} == {
+        key: value for key, value in result.config.items() if key not in space.MUTATED
+    }
+    assert again.config["lr"] == [result.config, *result.changes][-1]["lr"]
     assert again.metrics["evaluation"]["episode_reward_mean"] == 20
+
+
+def test_the_settings_file_repeats_a_winner_whose_values_changed_on_the_way(local_mode):
+    config, changes = (
+        TINY | {"env": "CartPole-v1", "lr": 0.01},
+        [{"at": 2, "lr": 0.02, "gamma": 0.5}, {"at": 3, "lr": 0.03}],
+    )
+    command("tune", winner.write_settings(config, changes, 5 * 128, Path.cwd()))
+    (folder,) = results_written()
+    assert [(row["config"]["lr"], row["config"].get("gamma")) for row in rows_of(folder)] == [
+        *[(0.01, None)] * 2,
+        (0.02, 0.5),
+        *[(0.03, 0.5)] * 2,
+    ]
+    for wrong in ([], [{"lr": 1}], [{"at": 2}, {"at": 1}], {"at": 1}):
+        with pytest.raises(covey.ConfigError, match="change"):
+            tune.create_scheduler("replay", changes=wrong)
+
+
+def test_a_search_that_is_cut_short_still_has_its_leaders_confirmed(monkeypatch, local_mode, capsys):
+    def cut_short(run):
+        if not run.spec.leaders and any(trial.iteration > 5 for trial in run.store.trials.values()):
+            run.stop("time_budget_s", Status.TERMINATED)
+
+    monkeypatch.setattr(ExperimentRun, "check_limits", cut_short)
+    monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
+    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 3, 150))
+    monkeypatch.setattr(budget, "affordable", lambda *arguments: (2, 2))
+    result = covey.auto("CartPole-v1", "200s", verbose=0)
+    assert "the search was cut short" in capsys.readouterr().err
+    assert [leader.score.count for leader in result.confirmation.leaders] == [2, 2]
+    assert covey.PPO.from_checkpoint(result.checkpoint).iteration == space.ITERATIONS
 
 
 def test_an_env_that_fails_every_trial_ends_the_search_early(monkeypatch, local_mode):
@@ -113,7 +152,7 @@ def test_an_env_that_fails_every_trial_ends_the_search_early(monkeypatch, local_
             return np.full(4, np.nan), 0.0, False, False, {}
 
     monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
-    with pytest.raises(covey.TuneError, match=r"(?s)None of 8 trials ran to its end.*(NaN|nan)"):
+    with pytest.raises(covey.TuneError, match=r"(?s)None of 8 trials ended an episode.*(NaN|nan)"):
         covey.auto(Fragile, "1h", verbose=0)
 
 

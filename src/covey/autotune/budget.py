@@ -14,6 +14,7 @@ TOP, SEEDS = 3, 5
 FEWEST_SEEDS, MOST_SEEDS = 3, 10
 FULL_TRIALS = 40  # what the budget buys: 15 to confirm, and a search that is worth the other 25
 FEWEST_WAVES = 7  # however many CPUs there are, this many trials fit one after another
+SEARCH_FILL = 0.8  # of the search's time is planned; the rest goes to pauses, and to trials slowing each other
 EVALUATION_SHARE = 0.1  # of a trial's steps at most, on top of them
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
@@ -32,7 +33,8 @@ def as_seconds(budget: str | float | datetime.timedelta) -> float:
 @dataclass(frozen=True)
 class Division:
     trial_steps: int
-    search_seconds: float
+    population: int
+    search_seconds: float  # at most: it may run into the confirmation's time, should trials be slower than timed
 
 
 def divide(seconds: float, seconds_per_step: float, at_once: int) -> Division:
@@ -43,7 +45,11 @@ def divide(seconds: float, seconds_per_step: float, at_once: int) -> Division:
             f"The budget is too small: training takes {1000 * seconds_per_step:.3g} ms a step, so even trials of "
             f"{shortest:,} steps need about {duration(1.1 * waves * shortest * per_step + 15)}. Allow that or more."
         )
-    return Division(steps, seconds - math.ceil(TOP * SEEDS / at_once) * steps * per_step)
+    trial = steps * per_step
+    search_waves = seconds / trial - math.ceil(TOP * SEEDS / at_once)
+    return Division(
+        steps, int(SEARCH_FILL * search_waves) * at_once, seconds - math.ceil(FEWEST_SEEDS / at_once) * trial
+    )
 
 
 def affordable(seconds: float, leader_seconds: Sequence[float], at_once: int) -> tuple[int, int]:

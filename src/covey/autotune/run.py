@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from covey.autotune import space, timing, winner
 from covey.autotune.winner import AutoResult
 from covey.common.errors import TuneError
 from covey.common.nested import Config
+from covey.common.notices import notify
 from covey.common.wording import counted, duration
 from covey.envs.source import env_name, find_env
 from covey.experiment.events import Subscriber
@@ -27,12 +29,12 @@ from covey.report.screen import open_screen
 from covey.report.summary import quoted
 from covey.report.table import TableOptions
 from covey.rl.kernel_cache import ensure_compiled
-from covey.search.schedulers.asha import ASHAScheduler
-from covey.search.searchers.optuna import OptunaSearch
+from covey.search.schedulers.pbt import PopulationBasedTraining
+from covey.search.searchers.base import BasicVariantGenerator
 from covey.store.experiment import StoredExperiment, dated
 from covey.store.files import safe_name
 from covey.store.records import Status, TrialRecord
-from covey.tune.confirming import confirmation_launch, leaders_of
+from covey.tune.confirming import confirmation_launch, leaders_of, timetable
 from covey.tune.translate import experiment_spec
 from covey.tune.tune_config import TuneConfig
 
@@ -68,7 +70,7 @@ def auto(
     if verbose:
         lines = [
             ("Timed", f"{1 / cost:,.0f} steps a second on one CPU, learning included"),
-            ("Search", f"for {duration(division.search_seconds)}, in trials of up to {division.trial_steps:,} steps"),
+            ("Search", f"a population of {division.population}, each for {division.trial_steps:,} steps"),
             ("Confirm", f"the best {budgeting.TOP} on about {budgeting.SEEDS} new seeds, in the time that is left"),
         ]
         screen.block(f"Auto-tuning PPO on {env_name(env)} in {duration(seconds)}", lines)
@@ -76,7 +78,7 @@ def auto(
     config = base | space.search_space(division.trial_steps) | _evaluation(division.trial_steps, time_limit)
     stop = {"timesteps_total": division.trial_steps}
     run = RunConfig(name or dated(f"auto_{safe_name(env_name(env))}"), storage_path=storage_path, stop=stop)
-    spec = experiment_spec("PPO", config, _method(division.trial_steps), run)
+    spec = experiment_spec("PPO", config, _method(division), run)
     search = _run(Launch(spec), search_ends, verbose)
     confirmation = _confirm(search, spec, deadline, at_once, verbose)
 
@@ -85,12 +87,13 @@ def auto(
         raise TuneError(
             f"No leader finished on a new seed within the budget. Go on with covey confirm {quoted(folder)}"
         )
-    chosen = {key: value for key, value in best.config.items() if key != "seed"}
-    policy, settings = (
-        winner.keep_policy(best.checkpoint, folder),
-        winner.write_settings(chosen, division.trial_steps, folder),
-    )
-    result = AutoResult(folder, confirmation, chosen, policy, settings, write_report(StoredExperiment(folder)))
+    stored = StoredExperiment(folder)
+    start, later = timetable(stored, next(trial for trial in stored.trials.values() if trial.trial_id == best.trial_id))
+    chosen = {key: value for key, value in (best.config | start).items() if key != "seed"}
+    changes = [{"at": int(at)} | {name: new[name] for name in space.MUTATED} for at, new in later]
+    policy = winner.keep_policy(best.checkpoint, folder)
+    settings = winner.write_settings(chosen, changes, division.trial_steps, folder)
+    result = AutoResult(folder, confirmation, chosen, changes, policy, settings, write_report(stored))
     if verbose:
         lines = [line for line in confirmation.lines() if line[0] != "Saved"]
         lines += [("Load", f"covey.load_policy({str(policy)!r}).act(observation)"), ("Report", str(result.report))]
@@ -99,14 +102,21 @@ def auto(
     return result
 
 
-def _method(trial_steps: int) -> TuneConfig:
+def _method(division: budgeting.Division) -> TuneConfig:
     """The one that did best in benchmarks/search.py. Training returns steer it, since every iteration has them."""
+    domains = space.search_space(division.trial_steps)
     return TuneConfig(
         metric=GREEDY,
         mode="max",
-        num_samples=-1,
-        search_alg=OptunaSearch(metric=TRAINING, points_to_evaluate=[space.first_point(trial_steps)]),
-        scheduler=ASHAScheduler(metric=TRAINING, grace_period=space.ITERATIONS // 4, reduction_factor=2),
+        num_samples=division.population,
+        search_alg=BasicVariantGenerator(points_to_evaluate=[space.first_point(division.trial_steps)]),
+        scheduler=PopulationBasedTraining(
+            "training_iteration",
+            TRAINING,
+            perturbation_interval=space.ITERATIONS // 4,
+            hyperparam_mutations={name: domains[name] for name in space.MUTATED},
+            synch=True,
+        ),
     )
 
 
@@ -133,12 +143,20 @@ def _run(launch: Launch, ends: float, verbose: int) -> ExperimentRun:
 
 def _confirm(search: ExperimentRun, spec: ExperimentSpec, deadline: float, at_once: int, verbose: int) -> Confirmation:
     stored = StoredExperiment(search.store.folder)
-    if not any(GREEDY in trial.latest for trial in stored.trials.values()):
+    scored = (
+        key for key in (GREEDY, TRAINING) for t in stored.trials.values() if math.isfinite(t.latest.get(key, math.nan))
+    )
+    if not (metric := next(scored, None)):
         failure = next((trial.failure for trial in stored.trials.values() if trial.failure), None)
-        why = f"The first that failed:\n{failure}" if failure else "The env slowed down after it was timed: allow more."
-        raise TuneError(f"None of {counted(len(stored.trials), 'trial')} ran to its end in the budget. {why}")
-    leaders = leaders_of(stored, spec)
-    lengths = [1.1 * one.trials[0].latest["time_total_s"] + 0.1 for one in leaders]
+        why = f"The first that failed:\n{failure}" if failure else "If the env's episodes never end, set a horizon."
+        raise TuneError(f"None of {counted(len(stored.trials), 'trial')} ended an episode in the budget. {why}")
+    if metric != GREEDY:
+        notify("Trials ran slower than timed, so the search was cut short. Its leaders are those by training return.")
+    leaders = leaders_of(stored, dataclasses.replace(spec, metric=metric))
+    lengths = [
+        1.1 * trial.latest["time_total_s"] * space.ITERATIONS / trial.iteration + 0.1 * (1 + len(trial.lineage))
+        for trial in (leader.trials[0] for leader in leaders)
+    ]
     top, seeds = budgeting.affordable(deadline - time.monotonic() - 1, lengths, at_once)
     launch = confirmation_launch(stored, spec, leaders[:top], seeds)
     return Confirmation(_run(launch, deadline, verbose).store)

@@ -32,6 +32,7 @@ USUAL: Config = {
     "num_sgd_iter": 10,
     "sgd_minibatch_size": 64,
 }
+MUTATED = ("lr", "entropy_coeff", "gamma", "lambda", "clip_param")
 
 
 def batch_sizes(trial_steps: float) -> list[int]:

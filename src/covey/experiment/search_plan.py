@@ -9,6 +9,7 @@ from covey.experiment.protocol import Description
 from covey.experiment.spec import ExperimentSpec
 from covey.search import mutation
 from covey.search.schedulers.pbt import PopulationBasedTraining
+from covey.search.schedulers.replay import Replay
 
 
 def iterations_needed(spec: ExperimentSpec, description: Description) -> int | None:
@@ -64,7 +65,7 @@ def search_lines(spec: ExperimentSpec, end: float | None) -> Iterator[str]:
         yield f"{spec.searcher} suggests each config as its turn comes, to {mode}imise {metric}{limit}"
     if not (scheduler := spec.scheduler):
         return
-    yield scheduler.explain(end) + ("" if spec.leaders else f", by {spec.goal_of(scheduler)[0]}")
+    yield scheduler.explain(end) + ("" if isinstance(scheduler, Replay) else f", by {spec.goal_of(scheduler)[0]}")
     yield "each seed is judged on its own" * (spec.num_seeds > 1)
     limit_text = f"max_t={figure(spec.max_t)}" if spec.max_t else ""
     if spec.max_t and end is not None and end < spec.max_t:

@@ -110,7 +110,7 @@ def confirmation_launch(
     points = [start | {"seed": seed} for seed in itertools.islice(fresh, num_seeds) for start in starts]
     replay = None
     if any(timetables):
-        replay = Replay(stored.settings["scheduler"]["time_attr"], "training_iteration", "max", timetables)
+        replay = Replay(stored.settings["scheduler"]["time_attr"], timetables=timetables)
     again = dataclasses.replace(
         spec,
         name=FOLDER,
