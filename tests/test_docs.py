@@ -96,5 +96,7 @@ def test_every_yaml_example_plans(source):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
-        headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings], target
+        assert (page.parent / target).is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings], target
