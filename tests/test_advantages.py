@@ -64,7 +64,7 @@ def test_the_bootstrap_uses_the_last_observation_of_the_episode_not_the_first_of
     tiny(
         Clock, horizon=3, train_batch_size=16, sgd_minibatch_size=16, num_workers=0, num_envs_per_worker=2
     ).build().train()
-    np.testing.assert_allclose(asked[1][:, 0], [0.3, 0.3, 0.2] * 2)
+    np.testing.assert_allclose(asked[0][:, 0], [0.3, 0.3, 0.2] * 2)
 
 
 def test_fixed_fragments_are_cut_where_they_end(first_batch):

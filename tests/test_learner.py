@@ -1,4 +1,4 @@
-"""The native learner against the same loss written with torch's distributions, autograd and Adam, in float64."""
+"""Both learners against the same loss written with torch's distributions, autograd and Adam, in float64."""
 
 import dataclasses
 import math
@@ -9,15 +9,17 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Categorical, Normal, kl_divergence
 
+from covey.common.errors import DivergenceError
 from covey.envs.spaces import space_data
 from covey.rl.blueprint import Blueprint
 from covey.rl.learner import Batch, UpdateSettings
-from covey.rl.native_learner import NativeLearner
+from covey.rl.learner_choice import new_learner
 from covey.rl.settings import ModelSettings, PPOSettings
 
 torch.set_num_threads(1)
 ROWS, INPUTS = 300, 7
 SETTINGS = UpdateSettings(3e-3, 0.1, 1.5, 0.7, 0.02, 0.3, math.inf, 1e-5, 140, False)
+KINDS = ["native", "torch", *["torch on a GPU"] * torch.cuda.is_available()]
 MIXED = spaces.Tuple([spaces.MultiDiscrete([3, 4]), spaces.Box(-1, 1, (2,)), spaces.MultiBinary(2)])
 
 
@@ -45,7 +47,7 @@ def reference_update(start, model, shape, batch, orders, settings):
     frozen = {name: torch.tensor(value, dtype=torch.float64) for name, value in start.items()}
     weights = {name: value.clone().requires_grad_() for name, value in frozen.items()}
     optimiser = torch.optim.Adam(weights.values(), settings.learning_rate, eps=settings.adam_epsilon)
-    columns = [torch.tensor(column, dtype=torch.float64) for column in dataclasses.astuple(batch)]
+    columns = [torch.tensor(column, dtype=torch.float64) for column in dataclasses.astuple(batch)[:5]]
     gradients, statistics = [], []
     for rows in (part for order in orders for part in torch.tensor(order).split(settings.minibatch_size)):
         observations, masks, actions, advantages, targets = (column[rows] for column in columns)
@@ -66,7 +68,7 @@ def reference_update(start, model, shape, batch, orders, settings):
     return {name: weight.detach().numpy() for name, weight in weights.items()}, gradients, np.mean(statistics, axis=0)
 
 
-def problem(action_space, model, masked=False):
+def problem(kind, action_space, model, masked=False):
     rng = np.random.default_rng(0)
     blueprint = Blueprint.of(
         PPOSettings(model=model), space_data(spaces.Box(-9, 9, (INPUTS,)), "o"), space_data(action_space, "a")
@@ -81,8 +83,10 @@ def problem(action_space, model, masked=False):
         masks = np.hstack([(rng.random((ROWS, size)) < 0.5) | np.eye(size, dtype=bool)[pick] for size, pick in pairs])
     actions = np.column_stack([*picks, rng.normal(size=(ROWS, shape.continuous))])
     columns = rng.normal(size=(ROWS, INPUTS)), masks, actions, rng.normal(size=ROWS), rng.normal(size=ROWS)
-    batch = Batch(*(np.ascontiguousarray(column, np.float32) for column in columns))
-    return NativeLearner(blueprint, network.flat(named)), named, shape, batch
+    batch = Batch(*(np.ascontiguousarray(column, np.float32) for column in columns), np.zeros(ROWS, np.uint8))
+    learner = new_learner(PPOSettings(model=model, learner=kind.split()[0], seed=0), blueprint, 1, "GPU" in kind)
+    learner.set_weights(named)
+    return learner, named, shape, batch
 
 
 CASES = {
@@ -108,16 +112,17 @@ CASES = {
 }
 
 
-def case(name):
+def case(kind, name):
     action_space, model_changes, changes = CASES[name]
     model = ModelSettings(**{"fcnet_hiddens": (40, 64)} | model_changes)
-    return model, dataclasses.replace(SETTINGS, **changes), *problem(action_space, model, name == "masked")
+    return model, dataclasses.replace(SETTINGS, **changes), *problem(kind, action_space, model, name == "masked")
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_match_autograd(name):
+def test_gradients_match_autograd(kind, name):
     """Adam's first moment is a known mix of the gradients so far. By the second, the policy has moved."""
-    model, settings, learner, start, shape, batch = case(name)
+    model, settings, learner, start, shape, batch = case(kind, name)
     settings = dataclasses.replace(settings, minibatch_size=ROWS, grad_clip=math.inf, learning_rate=0.01)
     orders = np.tile(np.arange(ROWS), (2, 1))
     learner.update(batch, orders, settings)
@@ -127,9 +132,10 @@ def test_gradients_match_autograd(name):
         np.testing.assert_allclose(moment, expected, atol=1e-3 * np.abs(expected).max(), err_msg=key)
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", CASES)
-def test_a_whole_update_matches_torch(name):
-    model, settings, learner, start, shape, batch = case(name)
+def test_a_whole_update_matches_torch(kind, name):
+    model, settings, learner, start, shape, batch = case(kind, name)
     orders = np.random.default_rng(1).permuted(np.tile(np.arange(ROWS), (3, 1)), axis=1)
     losses = learner.update(batch, orders, settings)
     expected, _, statistics = reference_update(start, model, shape, batch, orders, settings)
@@ -139,3 +145,30 @@ def test_a_whole_update_matches_torch(name):
     np.testing.assert_allclose(ours, statistics, rtol=2e-4, atol=1e-6)
     for key, weight in learner.get_weights().items():
         np.testing.assert_allclose(weight, expected[key], atol=3e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_learners_agree_with_each_other_over_two_updates_with_a_swap_between(name):
+    (_, settings, native, _, _, batch), other = case("native", name), case("torch", name)[2]
+    orders = np.random.default_rng(1).permuted(np.tile(np.arange(ROWS), (2, 1)), axis=1)
+    for _ in range(2):
+        np.testing.assert_allclose(*(one.values(batch.observations) for one in (native, other)), atol=1e-4)
+        losses = [dataclasses.astuple(one.update(batch, orders, settings)) for one in (native, other)]
+        np.testing.assert_allclose(*losses, rtol=2e-4, atol=1e-6)
+        first, second = native.save(), other.save()
+        assert first["adam_steps"] == second["adam_steps"]
+        for part in ("weights", "adam_first", "adam_second"):
+            assert first[part].keys() == second[part].keys()
+            for key, array in first[part].items():
+                np.testing.assert_allclose(array, second[part][key], atol=1e-3 * np.abs(array).max(), err_msg=key)
+        native.load(second)
+        other.load(first)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_update_that_diverges_names_the_culprit_and_leaves_finite_weights(kind):
+    _, settings, learner, _, _, batch = case(kind, "box")
+    batch.advantages[-1] = math.inf
+    with pytest.raises(DivergenceError, match="the policy loss stopped being finite after 2 minibatches"):
+        learner.update(batch, np.arange(ROWS)[None], settings)
+    assert all(np.isfinite(weight).all() for weight in learner.get_weights().values())

@@ -283,3 +283,51 @@ class Chatty(Toy):
     def reward(self, action):
         print("x" * 1000)
         return 1.0
+
+
+class Spot(Toy):
+    """Pays for naming the quarter of a noisy picture that holds a bright square. Guessing gets 1 in 4."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, config=None):
+        super().__init__({"length": 1} | (config or {}))
+        self.observation_space = spaces.Box(0, 255, (24, 24, 3), np.uint8)
+
+    def observe(self):
+        self.answer = int(self.np_random.integers(4))
+        picture = self.np_random.integers(0, 60, (24, 24, 3), np.uint8)
+        top, left = 12 * np.array(divmod(self.answer, 2)) + self.np_random.integers(0, 8, 2)
+        picture[top : top + 4, left : left + 4] = 255
+        return picture
+
+    def reward(self, action):
+        return float(action == self.answer)
+
+
+class SpotAndSwitch(Spot):
+    """A number beside the picture says whether to name the opposite quarter, so neither alone beats 1 in 2."""
+
+    def __init__(self, config=None):
+        super().__init__(config)
+        self.observation_space = spaces.Dict({"picture": self.observation_space, "switch": spaces.Discrete(2)})
+
+    def observe(self):
+        picture, switch = super().observe(), int(self.np_random.integers(2))
+        self.answer = 3 - self.answer if switch else self.answer
+        return {"picture": picture, "switch": switch}
+
+
+class Recall(Toy):
+    """Shows a sign at the first step alone, and pays at the last for naming it.
+
+    The last observation is the same for both signs, so no policy without memory can expect more than 1/2.
+    """
+
+    def observe(self):
+        if not self.t:
+            self.sign = int(self.np_random.integers(2))
+        return np.array([0 if self.t else 2 * self.sign - 1, self.t / self.config.get("length", 5)], np.float32)
+
+    def reward(self, action):
+        return float(self.t == self.config.get("length", 5) and action == self.sign)

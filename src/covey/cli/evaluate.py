@@ -72,13 +72,15 @@ def evaluate(
 def _play(
     env: AdaptedEnv, policy: Policy, seed: int | None, explore: bool, limit: int, show: Callable[[], None]
 ) -> tuple[float, int]:
-    total, length, is_over = 0.0, 0, False
+    total, length, reward, is_over = 0.0, 0, 0.0, False
     try:
         observation, _ = env.reset(seed)
+        policy.reset()
         while not is_over:
             show()
-            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, explore))
-            total, length = total + as_reward(reward), length + 1
+            observation, reward, terminated, truncated, _ = env.step(policy.act(observation, explore, reward))
+            reward = as_reward(reward)
+            total, length = total + reward, length + 1
             is_over = terminated or truncated or length in (limit, env.time_limit)
         show()
     except BadValueError as error:

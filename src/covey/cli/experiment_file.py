@@ -51,7 +51,9 @@ KEYS = (
     *("scheduler", "search_alg", "confirm"),
 )
 # Under these keys, quoted text is text even if it looks like a number.
-_TEXT_KEYS = frozenset({"env", "env_config", "restore", "storage_path", "local_dir", "action_mask_key", "run"})
+_TEXT_KEYS = frozenset(
+    {"env", "env_config", "restore", "storage_path", "local_dir", "action_mask_key", "run", "custom_model_config"}
+)
 
 
 @dataclass(frozen=True)

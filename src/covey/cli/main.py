@@ -9,6 +9,7 @@ import typer
 
 import covey
 from covey.cli.options import (
+    Checkpoint,
     CheckpointFreq,
     Env,
     EnvConfig,
@@ -202,7 +203,7 @@ def status(
 
 @app.command("eval")
 def evaluate(
-    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a trial's folder.")],
+    checkpoint: Checkpoint,
     episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
     imports: Imports = None,
     env: Env = None,
@@ -220,6 +221,20 @@ def evaluate(
     prepare(imports)
     settings = assignments("--env-config", env_config)
     _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps, video))
+
+
+@app.command()
+def export(
+    checkpoint: Checkpoint,
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The file to write.")],
+    imports: Imports = None,
+) -> None:
+    """Write the policy in CHECKPOINT as an ONNX model, from raw observations to greedy actions."""
+    from covey.rl.export import signature
+
+    prepare(imports)
+    covey.load_policy(checkpoint).export(file)
+    _show(f"Wrote {file}", signature(file))
 
 
 @app.command()

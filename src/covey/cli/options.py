@@ -10,11 +10,12 @@ from covey.common.errors import ConfigError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's folder.")]
+Checkpoint = Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a trial's folder.")]
 StoragePath = Annotated[Path | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
 Imports = Annotated[
     list[str] | None,
     typer.Option(
-        "--import", metavar="MODULE", help="Import this module or .py file first, for an env that it registers."
+        "--import", metavar="MODULE", help="Import this module or .py file first, for an env or a model in it."
     ),
 ]
 Env = Annotated[str | None, typer.Option(help="Use this env: an id, or a path such as my_envs.Maze.")]

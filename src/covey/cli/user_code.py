@@ -25,7 +25,7 @@ def import_modules(names: Iterable[str]) -> None:
             search_in(Path(name).parent)
             module = Path(name).stem
         try:
-            importlib.import_module(module)
+            imported = importlib.import_module(module)
         except Exception as error:
             if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
                 raise ConfigError(
@@ -33,3 +33,7 @@ def import_modules(names: Iterable[str]) -> None:
                 ) from None
             raise ConfigError(f"--import {name} raised {type(error).__name__}: {error}") from error
         stored_code.vouched_for.add(module)
+        # A script's classes were stored as `__main__`'s, which is now this command.
+        for attribute, value in vars(imported).items():
+            if isinstance(value, type) and value.__module__ == module:
+                vars(sys.modules["__main__"]).setdefault(attribute, value)

@@ -33,7 +33,7 @@ class ActionShape:
         return sum(self.choices) + 2 * self.continuous
 
 
-def _options(leaf: SpaceData) -> tuple[Array, Array] | None:
+def discrete_options(leaf: SpaceData) -> tuple[Array, Array] | None:
     """How many options each value of a discrete leaf has, and its lowest, in the leaf's shape."""
     if "n" in leaf:
         return np.asarray(leaf["n"]), np.asarray(leaf["start"], leaf.get("dtype", np.int64))
@@ -54,7 +54,7 @@ def action_shape(space: SpaceData) -> ActionShape:
     choices: list[int] = []
     continuous = 0
     for _, leaf in leaves(space):
-        if (options := _options(leaf)) is None:
+        if (options := discrete_options(leaf)) is None:
             continuous += math.prod(leaf["shape"])
         else:
             choices += options[0].ravel().tolist()
@@ -77,7 +77,7 @@ def action_decoder(space: SpaceData, rescale: bool = True, clip: bool = False) -
     def decoder(part: SpaceData) -> Decode:
         if "parts" in part:
             return _composite_decoder([decoder(inner) for inner in part["parts"]], part.get("keys"))
-        if (options := _options(part)) is None:
+        if (options := discrete_options(part)) is None:
             return _box_decoder(part, take("continuous", math.prod(part["shape"])), rescale, clip)
         return _choice_decoder(part, take("choice", options[0].size), options[1])
 

@@ -1,7 +1,10 @@
-"""Observations as flat float32 rows: Boxes as they are, discrete values one-hot, Dict keys in sorted order."""
+"""Observations as flat float32 rows: Boxes as they are, discrete values one-hot, Dict keys in sorted order.
+
+Images that are to be convolved come after the rest, and bytes stay bytes.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +14,7 @@ from covey.common.arrays import Array, Floats
 from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.common.wording import brief
+from covey.envs.images import Image
 from covey.envs.spaces import FieldPath, SpaceData, box_bounds, leaves
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -28,6 +32,7 @@ class _Field:
     sizes: Array | None = None  # for discrete values: the number of options of each ...
     starts: Array | None = None  # ... its lowest value ...
     offsets: Array | None = None  # ... and its first column
+    is_bytes: bool = False
 
     @property
     def name(self) -> str:
@@ -42,12 +47,17 @@ class _Field:
                 observation = observation[key]
         except (KeyError, IndexError, TypeError):
             raise BadValueError(f"{self.name} is missing: found {brief(observation)} in its parent's place") from None
+        dtype: Any = np.float32 if self.sizes is None else np.float64
         try:
-            values = np.asarray(observation, np.float32 if self.sizes is None else np.float64)
+            is_ready = self.is_bytes and getattr(observation, "dtype", None) == np.uint8
+            values = np.asarray(observation, None if is_ready else dtype)
         except (TypeError, ValueError):
             raise BadValueError(f"{self.name} is not an array of numbers: {brief(observation)}") from None
         if values.shape != self.shape:
             raise BadValueError(f"{self.name} has shape {values.shape}, but observation_space declares {self.shape}")
+        if self.is_bytes:
+            self._write_bytes(values.ravel(), row[self.columns].view(np.uint8))
+            return
         if self.sizes is None or self.starts is None:
             row[self.columns] = values.ravel()
             return
@@ -62,17 +72,43 @@ class _Field:
         row[self.columns] = 0
         row[self.offsets + picks.astype(np.int64)] = 1
 
+    def require_finite(self, row: Floats) -> None:
+        if not (is_finite := np.isfinite(values := row[self.columns])).all():
+            at = int(is_finite.argmin())
+            raise BadValueError(f"{self.element(at)} is {values[at]}, not a finite float32")
+
+    def _write_bytes(self, values: Array, room: Array) -> None:
+        if values.dtype != np.uint8 and (is_odd := values != np.rint(values).clip(0, 255)).any():
+            at = int(is_odd.argmax())
+            raise BadValueError(f"{self.element(at)} is {values[at]:g}, but observation_space declares uint8")
+        room[: len(values)] = values
+
 
 class ObservationEncoder:
-    """`write(observation, row)` fills a row of `size` floats. `bounds` holds each column's low and high."""
+    """`write(observation, row)` fills a row of `width` floats, of which the first `size` are not images.
 
-    def __init__(self, space: SpaceData, mask_key: str | None = None, choices: tuple[int, ...] = ()) -> None:
+    `bounds` holds the low and the high of each of those.
+    """
+
+    def __init__(
+        self,
+        space: SpaceData,
+        mask_key: str | None = None,
+        choices: tuple[int, ...] = (),
+        images: Sequence[Image] = (),
+    ) -> None:
         self._fields: list[_Field] = []
-        self.size = 0
-        bounds = [self._add_field(path, leaf) for path, leaf in leaves(space)]
-        if not self.size:
+        self.size, image_paths = 0, [image.path for image in images]
+        bounds = [self._add_field(path, leaf) for path, leaf in leaves(space) if path not in image_paths]
+        self._images: list[_Field] = []
+        self.width = self.size
+        for image in images:
+            columns, self.width = slice(self.width, self.width + image.words), self.width + image.words
+            self._images.append(_Field(image.path, image.shape, columns, is_bytes=image.is_bytes))
+        if not self.width:
             raise EnvError("The env's observation_space holds no values. Give the agent at least one number to see.")
-        self.bounds = np.concatenate(bounds, axis=1).clip(-LARGEST, LARGEST).astype(np.float32)
+        self.columns = {field.path: field.columns for field in self._fields + self._images}
+        self.bounds = np.concatenate([np.zeros((2, 0)), *bounds], axis=1).clip(-LARGEST, LARGEST).astype(np.float32)
         self._choices = choices
         self.mask = self._find_mask(mask_key)
         self.is_vector = space["kind"] == "Box" and len(space["shape"]) == 1
@@ -106,10 +142,14 @@ class ObservationEncoder:
     def _write_fields(self, observation: Any, row: Floats) -> None:
         for field in self._fields:
             field.write(observation, row)
+        for field in self._images:
+            field.write(observation, row)
+            if not field.is_bytes:
+                field.require_finite(row)
 
     def _fast_writer(self, space: SpaceData) -> Callable[[Any, Floats], None]:
         """The commonest spaces skip the general path unless something is off."""
-        general, shape, size, ndarray = self._write_fields, self._fields[0].shape, self.size, np.ndarray
+        general, shape, size, ndarray = self._write_fields, (self.size,), self.size, np.ndarray
 
         def write_vector(observation: Any, row: Floats) -> None:
             if type(observation) is ndarray and observation.shape == shape and observation.dtype.num < 13:
@@ -129,15 +169,14 @@ class ObservationEncoder:
         return write_index if space["kind"] == "Discrete" and space["start"] == 0 else general
 
     def encode(self, observation: Any) -> Floats:
-        row = np.empty(self.size, np.float32)
+        row = np.zeros(self.width, np.float32)
         self.write(observation, row)
         return row
 
     def require_finite(self, row: Floats) -> None:
-        if not np.isfinite(row).all():
-            column = int(np.isfinite(row).argmin())
-            field = next(field for field in self._fields if column < field.columns.stop)
-            raise BadValueError(f"{field.element(column - field.columns.start)} is {row[column]}, not a finite float32")
+        if not np.isfinite(row[: self.size]).all():
+            for field in self._fields:
+                field.require_finite(row)
 
     def require_usable(self, row: Floats) -> None:
         self.require_finite(row)

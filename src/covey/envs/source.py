@@ -13,7 +13,7 @@ from typing import Any
 from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
-from covey.envs import registry
+from covey.envs import atari, registry
 from covey.envs.adapter import AdaptedEnv, refuse_other_kinds, takes_seed
 from covey.envs.constructor import construct, require_fit
 
@@ -42,11 +42,13 @@ class EnvSource:
     spec: Any = None  # Gymnasium's EnvSpec, for an id
     is_registered: bool = False
     horizon: int | None = None
+    is_atari: bool = False
 
     def make(self, context: EnvContext) -> AdaptedEnv:
         try:
             if self.creator is None:
                 env, time_limit = _make_from_spec(self.spec, context)
+                env = atari.preprocessed(env) if self.is_atari else env
             else:
                 env, time_limit = construct(registry.unpacked(self.creator), context, self.is_registered), None
         except CoveyError:
@@ -67,7 +69,9 @@ def find_env(env: Any, config: Mapping[str, Any] | None = None, horizon: int | N
         raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
     found = _find_by_name(env) if isinstance(env, str) else env
     if type(found).__name__ == "EnvSpec":
-        return dataclasses.replace(source, name=found.id, spec=found)
+        if is_atari := atari.is_atari(env, source.config):  # the wrapper skips frames, so the emulator must not
+            found = dataclasses.replace(found, kwargs=found.kwargs | {"frameskip": 1})
+        return dataclasses.replace(source, name=found.id, spec=found, is_atari=is_atari)
     refuse_other_kinds(found if isinstance(found, type) else type(found), source.name)
     if not callable(found):
         raise ConfigError(
@@ -83,7 +87,8 @@ def is_known_name(name: str) -> bool:
     """Whether `name` can be found without importing a module that it names."""
     import gymnasium
 
-    return name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
+    is_game = name.startswith("ALE/")
+    return is_game or name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
 
 
 def split_path(name: str) -> tuple[str, str]:
@@ -104,8 +109,10 @@ def _find_by_name(name: str) -> Any:
 
     if name in registry.creators:
         return registry.creators[name]
+    if name.startswith("ALE/"):
+        atari.register_games()
     module_name, attribute = split_path(name)
-    module = _import(module_name, name) if module_name and not is_known_name(name) else None
+    module = import_for(module_name, name) if module_name and not is_known_name(name) else None
     env_id = attribute if module else name
     if module and hasattr(module, attribute):
         return _require_env_maker(getattr(module, attribute), name)
@@ -140,7 +147,7 @@ def _require_env_maker(found: Any, name: str) -> Any:
     )
 
 
-def _import(module_name: str, name: str) -> Any:
+def import_for(module_name: str, name: str, role: str = "env") -> Any:
     if not all(part.isidentifier() for part in module_name.split(".")):
         return None
     try:
@@ -148,10 +155,10 @@ def _import(module_name: str, name: str) -> Any:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise ConfigError(
-                f"The env {name!r} needs the module {module_name!r}, which is not found. Run from the folder that "
+                f"The {role} {name!r} needs the module {module_name!r}, which is not found. Run from the folder that "
                 "holds it, install it, or add its folder to PYTHONPATH."
             ) from None
-        raise ConfigError(f"Importing {module_name!r} for the env raised {type(error).__name__}: {error}") from error
+        raise ConfigError(f"Importing {module_name!r} for the {role} raised {type(error).__name__}: {error}") from error
 
 
 def _make_from_spec(spec: Any, context: EnvContext) -> tuple[Any, int | None]:

@@ -64,8 +64,9 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     plan.add("Asks", *_grouped(f"per trial: {description.demand.asked}" for description in described))
     gets = (f"per trial: {grant}. {described[at].explain_grant(grant)}".strip(". ") for at, grant in grants.items())
     plan.add("Gets", *_grouped(gets))
-    for heading in dict.fromkeys(heading for description in described for heading in description.facts):
-        plan.add(heading, *_grouped(d.facts[heading] for d in described if heading in d.facts))
+    facts = [description.facts(description.demand) for description in described]
+    for heading in dict.fromkeys(heading for own in facts for heading in own):
+        plan.add(heading, *_grouped(own[heading] for own in facts if heading in own))
     usable = _check_keys(spec, described, plan)
     plan.add("Stops", *_stop_texts(spec, described, usable, plan.total_steps))
     plan.add("Saves", _checkpoint_text(spec))

@@ -20,7 +20,7 @@ class Description:
     subject: str = ""  # what it trains on, for names
     notices: tuple[Notice, ...] = ()
     suspicion: str = ""  # a notice that holds only if every trial has one
-    facts: Mapping[str, str] = field(default_factory=dict)  # lines of the plan, by heading
+    facts: Callable[[Demand], Mapping[str, str]] = lambda demand: {}  # lines of the plan, by heading
     explain_grant: Callable[[Grant], str] = lambda grant: ""
     result_keys: ResultKeys = field(default_factory=ResultKeys)
     steps_per_iteration: int | None = None

@@ -50,11 +50,11 @@ def learning_batch(
         envs = len(settings.worker_indices) * settings.num_envs_per_worker
         rewards = scale.scaled(rewards, experience, envs, settings.gamma)
 
-    parts = np.split(experience.records, [blueprint.network.inputs, -blueprint.actions.width], axis=1)
+    parts = np.split(experience.records, [blueprint.input_width, -blueprint.actions.width], axis=1)
     observations, masks, actions = map(np.ascontiguousarray, parts)
-    values, final_values = (
+    final_values, values = (  # the batch comes last, so that a learner can keep it on its device
         learner.values(rows) if settings.use_critic else np.zeros(len(rows), np.float32)
-        for rows in (observations, experience.final_observations)
+        for rows in (experience.final_observations, observations)
     )
     advantages, lambda_ = np.empty_like(rewards), settings.lambda_ if settings.use_gae else 1.0
     generalised_advantages(rewards, values, experience.endings, final_values, settings.gamma, lambda_, advantages)
@@ -66,4 +66,5 @@ def learning_batch(
     explained = max(-1.0, float(1 - advantages.var() / spread)) if spread else 0.0
     if settings.normalize_advantages == "batch":
         advantages = (advantages - advantages.mean()) / max(1e-4, advantages.std())
-    return Batch(observations, masks, actions, advantages.astype(np.float32), targets.astype(np.float32)), explained
+    columns = advantages.astype(np.float32), targets.astype(np.float32)
+    return Batch(observations, masks, actions, *columns, experience.endings), explained

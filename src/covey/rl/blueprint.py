@@ -10,6 +10,8 @@ from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
 from covey.envs.observations import ObservationEncoder
 from covey.envs.spaces import SpaceData
+from covey.rl.design import Design
+from covey.rl.memory import RowLayout
 from covey.rl.network import Architecture, Network
 from covey.rl.settings import PPOSettings
 
@@ -25,37 +27,43 @@ class Blueprint:
     action_mask_key: str | None
     normalize_actions: bool
     clip_actions: bool
+    design: Design | None = None  # None for an MLP, which acts without torch
 
     @classmethod
     def of(cls, settings: PPOSettings, observation_space: SpaceData, action_space: SpaceData) -> "Blueprint":
-        model = settings.model
+        model, design = settings.model, Design.of(settings, observation_space)
+        is_shared = model.vf_share_layers or model.use_lstm
         return cls(
             observation_space,
             action_space,
-            Architecture(model.fcnet_hiddens, model.fcnet_activation, model.vf_share_layers, model.free_log_std),
+            Architecture(model.fcnet_hiddens, model.fcnet_activation, is_shared, model.free_log_std),
             model.log_std_clip_param,
             settings.observation_filter == "MeanStdFilter",
             settings.observation_clip or math.inf,
             settings.action_mask_key,
             settings.normalize_actions,
             settings.clip_actions,
+            design,
         )
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Blueprint":
         architecture = data["architecture"] | {"hidden": tuple(data["architecture"]["hidden"])}
-        return dataclasses.replace(cls(**data), architecture=Architecture(**architecture))
+        design = data.get("design") and Design.from_data(data["design"])
+        return dataclasses.replace(cls(**data), architecture=Architecture(**architecture), design=design)
 
     def to_data(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        data = dataclasses.asdict(dataclasses.replace(self, design=None))
+        return data | {"design": self.design and self.design.to_data()}
 
     def require_same_policy(self, other: "Blueprint") -> None:
         """Refuse to go on from a checkpoint, described by this, under settings in which its weights mean nothing."""
         for name, ours, theirs in (
             ("model", self.architecture, other.architecture),
+            ("network", self.design or "an MLP", other.design or "an MLP"),
             ("observation_filter", self.filters_observations, other.filters_observations),
             ("normalize_actions", self.normalize_actions, other.normalize_actions),
-            ("observation size", self.network.inputs, other.network.inputs),
+            ("observation size", self.vector_size, other.vector_size),
             ("action space", self.actions, other.actions),
         ):
             if ours != theirs:
@@ -69,11 +77,32 @@ class Blueprint:
         return action_shape(self.action_space)
 
     @functools.cached_property
+    def vector_size(self) -> int:
+        """How many numbers an observation has besides its images."""
+        return self.new_encoder().size
+
+    @functools.cached_property
     def network(self) -> Network:
-        return Network(self.architecture, self.new_encoder().size, self.actions)
+        assert self.design is None
+        return Network(self.architecture, self.vector_size, self.actions)
+
+    @property
+    def input_width(self) -> int:
+        return self.layout.width if self.design else self.vector_size
+
+    @functools.cached_property
+    def layout(self) -> RowLayout:
+        assert self.design is not None
+        sizes = [self.design.lstm_cells] * 2 * bool(self.design.lstm_cells)
+        if hasattr(self.design.custom, "state_sizes"):
+            from covey.rl.with_torch.custom import state_sizes
+
+            sizes = state_sizes(self)
+        return RowLayout.of(self.design, self.new_encoder().width, self.actions, sizes)
 
     def new_encoder(self) -> ObservationEncoder:
-        return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices)
+        images = self.design.images if self.design else ()
+        return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, images)
 
     def new_decoder(self) -> Decode:
         return action_decoder(self.action_space, self.normalize_actions, self.clip_actions)

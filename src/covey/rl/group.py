@@ -3,11 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from covey.common.arrays import Doubles, Floats
+from covey.common.arrays import Doubles
 from covey.common.watchdog import Watchdog
 from covey.envs.spaces import SpaceData
 from covey.rl.fragment import EpisodeSummary, Fragment
-from covey.rl.network import aligned_zeros
 from covey.rl.recipe import WorkerRecipe
 from covey.store.state import State
 
@@ -20,7 +19,6 @@ class WorkerGroup:
 
         self._workers: list[RolloutWorker] = []
         self._watchdog = Watchdog(recipe.settings.sample_timeout_s)
-        self._parameters = aligned_zeros(0)
         try:
             for index in indices:
                 self._workers.append(RolloutWorker(recipe, index, generation, saved.get(index), self._watchdog))
@@ -28,26 +26,20 @@ class WorkerGroup:
             self.close()
             raise
 
-    def _aligned(self, parameters: Floats) -> Floats:
-        if len(self._parameters) != len(parameters):
-            self._parameters = aligned_zeros(len(parameters))
-        self._parameters[:] = parameters
-        return self._parameters
-
     def spaces(self) -> list[list[tuple[SpaceData, SpaceData]]]:
         return [worker.spaces() for worker in self._workers]
 
-    def sample(self, parameters: Floats, filter_moments: Doubles, steps: Mapping[int, int]) -> list[Fragment]:
-        parameters = self._aligned(parameters)
+    def sample(self, parameters: Any, filter_moments: Doubles, steps: Mapping[int, int]) -> list[Fragment]:
+        weights = self._workers[0].load_weights(parameters)
         with self._watchdog:
-            return [worker.sample(parameters, filter_moments, steps[worker.worker_index]) for worker in self._workers]
+            return [worker.sample(weights, filter_moments, steps[worker.worker_index]) for worker in self._workers]
 
     def evaluate(
-        self, parameters: Floats, filter_moments: Doubles, number: int, quotas: Mapping[int, tuple[float, float]]
+        self, parameters: Any, filter_moments: Doubles, number: int, quotas: Mapping[int, tuple[float, float]]
     ) -> list[list[EpisodeSummary]]:
-        parameters = self._aligned(parameters)
+        weights = self._workers[0].load_weights(parameters)
         with self._watchdog:
-            return [w.evaluate(parameters, filter_moments, number, *quotas[w.worker_index]) for w in self._workers]
+            return [w.evaluate(weights, filter_moments, number, *quotas[w.worker_index]) for w in self._workers]
 
     def save(self) -> list[State]:
         return [worker.save() for worker in self._workers]

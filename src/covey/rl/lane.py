@@ -18,11 +18,14 @@ KEPT_STEPS = 10_000  # of an episode's history, for callbacks
 class _Encoding:
     """Stands in for a lane's memoryview, for observations of any kind."""
 
-    def __init__(self, actor: Actor, row: Floats) -> None:
-        self._write, self._row = actor.encoder.write, row
+    def __init__(self, lane: "Lane") -> None:
+        self._lane, self._write, self._notes_rewards = lane, lane.actor.encoder.write, lane.actor.needs_rewards
 
     def __setitem__(self, everything: slice, observation: Any) -> None:
-        self._write(observation, self._row)
+        lane = self._lane
+        self._write(observation, lane.row)
+        if self._notes_rewards:
+            lane.actor.note_reward(lane.index, lane.rewards[-1])
 
 
 class Lane:
@@ -32,7 +35,9 @@ class Lane:
         self.index, self.actor, self.observers = index, actor, observers
         self.row: Floats = actor.current[index]
         # A memoryview takes a float32 vector of its own length faster than NumPy does, and refuses anything else.
-        self.sink: Any = memoryview(self.row) if actor.encoder.is_vector else _Encoding(actor, self.row)
+        self.sink: Any = (
+            memoryview(self.row) if actor.encoder.is_vector and not actor.needs_rewards else _Encoding(self)
+        )
         self.env: AdaptedEnv
         self.snapshots: Snapshots | None = None
         self.limit: int | None = None
@@ -57,7 +62,7 @@ class Lane:
         self.length, self.total_reward, self.earlier_actions = 0, 0.0, []
         self._episode_start = len(self.rewards)
         self.episodes_begun += 1
-        self.actor.digests[self.index] = 0
+        self.actor.begin_episode(self.index)
         observation, info = self.env.reset(seed)
         self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
         self.actor.encoder.write(observation, self.row)
@@ -70,7 +75,7 @@ class Lane:
 
     def write_slowly(self, observation: Any) -> None:
         """For an observation that `sink` refused. The next will most likely be of the same kind."""
-        self.sink = _Encoding(self.actor, self.row)
+        self.sink = _Encoding(self)
         self.sink[:] = observation
 
     def observe_step(self, action: Any, observation: Any, reward: float, info: Any) -> None:
@@ -81,7 +86,7 @@ class Lane:
 
     def end_episode(self, observation: Any, terminated: bool) -> None:
         if not terminated:
-            self.actor.encoder.write(observation, self.row)
+            _Encoding(self)[:] = observation
             self._note_final_observation()
         self.endings[len(self.rewards) - 1] = TERMINATED if terminated else TRUNCATED
         self._episode_start = len(self.rewards)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from covey.common.arrays import Floats, Ints
+from covey.common.arrays import Array, Floats, Ints
 from covey.store.state import State
 
 
@@ -15,6 +15,7 @@ class Batch:
     actions: Floats
     advantages: Floats
     value_targets: Floats
+    endings: Array  # for a network with memory, whose sequences must not run across one
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Learner(Protocol):
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
         """One epoch for each row of `orders`. The weights on entry are those that sampled the batch."""
 
-    def acting_parameters(self) -> Floats:
+    def acting_parameters(self) -> Floats | dict[str, Array]:
         """What workers need of the weights. It may change with the next update."""
 
     def get_weights(self) -> dict[str, Floats]: ...

@@ -114,14 +114,9 @@ class Network:
     def flat(self, named: Mapping[str, Floats]) -> Floats:
         flat = aligned_zeros(self.size)
         views = self._views(flat)
-        for name in sorted(views.keys() | named.keys()):
-            wanted, given = (np.shape(side[name]) if name in side else "absent" for side in (views, named))
-            if wanted != given:
-                raise ConfigError(
-                    f"These weights are for another network: {name} is {given} in them and {wanted} here. "
-                    "Use the env and the `model` settings that they were trained with."
-                )
-            views[name][...] = named[name]
+        require_same_shapes(named, {name: view.shape for name, view in views.items()})
+        for name, view in views.items():
+            view[...] = named[name]
         return flat
 
     def initial(self, scheme: str, rng: np.random.Generator) -> Floats:
@@ -136,6 +131,16 @@ class Network:
             else:
                 weight[...] = drawn / np.sqrt((drawn**2).sum(axis=0)) * (0.01 if name.endswith("head") else 1.0)
         return flat
+
+
+def require_same_shapes(named: Mapping[str, Floats], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for name in sorted(shapes.keys() | named.keys()):
+        wanted, given = shapes.get(name, "absent"), np.shape(named[name]) if name in named else "absent"
+        if wanted != given:
+            raise ConfigError(
+                f"These weights are for another network: {name} is {given} in them and {wanted} here. "
+                "Use the env and the `model` settings that they were trained with."
+            )
 
 
 def _orthogonalised(matrix: np.ndarray) -> np.ndarray:

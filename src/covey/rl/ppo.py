@@ -16,7 +16,7 @@ from covey.rl.blueprint import Blueprint
 from covey.rl.fragment import EpisodeSummary, Fragment, joined
 from covey.rl.kernel_cache import ensure_compiled, load_kernels
 from covey.rl.learner import Learner, Losses, UpdateSettings
-from covey.rl.native_learner import NativeLearner
+from covey.rl.learner_choice import new_learner
 from covey.rl.policy import Policy
 from covey.rl.settings import PPOSettings, scheduled
 from covey.rl.streams import Purpose, stream
@@ -58,7 +58,7 @@ class PPO:
     """Starts from `state`, which needs no env, or else afresh, with the spaces of its workers' envs."""
 
     def __init__(self, settings: PPOSettings, surroundings: Surroundings, state: State | None = None) -> None:
-        self.settings, self.workforce = settings, Workforce(settings, surroundings)
+        self.settings, self._surroundings, self.workforce = settings, surroundings, Workforce(settings, surroundings)
         self.counters, self.kl_coeff, self._reward_scale = Counters(), settings.kl_coeff, RewardScale()
         self._recent: collections.deque[EpisodeSummary] = collections.deque(
             maxlen=settings.metrics_num_episodes_for_smoothing
@@ -72,10 +72,11 @@ class PPO:
         self.workforce.sampling  # noqa: B018 (starting the workers shows the spaces)
         assert self.workforce.blueprint is not None
         self.blueprint = self.workforce.blueprint
-        rng = np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))
-        weights = self.blueprint.network.initial(settings.model.initializer, rng)
-        self.learner: Learner = NativeLearner(self.blueprint, weights)
-        self.filter_moments = moments.empty(self.blueprint.network.inputs)
+        self.learner = self._new_learner(self.blueprint)
+        self.filter_moments = moments.empty(self.blueprint.vector_size)
+
+    def _new_learner(self, blueprint: Blueprint) -> Learner:
+        return new_learner(self.settings, blueprint, self._surroundings.cpus, self._surroundings.gpus)
 
     @property
     def evaluates_next(self) -> bool:
@@ -237,7 +238,7 @@ class PPO:
         saved = Blueprint.from_data(state["blueprint"])
         blueprint = Blueprint.of(self.settings, saved.observation_space, saved.action_space)
         saved.require_same_policy(self.workforce.blueprint or blueprint)
-        learner = NativeLearner(blueprint, blueprint.network.flat(state["learner"]["weights"]))
+        learner = self._new_learner(blueprint)
         learner.load(state["learner"])
         self.blueprint, self.learner, self.filter_moments = blueprint, learner, state["filter"]
         self._reward_scale.load(state["reward_scale"])

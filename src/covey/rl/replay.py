@@ -45,6 +45,7 @@ def save_lane(lane: Lane) -> State:
         "actions": lane.actions_so_far(),
         "checksum": _checksum(lane),
         "episodes_begun": lane.episodes_begun,
+        "memory": lane.actor.save_memory(lane.index),
     }
 
 
@@ -84,4 +85,6 @@ def _replay(lane: Lane, saved: State, feed: Callable[[], None]) -> str:
         if lane.observers:
             lane.observe_step(action, observation, as_reward(reward), info)
     lane.earlier_actions = [saved["actions"]]
+    if saved.get("memory") is not None:  # older weights made it, so replaying cannot
+        actor.load_memory(lane.index, saved["memory"])
     return "" if _checksum(lane) == saved["checksum"] else differs

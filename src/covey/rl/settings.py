@@ -12,17 +12,44 @@ Amount = Annotated[float, Ge(0), Lt(float("inf"))]
 Positive = Annotated[float, Gt(0)]
 Fraction = Annotated[float, Interval(ge=0, le=1)]
 Schedule = Annotated[list[tuple[Whole, Amount]], MinLen(1)]  # (env steps, value)
+Activation = Literal["tanh", "relu", "linear"]
+Pair = Count | tuple[Count, Count]
+ConvFilter = tuple[Count, Pair, Pair] | tuple[Count, Pair, Pair, Literal["same", "valid"]]  # channels, kernel, stride
 Reduction = Literal["last", "mean", "sum", "min", "max"]
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     fcnet_hiddens: tuple[Count, ...] = (256, 256)
-    fcnet_activation: Literal["tanh", "relu", "linear"] = "tanh"
+    fcnet_activation: Activation = "tanh"
     vf_share_layers: bool = False
     free_log_std: bool = False
     log_std_clip_param: Positive = 20.0
     initializer: Literal["normc", "orthogonal"] = "normc"
+    conv_filters: tuple[ConvFilter, ...] | None = None
+    conv_activation: Activation = "relu"
+    post_fcnet_hiddens: tuple[Count, ...] = ()
+    post_fcnet_activation: Activation = "relu"
+    framestack: Count | bool = True
+    use_lstm: bool = False
+    lstm_cell_size: Count = 256
+    max_seq_len: Count = 20
+    lstm_use_prev_action: bool = False
+    lstm_use_prev_reward: bool = False
+    custom_model: Any = None
+    custom_model_config: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return max(1, int(self.framestack))
+
+    @property
+    def beyond_mlp(self) -> str:
+        """The option, if any, that asks for more than the native learner has."""
+        asked = [
+            name for name in ("custom_model", "use_lstm", "conv_filters", "post_fcnet_hiddens") if getattr(self, name)
+        ]
+        return next(iter(asked), "framestack" * (self.frames > 1))
 
 
 @dataclass(frozen=True)
@@ -74,7 +101,8 @@ class PPOSettings:
     entropy_coeff_schedule: Schedule | None = None
     normalize_advantages: Literal["batch", "minibatch", "none"] = "batch"
     normalize_rewards: bool = False
-    model: ModelSettings = ModelSettings()
+    model: ModelSettings = field(default_factory=ModelSettings)
+    learner: Literal["auto", "native", "torch"] = "auto"
 
     # Evaluation
     evaluation_interval: Whole | None = None
@@ -101,6 +129,11 @@ class PPOSettings:
     keep_per_episode_custom_metrics: bool = False
     info_metrics: dict[str, Reduction] | list[str] | bool = False
     callbacks: Any = None
+
+    @property
+    def convolves_images(self) -> bool:
+        """Else they are flattened like any other numbers."""
+        return self.learner != "native" and self.model.conv_filters != ()
 
     @property
     def worker_indices(self) -> range:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Array, Doubles, Floats
+from covey.common.arrays import Array, Doubles
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
@@ -18,12 +18,13 @@ from covey.envs.random_play import as_reward
 from covey.envs.source import EnvContext
 from covey.envs.spaces import SpaceData
 from covey.rl import replay
-from covey.rl.actor import Actor
+from covey.rl.actor import Actor, NativeActor
 from covey.rl.blueprint import Blueprint
 from covey.rl.episodes import EpisodeObserver, InfoMetrics
 from covey.rl.fragment import EpisodeSummary, Fragment
 from covey.rl.kernels.acting import ALL_WELL
 from covey.rl.lane import Lane
+from covey.rl.learner_choice import require_torch
 from covey.rl.recipe import WorkerRecipe
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
@@ -77,12 +78,24 @@ class RolloutWorker:
     def _build_lanes(self) -> None:
         settings, recipe, first = self._settings, self._recipe, self._envs[0]
         self.blueprint = Blueprint.of(settings, first.observation_space, first.action_space)
-        self._actor = Actor(self.blueprint, len(self._envs), recipe.explore, learns_filter=not recipe.is_evaluation)
+        self._actor = self._new_actor()
         observers: list[EpisodeObserver] = [InfoMetrics(settings.info_metrics)] if settings.info_metrics else []
         observers += [recipe.observer(self)] if recipe.observer else []
         self._lanes = [Lane(index, self._actor, observers) for index in range(len(self._envs))]
         for lane, env in zip(self._lanes, self._envs, strict=True):
             self._attach(lane, env)
+
+    def _new_actor(self) -> Actor:
+        arguments = self.blueprint, len(self._envs), self._recipe.explore, not self._recipe.is_evaluation
+        if not self.blueprint.design:
+            return NativeActor(*arguments)
+        require_torch(f"The network ({self.blueprint.design})")
+        from covey.rl.with_torch.actor import TorchActor
+
+        return TorchActor(*arguments, self._settings)
+
+    def load_weights(self, parameters: Any) -> Any:
+        return self._actor.load(parameters)
 
     def _attach(self, lane: Lane, env: AdaptedEnv) -> None:
         lane.attach(env, self._settings.evaluation_max_episode_steps if self._recipe.is_evaluation else None)
@@ -92,10 +105,10 @@ class RolloutWorker:
     def spaces(self) -> list[tuple[SpaceData, SpaceData]]:
         return [(env.observation_space, env.action_space) for env in self._envs]
 
-    def sample(self, parameters: Floats, filter_moments: Doubles, steps: int) -> Fragment:
+    def sample(self, weights: Any, filter_moments: Doubles, steps: int) -> Fragment:
         """Take `steps` steps in each env, and with complete episodes go on until each has ended its own."""
         lanes, restarts_before = self._lanes, self._restarts
-        self._begin_fragment(parameters, filter_moments)
+        self._begin_fragment(weights, filter_moments)
         started = perf_counter()
         with self._globals:
             self._advance(lanes, steps)
@@ -121,7 +134,7 @@ class RolloutWorker:
             records=np.concatenate(records),
             rewards=np.array([reward for lane in lanes for reward in lane.rewards]),
             endings=endings,
-            final_observations=np.array(finals, np.float32).reshape(-1, self._actor.encoder.size),
+            final_observations=np.array(finals, np.float32).reshape(-1, self.blueprint.input_width),
             rows_per_env=np.array([len(lane.rewards) for lane in lanes], np.int64),
             episodes=[episode for lane in lanes for episode in lane.finished],
             moments=self._actor.new_moments(),
@@ -130,8 +143,8 @@ class RolloutWorker:
             restarts=self._restarts - restarts_before,
         )
 
-    def _begin_fragment(self, parameters: Floats, filter_moments: Doubles) -> None:
-        self._actor.begin(parameters, filter_moments)
+    def _begin_fragment(self, weights: Any, filter_moments: Doubles) -> None:
+        self._actor.begin(weights, filter_moments)
         self._inference_seconds = 0.0
         for lane in self._lanes:
             lane.begin_fragment()
@@ -146,7 +159,7 @@ class RolloutWorker:
             self._advance([lane], STRETCH, until_episode_ends=True)
 
     def evaluate(
-        self, parameters: Floats, filter_moments: Doubles, number: int, episodes: float, steps: float
+        self, weights: Any, filter_moments: Doubles, number: int, episodes: float, steps: float
     ) -> list[EpisodeSummary]:
         """Play whole episodes up to either count. Evaluation `number` plays the same ones whatever came before."""
         lane, finished = self._lanes[0], list[EpisodeSummary]()
@@ -156,7 +169,7 @@ class RolloutWorker:
         with self._globals:
             self._begin_episode(lane, self._env_seed(lane))
             while len(finished) < episodes and steps > 0:
-                self._begin_fragment(parameters, filter_moments)
+                self._begin_fragment(weights, filter_moments)
                 self._advance([lane], int(min(STRETCH, steps)), until_episode_ends=True)
                 finished += lane.finished
                 steps -= len(lane.rewards)

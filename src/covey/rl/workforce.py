@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey.backends.protocol import Backend
-from covey.common.arrays import Doubles, Floats
+from covey.common.arrays import Doubles
 from covey.common.errors import EnvError
 from covey.envs.source import find_env
 from covey.envs.spaces import SpaceData
@@ -32,6 +32,7 @@ class Surroundings:
     cpus: float
     make_backend: Callable[[], Backend] | None  # None keeps every worker in this process
     observer: Callable[[Any], EpisodeObserver] | None = None
+    gpus: float = 0
 
 
 class Workforce:
@@ -102,13 +103,13 @@ class Workforce:
         """How many the sampling workers are spread over."""
         return self.arrangement.sampling.processes if self.arrangement else 0
 
-    def sample_round(self, parameters: Floats, filter_moments: Doubles) -> tuple[list[Fragment], int]:
+    def sample_round(self, parameters: Any, filter_moments: Doubles) -> tuple[list[Fragment], int]:
         """Each worker's fragment, and how many processes had to be restarted to get them."""
         pool, settings = self.sampling, self._settings
         restarts, steps = pool.restarts, dict(zip(settings.worker_indices, settings.fragment_lengths, strict=True))
         return pool.call("sample", parameters, filter_moments, steps), pool.restarts - restarts
 
-    def start_evaluation(self, parameters: Floats, filter_moments: Doubles, number: int) -> None:
+    def start_evaluation(self, parameters: Any, filter_moments: Doubles, number: int) -> None:
         """Each worker's share is fixed beforehand. Taking the first episodes to finish would favour short ones."""
         settings, indices = self._settings, self._settings.evaluation_worker_indices
         total, is_steps = settings.evaluation_duration, settings.evaluation_duration_unit == "timesteps"

@@ -71,7 +71,10 @@ class AbsentModules:
             raise ImportError(_other_algorithm(name))
         if fullname in (
             "covey.rllib.models",
+            "covey.rllib.core.rl_module.apis",
             "covey.rllib.core.rl_module.torch",
             "covey.rllib.core.rl_module.rl_module",
         ):
-            raise ImportError("Custom models are not supported for now. Shape the MLP with training(model={...}).")
+            from covey.rl.custom_model import CONTRACT
+
+            raise ImportError(f"covey has no TorchModelV2, RLModule or ModelCatalog. {CONTRACT}")

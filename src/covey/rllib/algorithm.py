@@ -19,6 +19,7 @@ from covey.placement.machine import current_machine, is_local_mode
 from covey.placement.planner import require_feasible
 from covey.rl import policy as core_policy
 from covey.rl import ppo as core
+from covey.rl.learner_choice import has_torch
 from covey.rl.streams import draw_seed
 from covey.rl.workforce import Surroundings
 from covey.rllib import description, results, spellings
@@ -92,6 +93,7 @@ class PPO(Trainable):
             cpus=max(1, self._trial.grant.cpus) if self._trial else current_machine().cpus,
             make_backend=None if is_local_mode() else new_backend,
             observer=functools.partial(CallbackObserver, classes) if observes else None,
+            gpus=self._trial.grant.gpus if self._trial else self._settings.num_gpus * bool(current_machine().gpus),
         )
 
     @property
@@ -121,7 +123,12 @@ class PPO(Trainable):
         state, _ = core_policy.read_checkpoint(checkpoint)
         algorithm = cls.__new__(cls)
         algorithm._stored_config, algorithm._changes = state["config"], spellings.with_covey_keys(changes)
-        algorithm.__init__(values.decode(state["config"]) | algorithm._changes)  # type: ignore[misc]
+        if state["config"].get("learner") == "torch" and "learner" not in changes and not has_torch():
+            notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
+            algorithm._changes["learner"] = "auto"
+        model = stored_code.restored_config({"model": state["config"]["model"]}, algorithm._changes)
+        stored_code.require_loaded(model, algorithm._changes)  # of all its code, acting needs only this
+        algorithm.__init__(values.decode(state["config"]) | model)  # type: ignore[misc]
         algorithm.restore(checkpoint)
         return algorithm
 
@@ -221,8 +228,8 @@ class PPO(Trainable):
     ) -> Any:
         """An action that is ready for the env. As in RLlib it explores, unless `explore` or the config says not to.
 
-        With `state` or `full_fetch`, it returns (action, state, extras). An MLP has no use for `prev_action` and
-        `prev_reward`.
+        With `state` or `full_fetch`, it returns (action, state, extras). A policy with memory needs `state`, which
+        also carries the previous action.
         """
         if unsquash_action not in (None, self._settings.normalize_actions) or (
             clip_action and not (self._settings.clip_actions or self._settings.normalize_actions)
@@ -230,14 +237,17 @@ class PPO(Trainable):
             raise ConfigError(
                 "Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out."
             )
-        if state or full_fetch:
-            return self.get_policy(policy_id).compute_single_action(observation, explore=explore)
+        if state or full_fetch or self._current_policy(policy_id).has_memory:
+            policy = self.get_policy(policy_id)
+            return policy.compute_single_action(observation, state, explore=explore, prev_reward=prev_reward)
         return self._current_policy(policy_id).act(observation, self._settings.explore if explore is None else explore)
 
     compute_action = compute_single_action
 
     def compute_actions(self, observations: Mapping[Any, Any], *, explore: bool | None = None) -> dict[Any, Any]:
         """An action for each value of a dict of observations."""
+        if self._current_policy().has_memory:
+            raise ConfigError("This policy has memory. Use compute_single_action with a state for each episode.")
         explores = self._settings.explore if explore is None else explore
         return dict(zip(observations, self._current_policy().act_batch(observations.values(), explores), strict=True))
 

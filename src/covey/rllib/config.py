@@ -60,7 +60,7 @@ class PPOConfig:
         return self._build_on(options if env is _UNSET else {"env": env, **options})
 
     def framework(self, framework: Any = _UNSET, **options: Any) -> Self:
-        """Accepted for Ray's sake. The native learner runs whichever is named."""
+        """Accepted for Ray's sake. The learner is chosen by the network, or by training(learner=)."""
         return self._build_on(options if framework is _UNSET else {"framework": framework, **options})
 
     def callbacks(self, callbacks_class: Any = None, **hooks: Any) -> Self:

@@ -11,27 +11,35 @@ from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
 from covey.common.wording import counted, listed
 from covey.envs import registry
+from covey.envs.images import images_in
 from covey.envs.source import env_name, find_env, split_path
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
+from covey.rl import custom_model
 from covey.rl.arrangement import process_slots
+from covey.rl.design import Design
 from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.learner_choice import choose, require_torch
 from covey.rl.settings import PPOSettings
 from covey.rllib import options, spellings
 from covey.rllib.callbacks.callbacks import callback_classes
+from covey.rllib.preview import Preview
 from covey.rllib.results import result_keys
 from covey.rllib.validation import settings_from
 from covey.store.state import read_state, write_state
 from covey.tune.stored_code import import_flags
 
 PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
-ROW_MEMORY = 1024  # a guess at one step of a batch, since the spaces are not known before an env is made
+TORCH_MEMORY = 300 * 2**20
+ROW_MEMORY = 1024  # a guess at one step of a batch, without its images
+BATCH_COPIES = 4  # the worker's records, its fragment, the joined fragments and the learner's batch
+CONVOLUTION_THREADS = 8  # as many as a CNN on the CPU is offered, if they are spare
 
 
 def as_ppo_kind(kind: TrialKind, is_subclass: bool) -> TrialKind:
     return dataclasses.replace(
         kind,
-        describe=functools.partial(describe, is_subclass=is_subclass),
+        describe=functools.partial(describe, is_subclass=is_subclass, preview=Preview()),
         complete=_completed,
         prepare=ensure_compiled,
         default_metric="episode_reward_mean",
@@ -61,24 +69,37 @@ def _completed(config: Config, seed: int) -> Config:
     return config
 
 
-def describe(config: Config, is_subclass: bool = False) -> Description:
+def describe(config: Config, is_subclass: bool = False, preview: Preview | None = None) -> Description:
     settings, notices = settings_from(config)
-    if settings.num_gpus:
-        notices.append("The native learner runs on the CPU, so the GPU that num_gpus reserves serves only the env.")
     changes = settings.evaluation_config
-    find_env(settings.env, settings.env_config)
+    source = find_env(settings.env, settings.env_config)
+    if settings.model.custom_model:
+        require_torch("custom_model")
+        custom_model.find(settings.model.custom_model, settings.model.custom_model_config)
+    # Setting isolate_workers spares a costly simulator every extra start.
+    space = preview and preview.observation_space(source, settings.num_workers, settings.isolate_workers is None)
+    images = images_in(space, settings.action_mask_key, bool(settings.model.conv_filters)) if space else []
+    design = Design.of(settings, space) if space and images else None
+    may_differ = space is None and settings.convolves_images and not settings.model.beyond_mlp
+    is_torch = choose(settings, bool(images), settings.num_gpus).is_torch
     if changes.keys() & {"env", "env_config"}:
         find_env(changes.get("env") or settings.env, settings.env_config | changes.get("env_config", {}))
     has_user_code = bool(callback_classes(settings.callbacks)) or is_subclass
     framework = config.get("framework") or config.get("framework_str") or "torch"
-    tensorflow = "" if framework == "torch" else f"; framework={framework!r} is accepted, but TensorFlow is not used"
+    tensorflow = "" if framework == "torch" else f". framework={framework!r} is accepted, but TensorFlow is not used"
+    aside = ". Images, if the env turns out to show any, need torch" * may_differ + tensorflow
+    atari = (
+        {"Env": "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"}
+        if source.is_atari
+        else {}
+    )
     batches = math.ceil(settings.least_iteration_steps / settings.batch_steps)
     return Description(
-        demand=demand_of(settings),
+        demand=demand_of(settings, is_torch, design),
         subject=env_name(settings.env),
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
-        facts={"Learner": f"native (compiled, on one CPU thread){tensorflow}"},
+        facts=lambda demand: {"Learner": f"{choose(settings, bool(images), demand.gpus)}{aside}", **atari},
         explain_grant=functools.partial(_explain_grant, settings),
         result_keys=result_keys(bool(settings.evaluation_interval), bool(settings.info_metrics), has_user_code),
         steps_per_iteration=batches * settings.batch_steps,
@@ -98,7 +119,7 @@ def _unused_registration(settings: PPOSettings) -> str:
     )
 
 
-def demand_of(settings: PPOSettings) -> Demand:
+def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | None = None) -> Demand:
     """Ray needs a CPU for every worker. Here those are only what a trial could put to use."""
     workers, each = settings.num_workers + settings.evaluation_num_workers, settings.num_cpus_per_worker
     terms = [f"{settings.num_cpus_for_driver:g} for the learner"]
@@ -119,12 +140,15 @@ def demand_of(settings: PPOSettings) -> Demand:
     evaluators *= bool(settings.evaluation_interval)
     at_once = samplers + evaluators if settings.evaluation_parallel_to_training else max(samplers, evaluators)
     processes = 1 + (samplers + evaluators) * bool(settings.isolate_workers)
+    process_memory = PROCESS_MEMORY + TORCH_MEMORY * is_torch
+    image_bytes = 4 * design.frames * sum(image.words for image in design.images) if design else 0
+    threads = CONVOLUTION_THREADS * bool(image_bytes and not settings.num_gpus)
     return Demand(
         gpus=gpus,
         custom=custom,
-        useful_cpus=math.ceil(at_once * each),
-        expected_memory=processes * PROCESS_MEMORY + settings.batch_steps * ROW_MEMORY,
-        memory_per_spare_cpu=0 if settings.isolate_workers else PROCESS_MEMORY,
+        useful_cpus=max(math.ceil(at_once * each), threads),
+        expected_memory=processes * process_memory + settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * image_bytes),
+        memory_per_spare_cpu=0 if settings.isolate_workers else process_memory,
         asked=asked + f" and {counted(gpus, 'GPU')} ({gpu_origin})" * bool(gpus),
         origins={"gpu": gpu_origin, **origins},
     )

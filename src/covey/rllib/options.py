@@ -60,6 +60,7 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "normalize_advantages": (),
         "normalize_rewards": (),
         "model": ("model_config", "model_config_dict"),
+        "learner": (),
     },
     "evaluation": {
         "evaluation_interval": (),
@@ -95,11 +96,15 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 KEYS = {name: key for options in SUPPORTED.values() for key, others in options.items() for name in (key, *others)}
 FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
 
+MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activation": "post_fcnet_activation"}
+
 # What `evaluation_config` may change.
 EVALUATION_KEYS = ("explore", "env", "env_config", "horizon")
 
 # A resumed experiment may change these: they say where and how carefully it runs, not what it computes.
-ADJUSTABLE = frozenset({*SUPPORTED["fault_tolerance"], *SUPPORTED["resources"], "isolate_workers", "max_replay_steps"})
+ADJUSTABLE = frozenset(
+    {*SUPPORTED["fault_tolerance"], *SUPPORTED["resources"], "isolate_workers", "max_replay_steps", "learner"}
+)
 
 
 @dataclass(frozen=True)
@@ -142,7 +147,7 @@ INERT = (
             "_disable_initialize_loss_from_dummy_batch": False,
             "_fake_gpus": False,
         },
-        "the native learner uses no framework",
+        "covey runs no TensorFlow, compiles no torch module, and gives a learner one device",
     ),
     Unsupported(
         {
@@ -272,9 +277,9 @@ REFUSED = (
         },
         "wrap the env, or use observation_filter or a callback",
     ),
+    Unsupported({"rl_module_spec": None}, "covey runs no RLModule; give a torch module as the model's custom_model"),
     Unsupported(
         {
-            "rl_module_spec": None,
             "learner_class": None,
             "env_runner_cls": None,
             "optimizer": None,
@@ -285,7 +290,7 @@ REFUSED = (
             "_torch_lr_scheduler_classes": None,
             "_torch_grad_scaler_class": None,
         },
-        "covey has its own networks, learner and sampler",
+        "covey has its own learners and sampler",
     ),
     Unsupported(
         {"evaluation_force_reset_envs_before_iteration": True, "enable_async_evaluation": False},
@@ -317,14 +322,6 @@ REFUSED = (
 MODEL_INERT = (
     Unsupported(
         {
-            "max_seq_len": 20,
-            "lstm_cell_size": 256,
-            "lstm_use_prev_action": False,
-            "lstm_use_prev_reward": False,
-            "conv_activation": "relu",
-            "post_fcnet_activation": "relu",
-            "head_fcnet_activation": "relu",
-            "custom_model_config": None,
             "attention_dim": 64,
             "attention_num_heads": 1,
             "attention_head_dim": 32,
@@ -335,33 +332,27 @@ MODEL_INERT = (
             "attention_init_gru_gate_bias": 2.0,
             "attention_use_n_prev_actions": 0,
             "attention_use_n_prev_rewards": 0,
-            "framestack": True,
-            "dim": 84,
-            "grayscale": False,
-            "zero_mean": True,
         },
         "it belongs to a part of the model that is not in use",
     ),
+    Unsupported({"dim": 84, "grayscale": False, "zero_mean": True}, "images keep their size and colours; wrap the env"),
 )
 
 MODEL_REFUSED = (
     Unsupported(
         {
-            "use_lstm": False,
             "use_attention": False,
-            "conv_filters": None,
             "no_final_linear": False,
             "fcnet_use_layernorm": False,
         },
-        "the networks are MLPs for now",
+        "the built-in networks lack it; write a custom_model",
     ),
     Unsupported(
-        {"custom_model": None, "custom_action_dist": None, "custom_preprocessor": None},
-        "custom models, in TensorFlow or torch, do not run on the native learner; action masks need none",
+        {"custom_action_dist": None, "custom_preprocessor": None},
+        "distributions follow the action space, and a wrapper can change observations",
     ),
     Unsupported(
         {"fcnet_weights_initializer": None, "fcnet_kernel_initializer": None, "fcnet_bias_initializer": None},
         "choose between normc and orthogonal with initializer",
     ),
-    Unsupported({"post_fcnet_hiddens": None, "head_fcnet_hiddens": None}, "add those layers to fcnet_hiddens"),
 )

@@ -35,7 +35,7 @@ MODEL_INERT, MODEL_REFUSED = _by_name(options.MODEL_INERT), _by_name(options.MOD
 @functools.cache
 def _defaults() -> Config:
     config = {options.KEYS[name]: value for name, value in dataclasses.asdict(PPOSettings()).items()}
-    config["model"]["fcnet_hiddens"] = list(config["model"]["fcnet_hiddens"])
+    config["model"] = {name: list(value) if type(value) is tuple else value for name, value in config["model"].items()}
     return config | {"framework": "torch"}
 
 

@@ -10,14 +10,30 @@ import numpy as np
 
 from covey.common.nested import Config
 from covey.common.wording import brief, listed, suggestion
-from covey.rl.settings import PPOSettings
+from covey.envs import atari
+from covey.rl.settings import ModelSettings, PPOSettings
 from covey.rllib import options, spellings
 from covey.rllib.options import Unsupported
 from covey.rllib.spellings import OptionError, is_set, require_supported, with_covey_keys
 
 # Their values are the user's own, and are passed on untouched.
-_OPAQUE = frozenset({"env", "env_config", "callbacks", "evaluation_config", "action_mask_key", "info_metrics"})
+_OPAQUE = frozenset(
+    {
+        "env",
+        "env_config",
+        "callbacks",
+        "evaluation_config",
+        "action_mask_key",
+        "info_metrics",
+        "custom_model",
+        "custom_model_config",
+    }
+)
+_PLAIN_MODEL = ModelSettings()
 _SCHEDULE = "a number, 0 or more, or a schedule such as [[0, 0.001], [100_000, 0]]"
+_FORMS = dict.fromkeys(("lr", "clip_param", "entropy_coeff"), _SCHEDULE) | {
+    "conv_filters": "a list of [channels, kernel, stride], such as [[16, [8, 8], 4], [32, 4, 2, 'valid']]"
+}
 
 
 def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
@@ -31,15 +47,29 @@ def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
     for key in ("env_config", "evaluation_config", "model", "custom_resources_per_worker"):
         given[key] = _as_dict(key, given.get(key))
     notices += _drop_unsupported(given["model"], spellings.MODEL_INERT, spellings.MODEL_REFUSED)
-    for name in given["model"].keys() - spellings.MODEL_KEYS:
-        known = [*spellings.MODEL_KEYS, *spellings.MODEL_REFUSED]
-        raise OptionError(f"model has no option {name!r}.{suggestion(name, known)}", str(name))
-    if given["model"].get("fcnet_activation", "") is None:
-        given["model"]["fcnet_activation"] = "linear"
+    given["model"] = _model_options(given["model"])
+    if atari.is_atari(given.get("env"), given["env_config"]):  # as in RLlib
+        given["clip_rewards"] = True if given.get("clip_rewards") is None else given["clip_rewards"]
+        given["model"] |= {"framestack": atari.FRAMES} if given["model"].get("framestack", True) is True else {}
     notices += _keep_evaluation_overrides(given)
     settings = _typed({"lambda_" if key == "lambda" else key: value for key, value in given.items()})
     _require_consistent(settings)
     return settings, notices + list(_idle_settings(settings))
+
+
+def _model_options(given: Config) -> Config:
+    defaults = spellings.default_config()["model"]
+    for other, name in options.MODEL_SPELLINGS.items():
+        if other in given:
+            if not any(spellings.is_same(given.get(name, given[other]), v) for v in (given[other], defaults[name])):
+                raise spellings.disagreement(name, given[name], other, given[other])
+            given[name] = given.pop(other)
+    for name in given.keys() - spellings.MODEL_KEYS:
+        known = [*spellings.MODEL_KEYS, *spellings.MODEL_REFUSED]
+        raise OptionError(f"model has no option {name!r}.{suggestion(name, known)}", str(name))
+    unset = dict.fromkeys(("fcnet_activation", "conv_activation", "post_fcnet_activation"), "linear")
+    unset_too: Config = {"post_fcnet_hiddens": (), "custom_model_config": {}}
+    return {name: (unset | unset_too).get(name) if value is None else value for name, value in given.items()}
 
 
 def _as_dict(key: str, value: Any) -> Config:
@@ -94,7 +124,7 @@ def _numbers_from_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_numbers_from_text(item) for item in value]
     if isinstance(value, dict):
-        return {key: _numbers_from_text(item) for key, item in value.items()}
+        return {key: item if key in _OPAQUE else _numbers_from_text(item) for key, item in value.items()}
     if isinstance(value, str) and value[-1:].isdigit():
         with contextlib.suppress(ValueError):
             return int(value) if value.isdigit() else float(value)
@@ -121,7 +151,7 @@ def _explained(problems: list[Any], values: Config) -> OptionError:
     if type(value).__module__ == "covey.search.spaces" or (isinstance(value, dict) and "grid_search" in value):
         return OptionError(f"{name} is a search space, which only a Tuner or tune.run can use. Give one value.", name)
     rules = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in problems if p["loc"][: len(path)] == path)
-    rule = _SCHEDULE if name in ("lr", "clip_param", "entropy_coeff") else listed(rules, "or")
+    rule = _FORMS.get(name) or listed(rules, "or")
     rule = rule.replace("a valid integer", "a whole number").replace("a valid tuple", "a list").replace("a valid", "a")
     return OptionError(
         f"{name.rstrip('_')} must be {rule.split(', unable')[0].split(', got')[0]}; got {brief(value)}.", name
@@ -129,6 +159,15 @@ def _explained(problems: list[Any], values: Config) -> OptionError:
 
 
 def _require_consistent(settings: PPOSettings) -> None:
+    model = settings.model
+    if settings.learner == "native" and model.beyond_mlp:
+        raise OptionError(
+            f"learner='native' trains only MLPs, and {model.beyond_mlp} needs torch. Leave learner out.", "learner"
+        )
+    if model.custom_model and model.use_lstm:
+        raise OptionError(
+            "use_lstm does not wrap a custom_model. Put the LSTM into it, with state_sizes().", "use_lstm"
+        )
     if settings.sgd_minibatch_size > settings.train_batch_size:
         raise OptionError(
             f"sgd_minibatch_size ({settings.sgd_minibatch_size}) is larger than train_batch_size "
@@ -161,6 +200,7 @@ def _idle_settings(settings: PPOSettings) -> Iterator[str]:
     ):
         if is_idle and is_changed(name):
             yield f"{name.rstrip('_')} has no effect, since {why}."
+    yield from _idle_model_settings(settings.model)
     asks_for_evaluation = (
         settings.evaluation_num_workers or settings.evaluation_config or is_changed("evaluation_duration")
     )
@@ -173,3 +213,24 @@ def _idle_settings(settings: PPOSettings) -> Iterator[str]:
             f"Each batch has {settings.batch_steps:,} steps, not train_batch_size={settings.train_batch_size:,}, "
             "since every env takes a whole fragment. Use fewer envs or a shorter rollout_fragment_length."
         )
+
+
+def _idle_model_settings(model: ModelSettings) -> Iterator[str]:
+    built_in = (
+        "fcnet_hiddens",
+        "fcnet_activation",
+        "vf_share_layers",
+        "initializer",
+        "conv_filters",
+        "conv_activation",
+    )
+    for names, is_idle, why in (
+        (("lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"), not model.use_lstm, "use_lstm is off"),
+        (("max_seq_len",), not (model.use_lstm or model.custom_model), "use_lstm is off"),
+        (("post_fcnet_activation",), not model.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
+        (("custom_model_config",), not model.custom_model, "there is no custom_model"),
+        ((*built_in, "post_fcnet_hiddens"), model.custom_model, "custom_model replaces the built-in network"),
+    ):
+        for name in names if is_idle else ():
+            if getattr(model, name) != getattr(_PLAIN_MODEL, name):
+                yield f"{name} has no effect, since {why}."

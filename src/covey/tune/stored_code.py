@@ -13,17 +13,19 @@ from covey.store.values import Code
 
 # Modules that the caller named, so that anything they define may be used. The script itself is one.
 vouched_for: set[str] = {"__main__"}
-_CODE_KEYS = ("env", "callbacks", "callbacks_class")
+_CODE_KEYS = ("env", "callbacks", "callbacks_class", "custom_model")
+_USERS_OWN = ("env_config", "custom_model_config")
 
 
 def _loaded(module_name: str, qualified_name: str) -> Any:
-    """The object, if its module is loaded and it is either vouched for or plainly an env or callbacks."""
+    """The object, if its module is loaded and it is either vouched for or plainly an env, callbacks or a model."""
     from covey.envs.source import is_env_class
+    from covey.rl.custom_model import is_module_class
 
     found: Any = sys.modules.get(module_name)
     for part in qualified_name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
-    if is_env_class(found) or (inspect.isclass(found) and hasattr(found, "on_episode_end")):
+    if is_env_class(found) or (inspect.isclass(found) and hasattr(found, "on_episode_end")) or is_module_class(found):
         return found
     return found if module_name in vouched_for and getattr(found, "__module__", None) == module_name else None
 
@@ -67,9 +69,11 @@ def require_loaded(config: Config, given: Config) -> None:
 
 
 def _code_names(value: Any, is_code: bool = False) -> list[str]:
-    """The text that stands for an env or for callbacks, at any depth and in any search space."""
+    """The text that stands for an env, callbacks or a model, at any depth and in any search space."""
     if isinstance(value, dict):
-        parts = [(item, is_code or key in _CODE_KEYS) for key, item in value.items() if is_code or key != "env_config"]
+        parts = [
+            (item, is_code or key in _CODE_KEYS) for key, item in value.items() if is_code or key not in _USERS_OWN
+        ]
     elif isinstance(value, list | tuple | Choice):
         parts = [(item, is_code) for item in (value.categories if isinstance(value, Choice) else value)]
     else:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
-from covey.rl.kernels.jit import entry, inner
+from covey.rl.kernels.jit import entry, inlined, inner
 from covey.rl.kernels.mlp import forward
 from covey.rl.moments import COUNT, MEAN, SQUARES
 from covey.rl.network import CHUNK_ROWS, OUTPUT, STRIDE
@@ -80,6 +80,47 @@ def _choose(logits: Floats, mask: Floats, explore: bool, noise: float) -> int:
     return best
 
 
+@inlined
+def _first_suspect(first: int, last: int, choices: Ints, switches: Ints, bounds: Floats, current: Floats) -> int:
+    mask_start, mask_end = switches[MASK_START], switches[MASK_START] + switches[MASK_SIZE]
+    for env in range(first, last):
+        if not _is_acceptable(current[env, : bounds.shape[1]], bounds, current[env, mask_start:mask_end], choices):
+            return env
+    return ALL_WELL
+
+
+@inlined
+def _filter(switches: Ints, limits: Doubles, moments: Doubles, raw: Floats, seen: Floats) -> None:
+    if switches[FILTER] == LEARNING_FILTER:
+        _include(moments[0], raw)
+        _include(moments[1], raw)
+    if switches[FILTER] != NO_FILTER:
+        normalise(moments[0], limits[OBSERVATION_CLIP], raw, seen)
+    else:
+        for column in range(len(raw)):
+            seen[column] = raw[column]
+
+
+@inlined
+def _pick(
+    head: Floats, raw: Floats, choices: Ints, switches: Ints, limits: Doubles, tail: Floats, chosen: Floats
+) -> None:
+    """`tail` is the part of a record after the network's input."""
+    mask, action, at = tail[: switches[MASK_SIZE]], tail[switches[MASK_SIZE] :], 0
+    continuous, explore = len(chosen) - len(choices), switches[EXPLORE] != 0
+    for column in range(len(mask)):
+        mask[column] = raw[switches[MASK_START] + column]
+    for index, options in enumerate(choices):
+        action[index] = _choose(head[at : at + options], mask[at : at + options], explore, action[index])
+        at += options
+    for index in range(continuous):
+        log_std = min(max(head[at + continuous + index], -limits[LOG_STD_CLIP]), limits[LOG_STD_CLIP])
+        deviation = math.exp(log_std) * action[len(choices) + index] if explore else 0.0
+        action[len(choices) + index] = head[at + index] + deviation
+    for index in range(len(action)):
+        chosen[index] = action[index]
+
+
 @entry(
     "i8(i8, i8, i8[:, ::1], f4[::1], i8[::1], i8[::1], f8[::1], f8[:, :, ::1], f4[:, ::1], f4[:, ::1], "
     "f4[::1], f4[:, ::1], i8[::1], u8[::1], f4[:, :, ::1])"
@@ -107,42 +148,68 @@ def act(
     `moments` holds the filter's statistics, then those gathered since the last merge.
     Returns ALL_WELL, or, before anything has changed, the first env whose observation needs a closer look.
     """
-    size, mask_start, mask_size = current.shape[1], switches[MASK_START], switches[MASK_SIZE]
-    for env in range(first, last):
-        if not _is_acceptable(current[env], bounds, current[env, mask_start : mask_start + mask_size], choices):
-            return env
-
+    suspect = _first_suspect(first, last, choices, switches, bounds, current)
+    if suspect != ALL_WELL:
+        return suspect
+    size = current.shape[1]
     inputs, activations = scratch[len(scratch) - CHUNK_ROWS * size :], scratch
-    continuous, explore = chosen.shape[1] - len(choices), switches[EXPLORE] != 0
     for start in range(first, last, CHUNK_ROWS):
         rows = min(CHUNK_ROWS, last - start)
         for row in range(rows):
             raw, record, seen = current[start + row], records[start + row, filled[start + row]], inputs[row * size :]
             digests[start + row] = fold(digests[start + row], raw)
-            if switches[FILTER] == LEARNING_FILTER:
-                _include(moments[0], raw)
-                _include(moments[1], raw)
-            if switches[FILTER] != NO_FILTER:
-                normalise(moments[0], limits[OBSERVATION_CLIP], raw, seen)
+            _filter(switches, limits, moments, raw, seen)
             for column in range(size):
-                record[column] = seen[column] = raw[column] if switches[FILTER] == NO_FILTER else seen[column]
-            for column in range(mask_size):
-                record[size + column] = raw[mask_start + column]
+                record[column] = seen[column]
 
         forward(layers, parameters, inputs, rows, activations)
 
         for row in range(rows):
             env, head = start + row, activations[layers[-1, OUTPUT] + row * layers[-1, STRIDE] :]
-            record = records[env, filled[env]]
-            mask, action, at = record[size : size + mask_size], record[size + mask_size :], 0
-            for index, options in enumerate(choices):
-                action[index] = _choose(head[at : at + options], mask[at : at + options], explore, action[index])
-                at += options
-            for index in range(continuous):
-                log_std = min(max(head[at + continuous + index], -limits[LOG_STD_CLIP]), limits[LOG_STD_CLIP])
-                deviation = math.exp(log_std) * action[len(choices) + index] if explore else 0.0
-                action[len(choices) + index] = head[at + index] + deviation
-            for index in range(len(action)):
-                chosen[env, index] = action[index]
+            _pick(head, current[env], choices, switches, limits, records[env, filled[env], size:], chosen[env])
             filled[env] += 1
     return ALL_WELL
+
+
+@entry("i8(i8, i8, i8[::1], i8[::1], f8[::1], f8[:, :, ::1], f4[:, ::1], f4[:, ::1], u8[::1], f4[:, ::1])")
+def observe(
+    first: int,
+    last: int,
+    choices: Ints,
+    switches: Ints,
+    limits: Doubles,
+    moments: Doubles,
+    bounds: Floats,
+    current: Floats,
+    digests: Array,
+    seen: Floats,
+) -> int:
+    """What `act` does before its network, for a network that runs elsewhere. `seen` gets all but the images."""
+    suspect = _first_suspect(first, last, choices, switches, bounds, current)
+    if suspect != ALL_WELL:
+        return suspect
+    for env in range(first, last):
+        digests[env] = fold(digests[env], current[env])
+        _filter(switches, limits, moments, current[env, : bounds.shape[1]], seen[env - first])
+    return ALL_WELL
+
+
+@entry("void(i8, f4[:, ::1], i8[::1], i8[::1], f8[::1], f4[:, ::1], f4[:, ::1], i8[::1], f4[:, :, ::1])")
+def pick(
+    first: int,
+    heads: Floats,
+    choices: Ints,
+    switches: Ints,
+    limits: Doubles,
+    current: Floats,
+    chosen: Floats,
+    filled: Ints,
+    records: Floats,
+) -> None:
+    """What `act` does after its network."""
+    inputs = records.shape[2] - switches[MASK_SIZE] - chosen.shape[1]
+    for env in range(first, first + len(heads)):
+        _pick(
+            heads[env - first], current[env], choices, switches, limits, records[env, filled[env], inputs:], chosen[env]
+        )
+        filled[env] += 1

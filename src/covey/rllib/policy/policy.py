@@ -1,10 +1,10 @@
 """A policy under RLlib's method names."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from covey.common.arrays import Floats
+from covey.common.arrays import Array, Floats
 from covey.rl import policy as core
 from covey.rllib.results import POLICY_ID
 
@@ -21,7 +21,7 @@ class Policy:
     def from_checkpoint(checkpoint: str | os.PathLike[str]) -> dict[str, "Policy"]:
         """By policy id, as RLlib gives them for an algorithm's checkpoint. `covey.load_policy` is more direct."""
         policy = core.load_policy(checkpoint)
-        return {POLICY_ID: Policy(lambda: policy, True, policy.weights.update)}
+        return {POLICY_ID: Policy(lambda: policy, True, policy._replace_weights)}
 
     @property
     def observation_space(self) -> Any:
@@ -34,7 +34,22 @@ class Policy:
     def get_weights(self) -> dict[str, Floats]:
         return {name: weight.copy() for name, weight in self._current().weights.items()}
 
-    def compute_single_action(self, obs: Any, *, explore: bool | None = None) -> tuple[Any, list[Any], dict[str, Any]]:
-        """(action, recurrent state, extras)."""
-        policy = self._current()
-        return policy.act(obs, self._explore if explore is None else explore), [], {"vf_preds": policy.value(obs)}
+    def is_recurrent(self) -> bool:
+        return self._current().has_memory
+
+    def get_initial_state(self) -> list[Array]:
+        return self._current()._initial_state()
+
+    def compute_single_action(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        *,
+        explore: bool | None = None,
+        prev_action: Any = None,
+        prev_reward: float | None = None,
+    ) -> tuple[Any, list[Array], dict[str, Any]]:
+        """(action, next state, extras). Where the previous action is an input, the state carries it."""
+        explores = self._explore if explore is None else explore
+        action, state, value = self._current()._step(obs, state, explores, prev_reward)
+        return action, state, {"vf_preds": value}

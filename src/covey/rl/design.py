@@ -1,0 +1,151 @@
+"""What a network has beyond an MLP: convolutions, memory, or a module of the user's. Describing one needs no torch."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from covey.common.errors import ConfigError
+from covey.common.notices import notify
+from covey.envs.images import Image, images_in
+from covey.envs.spaces import SpaceData, leaves
+from covey.rl import custom_model
+from covey.rl.settings import ConvFilter, ModelSettings, PPOSettings
+from covey.store import values
+
+Size = tuple[int, int]
+SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most
+
+
+class Convolution(NamedTuple):
+    channels: int
+    kernel: Size
+    stride: Size
+    is_padded: bool  # as TensorFlow's "same", which RLlib follows
+
+    def output(self, size: Size) -> Size:
+        height, width = (
+            -(-side // stride) if self.is_padded else (side - kernel) // stride + 1
+            for side, kernel, stride in zip(size, self.kernel, self.stride, strict=True)
+        )
+        return height, width
+
+    def padding(self, size: Size) -> list[Size]:
+        """Before and after, for each axis."""
+        totals = [
+            max(0, (output - 1) * stride + kernel - side)
+            for output, stride, kernel, side in zip(self.output(size), self.stride, self.kernel, size, strict=True)
+        ]
+        return [(total // 2, total - total // 2) for total in totals]
+
+
+@dataclass(frozen=True)
+class Design:
+    images: tuple[Image, ...] = ()
+    convolutions: tuple[tuple[Convolution, ...], ...] = ()  # for each image
+    conv_activation: str = "relu"
+    post_hidden: tuple[int, ...] = ()
+    post_activation: str = "relu"
+    frames: int = 1
+    lstm_cells: int = 0
+    sees_action: bool = False
+    sees_reward: bool = False
+    is_custom: bool = False
+    # Whether another class suits a checkpoint is for the names and shapes of its weights to say.
+    custom: Any = field(default=None, compare=False)
+    custom_config: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, settings: PPOSettings, space: SpaceData) -> "Design | None":
+        """None where an MLP is all that is needed."""
+        model = settings.model
+        images = tuple(images_in(space, settings.action_mask_key, bool(model.conv_filters)))
+        images = images if settings.convolves_images else ()
+        if not model.custom_model:
+            _point_out_idle(model, bool(images), len(images) < len(list(leaves(space))))
+        if not (images or model.beyond_mlp):
+            return None
+        if model.custom_model:
+            custom = custom_model.find(model.custom_model, model.custom_model_config)
+            return cls(
+                images, frames=model.frames, is_custom=True, custom=custom, custom_config=model.custom_model_config
+            )
+        if model.conv_filters and not images:
+            raise ConfigError(
+                "conv_filters is set, but the env shows no image, which is a Box of 2 to 4 dimensions. Leave it out."
+            )
+        return cls(
+            images,
+            tuple(
+                _given(model.conv_filters, image) if model.conv_filters else _default(image.size) for image in images
+            ),
+            model.conv_activation,
+            model.post_fcnet_hiddens,
+            model.post_fcnet_activation,
+            model.frames,
+            model.lstm_cell_size * model.use_lstm,
+            model.use_lstm and model.lstm_use_prev_action,
+            model.use_lstm and model.lstm_use_prev_reward,
+        )
+
+    def to_data(self) -> dict[str, Any]:
+        data = {part.name: getattr(self, part.name) for part in dataclasses.fields(self)}
+        data["images"] = [dataclasses.asdict(image) for image in self.images]
+        return data | {name: values.encode(data[name]) for name in ("custom", "custom_config")}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Design":
+        """A custom model comes back as its name alone."""
+        changes = {name: values.decode(data[name]) for name in ("custom", "custom_config")}
+        changes["images"] = tuple(Image(*_as_tuples(list(image.values()))) for image in data["images"])
+        changes["convolutions"] = tuple(tuple(map(Convolution._make, own)) for own in _as_tuples(data["convolutions"]))
+        changes["post_hidden"] = tuple(data["post_hidden"])
+        return cls(**data | changes)
+
+    def __str__(self) -> str:
+        parts = ["a custom model"] * self.is_custom
+        for image, layers in zip(self.images, self.convolutions, strict=False):
+            filters = [[layer.channels, list(layer.kernel), list(layer.stride)] for layer in layers]
+            parts.append(f"{self.conv_activation} convolutions {filters} on an image of shape {image.shape}")
+        parts += [f"{self.frames} stacked frames"] * (self.frames > 1)
+        parts += [f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}"] * bool(self.post_hidden)
+        parts += [f"an LSTM of {self.lstm_cells} cells"] * bool(self.lstm_cells)
+        parts += ["the previous action"] * self.sees_action + ["the previous reward"] * self.sees_reward
+        return ", ".join(parts)
+
+
+def _point_out_idle(model: ModelSettings, has_images: bool, has_vector: bool) -> None:
+    if not has_images and model.conv_activation != ModelSettings.conv_activation:
+        notify("conv_activation has no effect, since no image is convolved.")
+    for name in () if has_vector else ("fcnet_hiddens", "fcnet_activation"):
+        if getattr(model, name) != getattr(ModelSettings, name):
+            notify(f"{name} has no effect, since the env shows only images. Layers after them are post_{name}.")
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _default(size: Size) -> tuple[Convolution, ...]:
+    """RLlib's filters for sides of 84 and 42, and their like for any other size."""
+    layers = [Convolution(16, (8, 8), (4, 4), True) if min(size) >= 64 else Convolution(16, (4, 4), (2, 2), True)]
+    size = layers[0].output(size)
+    while len(layers) < 2 or max(size) > SMALL_ENOUGH:
+        layers.append(Convolution(32 if len(layers) < 2 else 64, (4, 4), (2, 2), True))
+        size = layers[-1].output(size)
+    return *layers, Convolution(256, size, (1, 1), False)
+
+
+def _given(filters: tuple[ConvFilter, ...], image: Image) -> tuple[Convolution, ...]:
+    """As in RLlib, all but the last are padded, unless a fourth item says otherwise."""
+    layers, size = list[Convolution](), image.size
+    for depth, (channels, kernel, stride, *padding) in enumerate(filters, 1):
+        kernel, stride = (pair if isinstance(pair, tuple) else (pair, pair) for pair in (kernel, stride))
+        layers.append(Convolution(channels, kernel, stride, padding[0] == "same" if padding else depth < len(filters)))
+        if min(layers[-1].output(size)) < 1:
+            raise ConfigError(
+                f"Layer {depth} of conv_filters has a kernel of {kernel[0]}x{kernel[1]}, but only {size[0]}x{size[1]} "
+                f"is left of the {image.size[0]}x{image.size[1]} image by then. Use smaller kernels or strides, or "
+                "leave conv_filters out for filters that fit."
+            )
+        size = layers[-1].output(size)
+    return tuple(layers)
