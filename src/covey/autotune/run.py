@@ -21,7 +21,7 @@ from covey.experiment.events import Subscriber
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
-from covey.placement.machine import current_machine, is_local_mode
+from covey.placement.machine import is_local_mode
 from covey.report.confirmation import Confirmation
 from covey.report.console import ConsoleReport
 from covey.report.html.page import write_report
@@ -29,6 +29,7 @@ from covey.report.screen import open_screen
 from covey.report.summary import quoted
 from covey.report.table import TableOptions
 from covey.rl.kernel_cache import ensure_compiled
+from covey.runtime import available_resources
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.searchers.base import BasicVariantGenerator
 from covey.store.experiment import StoredExperiment, dated
@@ -64,7 +65,7 @@ def auto(
     time_limit = horizon or getattr(find_env(env, env_config).spec, "max_episode_steps", None)
     ensure_compiled()
     cost = timing.seconds_per_step(base, min(max(0.02 * seconds, 1), 20))
-    at_once = 1 if is_local_mode() else int(current_machine().cpus)
+    at_once = 1 if is_local_mode() else max(1, int(available_resources().get("CPU", 1)))
     division = budgeting.divide(deadline - time.monotonic(), cost, at_once)
     search_ends = time.monotonic() + division.search_seconds
     if verbose:

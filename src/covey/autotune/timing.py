@@ -7,7 +7,7 @@ from time import perf_counter
 from covey.autotune.space import FIXED, USUAL
 from covey.common.nested import Config
 from covey.common.notices import collecting
-from covey.experiment.launch import new_backend
+from covey.experiment.site import new_backend
 from covey.placement.machine import is_local_mode
 from covey.rl.ppo import PPO
 from covey.rl.workforce import Surroundings

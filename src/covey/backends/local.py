@@ -1,10 +1,9 @@
 """The back end for one machine: a pool of worker processes that stay warm until the run ends."""
 
 import contextlib
-import os
+import functools
 import pickle
 import queue
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -13,13 +12,15 @@ from typing import Any
 import cloudpickle
 
 from covey.backends import family
-from covey.backends.process import WorkerProcess
+from covey.backends.process import Process, WorkerProcess
 from covey.backends.protocol import OutputSink, Reply, Slot
+from covey.backends.reaper import Reaper
 from covey.common.errors import ConfigError
 from covey.common.tracebacks import Failure
 
 EXIT_SECONDS = 5.0  # an idle process may take this long over its exit handlers
-OPEN_FILES = 8192
+RELEASE = pickle.dumps(("release",))
+OPEN_FILES = (8192, 65_536)  # macOS refuses the second
 
 
 def pack(value: Any) -> bytes:
@@ -38,13 +39,14 @@ def _allow_many_open_files() -> None:
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            if 0 <= soft < OPEN_FILES:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
+        for wanted in OPEN_FILES:
+            with contextlib.suppress(ValueError, OSError):
+                if 0 <= soft < wanted:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
 
 
 class LocalHost:
-    def __init__(self, backend: "LocalBackend", process: WorkerProcess) -> None:
+    def __init__(self, backend: "LocalBackend", process: Process) -> None:
         self._backend, self.process = backend, process
         self.is_waited_for = True
         self.reuse: bool | None = None  # set once it is being released
@@ -55,7 +57,7 @@ class LocalHost:
 
     def release(self, reuse: bool) -> None:
         self.reuse = reuse
-        self._request(pickle.dumps(("release",)))
+        self._request(RELEASE)
 
     def _request(self, message: bytes) -> None:
         self.is_waited_for = True
@@ -74,12 +76,12 @@ class LocalBackend:
     def __init__(self, preamble: Callable[[], None] | None = None) -> None:
         _allow_many_open_files()
         self._preamble = pack(preamble) if preamble else None
-        self._inbox: queue.SimpleQueue[tuple[WorkerProcess, bytes | Failure] | None] = queue.SimpleQueue()
-        self._hosts: dict[WorkerProcess, LocalHost] = {}
-        self._idle: list[WorkerProcess] = []
-        self._living: set[WorkerProcess] = set()
+        self._inbox: queue.SimpleQueue[Callable[[], Reply | None] | None] = queue.SimpleQueue()
+        self._hosts: dict[Process, LocalHost] = {}
+        self._idle: list[Process] = []
+        self._living: set[Process] = set()
         self._factories: dict[int, tuple[Callable[..., Any], bytes]] = {}
-        self._reaper: subprocess.Popen[bytes] | None = None
+        self._reaper: Reaper | None = None
 
     def host(self, factory: Callable[..., Any], args: tuple[Any, ...], slot: Slot, output: OutputSink) -> LocalHost:
         # A factory may carry much data, so it is packed once and goes to each process once.
@@ -96,42 +98,37 @@ class LocalBackend:
         process.send(pickle.dumps(("create", preamble, number, packed_factory, packed_args)))
         return self._hosts[process]
 
-    def _process_for(self, slot: Slot) -> WorkerProcess:
+    def _process_for(self, slot: Slot) -> Process:
         # Libraries read their thread count and devices once, so a process serves only the slot it started with.
         if warm := next((process for process in self._idle if process.slot == slot), None):
             self._idle.remove(warm)
             return warm
-        if self._idle:
-            self._idle.pop(0).dismiss(is_busy=False)
-        if self._reaper is None:
-            silence = subprocess.DEVNULL
-            # Unmarked, it survives the killing of this process's family, and can still end the groups that it knows.
-            unmarked = {name: value for name, value in os.environ.items() if not name.startswith(family.MARK_PREFIX)}
-            self._reaper = family.start_python("covey.backends.reaper", unmarked, stdout=silence, stderr=silence)
-        process = WorkerProcess(slot, self.deliver)
+        process = self._start(slot)
         self._living.add(process)
-        self._tell_reaper(f"{process.pid} {process.mark}")
         return process
 
-    def _tell_reaper(self, line: str) -> None:
-        if self._reaper and self._reaper.stdin:
-            with contextlib.suppress(OSError):
-                os.write(self._reaper.stdin.fileno(), f"{line}\n".encode())
+    def _start(self, slot: Slot) -> Process:
+        if self._idle:
+            self._idle.pop(0).dismiss(is_busy=False)
+        self._reaper = self._reaper or Reaper()
+        process = WorkerProcess(slot, self.deliver)
+        self._reaper.watch(process.pid, process.mark)
+        return process
 
-    def deliver(self, process: WorkerProcess, news: bytes | Failure) -> None:
-        self._inbox.put((process, news))
+    def deliver(self, process: Process, news: bytes | Failure) -> None:
+        self._inbox.put(functools.partial(self._read, process, news))
 
     def wake(self) -> None:
         self._inbox.put(None)
 
     def wait(self, seconds: float | None) -> Reply | None:
         try:
-            item = self._inbox.get(timeout=seconds)
+            read = self._inbox.get(timeout=seconds)
         except queue.Empty:
             return None
-        if item is None:
-            return None
-        process, news = item
+        return read() if read else None
+
+    def _read(self, process: Process, news: bytes | Failure) -> Reply | None:
         if isinstance(news, Failure):
             return self._on_death(process, news)
         host = self._hosts.get(process)
@@ -150,7 +147,7 @@ class LocalBackend:
                 process.dismiss(is_busy=False)
         return Reply(host, value, failure, notices=notices)
 
-    def _on_death(self, process: WorkerProcess, cause: Failure) -> Reply | None:
+    def _on_death(self, process: Process, cause: Failure) -> Reply | None:
         self._forget(process)
         host = self._hosts.get(process)
         if host is None:
@@ -161,13 +158,14 @@ class LocalBackend:
         del self._hosts[process]
         return Reply(host, failure=cause, died=True)
 
-    def _forget(self, process: WorkerProcess) -> None:
+    def _forget(self, process: Process) -> None:
         if process in self._idle:
             self._idle.remove(process)
         if process in self._living:
             self._living.remove(process)
             process.dismiss(is_busy=False)
-            self._tell_reaper(str(process.pid))
+            if self._reaper and isinstance(process, WorkerProcess):
+                self._reaper.forget(process.pid)
 
     def evict(self, host: LocalHost) -> None:
         if self._hosts.get(host.process) is host:
@@ -188,4 +186,4 @@ class LocalBackend:
         finally:
             reaper, self._reaper = self._reaper, None
             if reaper:
-                reaper.communicate()
+                reaper.close()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from typing import Protocol
 
 from covey.backends import family, wire
 from covey.backends.protocol import OutputSink, Slot
@@ -23,6 +24,20 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 LONGEST_LINE = 65536
+
+
+class Process(Protocol):
+    """A worker process, here or on another machine."""
+
+    slot: Slot
+    known_factories: set[int]
+    sinks: collections.deque[OutputSink]
+
+    def send(self, message: bytes) -> None: ...
+
+    def dismiss(self, is_busy: bool) -> None: ...
+
+    def end(self, patience_seconds: float) -> None: ...
 
 
 class WorkerProcess:

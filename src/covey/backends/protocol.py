@@ -16,6 +16,8 @@ class Slot:
 
     threads: int = 1
     devices: tuple[str, ...] | None = None  # the GPUs that it sees; None leaves that as it is here
+    node: str = ""  # of a cluster; by default, this machine
+    reserved: tuple[tuple[str, float], ...] = ()  # on that node, by resource
 
 
 class Host(Protocol):
@@ -24,7 +26,7 @@ class Host(Protocol):
     def call(self, method: str, *args: Any) -> None: ...
 
     def release(self, reuse: bool) -> None:
-        """Call the object's `close` and drop it. With `reuse`, its process may serve another."""
+        """Call the object's `close`, whose value is the Reply's, and drop it. With `reuse`, its process may serve another."""
 
     def kill(self) -> None:
         """End it without waiting for the open request, whose Reply is dropped."""

@@ -4,16 +4,46 @@ A thread in each worker could not do this: it cannot run while an env holds the 
 """
 
 import contextlib
+import os
 import signal
+import subprocess
 import sys
 
 from covey.backends import family
+
+DETACH = "COVEY_REAPER_DETACHES"
+
+
+class Reaper:
+    """The owner's end. With `detaches`, the reaper is no child of the owner, for owners whose children die with them."""
+
+    def __init__(self, detaches: bool = False) -> None:
+        # Unmarked, it survives the killing of this process's family, and can still end the groups that it knows.
+        unmarked = {name: value for name, value in os.environ.items() if not name.startswith(family.MARK_PREFIX)}
+        silence = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._process = family.start_python(__name__, unmarked | {DETACH: "1" * detaches}, **silence)
+
+    def watch(self, pid: int, mark: str) -> None:
+        self._tell(f"{pid} {mark}")
+
+    def forget(self, pid: int) -> None:
+        self._tell(str(pid))
+
+    def _tell(self, line: str) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):
+            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+
+    def close(self) -> None:
+        self._process.communicate()
 
 
 def main() -> None:
     """Read "PID MARK" for each worker that starts and "PID" for each that ends, until the driver's pipe closes."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32" and os.environ.get(DETACH) and os.fork():
+        return
     living: dict[int, str] = {}
     for line in sys.stdin:
         pid, *mark = line.split()

@@ -21,10 +21,9 @@ class Tenancy:
     def call(self, method: str, args: tuple[Any, ...]) -> Any:
         return getattr(self._tenant, method)(*args)
 
-    def release(self) -> None:
+    def release(self) -> Any:
         tenant, self._tenant = self._tenant, None
-        if tenant is not None:
-            tenant.close()
+        return None if tenant is None else tenant.close()
 
 
 def attempt(request: Callable[[], Any]) -> Outcome:

@@ -44,9 +44,9 @@ class _Server:
     def call(self, method: str, args: tuple[Any, ...]) -> Any:
         return self.tenancy.call(method, args)
 
-    def release(self) -> None:
+    def release(self) -> Any:
         try:
-            self.tenancy.release()
+            return self.tenancy.release()
         finally:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):

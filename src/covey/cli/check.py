@@ -14,7 +14,7 @@ from covey.envs.probe import probe
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SpaceData, gymnasium_space
-from covey.experiment.launch import new_backend
+from covey.experiment.site import new_backend
 from covey.report.screen import Lines
 from covey.rl.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import PPOSettings

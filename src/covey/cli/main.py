@@ -9,6 +9,8 @@ import typer
 
 import covey
 from covey.cli.options import (
+    Address,
+    Autoscale,
     Checkpoint,
     CheckpointFreq,
     Env,
@@ -79,6 +81,8 @@ def tune(
     checkpoint_freq: CheckpointFreq = None,
     num_cpus: NumCpus = None,
     num_gpus: NumGpus = None,
+    address: Address = None,
+    autoscale: Autoscale = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with this file's stored run, if there is one.")
     ] = False,
@@ -88,7 +92,7 @@ def tune(
     """Run the experiments in FILE."""
     from covey.cli import running
 
-    prepare(imports, num_cpus, num_gpus, local_mode)
+    prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale, local_mode=local_mode)
     launches = _read(file, storage_path, env, stop, checkpoint_freq, resume)
     running.run_and_confirm(launches, [launch.confirm for launch in launches], quiet)
 
@@ -103,9 +107,11 @@ def plan(
     checkpoint_freq: CheckpointFreq = None,
     num_cpus: NumCpus = None,
     num_gpus: NumGpus = None,
+    address: Address = None,
+    autoscale: Autoscale = False,
 ) -> None:
     """Check FILE and say what `covey tune` would do, without doing it."""
-    prepare(imports, num_cpus, num_gpus)
+    prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     for launch in _read(file, storage_path, env, stop, checkpoint_freq, resume=False):
         _show(launch.plan.title, launch.plan.rows)
 
@@ -121,6 +127,8 @@ def resume(
     ] = False,
     num_cpus: NumCpus = None,
     num_gpus: NumGpus = None,
+    address: Address = None,
+    autoscale: Autoscale = False,
     quiet: Quiet = False,
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
@@ -129,7 +137,7 @@ def resume(
     from covey.store.experiment import StoredExperiment
     from covey.tune.resuming import Brought, stored_launch
 
-    prepare(imports, num_cpus, num_gpus)
+    prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     resumption = Resumption(errored=errored, config_changes={"env": env} if env else {})
     brought = Brought(stop=assignments("--stop", stop) or None)
     running.exit_if_any_failed(running.run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet))
@@ -144,6 +152,8 @@ def confirm(
     stop: Stop = None,
     num_cpus: NumCpus = None,
     num_gpus: NumGpus = None,
+    address: Address = None,
+    autoscale: Autoscale = False,
     quiet: Quiet = False,
 ) -> None:
     """Train the leaders of the search in DIR on new seeds, and say how far to trust the winner."""
@@ -151,7 +161,7 @@ def confirm(
     from covey.store.experiment import StoredExperiment
     from covey.tune.resuming import Brought, stored_spec
 
-    prepare(imports, num_cpus, num_gpus)
+    prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     stored, rules = StoredExperiment(folder), assignments("--stop", stop) or None
     spec = stored_spec(stored, Brought(stop=rules), {})
     running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules))
@@ -167,10 +177,11 @@ def auto(
     storage_path: StoragePath = None,
     imports: Imports = None,
     num_cpus: NumCpus = None,
+    address: Address = None,
     quiet: Quiet = False,
 ) -> None:
     """Find PPO settings for ENV within a time budget, confirm them, and leave the policy and a report."""
-    prepare(imports, num_cpus)
+    prepare(imports, num_cpus=num_cpus, address=address)
     settings = assignments("--env-config", env_config)
     covey.auto(
         env, budget, env_config=settings, horizon=horizon, name=name, storage_path=storage_path, verbose=2 - quiet

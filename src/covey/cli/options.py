@@ -29,6 +29,8 @@ Stop = Annotated[
 CheckpointFreq = Annotated[int | None, typer.Option(min=0, help="Save every this many iterations.")]
 NumCpus = Annotated[int | None, typer.Option(min=1, help="Use this many CPUs, whatever is detected.")]
 NumGpus = Annotated[int | None, typer.Option(min=0, help="Use this many GPUs, whatever is detected.")]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Run on this Ray cluster, or on 'auto'.")]
+Autoscale = Annotated[bool, typer.Option("--autoscale", help="Wait for nodes that the cluster will add on demand.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print the plan and the summary, but no running table.")]
 
 
@@ -47,11 +49,10 @@ def assignments(flag: str, given: list[str] | None) -> dict[str, Any]:
     return values
 
 
-def prepare(
-    imports: list[str] | None, num_cpus: int | None = None, num_gpus: int | None = None, local_mode: bool = False
-) -> None:
+def prepare(imports: list[str] | None, **site: Any) -> None:
+    """`site` holds arguments of `covey.init`."""
     from covey.cli.user_code import import_modules
 
     import_modules(imports or ())
-    if num_cpus or num_gpus is not None or local_mode:
-        covey.init(num_cpus=num_cpus, num_gpus=num_gpus, local_mode=local_mode)
+    if any(value is not None and value is not False for value in site.values()):
+        covey.init(**site)

@@ -13,6 +13,10 @@ class ResourceError(CoveyError):
     """A trial needs something that the machine does not have."""
 
 
+class NodeLostError(ResourceError):
+    """A node went away, or another job took its room. That is no fault of the trial's."""
+
+
 class EnvError(CoveyError):
     """An env cannot be made, or broke its contract."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.backends.protocol import Backend, Host, Reply, Slot
+from covey.common.errors import NodeLostError
 from covey.common.nested import Metrics, as_number, copy_containers, flatten
 from covey.common.notices import Notice
 from covey.common.tracebacks import Failure
@@ -62,17 +63,20 @@ class Attempt:
         record, run = self.record, self.run
         try:
             restore_from = self._rewind()
-            run.store.write("trial_started", record, iteration=record.iteration, cpus=self.grant.cpus)
+            run.store.write(
+                "trial_started", record, iteration=record.iteration, cpus=self.grant.cpus, node=self.grant.node
+            )
             self._audience.tell("on_trial_start", record, restore_from is not None)
             if ending := self._ending_already():
                 self._conclude(ending)
                 self._hand_back(ending)
                 return
-            slot = Slot(max(1, int(self.trial.description.demand.cpus)), self.grant.devices)
             context = TrialContext(
                 record.trial_id, record.name, record.folder, self.grant, restore_from, record.is_guarded
             )
-            self.host = backend.host(factory, (copy_containers(record.config), context), slot, self._output_sink())
+            self.host = backend.host(
+                factory, (copy_containers(record.config), context), self._slot(), self._output_sink()
+            )
             try:
                 yield from self._answer()
                 ending = yield from self._train()
@@ -87,6 +91,15 @@ class Attempt:
         finally:
             if self._logs:
                 self._logs.close()
+
+    def _slot(self) -> Slot:
+        grant, demand = self.grant, self.trial.description.demand
+        if not grant.node:
+            return Slot(max(1, int(demand.cpus)), grant.devices)
+        reserved = tuple((demand.needs | {"cpu": grant.cpus}).items())
+        return Slot(
+            max(1, int(demand.cpus)), None if grant.gpus else (), grant.node, reserved
+        )  # the node names its GPUs
 
     def _rewind(self) -> Path | None:
         """Go back to the newest intact checkpoint, and drop the results that came after it."""
@@ -255,6 +268,10 @@ class Attempt:
         guard = failed.died and self.trial.description.can_be_guarded and not record.is_guarded
         if run.halt and failed.died:  # a signal to every process also reaches those that are still starting
             run.end(record, run.halt.status, run.halt.reason)
+        elif failed.failure.kind == NodeLostError.__name__:
+            run.store.write("trial_failed", record, counts=False, guard=False)
+            self._notify(f"{failed.failure.message} Its trials go on from their last checkpoints.")
+            run.waiting.insert(0, self.trial)
         elif guard or limit < 0 or record.failures < limit:
             run.write_error(record, failed.failure)
             run.store.write("trial_failed", record, counts=not guard, guard=guard)

@@ -9,17 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from covey.backends.inline import InlineBackend
-from covey.backends.local import LocalBackend, pack
-from covey.backends.protocol import Backend
-from covey.envs import registry
+from covey.backends.local import pack
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
 from covey.experiment.roster import Resumption
 from covey.experiment.run import ExperimentRun
+from covey.experiment.site import Site, current_site
 from covey.experiment.spec import ExperimentSpec
-from covey.placement.machine import current_machine, is_local_mode
+from covey.placement.machine import is_local_mode
 from covey.store import files
 from covey.store.experiment import ExperimentWriter, dated, unused_folder
 
@@ -35,13 +33,13 @@ class Launch:
         return files.safe_name(self.spec.name or dated(self.spec.kind.name), 100)
 
     @functools.cached_property
+    def site(self) -> Site:
+        return current_site(self.spec.storage)
+
+    @functools.cached_property
     def plan(self) -> Plan:
         folder = self.folder or unused_folder(self.spec.storage, self.folder_name)
-        return make_plan(self.spec, current_machine(), folder, is_local_mode())
-
-
-def new_backend() -> Backend:
-    return InlineBackend() if is_local_mode() else LocalBackend(registry.snapshot())
+        return make_plan(self.spec, self.site, folder, is_local_mode())
 
 
 def run_experiments(
@@ -49,7 +47,6 @@ def run_experiments(
 ) -> tuple[list[ExperimentRun], signal.Signals | None]:
     """Returns the runs, and the signal that stopped them, if one did. Nothing is written unless every plan holds."""
     plans = [launch.plan for launch in launches]
-    machine = plans[0].machine
     if not is_local_mode():
         for launch in launches:
             pack((launch.spec.kind.create, launch.spec.variant(0).config))
@@ -62,7 +59,7 @@ def run_experiments(
             with files.replacing(store.folder / "plan.txt") as file:
                 file.write(f"{plan}\n")
             runs.append(ExperimentRun(launch.spec, plan, store, launch.resumption))
-        loop = Loop(runs, machine, new_backend(), subscribers, is_local_mode())
+        loop = Loop(runs, launches[0].site, subscribers, is_local_mode())
         loop.run()
     return runs, loop.signal
 

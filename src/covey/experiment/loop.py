@@ -5,42 +5,42 @@ import signal
 import time
 from collections.abc import Sequence
 
-from covey.backends.protocol import Backend, Host, Reply
-from covey.common.errors import StorageError
+from covey.backends.protocol import Host, Reply
+from covey.common.errors import ResourceError, StorageError
 from covey.common.notices import Notice
 from covey.experiment.attempt import Attempt, Waiting
 from covey.experiment.audience import Audience
 from covey.experiment.events import Subscriber
-from covey.experiment.run import ExperimentRun, LiveTrial
+from covey.experiment.run import SHORTEST_QUEUE, ExperimentRun, LiveTrial
 from covey.experiment.runner import TrialRunner
 from covey.experiment.signals import StopSignals
-from covey.placement.machine import Machine
-from covey.placement.planner import admit, waiting_for
+from covey.experiment.site import Site
+from covey.placement.demand import Demand
+from covey.placement.feasibility import is_feasible
+from covey.placement.planner import Ledger
 from covey.store.checkpoints import OutOfRoomError, is_out_of_room
 from covey.store.records import Status
 
 TICK_SECONDS = 0.25  # for clocks and tables; replies and signals end a wait at once
 PATIENCE_SECONDS = 25.0  # for a halted trial to finish its iteration; SLURM and Kubernetes kill after 30
+STRANDED_SECONDS = 300.0  # for a node to come back, when none that is left can run any waiting trial
 
 
 class Loop:
-    """Runs one or more experiments side by side on one machine."""
+    """Runs one or more experiments side by side."""
 
     def __init__(
-        self,
-        runs: Sequence[ExperimentRun],
-        machine: Machine,
-        backend: Backend,
-        subscribers: Sequence[Subscriber],
-        is_serial: bool,
+        self, runs: Sequence[ExperimentRun], site: Site, subscribers: Sequence[Subscriber], is_serial: bool
     ) -> None:
-        self._runs, self._machine, self._backend = runs, machine, backend
+        self._runs, self._site, self._backend = runs, site, site.new_backend()
+        self._ledger = Ledger(runs[0].plan.capacity)
+        self._stranded_since: float | None = None
         self._most_at_once = 1 if is_serial else None
         self._audience = Audience(subscribers, lambda: self._halt("an error in the driver"))
         self._factories = {run: functools.partial(TrialRunner, run.spec.kind.create) for run in runs}
         self._active: dict[Host, tuple[Attempt, Waiting]] = {}
         self._may_start_more = True
-        self._signals = StopSignals(backend.wake)
+        self._signals = StopSignals(self._backend.wake)
 
     @property
     def signal(self) -> signal.Signals | None:
@@ -70,6 +70,7 @@ class Loop:
             self._halt("Ctrl-C" if self.signal == signal.SIGINT else self.signal.name)
             text = f"Stopping: trials are saved as their iterations end ({PATIENCE_SECONDS:g} s at most)."
             self._audience.tell("on_notice", Notice(f"{text} Ctrl-C again leaves at once."), None)
+        self._follow_capacity()
         for run in self._runs:
             self._audience.guarded(run.check_limits)
             if run.halt:
@@ -81,9 +82,28 @@ class Loop:
         if self._may_start_more:
             self._start_trials()
         self._audience.tick()
-        if self._active and (reply := self._backend.wait(0 if self._may_start_more else TICK_SECONDS)):
+        is_busy = bool(self._active) or any(run.waiting and not run.halt for run in self._runs)
+        if is_busy and (reply := self._backend.wait(0 if self._may_start_more else TICK_SECONDS)):
             self._resume(*self._active.pop(reply.host), reply)
-        return bool(self._active) or self._may_start_more
+        return is_busy or self._may_start_more
+
+    def _follow_capacity(self) -> None:
+        try:
+            capacity = self._site.capacity()
+        except ResourceError as error:
+            self._halt("the loss of the cluster")
+            self._audience.abort(error)
+            return
+        if capacity is not self._ledger.capacity:
+            self._ledger = Ledger(capacity, [attempt.grant for attempt, _ in self._active.values()])
+            self._may_start_more = True
+            for run in self._runs:
+                run.fit_to(capacity, self._most_at_once)
+            for text in capacity.left_out:
+                self._audience.tell("on_notice", Notice(text), None)
+        if self._stranded_since and time.monotonic() - self._stranded_since > STRANDED_SECONDS:
+            self._halt("the loss of nodes")
+            self._audience.abort(ResourceError("No node that is left can run the waiting trials. Add one, and resume."))
 
     def _announce_ends(self, run: ExperimentRun) -> None:
         while run.newly_ended:
@@ -108,9 +128,8 @@ class Loop:
                 trial.waits_for = f"a turn (max_concurrent_trials={run.spec.most_at_once})"
             candidates += [] if run.halt else [(run, trial) for trial in run.waiting[:room]]
 
-        held = [attempt.grant for attempt, _ in self._active.values()]
-        grants = admit(self._machine, held, [trial.description.demand for _, trial in candidates], self._most_at_once)
-        held += grants.values()
+        demands = [trial.description.demand for _, trial in candidates]
+        grants = self._ledger.admit(demands, self._most_at_once)
         for position, (run, trial) in enumerate(candidates):
             if position in grants:
                 run.waiting.remove(trial)
@@ -118,7 +137,19 @@ class Loop:
                 attempt = Attempt(run, trial, grants[position], self._audience)
                 self._resume(attempt, attempt.life(self._backend, self._factories[run]), None)
             else:
-                trial.waits_for = waiting_for(self._machine, held, trial.description.demand, self._most_at_once)
+                trial.waits_for = self._ledger.waits_for(demands[position], self._most_at_once)
+        self._may_start_more |= len(grants) >= SHORTEST_QUEUE  # there may be room for more than were queued
+        self._wait_for_room([demand for position, demand in enumerate(demands) if position not in grants])
+
+    def _wait_for_room(self, waiting: list[Demand]) -> None:
+        capacity, is_stuck = self._ledger.capacity, bool(waiting) and not (self._active or self._may_start_more)
+        if capacity.autoscales:
+            self._site.ask_for(waiting[:SHORTEST_QUEUE])
+        if is_stuck:
+            text = f"No trial can start yet. The next waits for {self._ledger.waits_for(waiting[0])}."
+            self._audience.tell("on_notice", Notice(text), None)
+        is_stranded = is_stuck and not (capacity.autoscales or any(is_feasible(capacity, one) for one in waiting))
+        self._stranded_since = (self._stranded_since or time.monotonic()) if is_stranded else None
 
     def _resume(self, attempt: Attempt, life: Waiting, reply: Reply | None) -> None:
         try:
@@ -133,6 +164,7 @@ class Loop:
 
     def _retire(self, attempt: Attempt) -> None:
         attempt.run.running.remove(attempt.trial)
+        self._ledger.release(attempt.grant)
         self._may_start_more = True
 
     def _give_up_on_stragglers(self, run: ExperimentRun) -> None:
@@ -152,6 +184,7 @@ class Loop:
 
     def _shut_down(self) -> None:
         try:
+            self._site.ask_for([])
             self._backend.close()
         finally:
             for _, life in self._active.values():

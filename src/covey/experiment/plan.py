@@ -11,10 +11,12 @@ from covey.common.notices import Notice
 from covey.common.wording import brief, counted, figure, listed
 from covey.experiment.protocol import Description
 from covey.experiment.search_plan import horizon, iterations_needed, require_workable, search_lines
+from covey.experiment.site import Site
 from covey.experiment.spec import ExperimentSpec
-from covey.placement.demand import Grant
-from covey.placement.machine import Machine
-from covey.placement.planner import admit, require_feasible, waiting_for
+from covey.placement.demand import Demand, Grant
+from covey.placement.feasibility import require_feasible
+from covey.placement.machine import Capacity
+from covey.placement.planner import admit, concurrency, waiting_for
 from covey.search.stopping import threshold_text
 
 MOST_CHECKED = 1000  # trials from the start of a larger search, and as many again spread over the rest
@@ -26,7 +28,8 @@ class Plan:
     """`str(plan)` is the text that a run begins with."""
 
     title: str
-    machine: Machine
+    capacity: Capacity
+    demands: list[Demand]  # of the trials that were checked
     folder: Path
     trials: int | None  # None if there is no end to them
     at_once: int
@@ -48,18 +51,27 @@ class Plan:
     __repr__ = __str__
 
 
-def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: bool = False) -> Plan:
+def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = False) -> Plan:
     """Raises for whatever would keep a trial from running or from stopping."""
     require_workable(spec)
-    trials, described = spec.total, _describe_trials(spec, machine)
+    capacity = site.capacity()
+    trials, described = spec.total, _describe_trials(spec, capacity)
     most_at_once = 1 if is_serial else spec.most_at_once
-    grants = admit(machine, [], [description.demand for description in described], most_at_once)
+    demands = [description.demand for description in described]
+    grants, at_once = admit(capacity, [], demands, most_at_once), concurrency(capacity, demands, trials, most_at_once)
     subjects = sorted({description.subject for description in described} - {""})
     title = f"Plan for {spec.kind.name}" + (f" on {listed(subjects, most=3)}" if subjects else "")
-    plan = Plan(title, machine, folder, trials, len(grants), _total_steps(spec, described), horizon(spec, described))
+    plan = Plan(
+        title, capacity, demands, folder, trials, at_once, _total_steps(spec, described), horizon(spec, described)
+    )
 
-    plan.add("Machine", str(machine))
-    plan.add("Trials", _trials_text(spec), _at_once_text(machine, described, grants, most_at_once, is_serial))
+    for heading, texts in site.facts().items():
+        if heading == "Note":
+            plan.notices += map(Notice, texts)
+        else:
+            plan.add(heading, *texts)
+    plan.notices += map(Notice, capacity.left_out)
+    plan.add("Trials", _trials_text(spec), _at_once_text(plan, grants, most_at_once, is_serial))
     plan.add("Search", *search_lines(spec, plan.horizon))
     plan.add("Asks", *_grouped(f"per trial: {description.demand.asked}" for description in described))
     gets = (f"per trial: {grant}. {described[at].explain_grant(grant)}".strip(". ") for at, grant in grants.items())
@@ -83,7 +95,7 @@ def make_plan(spec: ExperimentSpec, machine: Machine, folder: Path, is_serial: b
     return plan
 
 
-def _describe_trials(spec: ExperimentSpec, machine: Machine) -> list[Description]:
+def _describe_trials(spec: ExperimentSpec, capacity: Capacity) -> list[Description]:
     total = spec.total or max(spec.variants.grid_size, MOST_CHECKED // 4)
     numbers = list(range(min(total, MOST_CHECKED)))
     if rest := total - len(numbers):
@@ -95,7 +107,7 @@ def _describe_trials(spec: ExperimentSpec, machine: Machine) -> list[Description
         variant = spec.variant(number)
         try:
             described.append(spec.describe(variant.config))
-            require_feasible(machine, described[-1].demand)
+            require_feasible(capacity, described[-1].demand)
         except CoveyError as error:
             if variant.parameters and number:
                 values = ", ".join(f"{name}={brief(value)}" for name, value in variant.parameters.items())
@@ -128,16 +140,14 @@ def _trials_text(spec: ExperimentSpec) -> str:
     return text
 
 
-def _at_once_text(
-    machine: Machine, described: list[Description], grants: dict[int, Grant], most: int | None, is_serial: bool
-) -> str:
+def _at_once_text(plan: Plan, grants: dict[int, Grant], most: int | None, is_serial: bool) -> str:
     if is_serial:
         return "one at a time in this process (local mode)"
-    waiting = next((d for position, d in enumerate(described) if position not in grants), None)
+    waiting = next((demand for position, demand in enumerate(plan.demands) if position not in grants), None)
     if waiting is None:
-        return "all run at once" * (len(grants) > 1)
-    lack = waiting_for(machine, grants.values(), waiting.demand, most)
-    return f"{len(grants):,} at once; each of the others waits for {lack}"
+        return "all run at once" * (plan.at_once > 1) if plan.at_once == plan.trials else f"{plan.at_once:,} at once"
+    lack = waiting_for(plan.capacity, grants.values(), waiting, most)
+    return f"{plan.at_once:,} at once; each of the others waits for {lack}" if grants else f"each waits for {lack}"
 
 
 def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) -> dict[str, float]:

@@ -18,7 +18,9 @@ from covey.experiment.roster import Resumption, Roster
 from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.steering import Steering
-from covey.placement.planner import require_feasible
+from covey.placement.feasibility import require_feasible
+from covey.placement.machine import Capacity
+from covey.placement.planner import concurrency
 from covey.search.schedulers.base import Action
 from covey.store.experiment import ExperimentWriter
 from covey.store.records import Status, TrialRecord
@@ -53,6 +55,7 @@ class ExperimentRun:
         self._gave_way: collections.deque[LiveTrial] = collections.deque()  # until all others have had a turn
         self.newly_ended: list[TrialRecord] = []  # of which the subscribers have not heard yet
         self.halt: Halt | None = None
+        self.at_once = max(1, plan.at_once)  # it follows a cluster's size
         self.started = time.monotonic()
         self.is_resumed = bool(store.trials)
         self.steering = Steering(spec, store, plan.horizon)
@@ -64,17 +67,22 @@ class ExperimentRun:
 
     def describe(self, config: Config) -> Description:
         description = self.spec.describe(config)
-        require_feasible(self.plan.machine, description.demand)
+        require_feasible(self.plan.capacity, description.demand)
         return description
+
+    def fit_to(self, capacity: Capacity, most_at_once: int | None) -> None:
+        """One more than fits keeps a trial waiting, which is what makes a cluster grow."""
+        fits = concurrency(capacity, self.plan.demands, self.plan.trials, most_at_once or self.spec.most_at_once)
+        self.at_once = max(1, fits + capacity.autoscales)
 
     def fill_queue(self) -> None:
         """Only a few trials exist ahead of their start, and a searcher is asked only for one that can start now."""
         while self._left_paused:
             self._queue(self._left_paused.pop(0), self.paused)
         self._review_paused()
-        length = max(SHORTEST_QUEUE, 2 * self.plan.at_once)
+        length = max(SHORTEST_QUEUE, 2 * (self.at_once - len(self.running)))
         while len(self.waiting) < length and len(self.newly_ended) < length:
-            has_room = len(self.running) + len(self.waiting) < self.plan.at_once
+            has_room = len(self.running) + len(self.waiting) < self.at_once
             if record := self._left_over.popleft() if self._left_over else self.roster.new_trial(may_ask=has_room):
                 self._queue(record, self.waiting)
             elif self._gave_way and (has_room or not self.spec.searcher):

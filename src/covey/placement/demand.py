@@ -21,10 +21,15 @@ class Demand:
     memory: int = 0
     custom: Mapping[str, float] = field(default_factory=dict)
     useful_cpus: float = 0  # it can use this many in all, if they are spare
+    roaming_cpus: float = 0  # up to this many in all, spare ones serve it on other nodes too
     expected_memory: int = PROCESS_MEMORY
     memory_per_spare_cpu: int = 0
     asked: str = "1 CPU"  # the request in the user's own terms, with its sum
     origins: Mapping[str, str] = field(default_factory=dict)  # by resource: the settings that asked for it
+
+    @property
+    def needs(self) -> dict[str, float]:
+        return {"cpu": self.cpus, "gpu": self.gpus, "memory": self.memory, **self.custom}
 
     def with_explicit(self, resources: Mapping[str, Any], origin: str) -> "Demand":
         """Let `resources`, as in {"cpu": 2, "gpu": 0.5}, replace what was worked out from the config."""
@@ -32,7 +37,7 @@ class Demand:
         said = f"{origin}={dict(resources)}"
         changes: dict[str, Any] = {"origins": {**self.origins, **dict.fromkeys(amounts, said)}}
         if "cpu" in amounts:
-            changes |= {"cpus": amounts.pop("cpu"), "useful_cpus": 0}
+            changes |= {"cpus": amounts.pop("cpu"), "useful_cpus": 0, "roaming_cpus": 0}
         if "gpu" in amounts:
             changes["gpus"] = amounts.pop("gpu")
         if "memory" in amounts:
@@ -48,10 +53,13 @@ class Grant:
     devices: tuple[str, ...] = ()
     memory: int = 0  # the hard need or the estimate, whichever is greater
     custom: Mapping[str, float] = field(default_factory=dict)
+    node: str = ""
+    afield: Mapping[str, int] = field(default_factory=dict)  # spare CPUs on other nodes
 
     def __str__(self) -> str:
         parts = [counted(self.cpus, "CPU")] + [counted(self.gpus, "GPU")] * bool(self.gpus)
-        return listed(parts + [f"{amount:g} {name}" for name, amount in self.custom.items()])
+        parts += [f"{amount:g} {name}" for name, amount in self.custom.items()]
+        return listed(parts + [f"{counted(sum(self.afield.values()), 'CPU')} on other nodes"] * bool(self.afield))
 
 
 def parse_resources(resources: Mapping[str, Any], origin: str) -> dict[str, float]:

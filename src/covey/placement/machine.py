@@ -1,5 +1,6 @@
 """What this process may use: CPUs, memory and GPUs, after every limit that applies."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -18,6 +19,16 @@ class Machine:
     gpus: tuple[str, ...] = ()  # as CUDA_VISIBLE_DEVICES names them
     custom: Mapping[str, float] = field(default_factory=dict)
     cpu_limit: str = ""  # what holds `cpus` below the host's count, or set it
+    node: str = ""  # its id, in a cluster
+    name: str = ""
+    taken: Mapping[str, float] = field(default_factory=dict)  # by other jobs: "cpu", "gpu", "memory" or custom
+
+    autoscales = False
+    left_out = ()
+
+    @property
+    def nodes(self) -> "tuple[Machine, ...]":
+        return (self,)
 
     def __str__(self) -> str:
         parts = [
@@ -26,6 +37,30 @@ class Machine:
             counted(len(self.gpus), "GPU") if self.gpus else "no GPU",
         ]
         return ", ".join(parts + [f"{amount:g} {name}" for name, amount in self.custom.items()])
+
+
+@dataclass(frozen=True)
+class Cluster:
+    address: str
+    nodes: tuple[Machine, ...]
+    autoscales: bool = False
+    left_out: tuple[str, ...] = ()  # why each of the other nodes cannot be used
+
+    @property
+    def total(self) -> Machine:
+        custom: collections.Counter[str] = collections.Counter()
+        for node in self.nodes:
+            custom.update(node.custom)
+        gpus = tuple(gpu for node in self.nodes for gpu in node.gpus)
+        return Machine(sum(n.cpus for n in self.nodes), sum(n.free_memory for n in self.nodes), gpus, dict(custom))
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(len(self.nodes), 'node')} at {self.address}: {self.total}{'; it autoscales' * self.autoscales}"
+        )
+
+
+Capacity = Machine | Cluster
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,11 @@ class ConsoleReport(Subscriber):
 
     def on_tick(self) -> None:
         now = time.monotonic() - self._runs[0].started
-        if self._verbosity < TABLES or now < self._next_table or not any(run.running for run in self._runs):
+        if (
+            self._verbosity < TABLES
+            or now < self._next_table
+            or not any(run.running or run.waiting for run in self._runs)
+        ):
             return
         self._screen.show([self._table(run) for run in self._runs], is_final=False)
         pause = self._pause or min(max(FIRST_PAUSE_SECONDS, now / 10), LONGEST_PAUSE_SECONDS)

@@ -1,6 +1,7 @@
 """Where a trial's workers live, decided once from its CPUs and a probe of the env."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from covey.common.errors import EnvError
@@ -10,6 +11,8 @@ from covey.envs.source import EnvSource
 from covey.placement.layout import worthwhile_processes
 from covey.rl.pool import PoolLayout
 from covey.rl.settings import PPOSettings
+
+LEAST_SECONDS_AFIELD = 200e-6  # of a step. Samplers on other nodes take seconds to start, and messages are slower
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ def process_slots(settings: PPOSettings, cpus: float) -> int:
     return max(1, math.floor(cpus / settings.num_cpus_per_worker + 1e-9))
 
 
-def arrange(settings: PPOSettings, source: EnvSource, cpus: float, may_start_processes: bool) -> Arrangement:
+def arrange(
+    settings: PPOSettings, source: EnvSource, cpus: float, afield: Mapping[str, int], may_start_processes: bool
+) -> Arrangement:
     workers, evaluators = len(settings.worker_indices), len(settings.evaluation_worker_indices)
     slots, threads = process_slots(settings, cpus), max(1, math.floor(min(cpus, settings.num_cpus_per_worker)))
     if not may_start_processes:
@@ -34,21 +39,28 @@ def arrange(settings: PPOSettings, source: EnvSource, cpus: float, may_start_pro
         return Arrangement(PoolLayout(), PoolLayout())
 
     findings = Findings(0.0)
-    could_spread = slots > 1 and max(workers, evaluators) > 1
+    could_spread = (slots > 1 or afield) and max(workers, evaluators) > 1
     if settings.isolate_workers is None or (could_spread and not settings.isolate_workers):
         checks = settings.isolate_workers is None
         findings = probe(source, settings.num_workers, settings.action_mask_key, checks, settings.sample_timeout_s)
     if findings.conflict:
         _explain(settings, source, findings)
+    is_slow = settings.isolate_workers or findings.seconds_per_step >= LEAST_SECONDS_AFIELD
+    nodes = [node for node, spare in afield.items() if is_slow for _ in range(process_slots(settings, spare))]
+
+    def sampling(processes: int, here: int, includes_own: bool) -> PoolLayout:
+        elsewhere = tuple(nodes[: max(0, processes - here)])
+        return PoolLayout(processes, includes_own, threads, elsewhere, min(1, settings.num_cpus_per_worker))
+
     if findings.conflict or settings.isolate_workers:
-        return Arrangement(PoolLayout(workers, False, threads), PoolLayout(evaluators, False, threads))
+        return Arrangement(sampling(workers, slots, False), PoolLayout(evaluators, False, threads))
 
     # Training leaves a CPU to an evaluation that runs beside it.
     overlaps = bool(settings.evaluation_interval and settings.evaluation_parallel_to_training and slots > 1)
-    steps, seconds = settings.batch_steps, findings.seconds_per_step
-    samplers = worthwhile_processes(workers, steps / workers, seconds, slots - overlaps)
-    others = worthwhile_processes(evaluators, steps / evaluators, seconds, slots - samplers * overlaps)
-    return Arrangement(PoolLayout(samplers, True, threads), PoolLayout(others, not overlaps, threads))
+    steps, seconds, here = settings.batch_steps, findings.seconds_per_step, slots - overlaps
+    samplers = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes))
+    others = worthwhile_processes(evaluators, steps / evaluators, seconds, slots - min(samplers, here) * overlaps)
+    return Arrangement(sampling(samplers, here, True), PoolLayout(others, not overlaps, threads))
 
 
 def _explain(settings: PPOSettings, source: EnvSource, findings: Findings) -> None:

@@ -7,6 +7,7 @@ from covey.common.arrays import Doubles
 from covey.common.watchdog import Watchdog
 from covey.envs.spaces import SpaceData
 from covey.rl.fragment import EpisodeSummary, Fragment
+from covey.rl.kernel_cache import ensure_compiled
 from covey.rl.recipe import WorkerRecipe
 from covey.store.state import State
 
@@ -15,6 +16,7 @@ class WorkerGroup:
     """Every method returns one item per worker. Arguments that differ between workers are keyed by worker index."""
 
     def __init__(self, recipe: WorkerRecipe, indices: range, generation: int, saved: Mapping[int, State]) -> None:
+        ensure_compiled()  # on a node of its own, nobody has yet
         from covey.rl.worker import RolloutWorker  # which loads Numba, and only a group's own process needs that
 
         self._workers: list[RolloutWorker] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey.backends.protocol import Backend, Host, Reply, Slot
-from covey.common.errors import EnvError
+from covey.common.errors import EnvError, NodeLostError
 from covey.common.notices import notify, pass_on
 from covey.common.tracebacks import Failure
 from covey.placement.layout import deal
@@ -22,6 +22,8 @@ class PoolLayout:
     processes: int = 1
     includes_own: bool = True  # whether this process is one of them
     threads: int = 1
+    nodes: tuple[str, ...] = ()  # where the last of them live; the others are on this machine
+    cpus_each: float = 1
 
 
 class WorkerError(EnvError):
@@ -35,6 +37,7 @@ class WorkerError(EnvError):
 @dataclass
 class _Remote:
     indices: range
+    slot: Slot
     host: Host
     deaths: int = 0
     deaths_in_a_row: int = 0
@@ -49,26 +52,28 @@ class WorkerPool:
         generation: int,
         saved: Mapping[int, State],
     ) -> None:
-        self._recipe, self._slot, self._generation = recipe, Slot(layout.threads), generation
+        self._recipe, self._generation = recipe, generation
         shares = [recipe.indices[share.start : share.stop] for share in deal(len(recipe.indices), layout.processes)]
         own = shares.pop(0) if layout.includes_own else None
+        slots = [Slot(layout.threads)] * (len(shares) - len(layout.nodes))
+        slots += [Slot(layout.threads, (), node, (("cpu", layout.cpus_each),)) for node in layout.nodes]
         self._backend = make_backend() if make_backend and shares else None
         self._own: WorkerGroup | None = None
         self._request: tuple[Any, ...] = ()
         self.restarts = 0
         try:
-            self._remotes = [_Remote(indices, self._host(indices, saved)) for indices in shares]
+            self._remotes = [_Remote(*pair, self._host(*pair, saved)) for pair in zip(shares, slots, strict=True)]
             self._own = WorkerGroup(recipe, own, generation, saved) if own else None
             self._gather()
         except BaseException:
             self.close()
             raise
 
-    def _host(self, indices: range, saved: Mapping[int, State]) -> Host:
+    def _host(self, indices: range, slot: Slot, saved: Mapping[int, State]) -> Host:
         assert self._backend is not None
         theirs = {index: saved[index] for index in indices if index in saved}
         arguments = (self._recipe, indices, self._generation + self.restarts, theirs)
-        return self._backend.host(WorkerGroup, arguments, self._slot, _print)
+        return self._backend.host(WorkerGroup, arguments, slot, _print)
 
     def call(self, method: str, *args: Any) -> list[Any]:
         self.start(method, *args)
@@ -93,6 +98,8 @@ class WorkerPool:
                 continue
             pass_on(reply.notices)
             position, remote = next((at, r) for at, r in enumerate(self._remotes) if r.host is reply.host)
+            if reply.failure and reply.failure.kind == NodeLostError.__name__:
+                raise NodeLostError(reply.failure.message)  # going back to a checkpoint keeps the result the same
             if reply.died:
                 self._replace(remote, reply)
                 starting.add(position)
@@ -116,7 +123,7 @@ class WorkerPool:
         if refusal := self._recipe.why_not_restart(remote.deaths, remote.deaths_in_a_row):
             raise EnvError(f"{what}. {reply.failure.message} {refusal}") from WorkerError(reply.failure)
         notify(f"{what}, and was restarted on fresh episodes.\n{reply.failure}", topic="worker restarted")
-        remote.host = self._host(remote.indices, {})
+        remote.host = self._host(remote.indices, remote.slot, {})
 
     def close(self) -> None:
         own, self._own, backend, self._backend = self._own, None, self._backend, None

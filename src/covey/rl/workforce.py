@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ class Surroundings:
     make_backend: Callable[[], Backend] | None  # None keeps every worker in this process
     observer: Callable[[Any], EpisodeObserver] | None = None
     gpus: float = 0
+    afield: Mapping[str, int] = dataclasses.field(default_factory=dict)  # spare CPUs by node
 
 
 class Workforce:
@@ -60,7 +61,9 @@ class Workforce:
         ensure_compiled()
         recipe, around = self._recipe(is_evaluation), self._surroundings
         if self.arrangement is None:
-            self.arrangement = arrange(self._settings, recipe.source, around.cpus, around.make_backend is not None)
+            self.arrangement = arrange(
+                self._settings, recipe.source, around.cpus, around.afield, around.make_backend is not None
+            )
         layout = self.arrangement.evaluation if is_evaluation else self.arrangement.sampling
         saved = dict(
             zip(recipe.indices, self._saved.get("evaluation" if is_evaluation else "sampling", []), strict=False)

@@ -13,10 +13,10 @@ from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
 from covey.envs.source import env_name
-from covey.experiment.launch import new_backend
 from covey.experiment.protocol import TrialKind
+from covey.experiment.site import new_backend
+from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine, is_local_mode
-from covey.placement.planner import require_feasible
 from covey.rl import policy as core_policy
 from covey.rl import ppo as core
 from covey.rl.learner_choice import has_torch
@@ -93,6 +93,7 @@ class PPO(Trainable):
             cpus=max(1, self._trial.grant.cpus) if self._trial else current_machine().cpus,
             make_backend=None if is_local_mode() else new_backend,
             observer=functools.partial(CallbackObserver, classes) if observes else None,
+            afield=self._trial.grant.afield if self._trial else {},
             gpus=self._trial.grant.gpus if self._trial else self._settings.num_gpus * bool(current_machine().gpus),
         )
 

@@ -147,6 +147,7 @@ def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | No
         gpus=gpus,
         custom=custom,
         useful_cpus=max(math.ceil(at_once * each), threads),
+        roaming_cpus=0 if settings.num_gpus_per_worker or custom else math.ceil(samplers * each),
         expected_memory=processes * process_memory + settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * image_bytes),
         memory_per_spare_cpu=0 if settings.isolate_workers else process_memory,
         asked=asked + f" and {counted(gpus, 'GPU')} ({gpu_origin})" * bool(gpus),
@@ -156,7 +157,7 @@ def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | No
 
 def _explain_grant(settings: PPOSettings, grant: Grant) -> str:
     workers = settings.num_workers + settings.evaluation_num_workers
-    slots = process_slots(settings, grant.cpus)
+    slots = process_slots(settings, grant.cpus + sum(grant.afield.values()))
     if settings.isolate_workers:
         return "Each worker has a process of its own"
     if workers < 2:

@@ -8,7 +8,7 @@ from covey.backends.protocol import Slot
 from covey.common.errors import CoveyError
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
-from covey.experiment.launch import new_backend
+from covey.experiment.site import new_backend
 
 MOST_ENVS, PATIENCE_SECONDS = 4, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}

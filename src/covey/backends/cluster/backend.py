@@ -1,0 +1,128 @@
+"""The local pool of worker processes, with those whose slot names a node living there."""
+
+import contextlib
+import dataclasses
+import functools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from covey.backends.cluster import connection
+from covey.backends.local import LocalBackend, LocalHost
+from covey.backends.process import Process
+from covey.backends.protocol import Reply, Slot
+from covey.common.tracebacks import Failure
+
+if TYPE_CHECKING:
+    from covey.backends.cluster.remote import RemoteProcess
+
+IDLE_SECONDS = 2.0  # a warm process holds its room, which other jobs may want
+CHORE_SECONDS = 0.5
+CLEANUP_SECONDS = 10.0  # after which groups are left for Ray to remove with the job
+
+
+class RayBackend(LocalBackend):
+    """In a driver, `code` is a shipment's archive. In a trial, the cluster is joined when it is first needed."""
+
+    def __init__(self, preamble: Callable[[], None] | None = None, code: bytes | None = None) -> None:
+        super().__init__(preamble)
+        self._code, self._survey = code, connection.current and connection.current.survey
+        self._remote: set[RemoteProcess] = set()
+        self._unwanted: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._remover: threading.Thread | None = None
+        self._chores_at = 0.0
+
+    @functools.cached_property
+    def _stored_code(self) -> Any:
+        import ray
+
+        if not self._survey and (archive := connection.join_from_trial()["code"]):
+            self._code = Path(archive).read_bytes()
+        self._remover = threading.Thread(target=self._remove_groups, daemon=True)
+        self._remover.start()
+        return self._code and ray.put(self._code)
+
+    def _remove_groups(self) -> None:
+        """In a thread, since each call waits for the head, which may be gone."""
+        import ray
+
+        while (group := self._unwanted.get()) is not None:
+            with contextlib.suppress(Exception):
+                ray.util.remove_placement_group(group)
+
+    def _start(self, slot: Slot) -> Process:
+        if not slot.node:
+            return super()._start(slot)
+        from covey.backends.cluster.remote import RemoteProcess
+
+        self._dismiss_idle(lambda process: process.slot.node == slot.node)
+        name = self._survey.names[slot.node] if self._survey else slot.node[:6]
+        process = RemoteProcess(slot, name, self._stored_code, self._later, self._unwanted.put)
+        self._remote.add(process)
+        if self._survey:
+            self._survey.groups[process.group.id.hex()] = process.bundle
+        return process
+
+    def _dismiss_idle(self, is_due: Callable[[Any], bool]) -> None:
+        for process in [process for process in self._idle if process in self._remote and is_due(process)]:
+            self._idle.remove(process)
+            process.dismiss(is_busy=False)
+
+    def _later(self, process: "RemoteProcess", read: Callable[[], bytes | Failure | None]) -> None:
+        self._inbox.put(functools.partial(self._hear, process, read))
+
+    def _hear(self, process: "RemoteProcess", read: Callable[[], bytes | Failure | None]) -> Reply | None:
+        if (news := read()) is None:
+            return None
+        if self._survey and process.is_lost:
+            self._survey.doubt(process.slot.node)
+            self._dismiss_idle(lambda other: other.slot.node == process.slot.node)
+        elif self._survey and isinstance(news, bytes):
+            self._survey.trust(process.slot.node)
+        reply = self._read(process, news)
+        if (
+            reply
+            and reply.failure
+            and any(words in str(reply.failure) for words in ("No module named", "not installed"))
+        ):
+            advice = f" That was on node {process.name}. Install it on every node, or put it beside your script."
+            failure = reply.failure
+            failure = Failure(
+                failure.kind,
+                f"{failure.message.rstrip('.')}.{advice}",
+                failure.details and f"{failure.details}\n{advice[1:]}",
+            )
+            return dataclasses.replace(reply, failure=failure)
+        return reply
+
+    def _forget(self, process: Process) -> None:
+        super()._forget(process)
+        if process in self._remote:
+            self._remote.remove(process)
+            process.end(0)
+
+    def evict(self, host: LocalHost) -> None:
+        super().evict(host)
+        self._forget(host.process)
+
+    def wait(self, seconds: float | None) -> Reply | None:
+        if (now := time.monotonic()) > self._chores_at:
+            self._chores_at = now + CHORE_SECONDS
+            self._dismiss_idle(lambda process: now - process.active_at > IDLE_SECONDS)
+            for process in self._remote:
+                if not (self._survey and self._survey.is_lost) and (failure := process.unplaced()):
+                    self.deliver(process, failure)
+        return super().wait(seconds)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            for process in list(self._remote):
+                self._forget(process)
+            if self._remover:
+                self._unwanted.put(None)
+                self._remover.join(0 if self._survey and self._survey.is_lost else CLEANUP_SECONDS)

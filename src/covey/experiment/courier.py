@@ -1,0 +1,118 @@
+"""Trials on machines that cannot see the experiment's folder: files travel with the requests and the replies."""
+
+import dataclasses
+import fnmatch
+import functools
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from covey.backends.protocol import Backend, Host, OutputSink, Reply, Slot
+from covey.common.nested import Config
+from covey.experiment.protocol import Step, TrialContext
+from covey.store.checkpoints import MANIFEST, write_checkpoint
+from covey.store.files import inside
+
+Files = dict[str, bytes]
+# What the driver keeps in a trial's folder. Anything else there is the trial's own.
+_DRIVERS = (
+    *("params.json", "result.json", "progress.csv", "events.out.tfevents.*.covey", "output*.log", "error.txt"),
+    *("checkpoint_[0-9]*", "inherited_[0-9]*", ".*"),
+)
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    folder: Path  # the trial's, as the driver names it
+    own: Files
+    checkpoint_name: str = ""
+    checkpoint: Files = dataclasses.field(default_factory=dict)
+
+
+def _read(folder: Path, paths: Iterable[Path]) -> Files:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+
+
+def _own_files(folder: Path) -> list[Path]:
+    tops = [top for top in folder.iterdir() if not any(fnmatch.fnmatch(top.name, pattern) for pattern in _DRIVERS)]
+    return [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
+
+
+def _write(folder: Path, files: Files) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        path = inside(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+class Outpost:
+    """Runs the trial in a temporary folder, and sends back what appears there with each checkpoint and at the end."""
+
+    def __init__(self, factory: Callable[..., Any], config: Config, context: TrialContext, parcel: _Parcel) -> None:
+        self._root, self._home = Path(tempfile.mkdtemp(prefix="covey-trial-")), parcel.folder
+        self._folder = self._root / parcel.folder.parent.name / parcel.folder.name
+        start = self._root / "start" / parcel.checkpoint_name if context.restore_from else None
+        try:
+            _write(self._folder, parcel.own)
+            if start:
+                _write(start, parcel.checkpoint)
+            self._sent = self._stamps()
+            self._runner = factory(config, dataclasses.replace(context, folder=self._folder, restore_from=start))
+        except BaseException:
+            shutil.rmtree(self._root, ignore_errors=True)
+            raise
+
+    def _stamps(self) -> dict[Path, tuple[int, int]]:
+        return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in _own_files(self._folder)}
+
+    def _changed(self) -> Files:
+        before, self._sent = self._sent, self._stamps()
+        return _read(self._folder, [path for path, stamp in self._sent.items() if before.get(path) != stamp])
+
+    def step(self) -> Step:
+        step: Step = self._runner.step()
+        return step
+
+    def save(self, folder: Path) -> _Parcel:
+        here = self._folder / folder.name
+        self._runner.save(here)
+        parcel = _Parcel(self._home, self._changed(), folder.name, _read(here, here.rglob("*")))
+        shutil.rmtree(here)
+        return parcel
+
+    def close(self) -> _Parcel:
+        try:
+            self._runner.close()
+            return _Parcel(self._home, self._changed())
+        finally:
+            shutil.rmtree(self._root, ignore_errors=True)
+
+
+class Courier:
+    """Wraps any back end. A checkpoint is whole in the experiment's folder before the reply to `save` is passed on."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self.wake, self.close = backend, backend.wake, backend.close
+        self._outpost = functools.cache(lambda factory: functools.partial(Outpost, factory))
+
+    def host(self, factory: Callable[..., Any], args: tuple[Any, ...], slot: Slot, output: OutputSink) -> Host:
+        config, context = args
+        parcel = _Parcel(context.folder, _read(context.folder, _own_files(context.folder)))
+        if start := context.restore_from:
+            parcel = dataclasses.replace(parcel, checkpoint_name=start.name, checkpoint=_read(start, start.rglob("*")))
+        return self._backend.host(self._outpost(factory), (config, context, parcel), slot, output)
+
+    def wait(self, seconds: float | None) -> Reply | None:
+        reply = self._backend.wait(seconds)
+        if reply and isinstance(parcel := reply.value, _Parcel):
+            _write(parcel.folder, parcel.own)
+            if parcel.checkpoint:
+                facts = json.loads(parcel.checkpoint.pop(MANIFEST))
+                folder = inside(parcel.folder, parcel.checkpoint_name)
+                write_checkpoint(folder, functools.partial(_write, files=parcel.checkpoint), facts)
+        return reply
