@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from ray_cluster import LoopbackCluster
 
 import covey
 from covey.common import notices
@@ -36,3 +37,10 @@ def fresh_process_state(tmp_path, monkeypatch):
 def local_mode():
     """For tests that are not about processes: it spares them starting any."""
     covey.init(num_cpus=2, num_gpus=0, local_mode=True)
+
+
+@pytest.fixture(scope="session")
+def three_nodes():
+    """Of one CPU each. The second claims a licence, and the third two GPUs."""
+    with LoopbackCluster({}, {"resources": {"licence": 1}}, {"num_gpus": 2}) as cluster:
+        yield cluster

@@ -5,17 +5,22 @@ import os
 from pathlib import Path
 
 import pytest
+from ray_cluster import on_a_cluster
 from support import is_alive, wait_until
 
+import covey
+from covey.backends.cluster import shipment
+from covey.backends.cluster.backend import RayBackend
 from covey.backends.inline import InlineBackend
 from covey.backends.local import LocalBackend
 from covey.backends.protocol import Slot
 from covey.common.notices import notify
+from covey.experiment.site import current_capacity
 
 
 class Tenant:
-    def __init__(self, value):
-        self.value = 1 / value
+    def __init__(self, value, folder):
+        self.value, self.folder = 1 / value, folder
 
     def add(self, amount):
         notify("adding")
@@ -26,19 +31,34 @@ class Tenant:
         return function()
 
     def close(self):
-        Path("closed").touch()
+        (self.folder / "closed").touch()
 
 
-@pytest.fixture(params=[InlineBackend, LocalBackend])
+RAY = pytest.param(RayBackend, marks=on_a_cluster)
+
+
+def opened(request):
+    """The back end, with the slot that its hosts get."""
+    arguments, slot = {}, Slot()
+    if request.param is RayBackend:
+        cluster = request.getfixturevalue("three_nodes")
+        covey.init(cluster.address)
+        current_capacity()
+        arguments, slot = {"code": shipment.pack([]).archive}, Slot(1, (), cluster.nodes[0], (("cpu", 0.5),))
+    with contextlib.closing(request.param(**arguments)) as backend:
+        backend.slot = slot
+        yield backend
+
+
+@pytest.fixture(params=[InlineBackend, LocalBackend, RAY])
 def backend(request):
-    with contextlib.closing(request.param()) as opened:
-        yield opened
+    yield from opened(request)
 
 
-@pytest.fixture
-def local():
-    with contextlib.closing(LocalBackend()) as opened:
-        yield opened
+@pytest.fixture(params=[LocalBackend, RAY])
+def apart(request):
+    """Those that host in other processes."""
+    yield from opened(request)
 
 
 def reply(backend):
@@ -46,7 +66,7 @@ def reply(backend):
 
 
 def hosted(backend, value=1):
-    host = backend.host(Tenant, (value,), Slot(), lambda text: None)
+    host = backend.host(Tenant, (value, Path.cwd()), backend.slot, lambda text: None)
     assert reply(backend).failure is None
     return host
 
@@ -73,7 +93,7 @@ def test_an_error_carries_the_users_traceback_and_the_object_lives_on(backend):
 
 
 def test_a_constructor_that_raises(backend):
-    host = backend.host(Tenant, (0,), Slot(), lambda text: None)
+    host = backend.host(Tenant, (0, Path.cwd()), backend.slot, lambda text: None)
     assert reply(backend).failure.kind == "ZeroDivisionError"
     host.release(reuse=False)
     assert reply(backend).failure is None
@@ -91,22 +111,36 @@ def test_wake_ends_a_wait(backend):
     assert backend.wait(None) is None
 
 
-def test_a_death_is_the_reply_to_the_open_request_or_to_the_next(local):
-    busy, idle = hosted(local), hosted(local)
+def test_a_death_is_the_reply_to_the_open_request_or_to_the_next(apart):
+    busy, idle = hosted(apart), hosted(apart)
     busy.call("run", lambda: os._exit(7))
-    died = reply(local)
+    died = reply(apart)
     assert (died.host, died.died, died.failure.message) == (busy, True, "The process exited with code 7.")
-    os.kill(idle.process.pid, 9)
-    wait_until(lambda: local.wait(0.05) is None and idle.death)
+    idle.call("run", os.getpid)
+    os.kill(pid := reply(apart).value, 9)
+    wait_until(lambda: apart.wait(0.05) is None and not is_alive(pid))
     idle.call("add", 1)
-    assert reply(local).died
+    assert reply(apart).died
 
 
-def test_large_and_unpicklable_replies(local):
-    host = hosted(local)
-    host.call("run", lambda: bytes(20_000_000))
-    assert len(reply(local).value) == 20_000_000
+def test_large_and_unpicklable_replies(apart):
+    host = hosted(apart)
+    host.call("run", lambda: (os.getpid(), bytes(20_000_000)))
+    pid, large = reply(apart).value
+    assert len(large) == 20_000_000
     host.call("run", lambda: (n for n in ()))
-    assert "cannot be pickled" in reply(local).failure.message
-    local.close()
-    assert not is_alive(host.process.pid)
+    assert "cannot be pickled" in reply(apart).failure.message
+    apart.close()
+    assert not is_alive(pid)
+
+
+def test_output_reaches_the_sink_and_then_its_end(apart):
+    heard = []
+    host = apart.host(Tenant, (1, Path.cwd()), apart.slot, heard.append)
+    reply(apart)
+    host.call("run", lambda: print("hello"))
+    reply(apart)
+    host.release(reuse=True)
+    reply(apart)
+    wait_until(lambda: None in heard)
+    assert [text and text.strip() for text in heard] == ["hello", None]

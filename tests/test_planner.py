@@ -9,8 +9,9 @@ from support import python, write
 
 from covey import ResourceError
 from covey.placement.demand import Demand
+from covey.placement.feasibility import require_feasible
 from covey.placement.machine import Machine, detect_machine, visible_gpus
-from covey.placement.planner import admit, require_feasible, waiting_for
+from covey.placement.planner import admit, waiting_for
 
 GIB = 2**30
 V1, V2 = "4:cpu,cpuacct:/job/step\n3:memory:/job", "0::/job/step"

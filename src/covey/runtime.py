@@ -52,8 +52,8 @@ def init(
         raise ConfigError(f"A cluster's nodes say what they have, so {listed(given)} cannot be given with an address.")
     if address is None and (runtime_env or autoscale):
         raise ConfigError(
-            f"{'autoscale' if autoscale else 'runtime_env'} is for a cluster, and no address is given. On this machine, "
-            "workers have this process's folder, packages and variables."
+            f"{'autoscale' if autoscale else 'runtime_env'} is for a cluster, and no address is given. On this "
+            "machine, workers have this process's folder, packages and variables."
         )
     for text in without_effect("covey.init", others, INERT_ARGUMENTS, init.__kwdefaults__ or ()):
         notify(text)

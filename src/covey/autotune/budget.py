@@ -37,13 +37,15 @@ class Division:
     search_seconds: float  # at most: it may run into the confirmation's time, should trials be slower than timed
 
 
-def divide(seconds: float, seconds_per_step: float, at_once: int) -> Division:
+def divide(seconds: float, seconds_per_step: float, at_once: int, spent: float = 0.0) -> Division:
+    """`seconds` are left of the budget, after `spent` on starting up."""
     per_step, waves = seconds_per_step * (1 + EVALUATION_SHARE), max(FEWEST_WAVES, FULL_TRIALS / at_once)
     if not (steps := whole_iterations(max(seconds, 0) / waves / per_step)):
         shortest = ITERATIONS * SMALLEST_BATCH
+        needed = 1.1 * waves * shortest * per_step + max(spent + 5, 15)
         raise ConfigError(
             f"The budget is too small: training takes {1000 * seconds_per_step:.3g} ms a step, so even trials of "
-            f"{shortest:,} steps need about {duration(1.1 * waves * shortest * per_step + 15)}. Allow that or more."
+            f"{shortest:,} steps need about {duration(needed)}, starting up included. Allow that or more."
         )
     trial = steps * per_step
     search_waves = seconds / trial - math.ceil(TOP * SEEDS / at_once)

@@ -66,7 +66,8 @@ def auto(
     ensure_compiled()
     cost = timing.seconds_per_step(base, min(max(0.02 * seconds, 1), 20))
     at_once = 1 if is_local_mode() else max(1, int(available_resources().get("CPU", 1)))
-    division = budgeting.divide(deadline - time.monotonic(), cost, at_once)
+    left = deadline - time.monotonic()
+    division = budgeting.divide(left, cost, at_once, spent=seconds - left)
     search_ends = time.monotonic() + division.search_seconds
     if verbose:
         lines = [

@@ -26,7 +26,7 @@ class Host(Protocol):
     def call(self, method: str, *args: Any) -> None: ...
 
     def release(self, reuse: bool) -> None:
-        """Call the object's `close`, whose value is the Reply's, and drop it. With `reuse`, its process may serve another."""
+        """Drop the object after its `close`, whose value is the Reply's. With `reuse`, its process serves again."""
 
     def kill(self) -> None:
         """End it without waiting for the open request, whose Reply is dropped."""

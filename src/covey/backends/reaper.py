@@ -15,7 +15,7 @@ DETACH = "COVEY_REAPER_DETACHES"
 
 
 class Reaper:
-    """The owner's end. With `detaches`, the reaper is no child of the owner, for owners whose children die with them."""
+    """The owner's end. With `detaches` the reaper is no child of the owner, whose children may die with it."""
 
     def __init__(self, detaches: bool = False) -> None:
         # Unmarked, it survives the killing of this process's family, and can still end the groups that it knows.

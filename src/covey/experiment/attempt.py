@@ -97,9 +97,8 @@ class Attempt:
         if not grant.node:
             return Slot(max(1, int(demand.cpus)), grant.devices)
         reserved = tuple((demand.needs | {"cpu": grant.cpus}).items())
-        return Slot(
-            max(1, int(demand.cpus)), None if grant.gpus else (), grant.node, reserved
-        )  # the node names its GPUs
+        devices = None if grant.gpus else ()  # the node names its GPUs
+        return Slot(max(1, int(demand.cpus)), devices, grant.node, reserved)
 
     def _rewind(self) -> Path | None:
         """Go back to the newest intact checkpoint, and drop the results that came after it."""

@@ -93,9 +93,8 @@ class _ClusterSite:
             if text
         ]
         if self._shipment and self._shipment.too_large:
-            warnings.append(
-                f"Files over {shipment.LARGEST_FILE // 2**20} MiB are not sent: {listed(self._shipment.too_large, most=3)}."
-            )
+            names = listed(self._shipment.too_large, most=3)
+            warnings.append(f"Files over {shipment.LARGEST_FILE // 2**20} MiB are not sent: {names}.")
         sends = self._shipment.summary if self._shipment else "the working_dir of runtime_env"
         return {"Cluster": [str(cluster)], "Nodes": nodes, "Sends": [sends], "Note": warnings}
 
@@ -103,4 +102,4 @@ class _ClusterSite:
         self._survey.ask_for([resources.bundle(demand.needs.items()) for demand in demands])
 
     def new_backend(self) -> Backend:
-        return Courier(RayBackend(registry.snapshot(), self._shipment and self._shipment.archive))
+        return Courier(RayBackend(registry.snapshot(), self._shipment.archive if self._shipment else None))

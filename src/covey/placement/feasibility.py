@@ -64,7 +64,8 @@ def _beyond_cluster(cluster: Cluster, demand: Demand) -> str:
     needs = [name for name, needed in demand.needs.items() if needed]
     most = {name: max((amounts(node).get(name, 0) for node in cluster.nodes), default=0) for name in needs}
     if short := next((name for name in needs if demand.needs[name] > most[name] + TOLERANCE), None):
-        problem = f"{_needed(demand, short)}, but no node has {f'more than {amount_of(short, most[short])}' if most[short] else 'any'}"
+        limit = f"more than {amount_of(short, most[short])}" if most[short] else "any"
+        problem = f"{_needed(demand, short)}, but no node has {limit}"
     else:
         problem = f"{listed(_needed(demand, name) for name in needs)} on one node, but no node has all that"
     advice = "Ask for less. If the cluster adds such nodes on demand, say so with autoscale=True or --autoscale."

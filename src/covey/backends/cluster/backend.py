@@ -83,19 +83,8 @@ class RayBackend(LocalBackend):
         elif self._survey and isinstance(news, bytes):
             self._survey.trust(process.slot.node)
         reply = self._read(process, news)
-        if (
-            reply
-            and reply.failure
-            and any(words in str(reply.failure) for words in ("No module named", "not installed"))
-        ):
-            advice = f" That was on node {process.name}. Install it on every node, or put it beside your script."
-            failure = reply.failure
-            failure = Failure(
-                failure.kind,
-                f"{failure.message.rstrip('.')}.{advice}",
-                failure.details and f"{failure.details}\n{advice[1:]}",
-            )
-            return dataclasses.replace(reply, failure=failure)
+        if reply and reply.failure:
+            return dataclasses.replace(reply, failure=_placed(reply.failure, process.name))
         return reply
 
     def _forget(self, process: Process) -> None:
@@ -126,3 +115,12 @@ class RayBackend(LocalBackend):
             if self._remover:
                 self._unwanted.put(None)
                 self._remover.join(0 if self._survey and self._survey.is_lost else CLEANUP_SECONDS)
+
+
+def _placed(failure: Failure, node_name: str) -> Failure:
+    """A package that is missing is missing on one node, and may well be on the driver."""
+    if not any(words in str(failure) for words in ("No module named", "not installed")):
+        return failure
+    advice = f"That was on node {node_name}. Install it on every node, or put it beside your script."
+    details = failure.details and f"{failure.details}\n{advice}"
+    return Failure(failure.kind, f"{failure.message.rstrip('.')}. {advice}", details)

@@ -118,8 +118,8 @@ def _connect(address: str, runtime_env: Mapping[str, Any] | None) -> None:
     threading.Thread(target=init, daemon=True).start()
     if not concurrent.futures.wait([outcome], JOIN_SECONDS).done:
         raise ResourceError(
-            f"{address} did not let covey join within {JOIN_SECONDS:g} s. Check that it is the head's own port, and that "
-            "this machine is one of the cluster's nodes (`ray start --address ... --num-cpus 0` makes it one)."
+            f"{address} did not let covey join within {JOIN_SECONDS:g} s. Check that it is the head's own port, and "
+            "that this machine is one of the cluster's nodes (`ray start --address ... --num-cpus 0` makes it one)."
         )
     if error := outcome.exception():
         if "authentication" in f"{type(error).__name__} {error}".lower():

@@ -1,6 +1,6 @@
 """The user's own folders, packed for nodes that share no file system with the driver.
 
-Ray's `working_dir` is fixed when a driver joins, which is before the results folder and the experiment's file are known.
+Ray's `working_dir` is fixed when a driver joins, before the results folder and the experiment's file are known.
 """
 
 import hashlib
@@ -22,12 +22,8 @@ from covey.common.wording import counted, listed
 
 LARGEST_FILE, LARGEST_TOTAL, MOST_FILES = 10 * 2**20, 100 * 2**20, 20_000
 IMPORT_PATH = ".import-path.json"
-_NOT_THE_USERS = (
-    "pyvenv.cfg",
-    "conda-meta",
-    "experiment.json",
-    "covey_checkpoint.json",
-)  # a folder with one is skipped
+# A folder that holds one of these is an environment or a result, and is not sent.
+_NOT_THE_USERS = ("pyvenv.cfg", "conda-meta", "experiment.json", "covey_checkpoint.json")
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ def pack(results: Sequence[Path]) -> Shipment:
 
 
 def unpack(archive: bytes, cache: Path) -> tuple[Path, list[Path]]:
-    """Once for each node. Returns where the archive is kept, and the import path, which starts with the current folder."""
+    """Once for each node. Returns where the archive is kept, and the import path with the current folder first."""
     folder = cache / hashlib.sha256(archive).hexdigest()[:20]
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)

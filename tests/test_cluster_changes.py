@@ -1,0 +1,147 @@
+"""Clusters whose nodes come and go."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+from ray_cluster import LoopbackCluster, held, on_a_cluster
+from support import Background, assert_unbroken, results_written, same_bits, saved_weights, tiny, wait_until, write
+from toy_envs import Slow
+from toy_trainables import Grower
+
+import covey
+from covey import tune
+
+pytestmark = on_a_cluster
+
+
+@pytest.fixture
+def new_cluster():
+    """covey leaves before the cluster ends."""
+    made = []
+
+    def make(*nodes):
+        made.append(LoopbackCluster(*nodes))
+        return made[-1]
+
+    yield make
+    covey.shutdown()
+    for cluster in made:
+        cluster.__exit__()
+
+
+class After(tune.Callback):
+    """Acts once, when so many trials have reached an iteration."""
+
+    def __init__(self, trials, iteration, act):
+        self.left, self.iteration, self.act = trials, iteration, act
+
+    def on_trial_result(self, result, **info):
+        self.left -= result["training_iteration"] == self.iteration
+        if not self.left:
+            self.left = -1
+            self.act()
+
+
+def journal(folder, kind):
+    events = map(json.loads, Path(folder, "journal.jsonl").read_text().splitlines())
+    return [event for event in events if event["type"] == kind]
+
+
+def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed(new_cluster):
+    def grid(name, *callbacks):
+        config = tiny(Slow, observation_filter="MeanStdFilter", num_workers=2, env_config={"seconds": 0.0002}).to_dict()
+        config |= {"lr": tune.grid_search([1e-2, 1e-3]), "seed": tune.grid_search([1, 2, 3])}
+        stop = {"training_iteration": 40}
+        analysis = tune.run("PPO", name=name, config=config, stop=stop, checkpoint_freq=3, callbacks=list(callbacks))
+        for trial in analysis.trials:
+            assert_unbroken(trial.path, 40)
+        return analysis.trials
+
+    here = grid("here")
+    cluster = new_cluster({}, {}, {})
+    covey.init(cluster.address)
+    whole = grid("whole")
+    assert len({event["node"] for event in journal("results/whole", "trial_started")}) == 3
+    broken = grid("broken", After(3, 5, lambda: cluster.kill(cluster.nodes[0])))
+    assert any(trial.last_result["iterations_since_restore"] < 40 for trial in broken), "the kill must hit a trial"
+    for trials in zip(here, whole, broken, strict=True):
+        first, *others = (saved_weights(trial.checkpoint) for trial in trials)
+        assert all(same_bits(first, other) for other in others)
+    assert not same_bits(saved_weights(here[0].checkpoint), saved_weights(here[1].checkpoint))
+
+
+class Located(Grower):
+    def step(self):
+        time.sleep(0.05)
+        return super().step() | {"node": os.environ["RAY_NODE_ID"]}
+
+
+class UntilTwoNodes(tune.Stopper):
+    def __init__(self):
+        self.nodes = set()
+
+    def __call__(self, trial_id, result):
+        self.nodes.add(result["node"])
+        return False
+
+    def stop_all(self):
+        return len(self.nodes) == 2
+
+
+def test_nodes_that_join_are_used_or_left_out_with_the_reason(new_cluster, capsys):
+    write("old/numpy-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: numpy\nVersion: 1.0\n")
+    cluster = new_cluster({"env": {"PYTHONPATH": str(Path("old").resolve())}})
+    covey.init(cluster.address)
+    with pytest.raises(
+        covey.ResourceError, match=rf"{cluster.nodes[0][:6]}\) is left out: it has numpy 1\.0, and this"
+    ):
+        tune.run(Located, config={"rate": 1})
+
+    cluster.add()
+    wait_until(lambda: covey.cluster_resources())
+    tune.run(Located, config={"rate": 1}, num_samples=2, stop=UntilTwoNodes(), callbacks=[After(1, 2, cluster.add)])
+    assert len(results_written()) == 2
+    assert "it has numpy 1.0" in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_cluster_that_autoscales_is_asked_for_the_node_that_it_lacks(new_cluster):
+    cluster = new_cluster()
+    covey.init(cluster.address)
+    write("waits.py", "def run(config): return {'x': 1}")
+    experiment = {"run": "waits.run", "resources_per_trial": {"cpu": 2}}
+    source = f"""
+        import covey, waits
+        from covey import tune
+        covey.init({cluster.address!r}, autoscale=True)
+        tune.run(waits.run, resources_per_trial={experiment["resources_per_trial"]})
+    """
+    with Background(write("job.py", source)) as job:
+        [asked] = job.until(held)
+        assert (asked["state"], list(asked["bundles"].values())) == ("PENDING", [{"CPU": 2}])
+        assert "waits for a node with 2 CPUs" in job.output
+        cluster.add(num_cpus=2)
+        job.finish()
+    assert results_written()
+    wait_until(lambda: not held(), seconds=30)
+
+
+def test_losing_the_head_ends_the_run_with_a_folder_that_resumes_on_another_cluster(new_cluster, three_nodes):
+    cluster = new_cluster({})
+    source = f"""
+        import covey
+        from covey import tune
+        from test_cluster_changes import Located
+        covey.init({cluster.address!r})
+        tune.run(Located, name="run", config={{"rate": 1}}, checkpoint_freq=5, stop={{"score": 2000}})
+    """
+    with Background(write("job.py", source)) as job:
+        job.until(lambda: results_written(7))
+        cluster.kill(cluster.head)
+        assert "no longer answers" in job.finish(code=1)
+    covey.init(three_nodes.address)
+    [result] = tune.Tuner.restore("results/run", Grower).fit()
+    assert result.metrics["iterations_since_restore"] <= 1995
+    assert_unbroken(result.path, 2000)
