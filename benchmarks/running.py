@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import subprocess
 import tempfile
 import time
@@ -31,7 +32,25 @@ def private_environment():
         }
 
 
-def run(command, cpus, watch_memory=False):
+@contextlib.contextmanager
+def ray_cluster(python, nodes):
+    """Of one CPU each, on loopback. Yields the variables with which a job joins it."""
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    command = [python, JOBS / "on_peers.py", "ray_cluster", str(nodes)]
+    with (
+        private_environment() as environ,
+        subprocess.Popen(
+            command, env=environ | token, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as head,
+    ):
+        try:
+            address = next(line.split()[1] for line in head.stdout if line.startswith("address "))
+            yield token | {"JOB_CLUSTER": address}
+        finally:
+            head.communicate()
+
+
+def run(command, cpus, watch_memory=False, variables=None):
     """The job's own figures, with `wall` seconds and, if asked for, the peak PSS of its process tree."""
     allowed = sorted(os.sched_getaffinity(0))[:cpus]
     with private_environment() as environ, tempfile.TemporaryFile("w+") as output:
@@ -39,7 +58,7 @@ def run(command, cpus, watch_memory=False):
         started = time.time()
         process = subprocess.Popen(
             [str(part) for part in command],
-            env=environ | threads | {"JOB_STARTED": repr(started)},
+            env=environ | threads | (variables or {}) | {"JOB_STARTED": repr(started)},
             stdout=output,
             stderr=subprocess.STDOUT,
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),

@@ -5,7 +5,7 @@ import functools
 import statistics
 import sys
 
-from running import JOBS, run
+from running import JOBS, ray_cluster, run
 
 PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax"}
 SHAPE_TARGETS = {"small": {"sb3": 22, "rllib": 40}, "wide-batch": {"sb3": 8}, "rllib-default": {"sb3": 4.5}}
@@ -15,8 +15,8 @@ def covey(*job, cpus=2, python=sys.executable, **options):
     return functools.partial(run, [python, JOBS / "on_covey.py", *job], cpus, **options)
 
 
-def peer(*job, cpus=2):
-    return functools.partial(run, [arguments.peers, JOBS / "on_peers.py", *job], cpus)
+def peer(*job, cpus=2, **options):
+    return functools.partial(run, [arguments.peers, JOBS / "on_peers.py", *job], cpus, **options)
 
 
 def in_turn(**jobs):
@@ -62,6 +62,34 @@ def against_ray(ours, theirs, least):
     got = in_turn(covey=ours, ray=theirs)
     figures = f"{got['covey']['wall']:.1f} s against {got['ray']['wall']:.1f} s"
     row("against Ray Tune", figures, got["ray"]["wall"] / got["covey"]["wall"], least)
+
+
+def with_torch():
+    for what, ours, theirs, least in (
+        ("small, against SB3", ("torch_shape", "small"), ("sb3", "small"), 1.5),
+        ("Pong's CNN, against SB3", ("pong",), ("sb3_pong",), 1),
+    ):
+        got = in_turn(covey=covey(*ours, cpus=1, python=arguments.peers), sb3=peer(*theirs, cpus=1))
+        fast, slow = got["covey"]["rate"], got["sb3"]["rate"]
+        row(what, f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, least)
+
+
+def cluster():
+    with ray_cluster(arguments.peers, nodes=3) as variables:
+        ours = functools.partial(covey, python=arguments.peers, variables=variables)
+        against_ray(ours("empty", "200"), peer("ray_empty", "200", variables=variables), 3)
+        got = in_turn(covey=ours("results"))["covey"]
+        row("3 trials that only report", f"{got['rate']:,.0f} results/s")
+        row("", f"{got['driver_us']:.0f} microseconds of the driver's CPU each")
+
+
+def simulation():
+    for nodes in (10, 100, 1000):
+        job = functools.partial(run, [sys.executable, JOBS / "simulation.py", "simulate", str(nodes), "10000"], 1)
+        got = in_turn(covey=job)["covey"]
+        figures = f"{got['seconds']:.0f} s, {got['at_once']:,} at once, {got['megabytes']:.0f} MiB"
+        row(f"10,000 trials on {nodes:,} nodes", figures)
+        row("", f"{got['trial_us']:,.0f} microseconds a trial and {got['result_us']:.0f} a result")
 
 
 def scaling():
@@ -110,6 +138,9 @@ BENCHMARKS = {
     **{name: functools.partial(shape, name) for name in SHAPE_TARGETS},
     "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
     "empty": lambda: against_ray(covey("empty", "200"), peer("ray_empty", "200"), 5),
+    "torch": with_torch,
+    "cluster": cluster,
+    "simulation": simulation,
     "scaling": scaling,
     "start": start,
     "memory": memory,

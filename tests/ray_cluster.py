@@ -56,7 +56,9 @@ class LoopbackCluster:
             )
         self._seen = set()
         self.address, self.head = self._answer()
-        self.nodes = [self.add(**options) for options in nodes]
+        self.nodes = []
+        for options in nodes:
+            self.add(**options)
 
     def __enter__(self):
         return self
@@ -72,8 +74,9 @@ class LoopbackCluster:
         shutil.rmtree(self.home, ignore_errors=True)
 
     def add(self, num_cpus=1, env=None, **options):
-        """Returns the node's id."""
-        return self._ask("add", options | {"num_cpus": num_cpus}, env or {})
+        """Its id joins `nodes`, and its processes find its position there in TEST_NODE."""
+        variables = {"TEST_NODE": str(len(self.nodes))} | (env or {})
+        self.nodes.append(self._ask("add", options | {"num_cpus": num_cpus}, variables))
 
     def kill(self, node):
         """As a power cut would: all its processes at once."""

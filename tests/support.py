@@ -151,4 +151,6 @@ def assert_unbroken(folder, iterations):
     assert [row["training_iteration"] for row in rows_of(folder)] == expected
     with Path(folder, "progress.csv").open() as file:
         assert [int(row["training_iteration"]) for row in csv.DictReader(file)] == expected
-    assert [step for step, _ in scalars(folder, "done")] == [row["timesteps_total"] for row in rows_of(folder)]
+    assert [step for step, _ in scalars(folder, "done")] == [
+        row.get("timesteps_total", row["training_iteration"]) for row in rows_of(folder)
+    ]

@@ -2,11 +2,13 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ray_cluster import TOKEN, held, on_a_cluster
 from support import (
@@ -41,13 +43,13 @@ def cluster(three_nodes):
 
 def whereabouts(config):
     time.sleep(config.get("seconds", 0))
-    node = next(name for name in (os.environ.get("RAY_NODE_ID"),) if name)
+    node = int(os.environ["TEST_NODE"])
     tune.report({"node": node, "folder": str(Path.cwd()), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")})
 
 
 def test_trials_spread_over_the_nodes_that_the_plan_lists(cluster, capsys):
     results = tune.run(whereabouts, num_samples=3).results.values()
-    assert {result["node"] for result in results} == set(cluster.nodes)
+    assert {result["node"] for result in results} == {0, 1, 2}
     assert not any(Path(result["folder"]).is_relative_to(Path.cwd()) for result in results)
     plan = capsys.readouterr().out
     assert all(node[:6] in plan for node in cluster.nodes)
@@ -57,9 +59,9 @@ def test_trials_spread_over_the_nodes_that_the_plan_lists(cluster, capsys):
 
 def test_hard_needs_choose_the_node_and_its_devices(cluster):
     licensed = tune.run(whereabouts, num_samples=2, resources_per_trial={"cpu": 1, "custom_resources": {"licence": 1}})
-    assert [(r["node"], r["gpus"]) for r in licensed.results.values()] == [(cluster.nodes[1], "")] * 2
+    assert [(r["node"], r["gpus"]) for r in licensed.results.values()] == [(1, "")] * 2
     shared = tune.run(whereabouts, config={"seconds": 2}, num_samples=2, resources_per_trial={"cpu": 0.5, "gpu": 1})
-    assert sorted((r["node"], r["gpus"]) for r in shared.results.values()) == [(cluster.nodes[2], gpu) for gpu in "01"]
+    assert sorted((r["node"], r["gpus"]) for r in shared.results.values()) == [(2, gpu) for gpu in "01"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_what_another_job_holds_is_the_reason_for_a_wait(cluster):
     """
     with Background(write("job.py", source)) as job:
         job.until(lambda: "The next waits for" in job.output)
-        assert "(other jobs hold 1 licence)" in " ".join(job.output.split())
+        assert "(other jobs hold 1 of 'licence')" in " ".join(job.output.split())
         assert not results_written()
         ray.util.remove_placement_group(group)
         job.finish()
@@ -159,8 +161,10 @@ def test_a_package_that_only_the_driver_has_is_named_with_the_node(cluster, monk
 @pytest.mark.parametrize("trainable", [Grower, grow])
 def test_population_based_training_moves_checkpoints_between_nodes(cluster, trainable):
     def scores():
+        random.seed(0)
+        np.random.seed(0)
         pbt = tune.schedulers.PopulationBasedTraining(
-            "training_iteration", perturbation_interval=2, hyperparam_mutations={"rate": [1, 2, 5]}, synch=True, seed=0
+            "training_iteration", perturbation_interval=2, hyperparam_mutations={"rate": [1, 2, 5]}, synch=True
         )
         config, stop = {"rate": tune.grid_search([1, 2, 3, 4])}, {"training_iteration": 6}
         analysis = tune.run(trainable, config=config, stop=stop, scheduler=pbt, metric="score", mode="max")
@@ -172,13 +176,9 @@ def test_population_based_training_moves_checkpoints_between_nodes(cluster, trai
     assert min(there) > 6
 
 
-def report_node(env):
-    return os.environ["RAY_NODE_ID"]
-
-
 class Located(Slow):
     def reset(self, **options):
-        print("sampling on", os.environ.get("RAY_NODE_ID"))
+        print("sampling on", os.environ.get("TEST_NODE"))
         return super().reset(**options)
 
 
@@ -189,7 +189,7 @@ def test_samplers_of_a_slow_env_spread_over_nodes_and_change_no_bit(cluster):
         return Path(trial.path, "output.log").read_text(), saved_weights(trial.checkpoint)
 
     output, there = run()
-    assert all(f"sampling on {node}" in output for node in cluster.nodes)
+    assert all(f"sampling on {node}" in output for node in range(3))
     covey.init(num_cpus=2)
     assert same_bits(there, run()[1])
 
@@ -210,17 +210,16 @@ def test_an_error_in_the_driver_and_ctrl_c_release_everything(cluster):
 
 def test_a_killed_driver_leaves_nothing_behind_and_resumes_on_a_laptop(cluster):
     source = f"""
-        import os, time, covey
+        import os, time, covey, toy_trainables
         from covey import tune
-        from toy_trainables import Grower
 
-        class Patient(Grower):
+        class Grower(toy_trainables.Grower):
             def step(self):
                 time.sleep(0.05)
                 return super().step() | {{"worker": os.getpid()}}
 
         covey.init({cluster.address!r})
-        tune.run(Patient, name="run", config={{"rate": 1}}, num_samples=3, checkpoint_freq=5, stop={{"score": 200}})
+        tune.run(Grower, name="run", config={{"rate": 1}}, num_samples=3, checkpoint_freq=5, stop={{"score": 200}})
     """
     with Background(write("job.py", source)) as job:
         job.until(lambda: len(results_written(7)) == 3)

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 from ray_cluster import LoopbackCluster, held, on_a_cluster
-from support import Background, assert_unbroken, results_written, same_bits, saved_weights, tiny, wait_until, write
+from support import (
+    Background,
+    assert_unbroken,
+    results_written,
+    rows_of,
+    same_bits,
+    saved_weights,
+    tiny,
+    wait_until,
+    write,
+)
 from toy_envs import Slow
 from toy_trainables import Grower
 
@@ -47,7 +57,7 @@ class After(tune.Callback):
 
 def journal(folder, kind):
     events = map(json.loads, Path(folder, "journal.jsonl").read_text().splitlines())
-    return [event for event in events if event["type"] == kind]
+    return [event for event in events if event["event"] == kind]
 
 
 def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed(new_cluster):
@@ -76,7 +86,7 @@ def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed
 class Located(Grower):
     def step(self):
         time.sleep(0.05)
-        return super().step() | {"node": os.environ["RAY_NODE_ID"]}
+        return super().step() | {"node": os.environ["TEST_NODE"]}
 
 
 class UntilTwoNodes(tune.Stopper):
@@ -111,12 +121,11 @@ def test_a_cluster_that_autoscales_is_asked_for_the_node_that_it_lacks(new_clust
     cluster = new_cluster()
     covey.init(cluster.address)
     write("waits.py", "def run(config): return {'x': 1}")
-    experiment = {"run": "waits.run", "resources_per_trial": {"cpu": 2}}
     source = f"""
         import covey, waits
         from covey import tune
         covey.init({cluster.address!r}, autoscale=True)
-        tune.run(waits.run, resources_per_trial={experiment["resources_per_trial"]})
+        tune.run(waits.run, resources_per_trial={{"cpu": 2}})
     """
     with Background(write("job.py", source)) as job:
         [asked] = job.until(held)
@@ -133,15 +142,17 @@ def test_losing_the_head_ends_the_run_with_a_folder_that_resumes_on_another_clus
     source = f"""
         import covey
         from covey import tune
-        from test_cluster_changes import Located
+        from toy_trainables import Grower
         covey.init({cluster.address!r})
-        tune.run(Located, name="run", config={{"rate": 1}}, checkpoint_freq=5, stop={{"score": 2000}})
+        tune.run(Grower, name="run", config={{"rate": 1}}, checkpoint_freq=5, stop={{"score": 1e9}})
     """
     with Background(write("job.py", source)) as job:
         job.until(lambda: results_written(7))
         cluster.kill(cluster.head)
         assert "no longer answers" in job.finish(code=1)
+    [folder] = results_written()
+    end = len(rows_of(folder)) + 10
     covey.init(three_nodes.address)
-    [result] = tune.Tuner.restore("results/run", Grower).fit()
-    assert result.metrics["iterations_since_restore"] <= 1995
-    assert_unbroken(result.path, 2000)
+    tune.run(Grower, name="run", config={"rate": 1}, checkpoint_freq=5, stop={"score": end}, resume=True)
+    assert rows_of(folder)[-1]["iterations_since_restore"] <= 15
+    assert_unbroken(folder, end)

@@ -253,3 +253,16 @@ def test_an_env_that_hangs_in_close_costs_no_result(capsys):
     (result,) = fit(faulty(None, Clinging, {"isolate_workers": False}, episode=0))
     assert (result.status, result.metrics["training_iteration"]) == ("TERMINATED", 3)
     assert "Closing the trial failed. Its results stand" in capsys.readouterr().out
+
+
+def test_a_low_limit_on_open_files_holds_trials_back_and_says_so():
+    source = """
+        import resource, time, covey
+        from covey import tune
+        resource.setrlimit(resource.RLIMIT_NOFILE, (215, 215))
+        covey.init(num_cpus=50)
+        print(len(tune.run(lambda config: {"x": 1}, num_samples=50).results), "results")
+    """
+    output = script(source)
+    assert "The limit on open files allows 2 trials at once" in output
+    assert "50 results" in output

@@ -44,6 +44,25 @@ def shape(name):
     return measured | {"gflops": 2 * multiply_adds * epochs / measured["learning_us"] / 1000}
 
 
+def torch_shape(name):
+    return throughput(shaped(name).update_from_dict({"learner": "torch"}))
+
+
+def pong():
+    from covey import PPOConfig
+
+    shape = work.PONG_SHAPE
+    filters = [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]
+    model = {"conv_filters": filters, "post_fcnet_hiddens": [shape.hidden], "vf_share_layers": True}
+    return throughput(
+        PPOConfig()
+        .environment(work.PONG)
+        .rollouts(num_rollout_workers=0, num_envs_per_worker=work.ENVS)
+        .training(train_batch_size=shape.batch, sgd_minibatch_size=shape.minibatch, num_sgd_iter=shape.epochs)
+        .training(lr=work.LEARNING_RATE, model=model)
+    )
+
+
 def sgemm():
     import numpy as np
 
@@ -68,7 +87,10 @@ def grid(workers="2"):
 def empty(trials, iterations="1"):
     import resource
 
+    import covey
     from covey import tune
+
+    covey.init(os.environ.get("JOB_CLUSTER"))
 
     def objective(config):
         for _ in range(int(iterations)):
@@ -76,6 +98,26 @@ def empty(trials, iterations="1"):
 
     assert len(tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials)).trials) == int(trials)
     return {"driver_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+def results():
+    import covey
+    from covey import tune
+
+    class Clock(tune.Callback):
+        def on_trial_result(self, **info):
+            readings.append((time.perf_counter(), time.process_time()))
+
+    def objective(config):
+        for _ in range(3000):
+            tune.report({"score": 1.0})
+
+    readings = []
+    covey.init(os.environ.get("JOB_CLUSTER"))
+    tune.run(objective, num_samples=3, callbacks=[Clock()])
+    middle = readings[2000:-2000]  # while all three run
+    wall, cpu = (last - first for first, last in zip(middle[0], middle[-1], strict=True))
+    return {"rate": len(middle) / wall, "driver_us": 1e6 * cpu / len(middle)}
 
 
 def first_result():

@@ -1,6 +1,7 @@
 """The peers' side of each benchmark. It runs in their own environment."""
 
 import os
+import sys
 import tempfile
 
 import work
@@ -20,7 +21,10 @@ def _stable_baselines(algorithm, name, **policy):
         policy_kwargs={"net_arch": {"pi": [shape.hidden] * 2, "vf": [shape.hidden] * 2}, **policy},
         device="cpu",
     )
+    return _rate_of(model, shape)
 
+
+def _rate_of(model, shape):
     def train():
         model.learn(shape.batch, reset_num_timesteps=False)
         return shape.batch
@@ -34,6 +38,20 @@ def sb3(name):
 
     torch.set_num_threads(1)
     return _stable_baselines(stable_baselines3.PPO, name)
+
+
+def sb3_pong():
+    import ale_py  # noqa: F401  (registers the envs)
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    torch.set_num_threads(1)
+    shape = work.PONG_SHAPE
+    envs = VecFrameStack(make_atari_env(work.PONG, work.ENVS, env_kwargs={"frameskip": 1}), 4)  # its wrapper skips 4
+    sizes = {"n_steps": shape.batch // work.ENVS, "batch_size": shape.minibatch, "n_epochs": shape.epochs}
+    return _rate_of(PPO("CnnPolicy", envs, learning_rate=work.LEARNING_RATE, device="cpu", **sizes), shape)
 
 
 def sbx(name):
@@ -76,7 +94,10 @@ def _start_ray():
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0", "run this through speed.py, which keeps Ray on this machine"
     import ray
 
-    ray.init(address="local", num_cpus=len(os.sched_getaffinity(0)), include_dashboard=False)
+    if address := os.environ.get("JOB_CLUSTER"):
+        ray.init(address)
+    else:
+        ray.init(address="local", num_cpus=len(os.sched_getaffinity(0)), include_dashboard=False)
 
 
 def rllib(name):
@@ -128,6 +149,22 @@ def ray_empty(trials):
     tune.run(
         objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), reuse_actors=True, storage_path=storage
     )
+
+
+def ray_cluster(nodes):
+    """Prints its address, and lasts until its input ends."""
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0", "run this through speed.py, which keeps Ray on this machine"
+    from ray.cluster_utils import Cluster
+
+    here = {"node_ip_address": "127.0.0.1", "resources": {"TPU": 0}}
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **here})
+    try:
+        for _ in range(int(nodes)):
+            cluster.add_node(num_cpus=1, **here)
+        print(f"address {cluster.address}", flush=True)
+        sys.stdin.read()
+    finally:
+        cluster.shutdown()
 
 
 if __name__ == "__main__":

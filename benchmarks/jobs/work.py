@@ -21,6 +21,7 @@ SHAPES = {
     "wide-batch": Shape(1024, 256, 4, 64),
     "rllib-default": Shape(4000, 128, 30, 256),
 }
+PONG, PONG_SHAPE = "ALE/Pong-v5", Shape(1024, 256, 4, 512)  # with the network of Mnih et al. (2015)
 GRID = {"lr": [5e-5, 2e-4], "train_batch_size": [128, 256]}
 GRID_STEPS, GRID_CHECKPOINT_EVERY = 10_000, 10
 

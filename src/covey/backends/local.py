@@ -1,10 +1,8 @@
 """The back end for one machine: a pool of worker processes that stay warm until the run ends."""
 
-import contextlib
 import functools
 import pickle
 import queue
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +13,12 @@ from covey.backends import family
 from covey.backends.process import Process, WorkerProcess
 from covey.backends.protocol import OutputSink, Reply, Slot
 from covey.backends.reaper import Reaper
+from covey.common import open_files
 from covey.common.errors import ConfigError
 from covey.common.tracebacks import Failure
 
 EXIT_SECONDS = 5.0  # an idle process may take this long over its exit handlers
 RELEASE = pickle.dumps(("release",))
-OPEN_FILES = (8192, 65_536)  # macOS refuses the second
 
 
 def pack(value: Any) -> bytes:
@@ -31,18 +29,6 @@ def pack(value: Any) -> bytes:
             f"Something that a worker process needs cannot be sent to it: {error}. Create open files, locks and "
             "connections inside the trainable or the env, or run in one process with covey.init(local_mode=True)."
         ) from None
-
-
-def _allow_many_open_files() -> None:
-    """A running trial takes seven, and the usual soft limit is 1,024, or 256 on macOS."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        for wanted in OPEN_FILES:
-            with contextlib.suppress(ValueError, OSError):
-                if 0 <= soft < wanted:
-                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
 
 
 class LocalHost:
@@ -74,7 +60,7 @@ class LocalBackend:
     """`preamble` runs once in each new process, before anything is hosted there."""
 
     def __init__(self, preamble: Callable[[], None] | None = None) -> None:
-        _allow_many_open_files()
+        open_files.raise_limit()
         self._preamble = pack(preamble) if preamble else None
         self._inbox: queue.SimpleQueue[Callable[[], Reply | None] | None] = queue.SimpleQueue()
         self._hosts: dict[Process, LocalHost] = {}

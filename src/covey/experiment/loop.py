@@ -6,8 +6,10 @@ import time
 from collections.abc import Sequence
 
 from covey.backends.protocol import Host, Reply
+from covey.common import open_files
 from covey.common.errors import ResourceError, StorageError
 from covey.common.notices import Notice
+from covey.common.wording import counted
 from covey.experiment.attempt import Attempt, Waiting
 from covey.experiment.audience import Audience
 from covey.experiment.events import Subscriber
@@ -17,6 +19,7 @@ from covey.experiment.signals import StopSignals
 from covey.experiment.site import Site
 from covey.placement.demand import Demand
 from covey.placement.feasibility import is_feasible
+from covey.placement.machine import Machine
 from covey.placement.planner import Ledger
 from covey.store.checkpoints import OutOfRoomError, is_out_of_room
 from covey.store.records import Status
@@ -35,7 +38,8 @@ class Loop:
         self._runs, self._site, self._backend = runs, site, site.new_backend()
         self._ledger = Ledger(runs[0].plan.capacity)
         self._stranded_since: float | None = None
-        self._most_at_once = 1 if is_serial else None
+        self._most_open = open_files.most_trials(are_local=isinstance(self._ledger.capacity, Machine))
+        self._most_at_once = 1 if is_serial else self._most_open
         self._audience = Audience(subscribers, lambda: self._halt("an error in the driver"))
         self._factories = {run: functools.partial(TrialRunner, run.spec.kind.create) for run in runs}
         self._active: dict[Host, tuple[Attempt, Waiting]] = {}
@@ -145,6 +149,9 @@ class Loop:
         capacity, is_stuck = self._ledger.capacity, bool(waiting) and not (self._active or self._may_start_more)
         if capacity.autoscales:
             self._site.ask_for(waiting[:SHORTEST_QUEUE])
+        if waiting and len(self._active) == self._most_open:
+            text = f"The limit on open files allows {counted(len(self._active), 'trial')} at once. Raise `ulimit -Hn`."
+            self._audience.tell("on_notice", Notice(text), None)
         if is_stuck:
             text = f"No trial can start yet. The next waits for {self._ledger.waits_for(waiting[0])}."
             self._audience.tell("on_notice", Notice(text), None)

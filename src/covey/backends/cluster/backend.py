@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.backends.cluster import connection
+from covey.backends.cluster.token import without_token
 from covey.backends.local import LocalBackend, LocalHost
 from covey.backends.process import Process
 from covey.backends.protocol import Reply, Slot
@@ -84,7 +85,7 @@ class RayBackend(LocalBackend):
             self._survey.trust(process.slot.node)
         reply = self._read(process, news)
         if reply and reply.failure:
-            return dataclasses.replace(reply, failure=_placed(reply.failure, process.name))
+            return dataclasses.replace(reply, failure=_for_the_log(reply.failure, process.name))
         return reply
 
     def _forget(self, process: Process) -> None:
@@ -117,10 +118,10 @@ class RayBackend(LocalBackend):
                 self._remover.join(0 if self._survey and self._survey.is_lost else CLEANUP_SECONDS)
 
 
-def _placed(failure: Failure, node_name: str) -> Failure:
+def _for_the_log(failure: Failure, node_name: str) -> Failure:
     """A package that is missing is missing on one node, and may well be on the driver."""
-    if not any(words in str(failure) for words in ("No module named", "not installed")):
-        return failure
-    advice = f"That was on node {node_name}. Install it on every node, or put it beside your script."
-    details = failure.details and f"{failure.details}\n{advice}"
-    return Failure(failure.kind, f"{failure.message.rstrip('.')}. {advice}", details)
+    message, details = without_token(failure.message), without_token(failure.details)
+    if any(words in str(failure) for words in ("No module named", "not installed")):
+        advice = f"That was on node {node_name}. Install it on every node, or put it beside your script."
+        message, details = f"{message.rstrip('.')}. {advice}", details and f"{details}\n{advice}"
+    return dataclasses.replace(failure, message=message, details=details)

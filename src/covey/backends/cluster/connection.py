@@ -42,6 +42,8 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
     leave()
     if address != "auto":
         _require_listening(address)
+    # By default Ray ends this process a minute after the head is lost, though it may have gone on without a cluster.
+    os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(365 * 24 * 3600))
     import ray
 
     from covey.backends.cluster.survey import Survey
@@ -64,7 +66,7 @@ def leave() -> None:
         import ray
 
         connection.survey.close()
-        if connection.is_ours and not connection.survey.is_lost:  # without a head, that would wait for minutes
+        if connection.is_ours:
             ray.shutdown()
 
 

@@ -17,6 +17,7 @@ import ray
 from covey.backends import family
 from covey.backends.cluster import shipment
 from covey.backends.cluster.connection import TICKET
+from covey.backends.cluster.token import without_token
 from covey.backends.process import WorkerProcess
 from covey.backends.protocol import Slot
 from covey.backends.reaper import Reaper
@@ -32,7 +33,7 @@ class Steward:
     def __init__(self, slot: Slot, code: bytes | None) -> None:
         self._news: queue.SimpleQueue[bytes | Failure] = queue.SimpleQueue()
         self._lines: collections.deque[str] = collections.deque(maxlen=MOST_LINES)
-        self._output_ended, self._token = threading.Event(), _token()
+        self._output_ended = threading.Event()
         self._process: WorkerProcess | None = None
         try:
             self._start(slot, code)
@@ -56,7 +57,7 @@ class Steward:
         if text is None:
             self._output_ended.set()
         else:
-            self._lines.append(text.replace(self._token, "[token]") if self._token else text)
+            self._lines.append(without_token(text))
 
     def exchange(self, message: bytes | None, is_last: bool) -> Exchange:
         """The process's reply or the cause of its death, and its output. If there is only output so far, ask again."""
@@ -81,11 +82,3 @@ class Steward:
             self._process.dismiss(is_busy)
             self._process.end(family.HANGUP_SECONDS if is_busy else patience_seconds)
             self._reaper.forget(self._process.pid)
-
-
-def _token() -> str:
-    try:
-        path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
-        return (os.environ.get("RAY_AUTH_TOKEN") or path.read_text()).strip()
-    except OSError:
-        return ""

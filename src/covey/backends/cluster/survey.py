@@ -2,12 +2,14 @@
 
 import collections
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ray
+from ray._private import worker
 from ray._private.state import available_resources_per_node  # one of Ray's DeveloperAPIs
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -17,7 +19,7 @@ from covey.placement.machine import Cluster, Machine
 
 PERIOD_SECONDS = 0.5
 FIRST_LOOK_SECONDS = 60.0  # for the nodes to name their packages; a runtime_env may have to be installed first
-SILENCE_SECONDS = 15.0  # after which the head counts as lost. At 60, Ray itself ends this process
+SILENCE_SECONDS = 15.0  # after which the head counts as lost
 MOST_LOSSES = 3  # in a row on a node that stays up
 
 
@@ -48,6 +50,7 @@ class Survey:
         if not self._is_complete.wait(FIRST_LOOK_SECONDS):
             self._is_complete.set()
         if self.is_lost:
+            _drop_rays_excepthook()
             raise ResourceError(
                 f"The cluster's head at {self._cluster.address} no longer answers{self._error}. Whatever was saved can "
                 "be resumed, on a cluster or on this machine."
@@ -154,3 +157,9 @@ class Survey:
         for bundle in missing:
             self._requests.append(ray.util.placement_group([bundle]))
             self.groups[self._requests[-1].id.hex()] = bundle
+
+
+def _drop_rays_excepthook() -> None:
+    """It reports an uncaught error to the head before showing it."""
+    if sys.excepthook is worker.custom_excepthook:
+        sys.excepthook = worker.normal_excepthook
