@@ -92,6 +92,8 @@ class Ledger:
 
     def admit(self, waiting: Sequence[Demand], most_at_once: int | None = None) -> dict[int, Grant]:
         """Grants by position in `waiting`. CPUs go to as many trials as fit; only then are spare ones dealt out."""
+        if not waiting:
+            return {}
         grants: dict[int, Grant] = {}
         heap, refused = sorted(self._nodes[at].entry() for at in self._roomy), set[Hashable]()
         for position, demand in enumerate(waiting):
