@@ -80,7 +80,8 @@ class ExperimentRun:
         while self._left_paused:
             self._queue(self._left_paused.pop(0), self.paused)
         self._review_paused()
-        length = max(SHORTEST_QUEUE, 2 * (self.at_once - len(self.running)))
+        room = self.at_once - len(self.running)
+        length = max(SHORTEST_QUEUE, room + min(room, SHORTEST_QUEUE))  # each turn looks at every trial that waits
         while len(self.waiting) < length and len(self.newly_ended) < length:
             has_room = len(self.running) + len(self.waiting) < self.at_once
             if record := self._left_over.popleft() if self._left_over else self.roster.new_trial(may_ask=has_room):

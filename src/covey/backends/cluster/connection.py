@@ -1,5 +1,6 @@
 """Joining a cluster that exists. covey never starts one."""
 
+import atexit
 import concurrent.futures
 import importlib.util
 import json
@@ -55,6 +56,7 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
             f"ray.init has already joined {ray.get_runtime_context().gcs_address}. Give address='auto' and no "
             "runtime_env to use that connection, or call ray.shutdown() first."
         )
+    atexit.register(leave)  # before Ray's own handler, which sleeps for half a second
     context = ray.get_runtime_context()
     current = Connection(Survey(context.gcs_address, autoscale), is_ours, not context.runtime_env.get("working_dir"))
 
