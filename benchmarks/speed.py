@@ -62,6 +62,9 @@ def against_ray(ours, theirs, least):
     got = in_turn(covey=ours, ray=theirs)
     figures = f"{got['covey']['wall']:.1f} s against {got['ray']['wall']:.1f} s"
     row("against Ray Tune", figures, got["ray"]["wall"] / got["covey"]["wall"], least)
+    if "rate" in got["ray"]:
+        fast, slow = got["covey"]["rate"], got["ray"]["rate"]
+        row("once started", f"{fast:.0f} against {slow:.0f} trials/s", fast / slow)
 
 
 def with_torch():

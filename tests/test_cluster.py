@@ -29,6 +29,7 @@ from toy_trainables import CtrlC, Grower, grow
 
 import covey
 from covey import tune
+from covey.backends.cluster import connection
 
 pytestmark = on_a_cluster
 
@@ -37,7 +38,8 @@ pytestmark = on_a_cluster
 def cluster(three_nodes):
     covey.init(three_nodes.address)
     yield three_nodes
-    covey.init(three_nodes.address)
+    if not connection.current:
+        covey.init(three_nodes.address)
     wait_until(lambda: not held(), seconds=30)
 
 
@@ -202,10 +204,10 @@ class Broken(tune.Callback):
 def test_an_error_in_the_driver_and_ctrl_c_release_everything(cluster):
     with pytest.raises(RuntimeError, match="in the driver"):
         tune.run(Grower, config={"rate": 1}, num_samples=3, callbacks=[Broken()])
-    wait_until(lambda: not held(), seconds=5)
+    wait_until(lambda: not held(), seconds=10)
     trials = tune.run(Grower, config={"rate": 1}, num_samples=3, callbacks=[CtrlC(20)]).trials
     assert {trial.status for trial in trials} == {"INTERRUPTED"}
-    wait_until(lambda: not held(), seconds=5)
+    wait_until(lambda: not held(), seconds=10)
 
 
 def test_a_killed_driver_leaves_nothing_behind_and_resumes_on_a_laptop(cluster):

@@ -96,8 +96,10 @@ def empty(trials, iterations="1"):
         for _ in range(int(iterations)):
             tune.report({"score": config["x"]})
 
-    assert len(tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials)).trials) == int(trials)
-    return {"driver_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    clock = work.result_clock(tune.Callback)
+    tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), callbacks=[clock])
+    assert clock.count == int(trials) * int(iterations)
+    return {"rate": clock.rate, "driver_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
 
 
 def results():

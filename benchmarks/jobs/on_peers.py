@@ -146,9 +146,9 @@ def ray_empty(trials):
 
     _start_ray()
     storage = tempfile.mkdtemp(dir=os.environ["HOME"])
-    tune.run(
-        objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), reuse_actors=True, storage_path=storage
-    )
+    clock, options = work.result_clock(tune.Callback), {"reuse_actors": True, "storage_path": storage}
+    tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), callbacks=[clock], **options)
+    return {"rate": clock.rate}
 
 
 def ray_cluster(nodes):

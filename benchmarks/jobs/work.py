@@ -35,6 +35,20 @@ def steps_per_second(train):
     return steps / (time.perf_counter() - started)
 
 
+def result_clock(base):
+    """A callback of covey's or of Ray's. Its `rate` is the results a second, between the first and the last."""
+
+    class Clock(base):
+        count = 0
+
+        def on_trial_result(self, *arguments, **info):
+            self.count, now = self.count + 1, time.perf_counter()
+            self.first = now if self.count == 1 else self.first
+            self.rate = (self.count - 1) / (now - self.first or 1)
+
+    return Clock()
+
+
 def serve(jobs):
     """Run the job that the command line names."""
     result = jobs[sys.argv[1]](*sys.argv[2:])

@@ -32,7 +32,8 @@ class RayBackend(LocalBackend):
         super().__init__(preamble)
         self._code, self._survey = code, connection.current and connection.current.survey
         self._remote: set[RemoteProcess] = set()
-        self._unwanted: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._posts: dict[str, Any] = {}  # by node
+        self._unwanted: queue.SimpleQueue[Any] = queue.SimpleQueue()  # posts and placement groups
         self._remover: threading.Thread | None = None
         self._chores_at = 0.0
 
@@ -42,29 +43,33 @@ class RayBackend(LocalBackend):
 
         if not self._survey and (archive := connection.join_from_trial()["code"]):
             self._code = Path(archive).read_bytes()
-        self._remover = threading.Thread(target=self._remove_groups, daemon=True)
+        self._remover = threading.Thread(target=self._remove_unwanted, daemon=True)
         self._remover.start()
         return self._code and ray.put(self._code)
 
-    def _remove_groups(self) -> None:
+    def _remove_unwanted(self) -> None:
         """In a thread, since each call waits for the head, which may be gone."""
         import ray
 
-        while (group := self._unwanted.get()) is not None:
+        while (thing := self._unwanted.get()) is not None:
             with contextlib.suppress(Exception):
-                ray.util.remove_placement_group(group)
+                (ray.kill if isinstance(thing, ray.actor.ActorHandle) else ray.util.remove_placement_group)(thing)
 
     def _start(self, slot: Slot) -> Process:
         if not slot.node:
             return super()._start(slot)
+        from covey.backends.cluster.post import open_post
         from covey.backends.cluster.remote import RemoteProcess
 
-        self._dismiss_idle(lambda process: process.slot.node == slot.node)
-        name = self._survey.names[slot.node] if self._survey else slot.node[:6]
-        process = RemoteProcess(slot, name, self._stored_code, self._later, self._unwanted.put)
+        node, code = slot.node, self._stored_code
+        self._dismiss_idle(lambda process: process.slot.node == node)
+        if node not in self._posts:
+            self._posts[node] = (self._survey and self._survey.take_post(node)) or open_post(node)
+        name = self._survey.names[node] if self._survey else node[:6]
+        process = RemoteProcess(slot, name, self._posts[node], code, self._later)
         self._remote.add(process)
         if self._survey:
-            self._survey.groups[process.group.id.hex()] = process.bundle
+            self._survey.groups[process.key] = process.bundle
         return process
 
     def _dismiss_idle(self, is_due: Callable[[Any], bool]) -> None:
@@ -78,9 +83,8 @@ class RayBackend(LocalBackend):
     def _hear(self, process: "RemoteProcess", read: Callable[[], bytes | Failure | None]) -> Reply | None:
         if (news := read()) is None:
             return None
-        if self._survey and process.is_lost:
-            self._survey.doubt(process.slot.node)
-            self._dismiss_idle(lambda other: other.slot.node == process.slot.node)
+        if process.is_lost:
+            self._give_up_post(process)
         elif self._survey and isinstance(news, bytes):
             self._survey.trust(process.slot.node)
         reply = self._read(process, news)
@@ -88,11 +92,25 @@ class RayBackend(LocalBackend):
             return dataclasses.replace(reply, failure=_for_the_log(reply.failure, process.name))
         return reply
 
+    def _give_up_post(self, lost: "RemoteProcess") -> None:
+        """Once for all the processes that were lost with it."""
+        if self._posts.get(node := lost.slot.node) is lost.post:
+            self._dismiss_idle(lambda process: process.post is lost.post)
+            self._unwanted.put(self._posts.pop(node))
+            if self._survey:
+                self._survey.doubt(node)
+
+    def _close_unused_posts(self) -> None:
+        """An autoscaler keeps a node that has an actor. A steward's reaper ends whatever is left of its processes."""
+        for node in self._posts.keys() - {process.slot.node for process in self._remote}:
+            self._unwanted.put(self._posts.pop(node))
+
     def _forget(self, process: Process) -> None:
         super()._forget(process)
         if process in self._remote:
             self._remote.remove(process)
             process.end(0)
+            self._unwanted.put(process.group)
 
     def evict(self, host: LocalHost) -> None:
         super().evict(host)
@@ -102,9 +120,7 @@ class RayBackend(LocalBackend):
         if (now := time.monotonic()) > self._chores_at:
             self._chores_at = now + CHORE_SECONDS
             self._dismiss_idle(lambda process: now - process.active_at > IDLE_SECONDS)
-            for process in self._remote:
-                if not (self._survey and self._survey.is_lost) and (failure := process.unplaced()):
-                    self.deliver(process, failure)
+            self._close_unused_posts()
         return super().wait(seconds)
 
     def close(self) -> None:
@@ -113,6 +129,7 @@ class RayBackend(LocalBackend):
         finally:
             for process in list(self._remote):
                 self._forget(process)
+            self._close_unused_posts()
             if self._remover:
                 self._unwanted.put(None)
                 self._remover.join(0 if self._survey and self._survey.is_lost else CLEANUP_SECONDS)

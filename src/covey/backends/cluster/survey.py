@@ -11,15 +11,16 @@ from typing import Any
 import ray
 from ray._private import worker
 from ray._private.state import available_resources_per_node  # one of Ray's DeveloperAPIs
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from covey.backends.cluster import inspection, resources
+from covey.backends.cluster.post import open_post
 from covey.common.errors import ResourceError
 from covey.placement.machine import Cluster, Machine
 
 PERIOD_SECONDS = 0.5
 FIRST_LOOK_SECONDS = 60.0  # for the nodes to name their packages; a runtime_env may have to be installed first
 SILENCE_SECONDS = 15.0  # after which the head counts as lost
+POST_SECONDS = 3.0  # an inspection's actor is kept so long for the first trials, which spares them starting one
 MOST_LOSSES = 3  # in a row on a node that stays up
 
 
@@ -30,8 +31,8 @@ class Survey:
         self.names: dict[str, str] = {}
         self.differences: dict[str, str] = {}  # in packages, by node
         self._ours = inspection.version_reader()()
-        self._inspect = ray.remote(num_cpus=0, max_retries=0)(inspection.version_reader())
-        self._inspections: dict[str, Any] = {}
+        self._inspections: dict[str, tuple[Any, Any]] = {}  # by node: the post, and its answer to come
+        self._posts: dict[str, tuple[Any, float]] = {}  # with the time of the answer
         self._objections: dict[str, str] = {}  # by node, once inspected; empty if there is none
         self._losses: collections.Counter[str] = collections.Counter()
         self._wanted: Sequence[dict[str, float]] = ()
@@ -60,6 +61,10 @@ class Survey:
     def ask_for(self, bundles: Sequence[dict[str, float]]) -> None:
         self._wanted = bundles
 
+    def take_post(self, node: str) -> Any:
+        with self._lock:
+            return self._posts.pop(node, (None,))[0]
+
     def doubt(self, node: str) -> None:
         """Ray takes up to a minute to declare a node dead, so one that lost a process must answer again first."""
         with self._lock:
@@ -83,10 +88,11 @@ class Survey:
                 self._heard_at, self._error = time.monotonic(), ""
             except Exception as error:
                 self._error = f" ({type(error).__name__}: {str(error)[:200]})"
-            if pending := list(self._inspections.values()):
+            if pending := [answer for _, answer in self._inspections.values()]:
                 with contextlib.suppress(Exception):
                     ray.wait(pending, num_returns=len(pending), timeout=PERIOD_SECONDS)
             self._is_closed.wait(0.02 if pending else PERIOD_SECONDS)
+        self._posts, self._inspections = {}, {}
         with contextlib.suppress(Exception):
             self._signal_demand(())
 
@@ -109,14 +115,18 @@ class Survey:
         self._inspections = {node: self._inspections[node] for node in nodes if node in self._inspections}
         for node in nodes:
             if node not in self._objections and node not in self._inspections:
-                here = NodeAffinitySchedulingStrategy(node, soft=False)
-                self._inspections[node] = self._inspect.options(scheduling_strategy=here).remote()
-        pending = list(self._inspections.values())
+                post = open_post(node)
+                self._inspections[node] = post, post.versions.remote()
+        pending = [answer for _, answer in self._inspections.values()]
         done = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0]) if pending else set()
-        for node in [node for node, answer in self._inspections.items() if answer in done]:
-            self._judge(node, self._inspections.pop(node))
+        for node in [node for node, (_, answer) in self._inspections.items() if answer in done]:
+            self._judge(node, *self._inspections.pop(node))
+        with self._lock:
+            self._posts = {
+                node: kept for node, kept in self._posts.items() if time.monotonic() - kept[1] < POST_SECONDS
+            }
 
-    def _judge(self, node: str, answer: Any) -> None:
+    def _judge(self, node: str, post: Any, answer: Any) -> None:
         try:
             theirs = ray.get(answer)
         except ray.exceptions.RayError as error:
@@ -124,6 +134,7 @@ class Survey:
             if self._losses[node] >= MOST_LOSSES or isinstance(error, ray.exceptions.RuntimeEnvSetupError):
                 self._objections[node] = f"it cannot run a task: {str(error).strip()[-500:]}"
             return
+        self._posts[node] = post, time.monotonic()
         is_flaky = self._losses[node] >= MOST_LOSSES
         self.differences[node] = inspection.differences(self._ours, theirs)
         self._objections[node] = (
