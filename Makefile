@@ -7,8 +7,10 @@ PEERS := .venv-peers
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
 
+# The tests start Python hundreds of times, and may not be allowed to write bytecode themselves.
 test: lint
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pytest -q -n 3
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

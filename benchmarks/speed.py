@@ -1,6 +1,7 @@
 """covey and its peers on the same work, in turn, several times. Prints medians and ratios: `make bench`."""
 
 import argparse
+import compileall
 import functools
 import statistics
 import sys
@@ -159,6 +160,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.only) - BENCHMARKS.keys():
         parser.error(f"no such benchmark: {', '.join(unknown)}")
+    compileall.compile_dir(JOBS.parents[1] / "src", quiet=1)  # as pip has done for the peers
     covey("first_result")()  # so that no timing includes compiling the kernels
     for name in arguments.only or BENCHMARKS:
         print(f"{name} (median of {arguments.repeats})", flush=True)

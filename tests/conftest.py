@@ -40,7 +40,26 @@ def local_mode():
 
 
 @pytest.fixture(scope="session")
-def three_nodes():
+def shared_clusters():
+    yield (clusters := [])
+    for cluster in clusters:
+        cluster.close()
+
+
+@pytest.fixture
+def three_nodes(shared_clusters):
     """Of one CPU each. The second claims a licence, and the third two GPUs."""
-    with LoopbackCluster({}, {"resources": {"licence": 1}}, {"num_gpus": 2}) as cluster:
-        yield cluster
+    if not shared_clusters:
+        shared_clusters.append(LoopbackCluster({}, {"resources": {"licence": 1}}, {"num_gpus": 2}))
+    return shared_clusters[0]
+
+
+@pytest.fixture(autouse=True)
+def no_idle_cluster(request, shared_clusters):
+    """An idle cluster takes a tenth of a core, so it ends after the last test that needs it."""
+    if shared_clusters and not request.node.get_closest_marker("xdist_group"):
+        shared_clusters.pop().close()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))

@@ -60,10 +60,7 @@ class LoopbackCluster:
         for options in nodes:
             self.add(**options)
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
+    def close(self):
         self._note_processes()
         self._keeper.stdin.close()
         self._keeper.stdout.close()

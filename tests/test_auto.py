@@ -94,7 +94,7 @@ def test_from_an_env_to_a_policy_settings_and_a_report(monkeypatch):
     )
     monkeypatch.syspath_prepend(".")
     # The shortest trials and a short search, but a deadline that even a loaded machine meets.
-    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 4, 150))
+    monkeypatch.setattr(budget, "divide", lambda *arguments, **others: budget.Division(4096, 4, 150))
     result = covey.auto("pointer.Pointer", "200s", env_config={"prize": 2}, horizon=10, name="found")
     assert result.confirmation.best.score.value == 20
     assert result.checkpoint == Path("results/found/best_policy").absolute()
@@ -135,7 +135,7 @@ def test_a_search_that_is_cut_short_still_has_its_leaders_confirmed(monkeypatch,
 
     monkeypatch.setattr(ExperimentRun, "check_limits", cut_short)
     monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
-    monkeypatch.setattr(budget, "divide", lambda *arguments: budget.Division(4096, 3, 150))
+    monkeypatch.setattr(budget, "divide", lambda *arguments, **others: budget.Division(4096, 3, 150))
     monkeypatch.setattr(budget, "affordable", lambda *arguments: (2, 2))
     result = covey.auto("CartPole-v1", "200s", verbose=0)
     assert "the search was cut short" in capsys.readouterr().err
@@ -160,3 +160,8 @@ def test_the_command_names_a_wrong_env_or_budget():
     assert "CartPole-v1" in command("auto", "CartPol-v1", code=1)
     assert "The budget is too small" in command("auto", "CartPole-v1", "--budget", "2s", code=1)
     assert not Path("results").exists()
+
+
+def test_the_budget_that_an_error_suggests_covers_the_time_spent_on_starting_up():
+    with pytest.raises(covey.ConfigError, match=r"need about 4\d s"):
+        budget.divide(-1, 1e-5, 2, spent=40)

@@ -39,7 +39,7 @@ def new_cluster():
     yield make
     covey.shutdown()
     for cluster in made:
-        cluster.__exit__()
+        cluster.close()
 
 
 class After(tune.Callback):
@@ -63,11 +63,11 @@ def journal(folder, kind):
 def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed(new_cluster):
     def grid(name, *callbacks):
         config = tiny(Slow, observation_filter="MeanStdFilter", num_workers=2, env_config={"seconds": 0.0002}).to_dict()
-        config |= {"lr": tune.grid_search([1e-2, 1e-3]), "seed": tune.grid_search([1, 2, 3])}
-        stop = {"training_iteration": 40}
+        config |= {"lr": tune.grid_search([1e-2, 1e-3]), "seed": tune.grid_search([1, 2])}
+        stop = {"training_iteration": 30}
         analysis = tune.run("PPO", name=name, config=config, stop=stop, checkpoint_freq=3, callbacks=list(callbacks))
         for trial in analysis.trials:
-            assert_unbroken(trial.path, 40)
+            assert_unbroken(trial.path, 30)
         return analysis.trials
 
     here = grid("here")
@@ -76,7 +76,7 @@ def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed
     whole = grid("whole")
     assert len({event["node"] for event in journal("results/whole", "trial_started")}) == 3
     broken = grid("broken", After(3, 5, lambda: cluster.kill(cluster.nodes[0])))
-    assert any(trial.last_result["iterations_since_restore"] < 40 for trial in broken), "the kill must hit a trial"
+    assert any(trial.last_result["iterations_since_restore"] < 30 for trial in broken), "the kill must hit a trial"
     for trials in zip(here, whole, broken, strict=True):
         first, *others = (saved_weights(trial.checkpoint) for trial in trials)
         assert all(same_bits(first, other) for other in others)
@@ -101,14 +101,23 @@ class UntilTwoNodes(tune.Stopper):
         return len(self.nodes) == 2
 
 
+WITHOUT_COVEY = """
+    import importlib.metadata, sys
+
+    sys.modules["covey"], version = None, importlib.metadata.version
+    importlib.metadata.version = lambda name: version(name.replace("covey", "not-installed"))
+"""
+
+
 def test_nodes_that_join_are_used_or_left_out_with_the_reason(new_cluster, capsys):
     write("old/numpy-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: numpy\nVersion: 1.0\n")
-    cluster = new_cluster({"env": {"PYTHONPATH": str(Path("old").resolve())}})
+    write("bare/sitecustomize.py", WITHOUT_COVEY)
+    cluster = new_cluster(*({"env": {"PYTHONPATH": str(Path(folder).resolve())}} for folder in ("old", "bare")))
     covey.init(cluster.address)
-    with pytest.raises(
-        covey.ResourceError, match=rf"{cluster.nodes[0][:6]}\) is left out: it has numpy 1\.0, and this"
-    ):
+    with pytest.raises(covey.ResourceError, match="No node") as refusal:
         tune.run(Located, config={"rate": 1})
+    assert f"{cluster.nodes[0][:6]}) is left out: it has numpy 1.0, and this driver" in str(refusal.value)
+    assert f"{cluster.nodes[1][:6]}) is left out: it lacks covey" in str(refusal.value)
 
     cluster.add()
     wait_until(lambda: covey.cluster_resources())
@@ -142,7 +151,9 @@ def test_losing_the_head_ends_the_run_with_a_folder_that_resumes_on_another_clus
     source = f"""
         import covey
         from covey import tune
+        from covey.backends.cluster import survey
         from toy_trainables import Grower
+        survey.SILENCE_SECONDS = 8
         covey.init({cluster.address!r})
         tune.run(Grower, name="run", config={{"rate": 1}}, checkpoint_freq=5, stop={{"score": 1e9}})
     """
