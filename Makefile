@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+# Bytecode is written as modules are first imported. The tests start Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench bench-small bench-learning bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
 
-# The tests start Python hundreds of times, and may not be allowed to write bytecode themselves.
+# Tests share the cores, so a library's idle threads must not spin.
+test: export OMP_WAIT_POLICY = PASSIVE
+test: export OPENBLAS_NUM_THREADS = 1
 test: lint
-	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -q -n 3
+	$(BIN)/python -m pytest -q -n 2
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -50,7 +53,7 @@ chaos: .venv/.installed-dev
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | .venv/pyvenv.cfg
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ .venv/.installed
 
 $(PEERS)/.installed-sb3: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
