@@ -4,7 +4,7 @@ PEERS := .venv-peers
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench bench-small bench-learning bench-search bench-auto bench-coverage chaos
+.PHONY: demo test lint kernels bench bench-small bench-learning bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -12,8 +12,12 @@ demo: .venv/.installed
 # Tests share the cores, so a library's idle threads must not spin.
 test: export OMP_WAIT_POLICY = PASSIVE
 test: export OPENBLAS_NUM_THREADS = 1
-test: lint
+test: .venv/.installed-dev
+	$(MAKE) -j2 lint kernels
 	$(BIN)/python -m pytest -q -n 2
+
+kernels: .venv/.installed-dev
+	$(BIN)/python -c "from covey.rl.kernel_cache import ensure_compiled; ensure_compiled()"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
