@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 
@@ -220,3 +221,15 @@ def test_what_cannot_be_searched_is_refused_before_the_start(make, space, messag
     with pytest.raises(covey.ConfigError, match=message):
         run(make(), 2, config=space)
     assert not (tmp_path / "results").exists()
+
+
+def test_a_change_of_capacity_does_not_make_a_searcher_run_ahead_of_max_concurrent_trials(monkeypatch):
+    from covey.experiment import site
+    from covey.placement.machine import Machine
+
+    capacities = itertools.chain([Machine(2, 2**33)], itertools.repeat(Machine(4, 2**33)))
+    monkeypatch.setattr(site._ThisMachine, "capacity", lambda self: next(capacities))
+    walker = Walker()
+    options = {"metric": "loss", "mode": "min", "num_samples": 4, "max_concurrent_trials": 1}
+    tune.run(lambda config: {"loss": config["x"]}, search_alg=walker, **options)
+    assert walker.were_open == [0, 0, 0, 0]

@@ -72,7 +72,8 @@ class ExperimentRun:
 
     def fit_to(self, capacity: Capacity, most_at_once: int | None) -> None:
         """One more than fits keeps a trial waiting, which is what makes a cluster grow."""
-        fits = concurrency(capacity, self.plan.demands, self.plan.trials, most_at_once or self.spec.most_at_once)
+        most = min(filter(None, (most_at_once, self.spec.most_at_once)), default=None)
+        fits = concurrency(capacity, self.plan.demands, self.plan.trials, most)
         self.at_once = max(1, fits + capacity.autoscales)
 
     def fill_queue(self) -> None:
