@@ -8,7 +8,7 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
 from covey.envs.source import import_for, split_path
-from covey.store.values import Code
+from covey.store.values import Code, among_loaded
 
 CONTRACT = (
     "Give model={'custom_model': Net}, where Net is a torch.nn.Module with __init__(observation_space, num_outputs, "
@@ -42,17 +42,9 @@ def find(given: Any, config: Mapping[str, Any]) -> Any:
     return found
 
 
-def loaded(module_name: str, qualified_name: str) -> Any:
-    """The torch module class that a stored name stands for, if its Python module is loaded. Nothing is imported."""
-    found: Any = sys.modules.get(module_name)
-    for part in qualified_name.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    return found if is_module_class(found) else None
-
-
 def require_loaded(code: Code) -> Any:
     module_name, _, qualified_name = code.name.partition(":")
-    if (found := loaded(module_name, qualified_name)) is None:
+    if not is_module_class(found := among_loaded(module_name, qualified_name)):
         raise ConfigError(
             f"The checkpoint's model needs {code}. That is code, which is never loaded on a stored file's word. Import "
             f"it first (on the command line, --import {'FILE.py' if module_name == '__main__' else module_name}), or "

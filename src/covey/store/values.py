@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -25,6 +26,14 @@ class Code:
 
     def __str__(self) -> str:
         return self.name
+
+
+def among_loaded(module_name: str, qualified_name: str) -> Any:
+    """What a stored name stands for, if its module is loaded. Nothing is imported, and no `__getattr__` runs."""
+    found: Any = sys.modules.get(module_name)
+    for part in qualified_name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found
 
 
 def _code(value: Any) -> Code:

@@ -22,9 +22,7 @@ def _loaded(module_name: str, qualified_name: str) -> Any:
     from covey.envs.source import is_env_class
     from covey.rl.custom_model import is_module_class
 
-    found: Any = sys.modules.get(module_name)
-    for part in qualified_name.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
+    found = values.among_loaded(module_name, qualified_name)
     if is_env_class(found) or (inspect.isclass(found) and hasattr(found, "on_episode_end")) or is_module_class(found):
         return found
     return found if module_name in vouched_for and getattr(found, "__module__", None) == module_name else None

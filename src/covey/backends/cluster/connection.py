@@ -40,7 +40,6 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
         raise ConfigError(
             f"Joining {address} needs Ray. Run: pip install ray (the extra covey[ray]), in the cluster's version."
         )
-    leave()
     if address != "auto":
         _require_listening(address)
     # By default Ray ends this process a minute after the head is lost, though it may have gone on without a cluster.

@@ -1,13 +1,13 @@
 """A policy as an ONNX model, from raw observations to the env's actions."""
 
 import importlib.util
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.rl.blueprint import Blueprint
+from covey.store.files import replacement
 
 
 def write_model(path: Path, blueprint: Blueprint, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
@@ -20,12 +20,8 @@ def write_model(path: Path, blueprint: Blueprint, weights: Mapping[str, Floats],
 
     content = policy_model(blueprint, weights, filter_moments).SerializeToString()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with replacement(path) as partial:
         partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def signature(path: Path) -> list[tuple[str, str]]:
