@@ -15,17 +15,17 @@ import covey
 from covey import tune
 from covey.store import values
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parent / "version_1"
 
 
 @pytest.fixture
 def version_1():
-    """Written by stored/make_version_1.py. It must never be written again: later releases have to open it as it is."""
-    return Path(shutil.copytree(STORED / "version_1", "copy"))
+    """A grid of two trials on CartPole, the second of them interrupted."""
+    return Path(shutil.copytree(STORED / "grid", "copy"))
 
 
 def test_version_1_opens_whole(version_1):
-    expected = json.loads((STORED / "version_1.expected.json").read_text())
+    expected = json.loads((STORED / "grid.json").read_text())
     results = tune.Tuner.restore(version_1).get_results()
     assert [result.status for result in results] == ["TERMINATED", "INTERRUPTED"]
     for result, facts in zip(results, expected, strict=True):
