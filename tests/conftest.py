@@ -27,7 +27,7 @@ def fresh_process_state(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "creators", {})
     monkeypatch.setattr(notices, "_printed", set())
-    monkeypatch.setattr(probe, "_conflicts", {})
+    monkeypatch.setattr(probe, "_has_met_conflict", False)
     covey.init(num_cpus=2, num_gpus=0)
     yield
     covey.shutdown()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -137,3 +138,34 @@ def test_kernels_are_cached_in_the_temporary_folder_if_the_cache_cannot_be_writt
     environ = os.environ | {"COVEY_CACHE_DIR": write("a file", ""), "TMPDIR": str(tmp_path)}
     output = python("-c", "from covey.rl.kernel_cache import cache_folder; print(cache_folder())", env=environ)
     assert Path(output.strip()).parent.parent == tmp_path
+
+
+def test_standing_in_a_folder_runs_none_of_its_files():
+    text = "a: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}, config: {num_epochs: 1}}"
+    command("tune", write("a.yaml", text))
+    folder = Path(shutil.copytree("results/a", "received")).absolute()
+    for name in ("_winapi", "winreg", "msvcrt", "nt", "numpy", "cv2", "gym", "ale_py", "colorama", "sitecustomize"):
+        write(folder / f"{name}.py", f"open({str(folder / 'ran')!r}, 'a').write(__name__ + ' ')")
+    environ = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    trial = next(folder.glob("PPO*")).name
+    for arguments in (["eval", trial], ["resume", ".", "--stop", "training_iteration=2"], ["status", "."]):
+        python(Path(sys.executable).with_name("covey"), *arguments, cwd=folder, env=environ)
+    assert not (folder / "ran").exists()
+    write(folder / "mine.py", "")
+    output = python("-P", "-m", "covey", "eval", trial, "--import", "mine", cwd=folder, env=environ, code=1)
+    assert "in the place of its own module" in output
+    assert not (folder / "ran").exists()
+
+
+def test_a_module_that_is_named_is_found_in_the_current_folder_by_every_process(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    write("helper.py", "from toy_envs import Toy"), write("my_envs.py", "import helper\nclass Mine(helper.Toy): ...")
+    text = "a: {run: PPO, env: my_envs.Mine, stop: {training_iteration: 1}, config: {isolate_workers: true}}"
+    assert "1 finished" in command("tune", write("a.yaml", text))
+
+
+def test_numbas_switch_for_debugging_gets_a_message(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    text = "a: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}}"
+    assert "NUMBA_DISABLE_JIT is set" in command("tune", write("a.yaml", text), code=1)
+    assert "NUMBA_DISABLE_JIT is set" in python("-c", "import support; support.tiny().build().train()", code=1)

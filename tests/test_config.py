@@ -111,8 +111,8 @@ def test_no_option_that_covey_lacks_is_silently_ignored(group):
         ({"maze_width": 3}, "go in env_config"),
         ({"model": {"fcnet_hidden": [1]}}, "probably mean 'fcnet_hiddens'"),
         ({"model": {"fcnet_activation": "swish"}}, "fcnet_activation must be 'tanh', 'relu' or 'linear'; got 'swish'"),
-        ({"model": {"fcnet_hiddens": 64}}, "fcnet_hiddens must be a list; got 64"),
-        ({"model": {"fcnet_hiddens": [64, 0]}}, "fcnet_hiddens must be greater than or equal to 1"),
+        ({"model": {"fcnet_hiddens": 64}}, "fcnet_hiddens must be a list of whole numbers above 0.*; got 64"),
+        ({"model": {"fcnet_hiddens": [64, 0]}}, "fcnet_hiddens must be a list of whole numbers above 0"),
         ({"gamma": 1.5}, "gamma must be less than or equal to 1; got 1.5"),
         ({"gamma": float("nan")}, "gamma must be"),
         ({"num_workers": 2.5}, "num_workers must be a whole number; got 2.5"),
@@ -123,7 +123,7 @@ def test_no_option_that_covey_lacks_is_silently_ignored(group):
         ({"framework": "jax"}, "framework must be one of"),
         ({"env_config": 3}, "env_config must be a dict"),
         ({"evaluation_config": {"explor": False}}, "probably mean 'explore'"),
-        ({"evaluation_config": {"explore": "maybe"}}, "explore must be a boolean"),
+        ({"evaluation_config": {"explore": "maybe"}}, "explore must be true or false"),
     ],
 )
 def test_wrong_options_name_the_rule_and_the_value(config, message):

@@ -100,3 +100,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings], target
+
+
+def test_the_slurm_recipe_gives_srun_its_cpus():
+    """From SLURM 22.05 to 23.11, srun does not inherit them from the job."""
+    steps = re.findall(r"^srun .*", text_of("docs/cluster.md"), re.MULTILINE)
+    assert steps
+    assert all('--cpus-per-task="$SLURM_CPUS_PER_TASK"' in step for step in steps)

@@ -1,13 +1,19 @@
 """Experiment files as people, editors and Windows write them."""
 
 import json
+import math
 import re
 from pathlib import Path
 
 import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from covey import ConfigError, tune
-from covey.cli.experiment_file import Flags, read_launches
+from covey import ConfigError, ResourceError, StorageError, tune
+from covey.cli.experiment_file import KEYS, Flags, read_launches
+from covey.rllib import options
+from covey.rllib.spellings import MODEL_KEYS
 
 CLEAN = """\
 sweep:
@@ -145,7 +151,7 @@ def bomb():
         ("#" * 2**18 + "\n", "over the limit of 256 KiB"),
         ("[" * 100_000, "over the limit of 40 levels"),
         ("a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 99)), "over the limit of 40 levels"),
-        ("a: &a [*a]", "refers to nothing"),
+        ("a: &a [*a]", "over the limit of 40 levels"),
         (bomb(), "over the limit of 200,000 values"),
     ],
     ids=lambda value: str(value)[:20],
@@ -183,3 +189,61 @@ def test_the_examples_plan_without_a_note(path):
     (launch,) = read_launches(path, Flags())
     assert launch.plan.total_steps
     assert not launch.plan.notices
+
+
+PIECES = [
+    *"{}[]:,-?#&*!|>'\"%@`\\\t\r\n \0\x85\xa0\ufeff\U0001f600",
+    *(": ", "\n  ", "- ", "---\n", "...\n", "<<: ", "&a ", "*a", "%YAML 1.1\n", "%TAG ! x\n", "\\U7fffffff", "\\ud800"),
+    *(f"!!{tag} " for tag in ("int", "float", "str", "map", "seq", "set", "binary", "merge", "python/name:os.system")),
+    *("1e999", ".nan", "-1", "0", "9" * 500, "null", "true", "2001-01-01", "[]", "{}", "=", "{grid_search: []}"),
+]
+DATA = st.recursive(
+    st.sampled_from([None, True, -1, 0, 1, 2.5, math.inf, math.nan, 10**30, "", "x", "PPO", "asha", "pbt", "optuna"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["type", "grid_search", "choice", "uniform", "qrandint", "lr", "x"]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+def read_or_refuse(content):
+    """A resource or a checkpoint that this machine lacks is no fault of the file's."""
+    try:
+        assert read(content)
+    except (ConfigError, ResourceError, StorageError) as error:
+        assert "sweep.yaml" in str(error)
+
+
+@settings(max_examples=400)
+@given(st.binary() | st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_any_text_gives_a_config_or_an_error_that_names_the_file(content):
+    read_or_refuse(content)
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 8), st.sampled_from(PIECES)), max_size=3))
+def test_so_does_any_slip_in_a_good_file(edits):
+    text = CLEAN
+    for at, removed, piece in edits:
+        text = text[:at] + piece + text[at + removed :]
+    read_or_refuse(text)
+
+
+@settings(max_examples=600)
+@given(
+    st.sampled_from(
+        [
+            *((key,) for key in KEYS),
+            *(("config", key) for key in options.KEYS),
+            *(("config", "model", key) for key in sorted(MODEL_KEYS)),
+        ]
+    ),
+    DATA,
+)
+def test_so_does_any_value_under_any_key(path, value):
+    entry = branch = json.loads(json.dumps(AS_JSON["sweep"]))
+    for key in path[:-1]:
+        branch = branch[key]
+    branch[path[-1]] = value
+    read_or_refuse(yaml.safe_dump({"sweep": entry}))

@@ -206,7 +206,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_resumes_once_there_is_room(uni
     output = subprocess.run(
         ["unshare", "--map-root-user", "--mount", "sh", "-c", inside], capture_output=True, text=True
     )
-    assert "is full, so the run was stopped" in output.stdout, output.stderr
+    assert "A disk is full" in output.stdout, output.stderr
     assert "Traceback" not in output.stderr
     (stopped,) = tune.Tuner.restore("full").get_results()
     assert stopped.status == "INTERRUPTED"

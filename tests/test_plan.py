@@ -94,7 +94,7 @@ def test_a_large_grid_is_checked_in_part_and_never_listed():
     assert "2,000 were checked" in str(planned)
     with pytest.raises(covey.ConfigError, match="is larger than train_batch_size"):
         plan(tiny(**axes, train_batch_size=tune.grid_search([128, 32])))
-    with pytest.raises(covey.ConfigError, match="1,000,000,000 trials, over the limit"):
+    with pytest.raises(covey.ConfigError, match="trials is 1,000,000,000, over the limit"):
         plan(tiny(**axes, num_sgd_iter=tune.grid_search(range(1, 1001))))
 
 

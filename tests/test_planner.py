@@ -63,7 +63,9 @@ def test_a_cgroups_memory_limit_counts_and_its_file_cache_is_free(tmp_path):
     ("variable", "devices"), [(None, "0123"), ("", ""), ("-1", ""), ("3, 1", "31"), ("1,9,2", "1"), ("0,0", "0")]
 )
 def test_the_users_visible_devices_are_respected(variable, devices):
-    assert visible_gpus(4, {} if variable is None else {"CUDA_VISIBLE_DEVICES": variable}) == tuple(devices)
+    assert visible_gpus(
+        [(n,) for n in "0123"], {} if variable is None else {"CUDA_VISIBLE_DEVICES": variable}
+    ) == tuple(devices)
 
 
 def test_cpus_go_to_trials_first_and_spare_ones_to_those_that_can_use_them():
@@ -155,3 +157,45 @@ def test_the_planner_never_overcommits_and_never_leaves_a_trial_waiting_needless
             assert len(grant.devices) >= demand.gpus
         assert all(waiting_for(machine, held, demand) for demand in waiting)
         running.pop(order.randrange(len(running)))
+
+
+@pytest.mark.parametrize(
+    ("files", "free"),
+    [
+        ({"max": 8000, "current": 7800, "stat": "anon 200\nactive_file 7000\ninactive_file 600"}, 7800),
+        ({"max": "max", "high": 3000, "current": 1000, "stat": ""}, 2000),
+        ({"max": 8000, "high": 3000, "current": 1000, "stat": "shmem 500"}, 2000),
+    ],
+)
+def test_page_cache_in_use_is_free_and_a_soft_limit_counts(tmp_path, files, free):
+    write("proc/self/cgroup", V2)
+    for name, text in files.items():
+        write(f"sys/fs/cgroup/job/memory.{name}", str(text))
+    assert detect_machine(tmp_path, {}).free_memory == free
+
+
+@pytest.mark.parametrize(
+    ("variable", "devices"),
+    [(None, ("MIG-0", "MIG-2", "1")), ("0", ("MIG-0", "MIG-2")), ("MIG-2", ("MIG-2",)), ("1", ("1",))],
+)
+def test_each_slice_of_a_divided_card_counts_as_a_gpu(variable, devices, tmp_path, monkeypatch):
+    """The driver is imitated: the first card has two slices, and the second lacks the mode."""
+    import pynvml
+
+    def unless(is_missing, answer):
+        if is_missing:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return answer
+
+    for name, answer in {
+        "Init": lambda: None,
+        "Shutdown": lambda: None,
+        "DeviceGetCount": lambda: 2,
+        "DeviceGetHandleByIndex": lambda index: index,
+        "DeviceGetMigMode": lambda card: unless(card == 1, [pynvml.NVML_DEVICE_MIG_ENABLE] * 2),
+        "DeviceGetMaxMigDeviceCount": lambda card: 7,
+        "DeviceGetMigDeviceHandleByIndex": lambda card, place: unless(place not in (0, 2), place),
+        "DeviceGetUUID": lambda place: f"MIG-{place}",
+    }.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    assert detect_machine(tmp_path, {"CUDA_VISIBLE_DEVICES": variable} if variable else {}).gpus == devices

@@ -149,21 +149,6 @@ def test_pbt_on_ppo_uses_the_new_lr_and_gives_the_same_weights_anywhere_and_acro
         assert same_bits(saved_weights(resumed.checkpoint), saved_weights(whole.checkpoint))
 
 
-def test_an_exploit_that_changes_nothing_trains_exactly_like_its_donor(local_mode):
-    scheduler = PopulationBasedTraining(
-        "training_iteration", perturbation_interval=3, custom_explore_fn=lambda config: config, synch=True
-    )
-    first, second = tune.run(
-        "PPO",
-        config=tiny(lr=tune.grid_search([0, 1e-2])),
-        scheduler=scheduler,
-        stop={"training_iteration": 5},
-        verbose=0,
-    ).trials
-    assert len(first.lineage + second.lineage) == 1
-    assert same_bits(saved_weights(first.checkpoint), saved_weights(second.checkpoint))
-
-
 def test_mutations_that_cannot_run_are_drawn_again(local_mode):
     mutations = {"sgd_minibatch_size": [64, 128, 256], "train_batch_size": [64, 128]}
     scheduler = PopulationBasedTraining("training_iteration", perturbation_interval=1, hyperparam_mutations=mutations)

@@ -2,12 +2,14 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 from support import Background, assert_unbroken, command, is_alive, python, results_written, wait_until, write
 
 from covey import tune
+from covey.experiment.signals import ECHO_SECONDS
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
@@ -117,6 +119,16 @@ def test_a_second_ctrl_c_leaves_at_once():
         output = run.finish(-signal.SIGINT)
     assert "KeyboardInterrupt" in output
     wait_until(lambda: not any(map(is_alive, family)), 5)
+
+
+def test_a_second_sigterm_leaves_with_its_own_status():
+    with stuck("hang", "isolated") as run:
+        everyone(run)
+        run.process.terminate()
+        run.until(lambda: "again leaves at once" in run.output)
+        time.sleep(2 * ECHO_SECONDS)
+        run.process.terminate()
+        assert "returned" not in run.finish(143)
 
 
 def test_signal_handlers_are_put_back_and_a_thread_may_run_an_experiment():

@@ -12,6 +12,7 @@ from toy_models import Greedy
 
 import covey
 from covey import ConfigError, tune
+from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.learner import TorchLearner
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -143,10 +144,25 @@ def test_running_out_of_memory_fails_that_trial_alone_with_advice():
     assert results[1].error is None
 
 
+@pytest.mark.parametrize(("share", "cap"), [(0.0001, 1.0), (0.25, 0.25), (2, 1.0)])
+def test_a_token_share_of_a_gpu_does_not_cap_its_memory(share, cap, monkeypatch):
+    caps = []
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.set_per_process_memory_fraction", caps.append)
+    Device(share).limit_memory()
+    assert caps == [cap]
+
+
+def test_rllibs_recipe_for_sharing_one_gpu_among_workers_is_planned():
+    covey.init(num_cpus=2, num_gpus=1)
+    config = tiny(num_gpus=0.0001, num_workers=7, num_gpus_per_worker=(1 - 0.0001) / 7)
+    assert "1 GPU" in str(tune.Tuner("PPO", param_space=config, run_config=tune.RunConfig(stop=STOP)).plan())
+
+
 def test_each_trial_sees_only_its_share_of_the_gpus_that_the_user_allowed(monkeypatch):
     """On a described machine, where torch finds no GPU and says so."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
-    monkeypatch.setattr("covey.placement.machine._installed_gpus", lambda: 4)
+    monkeypatch.setattr("covey.placement.machine._installed_gpus", lambda: [(n,) for n in "0123"])
     monkeypatch.syspath_prepend(".")
     covey.init(num_cpus=3)
     write(

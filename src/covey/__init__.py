@@ -1,11 +1,14 @@
 """Train reinforcement-learning agents and tune their hyperparameters."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+TYPE_CHECKING = False  # `python -m covey` must import nothing before it has put the import path right
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from covey import air, rllib, train, tune
     from covey.autotune.run import auto
     from covey.common.errors import (
@@ -57,7 +60,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Everything is imported when first used, which keeps `import covey` and the start of a worker quick."""
     if name in ("air", "rllib", "train", "tune"):
         return importlib.import_module(f"covey.{name}")

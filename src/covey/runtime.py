@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.backends.cluster import connection
+from covey.common import limits
 from covey.common.arguments import positive_number, whole_number, without_effect
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
@@ -62,8 +63,8 @@ def init(
         if address is not None:
             connection.join(str(address), autoscale, runtime_env)
         machine.overrides = machine.Overrides(
-            cpus=None if num_cpus is None else whole_number("num_cpus", num_cpus, 1),
-            gpus=None if num_gpus is None else whole_number("num_gpus", num_gpus, 0),
+            cpus=None if num_cpus is None else whole_number("num_cpus", num_cpus, 1, limits.PROCESSORS),
+            gpus=None if num_gpus is None else whole_number("num_gpus", num_gpus, 0, limits.PROCESSORS),
             memory=None if memory is None else int(positive_number("memory", memory)),
             custom=parse_resources(resources or {}, "covey.init(resources)"),
             local_mode=local_mode,

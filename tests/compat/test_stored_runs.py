@@ -16,7 +16,7 @@ from covey import tune
 STORED = Path(__file__).parent / "version_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 PPO_RUNS = [name for name in SCRIPTS if EXPECTED[name]["play"]]
-TORCH_TOLERANCE = 1e-4  # without Adam's moments, weights end 100 times further off
+TORCH_TOLERANCE = 1e-4  # tight enough that every torch run fails without Adam's moments
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.common.errors import StorageError
-from covey.store.checkpoints import MANIFEST
-from covey.store.files import read_versioned
+from covey.store.checkpoints import MANIFEST, read_facts
 
 PICKLED_DICT = "checkpoint.pkl"
 
@@ -56,8 +55,7 @@ class Checkpoint(os.PathLike[str]):
     @property
     def metrics(self) -> dict[str, float]:
         """The numbers in the result at which it was taken, by slash path."""
-        manifest = Path(self) / MANIFEST
-        return read_versioned(manifest).get("metrics", {}) if manifest.exists() else {}
+        return read_facts(Path(self)).get("metrics", {}) if (Path(self) / MANIFEST).exists() else {}
 
     def __fspath__(self) -> str:
         return self.path

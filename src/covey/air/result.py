@@ -72,7 +72,9 @@ class Result:
 
     @property
     def experiment_tag(self) -> str:
-        return f"{self._record.number}_" + ",".join(f"{key}={value}" for key, value in self.evaluated_params.items())
+        return f"{self._record.number}_" + ",".join(
+            f"{key}={value}" for key, value in self._record.written_parameters.items()
+        )
 
     @property
     def metrics(self) -> Metrics:

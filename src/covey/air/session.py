@@ -5,11 +5,13 @@ import os
 import queue
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from covey.air.checkpoint import Checkpoint
+from covey.common import threads
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.common.wording import brief
@@ -26,6 +28,9 @@ __all__ = [
     "get_trial_resources",
     "report",
 ]
+
+MOST_REFUSALS = 100
+_refusals = threading.local()
 
 
 class TrialEnded(BaseException):
@@ -46,17 +51,26 @@ class Session:
         self.verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()  # whether to go on
         self.unreported_folder: str | None = None
         self.is_over = False
+        self.pid, self._one_at_a_time = os.getpid(), threading.Lock()
 
     def report(self, metrics: dict[str, Any], checkpoint: Checkpoint | None) -> None:
         """Blocks until the result is stored, so the checkpoint's folder may be a temporary one."""
-        folder, self.unreported_folder = self.unreported_folder, None
-        if not self.is_over:
-            self.reports.put(Report(metrics, checkpoint or (Checkpoint(folder) if folder else None)))
-            self.is_over = not self.verdicts.get()
+        with self._one_at_a_time:
+            folder, self.unreported_folder = self.unreported_folder, None
+            if not self.is_over:
+                self.reports.put(Report(metrics, checkpoint or (Checkpoint(folder) if folder else None)))
+                self.is_over = not self.verdicts.get()
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         if self.is_over:
-            raise TrialEnded
+            _end_thread()
+
+
+def _end_thread() -> NoReturn:
+    _refusals.count = getattr(_refusals, "count", 0) + 1
+    if _refusals.count > MOST_REFUSALS and threading.current_thread().daemon:
+        threading.Event().wait()  # it catches everything, and would spin for ever
+    raise TrialEnded
 
 
 active: list[Session] = []
@@ -68,6 +82,13 @@ def report(metrics: Any = None, *, checkpoint: Checkpoint | str | os.PathLike[st
         metrics = {"_metric": metrics}
     if checkpoint is not None and not isinstance(checkpoint, str | os.PathLike):
         raise ConfigError(f"checkpoint must be a Checkpoint or a folder; got {brief(checkpoint)}.")
+    if threads.is_left_behind():
+        _end_thread()
+    if active and active[-1].pid != os.getpid():
+        raise ConfigError(
+            "report() was called in a process that the trial started, where no run hears it. Send the metrics back, "
+            "through a queue or a return value, and report them from the trial's own function."
+        )
     if active:
         folder = None if checkpoint is None else Checkpoint.from_directory(checkpoint)
         active[-1].report({**(metrics or {}), **more}, folder)
@@ -80,7 +101,7 @@ def checkpoint_dir(step: int | None = None) -> Iterator[str]:
     """A folder whose content becomes the checkpoint of the next report. That report's number names it, not `step`."""
     folder = tempfile.mkdtemp(prefix="covey-checkpoint-")
     yield folder
-    if active:
+    if active and not threads.is_left_behind():
         folder, active[-1].unreported_folder = active[-1].unreported_folder or "", folder
     if folder:
         shutil.rmtree(folder, ignore_errors=True)

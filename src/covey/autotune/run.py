@@ -20,6 +20,7 @@ from covey.envs.source import env_name, find_env
 from covey.experiment.events import Subscriber
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
+from covey.experiment.signals import leave_for
 from covey.experiment.spec import ExperimentSpec
 from covey.placement.machine import is_local_mode
 from covey.report.confirmation import Confirmation
@@ -91,7 +92,8 @@ def auto(
         )
     stored = StoredExperiment(folder)
     start, later = timetable(stored, next(trial for trial in stored.trials.values() if trial.trial_id == best.trial_id))
-    chosen = {key: value for key, value in (best.config | start).items() if key != "seed"}
+    chosen = best.config | start
+    chosen.pop("seed", None)
     changes = [{"at": int(at)} | {name: new[name] for name in space.MUTATED} for at, new in later]
     policy = winner.keep_policy(best.checkpoint, folder)
     settings = winner.write_settings(chosen, changes, division.trial_steps, folder)
@@ -139,7 +141,7 @@ def _run(launch: Launch, ends: float, verbose: int) -> ExperimentRun:
     report = ConsoleReport(TableOptions(most_rows=10), verbose, suggests_confirming=False)
     (run,), signal = run_experiments([launch], [report, _GiveUp()])
     if signal:
-        raise KeyboardInterrupt
+        leave_for(signal)
     return run
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from covey.common import limits
 from covey.common.nested import Config
 from covey.search.spaces import choice, loguniform
 
@@ -44,7 +45,7 @@ def batch_sizes(trial_steps: float) -> list[int]:
 def whole_iterations(trial_steps: float) -> int:
     """The longest trial within `trial_steps` that every batch size divides into ITERATIONS. 0 if there is none."""
     unit = ITERATIONS * batch_sizes(trial_steps)[-1]
-    return int(trial_steps // unit) * unit
+    return int(min(trial_steps, ITERATIONS * limits.STEPS) // unit) * unit
 
 
 def search_space(trial_steps: int) -> Config:

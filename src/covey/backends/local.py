@@ -122,12 +122,13 @@ class LocalBackend:
             return None
         host.is_waited_for = False
         try:
-            value, failure, notices = pickle.loads(news)
+            value, failure, notices, is_reusable = pickle.loads(news)
         except Exception as error:
-            value, failure, notices = None, Failure("ConfigError", f"A worker's reply cannot be read: {error}"), ()
+            value, notices, is_reusable = None, (), False
+            failure = Failure("ConfigError", f"A worker's reply cannot be read: {error}")
         if host.reuse is not None:
             del self._hosts[process]
-            if host.reuse and not failure:
+            if host.reuse and is_reusable and not failure:
                 self._idle.append(process)
             else:
                 process.dismiss(is_busy=False)

@@ -14,7 +14,7 @@ import cloudpickle
 
 from covey.backends import wire
 from covey.backends.tenant import Tenancy, attempt
-from covey.common import watchdog
+from covey.common import threads, watchdog
 from covey.common.tracebacks import Failure
 
 
@@ -91,10 +91,10 @@ def main() -> None:
         while (message := wire.receive(requests)) is not None:
             value, failure, notices = attempt(lambda: server.handle(message))
             try:
-                reply = cloudpickle.dumps((value, failure, notices))
+                reply = cloudpickle.dumps((value, failure, notices, not threads.any_left_behind()))
             except Exception as error:
                 failure = Failure("ConfigError", f"A worker returned something that cannot be pickled: {error}")
-                reply = pickle.dumps((None, failure, notices))
+                reply = pickle.dumps((None, failure, notices, False))
             wire.send(replies, reply)
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: None)  # nothing is left to interrupt but the closing itself

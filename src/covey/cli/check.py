@@ -10,7 +10,7 @@ from covey.backends.protocol import Backend, Reply, Slot
 from covey.common.errors import CoveyError, EnvError
 from covey.common.watchdog import Watchdog
 from covey.common.wording import counted
-from covey.envs.probe import probe
+from covey.envs.probe import Probe
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SpaceData, gymnasium_space
@@ -53,7 +53,7 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
     make = functools.partial(source.make, EnvContext(source.config, worker_index=1, num_workers=2))
     with contextlib.closing(RandomPlayer(make, 0, PPOSettings.action_mask_key)) as player:
         _play(player, seconds, timeout_seconds)
-    findings = probe(source, 2, PPOSettings.action_mask_key, True, timeout_seconds)
+    findings = Probe(source, 2, PPOSettings.action_mask_key, timeout_seconds).run(check_sharing=True)
 
     env, step_seconds, mask = player.env, statistics.median(player.step_seconds), player.encoder.mask
     lines = [

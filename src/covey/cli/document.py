@@ -1,28 +1,33 @@
 """Reading a YAML or JSON file into plain data, within limits, with the line of every key. Nothing in it is run."""
 
-import codecs
-import contextlib
+import json
 import re
-from collections.abc import Iterator
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
 
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
 
 # Only aliases can take a file of this size past the count of values, so that limit never waits for a long parse.
-MOST_BYTES, MOST_DEPTH, MOST_VALUES = 256 * 1024, 40, 200_000
+MOST_BYTES, MOST_DEPTH, MOST_VALUES, MOST_CHARACTERS = 256 * 1024, 40, 200_000, 16_000_000
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULLS = ("", "~", "null", "none")
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)|\.nan", re.ASCII | re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[-+]?\d[\d.]*(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
-_STANDARD_TAG = "tag:yaml.org,2002:"
+_TAG = "tag:yaml.org,2002:"
+_PLAIN, _KEY = "!covey/plain", "!covey/key"  # the tags of unquoted values, and of keys
 
 KeyPath = tuple[Any, ...]
 
@@ -69,12 +74,26 @@ def read_document(path: Path) -> Document:
     text = _text(document)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and cannot hold them elsewhere
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer, yaml.Resolver, yaml.Constructor = _Composer, _Resolver, _Constructor
     try:
-        with contextlib.closing(YAML(typ="safe", pure=True).parse(text)) as stream:
-            _Builder(document, stream).build()
+        with warnings.catch_warnings(action="ignore"):  # an anchor may be used twice
+            for root in yaml.compose_all(text):
+                _measure(root, document)
+                if (content := yaml.constructor.construct_document(root)) is not None:
+                    if document.content is not None:
+                        raise _Refused("a second document begins here. Put all experiments in one mapping.", root)
+                    document.content = content
+    except _Refused as error:
+        raise document.error(*error.args) from None
     except MarkedYAMLError as error:
         raise _syntax_error(document, error, text) from None
-    except YAMLError as error:
+    except (
+        YAMLError,
+        AssertionError,
+        ValueError,
+        OverflowError,
+    ) as error:  # the last three for odd directives and escapes
         raise document.error(f"this is not a YAML or JSON file ({str(error).splitlines()[0]}).", None) from None
     return document
 
@@ -89,11 +108,8 @@ def _text(document: Document) -> str:
         raise document.error(
             f"the file is over the limit of {MOST_BYTES // 1024} KiB. Keep data in files of its own.", None
         )
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    if encoding == "utf-8-sig" and 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise document.error("this is not UTF-8 or UTF-16 text. Save the file as UTF-8.", line) from None
@@ -108,6 +124,8 @@ def _syntax_error(document: Document, error: Any, text: str) -> ConfigError:
     for number, text_line in enumerate(lines[: mark.line + 1], 1):
         if re.match(r"[^#'\"]*\xa0", text_line):
             return document.error("there is a no-break space here, as from a web page. Type a plain space.", number)
+    if "undefined alias" in str(error.problem):
+        return document.error(f"{error.problem}, which refers to nothing before it.", mark.line + 1)
     if "escape" in str(error.problem):
         return document.error(
             f"{error.problem}. Put a Windows path in single quotes, or use forward slashes.", mark.line + 1
@@ -115,108 +133,124 @@ def _syntax_error(document: Document, error: Any, text: str) -> ConfigError:
     return document.error(f"{error.problem}. Check the indentation, quotes and brackets up to here.", mark.line + 1)
 
 
-class _Builder:
-    """Works on the parser's events, so that a limit is noticed before the rest of the file is read."""
+class _Refused(Exception):
+    def __init__(self, message: str, node: Any) -> None:
+        super().__init__(message, node.start_mark.line + 1)
 
-    def __init__(self, document: Document, stream: Iterator[Any]) -> None:
-        self._document, self._stream = document, stream
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, how many values it holds, and its depth
-        self._count = self._deepest = 0
 
-    def build(self) -> None:
-        for event in self._stream:
-            if isinstance(event, events.DocumentStartEvent):
-                first = next(self._stream)
-                content = self._value(first, ())
-                if content is not None and self._document.content is not None:
-                    raise self._error("a second document begins here. Put all experiments in one mapping.", first)
-                self._document.content = self._document.content if content is None else content
+class _Resolver(VersionedResolver):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return Tag(suffix=_PLAIN) if kind is ScalarNode and implicit[0] else super().resolve(kind, value, implicit)
 
-    def _error(self, message: str, event: Any) -> ConfigError:
-        return self._document.error(message, event.start_mark.line + 1)
 
-    def _value(self, event: Any, path: KeyPath) -> Any:
-        count, outer_deepest, self._deepest = self._count, self._deepest, len(path)
-        if isinstance(event, events.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._error(f"*{event.anchor} refers to nothing that is complete before it.", event)
-            value, size, depth = self._anchors[event.anchor]
-            self._count, self._deepest = count + size, len(path) + depth
-            self._require_within_limits(event)
-        else:
-            self._count += 1
-            self._require_within_limits(event)
-            value = self._new_value(event, path)
-            if event.anchor:
-                self._anchors[event.anchor] = value, self._count - count, self._deepest - len(path)
-        self._deepest = max(self._deepest, outer_deepest)
-        return value
+class _Composer(Composer):
+    """It also refuses what ruamel would take, but a reader could mistake."""
 
-    def _require_within_limits(self, event: Any) -> None:
-        if self._deepest > MOST_DEPTH:
-            raise self._error(f"the nesting is over the limit of {MOST_DEPTH} levels.", event)
-        if self._count > MOST_VALUES:
-            raise self._error(f"with aliases expanded, the file is over the limit of {MOST_VALUES:,} values.", event)
+    _levels = 0
 
-    def _new_value(self, event: Any, path: KeyPath) -> Any:
-        tag = event.tag and str(event.tag).removeprefix(_STANDARD_TAG)
-        if tag not in (None, "str", "int", "float", "bool", "null", "seq", "map"):
-            raise self._error(f"the tag {tag} is not allowed: a file holds data, never code.", event)
-        if isinstance(event, events.SequenceStartEvent):
-            return self._sequence(path)
-        if isinstance(event, events.MappingStartEvent):
-            return self._mapping(path)
-        if tag == "str" or (event.style and not tag):
-            # JSON writes characters beyond 16 bits as pairs of escapes.
-            return Quoted(event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-        try:
-            return scalar(event.value)
-        except ValueError as error:
-            raise self._error(f"{error} If it is text, put it in quotes.", event) from None
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self._levels > MOST_DEPTH:
+            raise _Refused(f"the nesting is over the limit of {MOST_DEPTH} levels.", self.parser.peek_event())
+        self._levels += 1
+        node = super().compose_node(parent, index)
+        self._levels -= 1
+        return node
 
-    def _sequence(self, path: KeyPath) -> list[Any]:
-        items: list[Any] = []
-        starts = []
-        while not isinstance(event := next(self._stream), events.SequenceEndEvent):
-            self._document.lines[*path, len(items)] = event.start_mark.line + 1
-            items.append(self._value(event, (*path, len(items))))
-            starts.append(event)
-        # In brackets, a decimal comma would silently split a number in two.
-        split = [at for at in range(len(starts) - 1) if _are_glued_digits(starts[at], starts[at + 1])]
-        is_in_pairs = len(starts) >= 4 and split == list(range(0, len(starts), 2)) and len(starts) % 2 == 0
+    def compose_sequence_node(self, anchor: Any) -> Any:
+        """In brackets, a decimal comma would silently split a number in two."""
+        node = super().compose_sequence_node(anchor)
+        items = node.value
+        split = [at for at in range(len(items) - 1) if _are_glued_digits(items[at], items[at + 1])]
+        is_in_pairs = len(items) >= 4 and split == list(range(0, len(items), 2)) and len(items) % 2 == 0
         for at in split:
-            if is_in_pairs or re.match(r"0\d", starts[at + 1].value):
-                raise self._error(_comma_advice(f"{starts[at].value},{starts[at + 1].value}"), starts[at])
-        return items
+            if is_in_pairs or re.match(r"0\d", items[at + 1].value):
+                raise _Refused(_comma_advice(f"{items[at].value},{items[at + 1].value}"), items[at])
+        return node
 
-    def _mapping(self, path: KeyPath) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
-        merged: dict[Any, Any] = {}
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        own: dict[Any, tuple[Any, Any]] = {}
+        merged: list[Any] = []
         previous: Any = None
-        while not isinstance(event := next(self._stream), events.MappingEndEvent):
-            if not isinstance(event, events.ScalarEvent):
-                raise self._error("a key must be plain text or a number.", event)
-            if _are_glued_digits(previous, event):
-                raise self._error(_comma_advice(f"{previous.value},{event.value}"), event)
-            key = int(event.value) if not event.style and _INTEGER.fullmatch(event.value[:400]) else event.value
-            if key in own:
-                first = self._document.lines[*path, key]
-                raise self._error(f"{brief(key)} is set twice, here and on line {first}. Keep one.", event)
-            self._document.lines[*path, key] = event.start_mark.line + 1
-            value = self._value(previous := next(self._stream), (*path, key))
-            if key == "<<" and not event.style:
-                for source in value if isinstance(value, list) else [value]:
-                    if not isinstance(source, dict):
-                        raise self._error("<< merges mappings, and nothing else.", event)
-                    merged = source | merged
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise _Refused("a key must be plain text or a number.", key)
+            if _are_glued_digits(previous, key):
+                raise _Refused(_comma_advice(f"{previous.value},{key.value}"), key)
+            if (name := _key(key)) in own:
+                first = own[name][0].start_mark.line + 1
+                raise _Refused(f"{brief(name)} is set twice, here and on line {first}. Keep one.", key)
+            if name == "<<" and not key.style:
+                merged += value.value if isinstance(value, SequenceNode) else [value]
             else:
-                own[key] = value
-        return merged | own
+                own[name] = ScalarNode(_KEY, key.value, key.start_mark, key.end_mark, key.style), value
+            previous = value
+        node.value = list(own.values())
+        if merged:  # as one merge, since ruamel takes no second
+            marks = node.start_mark, node.end_mark
+            node.value.append((ScalarNode(f"{_TAG}merge", "<<", *marks), SequenceNode(f"{_TAG}seq", merged, *marks)))
+        return node
+
+
+class _Constructor(SafeConstructor):
+    def _scalar(self, node: Any) -> Any:
+        try:
+            return scalar(self.construct_scalar(node))
+        except ValueError as error:
+            raise _Refused(f"{error} If it is text, put it in quotes.", node) from None
+
+    def _quoted(self, node: Any) -> Quoted:
+        """JSON writes characters beyond 16 bits as pairs of escapes."""
+        return Quoted(self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+    def _other(self, node: Any) -> NoReturn:
+        raise _Refused(f"the tag {node.tag.removeprefix(_TAG)} is not allowed: a file holds data, never code.", node)
+
+    yaml_constructors: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        **dict.fromkeys([_PLAIN, *(_TAG + name for name in ("int", "float", "bool", "null"))], _scalar),
+        _KEY: lambda self, node: _key(node),
+        f"{_TAG}str": _quoted,
+        f"{_TAG}seq": SafeConstructor.construct_yaml_seq,
+        f"{_TAG}map": SafeConstructor.construct_yaml_map,
+        None: _other,
+    }
+
+
+def _key(node: Any) -> Any:
+    """Keys such as `on` and `null` are text."""
+    return (
+        int(node.value) if not node.style and len(node.value) <= 400 and _INTEGER.fullmatch(node.value) else node.value
+    )
+
+
+def _measure(root: Any, document: Document) -> None:
+    """Note each key's line, and hold the document to its limits as it will be with its aliases expanded."""
+    pending: list[tuple[Any, KeyPath]] = [(root, ())]
+    values = characters = 0
+    while pending:
+        node, path = pending.pop()
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        else:
+            is_mapping = isinstance(node, MappingNode)
+            inner = (
+                [(_key(k), k, v) for k, v in node.value]
+                if is_mapping
+                else [(at, v, v) for at, v in enumerate(node.value)]
+            )
+            values, characters = values + len(inner), characters + sum(len(str(name)) for name, _, _ in inner)
+            document.lines |= {(*path, name): start.start_mark.line + 1 for name, start, _ in inner}
+            pending += [(value, (*path, name)) for name, _, value in reversed(inner)]
+        if len(path) > MOST_DEPTH:
+            raise _Refused(f"with aliases expanded, the nesting is over the limit of {MOST_DEPTH} levels.", node)
+        for count, most, unit in ((values, MOST_VALUES, "values"), (characters, MOST_CHARACTERS, "characters")):
+            if count > most:
+                raise _Refused(f"with aliases expanded, the file is over the limit of {most:,} {unit}.", node)
 
 
 def _are_glued_digits(first: Any, second: Any) -> bool:
     """Whether two plain values were written as digits, a comma and more digits, with no space."""
-    if not all(isinstance(event, events.ScalarEvent) and not event.style for event in (first, second)):
+    if not all(isinstance(node, ScalarNode) and not node.style for node in (first, second)):
         return False
     is_glued = second.start_mark.index - first.end_mark.index == 1
     return bool(is_glued and _INTEGER.fullmatch(first.value) and re.fullmatch(r"\d+(e-?\d+)?", second.value))

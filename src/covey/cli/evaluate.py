@@ -1,6 +1,7 @@
 """`covey eval`: a checkpoint's policy in its env."""
 
 import contextlib
+import dataclasses
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -11,14 +12,17 @@ import numpy as np
 from covey.cli import video
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
+from covey.common.rules import FIRST_RULES
 from covey.common.wording import counted
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.observations import BadValueError
 from covey.envs.random_play import as_reward
-from covey.envs.source import EnvContext, find_env
+from covey.envs.source import EnvContext
+from covey.envs.spaces import gymnasium_space
 from covey.report.screen import Lines
 from covey.rl.blueprint import Blueprint
 from covey.rl.policy import Policy, load_policy, read_checkpoint
+from covey.rllib.first_rules import under_first_rules
 from covey.rllib.validation import settings_from
 from covey.tune import stored_code
 
@@ -39,10 +43,12 @@ def evaluate(
     changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
     config = stored_code.restored_config(state["config"], changes)
     stored_code.require_loaded(config, changes)
+    if state.get("rules_version", FIRST_RULES) == FIRST_RULES:
+        config = under_first_rules(config, config)
     settings, _ = settings_from(config)
-    overrides = {} if env_name else settings.evaluation_config
-    env_config = settings.env_config | overrides.get("env_config", {}) | env_settings
-    source = find_env(overrides.get("env") or settings.env, env_config, overrides.get("horizon", settings.horizon))
+    playing = settings if env_name else settings.for_evaluation
+    env_config = playing.env_config | env_settings
+    source = dataclasses.replace(playing, env_config=env_config).find_env()
     if video_path and video.takes_render_mode(source):
         env_config |= {"render_mode": "rgb_array"}
     context = EnvContext(env_config, settings.worker_indices[0], 0, settings.num_workers)
@@ -61,6 +67,9 @@ def evaluate(
     ]
     if limit != env.time_limit and (cut := lengths.count(limit)):
         lines.append(("Note", f"{counted(cut, 'episode')} had not ended after {limit:,} steps. --max-steps sets that."))
+    if env.action_space != trained_for.action_space:
+        spaces = [gymnasium_space(space) for space in (trained_for.action_space, env.action_space)]
+        lines.append(("Note", "The policy gives actions for {}, but this env takes {}.".format(*spaces)))
     lines += [("Video", str(video_path))] * bool(video_path)
     how = "exploring" if explore else "greedy"
     return (

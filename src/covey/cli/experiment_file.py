@@ -12,6 +12,7 @@ from typing import Any
 from covey import tune
 from covey.air.config import FailureConfig, RunConfig
 from covey.cli.document import Document, KeyPath, Quoted, read_document, scalar
+from covey.common import limits
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.nested import Config
@@ -19,7 +20,8 @@ from covey.common.wording import brief, suggestion
 from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
 from covey.rllib import options
-from covey.rllib.spellings import OptionError, disagreement
+from covey.rllib.results import STEP_COUNTERS
+from covey.rllib.spellings import MODEL_KEYS, OptionError, disagreement
 from covey.search.spaces import is_grid
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
@@ -49,6 +51,9 @@ KEYS = (
     *("run", "env", "config", "stop", "resources_per_trial", "restore", "storage_path", "local_dir"),
     *("max_failures", "fail_fast", "checkpoint_config", *_CHECKPOINT_KEYS, *_TUNE_KEYS),
     *("scheduler", "search_alg", "confirm"),
+)
+_KNOWN_KEYS = frozenset(
+    {*KEYS, *options.KEYS, *MODEL_KEYS, *STEP_COUNTERS, "training_iteration", "episode_reward_mean"}
 )
 # Under these keys, quoted text is text even if it looks like a number.
 _TEXT_KEYS = frozenset(
@@ -89,13 +94,13 @@ def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
         raise document.error(
             "there is no experiment here. Begin with a name, and indent run, env and stop under it.", None
         )
-    is_nameless = any(key in experiments and not isinstance(experiments[key], dict) for key in ("run", "env"))
+    is_nameless = any(_usual(key) in ("run", "env") and not isinstance(v, dict) for key, v in experiments.items())
     launches = []
     for name, entry in ({path.stem: experiments} if is_nameless else experiments).items():
         root = () if is_nameless else (name,)
         if not isinstance(entry, dict):
             raise document.error(f"{name} must hold an experiment's keys; got {brief(entry)}.", document.line_of(root))
-        entry = _interpreted(entry, root, document, is_text=False)
+        entry = _in_usual_case(_interpreted(entry, root, document, is_text=False))
         for key in entry:
             if key not in KEYS:
                 hint = " It belongs under config." if key in options.KEYS else suggestion(key, KEYS)
@@ -135,7 +140,7 @@ def _interpreted(value: Any, path: KeyPath, document: Document, is_text: bool) -
             return value
         is_range = len(value) == 1 and next(iter(value)) in SPACES[1:]
         inner = {
-            key: _interpreted(item, (*path, key), document, (is_text and not is_range) or key in _TEXT_KEYS)
+            key: _interpreted(item, (*path, key), document, (is_text and not is_range) or _usual(key) in _TEXT_KEYS)
             for key, item in value.items()
         }
         return _as_space(inner)
@@ -143,6 +148,30 @@ def _interpreted(value: Any, path: KeyPath, document: Document, is_text: bool) -
         if str(error).startswith(str(document.path)):
             raise
         raise document.error(str(error), document.line_of(path)) from None
+
+
+def _usual(key: Any) -> Any:
+    return key.lower() if isinstance(key, str) and key.lower() in _KNOWN_KEYS else key
+
+
+def _in_usual_case(entry: Config) -> Config:
+    """For covey's own words. A key that is there in two cases stays, and is refused as unknown."""
+
+    def lowered(given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        renamed = {key if _usual(key) in given else _usual(key): value for key, value in given.items()}
+        renamed = renamed if len(renamed) == len(given) else given
+        return {
+            key: lowered(value) if key in ("model", "evaluation_config") else value for key, value in renamed.items()
+        }
+
+    entry = dict(lowered(entry))
+    if isinstance(entry.get("mode"), str):
+        entry["mode"] = entry["mode"].lower()
+    if str(entry.get("run")).upper() == "PPO":  # the keys of another trainable are its own
+        entry |= {key: lowered(entry[key]) for key in ("config", "stop") if key in entry}
+    return entry
 
 
 def _as_space(mapping: Config) -> Any:
@@ -222,5 +251,5 @@ def _confirm_settings(given: Any) -> dict[str, int] | None:
     settings = {"top": 3, "num_seeds": 5} | ({} if given is True else given if isinstance(given, dict) else {"": 0})
     if len(settings) > 2:
         raise ConfigError(f"confirm must be true, or a mapping with top and num_seeds; got {brief(given)}.")
-    least = {"top": 1, "num_seeds": 2}
-    return {name: whole_number(f"confirm: {name}", value, least[name]) for name, value in settings.items()}
+    least, most = {"top": 1, "num_seeds": 2}, {"top": limits.TRIALS, "num_seeds": limits.SEEDS}
+    return {name: whole_number(f"confirm: {name}", value, least[name], most[name]) for name, value in settings.items()}

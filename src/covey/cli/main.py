@@ -59,9 +59,9 @@ def _read(
     file: Path, storage_path: Path | None, env: str | None, stop: list[str] | None, freq: int | None, resume: bool
 ) -> list["FileLaunch"]:
     from covey.cli.experiment_file import Flags, read_launches
-    from covey.cli.user_code import search_in
+    from covey.common import user_modules
 
-    search_in(file.parent)
+    user_modules.offer(file.parent)
     return read_launches(file, Flags(storage_path, env, assignments("--stop", stop), freq, resume))
 
 
@@ -122,6 +122,9 @@ def resume(
     imports: Imports = None,
     env: Env = None,
     stop: Stop = None,
+    time_budget_s: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For this run. If it is longer, trials that were cut go on.")
+    ] = None,
     errored: Annotated[
         bool, typer.Option("--errored", help="Also retry failed trials, from their checkpoints.")
     ] = False,
@@ -133,13 +136,13 @@ def resume(
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
     from covey.cli import running
-    from covey.experiment.roster import Resumption
+    from covey.experiment.reopening import Resumption
     from covey.store.experiment import StoredExperiment
     from covey.tune.resuming import Brought, stored_launch
 
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     resumption = Resumption(errored=errored, config_changes={"env": env} if env else {})
-    brought = Brought(stop=assignments("--stop", stop) or None)
+    brought = Brought(stop=assignments("--stop", stop) or None, time_budget_s=time_budget_s)
     running.exit_if_any_failed(running.run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet))
 
 

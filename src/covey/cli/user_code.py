@@ -5,25 +5,22 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from covey.common import user_modules
 from covey.common.errors import ConfigError
 from covey.tune import stored_code
 
 
-def search_in(*folders: Path) -> None:
-    """Find modules in these folders too, as `python script.py` would beside the script."""
-    for folder in folders:
-        if str(folder.absolute()) not in sys.path:
-            sys.path.append(str(folder.absolute()))
-
-
 def import_modules(names: Iterable[str]) -> None:
     """Each is a module's name or a .py file."""
-    search_in(Path.cwd())
+    user_modules.offer(Path.cwd())
     for name in names:
         module = name
         if name.endswith(".py"):
-            search_in(Path(name).parent)
             module = Path(name).stem
+            if Path(name).is_file():
+                user_modules.trust(Path(name).parent)
+        else:
+            user_modules.make_importable(module)
         try:
             imported = importlib.import_module(module)
         except Exception as error:

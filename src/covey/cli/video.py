@@ -16,6 +16,7 @@ from covey.common.wording import brief, listed
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.registry import unpacked
 from covey.envs.source import EnvSource
+from covey.envs.specs import creator_of
 
 CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
 
@@ -29,15 +30,9 @@ def require_writable(path: Path) -> None:
 
 def takes_render_mode(source: EnvSource) -> bool:
     """Some envs prepare their rendering only if their constructor is told of it."""
-    from gymnasium.envs.registration import load_env_creator
-
-    creator = source.creator or source.spec.entry_point
-    parameters = inspect.signature(
-        load_env_creator(creator) if isinstance(creator, str) else unpacked(creator)
-    ).parameters
-    if "render_mode" in parameters:
-        return not any("conf" in name for name in parameters)  # else it would land in the env's one config dict
-    return source.spec is not None and any(found.kind is found.VAR_KEYWORD for found in parameters.values())
+    parameters = inspect.signature(unpacked(source.creator) if source.creator else creator_of(source.spec)).parameters
+    is_open = source.spec is not None and any(found.kind is found.VAR_KEYWORD for found in parameters.values())
+    return "render_mode" in parameters or is_open
 
 
 def _frame(env: AdaptedEnv) -> Array:

@@ -2,30 +2,38 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 from covey.common.errors import ConfigError
+from covey.common.limits import require_within
+from covey.common.nested import as_number
 from covey.common.wording import brief, suggestion
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or float(value) % 1 or value < least:
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    number = _number(value)
+    if most is not None:
+        require_within(name, number, most)
+    if number % 1 or number < least:  # the remainder of NaN and of infinity is NaN
         raise ConfigError(f"{name} must be a whole number, {least} or more; got {brief(value)}.")
-    return int(float(value))
+    return int(number)
 
 
 def positive_number(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+    if not _number(value) > 0:
         raise ConfigError(f"{name} must be a number above 0; got {brief(value)}.")
-    return float(value)
+    return _number(value)
 
 
 def amount(name: str, value: Any, most: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= most:
+    if not 0 <= _number(value) <= most:
         bounds = ", 0 or more" if most == math.inf else f" from 0 to {most:g}"
         raise ConfigError(f"{name} must be a number{bounds}; got {brief(value)}.")
-    return float(value)
+    return _number(value)
+
+
+def _number(value: Any) -> float:
+    return math.nan if isinstance(value, bool) else as_number(value)
 
 
 def without_effect(caller: str, given: Mapping[str, Any], inert: Mapping[str, str], known: Iterable[str]) -> list[str]:

@@ -1,5 +1,10 @@
 """The errors that covey raises on purpose. Each message names the cause and the fix."""
 
+import errno
+import shutil
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class CoveyError(Exception):
     """Base of all of covey's errors."""
@@ -31,3 +36,16 @@ class StorageError(CoveyError):
 
 class TuneError(CoveyError):
     """A trial failed, or an experiment has no answer to what was asked of it."""
+
+
+class OutOfRoomError(StorageError):
+    """The disk or the quota is full."""
+
+
+def is_out_of_room(error: BaseException | None) -> bool:
+    """Also where that was only its cause, or is one of the errors that shutil.copytree has collected as text."""
+    if isinstance(error, shutil.Error):
+        return any(f"[Errno {number}]" in str(error) for number in _NO_ROOM)
+    if isinstance(error, OutOfRoomError) or (isinstance(error, OSError) and error.errno in _NO_ROOM):
+        return True
+    return error is not None and is_out_of_room(error.__cause__)

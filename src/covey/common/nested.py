@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from covey.common.spelled import SpelledDict
+
 Config = dict[str, Any]
 Metrics = dict[str, Any]
 
@@ -21,15 +23,42 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "", skip: str | None = None
     return flat
 
 
+def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for path, value in flat.items():
+        branch, rest = nested, path
+        while "/" in rest and isinstance(inner := branch.setdefault(rest.partition("/")[0], {}), dict):
+            branch, rest = inner, rest.partition("/")[2]
+        branch[rest] = value
+    return nested
+
+
+def is_dict(value: object) -> bool:
+    """Whether it is only data. A subclass of the user's counts as one object."""
+    return type(value) is dict or type(value) is SpelledDict
+
+
 def copy_containers(value: Any) -> Any:
     """Copy dicts, lists and tuples at any depth. Other objects, which may be large, are shared."""
-    if type(value) is dict:
+    if is_dict(value):
         return {key: copy_containers(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(copy_containers, value))
     return value
 
 
+def merged(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
+    """`old` with the values of `new`, at any depth. A grid_search counts as one value."""
+    result = dict(old)
+    for key, value in new.items():
+        are_branches = all(is_dict(one) and "grid_search" not in one for one in (value, old.get(key, ())))
+        result[key] = merged(old[key], value) if are_branches else value
+    return result
+
+
 def as_number(value: object) -> float:
     """The value as a float, or NaN if it is not a number."""
-    return float(value) if isinstance(value, float | int | Real) else math.nan
+    try:
+        return float(value) if isinstance(value, float | int | Real) else math.nan
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf  # type: ignore[operator]

@@ -1,13 +1,19 @@
 """Errors as users should see them: their own frames, and none of covey's."""
 
 import os
+import pickle
+import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.common.errors import CoveyError
+from covey.common.errors import CoveyError, OutOfRoomError, is_out_of_room
 
 _OUR_FOLDERS = (f"{Path(__file__).parent.parent}{os.sep}", "<frozen importlib")
+_PICKLING_ADVICE = (
+    "Your script's functions and classes reach a trial by value, so pickle and multiprocessing cannot find them there "
+    "by name. Move this one into a module that the script imports."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,11 @@ def describe_failure(error: BaseException) -> Failure:
     if isinstance(carried := getattr(error, "failure", None), Failure):
         return carried
     message = str(error)
+    if is_out_of_room(error):
+        return Failure(OutOfRoomError.__name__, message)
+    if isinstance(error, pickle.PicklingError) and "__main__" in message and not _has_script():
+        message += f". {_PICKLING_ADVICE}"
+        return Failure(type(error).__name__, message, f"{users_traceback(error)}\n{_PICKLING_ADVICE}")
     if not isinstance(error, CoveyError):
         return Failure(type(error).__name__, message, users_traceback(error))
     cause = str(describe_failure(error.__cause__)) if error.__cause__ else ""
@@ -50,3 +61,7 @@ def users_traceback(error: BaseException) -> str:
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
     return frame.filename.startswith(_OUR_FOLDERS)
+
+
+def _has_script() -> bool:
+    return hasattr(sys.modules["__main__"], "__file__")

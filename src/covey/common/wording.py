@@ -4,12 +4,17 @@ import difflib
 import reprlib
 from collections.abc import Iterable
 
+from covey.common.nested import as_number
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 
 
 def brief(value: object) -> str:
-    return _brief.repr(value)
+    try:
+        return _brief.repr(value)
+    except ValueError:  # Python prints no integer of over 4,300 digits
+        return "a very long number"
 
 
 def nearest(name: object, known: Iterable[str]) -> str | None:
@@ -30,7 +35,7 @@ def counted(count: float, noun: str, plural: str = "") -> str:
 
 
 def figure(number: float) -> str:
-    return f"{int(number):,}" if abs(number) < 1e15 and number == int(number) else f"{number:g}"
+    return f"{int(number):,}" if abs(number) < 1e15 and number == int(number) else f"{as_number(number):g}"
 
 
 def listed(items: Iterable[object], conjunction: str = "and", most: int = 8) -> str:
@@ -41,7 +46,7 @@ def listed(items: Iterable[object], conjunction: str = "and", most: int = 8) -> 
 
 
 def gibibytes(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB"
+    return f"{as_number(size) / 2**30:,.1f} GiB"
 
 
 def duration(seconds: float) -> str:

@@ -95,7 +95,7 @@ def _composite_decoder(parts: list[Decode], keys: list[Any] | None) -> Decode:
 def _choice_decoder(leaf: SpaceData, columns: slice, lowest: Array) -> Decode:
     if leaf["kind"] == "Discrete":
         # A look-up is several times faster than making NumPy scalars, which is what Discrete.sample() gives envs.
-        action_of = {float(index): np.int64(leaf["start"] + index) for index in range(leaf["n"])}.__getitem__
+        action_of = {float(index): lowest.dtype.type(leaf["start"] + index) for index in range(leaf["n"])}.__getitem__
         column = columns.start
         return lambda rows: map(action_of, rows[:, column].tolist())
     return lambda rows: _split((rows[:, columns].reshape(-1, *lowest.shape) + lowest).astype(lowest.dtype))

@@ -1,14 +1,14 @@
 """One way to call an env, whichever generation of the Gym API it follows."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.envs.observations import BadValueError
-from covey.envs.spaces import SpaceData, space_data
+from covey.envs.spaces import SpaceData, require_moderate, space_data
 
 Step = tuple[Any, Any, Any, Any, Any]
 
@@ -30,11 +30,15 @@ def refuse_other_kinds(env_class: type, name: str) -> None:
             raise EnvError(f"{name} {_REFUSED_BASES[base.__name__].format(base.__name__)}")
 
 
-def takes_seed(env: Any) -> bool:
+def _reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        parameters = inspect.signature(env.reset).parameters
+        return inspect.signature(env.reset).parameters
     except (AttributeError, TypeError, ValueError):
-        return False
+        return {}
+
+
+def takes_seed(env: Any) -> bool:
+    parameters = _reset_parameters(env)
     return "seed" in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
@@ -54,17 +58,23 @@ class AdaptedEnv:
                 raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
             self.observation_space: SpaceData = space_data(getattr(env, "observation_space", None), "observation_space")
             self.action_space: SpaceData = space_data(getattr(env, "action_space", None), "action_space")
+            require_moderate(self.observation_space, "observation_space")
+            require_moderate(self.action_space, "action_space")
         except EnvError:
             self.close()
             raise
         self.step: Callable[[Any], Step] = self._first_step
         self._takes_seed = takes_seed(env) and takes_seed(self.unwrapped)
+        needed = [
+            p.name for one in (env, self.unwrapped) for p in _reset_parameters(one).values() if p.default is p.empty
+        ]
+        self._reset_arguments = {name: None for name in ("seed", "options") if name in needed}
         parts = self.observation_space["parts"] if self.observation_space["kind"] == "Tuple" else []
         self._observation_is_like_a_pair = len(parts) == 2 and parts[1]["kind"] == "Dict"
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
         if self._takes_seed:
-            returned = self.env.reset() if seed is None else self.env.reset(seed=seed)
+            returned = self.env.reset(**self._reset_arguments | ({} if seed is None else {"seed": seed}))
         else:
             if seed is not None:
                 self._seed_by_other_means(seed)

@@ -3,78 +3,89 @@
 import contextlib
 import functools
 import statistics
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
 
 from covey.common import notices
+from covey.common.errors import EnvError
 from covey.common.watchdog import Watchdog
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
+Trace = list[bytes]
+
+# An env that allows one instance per process may have spoilt this one for good.
+_has_met_conflict = False
 
 
 @dataclass(frozen=True)
 class Findings:
     seconds_per_step: float
     conflict: str = ""  # why two of these envs cannot share a process
+    trace: Trace | None = None  # what the env shows by itself, if it has shown that twice
 
 
-# An env that allows one instance per process may have spoilt this one for good, so it is not tried again.
-_conflicts: dict[str, Findings] = {}
+@dataclass(frozen=True)
+class Probe:
+    """Faults in stepping are left for the real workers, which can say more about them and recover."""
 
+    source: EnvSource
+    num_workers: int
+    mask_key: str | None
+    timeout_seconds: float | None
 
-def probe(
-    source: EnvSource, num_workers: int, mask_key: str | None, check_sharing: bool, timeout_seconds: float | None
-) -> Findings:
-    """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first.
+    def run(self, check_sharing: bool) -> Findings:
+        """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first."""
+        global _has_met_conflict
+        with notices.collecting():
+            try:
+                with self._player(0) as first:
+                    (alone,) = self._play([first], MOST_STEPS, MOST_SECONDS)
+            except EnvError as error:
+                if not (check_sharing and _has_met_conflict and error.__cause__):
+                    raise
+                return Findings(0.0, f"another instance failed ({error.__cause__})")
+            seconds = statistics.median(first.step_seconds) if first.step_seconds else 0.0
+            conflict, repeats = self._conflict(alone) if check_sharing else ("", False)
+        _has_met_conflict |= bool(conflict)
+        return Findings(seconds, conflict, alone if repeats else None)
 
-    Faults in stepping are left for the real workers, which can say more about them and recover.
-    """
-    if check_sharing and source.name in _conflicts:
-        return _conflicts[source.name]
-    watchdog = Watchdog(timeout_seconds)
+    def _conflict(self, alone: Trace) -> tuple[str, bool]:
+        """Also whether the env repeated itself."""
+        try:
+            with self._player(0) as first, self._player(1) as second:
+                if self._play([first, second], len(alone))[0] == alone:
+                    return "", True
+            with self._player(0) as again:
+                return "a second instance disturbed the first" if self._play([again], len(alone)) == [
+                    alone
+                ] else "", False
+        except Exception as error:
+            return f"a second instance failed ({error.__cause__ or error})", False
 
-    @contextlib.contextmanager
-    def player(position: int) -> Iterator[RandomPlayer]:
-        worker, vector = (position + 1, 0) if position < num_workers else (num_workers, position)
-        make = functools.partial(source.make, EnvContext(source.config, worker, vector, num_workers))
-        with contextlib.closing(RandomPlayer(make, position, mask_key)) as made:
-            yield made
+    def conflict_with(self, other: "Probe", own: Findings, others: Findings) -> str:
+        """Why this env and another cannot share a process, although each can with its own kind."""
+        traces = own.trace or [], others.trace or []
+        try:
+            with notices.collecting(), self._player(0) as first, other._player(0) as second:
+                together = self._play([first, second], max(map(len, traces)))
+        except Exception as error:
+            return f"it failed beside the other ({error.__cause__ or error})"
+        is_same = all(a == b for pair in zip(traces, together, strict=True) for a, b in zip(*pair, strict=False))
+        return "" if is_same else "one disturbed the other"
 
-    def play(*players: RandomPlayer, steps: int = MOST_STEPS, seconds: float = float("inf")) -> list[bytes]:
-        trace: list[bytes] = []
+    def _player(self, position: int) -> "contextlib.closing[RandomPlayer]":
+        worker, vector = (position + 1, 0) if position < self.num_workers else (self.num_workers, position)
+        make = functools.partial(self.source.make, EnvContext(self.source.config, worker, vector, self.num_workers))
+        return contextlib.closing(RandomPlayer(make, position, self.mask_key))
+
+    def _play(self, players: list[RandomPlayer], steps: int, seconds: float = float("inf")) -> list[Trace]:
+        traces: list[Trace] = [[] for _ in players]
         started = perf_counter()
-        with watchdog, contextlib.suppress(Exception, SystemExit):
-            while len(trace) < steps and (len(trace) < FEWEST_STEPS or perf_counter() - started < seconds):
-                trace.append(players[0].step())
-                watchdog.feed()
-                for other in players[1:]:
-                    other.step()
+        with Watchdog(self.timeout_seconds) as watchdog, contextlib.suppress(Exception, SystemExit):
+            while len(traces[0]) < steps and (len(traces[0]) < FEWEST_STEPS or perf_counter() - started < seconds):
+                for player, trace in zip(players, traces, strict=True):
+                    trace.append(player.step())
                     watchdog.feed()
-        return trace
-
-    with notices.collecting():
-        with player(0) as first:
-            alone = play(first, seconds=MOST_SECONDS)
-        seconds = statistics.median(first.step_seconds) if first.step_seconds else 0.0
-        conflict = _conflict(player, functools.partial(play, steps=len(alone)), alone) if check_sharing else ""
-    if conflict:
-        _conflicts[source.name] = Findings(seconds, conflict)
-    return Findings(seconds, conflict)
-
-
-def _conflict(
-    player: Callable[[int], contextlib.AbstractContextManager[RandomPlayer]],
-    play: Callable[..., list[bytes]],
-    alone: list[bytes],
-) -> str:
-    try:
-        with player(0) as first, player(1) as second:
-            if play(first, second) == alone:
-                return ""
-        with player(0) as again:
-            return "a second instance disturbed the first" if play(again) == alone else ""
-    except Exception as error:
-        return f"a second instance failed ({error.__cause__ or error})"
+        return traces

@@ -5,17 +5,17 @@ import importlib
 import inspect
 import sys
 import sysconfig
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from covey.common import user_modules
 from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
-from covey.envs import atari, registry
-from covey.envs.adapter import AdaptedEnv, refuse_other_kinds, takes_seed
-from covey.envs.constructor import construct, require_fit
+from covey.envs import atari, registry, specs
+from covey.envs.adapter import AdaptedEnv, refuse_other_kinds
+from covey.envs.constructor import construct, takes_config
 
 
 class EnvContext(dict[str, Any]):
@@ -47,7 +47,7 @@ class EnvSource:
     def make(self, context: EnvContext) -> AdaptedEnv:
         try:
             if self.creator is None:
-                env, time_limit = _make_from_spec(self.spec, context)
+                env, time_limit = specs.make(self.spec, context)
                 env = atari.preprocessed(env) if self.is_atari else env
             else:
                 env, time_limit = construct(registry.unpacked(self.creator), context, self.is_registered), None
@@ -62,14 +62,21 @@ def env_name(env: Any) -> str:
     return env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
 
 
-def find_env(env: Any, config: Mapping[str, Any] | None = None, horizon: int | None = None) -> EnvSource:
+def find_env(
+    env: Any, config: Mapping[str, Any] | None = None, horizon: int | None = None, atari_preprocessing: bool = True
+) -> EnvSource:
     """Look the env up and check what can be checked without making one."""
     source = EnvSource(env_name(env), dict(config or {}), horizon=horizon)
     if env is None:
         raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
     found = _find_by_name(env) if isinstance(env, str) else env
     if type(found).__name__ == "EnvSpec":
-        if is_atari := atari.is_atari(env, source.config):  # the wrapper skips frames, so the emulator must not
+        specs.time_limit_of(found, source.config)
+        if isinstance(found.entry_point, str):
+            user_modules.make_importable(found.entry_point.partition(":")[0])
+        is_atari = atari_preprocessing and atari.is_atari(env, source.config)
+        if is_atari:  # the wrapper skips frames, so the emulator must not
+            atari.require("cv2")
             found = dataclasses.replace(found, kwargs=found.kwargs | {"frameskip": 1})
         return dataclasses.replace(source, name=found.id, spec=found, is_atari=is_atari)
     refuse_other_kinds(found if isinstance(found, type) else type(found), source.name)
@@ -79,7 +86,7 @@ def find_env(env: Any, config: Mapping[str, Any] | None = None, horizon: int | N
             "env's class, or a function that makes one."
         )
     is_registered = isinstance(env, str) and env in registry.creators
-    require_fit(registry.unpacked(found), source.config, is_registered)
+    takes_config(registry.unpacked(found), source.config, is_registered)
     return dataclasses.replace(source, creator=found, is_registered=is_registered)
 
 
@@ -87,7 +94,7 @@ def is_known_name(name: str) -> bool:
     """Whether `name` can be found without importing a module that it names."""
     import gymnasium
 
-    is_game = name.startswith("ALE/")
+    is_game = name.startswith("ALE/") or atari.is_game(name)
     return is_game or name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
 
 
@@ -109,8 +116,9 @@ def _find_by_name(name: str) -> Any:
 
     if name in registry.creators:
         return registry.creators[name]
-    if name.startswith("ALE/"):
+    if name.startswith("ALE/") or atari.is_game(name):
         atari.register_games()
+        name = name.removeprefix("ale_py:")
     module_name, attribute = split_path(name)
     module = import_for(module_name, name) if module_name and not is_known_name(name) else None
     env_id = attribute if module else name
@@ -150,6 +158,7 @@ def _require_env_maker(found: Any, name: str) -> Any:
 def import_for(module_name: str, name: str, role: str = "env") -> Any:
     if not all(part.isidentifier() for part in module_name.split(".")):
         return None
+    user_modules.make_importable(module_name)
     try:
         return importlib.import_module(module_name)
     except Exception as error:
@@ -159,24 +168,3 @@ def import_for(module_name: str, name: str, role: str = "env") -> Any:
                 "holds it, install it, or add its folder to PYTHONPATH."
             ) from None
         raise ConfigError(f"Importing {module_name!r} for the {role} raised {type(error).__name__}: {error}") from error
-
-
-def _make_from_spec(spec: Any, context: EnvContext) -> tuple[Any, int | None]:
-    """The env without Gymnasium's checker and time-limit wrappers, whose work the sampler does at less cost."""
-    import gymnasium
-    from gymnasium.envs.registration import load_env_creator
-
-    time_limit = context.pop("max_episode_steps", spec.max_episode_steps)
-    entry = spec.entry_point
-    creator: Any = registry.unpacked(entry) if callable(entry) else load_env_creator(entry)
-    context.update(copy_containers(spec.kwargs) | context)
-    is_old = inspect.isclass(creator) and not (issubclass(creator, gymnasium.Env) and takes_seed(creator))
-    if is_old or require_fit(creator, context, False) == "config":
-        return construct(creator, context, False), time_limit
-    # Wrappers that the spec lists expect the time limit inside them.
-    own_limit = time_limit if spec.additional_wrappers else None
-    bare = dataclasses.replace(spec, entry_point=creator, max_episode_steps=own_limit, order_enforce=False)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*is out of date")
-        env = gymnasium.make(bare, **{"disable_env_checker": True} | context)
-    return env, None if own_limit else time_limit

@@ -1,10 +1,12 @@
 """Spaces as plain data, so that a checkpoint can hold them and old `gym` spaces serve as well as Gymnasium's."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from covey.common import limits
 from covey.common.arrays import Array
 from covey.common.errors import EnvError
 
@@ -22,7 +24,9 @@ def space_data(space: Any, role: str) -> SpaceData:
             low, high = _compact(space.low), _compact(space.high)
             return {"kind": kind, "shape": list(space.shape), "dtype": str(space.dtype), "low": low, "high": high}
         case "Discrete":
-            return {"kind": kind, "n": int(space.n), "start": int(getattr(space, "start", 0))}
+            dtype = np.dtype(getattr(space, "dtype", None) or np.int64)
+            unusual = {} if dtype == np.int64 else {"dtype": str(dtype)}
+            return {"kind": kind, "n": int(space.n), "start": int(getattr(space, "start", 0)), **unusual}
         case "MultiDiscrete":
             sizes = np.asarray(space.nvec)
             start = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
@@ -59,6 +63,19 @@ def leaves(space: SpaceData, path: FieldPath = ()) -> Iterator[tuple[FieldPath, 
         yield from leaves(part, (*path, key))
 
 
+def value_count(space: SpaceData) -> int:
+    """With each option of a choice counted, as a network sees them."""
+    return sum(
+        sum(np.ravel(leaf["n"]).tolist()) if "n" in leaf else math.prod(leaf["shape"]) for _, leaf in leaves(space)
+    )
+
+
+def require_moderate(space: SpaceData, role: str) -> None:
+    if (count := value_count(space)) > limits.SPACE_VALUES:
+        advice = "Each option of a choice counts. Split a large choice into several, or use a Box."
+        raise EnvError(limits.over_limit(f"The size of the env's {role}", count, limits.SPACE_VALUES, advice))
+
+
 def gymnasium_space(space: SpaceData) -> Any:
     from gymnasium import spaces
 
@@ -67,7 +84,7 @@ def gymnasium_space(space: SpaceData) -> Any:
             low, high = (np.full(space["shape"], space[side], space["dtype"]) for side in ("low", "high"))
             return spaces.Box(low, high, tuple(space["shape"]), np.dtype(space["dtype"]).type)
         case "Discrete":
-            return spaces.Discrete(space["n"], start=space["start"])
+            return spaces.Discrete(space["n"], start=space["start"], dtype=space.get("dtype", np.int64))
         case "MultiDiscrete":
             return spaces.MultiDiscrete(space["n"], space["dtype"], start=space["start"])
         case "MultiBinary":

@@ -1,5 +1,6 @@
 """One attempt at a trial, from its start to its end or failure."""
 
+import contextlib
 import itertools
 import shutil
 import time
@@ -9,23 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from covey.backends.protocol import Backend, Host, Reply, Slot
-from covey.common.errors import NodeLostError
+from covey.common.errors import CoveyError, NodeLostError, OutOfRoomError, StorageError, is_out_of_room
 from covey.common.nested import Metrics, as_number, copy_containers, flatten
-from covey.common.notices import Notice
-from covey.common.tracebacks import Failure
+from covey.common.notices import Notice, collecting
+from covey.common.tracebacks import Failure, describe_failure
 from covey.common.wording import counted
 from covey.experiment.audience import Audience
 from covey.experiment.key_watch import KeyWatch
 from covey.experiment.protocol import Step, TrialContext
-from covey.experiment.retention import expendable
+from covey.experiment.retention import Retention
+from covey.experiment.rewinding import Rewinder
 from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.placement.demand import Grant
 from covey.search.schedulers.base import Action
-from covey.store.checkpoints import OutOfRoomError, checkpoint_name, read_manifest, remove_leftovers
-from covey.store.files import DamagedError
+from covey.store.checkpoints import checkpoint_name
 from covey.store.output_log import NAME as OUTPUT_LOG
 from covey.store.output_log import OutputLog
-from covey.store.records import Status
+from covey.store.records import RESULTS, Status
 from covey.store.trial_logs import TrialLogs
 
 ECHOED_LINES = 20  # of a trial's output reach the terminal; all of it goes to the trial's folder
@@ -56,6 +57,7 @@ class Attempt:
         self.host: Host | None = None
         self.is_stepping = False
         self._logs: TrialLogs | None = None
+        self._retention: Retention
         self._saved_at = time.monotonic()
         self._keys = KeyWatch(run.spec, trial.description.result_keys)
 
@@ -72,7 +74,13 @@ class Attempt:
                 self._hand_back(ending)
                 return
             context = TrialContext(
-                record.trial_id, record.name, record.folder, self.grant, restore_from, record.is_guarded
+                record.trial_id,
+                record.name,
+                record.folder,
+                self.grant,
+                restore_from,
+                record.is_guarded,
+                record.spellings,
             )
             self.host = backend.host(
                 factory, (copy_containers(record.config), context), self._slot(), self._output_sink()
@@ -80,17 +88,33 @@ class Attempt:
             try:
                 yield from self._answer()
                 ending = yield from self._train()
+                (record.folder / RESULTS).stat()  # raises if the trial has deleted it
             except _Failed as failed:
                 if not failed.died:
                     yield from self._release(reuse=False)
                 self._fail(failed)
+            except Exception as error:  # what one trial did to its files or reported must not end the others
+                if isinstance(error, CoveyError) or is_out_of_room(error):
+                    raise
+                self.host.kill()
+                self._fail(_Failed(self._unrecordable(error), died=False))
             else:
                 self._conclude(ending)
                 yield from self._release(run.spec.reuse_processes and not record.is_guarded)
                 self._hand_back(ending)
         finally:
             if self._logs:
-                self._logs.close()
+                with contextlib.suppress(FileNotFoundError):
+                    self._logs.close()
+
+    def _unrecordable(self, error: Exception) -> Failure:
+        if (self.record.folder / RESULTS).exists():
+            return describe_failure(error)
+        return Failure(
+            StorageError.__name__,
+            f"{self.record.folder / RESULTS} was deleted while the trial ran, so its results are gone. covey keeps its "
+            "own files in the trial's folder: clear only a folder inside it.",
+        )
 
     def _slot(self) -> Slot:
         grant, demand = self.grant, self.trial.description.demand
@@ -101,31 +125,18 @@ class Attempt:
         return Slot(max(1, int(demand.cpus)), devices, grant.node, reserved)
 
     def _rewind(self) -> Path | None:
-        """Go back to the newest intact checkpoint, and drop the results that came after it."""
-        record, store = self.record, self.run.store
-        self.run.enter(record)
+        record, run = self.record, self.run
+        # Unlike after an interruption, results that are there then were not known to be unfinished.
+        keeps_results = record.number not in run.store.trials or record in run.roster.reopened
+        run.roster.reopened.discard(record)
+        run.enter(record)
         kept_logs, self.trial.logs = self.trial.logs, None
-        while start := record.restore_point():
-            try:
-                read_manifest(start)
-                break
-            except DamagedError as error:
-                is_own, kept_logs = start == record.checkpoints[-1].path, None
-                fallback = "the checkpoint before it" if len(record.checkpoints) > is_own else "its start"
-                self._notify(f"{error} The trial goes on from {fallback}.")
-                if is_own:
-                    store.drop_checkpoints(record, record.checkpoints[-1:])
-                else:
-                    shutil.rmtree(start)
-        if kept_logs:
-            self._logs = kept_logs
-            kept_logs.reopen(record.config)
-        else:
-            iteration = record.checkpoints[-1].iteration if record.checkpoints else 0
-            remove_leftovers(record.folder, iteration)
-            self._logs = TrialLogs(record.folder, record.config, record.parameters, iteration)
-            record.forget_results(has_none=not record.checkpoints)
-        return start or self.run.spec.start_from
+        with collecting() as notices:
+            start, self._logs = Rewinder(run.spec, run.store, record).rewind(kept_logs, keeps_results)
+        for notice in notices:
+            self._notify(notice.text, notice.topic)
+        self._retention = Retention(run.spec.checkpoints, record.checkpoints)
+        return start or run.spec.start_from
 
     def _ending_already(self) -> Ending | None:
         """A kill may have come between the last checkpoint and the record of what followed from it."""
@@ -134,7 +145,7 @@ class Attempt:
         if not record.checkpoints:
             return None
         for result in () if had_run_here else record.history():  # all of them, which gives stoppers their memory back
-            reason = self._stop_reason(result, flatten(result, skip="config"))
+            reason = self._stop_reason(result | {"config": record.config}, flatten(result, skip="config"))
         if reason := reason or REPORTED_DONE * record.checkpoints[-1].is_complete:
             return Ending(Status.TERMINATED, reason, record.checkpoints[-1].is_complete)
         if steering.wants(record, flat := flatten(record.last_result, skip="config")):
@@ -165,7 +176,7 @@ class Attempt:
             if step.result is None:
                 return Ending(Status.TERMINATED, "it returned", is_complete=True)
             result: Metrics = step.result | {"config": record.config}
-            flat, is_done = flatten(step.result), result["done"]
+            flat, is_done = flatten(step.result), bool(result["done"])
             self._check_keys(flat)
             can_save = run.spec.kind.saves_on_request or step.offers_checkpoint
             reason = self._stop_reason(result, flat) or REPORTED_DONE * is_done
@@ -222,14 +233,14 @@ class Attempt:
             self._audience.guarded(proposals.note, self.record, flat)
         self._audience.tell("on_result", self.record, result)
 
-    def _keep_checkpoint(self, folder: Path, flat: Metrics, **kind: bool) -> None:
+    def _keep_checkpoint(self, folder: Path, flat: Metrics, is_recovery: bool, is_complete: bool) -> None:
         assert self._logs is not None
         record, rules, store = self.record, self.run.spec.checkpoints, self.run.store
         self._logs.sync()
         score = as_number(flat.get(rules.score_key or ""))
-        facts = {"iteration": record.iteration, "score": score if score == score else None, **kind}
-        store.write("checkpoint_saved", record, folder=folder.name, **facts)
-        store.drop_checkpoints(record, expendable(record.checkpoints, rules, is_finished=False))
+        store.add_checkpoint(record, folder, record.iteration, score, is_recovery, is_complete)
+        self._retention.add(record.checkpoints[-1])
+        store.drop_checkpoints(record, self._retention.take_expendable(record.checkpoints, is_finished=False))
         for inherited in [step.path for step in record.lineage[-2:] if step.path and step.iteration < record.iteration]:
             shutil.rmtree(inherited, ignore_errors=True)
         self._saved_at = time.monotonic()
@@ -306,7 +317,7 @@ class Attempt:
     def _hand_back(self, ending: Ending) -> None:
         """Only now, when its process is free, may a paused trial be started again."""
         if ending.status is Status.PAUSED:
-            self.run.paused.append(self.trial)
+            self.run.pause(self.trial)
 
     def _notify(self, text: str, topic: str = "") -> None:
         self._audience.tell("on_notice", Notice(text, topic), self.record)

@@ -4,9 +4,9 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from covey.common.errors import is_out_of_room
 from covey.common.notices import Notice, collecting
 from covey.experiment.events import Subscriber
-from covey.store.checkpoints import OutOfRoomError, is_out_of_room
 from covey.store.records import TrialRecord
 
 Value = TypeVar("Value")
@@ -31,7 +31,7 @@ class Audience:
             with collecting() as notices:
                 return function(*args)
         except Exception as error:
-            if isinstance(error, OutOfRoomError) or (isinstance(error, OSError) and is_out_of_room(error)):
+            if is_out_of_room(error):
                 raise
             self.abort(error)
             return None

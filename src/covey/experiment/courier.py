@@ -21,7 +21,7 @@ Files = dict[str, bytes]
 # What the driver keeps in a trial's folder. Anything else there is the trial's own.
 _DRIVERS = (
     *("params.json", "result.json", "progress.csv", "events.out.tfevents.*.covey", "output*.log", "error.txt"),
-    *("checkpoint_[0-9]*", "inherited_[0-9]*", ".*"),
+    *("checkpoint_[0-9]*", "inherited_[0-9]*", "set_aside*", ".*"),
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,21 @@ def mutated_config(spec: ExperimentSpec, config: Config, seed: np.random.SeedSeq
         for name, domain in mutation.domains(pbt.hyperparam_mutations or {}).items():
             path = path_in(config, name, spec.kind.spelling)
             value = mutation.mutated(
-                value_at(config, path), domain, pbt.resample_probability, pbt.perturbation_factors, rng
+                value_at(config, path),
+                domain,
+                pbt.resample_probability,
+                pbt.perturbation_factors,
+                rng,
+                spec.rules_version,
             )
             config = replaced(config, path, value)
-        explored = pbt.custom_explore_fn(copy_containers(config)) if pbt.custom_explore_fn else config
+        spellings = spec.kind.spellings
+        explored = (pbt.custom_explore_fn or dict)(spellings.applied_to(copy_containers(config)))
     if not isinstance(explored, dict):
         raise ConfigError(f"custom_explore_fn must return the new config; got {brief(explored)}.")
-    return explored
+    once = spellings.applied_to({})
+    once.update(explored)  # a value that was added under another name takes the place of the old one
+    return dict(once)
 
 
 def exploit(
@@ -71,7 +80,7 @@ def exploit(
     }
     stored = {"config": values.encode(config), "parameters": values.encode(parameters), "origin": source.origin}
     store.write("trial_exploited", record, **facts, **stored)
-    record.config, record.parameters = config, parameters  # with the code that the journal lacks
+    record.set_config(config, parameters)  # with the code that the journal lacks
 
 
 def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord) -> dict[str, Any]:
@@ -79,17 +88,27 @@ def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord) -
     if not (record.checkpoints and donor.checkpoints):
         raise DamagedError("a checkpoint is missing.")
     own, donated = record.checkpoints[-1], donor.checkpoints[-1]
-    facts = {key: value for key, value in read_manifest(own.path).items() if key not in ("sha256", "returned")}
-    facts |= {key: value for key, value in read_manifest(donated.path).items() if key == "returned"}
     folder = record.folder / f"inherited_{own.iteration:06d}"
-    write_checkpoint(folder, lambda partial: spec.kind.inherit(own.path, donated.path, partial), facts)
+    _write_copy(spec, record, donated.path, folder)
     return {"donor": donor.number, "donor_iteration": donated.iteration, "folder": folder.name}
+
+
+def renew_copy(spec: ExperimentSpec, record: TrialRecord, copy: Path) -> None:
+    """One in format version 1 has its donor's random streams."""
+    _write_copy(spec, record, copy, copy)
+
+
+def _write_copy(spec: ExperimentSpec, record: TrialRecord, donated: Path, folder: Path) -> None:
+    own = record.checkpoints[-1].path
+    facts = {key: value for key, value in read_manifest(own).items() if key != "returned"}
+    facts |= {key: value for key, value in read_manifest(donated).items() if key == "returned"}
+    write_checkpoint(folder, lambda partial: spec.kind.inherit(own, donated, partial, record.number), facts)
 
 
 def _runnable_mutation(
     spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord, require_runnable: Callable[[Config], object]
 ) -> Config:
-    start = donor.config | {key: value for key, value in record.config.items() if key == "seed"}
+    start = dict(donor.config) | {key: value for key, value in record.config.items() if key == "seed"}
     for draw in range(MOST_DRAWS):
         seed = np.random.SeedSequence(spec.search_seed, spawn_key=(record.number, 2, record.iteration, draw))
         config = mutated_config(spec, start, seed)

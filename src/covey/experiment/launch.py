@@ -13,13 +13,13 @@ from covey.backends.local import pack
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
-from covey.experiment.roster import Resumption
+from covey.experiment.reopening import Resumption
 from covey.experiment.run import ExperimentRun
 from covey.experiment.site import Site, current_site
 from covey.experiment.spec import ExperimentSpec
 from covey.placement.machine import is_local_mode
 from covey.store import files
-from covey.store.experiment import ExperimentWriter, dated, unused_folder
+from covey.store.experiment import ExperimentWriter, dated
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Launch:
 
     @functools.cached_property
     def plan(self) -> Plan:
-        folder = self.folder or unused_folder(self.spec.storage, self.folder_name)
+        folder = self.folder or files.unused_folder(self.spec.storage, self.folder_name)
         return make_plan(self.spec, self.site, folder, is_local_mode())
 
 

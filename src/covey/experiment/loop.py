@@ -2,12 +2,13 @@
 
 import functools
 import signal
+import tempfile
 import time
 from collections.abc import Sequence
 
 from covey.backends.protocol import Host, Reply
 from covey.common import open_files
-from covey.common.errors import ResourceError, StorageError
+from covey.common.errors import OutOfRoomError, ResourceError, StorageError, is_out_of_room
 from covey.common.notices import Notice
 from covey.common.wording import counted
 from covey.experiment.attempt import Attempt, Waiting
@@ -21,7 +22,6 @@ from covey.placement.demand import Demand
 from covey.placement.feasibility import is_feasible
 from covey.placement.machine import Machine
 from covey.placement.planner import Ledger
-from covey.store.checkpoints import OutOfRoomError, is_out_of_room
 from covey.store.records import Status
 
 TICK_SECONDS = 0.25  # for clocks and tables; replies and signals end a wait at once
@@ -60,9 +60,9 @@ class Loop:
                 while self._turn():
                     pass
             except (OSError, OutOfRoomError) as error:
-                if isinstance(error, OSError) and not is_out_of_room(error):
+                if not is_out_of_room(error):
                     raise
-                self._audience.abort(_out_of_room(self._runs[0]))
+                self._audience.abort(_out_of_room(self._runs[0], error))
             finally:
                 self._shut_down()
         if self._audience.error:
@@ -81,7 +81,7 @@ class Loop:
                 self._give_up_on_stragglers(run)
                 if run.halt.status is Status.TERMINATED and not run.running:
                     run.end_paused()
-            self._may_start_more |= bool(run.paused) and run.steering.has_news and not run.halt
+            self._may_start_more |= run.has_new_verdicts and not run.halt
             self._announce_ends(run)
         if self._may_start_more:
             self._start_trials()
@@ -128,9 +128,10 @@ class Loop:
                 self._audience.guarded(run.fill_queue)
                 self._announce_ends(run)
             room = run.spec.most_at_once and run.spec.most_at_once - len(run.running)
-            for trial in run.waiting:
+            foremost = run.waiting[: run.queue_length]
+            for trial in foremost:
                 trial.waits_for = f"a turn (max_concurrent_trials={run.spec.most_at_once})"
-            candidates += [] if run.halt else [(run, trial) for trial in run.waiting[:room]]
+            candidates += [] if run.halt else [(run, trial) for trial in foremost[:room]]
 
         demands = [trial.description.demand for _, trial in candidates]
         grants = self._ledger.admit(demands, self._most_at_once)
@@ -207,8 +208,8 @@ class Loop:
             self._audience.tell("on_end")
 
 
-def _out_of_room(run: ExperimentRun) -> StorageError:
+def _out_of_room(run: ExperimentRun, error: Exception) -> StorageError:
     return StorageError(
-        f"The disk that holds {run.store.folder} is full, so the run was stopped. Its checkpoints are intact: "
-        "make room, and resume it."
+        f"A disk is full ({str(error).rstrip('.')}), so the run was stopped. Its checkpoints are intact: make room for "
+        f"{run.store.folder} and in {tempfile.gettempdir()}, and resume it."
     )

@@ -110,7 +110,10 @@ def _describe_trials(spec: ExperimentSpec, capacity: Capacity) -> list[Descripti
             require_feasible(capacity, described[-1].demand)
         except CoveyError as error:
             if variant.parameters and number:
-                values = ", ".join(f"{name}={brief(value)}" for name, value in variant.parameters.items())
+                values = ", ".join(
+                    f"{spec.kind.spellings.as_written(name)}={brief(value)}"
+                    for name, value in variant.parameters.items()
+                )
                 error.args = (f"Trial {number} ({values}): {error}",)
             raise
     return described
@@ -134,7 +137,7 @@ def _trials_text(spec: ExperimentSpec) -> str:
     if variants.grid_size > 1 and variants.num_samples != 1:
         text += f" (a grid of {variants.grid_size:,}, over and over)"
     if variants.parameter_names:
-        text += f", varying {listed(variants.parameter_names)}"
+        text += f", varying {listed(map(spec.kind.spellings.as_written, variants.parameter_names))}"
     if (spec.total or 0) > 2 * MOST_CHECKED:
         text += f"; {2 * MOST_CHECKED:,} were checked for this plan, and the others will be as they start"
     return text
@@ -249,6 +252,8 @@ def _idle_settings(spec: ExperimentSpec, usable: dict[str, float]) -> Iterable[s
             f'Stop values mean "at least" whatever the mode: a trial stops once {spec.metric} is '
             f"{figure(usable[spec.metric])} or higher. To stop below a value, pass a function as stop."
         )
+    if "env_runners/num_env_steps_sampled" in usable:
+        yield "env_runners/num_env_steps_sampled counts one iteration's steps. For the total, add _lifetime to it."
     if spec.checkpoints.frequency and not spec.kind.saves_on_request:
         fix = "pass checkpoint= to tune.report" if spec.kind.ends_by_itself else "define save_checkpoint"
         yield f"The checkpoint frequency has no effect on {spec.kind.name}. To save, {fix}."

@@ -44,9 +44,8 @@ class Proposals:
         searcher._goal = self._metric, mode
         extras = {"num_samples": spec.num_samples, "seed": spec.search_seed}
         takes_extras = len(inspect.signature(searcher.set_search_properties).parameters) > 3
-        searcher.set_search_properties(
-            self._metric, mode, copy_containers(spec.space), **extras if takes_extras else {}
-        )
+        space = spec.kind.spellings.applied_to(copy_containers(spec.space))
+        searcher.set_search_properties(self._metric, mode, space, **extras if takes_extras else {})
         for entry in store.entries():
             if entry["event"] == "suggested":
                 self._restore(entry)

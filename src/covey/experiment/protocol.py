@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
+from covey.common.spelled import Spellings
 from covey.experiment.result_keys import ResultKeys
 from covey.placement.demand import Demand, Grant
 
@@ -37,6 +38,7 @@ class TrialContext:
     grant: Grant
     restore_from: Path | None = None
     is_guarded: bool = False
+    spellings: Spellings = field(default_factory=Spellings)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Trainee(Protocol):
     def close(self) -> None: ...
 
 
-def _copy_donor(own: Path, donor: Path, folder: Path) -> None:
+def _copy_donor(own: Path, donor: Path, folder: Path, trial: int) -> None:
     shutil.copytree(donor, folder, dirs_exist_ok=True)
 
 
@@ -76,5 +78,10 @@ class TrialKind:
     essentials: Callable[[Config], Config] = lambda space: space  # the form in which two search spaces are compared
     adjustable: frozenset[str] = frozenset()  # config keys that a resumed run may change
     immutable: frozenset[str] = frozenset()  # config keys that cannot change under a checkpoint
-    spelling: Callable[[Any], Any] = str  # one name for all the spellings of a config key; raises for an unknown one
-    inherit: Callable[[Path, Path, Path], object] = _copy_donor  # (own checkpoint, donor's, empty folder to fill)
+    spellings: Spellings = field(default_factory=Spellings)
+    inherit: Callable[[Path, Path, Path, int], object] = _copy_donor  # (own checkpoint, donor's, folder to fill, trial)
+    # A config or a space with what the first release chose for it, given the one that was stored.
+    under_first_rules: Callable[[Config, Config], Config] = lambda config, stored: config
+
+    def spelling(self, name: Any) -> str:
+        return self.spellings.key_of(name)

@@ -1,25 +1,18 @@
 """Where a run's trials come from: those that an earlier run left unfinished, then new ones."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, flatten
 from covey.experiment.proposals import Proposals
+from covey.experiment.reopening import Reopening, Resumption
+from covey.experiment.rewinding import Rewinder
 from covey.experiment.spec import ExperimentSpec
+from covey.search.paths import MISSING
 from covey.store import values
 from covey.store.experiment import ExperimentWriter, StoredExperiment
 from covey.store.files import safe_name
 from covey.store.records import Status, TrialRecord
-
-
-@dataclass(frozen=True)
-class Resumption:
-    unfinished: bool = True
-    errored: bool = False
-    errored_from_scratch: bool = False
-    config_changes: Config = dataclasses.field(default_factory=dict)
 
 
 def restore_code(spec: ExperimentSpec, store: StoredExperiment, suggestions: Mapping[int, Config]) -> None:
@@ -27,8 +20,8 @@ def restore_code(spec: ExperimentSpec, store: StoredExperiment, suggestions: Map
     for record in store.trials.values():
         if record.number in store.holds_code:
             variant = spec.variant(record.origin, suggestions.get(spec.group_of(record.origin)))
-            record.config = values.with_code_from(record.config, variant.config)
-            record.parameters = values.with_code_from(record.parameters, variant.parameters)
+            config = values.with_code_from(record.config, variant.config)
+            record.set_config(config, values.with_code_from(record.parameters, variant.parameters))
 
 
 class Roster:
@@ -39,29 +32,34 @@ class Roster:
         self._folder_names = {record.folder.name.lower() for record in store.trials.values()}
         self._next_number = 0
         restore_code(spec, store, self._suggestions)
+        self.reopened: set[TrialRecord] = set()  # those that had finished, until they start
+        self.replayed: set[TrialRecord] = set()  # those whose results the stoppers have seen
         self.unfinished = self._reopen(resumption)
 
     def _reopen(self, resumption: Resumption) -> list[TrialRecord]:
-        store, before, stop = self._store, self._store.settings, self._spec.stop
-        has_new_rules = (before["thresholds"], before["stoppers"]) != (stop.thresholds, list(map(str, stop.stoppers)))
-        unfinished = []
+        spec, store, unfinished = self._spec, self._store, []
         for record in store.trials.values():
-            record.config |= resumption.config_changes
-            if record.status is Status.ERROR:
-                goes_on = resumption.errored or resumption.errored_from_scratch
+            record.use_spellings(spec.kind.spellings)
+            if record.status is Status.TERMINATED:
+                Rewinder(spec, store, record).inspect_ended()
+            config = record.config | resumption.config_changes
+            config = {key: value for key, value in config.items() if value is not MISSING}  # back at its default
+            record.set_config(spec.under_own_rules(config), record.parameters)
+        reopening = Reopening(spec, store, resumption)
+        self.replayed = set(reopening.stopper_verdicts)
+        for record in filter(reopening.goes_on, store.trials.values()):
+            if record.status is Status.TERMINATED:
+                self.reopened.add(record)
+                store.write("trial_reopened", record)
+            elif record.status is Status.ERROR:
                 if resumption.errored_from_scratch:
                     store.drop_checkpoints(record, record.checkpoints)
-            elif record.status is Status.TERMINATED:
-                can_go_on = has_new_rules and not record.is_complete and bool(record.checkpoints)
-                goes_on = can_go_on and not self._spec.rules.threshold_reached(flatten(record.last_result))
-            else:
-                goes_on = resumption.unfinished
-            if goes_on:
-                if record.status in (Status.ERROR, Status.TERMINATED):
-                    store.write("trial_reopened", record)
-                if record.status is not Status.PAUSED:
-                    record.status = Status.PENDING
-                unfinished.append(record)
+                is_asked_for = resumption.errored or resumption.errored_from_scratch
+                store.write("trial_reopened", record, failures=0 if is_asked_for else record.failures + 1)
+            if record.status is not Status.PAUSED or not Rewinder(spec, store, record).is_where_it_paused():
+                record.status = Status.PENDING
+            unfinished.append(record)
+        reopening.tell_of_those_held_back()
         return unfinished
 
     def new_trial(self, may_ask: bool) -> TrialRecord | None:
@@ -76,6 +74,7 @@ class Roster:
         self._next_number += 1
         trial_id = self._store.trial_id(number)
         record = TrialRecord(number, trial_id, trial_id, self._store.folder / trial_id, {}, {}, group, number)
+        record.use_spellings(self._spec.kind.spellings)
         record.forget_results(has_none=True)
         return record
 
@@ -88,7 +87,7 @@ class Roster:
         if lost := [value for value in flatten(suggestion or {}).values() if isinstance(value, values.Code)]:
             raise ConfigError(f"The searcher had suggested {lost[0]}, which is not stored. Offer it as a tune.choice.")
         variant = self._spec.variant(record.number, suggestion)
-        record.config, record.parameters = variant.config, variant.parameters
+        record.set_config(variant.config, variant.parameters)
 
     def name(self, record: TrialRecord, subject: str) -> None:
         spec, home = self._spec, self._store.folder

@@ -3,7 +3,9 @@
 import collections
 import dataclasses
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from covey.common.errors import CoveyError
 from covey.common.nested import Config
@@ -13,8 +15,9 @@ from covey.common.wording import figure
 from covey.experiment.inheritance import exploit
 from covey.experiment.plan import Plan
 from covey.experiment.protocol import Description
-from covey.experiment.retention import expendable
-from covey.experiment.roster import Resumption, Roster
+from covey.experiment.reopening import BUDGET_REASON, Resumption
+from covey.experiment.retention import Retention
+from covey.experiment.roster import Roster
 from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.steering import Steering
@@ -51,7 +54,9 @@ class ExperimentRun:
         self.spec, self.plan, self.store = spec, plan, store
         self.waiting: list[LiveTrial] = []
         self.running: list[LiveTrial] = []
-        self.paused: list[LiveTrial] = []  # until the scheduler has decided
+        self.paused: dict[LiveTrial, None] = {}  # until the scheduler has decided
+        self._newly_paused: list[LiveTrial] = []
+        self._decisions_seen = 0
         self._gave_way: collections.deque[LiveTrial] = collections.deque()  # until all others have had a turn
         self.newly_ended: list[TrialRecord] = []  # of which the subscribers have not heard yet
         self.halt: Halt | None = None
@@ -63,7 +68,7 @@ class ExperimentRun:
         store.write("run_started", settings=spec.stored_settings())
         self.ended = sum(record.status in (Status.TERMINATED, Status.ERROR) for record in store.trials.values())
         self._left_over = collections.deque(r for r in self.roster.unfinished if r.status is not Status.PAUSED)
-        self._left_paused = [record for record in self.roster.unfinished if record.status is Status.PAUSED]
+        self._left_paused = collections.deque(r for r in self.roster.unfinished if r.status is Status.PAUSED)
 
     def describe(self, config: Config) -> Description:
         description = self.spec.describe(config)
@@ -76,17 +81,30 @@ class ExperimentRun:
         fits = concurrency(capacity, self.plan.demands, self.plan.trials, most)
         self.at_once = max(1, fits + capacity.autoscales)
 
+    @property
+    def queue_length(self) -> int:
+        """How many of the waiting trials each turn looks at."""
+        room = self.at_once - len(self.running)
+        return max(SHORTEST_QUEUE, room + min(room, SHORTEST_QUEUE))
+
+    def pause(self, trial: LiveTrial) -> None:
+        self.paused[trial] = None
+        self._newly_paused.append(trial)
+
+    @property
+    def has_new_verdicts(self) -> bool:
+        return bool(self.paused and (self._newly_paused or self._decisions_seen != self.steering.decisions))
+
     def fill_queue(self) -> None:
         """Only a few trials exist ahead of their start, and a searcher is asked only for one that can start now."""
         while self._left_paused:
-            self._queue(self._left_paused.pop(0), self.paused)
+            self._queue(self._left_paused.popleft(), self.pause)
         self._review_paused()
-        room = self.at_once - len(self.running)
-        length = max(SHORTEST_QUEUE, room + min(room, SHORTEST_QUEUE))  # each turn looks at every trial that waits
+        length = self.queue_length
         while len(self.waiting) < length and len(self.newly_ended) < length:
             has_room = len(self.running) + len(self.waiting) < self.at_once
             if record := self._left_over.popleft() if self._left_over else self.roster.new_trial(may_ask=has_room):
-                self._queue(record, self.waiting)
+                self._queue(record, self.waiting.append)
             elif self._gave_way and (has_room or not self.spec.searcher):
                 self.waiting.append(self._gave_way.popleft())
             elif self.running or self.waiting or self.newly_ended:
@@ -98,7 +116,7 @@ class ExperimentRun:
                 self._note_searcher_is_done()
                 break
 
-    def _queue(self, record: TrialRecord, queue: list[LiveTrial]) -> None:
+    def _queue(self, record: TrialRecord, enqueue: Callable[[LiveTrial], None]) -> None:
         is_new = record.number not in self.store.trials
         try:
             if is_new:
@@ -110,7 +128,7 @@ class ExperimentRun:
             self.enter(record)
             self.end(record, Status.ERROR, "its config was refused", describe_failure(error))
         else:
-            queue.append(LiveTrial(record, description))
+            enqueue(LiveTrial(record, description, has_run_here=record in self.roster.replayed))
 
     def _note_searcher_is_done(self) -> None:
         if self.roster.proposals and self.roster.has_more:
@@ -120,8 +138,9 @@ class ExperimentRun:
 
     def _review_paused(self) -> None:
         """All exploits happen here, before any of their donors can move on."""
-        self.steering.has_news, going_on = False, []
-        for trial in list(self.paused):
+        due = list(self.paused) if self._decisions_seen != self.steering.decisions else self._newly_paused
+        self._newly_paused, self._decisions_seen, going_on = [], self.steering.decisions, []
+        for trial in due:
             record = trial.record
             verdict = self.steering.verdict(record, record.latest)
             if verdict.action is Action.EXPLOIT:
@@ -129,7 +148,7 @@ class ExperimentRun:
                 trial.description, verdict = self.describe(record.config), self.steering.verdict(record, record.latest)
             trial.waits_for = verdict.reason
             if verdict.action is not Action.WAIT:
-                self.paused.remove(trial)
+                del self.paused[trial]
             if verdict.action is Action.STOP:
                 self.end(record, Status.TERMINATED, verdict.reason, by_scheduler=True)
             elif verdict.action is Action.YIELD:
@@ -163,9 +182,12 @@ class ExperimentRun:
         is_complete: bool = False,
         by_scheduler: bool = False,
     ) -> None:
-        if status is Status.TERMINATED and (dropped := expendable(record.checkpoints, self.spec.checkpoints, True)):
-            self.store.drop_checkpoints(record, dropped)
-        facts = {"failure": failure and dataclasses.asdict(failure), "is_complete": is_complete}
+        facts: dict[str, Any] = {"failure": failure and dataclasses.asdict(failure), "is_complete": is_complete}
+        if status is Status.TERMINATED:
+            retention = Retention(self.spec.checkpoints, record.checkpoints)
+            if dropped := retention.take_expendable(record.checkpoints, is_finished=True):
+                self.store.drop_checkpoints(record, dropped)
+            facts |= {"iteration": record.iteration, "was_cut": bool(self.halt and reason == self.halt.reason)}
         self.store.write("trial_ended", record, status=status, reason=reason, by_scheduler=by_scheduler, **facts)
         self.ended += status is not Status.INTERRUPTED
         self.newly_ended.append(record)
@@ -175,6 +197,7 @@ class ExperimentRun:
                 self.stop(f"{record.name} failed, and fail_fast is set", Status.INTERRUPTED)
 
     def write_error(self, record: TrialRecord, failure: Failure) -> None:
+        record.folder.mkdir(exist_ok=True)  # the trial may have deleted it
         with (record.folder / ERROR_FILE).open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"At {time.strftime('%Y-%m-%d %H:%M:%S')}, after iteration {record.iteration}:\n{failure}\n\n")
 
@@ -187,7 +210,7 @@ class ExperimentRun:
     def check_limits(self) -> None:
         budget = self.spec.time_budget_seconds
         if budget and time.monotonic() - self.started >= budget:
-            self.stop(f"time_budget_s={figure(budget)}", Status.TERMINATED)
+            self.stop(f"{BUDGET_REASON}{figure(budget)}", Status.TERMINATED)
         elif not self.halt and (reason := self.spec.rules.reason_to_stop_all()):
             self.stop(reason, Status.TERMINATED)
 

@@ -29,7 +29,7 @@ class TrialRunner:
         )
         _running.append(context)
         try:
-            self._trainee = create(config, context)
+            self._trainee = create(context.spellings.applied_to(config), context)
         except BaseException:
             self._leave()
             raise

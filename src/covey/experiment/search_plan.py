@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from covey.common import limits
 from covey.common.errors import ConfigError
 from covey.common.wording import figure
 from covey.experiment.protocol import Description
@@ -35,11 +36,12 @@ def horizon(spec: ExperimentSpec, described: Sequence[Description]) -> float | N
 
 
 def require_workable(spec: ExperimentSpec) -> None:
+    limits.require_within("The number of trials, with num_seeds,", spec.total or 0, limits.TRIALS)
     if spec.searcher:
         spec.goal_of(spec.searcher)
         if spec.variants.grid_size > 1:
             raise ConfigError(f"{spec.searcher} cannot be combined with grid_search. Use tune.choice instead.")
-        spec.searcher._check(spec.space)
+        spec.searcher._check(spec.kind.spellings.applied_to(spec.space))
     if spec.num_seeds > 1 and "seed" in spec.variants.parameter_names:
         raise ConfigError("num_seeds sets each trial's seed, but the config searches over seed too. Use one of them.")
     if spec.scheduler:
@@ -54,7 +56,7 @@ def require_workable(spec: ExperimentSpec) -> None:
     if (spec.total or 0) < 2:
         raise ConfigError("PBT needs a population: set num_samples to its size, such as 8.")
     for name in mutation.domains(pbt.hyperparam_mutations or {}):
-        if spec.kind.spelling(name.partition("/")[0]) in spec.kind.immutable:
+        if spec.kind.spelling(name).partition("/")[0] in spec.kind.immutable:
             raise ConfigError(f"PBT cannot mutate {name}: trained weights would not fit. Search over it in the config.")
 
 
@@ -65,7 +67,9 @@ def search_lines(spec: ExperimentSpec, end: float | None) -> Iterator[str]:
         yield f"{spec.searcher} suggests each config as its turn comes, to {mode}imise {metric}{limit}"
     if not (scheduler := spec.scheduler):
         return
-    yield scheduler.explain(end) + ("" if isinstance(scheduler, Replay) else f", by {spec.goal_of(scheduler)[0]}")
+    yield scheduler.explain(spec.first_horizon or end, spec.rules_version) + (
+        "" if isinstance(scheduler, Replay) else f", by {spec.goal_of(scheduler)[0]}"
+    )
     yield "each seed is judged on its own" * (spec.num_seeds > 1)
     limit_text = f"max_t={figure(spec.max_t)}" if spec.max_t else ""
     if spec.max_t and end is not None and end < spec.max_t:

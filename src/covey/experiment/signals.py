@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 ECHO_SECONDS = 0.05  # `timeout` and job schedulers signal a process and then its group, which is one request
 
@@ -14,6 +14,7 @@ class StopSignals:
         self._wake, self._received_at = wake, 0.0
         self._earlier_handlers: dict[signal.Signals, Any] = {}
         self.received: signal.Signals | None = None
+        self._second: signal.Signals | None = None
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
@@ -26,8 +27,16 @@ class StopSignals:
             self.received, self._received_at = signal.Signals(number), time.monotonic()
             self._wake()
         elif time.monotonic() - self._received_at > ECHO_SECONDS:
-            raise KeyboardInterrupt
+            self._second = signal.Signals(number)
+            raise KeyboardInterrupt  # not SystemExit, which a trial in this process would take for its own
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._earlier_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if self._second == signal.SIGTERM:
+            leave_for(signal.SIGTERM)
+
+
+def leave_for(received: signal.Signals) -> NoReturn:
+    """So that the process ends with the status that the signal stands for."""
+    raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(128 + received)

@@ -11,6 +11,7 @@ import numpy as np
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
+from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
 from covey.search.paths import MISSING, path_in, replaced, value_at
@@ -38,6 +39,7 @@ PLAIN_SETTINGS = (
     "most_open",
     "opens_in_batches",
     "leaders",
+    "rules_version",
 )
 
 
@@ -81,6 +83,8 @@ class ExperimentSpec:
     most_open: int | None = None  # of the searcher's suggestions
     opens_in_batches: bool = False
     leaders: Sequence[Mapping[str, Any]] = ()  # in a confirmation, the trials that it trains again, in turn
+    rules_version: int = CURRENT_RULES
+    first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
 
     @functools.cached_property
     def variants(self) -> Variants:
@@ -151,12 +155,17 @@ class ExperimentSpec:
             given = variant.config.get("seed")
             seed = {"seed": given + repeat if type(given) is int else self.seed_for(repeat, 3)}
             variant = Variant(variant.config | seed, variant.parameters | seed)
-        return dataclasses.replace(variant, config=self.kind.complete(variant.config, self.seed_for(number, 0)))
+        config = self.under_own_rules(self.kind.complete(variant.config, self.seed_for(number, 0)))
+        return dataclasses.replace(variant, config=config)
+
+    def under_own_rules(self, config: Config) -> Config:
+        return self.kind.under_first_rules(config, config) if self.rules_version == FIRST_RULES else config
 
     def seed_for(self, *place: int) -> int:
         return int(np.random.SeedSequence(self.search_seed, spawn_key=place).generate_state(1)[0] >> 1)
 
     def describe(self, config: Config) -> Description:
+        config = self.kind.spellings.applied_to(config)
         description = self.kind.describe(config)
         if self.resources is None:
             return description
@@ -171,6 +180,7 @@ class ExperimentSpec:
             **{name: getattr(self, name) for name in PLAIN_SETTINGS},
             "trainable": self.kind.name,
             "space": values.encode(self.space),
+            "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
             "total": self.total,
             "points": values.encode(list(self.points)),
             "scheduler": values.encode(catalogue.as_data(self.scheduler)),

@@ -21,6 +21,10 @@ class Standing:
         shared = self.trials[0].parameters
         return {name: value for name, value in shared.items() if name != "seed" or len(self.trials) == 1}
 
+    @property
+    def written_parameters(self) -> dict[str, object]:
+        return {self.trials[0].spellings.as_written(name): value for name, value in self.parameters.items()}
+
 
 def last_value(metric: str) -> Callable[[TrialRecord], float]:
     return lambda trial: as_number(trial.latest.get(metric))

@@ -6,7 +6,7 @@ from typing import Any
 from covey.common.nested import Metrics, as_number
 from covey.experiment.spec import ExperimentSpec
 from covey.search.ranking import require_mode
-from covey.search.schedulers.base import GO, Verdict
+from covey.search.schedulers.base import GO, Judge, Verdict
 from covey.store.experiment import ExperimentWriter
 from covey.store.records import Status, TrialRecord
 
@@ -17,12 +17,14 @@ class Steering:
     def __init__(self, spec: ExperimentSpec, store: ExperimentWriter, horizon: float | None) -> None:
         self._scheduler, self._store = spec.scheduler, store
         self.needs_checkpoints = bool(spec.scheduler and spec.scheduler.needs_checkpoints)
-        self.has_news = False  # a paused trial's verdict may have changed
+        self._judge = Judge()
         if spec.scheduler:
             self._metric, mode = spec.goal_of(spec.scheduler)
             self._sign = require_mode(mode)
             # The first run's horizon holds for good, or the rungs would move under results that are already judged.
-            self._judge = spec.scheduler.judge(store.header.get("horizon", horizon), spec.search_seed)
+            self._judge = spec.scheduler.judge(
+                store.header.get("horizon", horizon), spec.search_seed, spec.rules_version
+            )
             store.follow(self._hear)
 
     def _hear(self, entry: dict[str, Any]) -> None:
@@ -33,13 +35,15 @@ class Steering:
                 self._judge.report(entry["trial"], entry["at"], self._sign * as_number(entry["value"]))
             case "trial_exploited" | "exploit_skipped":
                 self._judge.exploited(entry["trial"])
-            case "trial_ended" if entry["status"] != Status.INTERRUPTED:
+            # One that a time budget cut short may go on later, like one that was interrupted.
+            case "trial_ended" if entry["status"] != Status.INTERRUPTED and not entry.get("was_cut"):
                 self._judge.end(entry["trial"])
             case "scheduler_idle":
                 self._judge.idle()
-            case _:
-                return
-        self.has_news = True
+
+    @property
+    def decisions(self) -> int:
+        return self._judge.decisions
 
     def time_in(self, flat: Metrics) -> float:
         return as_number(flat.get(self._scheduler.time_attr, 0)) if self._scheduler else 0

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 from covey.common.errors import ConfigError
+from covey.common.nested import as_number
 from covey.common.wording import counted, gibibytes, listed
 
 PROCESS_MEMORY = 100 * 2**20  # a guess at a Python process that has done little
@@ -24,6 +24,8 @@ class Demand:
     roaming_cpus: float = 0  # up to this many in all, spare ones serve it on other nodes too
     expected_memory: int = PROCESS_MEMORY
     memory_per_spare_cpu: int = 0
+    least_memory: Mapping[str, int] = field(default_factory=dict)  # by what needs it: less, and it cannot run at all
+    least_roaming_memory: Mapping[str, int] = field(default_factory=dict)  # the same, but a cluster can spread it
     asked: str = "1 CPU"  # the request in the user's own terms, with its sum
     origins: Mapping[str, str] = field(default_factory=dict)  # by resource: the settings that asked for it
 
@@ -67,10 +69,12 @@ def parse_resources(resources: Mapping[str, Any], origin: str) -> dict[str, floa
     if not isinstance(resources, Mapping):
         raise ConfigError(f"{origin} must be a dict such as {{'cpu': 2, 'gpu': 0.5}}; got {resources!r}.")
     amounts: dict[str, float] = {}
-    given = {**resources, **(resources.get("custom_resources") or {})}
+    if not isinstance(custom := resources.get("custom_resources") or {}, Mapping):
+        raise ConfigError(f"{origin}: custom_resources must be a dict of amounts; got {custom!r}.")
+    given = {**resources, **custom}
     given.pop("custom_resources", None)
     for name, amount in given.items():
-        if isinstance(amount, bool) or not isinstance(amount, Real) or not 0 <= float(amount) < float("inf"):
+        if isinstance(amount, bool) or not 0 <= as_number(amount) < float("inf"):
             raise ConfigError(f"{origin}: the amount of {name!r} must be a number, 0 or more; got {amount!r}.")
         plain = str(name).lower().removeprefix("extra_")
         if plain in ("cpus", "gpus", "num_cpus", "num_gpus"):

@@ -1,7 +1,9 @@
 """Refusing a hard need that could not be met even if nothing else ran."""
 
+from collections.abc import Mapping
+
 from covey.common.errors import ResourceError
-from covey.common.wording import listed
+from covey.common.wording import gibibytes, listed
 from covey.placement.demand import Demand, amount_of
 from covey.placement.machine import Capacity, Cluster, Machine
 
@@ -22,12 +24,24 @@ def is_feasible(capacity: Capacity, demand: Demand) -> bool:
     return any(not shortfall(node, demand) for node in capacity.nodes)
 
 
+def require_room(least_memory: Mapping[str, int], available: int) -> None:
+    if (needed := sum(least_memory.values())) > available:
+        raise ResourceError(
+            f"Each trial needs at least {gibibytes(needed)} of memory, most of it for "
+            f"{max(least_memory, key=least_memory.__getitem__)}, but there is {gibibytes(available)}. Lower that, or "
+            "free some memory."
+        )
+
+
 def require_feasible(capacity: Capacity, demand: Demand) -> None:
     if demand.gpus > 1 and demand.gpus != int(demand.gpus):
         raise ResourceError(
             f"Each trial needs {demand.gpus:g} GPUs ({demand.origins.get('gpu')}), but a share cannot span devices. "
             "Ask for a whole number, or for a fraction of one."
         )
+    if not capacity.autoscales and capacity.nodes:
+        least = {**demand.least_memory, **({} if isinstance(capacity, Cluster) else demand.least_roaming_memory)}
+        require_room(least, max(node.free_memory for node in capacity.nodes))
     if capacity.autoscales or is_feasible(capacity, demand):
         return
     if isinstance(capacity, Cluster):

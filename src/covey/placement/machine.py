@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -141,33 +141,50 @@ def _cgroup_cpu_quotas(root: Path) -> Iterator[float]:
 
 def _cgroup_free_memory(root: Path) -> Iterator[int]:
     for folder in _cgroup_folders(root, "memory"):
-        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        limits = [_read(folder / f"memory.{name}") for name in ("max", "high", "limit_in_bytes")]
         used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")
-        if limit.isdigit() and used.isdigit():
+        if used.isdigit():
             statistics = dict(line.split()[:2] for line in _read(folder / "memory.stat").splitlines())
-            reclaimable = int(statistics.get("total_inactive_file", statistics.get("inactive_file", 0)))
-            yield max(0, int(limit) - int(used) + reclaimable)
+            # The kernel gives up the page cache, however recently it was used, before it lets the group run out.
+            cache = sum(
+                int(statistics.get(f"total_{k}", statistics.get(k, 0))) for k in ("inactive_file", "active_file")
+            )
+            yield from (max(0, int(limit) - int(used) + cache) for limit in limits if limit.isdigit())
 
 
-def _installed_gpus() -> int:
+def _installed_gpus() -> list[tuple[str, ...]]:
+    """For each card, the names of the devices that it offers: its number, or those of its MIG slices."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         try:
-            return int(pynvml.nvmlDeviceGetCount())
+            return [_slices(index) or (str(index),) for index in range(pynvml.nvmlDeviceGetCount())]
         finally:
             pynvml.nvmlShutdown()
-    return 0
+    return []
 
 
-def visible_gpus(installed: int, environ: Mapping[str, str]) -> tuple[str, ...]:
+def _slices(index: int) -> tuple[str, ...]:
+    import pynvml
+
+    names = []
+    with contextlib.suppress(pynvml.NVMLError):  # most cards have no such mode
+        card = pynvml.nvmlDeviceGetHandleByIndex(index)
+        if pynvml.nvmlDeviceGetMigMode(card)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+                with contextlib.suppress(pynvml.NVMLError):  # an empty place
+                    names.append(pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, place)))
+    return tuple(names)
+
+
+def visible_gpus(cards: Sequence[tuple[str, ...]], environ: Mapping[str, str]) -> tuple[str, ...]:
     """CUDA's own rule: the list ends at the first entry that names no device."""
     if "CUDA_VISIBLE_DEVICES" not in environ:
-        return tuple(map(str, range(installed)))
-    visible = []
+        return tuple(device for card in cards for device in card)
+    visible: list[str] = []
     for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
-        if not (int(entry) < installed if entry.isdigit() else installed and entry.startswith(("GPU-", "MIG-"))):
+        if not (int(entry) < len(cards) if entry.isdigit() else cards and entry.startswith(("GPU-", "MIG-"))):
             break
-        visible.append(entry)
+        visible += cards[int(entry)] if entry.isdigit() else [entry]
     return tuple(dict.fromkeys(visible))

@@ -63,7 +63,7 @@ class Confirmation:
         return Leader(
             trial_id=about["trial_id"],
             group=group,
-            parameters=values.decode(about["parameters"]),
+            parameters=stored.spellings.applied_to(values.decode(about["parameters"])),
             tuning_score=about["score"],
             scores={trial.parameters["seed"]: score for trial, score in scored.items()},
             score=estimate(list(scored.values())),

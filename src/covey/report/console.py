@@ -97,7 +97,7 @@ class ConsoleReport(Subscriber):
 
     def _table(self, run: ExperimentRun) -> tuple[str, TrialTable]:
         states = {t.record.number: self._state(run, t) for t in run.running if t.record.status is Status.RUNNING}
-        queued = {t.record: "not started" if run.halt else f"waits for {t.waits_for}" for t in run.waiting}
+        queued = {t.record: "not started" if run.halt else f"waits for {t.waits_for or 'a turn'}" for t in run.waiting}
         queued |= {trial.record: trial.waits_for for trial in run.paused}
         states |= {record.number: state for record, state in queued.items() if record.status is not Status.TERMINATED}
         trials, total = self._trials(run), run.plan.trials

@@ -50,7 +50,7 @@ def best_lines(
     best, seeds = order[0].trials[0], len(order[0].trials)
     lines = [("Best", f"{best.name}, whose last {metric} is {value_text(best.latest[metric])}")]
     if order[0].parameters:
-        lines.append(("", parameters_text(order[0].parameters)))
+        lines.append(("", parameters_text(order[0].written_parameters)))
     if seeds > 1:
         lines.append(("", f"that config has the best mean over its {seeds} seeds: {value_text(order[0].score)}"))
     if len(order) > 1:

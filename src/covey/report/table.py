@@ -70,11 +70,11 @@ def trial_table(
     """`states` says, by trial number, how far a running trial is or what a waiting one waits for."""
     shown = _chosen(trials, options)
     metrics = _metric_columns(shown, default_columns, options)
-    parameters = options.parameter_columns or {name: name for trial in shown for name in trial.parameters}
+    parameters = options.parameter_columns or {name: name for trial in shown for name in trial.written_parameters}
     longest = max(options.longest_cell, 6)
     rows = []
     for trial in shown:
-        config = flatten(trial.config) if options.parameter_columns else {}
+        config = trial.spellings.applied_to(flatten(trial.config)) if options.parameter_columns else {}
         values = [trial.parameters.get(name, config.get(name, "")) for name in parameters]
         values += [trial.latest.get(key, "") for key in metrics]
         name = trial.trial_id if trial.name.endswith(trial.trial_id) else shortened(trial.name, 2 * longest)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from covey.common.spelled import spellings_of
 from covey.store.values import plain
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -25,8 +26,9 @@ def shortened(text: str, longest: int) -> str:
 def value_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if math.isfinite(value) and 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{value:,}" if type(value) is int else str(plain(value))
+    return f"{value:,}" if type(value) is int and abs(value) < 1e300 else str(plain(value))
 
 
 def parameters_text(parameters: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value_text(value)}" for name, value in parameters.items())
+    as_written = spellings_of(parameters).as_written
+    return ", ".join(f"{as_written(name)}={value_text(value)}" for name, value in parameters.items())

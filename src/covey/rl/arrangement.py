@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from covey.common.errors import EnvError
+from covey.common.errors import CoveyError, EnvError
 from covey.common.notices import notify
-from covey.envs.probe import Findings, probe
+from covey.envs.probe import Findings, Probe
 from covey.envs.source import EnvSource
 from covey.placement.layout import worthwhile_processes
 from covey.rl.pool import PoolLayout
@@ -29,7 +29,7 @@ def process_slots(settings: PPOSettings, cpus: float) -> int:
 
 
 def arrange(
-    settings: PPOSettings, source: EnvSource, cpus: float, afield: Mapping[str, int], may_start_processes: bool
+    settings: PPOSettings, cpus: float, afield: Mapping[str, int], may_start_processes: bool, evaluates_first: bool
 ) -> Arrangement:
     workers, evaluators = len(settings.worker_indices), len(settings.evaluation_worker_indices)
     slots, threads = process_slots(settings, cpus), max(1, math.floor(min(cpus, settings.num_cpus_per_worker)))
@@ -38,13 +38,10 @@ def arrange(
             notify("isolate_workers has no effect in local mode, where everything shares the caller's process.")
         return Arrangement(PoolLayout(), PoolLayout())
 
-    findings = Findings(0.0)
+    findings, isolates_evaluation = Findings(0.0), False
     could_spread = (slots > 1 or afield) and max(workers, evaluators) > 1
     if settings.isolate_workers is None or (could_spread and not settings.isolate_workers):
-        checks = settings.isolate_workers is None
-        findings = probe(source, settings.num_workers, settings.action_mask_key, checks, settings.sample_timeout_s)
-    if findings.conflict:
-        _explain(settings, source, findings)
+        findings, isolates_evaluation = _probed(settings, evaluates_first)
     is_slow = settings.isolate_workers or findings.seconds_per_step >= LEAST_SECONDS_AFIELD
     nodes = [node for node, spare in afield.items() if is_slow for _ in range(process_slots(settings, spare))]
 
@@ -60,7 +57,39 @@ def arrange(
     steps, seconds, here = settings.batch_steps, findings.seconds_per_step, slots - overlaps
     samplers = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes))
     others = worthwhile_processes(evaluators, steps / evaluators, seconds, slots - min(samplers, here) * overlaps)
-    return Arrangement(sampling(samplers, here, True), PoolLayout(others, not overlaps, threads))
+    evaluation = (
+        PoolLayout(evaluators, False, threads) if isolates_evaluation else PoolLayout(others, not overlaps, threads)
+    )
+    return Arrangement(sampling(samplers, here, True), evaluation)
+
+
+def _probed(settings: PPOSettings, evaluates_first: bool) -> tuple[Findings, bool]:
+    """Of the training env, and whether another env for evaluation must be kept apart.
+
+    Both are probed before either starts, since a throw-away env could disturb a live one. If the one that is not
+    needed yet cannot be made, it is kept apart, and fails when it is needed.
+    """
+    checks, rest = settings.isolate_workers is None, (settings.action_mask_key, settings.sample_timeout_s)
+    training = Probe(settings.find_env(), settings.num_workers, *rest)
+    has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})
+    try:
+        findings = training.run(checks)
+    except EnvError as error:
+        if evaluates_first and has_other_env:
+            return Findings(0.0, str(error)), True
+        raise
+    if findings.conflict:
+        _explain(settings, training.source, findings)
+    if findings.conflict or not (checks and has_other_env):
+        return findings, False
+    evaluation = Probe(settings.for_evaluation.find_env(), settings.evaluation_num_workers, *rest)
+    try:
+        others = evaluation.run(checks)
+    except CoveyError:
+        return findings, True
+    if conflict := others.conflict or training.conflict_with(evaluation, findings, others):
+        notify(f"The env for evaluation cannot share a process: {conflict}. Each of its workers gets its own.")
+    return findings, bool(conflict)
 
 
 def _explain(settings: PPOSettings, source: EnvSource, findings: Findings) -> None:

@@ -80,7 +80,7 @@ class Design:
             ),
             model.conv_activation,
             model.post_fcnet_hiddens,
-            model.post_fcnet_activation,
+            _post_activation(model, space),
             model.frames,
             model.lstm_cell_size * model.use_lstm,
             model.use_lstm and model.lstm_use_prev_action,
@@ -111,6 +111,14 @@ class Design:
         parts += [f"an LSTM of {self.lstm_cells} cells"] * bool(self.lstm_cells)
         parts += ["the previous action"] * self.sees_action + ["the previous reward"] * self.sees_reward
         return ", ".join(parts)
+
+
+def _post_activation(model: ModelSettings, space: SpaceData) -> str:
+    """RLlib makes one MLP of both lists of layers, with one activation, unless it sees a Box of several dimensions."""
+    if model.post_fcnet_activation != "auto":
+        return model.post_fcnet_activation
+    has_grid = any(leaf["kind"] == "Box" and len(leaf["shape"]) > 1 for _, leaf in leaves(space))
+    return model.fcnet_activation if model.fcnet_hiddens and model.post_fcnet_hiddens and not has_grid else "relu"
 
 
 def _point_out_idle(model: ModelSettings, has_images: bool, has_vector: bool) -> None:

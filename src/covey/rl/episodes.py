@@ -1,5 +1,6 @@
 """An episode as callbacks see it. None of this exists unless something observes episodes."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +21,41 @@ REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 
 
+KEPT_BYTES, LEAST_KEPT_STEPS = 2**27, 10_000  # of an episode's observations, infos and actions: it may never end
+STEP_BYTES = 600  # a guess, besides the observation's own
+
+
+class _History:
+    """The items of one episode, of which the oldest may have been dropped. Asking for those is an error."""
+
+    def __init__(self, what: str, items: list[Any], kept: float) -> None:
+        self._what, self.items, self._kept, self._dropped = what, items, kept, 0
+
+    def add(self, item: Any) -> None:
+        self.items.append(item)
+        if len(self.items) > 2 * self._kept:
+            del self.items[: int(self._kept)]
+            self._dropped += int(self._kept)
+
+    def pick(self, indices: Any) -> Any:
+        if isinstance(indices, list):
+            return [self.pick(index) for index in indices]
+        places = range(self._dropped + len(self.items))[slice(None) if indices is None else indices]
+        asked = [places] if isinstance(places, int) else places
+        if asked and min(asked[0], asked[-1]) < self._dropped:
+            raise ConfigError(
+                f"This episode is so long that its first {self._dropped:,} {self._what} are no longer kept. Ask for "
+                "the latest, as with slice(-100, None), or collect what you need in on_episode_step."
+            )
+        picked = [self.items[place - self._dropped] for place in asked]
+        return picked[0] if isinstance(places, int) else picked
+
+
 class Episode:
     """It answers to the method names of both generations of RLlib's episode classes."""
 
-    def __init__(self, episode_id: int, env_id: int, observation: Any, info: Any) -> None:
+    def __init__(self, episode_id: int, env_id: int, observation: Any, info: Any, row_bytes: int | None) -> None:
+        """Without `row_bytes`, the size of an observation, nobody asks for more than the last step."""
         self.episode_id, self.id_, self.env_id = episode_id, str(episode_id), env_id
         self.user_data: dict[str, Any] = {}
         self.custom_data = self.user_data
@@ -31,20 +63,20 @@ class Episode:
         self.hist_data: dict[str, list[float]] = {}
         self.logged: dict[str, tuple[str, list[float]]] = {}  # by key: the reduction and the values
         self.is_terminated = self.is_truncated = False
-        self.total_reward = 0.0
-        self._observations, self._infos = [observation], [info]
-        self._actions: list[Any] = []
-        self._rewards: list[float] = []
-        self.length = 0
+        self.total_reward, self.length = 0.0, 0
+        kept = max(LEAST_KEPT_STEPS, KEPT_BYTES // (row_bytes + STEP_BYTES)) if row_bytes else 1
+        self._keep: Callable[[Any], Any] = _copied if row_bytes else lambda value: value
+        self._observations = _History("observations", [self._keep(observation)], kept)
+        self._infos, self._actions = _History("infos", [self._keep(info)], kept), _History("actions", [], kept)
+        self._rewards = _History("rewards", [], math.inf if row_bytes else 1)
 
-    def add_step(self, action: Any, observation: Any, reward: float, info: Any, kept_steps: int) -> None:
+    def add_step(self, action: Any, observation: Any, reward: float, info: Any) -> None:
         self.length += 1
         self.total_reward += reward
-        latest = (observation, info, action, reward)
-        for history, item in zip((self._observations, self._infos, self._actions, self._rewards), latest, strict=True):
-            history.append(item)
-            if len(history) > 2 * kept_steps:  # an episode may never end
-                del history[:kept_steps]
+        self._observations.add(self._keep(observation))
+        self._infos.add(self._keep(info))
+        self._actions.add(action)
+        self._rewards.add(reward)
 
     def __len__(self) -> int:
         return self.length
@@ -60,30 +92,30 @@ class Episode:
         return self.total_reward
 
     def get_observations(self, indices: Any = None) -> Any:
-        return _picked(self._observations, indices)
+        return self._observations.pick(indices)
 
     def get_infos(self, indices: Any = None) -> Any:
-        return _picked(self._infos, indices)
+        return self._infos.pick(indices)
 
     def get_actions(self, indices: Any = None) -> Any:
-        return _picked(self._actions, indices)
+        return self._actions.pick(indices)
 
     def get_rewards(self, indices: Any = None) -> Any:
-        return _picked(self._rewards, indices)
+        return self._rewards.pick(indices)
 
     def last_observation_for(self, agent_id: Any = None) -> Any:
-        return self._observations[-1]
+        return self._observations.items[-1]
 
     last_raw_obs_for = last_observation_for
 
     def last_info_for(self, agent_id: Any = None) -> Any:
-        return self._infos[-1]
+        return self._infos.items[-1]
 
     def last_action_for(self, agent_id: Any = None) -> Any:
-        return self._actions[-1] if self._actions else None
+        return self._actions.items[-1] if self.length else None
 
     def last_reward_for(self, agent_id: Any = None) -> float:
-        return self._rewards[-1] if self._rewards else 0.0
+        return self._rewards.items[-1] if self.length else 0.0
 
     def extras(self) -> dict[str, Any]:
         metrics = {}
@@ -95,10 +127,13 @@ class Episode:
         return {"custom_metrics": metrics, "hist_data": plain(self.hist_data), "logged": plain(self.logged)}
 
 
-def _picked(history: list[Any], indices: Any) -> Any:
-    if isinstance(indices, list):
-        return [history[index] for index in indices]
-    return history[slice(None) if indices is None else indices]
+def _copied(value: Any) -> Any:
+    """Many envs fill the same array or dict at every step."""
+    if type(value) is np.ndarray:
+        return value.copy()
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple) else value
 
 
 class EpisodeObserver(Protocol):

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import platformdirs
 
-from covey.common.errors import CoveyError, StorageError
+from covey.common.errors import ConfigError, CoveyError, StorageError
+from covey.store.lock import Lock
+
+NO_JIT = "NUMBA_DISABLE_JIT is set, but PPO's kernels exist only as compiled code. Unset it for this run."
 
 
 @functools.cache
@@ -53,13 +56,13 @@ def load_kernels() -> None:
 @functools.cache
 def ensure_compiled() -> None:
     """Fill the cache if this machine has not yet done so. Numba stays out of the calling process."""
+    if os.environ.get("NUMBA_DISABLE_JIT", "0").strip() not in ("", "0"):
+        raise ConfigError(NO_JIT)
     # Machines that share a home folder may differ in CPU, so each leaves its own mark.
     mark = cache_folder() / f"ready-{hashlib.sha256(platform.node().encode()).hexdigest()[:12]}"
     if mark.exists():
         return
-    from filelock import FileLock
-
-    with FileLock(cache_folder() / "compiling.lock"):
+    with Lock(cache_folder() / "compiling.lock"):
         if mark.exists():
             return
         print(f"Compiling covey's kernels for this machine, once (kept in {mark.parent}) ...", file=sys.stderr)

@@ -1,5 +1,6 @@
 """One env of a worker, with its episode in progress."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,10 +10,8 @@ from covey.common.arrays import Array, Floats
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.snapshot import Snapshots
 from covey.rl.actor import Actor
-from covey.rl.episodes import Episode, EpisodeObserver
+from covey.rl.episodes import Episode, EpisodeObserver, InfoMetrics
 from covey.rl.fragment import CUT, TERMINATED, TRUNCATED, EpisodeSummary
-
-KEPT_STEPS = 10_000  # of an episode's history, for callbacks
 
 
 class _Encoding:
@@ -31,8 +30,11 @@ class _Encoding:
 class Lane:
     """The worker's loop steps `env` and updates `rewards`, `length` and `total_reward` itself, for speed."""
 
-    def __init__(self, index: int, actor: Actor, observers: Sequence[EpisodeObserver]) -> None:
-        self.index, self.actor, self.observers = index, actor, observers
+    def __init__(
+        self, index: int, actor: Actor, observers: Sequence[EpisodeObserver], place: Callable[[], object]
+    ) -> None:
+        """`place` tells this worker's episodes from those of any other."""
+        self.index, self.actor, self.observers, self._place = index, actor, observers, place
         self.row: Floats = actor.current[index]
         # A memoryview takes a float32 vector of its own length faster than NumPy does, and refuses anything else.
         self.sink: Any = (
@@ -67,9 +69,10 @@ class Lane:
         self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
         self.actor.encoder.write(observation, self.row)
         if self.observers:
-            self.episode = Episode(
-                self.episodes_begun * len(self.actor.current) + self.index, self.index, observation, info
-            )
+            name = hashlib.blake2b(repr((self._place(), self.index, self.episodes_begun)).encode(), digest_size=8)
+            has_callbacks = not all(isinstance(observer, InfoMetrics) for observer in self.observers)
+            row_bytes = self.row.nbytes if has_callbacks else None
+            self.episode = Episode(int.from_bytes(name.digest()) >> 1, self.index, observation, info, row_bytes)
             for observer in self.observers:
                 observer.on_start(self.episode)
 
@@ -80,7 +83,7 @@ class Lane:
 
     def observe_step(self, action: Any, observation: Any, reward: float, info: Any) -> None:
         assert self.episode is not None
-        self.episode.add_step(action, observation, reward, info, KEPT_STEPS)
+        self.episode.add_step(action, observation, reward, info)
         for observer in self.observers:
             observer.on_step(self.episode)
 

@@ -20,7 +20,8 @@ from covey.rl.learner_choice import require_torch
 from covey.rl.memory import Memory
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint, read_manifest
-from covey.store.state import STATE, State, read_state
+from covey.store.files import DamagedError
+from covey.store.state import ARRAYS, STATE, State, read_state
 
 if TYPE_CHECKING:
     from covey.rl.with_torch.inference import Inference
@@ -196,9 +197,21 @@ class Policy:
 
 def read_checkpoint(checkpoint: str | os.PathLike[str]) -> tuple[State, dict[str, Any]]:
     """A PPO checkpoint's state and manifest."""
+    from covey.store.shapes import require_shape
+
     folder = locate_checkpoint(checkpoint, holding=STATE)
     manifest = read_manifest(folder)
-    return read_state(folder), manifest
+    if not manifest["sha256"].keys() >= {STATE, ARRAYS}:
+        raise DamagedError(f"{folder} is damaged: its manifest has no checksums for {STATE} and {ARRAYS}.")
+    state = read_state(folder)
+    require_shape("ppo", state, folder / STATE)
+    try:
+        Blueprint.from_data(state["blueprint"]).new_encoder()
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedError(
+            f"{folder / STATE} is damaged: its blueprint is not as covey writes it ({error!r})."
+        ) from None
+    return state, manifest
 
 
 def load_policy(

@@ -1,5 +1,6 @@
 """A set of logical workers, wherever they live. Results come back in worker order."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class _Remote:
     host: Host
     deaths: int = 0
     deaths_in_a_row: int = 0
+    owes_reply: bool = True
 
 
 class WorkerPool:
@@ -81,9 +83,14 @@ class WorkerPool:
 
     def start(self, method: str, *args: Any) -> None:
         """Other processes begin at once. This one does its part in `finish`."""
+        self._request = ()
+        while any(remote.owes_reply for remote in self._remotes):  # to a call that ended in an error
+            with contextlib.suppress(WorkerError):
+                self._gather()
         self._request = (method, *args)
         for remote in self._remotes:
             remote.host.call(*self._request)
+            remote.owes_reply = True
 
     def finish(self) -> list[Any]:
         own = getattr(self._own, self._request[0])(*self._request[1:]) if self._own else []
@@ -92,12 +99,13 @@ class WorkerPool:
     def _gather(self) -> list[Any]:
         answers: dict[int, Any] = {}
         starting: set[int] = set()
-        while len(answers) < len(self._remotes):
+        while any(remote.owes_reply for remote in self._remotes):
             assert self._backend is not None
             if not (reply := self._backend.wait(TICK_SECONDS)):
                 continue
             pass_on(reply.notices)
             position, remote = next((at, r) for at, r in enumerate(self._remotes) if r.host is reply.host)
+            remote.owes_reply = False
             if reply.failure and reply.failure.kind == NodeLostError.__name__:
                 raise NodeLostError(reply.failure.message)  # going back to a checkpoint keeps the result the same
             if reply.died:
@@ -108,9 +116,10 @@ class WorkerPool:
             elif position in starting and self._request:
                 starting.remove(position)
                 remote.host.call(*self._request)
+                remote.owes_reply = True
             else:
                 answers[position], remote.deaths_in_a_row = reply.value, 0
-        return [answers[position] for position in range(len(answers))]
+        return [answers[position] for position in sorted(answers)]
 
     def _replace(self, remote: _Remote, reply: Reply) -> None:
         assert reply.failure is not None
@@ -123,7 +132,7 @@ class WorkerPool:
         if refusal := self._recipe.why_not_restart(remote.deaths, remote.deaths_in_a_row):
             raise EnvError(f"{what}. {reply.failure.message} {refusal}") from WorkerError(reply.failure)
         notify(f"{what}, and was restarted on fresh episodes.\n{reply.failure}", topic="worker restarted")
-        remote.host = self._host(remote.indices, remote.slot, {})
+        remote.host, remote.owes_reply = self._host(remote.indices, remote.slot, {}), True
 
     def close(self) -> None:
         own, self._own, backend, self._backend = self._own, None, self._backend, None

@@ -10,6 +10,7 @@ import numpy as np
 
 from covey.common.errors import DivergenceError
 from covey.common.notices import notify
+from covey.envs.spaces import gymnasium_space
 from covey.rl import moments
 from covey.rl.advantages import RewardScale, learning_batch
 from covey.rl.blueprint import Blueprint
@@ -22,6 +23,8 @@ from covey.rl.settings import PPOSettings, scheduled
 from covey.rl.streams import Purpose, stream
 from covey.rl.workforce import Surroundings, Workforce
 from covey.store.state import State
+
+MOST_KL_COEFF = 1e12  # Adam's steps need not shrink as it grows, and squared gradients would overflow
 
 
 @dataclass
@@ -70,13 +73,23 @@ class PPO:
             self.load(state)
             return
         self.workforce.sampling  # noqa: B018 (starting the workers shows the spaces)
-        assert self.workforce.blueprint is not None
-        self.blueprint = self.workforce.blueprint
+        assert self.workforce.training_blueprint is not None
+        self.blueprint = self.workforce.training_blueprint
         self.learner = self._new_learner(self.blueprint)
         self.filter_moments = moments.empty(self.blueprint.vector_size)
 
     def _new_learner(self, blueprint: Blueprint) -> Learner:
         return new_learner(self.settings, blueprint, self._surroundings.cpus, self._surroundings.gpus)
+
+    def _follow_envs(self) -> None:
+        """Workers fit actions to their env's bounds, which need not be a checkpoint's. The policy must do the same."""
+        seen = self.workforce.training_blueprint
+        if seen and seen is not self.blueprint:
+            if _point_out_new_spaces(self.blueprint, seen):
+                self.blueprint.require_same_policy(seen)
+                state, self.learner = self.learner.save(), self._new_learner(seen)
+                self.learner.load(state)
+            self.blueprint = seen
 
     @property
     def evaluates_next(self) -> bool:
@@ -89,6 +102,8 @@ class PPO:
         settings, iteration, started = self.settings, Iteration(), perf_counter()
         evaluates = self.evaluates_next
         try:
+            self.workforce.sampling  # noqa: B018
+            self._follow_envs()
             if evaluates and settings.evaluation_parallel_to_training:
                 self._start_evaluation()  # of the weights as they are now, wherever and whenever it runs
             while iteration.env_steps < settings.least_iteration_steps or (
@@ -141,9 +156,9 @@ class PPO:
                 f"Training diverged in iteration {counters.iterations + 1}: {error}. Lower lr (now "
                 f"{in_effect.learning_rate:g}), set grad_clip, or scale the env's observations and rewards down."
             ) from None
-        if losses.kl > 2 * settings.kl_target:
-            self.kl_coeff *= 1.5
-        elif losses.kl < 0.5 * settings.kl_target:
+        if settings.use_kl_loss and losses.kl > 2 * settings.kl_target:
+            self.kl_coeff = min(1.5 * self.kl_coeff, MOST_KL_COEFF)
+        elif settings.use_kl_loss and losses.kl < 0.5 * settings.kl_target:
             self.kl_coeff *= 0.5
 
         counters.batches += 1
@@ -161,9 +176,9 @@ class PPO:
             learning_rate=scheduled(settings.lr_schedule or settings.lr, steps),
             clip=scheduled(settings.clip_param, steps),
             vf_clip=settings.vf_clip_param or math.inf,
-            vf_weight=settings.vf_loss_coeff * settings.use_critic,
+            vf_weight=settings.vf_loss_coeff if settings.use_critic else 0.0,
             entropy_weight=scheduled(settings.entropy_coeff_schedule or settings.entropy_coeff, steps),
-            kl_weight=self.kl_coeff * settings.use_kl_loss,
+            kl_weight=self.kl_coeff if settings.use_kl_loss else 0.0,
             grad_clip=settings.grad_clip or math.inf,
             adam_epsilon=settings.adam_epsilon,
             minibatch_size=settings.sgd_minibatch_size,
@@ -212,12 +227,14 @@ class PPO:
 
     def policy(self) -> Policy:
         """A snapshot, which later training does not change."""
+        self._follow_envs()
         return Policy(self.blueprint, self.learner.get_weights(), self.filter_moments, self._acting_rng)
 
     def save(self) -> State:
         def stored(episodes: list[EpisodeSummary]) -> list[list[object]]:
             return [[episode.total_reward, episode.length, episode.extras] for episode in episodes]
 
+        self._follow_envs()
         return {
             "algorithm": "PPO",
             "blueprint": self.blueprint.to_data(),
@@ -236,14 +253,16 @@ class PPO:
     def load(self, state: State) -> None:
         """Today's settings hold, so a changed learning rate or batch size takes effect."""
         saved = Blueprint.from_data(state["blueprint"])
-        blueprint = Blueprint.of(self.settings, saved.observation_space, saved.action_space)
-        saved.require_same_policy(self.workforce.blueprint or blueprint)
+        seen = self.workforce.training_blueprint
+        blueprint = seen or Blueprint.of(self.settings, saved.observation_space, saved.action_space)
+        saved.require_same_policy(blueprint)
+        _point_out_new_spaces(saved, blueprint)
         learner = self._new_learner(blueprint)
         learner.load(state["learner"])
         self.blueprint, self.learner, self.filter_moments = blueprint, learner, state["filter"]
         self._reward_scale.load(state["reward_scale"])
         is_same_start = state["initial_kl_coeff"] == self.settings.kl_coeff
-        self.kl_coeff = state["kl_coeff"] if is_same_start else self.settings.kl_coeff
+        self.kl_coeff = min(state["kl_coeff"], MOST_KL_COEFF) if is_same_start else self.settings.kl_coeff
         self.counters = Counters(**state["counters"])
         self._recent.clear()
         self._recent.extend(EpisodeSummary(*episode) for episode in state["recent_episodes"])
@@ -253,3 +272,27 @@ class PPO:
 
     def close(self) -> None:
         self._abandon_workers()
+
+
+def _point_out_new_spaces(saved: Blueprint, seen: Blueprint) -> bool:
+    """Whether there are any."""
+    differs = False
+    for role in ("observation_space", "action_space"):
+        if (old := getattr(saved, role)) != (new := getattr(seen, role)):
+            differs, texts = True, [" ".join(str(gymnasium_space(space)).split())[:200] for space in (old, new)]
+            notify(f"The checkpoint's {role} was {texts[0]}. From here on it is the env's {texts[1]}.")
+    return differs
+
+
+def copied(donor: State, own: State, number: int, has_same_env: bool) -> State:
+    """What PBT's trial `number` goes on from: the donor's learning, with its own counters, streams and episodes."""
+    is_alike = has_same_env and Blueprint.from_data(own["blueprint"]) == Blueprint.from_data(donor["blueprint"])
+    workers = own["workers"] if is_alike else {}  # without, they start afresh from the trial's own seed
+    for ours, theirs in zip(workers.get("sampling", []), donor["workers"].get("sampling", []), strict=False):
+        if ours["rng"] == theirs["rng"]:  # trials with one seed would go on as twins
+            noise = np.random.PCG64(0)
+            noise.state = ours["rng"]
+            ours["rng"] = noise.jumped(number + 1).state
+    carried = own["reward_scale"]["carried"] if is_alike else np.zeros(0)
+    kept = {"counters": own["counters"], "minibatch_rng": own["minibatch_rng"], "workers": workers}
+    return donor | kept | {"reward_scale": donor["reward_scale"] | {"carried": carried}}

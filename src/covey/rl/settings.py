@@ -1,10 +1,13 @@
 """Everything that says what PPO computes. Names and defaults are RLlib 2.3.1's, where it has the option."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Interval, Lt, MinLen
+
+from covey.common.nested import merged
+from covey.envs.source import EnvSource, find_env
 
 Count = Annotated[int, Ge(1)]
 Whole = Annotated[int, Ge(0)]
@@ -29,7 +32,7 @@ class ModelSettings:
     conv_filters: tuple[ConvFilter, ...] | None = None
     conv_activation: Activation = "relu"
     post_fcnet_hiddens: tuple[Count, ...] = ()
-    post_fcnet_activation: Activation = "relu"
+    post_fcnet_activation: Activation | Literal["auto"] = "auto"
     framestack: Count | bool = True
     use_lstm: bool = False
     lstm_cell_size: Count = 256
@@ -58,6 +61,7 @@ class PPOSettings:
     env: Any = None
     env_config: dict[Any, Any] = field(default_factory=dict)
     horizon: Count | None = None
+    atari_preprocessing: bool = True
     normalize_actions: bool = True
     clip_actions: bool = False
     clip_rewards: Positive | bool | None = None
@@ -134,6 +138,16 @@ class PPOSettings:
     def convolves_images(self) -> bool:
         """Else they are flattened like any other numbers."""
         return self.learner != "native" and self.model.conv_filters != ()
+
+    @property
+    def for_evaluation(self) -> "PPOSettings":
+        """With `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
+        changes = {key: value for key, value in self.evaluation_config.items() if key != "env" or value}
+        changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
+        return replace(self, **changes)
+
+    def find_env(self) -> EnvSource:
+        return find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing)
 
     @property
     def worker_indices(self) -> range:

@@ -61,7 +61,7 @@ class RolloutWorker:
             raise
 
     def _seed_streams(self, generation: int) -> None:
-        self._place = (self._recipe.is_evaluation, self.worker_index, generation)
+        self._place: tuple[int, ...] = (self._recipe.is_evaluation, self.worker_index, generation)
         self._rng = np.random.default_rng(stream(self._settings.seed, Purpose.NOISE, *self._place))
         self._globals = GlobalRandom(stream(self._settings.seed, Purpose.GLOBALS, *self._place))
 
@@ -81,7 +81,10 @@ class RolloutWorker:
         self._actor = self._new_actor()
         observers: list[EpisodeObserver] = [InfoMetrics(settings.info_metrics)] if settings.info_metrics else []
         observers += [recipe.observer(self)] if recipe.observer else []
-        self._lanes = [Lane(index, self._actor, observers) for index in range(len(self._envs))]
+        self._lanes = [
+            Lane(index, self._actor, observers, lambda: (settings.seed, self._place))
+            for index in range(len(self._envs))
+        ]
         for lane, env in zip(self._lanes, self._envs, strict=True):
             self._attach(lane, env)
 
@@ -276,11 +279,12 @@ class RolloutWorker:
             "globals": self._globals.save(),
             "uses_globals": self._uses_globals,
             "restarts": self._restarts,
+            "generation": self._place[-1],
             "lanes": [replay.save_lane(lane) for lane in self._lanes],
         }
 
     def _restore(self, saved: State) -> None:
-        problems = []
+        problems, self._place = [], (*self._place[:-1], saved.get("generation", 0))
         with self._watchdog:
             for lane, saved_lane in zip(self._lanes, saved["lanes"], strict=True):
                 try:

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from covey.backends.protocol import Backend
 from covey.common.arrays import Doubles
 from covey.common.errors import EnvError
-from covey.envs.source import find_env
-from covey.envs.spaces import SpaceData
+from covey.common.notices import notify
+from covey.envs.spaces import SpaceData, gymnasium_space
+from covey.placement.feasibility import require_room
 from covey.placement.layout import deal
 from covey.rl.arrangement import Arrangement, arrange
 from covey.rl.blueprint import Blueprint
@@ -20,6 +23,7 @@ from covey.rl.kernel_cache import ensure_compiled
 from covey.rl.pool import WorkerPool
 from covey.rl.recipe import WorkerRecipe
 from covey.rl.settings import PPOSettings
+from covey.rl.sizes import least_memory
 from covey.store.state import State
 
 GENERATIONS_PER_BATCH = 1_000_000  # keeps the seeds of workers started at different times apart
@@ -44,33 +48,31 @@ class Workforce:
         self._saved: dict[str, list[State]] = {}  # until the workers start
         self._generation = 0
         self.arrangement: Arrangement | None = None
-        self.blueprint: Blueprint | None = None
+        self._blueprint: Blueprint | None = None  # of the policy that they will be given
+        self.training_blueprint: Blueprint | None = None  # with the spaces of the training envs, once those are seen
 
     def _recipe(self, is_evaluation: bool) -> WorkerRecipe:
-        settings = self._settings
-        changes = settings.evaluation_config if is_evaluation else {}
-        env_config = {**settings.env_config, **changes.get("env_config", {})}
-        horizon = changes.get("horizon", settings.horizon)
-        source = find_env(changes.get("env") or settings.env, env_config, horizon)
+        settings = self._settings.for_evaluation if is_evaluation else self._settings
         # The source and the observer stand for these, which may be large or unpicklable.
-        bare = dataclasses.replace(settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
-        explore = changes.get("explore", settings.explore)
-        return WorkerRecipe(bare, source, explore, is_evaluation, self._surroundings.observer)
+        bare = dataclasses.replace(self._settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
+        return WorkerRecipe(bare, settings.find_env(), settings.explore, is_evaluation, self._surroundings.observer)
 
     def _start(self, is_evaluation: bool) -> WorkerPool:
         ensure_compiled()
         recipe, around = self._recipe(is_evaluation), self._surroundings
         if self.arrangement is None:
-            self.arrangement = arrange(
-                self._settings, recipe.source, around.cpus, around.afield, around.make_backend is not None
-            )
+            may_start_processes = around.make_backend is not None
+            self.arrangement = arrange(self._settings, around.cpus, around.afield, may_start_processes, is_evaluation)
         layout = self.arrangement.evaluation if is_evaluation else self.arrangement.sampling
         saved = dict(
             zip(recipe.indices, self._saved.get("evaluation" if is_evaluation else "sampling", []), strict=False)
         )
         pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved)
         try:
-            for index, spaces in zip(recipe.indices, pool.call("spaces"), strict=True):
+            spaces_by_worker = pool.call("spaces")
+            if not is_evaluation:
+                self._take_spaces(*spaces_by_worker[0][0])
+            for index, spaces in zip(recipe.indices, spaces_by_worker, strict=True):
                 for observation_space, action_space in spaces:
                     self._require_same_spaces(recipe, index, observation_space, action_space)
         except BaseException:
@@ -78,18 +80,34 @@ class Workforce:
             raise
         return pool
 
+    def _take_spaces(self, observed: SpaceData, acted: SpaceData) -> None:
+        seen = Blueprint.of(self._settings, observed, acted)
+        images = seen.design.images if seen.design else ()
+        least = least_memory(self._settings, seen.vector_size, sum(image.words for image in images))
+        require_room(least, psutil.virtual_memory().total)  # the plan may not have known the spaces
+        self.training_blueprint, self._blueprint = seen, self._blueprint or seen
+
     def _require_same_spaces(self, recipe: WorkerRecipe, index: int, observed: SpaceData, acted: SpaceData) -> None:
-        self.blueprint = self.blueprint or Blueprint.of(self._settings, observed, acted)
-        ours = self.blueprint
+        assert self._blueprint is not None
+        ours, who = (
+            self._blueprint,
+            f"{recipe.source.name} in {'evaluation ' if recipe.is_evaluation else ''}worker {index}",
+        )
         for role, expected, found in (
             ("observation_space", _without_bounds(ours.observation_space), _without_bounds(observed)),
             ("action_space", _without_bounds(ours.action_space), _without_bounds(acted)),
         ):
             if expected != found:
                 raise EnvError(
-                    f"The {role} of {recipe.source.name} in {'evaluation ' * recipe.is_evaluation}worker {index} is "
-                    f"{found}, but the policy is for {expected}. All envs of one policy need the same spaces."
+                    f"The {role} of {who} is {found}, but the policy is for {expected}. All envs of one policy need "
+                    "the same spaces."
                 )
+        if acted != (saved := (self.training_blueprint or ours).action_space):
+            notify(
+                f"The action_space of {who} is {gymnasium_space(acted)}, and its actions are fitted to that. But "
+                f"compute_single_action and a saved policy give actions for {gymnasium_space(saved)}.",
+                topic="action bounds",
+            )
 
     @property
     def sampling(self) -> WorkerPool:
@@ -131,7 +149,7 @@ class Workforce:
         self.close()
         envs = [self._settings.num_envs_per_worker] * len(self._settings.worker_indices)
         self._saved = saved if [len(worker["lanes"]) for worker in saved.get("sampling", [])] == envs else {}
-        self.blueprint, self._generation = blueprint, batches * GENERATIONS_PER_BATCH
+        self._blueprint, self._generation = blueprint, batches * GENERATIONS_PER_BATCH
 
     def close(self) -> None:
         pools, self._sampling, self._evaluation = (self._sampling, self._evaluation), None, None

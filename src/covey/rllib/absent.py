@@ -50,7 +50,7 @@ def _other_algorithm(name: str) -> str:
 def require_ppo(name: str, registered: Iterable[str] = ()) -> None:
     if name.lower() in OTHER_ALGORITHMS:
         raise ConfigError(_other_algorithm(name))
-    if name != "PPO":
+    if name.strip().upper() != "PPO":
         raise ConfigError(
             f"No trainable is called {name!r}.{suggestion(name, ['PPO', *registered])} Give 'PPO', or a name from "
             "tune.register_trainable."

@@ -12,6 +12,8 @@ from covey.common.arrays import Floats
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
+from covey.common.rules import CURRENT_RULES, FIRST_RULES
+from covey.common.spelled import spellings_of
 from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
 from covey.experiment.site import new_backend
@@ -25,7 +27,8 @@ from covey.rl.workforce import Surroundings
 from covey.rllib import description, results, spellings
 from covey.rllib.callbacks.callbacks import Hooks, callback_classes, overrides
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
-from covey.rllib.config import PPOConfig
+from covey.rllib.config import PPOConfig, as_dict
+from covey.rllib.first_rules import under_first_rules
 from covey.rllib.policy.policy import Policy
 from covey.rllib.results import POLICY_ID
 from covey.rllib.validation import settings_from
@@ -45,9 +48,11 @@ class PPO(Trainable):
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
     _changes: Config
     _awaits_checkpoint = False
+    _rules_version = CURRENT_RULES  # of the run that its weights come from
 
     def __init__(self, config: PPOConfig | Config | None = None, env: Any = None, logger_creator: Any = None) -> None:
-        given = spellings.with_covey_keys(dict(config.items()) if config is not None else {})
+        written = as_dict(config if config is not None else {})
+        given = spellings.spellings_in(written).applied_to(spellings.with_covey_keys(written))
         given |= {} if env is None else {"env": env}
         given |= {} if logger_creator is None else {"logger_creator": logger_creator}
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
@@ -57,11 +62,7 @@ class PPO(Trainable):
         super().__init__(given)
 
     def setup(self, config: Any) -> None:
-        self._settings = settings_from(config)[0]
-        self.config = PPOConfig.from_dict(config)
-        self.config.freeze()
-        if self._trial and self._trial.is_guarded:
-            self._settings = dataclasses.replace(self._settings, isolate_workers=True)
+        self._configure(config)
         if self._stored_config is not None:
             self._hooks = Hooks([])
             return
@@ -75,6 +76,12 @@ class PPO(Trainable):
         if not self._awaits_checkpoint:  # else envs made now would only be made again
             self._start(None)
             self._announce()
+
+    def _configure(self, config: Config) -> None:
+        self._settings, self.config = settings_from(config)[0], PPOConfig.from_dict(config)
+        self.config.freeze()
+        if self._trial and self._trial.is_guarded:
+            self._settings = dataclasses.replace(self._settings, isolate_workers=True)
 
     def _announce(self) -> None:
         """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
@@ -94,7 +101,11 @@ class PPO(Trainable):
             make_backend=None if is_local_mode() else new_backend,
             observer=functools.partial(CallbackObserver, classes) if observes else None,
             afield=self._trial.grant.afield if self._trial else {},
-            gpus=self._trial.grant.gpus if self._trial else self._settings.num_gpus * bool(current_machine().gpus),
+            gpus=self._trial.grant.gpus
+            if self._trial
+            else description.gpus_of(self._settings)
+            if current_machine().gpus
+            else 0,
         )
 
     @property
@@ -106,8 +117,10 @@ class PPO(Trainable):
         if self._stored_config is not None:
             config = stored_code.restored_config(self._stored_config, self._changes)
             stored_code.require_loaded(config, self._changes)
+            if self._rules_version == FIRST_RULES:
+                config = under_first_rules(config, config)
             state, self._stored_config = self._state(), None
-            self._settings, self.config = settings_from(config)[0], PPOConfig.from_dict(config)
+            self._configure(config)
             self._hooks = Hooks(callback_classes(self._settings.callbacks))
             self._start(state)
             self._announce()
@@ -179,7 +192,7 @@ class PPO(Trainable):
         return result
 
     def _result_config(self) -> Config:
-        config: Config = self.config.to_dict()
+        config: Config = self.config._as_dict()
         return config
 
     def _logdir_stem(self) -> str:
@@ -278,7 +291,7 @@ class PPO(Trainable):
     env_runner_group, eval_env_runner_group = workers, evaluation_workers
 
     def _state(self) -> State:
-        return self._ppo.save() | {"config": values.encode(self.config.to_dict())}
+        return self._ppo.save() | {"config": values.encode(self.config.to_dict()), "rules_version": self._rules_version}
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         write_state(Path(checkpoint_dir), self._state())
@@ -301,11 +314,24 @@ class PPO(Trainable):
 
     def load_checkpoint(self, checkpoint: Any) -> None:
         state, _ = core_policy.read_checkpoint(checkpoint)
+        self._rules_version = state.get("rules_version", FIRST_RULES)
+        if self._rules_version == FIRST_RULES:
+            self._follow_first_rules(values.decode(state["config"]))
         if self._running:
             self._running.load(state)
         else:
             self._start(state)
         self._policy = None
+
+    def _follow_first_rules(self, stored: Config) -> None:
+        """So that the script which wrote a checkpoint can restore it."""
+        config = self.config._as_dict()
+        pinned = spellings_of(config).applied_to(under_first_rules(config, stored))
+        if not all(spellings.is_same(value, config[key]) for key, value in pinned.items()):
+            self._configure(pinned)
+            if self._running:
+                self._running.close()
+                self._running = None
 
     def _close_logs(self) -> None:
         if self._logs:

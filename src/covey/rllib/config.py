@@ -5,8 +5,10 @@ from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Config, copy_containers
+from covey.common.nested import Config, copy_containers, merged
+from covey.common.spelled import Spellings, spellings_of
 from covey.rllib import spellings
+from covey.rllib.options import SPELLINGS
 from covey.rllib.spellings import key_of
 from covey.search.spaces import is_grid
 
@@ -26,10 +28,13 @@ class PPOConfig:
 
     _values: Config
     _spellings: dict[str, str]  # the name that a builder was given for each key
+    _written: dict[str, str]  # the last name of each key that was not the key itself
     _is_frozen: bool
 
     def __init__(self, algo_class: "type[PPO] | None" = None) -> None:
-        vars(self).update(_values=spellings.default_config(), _spellings={}, _is_frozen=False, _algo_class=algo_class)
+        vars(self).update(
+            _values=spellings.default_config(), _spellings={}, _written={}, _is_frozen=False, _algo_class=algo_class
+        )
 
     def _set(self, given: Mapping[str, Any]) -> Self:
         if self._is_frozen:
@@ -37,11 +42,12 @@ class PPOConfig:
         changes = spellings.with_covey_keys(given)
         for key, value in changes.items():
             spellings.require_supported(key, value)
+        vars(self)["_written"] = self._written | dict(spellings.spellings_in(given).written)
         for key, value in changes.items():
             old = self._values.get(key)
             merges = key in _MERGED and isinstance(value, Mapping | None) and type(old) is dict
             if merges and not is_grid(value) and not is_grid(old):
-                value = _merged(old, value or {})  # type: ignore[arg-type]
+                value = merged(old, value or {})  # type: ignore[arg-type]
             self._values[key] = copy_containers(value)
         return self
 
@@ -94,19 +100,21 @@ class PPOConfig:
     def validate(self) -> None:
         from covey.rllib.validation import settings_from
 
-        settings_from(self._values)
+        settings_from(self._as_dict())
 
     def to_dict(self) -> Config:
-        """A copy of every option, under RLlib's dict keys."""
-        config: Config = copy_containers(self._values)
-        return config
+        """A copy of every option, under RLlib's dict keys. If others were used here, it answers to those too."""
+        return self._as_dict() if self._written else copy_containers(self._values)
+
+    def _as_dict(self) -> Config:
+        return Spellings(SPELLINGS.keys, self._written).applied_to(copy_containers(self._values))
 
     @classmethod
     def from_dict(cls, config_dict: Mapping[str, Any]) -> Self:
         return cls().update_from_dict(config_dict)
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
-        return self._set(dict(config_dict.items()))
+        return self._set(as_dict(config_dict))
 
     @classmethod
     def overrides(cls, **options: Any) -> Config:
@@ -117,7 +125,7 @@ class PPOConfig:
     def copy(self, copy_frozen: bool | None = None) -> Self:
         clone = copy.copy(self)
         is_frozen = self._is_frozen if copy_frozen is None else copy_frozen
-        vars(clone).update(_values=self.to_dict(), _spellings={}, _is_frozen=is_frozen)
+        vars(clone).update(_values=copy_containers(self._values), _spellings={}, _is_frozen=is_frozen)
         return clone
 
     def freeze(self) -> None:
@@ -170,9 +178,8 @@ class PPOConfig:
 AlgorithmConfig = PPOConfig
 
 
-def _merged(old: Config, new: Mapping[str, Any]) -> Config:
-    merged = dict(old)
-    for key, value in new.items():
-        are_dicts = type(value) is dict and type(old.get(key)) is dict and not is_grid(value) and not is_grid(old[key])
-        merged[key] = _merged(old[key], value) if are_dicts else value
-    return merged
+def as_dict(config: "PPOConfig | Mapping[str, Any]") -> Config:
+    """It remembers the names that its options were written in."""
+    if isinstance(config, PPOConfig):
+        return config._as_dict()
+    return spellings_of(config).applied_to(dict(config.items()))

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
+from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
 from covey.envs import registry
 from covey.envs.images import images_in
-from covey.envs.source import env_name, find_env, split_path
+from covey.envs.source import env_name, split_path
+from covey.envs.spaces import SpaceData, value_count
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
 from covey.rl import custom_model
@@ -20,9 +22,12 @@ from covey.rl.arrangement import process_slots
 from covey.rl.design import Design
 from covey.rl.kernel_cache import ensure_compiled
 from covey.rl.learner_choice import choose, require_torch
+from covey.rl.ppo import copied
 from covey.rl.settings import PPOSettings
+from covey.rl.sizes import least_memory
 from covey.rllib import options, spellings
 from covey.rllib.callbacks.callbacks import callback_classes
+from covey.rllib.first_rules import under_first_rules
 from covey.rllib.preview import Preview
 from covey.rllib.results import result_keys
 from covey.rllib.validation import settings_from
@@ -30,6 +35,7 @@ from covey.store.state import read_state, write_state
 from covey.tune.stored_code import import_flags
 
 PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
+LEAST_PROCESS_MEMORY = 50 * 2**20  # the part of that which processes cannot share
 TORCH_MEMORY = 300 * 2**20
 ROW_MEMORY = 1024  # a guess at one step of a batch, without its images
 BATCH_COPIES = 4  # the worker's records, its fragment, the joined fragments and the learner's batch
@@ -49,15 +55,17 @@ def as_ppo_kind(kind: TrialKind, is_subclass: bool) -> TrialKind:
         essentials=spellings.chosen_options,
         adjustable=options.ADJUSTABLE,
         immutable=frozenset({"model", "vf_share_layers", "observation_filter", "action_mask_key"}),
-        spelling=spellings.key_of,
+        spellings=Spellings(options.SPELLINGS.keys, kind.spellings.written),
+        under_first_rules=under_first_rules,
         inherit=_inherit,
     )
 
 
-def _inherit(own: Path, donor: Path, folder: Path) -> None:
-    """Stop rules and schedules go by the counters, so those stay the trial's own."""
+def _inherit(own: Path, donor: Path, folder: Path, trial: int) -> None:
     shutil.copytree(donor, folder, dirs_exist_ok=True)  # a subclass may have added files
-    write_state(folder, read_state(donor) | {"counters": read_state(own)["counters"]})
+    ours, theirs = read_state(own), read_state(donor)
+    has_same_env = all(ours["config"].get(key) == theirs["config"].get(key) for key in ("env", "env_config", "horizon"))
+    write_state(folder, copied(theirs, ours, trial, has_same_env))
 
 
 def _completed(config: Config, seed: int) -> Config:
@@ -71,21 +79,21 @@ def _completed(config: Config, seed: int) -> Config:
 
 def describe(config: Config, is_subclass: bool = False, preview: Preview | None = None) -> Description:
     settings, notices = settings_from(config)
-    changes = settings.evaluation_config
-    source = find_env(settings.env, settings.env_config)
+    source = settings.find_env()
     if settings.model.custom_model:
         require_torch("custom_model")
         custom_model.find(settings.model.custom_model, settings.model.custom_model_config)
     # Setting isolate_workers spares a costly simulator every extra start.
-    space = preview and preview.observation_space(source, settings.num_workers, settings.isolate_workers is None)
+    may_make = settings.isolate_workers is None
+    space, is_own = preview.observation_space(source, settings.num_workers, may_make) if preview else (None, False)
     images = images_in(space, settings.action_mask_key, bool(settings.model.conv_filters)) if space else []
     design = Design.of(settings, space) if space and images else None
     may_differ = space is None and settings.convolves_images and not settings.model.beyond_mlp
     is_torch = choose(settings, bool(images), settings.num_gpus).is_torch
-    if changes.keys() & {"env", "env_config"}:
-        find_env(changes.get("env") or settings.env, settings.env_config | changes.get("env_config", {}))
+    if settings.evaluation_config.keys() & {"env", "env_config"}:
+        settings.for_evaluation.find_env()
     has_user_code = bool(callback_classes(settings.callbacks)) or is_subclass
-    framework = config.get("framework") or config.get("framework_str") or "torch"
+    framework = str(config.get("framework") or config.get("framework_str") or "torch").lower()
     tensorflow = "" if framework == "torch" else f". framework={framework!r} is accepted, but TensorFlow is not used"
     aside = ". Images, if the env turns out to show any, need torch" * may_differ + tensorflow
     atari = (
@@ -95,7 +103,7 @@ def describe(config: Config, is_subclass: bool = False, preview: Preview | None 
     )
     batches = math.ceil(settings.least_iteration_steps / settings.batch_steps)
     return Description(
-        demand=demand_of(settings, is_torch, design),
+        demand=demand_of(settings, is_torch, design, space if is_own else None),
         subject=env_name(settings.env),
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
@@ -119,7 +127,15 @@ def _unused_registration(settings: PPOSettings) -> str:
     )
 
 
-def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | None = None) -> Demand:
+def gpus_of(settings: PPOSettings) -> float:
+    """Rounded, since shares such as 0.0001 and 3 x 0.3333 are meant to make one device."""
+    workers = settings.num_workers + settings.evaluation_num_workers
+    return round(settings.num_gpus + workers * settings.num_gpus_per_worker, 9)
+
+
+def demand_of(
+    settings: PPOSettings, is_torch: bool = False, design: Design | None = None, space: SpaceData | None = None
+) -> Demand:
     """Ray needs a CPU for every worker. Here those are only what a trial could put to use."""
     workers, each = settings.num_workers + settings.evaluation_num_workers, settings.num_cpus_per_worker
     terms = [f"{settings.num_cpus_for_driver:g} for the learner"]
@@ -129,7 +145,7 @@ def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | No
     ):
         terms += [f"{counted(count, noun)} x {each:g}"] * bool(count)
     asked = f"{counted(settings.num_cpus_for_driver + workers * each, 'CPU')} ({' + '.join(terms)})"
-    gpus = settings.num_gpus + workers * settings.num_gpus_per_worker
+    gpus = gpus_of(settings)
     gpu_origin = f"num_gpus={settings.num_gpus:g}"
     if settings.num_gpus_per_worker:
         gpu_origin += f" + {counted(workers, 'worker')} x num_gpus_per_worker={settings.num_gpus_per_worker:g}"
@@ -143,12 +159,19 @@ def demand_of(settings: PPOSettings, is_torch: bool = False, design: Design | No
     process_memory = PROCESS_MEMORY + TORCH_MEMORY * is_torch
     image_bytes = 4 * design.frames * sum(image.words for image in design.images) if design else 0
     threads = CONVOLUTION_THREADS * bool(image_bytes and not settings.num_gpus)
+    images = design.images if design and space else ()
+    vector_size = value_count(space) - sum(math.prod(image.shape) for image in images) if space else 1
+    least = least_memory(settings, vector_size, sum(image.words for image in images))
+    batch_memory = settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * image_bytes)
+    isolated = f"{processes - 1:,} processes (isolate_workers)"
     return Demand(
         gpus=gpus,
         custom=custom,
         useful_cpus=max(math.ceil(at_once * each), threads),
         roaming_cpus=0 if settings.num_gpus_per_worker or custom else math.ceil(samplers * each),
-        expected_memory=processes * process_memory + settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * image_bytes),
+        expected_memory=processes * process_memory + max(batch_memory, sum(least.values())),
+        least_memory=least,
+        least_roaming_memory={isolated: (processes - 1) * LEAST_PROCESS_MEMORY},
         memory_per_spare_cpu=0 if settings.isolate_workers else process_memory,
         asked=asked + f" and {counted(gpus, 'GPU')} ({gpu_origin})" * bool(gpus),
         origins={"gpu": gpu_origin, **origins},

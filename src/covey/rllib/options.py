@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from covey.common.spelled import Spellings
 from covey.rllib.absent import MULTI_AGENT
 
 # By builder method: each option's key in `to_dict()`, and its other spellings.
@@ -12,6 +13,7 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "env": (),
         "env_config": (),
         "horizon": (),
+        "atari_preprocessing": (),
         "normalize_actions": (),
         "clip_actions": (),
         "clip_rewards": (),
@@ -94,6 +96,9 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 }
 
 KEYS = {name: key for options in SUPPORTED.values() for key, others in options.items() for name in (key, *others)}
+SPELLINGS = Spellings(
+    {name: key for name, key in KEYS.items() if name != key} | {"vf_share_layers": "model/vf_share_layers"}
+)
 FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
 
 MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activation": "post_fcnet_activation"}

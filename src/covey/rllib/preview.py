@@ -9,6 +9,7 @@ from covey.common.errors import CoveyError
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.experiment.site import new_backend
+from covey.rllib.spellings import is_same
 
 MOST_ENVS, PATIENCE_SECONDS = 4, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}
@@ -19,18 +20,21 @@ class Preview:
     """Each env is made once, in a process of its own. Whatever goes wrong there is left for the trial to report."""
 
     def __init__(self) -> None:
-        self._seen: dict[str, SpaceData | None] = {}
+        self._seen: dict[tuple[str, int], tuple[Any, SpaceData | None]] = {}
 
-    def observation_space(self, source: EnvSource, num_workers: int, may_make: bool) -> SpaceData | None:
-        """True only as to its images. None if they are not known."""
+    def observation_space(self, source: EnvSource, num_workers: int, may_make: bool) -> tuple[SpaceData | None, bool]:
+        """The space or one with the same images, if it is known. And whether it was seen under this env_config."""
         entry_point = str(source.spec.entry_point) if source.spec and not source.spec.additional_wrappers else ""
         if entry_point.startswith("gymnasium.envs.") and "car_racing" not in entry_point:
-            return _NO_IMAGE
+            return _NO_IMAGE, True
         if source.is_atari:
-            return _SCREEN
-        if may_make and source.name not in self._seen and len(self._seen) < MOST_ENVS:
-            self._seen[source.name] = _look(source, EnvContext(source.config, min(1, num_workers), 0, num_workers))
-        return self._seen.get(source.name)
+            return _SCREEN, True
+        env = source.name, id(source.creator)  # two lambdas have one name
+        if may_make and env not in self._seen and len(self._seen) < MOST_ENVS:
+            context = EnvContext(source.config, min(1, num_workers), 0, num_workers)
+            self._seen[env] = source.config, _look(source, context)
+        config, space = self._seen.get(env, (None, None))
+        return space, is_same(config, source.config)
 
 
 class _Looker:

@@ -25,7 +25,12 @@ STEP_COUNTERS = (
     "num_env_steps_sampled_lifetime",
     "num_env_steps_trained_lifetime",
 )
-_STEP_KEYS = frozenset({*STEP_COUNTERS, "env_runners/num_env_steps_sampled_lifetime"})
+_COUNTS = tuple(f"num_{unit}steps_{verb}" for unit in ("env_", "agent_", "") for verb in ("sampled", "trained"))
+_STEP_KEYS = frozenset(
+    {*STEP_COUNTERS, "env_runners/num_env_steps_sampled_lifetime"}
+    | {f"info/{name}" for name in _COUNTS}
+    | {f"counters/{name}" for name in _COUNTS[:4]}
+)
 _NEW_LEARNER_NAMES = {"kl": "mean_kl_loss", "cur_kl_coeff": "curr_kl_coeff", "entropy_coeff": "curr_entropy_coeff"}
 
 
@@ -54,11 +59,7 @@ def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, setti
     of_lengths = _spread("episode_len", lengths)
     old = _spread("episode_reward", rewards) | {"episode_len_mean": of_lengths["episode_len_mean"]}
     old |= {"episodes_this_iter": new_episodes, "custom_metrics": custom_metrics}
-    new = (
-        _spread("episode_return", rewards)
-        | of_lengths
-        | {"num_episodes": new_episodes, "custom_metrics": custom_metrics}
-    )
+    new = _spread("episode_return", rewards) | of_lengths | old | {"num_episodes": new_episodes}
     new |= {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
     return old | {"hist_stats": hist_stats, "sampler_results": dict(old), "env_runners": new}
@@ -94,6 +95,7 @@ def iteration_result(
 ) -> Metrics:
     result = episode_metrics(iteration.recent_episodes, len(iteration.episodes), settings)
     result["env_runners"] |= {
+        "num_env_steps_sampled": iteration.env_steps,  # in the new API stack, a count without "lifetime" is not summed
         "num_env_steps_sampled_lifetime": counters.env_steps,
         "num_episodes_lifetime": counters.episodes,
     }
@@ -102,9 +104,11 @@ def iteration_result(
     result |= dict.fromkeys(STEP_COUNTERS, counters.env_steps) | health
     result |= {
         "episodes_total": counters.episodes,
+        "num_episodes_lifetime": counters.episodes,
         "num_env_steps_sampled_this_iter": iteration.env_steps,
         "num_env_steps_trained_this_iter": iteration.env_steps,
-        "info": {"learner": {POLICY_ID: {"learner_stats": stats}}},
+        "info": {"learner": {POLICY_ID: {"learner_stats": stats}}, **dict.fromkeys(_COUNTS, counters.env_steps)},
+        "counters": dict.fromkeys(_COUNTS[:4], counters.env_steps),
         "learners": {POLICY_ID: {_NEW_LEARNER_NAMES.get(name, name): value for name, value in stats.items()}},
         "fault_tolerance": health,
         "num_faulty_episodes": iteration.restarts,

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers
+from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, suggestion
 from covey.rl.settings import ModelSettings, PPOSettings
 from covey.rllib import options
+from covey.rllib.core.rl_module.default_model_config import without_implied
 from covey.rllib.options import Unsupported
 from covey.search.spaces import is_grid
 
@@ -74,7 +77,8 @@ def with_covey_keys(config: Mapping[Any, Any]) -> Config:
     """Raises for an unknown key, and for two spellings that disagree."""
     defaults = _defaults()
     # In the output of to_dict(), a key at its default was not chosen by anyone, and yields to another spelling.
-    is_full = config.keys() >= defaults.keys()
+    # One that was stored or filtered may lack some keys, but nobody writes half of them by hand.
+    is_full = 2 * len(defaults.keys() & config.keys()) > len(defaults)
     result: Config = {}
     names: dict[str, str] = {}
     for name in sorted(config, key=lambda name: name not in defaults):
@@ -87,8 +91,26 @@ def with_covey_keys(config: Mapping[Any, Any]) -> Config:
         result[key], names[key] = value, name
     if "vf_share_layers" in result and not is_grid(result.get("model")):
         shared = {"vf_share_layers": result.pop("vf_share_layers")}
-        result["model"] = _merged_models(result.get("model") or {}, shared, is_full)
+        if not isinstance(result.get("model") or {}, Mapping):
+            raise OptionError(
+                f"vf_share_layers belongs in model, which is {brief(result['model'])}. Put it there.", "model"
+            )
+        result["model"] = _merged_models(without_implied(result.get("model") or {}), shared, is_full)
     return result
+
+
+def spellings_in(config: Mapping[Any, Any]) -> Spellings:
+    """All of them, with the names that `config` was written in."""
+    known = options.SPELLINGS.keys
+    return Spellings(known, {**spellings_of(config).written, **{known[name]: name for name in config if name in known}})
+
+
+def as_written(text: str, config: Mapping[Any, Any]) -> str:
+    """A message about `config`, with its options under the user's names for them."""
+    for key, name in spellings_in(config).written.items():
+        if key not in ("model", "framework", "callbacks"):  # which are ordinary words too
+            text = re.sub(rf"(?<!evaluation_config's )\b{key}\b", name, text)
+    return text
 
 
 def _merged_models(first: Mapping[str, Any], second: Mapping[str, Any], is_full: bool) -> Config:
@@ -104,6 +126,8 @@ def chosen_options(config: Config) -> Config:
     """Only what differs from the defaults, which is the same however a config was written."""
     chosen, defaults = with_covey_keys(config), _defaults()
     if isinstance(model := chosen.get("model"), dict):
+        if not model.get("post_fcnet_hiddens") and model.get("post_fcnet_activation") == "relu":  # the same as "auto"
+            model = {name: value for name, value in model.items() if name != "post_fcnet_activation"}
         chosen["model"] = {k: v for k, v in model.items() if not is_same(v, defaults["model"].get(k, ...))} or defaults[
             "model"
         ]

@@ -1,46 +1,36 @@
 """One trial's config as typed settings, or an error that names the option at fault."""
 
-import contextlib
-import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
-
-import numpy as np
 
 from covey.common.nested import Config
 from covey.common.wording import brief, listed, suggestion
 from covey.envs import atari
 from covey.rl.settings import ModelSettings, PPOSettings
+from covey.rl.sizes import over_a_limit
 from covey.rllib import options, spellings
 from covey.rllib.options import Unsupported
 from covey.rllib.spellings import OptionError, is_set, require_supported, with_covey_keys
+from covey.rllib.typed import typed
 
-# Their values are the user's own, and are passed on untouched.
-_OPAQUE = frozenset(
-    {
-        "env",
-        "env_config",
-        "callbacks",
-        "evaluation_config",
-        "action_mask_key",
-        "info_metrics",
-        "custom_model",
-        "custom_model_config",
-    }
-)
 _PLAIN_MODEL = ModelSettings()
-_SCHEDULE = "a number, 0 or more, or a schedule such as [[0, 0.001], [100_000, 0]]"
-_FORMS = dict.fromkeys(("lr", "clip_param", "entropy_coeff"), _SCHEDULE) | {
-    "conv_filters": "a list of [channels, kernel, stride], such as [[16, [8, 8], 4], [32, 4, 2, 'valid']]"
-}
 
 
 def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
     """The settings, and a notice for each option that will have no effect."""
     given = with_covey_keys(config)
+    try:
+        settings, notices = _settings_from(given)
+    except OptionError as error:
+        error.args = (spellings.as_written(str(error), config),)
+        raise
+    return settings, [spellings.as_written(notice, config) for notice in notices]
+
+
+def _settings_from(given: Config) -> tuple[PPOSettings, list[str]]:
     notices = list(_drop_unsupported(given, spellings.INERT, spellings.REFUSED))
-    if (framework := given.pop("framework", None) or "torch") not in options.FRAMEWORKS:
+    if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:
         raise OptionError(
             f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework"
         )
@@ -48,22 +38,32 @@ def settings_from(config: Mapping[str, Any]) -> tuple[PPOSettings, list[str]]:
         given[key] = _as_dict(key, given.get(key))
     notices += _drop_unsupported(given["model"], spellings.MODEL_INERT, spellings.MODEL_REFUSED)
     given["model"] = _model_options(given["model"])
-    if atari.is_atari(given.get("env"), given["env_config"]):  # as in RLlib
+    is_atari = atari.is_atari(given.get("env"), given["env_config"])
+    if (
+        is_atari and typed({"atari_preprocessing": given.get("atari_preprocessing", True)}).atari_preprocessing
+    ):  # as in RLlib
         given["clip_rewards"] = True if given.get("clip_rewards") is None else given["clip_rewards"]
         given["model"] |= {"framestack": atari.FRAMES} if given["model"].get("framestack", True) is True else {}
     notices += _keep_evaluation_overrides(given)
-    settings = _typed({"lambda_" if key == "lambda" else key: value for key, value in given.items()})
+    settings = typed({"lambda_" if key == "lambda" else key: value for key, value in given.items()})
+    if excess := over_a_limit(settings):
+        raise OptionError(excess[1], excess[0])
     _require_consistent(settings)
     return settings, notices + list(_idle_settings(settings))
 
 
 def _model_options(given: Config) -> Config:
     defaults = spellings.default_config()["model"]
+    has_head = bool(given.get("head_fcnet_hiddens"))
     for other, name in options.MODEL_SPELLINGS.items():
         if other in given:
-            if not any(spellings.is_same(given.get(name, given[other]), v) for v in (given[other], defaults[name])):
+            if not any(
+                spellings.is_same(given.get(name, given[other]), v) for v in (given[other], defaults[name], "relu")
+            ):
                 raise spellings.disagreement(name, given[name], other, given[other])
             given[name] = given.pop(other)
+    if has_head and given.get("post_fcnet_activation", "auto") == "auto":
+        given["post_fcnet_activation"] = "relu"  # a head is a network of its own in RLlib's new API stack
     for name in given.keys() - spellings.MODEL_KEYS:
         known = [*spellings.MODEL_KEYS, *spellings.MODEL_REFUSED]
         raise OptionError(f"model has no option {name!r}.{suggestion(name, known)}", str(name))
@@ -105,57 +105,9 @@ def _keep_evaluation_overrides(given: Config) -> Iterator[str]:
             yield f"evaluation_config's {name} does nothing. Only {listed(options.EVALUATION_KEYS)} apply there."
     kept = {key: overrides[key] for key in options.EVALUATION_KEYS if key in overrides}
     if kept:
-        checked = _typed(kept | {"env_config": _as_dict("env_config", kept.get("env_config"))})
+        checked = typed(kept | {"env_config": _as_dict("env_config", kept.get("env_config"))})
         kept = {key: getattr(checked, key) for key in kept}
     given["evaluation_config"] = kept
-
-
-@functools.cache
-def _adapter() -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(PPOSettings)
-
-
-def _numbers_from_text(value: Any) -> Any:
-    """NumPy's numbers as Python's, and "1e6" as a number too."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_numbers_from_text(item) for item in value]
-    if isinstance(value, dict):
-        return {key: item if key in _OPAQUE else _numbers_from_text(item) for key, item in value.items()}
-    if isinstance(value, str) and value[-1:].isdigit():
-        with contextlib.suppress(ValueError):
-            return int(value) if value.isdigit() else float(value)
-    return value
-
-
-def _typed(given: Config) -> PPOSettings:
-    from pydantic import ValidationError
-
-    values = {key: value if key in _OPAQUE else _numbers_from_text(value) for key, value in given.items()}
-    try:
-        settings: PPOSettings = _adapter().validate_python(values)
-    except ValidationError as error:
-        raise _explained(error.errors(), values) from None
-    for key, value in values.items():
-        if isinstance(value, bool) and not isinstance(getattr(settings, key), bool) and key not in _OPAQUE:
-            raise OptionError(f"{key} must be a number; got {value}.", key)
-    return settings
-
-
-def _explained(problems: list[Any], values: Config) -> OptionError:
-    path = problems[0]["loc"][: 1 + (problems[0]["loc"][0] == "model")]
-    name, value = path[-1], functools.reduce(lambda parent, key: parent[key], path, values)
-    if type(value).__module__ == "covey.search.spaces" or (isinstance(value, dict) and "grid_search" in value):
-        return OptionError(f"{name} is a search space, which only a Tuner or tune.run can use. Give one value.", name)
-    rules = dict.fromkeys(p["msg"].removeprefix("Input should be ") for p in problems if p["loc"][: len(path)] == path)
-    rule = _FORMS.get(name) or listed(rules, "or")
-    rule = rule.replace("a valid integer", "a whole number").replace("a valid tuple", "a list").replace("a valid", "a")
-    return OptionError(
-        f"{name.rstrip('_')} must be {rule.split(', unable')[0].split(', got')[0]}; got {brief(value)}.", name
-    )
 
 
 def _require_consistent(settings: PPOSettings) -> None:
@@ -232,5 +184,6 @@ def _idle_model_settings(model: ModelSettings) -> Iterator[str]:
         ((*built_in, "post_fcnet_hiddens"), model.custom_model, "custom_model replaces the built-in network"),
     ):
         for name in names if is_idle else ():
-            if getattr(model, name) != getattr(_PLAIN_MODEL, name):
+            is_rllibs_default = name == "post_fcnet_activation" and model.post_fcnet_activation == "relu"
+            if getattr(model, name) != getattr(_PLAIN_MODEL, name) and not is_rllibs_default:
                 yield f"{name} has no effect, since {why}."

@@ -22,7 +22,7 @@ class BaseEnv:
     def __init__(self, worker: RolloutWorker, index: int = 0) -> None:
         self._worker, self._index = worker, index
 
-    def around(self, index: int) -> "BaseEnv":
+    def _around(self, index: int) -> "BaseEnv":
         return BaseEnv(self._worker, index)
 
     @property

@@ -1,14 +1,16 @@
 """Search spaces: values in a config that stand for many."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from covey.common import limits
 from covey.common.errors import ConfigError
+from covey.common.nested import as_number
 from covey.common.wording import brief
 
 
@@ -39,7 +41,7 @@ class Range:
         if self.step is None:
             return float(min(max(number, self.lower), self.upper))
         first, last = self.multiples()
-        value = _multiple(min(max(round(number / self.step), first), last), self.step)
+        value = multiple_of(min(max(round(number / self.step), first), last), self.step)
         return int(value) if self.is_integer else value
 
     def multiples(self) -> tuple[int, int]:
@@ -56,7 +58,7 @@ class Normal:
 
     def sample(self, rng: np.random.Generator | None = None) -> float:
         drawn = float((rng or np.random.default_rng()).normal(self.mean, self.sd))
-        return drawn if self.step is None else _multiple(round(drawn / self.step), self.step)
+        return drawn if self.step is None else multiple_of(round(drawn / self.step), self.step)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Computed:
 Domain = Range | Normal | Choice | Computed
 
 
-def _multiple(count: int, step: float) -> float:
+def multiple_of(count: int, step: float) -> float:
     return float(f"{count * step:.15g}")  # 3 x 0.1 should read 0.3
 
 
@@ -84,14 +86,20 @@ def is_grid(value: object) -> bool:
 
 
 def _values(name: str, values: Any) -> list[Any]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or not (items := list(values)):
+    items = []
+    if isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping):
+        is_long_range = isinstance(values, range) and values[limits.TRIALS :]  # its len() may overflow
+        is_long = is_long_range or (isinstance(values, Sized) and len(values) > limits.TRIALS)
+        if is_long or len(items := list(itertools.islice(values, limits.TRIALS + 1))) > limits.TRIALS:
+            raise ConfigError(f"{name} is over the limit of {limits.TRIALS:,} values. Use randint or uniform instead.")
+    if not items:
         raise ConfigError(f"{name} takes a list with at least one value, such as [1e-4, 1e-3]; got {brief(values)}.")
     return [item.item() if isinstance(item, np.generic) else item for item in items]
 
 
 def _numbers(name: str, *numbers: Any, whole: bool = False) -> None:
     for number in numbers:
-        if isinstance(number, bool) or not isinstance(number, Real) or not math.isfinite(number):
+        if isinstance(number, bool) or not math.isfinite(as_number(number)):
             raise ConfigError(f"{name} takes finite numbers; got {brief(number)}.")
         if whole and (float(number) % 1 or abs(float(number)) >= 2**62):
             raise ConfigError(f"{name} takes whole numbers below 2**62; got {number}.")
@@ -107,6 +115,8 @@ def _range(name: str, lower: float, upper: float, q: float | None = None) -> Ran
     if is_log and lower <= 0:
         raise ConfigError(f"{name} needs a lower bound above 0; got {lower}.")
     space = Range(float(lower), float(upper - leaves_out_upper), q and float(q), is_log, is_integer)
+    if not math.isfinite(space.upper - space.lower) or (q and q > 0 and max(abs(lower), abs(upper)) / q >= 2**62):
+        raise ConfigError(f"{name}({lower:g}, {upper:g}) holds too many values to draw from. Narrow it.")
     if q is not None and (q <= 0 or space.multiples()[0] > space.multiples()[1]):
         raise ConfigError(f"{name} needs a q above 0 that has a multiple between {lower} and {upper}; got {q}.")
     return space

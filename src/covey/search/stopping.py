@@ -48,7 +48,7 @@ def stop_rules(stop: Any) -> StopRules:
     for key, value in thresholds.items():
         if math.isnan(as_number(value)):
             raise ConfigError(f"The stop value of {key!r} must be a number; got {brief(value)}.")
-    return StopRules({key: float(value) for key, value in thresholds.items()})
+    return StopRules({key: as_number(value) for key, value in thresholds.items()})
 
 
 def _stoppers(stop: Any) -> Iterator[Stopper]:

@@ -1,6 +1,7 @@
 """The configs that a search space stands for. Any one is made from its number alone, so no grid is ever listed."""
 
 import bisect
+import contextlib
 import inspect
 import itertools
 import math
@@ -10,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from covey.common import limits
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.global_random import GlobalRandom
-from covey.common.nested import Config, copy_containers
-from covey.common.wording import figure
-from covey.search.paths import MISSING, KeyPath, Spelling, label, leaves, overlaid, replaced, value_at
+from covey.common.nested import Config, copy_containers, is_dict
+from covey.search.paths import MISSING, KeyPath, Spelling, label, leaves, overlaid, path_in, replaced, value_at
 from covey.search.spaces import Choice, Computed, Domain, grid_search, is_grid
-
-MOST_TRIALS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def variables(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
         yield path, grid_search(value["grid_search"])
     elif isinstance(value, Domain):
         yield path, value
-    elif type(value) is dict:
+    elif is_dict(value):
         for key in sorted(value, key=str):
             yield from variables(value[key], (*path, key))
     elif type(value) in (list, tuple):
@@ -47,22 +46,28 @@ class _Grid:
 
     def __init__(self, value: Any) -> None:
         self._value = value
-        self._axes: list[tuple[KeyPath, list[_Grid], Any]] = []
+        # For each: its path, its values, the grids of those that hold any, and the number at which each value starts.
+        self._axes: list[tuple[KeyPath, list[Any], dict[int, _Grid], Sequence[int]]] = []
         for path, variable in variables(value):
             if is_grid(variable):
-                options = [_Grid(option) for option in variable["grid_search"]]
-                self._axes.append((path, options, np.cumsum([0, *(option.size for option in options)], dtype=object)))
+                options = variable["grid_search"]
+                inner = {
+                    at: _Grid(one) for at, one in enumerate(options) if isinstance(one, dict | list | tuple | Choice)
+                }
+                sizes = (inner[at].size if at in inner else 1 for at in range(len(options)))
+                starts = [0, *itertools.accumulate(sizes)] if inner else range(len(options) + 1)
+                self._axes.append((path, options, inner, starts))
             elif isinstance(variable, Choice) and _Grid(variable.categories)._axes:
                 raise ConfigError(f"{label(path)}: a choice cannot hold a grid_search. Put the choice in the grid.")
-        self.size: int = math.prod(starts[-1] for _, _, starts in self._axes)
+        self.size: int = math.prod(starts[-1] for *_, starts in self._axes)
 
     def point(self, number: int) -> Any:
         """The first axis changes fastest, as in Ray."""
         value = self._value
-        for path, options, starts in self._axes:
+        for path, options, inner, starts in self._axes:
             number, along = divmod(number, starts[-1])
-            at = int(np.searchsorted(starts, along, side="right")) - 1
-            value = replaced(value, path, options[at].point(along - starts[at]))
+            at = bisect.bisect_right(starts, along) - 1
+            value = replaced(value, path, inner[at].point(along - starts[at]) if at in inner else options[at])
         return value
 
 
@@ -90,11 +95,8 @@ class Variants:
         self.total = (
             None if num_samples == -1 else self._starts[-1] + self.grid_size * max(0, num_samples - len(points))
         )
-        if (size := self.total or self.grid_size) > MOST_TRIALS:
-            raise ConfigError(
-                f"The search has {size:,} trials, over the limit of {figure(MOST_TRIALS)}. "
-                "Sample it instead: use choice in place of grid_search, and set num_samples."
-            )
+        advice = "Sample the space instead: use choice in place of grid_search, and a smaller num_samples."
+        limits.require_within("The number of trials", self.total or self.grid_size, limits.TRIALS, advice)
 
     @property
     def parameter_names(self) -> list[str]:
@@ -108,7 +110,9 @@ class Variants:
         at = bisect.bisect_right(self._starts, number) - 1
         passes, along = divmod(number - self._starts[at], self._grids[at].size)
         seed = np.random.SeedSequence(self._seed, spawn_key=(at + passes if self._constant_grid else number,))
-        config = _Sampling(overlaid(self._grids[at].point(along), suggestion, self._spelling), seed).finish()
+        config = _Sampling(
+            overlaid(self._grids[at].point(along), suggestion, self._spelling), seed, self._spelling
+        ).finish()
         paths = [*self._paths, *(path for path, _ in leaves(self._space, suggestion, self._spelling))]
         return Variant(config, {label(p): value for p in paths if (value := value_at(config, p)) is not MISSING})
 
@@ -116,8 +120,8 @@ class Variants:
 class _Sampling:
     """Draws one trial's random values. Those of `sample_from` are worked out when first read."""
 
-    def __init__(self, config: Config, seed: np.random.SeedSequence) -> None:
-        self._seed, self._rng = seed, np.random.default_rng(seed)
+    def __init__(self, config: Config, seed: np.random.SeedSequence, spelling: Spelling) -> None:
+        self._seed, self._rng, self.spelling = seed, np.random.default_rng(seed), spelling
         self._in_progress: list[KeyPath] = []
         self.config = self._drawn(config)
 
@@ -153,8 +157,14 @@ class _Sampling:
         except Exception as error:
             raise ConfigError(f"sample_from for {label(path)} raised {type(error).__name__}: {error}") from error
         self._in_progress.pop()
-        value = self.settled(value.path) if isinstance(value, _View) else value
-        self.config = replaced(self.config, path, self._drawn(value))
+        self.config = replaced(self.config, path, self._drawn(self._without_views(value)))
+
+    def _without_views(self, value: Any) -> Any:
+        if isinstance(value, _View):
+            return self.settled(value._path)
+        if is_dict(value):
+            return {key: self._without_views(item) for key, item in value.items()}
+        return type(value)(map(self._without_views, value)) if type(value) in (list, tuple) else value
 
 
 def _takes_argument(function: Any) -> bool:
@@ -168,26 +178,29 @@ class _View(Mapping[Any, Any]):
     """A config read by key or attribute. At the top, `.config` is the view itself, as Ray's `spec` has it."""
 
     def __init__(self, sampling: _Sampling, path: KeyPath) -> None:
-        self._sampling, self.path = sampling, path
+        self.__sampling, self.__path = sampling, path
 
     def __getitem__(self, key: Any) -> Any:
-        if key == "config" and not self.path and key not in self._sampling.config:
+        config = self.__sampling.config
+        if key == "config" and not self.__path and key not in config:
             return self
-        path = (*self.path, key)
-        if (value := value_at(self._sampling.config, path)) is MISSING:
+        path = (*self.__path, key) if self.__path else path_in(config, key, self.__sampling.spelling)
+        if (value := value_at(config, path)) is MISSING:
             raise KeyError(key)
-        if type(value) is dict:
-            return _View(self._sampling, path)
-        return self._sampling.settled(path)
+        return _View(self.__sampling, path) if is_dict(value) else self.__sampling.settled(path)
 
-    def __getattr__(self, key: str) -> Any:
-        try:
-            return self[key]
-        except KeyError:
-            raise AttributeError(f"the config has no {label((*self.path, key))!r}") from None
+    def __getattribute__(self, name: str) -> Any:
+        """A key such as "values" comes before the method of that name."""
+        if name.startswith(("__", "_View__")):
+            return super().__getattribute__(name)
+        with contextlib.suppress(KeyError):
+            return self[name]
+        if not hasattr(Mapping, name):
+            raise AttributeError(f"the config has no {label((*self.__path, name))!r}")
+        return super().__getattribute__(name)
 
     def __iter__(self) -> Iterator[Any]:
-        yield from value_at(self._sampling.config, self.path)
+        yield from value_at(self.__sampling.config, self.__path)
 
     def __len__(self) -> int:
-        return len(value_at(self._sampling.config, self.path))
+        return len(value_at(self.__sampling.config, self.__path))

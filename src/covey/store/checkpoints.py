@@ -1,6 +1,5 @@
 """Checkpoint folders. One appears whole or not at all, and its manifest holds a checksum of every file."""
 
-import errno
 import hashlib
 import json
 import os
@@ -9,10 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from covey.common.errors import StorageError
+from covey.common.errors import OutOfRoomError, StorageError, is_out_of_room
 from covey.store.files import FORMAT_VERSION, DamagedError, inside, read_versioned, sync
+from covey.store.state import STATE
 
 MANIFEST = "covey_checkpoint.json"
+OWN_DIGEST = "manifest_sha256"
 
 
 def checkpoint_name(iteration: int) -> str:
@@ -22,6 +23,11 @@ def checkpoint_name(iteration: int) -> str:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest_of_facts(manifest: dict[str, Any]) -> str:
+    facts = {key: value for key, value in manifest.items() if key != OWN_DIGEST}
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[str, Any]) -> None:
@@ -35,24 +41,28 @@ def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[s
         fill(partial)
         files = sorted(path for path in partial.rglob("*") if path.is_file() and path != partial / MANIFEST)
         digests = {path.relative_to(partial).as_posix(): _digest(path) for path in files}
-        manifest = {"format_version": FORMAT_VERSION, **facts, "sha256": digests}
+        sizes = {name: (partial / name).stat().st_size for name in digests}
+        manifest = facts | {"format_version": FORMAT_VERSION, "sha256": digests, "bytes": sizes}
+        manifest[OWN_DIGEST] = _digest_of_facts(manifest)
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         for path in (*files, partial / MANIFEST, partial):
             sync(path)
         if folder.exists():
-            _set_aside(folder, replaced)
+            _move_away(folder, replaced)
         partial.rename(folder)
         sync(folder.parent)
     except OSError as error:
         if is_out_of_room(error):
-            raise OutOfRoomError(f"There is no room to write {folder}: {error.strerror}.") from None
+            raise OutOfRoomError(
+                f"There is no room to write {folder}: {error.strerror or 'the disk is full'}."
+            ) from None
         raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     shutil.rmtree(replaced, ignore_errors=True)
 
 
-def _set_aside(folder: Path, aside: Path) -> None:
+def _move_away(folder: Path, aside: Path) -> None:
     known = {Path(name).parts[0] for name in _listed_files(folder)} | {MANIFEST}
     if strangers := sorted(path.name for path in folder.iterdir() if path.name not in known):
         raise StorageError(f"{folder} holds {strangers[0]}, which is not part of its checkpoint. Save elsewhere.")
@@ -60,11 +70,16 @@ def _set_aside(folder: Path, aside: Path) -> None:
     folder.rename(aside)
 
 
-def remove_leftovers(trial_folder: Path, iteration: int) -> None:
-    """Remove what a kill left half written, and checkpoints from after `iteration` that the journal never got."""
-    later = [path.parent for path in trial_folder.glob(f"checkpoint_*/{MANIFEST}") if _number(path.parent) > iteration]
-    for leftover in (*later, *trial_folder.glob(".checkpoint_*"), *trial_folder.glob(".inherited_*")):
+def remove_leftovers(trial_folder: Path) -> None:
+    """Remove what a kill left half written."""
+    for leftover in (*trial_folder.glob(".checkpoint_*"), *trial_folder.glob(".inherited_*")):
         shutil.rmtree(leftover, ignore_errors=True)
+
+
+def checkpoints_after(trial_folder: Path, iteration: int) -> list[Path]:
+    """Those on disk, oldest first. A trial's own folder of such a name has no manifest."""
+    later = [path for path in trial_folder.glob("checkpoint_*") if _number(path) > iteration]
+    return sorted((path for path in later if any((path / name).exists() for name in (MANIFEST, STATE))), key=_number)
 
 
 def _number(checkpoint: Path) -> int:
@@ -73,40 +88,51 @@ def _number(checkpoint: Path) -> int:
 
 
 def _listed_files(folder: Path) -> dict[str, str]:
-    return read_versioned(folder / MANIFEST)["sha256"] if (folder / MANIFEST).exists() else {}
+    return read_facts(folder)["sha256"] if (folder / MANIFEST).exists() else {}
 
 
-class OutOfRoomError(StorageError):
-    """The disk or the quota is full."""
+def read_facts(folder: Path) -> dict[str, Any]:
+    """The manifest, with no look at the other files."""
+    from covey.store.shapes import require_shape
 
-
-def is_out_of_room(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest, once every file that it lists has proved intact."""
     if not (folder / MANIFEST).is_file():
         raise DamagedError(f"{folder} is damaged or is no checkpoint: {MANIFEST} is missing.")
     manifest = read_versioned(folder / MANIFEST)
-    if not {"sha256", "iteration", "seconds"} <= manifest.keys():
-        raise DamagedError(f"{folder} is damaged: {MANIFEST} is incomplete.")
+    require_shape("manifest", manifest, folder / MANIFEST)
+    if manifest["format_version"] == 1:  # it has no checksum of its own
+        is_intact = manifest.get("metrics", {}).get("training_iteration") in (None, manifest["iteration"])
+    else:
+        is_intact = manifest.get(OWN_DIGEST) == _digest_of_facts(manifest)
+    if not is_intact:
+        raise DamagedError(f"{folder} is damaged: {MANIFEST} has been altered.")
+    return manifest
+
+
+def read_manifest(folder: Path, trust_sizes: bool = False) -> dict[str, Any]:
+    """The manifest, once every file that it lists has proved intact. `trust_sizes` spares reading them."""
+    manifest = read_facts(folder)
+    sizes = manifest.get("bytes", {}) if trust_sizes else {}
     for name, digest in manifest["sha256"].items():
         path = inside(folder, name)
-        if not path.is_file() or _digest(path) != digest:
-            raise DamagedError(
-                f"{folder} is damaged: {name} {'fails its checksum' if path.exists() else 'is missing'}."
-            )
+        if not path.is_file():
+            raise DamagedError(f"{folder} is damaged: {name} is missing.")
+        if path.stat().st_size != sizes.get(name) and _digest(path) != digest:
+            raise DamagedError(f"{folder} is damaged: {name} fails its checksum.")
     return manifest
+
+
+def existing_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise StorageError(f"A checkpoint is given as its path or as a Checkpoint; got {given!r}.")
+    path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (it leaves an unknown ~name as it is)
+    if not os.path.exists(path):  # noqa: PTH110 (it does not raise for a name that no file can have)
+        raise StorageError(f"There is no checkpoint at {path}: no such file or folder.")
+    return path
 
 
 def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) -> Path:
     """The checkpoint at `given`, which may also be a file in it, or a folder of them (then the newest)."""
-    if not isinstance(given, str | os.PathLike):
-        raise StorageError(f"A checkpoint is given as its path or as a Checkpoint; got {given!r}.")
-    path = Path(given).expanduser().absolute()
-    if not path.exists():
-        raise StorageError(f"There is no checkpoint at {path}: no such file or folder.")
+    path = existing_path(given)
     path = path.parent if path.is_file() else path
     while not (path / holding).exists():
         numbered = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
@@ -119,6 +145,8 @@ def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) ->
 def _why_no_checkpoint(path: Path, holding: str) -> str:
     if any(path.glob("*.pkl")) and not (path / MANIFEST).exists():
         return f"{path} looks like one of Ray's pickled checkpoints, which covey cannot read. Train again with covey."
+    if (path / MANIFEST).exists() and holding in _listed_files(path):
+        return f"{path} is damaged: {holding} is missing."
     if example := next(path.glob("*/checkpoint_*"), None):
         return f"{path} holds several trials. Give one trial's folder or checkpoint, such as {example}."
     return f"{path} is not a checkpoint of this kind: it has no {holding}."

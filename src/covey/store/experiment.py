@@ -1,8 +1,8 @@
 """An experiment's folder: its header, its append-only journal, and the lock that admits one driver."""
 
 import contextlib
-import itertools
 import json
+import math
 import os
 import re
 import shutil
@@ -12,8 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from covey.common.errors import StorageError
+from covey.common.notices import notify
+from covey.common.rules import FIRST_RULES
+from covey.common.spelled import Spellings
+from covey.common.wording import listed
 from covey.store import files, values
-from covey.store.records import SavedCheckpoint, Status, TrialRecord
+from covey.store.lock import Lock
+from covey.store.records import RESULTS, SavedCheckpoint, Status, TrialRecord
 
 HEADER, JOURNAL, LOCK = "experiment.json", "journal.jsonl", ".lock"
 _TIME_SUFFIX = r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
@@ -31,32 +36,37 @@ def is_experiment(folder: Path) -> bool:
     return (folder / HEADER).is_file()
 
 
-def unused_folder(root: Path, name: str) -> Path:
-    """A new run never goes into a folder that holds anything."""
-    candidates = (root / (name if number == 1 else f"{name}_{number}") for number in itertools.count(1))
-    return next(path for path in candidates if not path.exists() or (path.is_dir() and not any(path.iterdir())))
+def read_header(folder: Path) -> dict[str, Any]:
+    from covey.store.shapes import require_shape
+
+    header = files.read_versioned(folder / HEADER)
+    require_shape("header", header, folder / HEADER)
+    return header
 
 
 def earlier_runs(root: Path, stem: str, is_dated: bool) -> list[Path]:
     """The experiments that were stored under this name, newest first."""
     pattern = re.compile(re.escape(stem) + (_TIME_SUFFIX if is_dated else "") + r"(_\d+)?")
-    found = [path for path in root.glob("*") if pattern.fullmatch(path.name) and is_experiment(path)]
-    headers = {path: files.read_versioned(path / HEADER) for path in found}
+    named = [path for path in root.glob("*") if pattern.fullmatch(path.name)]
+    for path in named:
+        if (path / JOURNAL).exists() and not is_experiment(path):
+            notify(f"{path} has lost its {HEADER}, so it cannot be opened or resumed. Its checkpoints can be loaded.")
+    headers = {path: read_header(path) for path in named if is_experiment(path)}
     # "sweep_2" is a second run of "sweep" only if it was started under that name.
-    found = [path for path in found if is_dated or path.name == stem or headers[path].get("name") == stem]
+    found = [path for path in headers if is_dated or path.name == stem or headers[path]["name"] == stem]
     return sorted(found, key=lambda path: headers[path]["created"], reverse=True)
 
 
 class StoredExperiment:
     """A folder as it was when read. Opening one runs no code and writes nothing."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], new_header: dict[str, Any] | None = None) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if not is_experiment(self.folder):
             inner = max(self.folder.glob(f"*/{HEADER}"), key=lambda path: path.stat().st_mtime, default=None)
             hint = f" The newest one inside it is {inner.parent}." if inner else ""
             raise StorageError(f"{self.folder} is not an experiment's folder: it has no {HEADER}.{hint}")
-        self.header = files.read_versioned(self.folder / HEADER)
+        self.header = new_header or read_header(self.folder)
         self.settings: dict[str, Any] = self.header["settings"]  # as the latest run had them
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
         self.holds_code: set[int] = set()  # the trials whose config does
@@ -64,29 +74,41 @@ class StoredExperiment:
         self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
         self.halt_reasons: set[str] = set()  # a trial that ended for one of these was cut short
         self.is_live = self._is_locked()
-        for entry, self.journal_bytes in files.json_lines(self.folder / JOURNAL):  # noqa: B020
+        on_disk = {path.parent for path in self.folder.glob(f"*/{RESULTS}")}  # first, since a driver may add more
+        if not new_header:
+            self._read_journal()
+        if unlisted := sorted(on_disk - {trial.folder for trial in self.trials.values()}):
+            names = listed((path.name for path in unlisted), most=3)
+            notify(
+                f"{self.folder / JOURNAL} is cut short or missing: it lacks {names}. "
+                "A resume takes up what it can of their work, and deletes none."
+            )
+
+    def _read_journal(self) -> None:
+        from covey.store.shapes import require_entry
+
+        journal = self.folder / JOURNAL
+        for line, (entry, self.journal_bytes) in enumerate(files.json_lines(journal), 1):
+            require_entry(entry, f"{journal}, line {line},")
             try:
                 self._apply(entry)
-            except (KeyError, IndexError, TypeError, ValueError):
-                raise files.DamagedError(
-                    f"{self.folder / JOURNAL} is damaged near byte {self.journal_bytes}."
-                ) from None
+            except (LookupError, TypeError):
+                raise files.DamagedError(f"{journal}, line {line}, is damaged, or a line before it is gone.") from None
         for trial in self.trials.values():
             if trial.status is Status.RUNNING and not self.is_live:
                 trial.status, trial.stop_reason = Status.INTERRUPTED, "its driver was killed"
 
     def _is_locked(self) -> bool:
-        from filelock import FileLock, Timeout
+        return Lock(self.folder / LOCK).is_held_elsewhere()
 
-        try:
-            if (self.folder / LOCK).exists():
-                with FileLock(self.folder / LOCK, timeout=0):
-                    pass
-        except Timeout:
-            return True
-        except OSError:
-            pass  # a folder that cannot be written has no driver
-        return False
+    @property
+    def rules_version(self) -> int:
+        return int(self.settings.get("rules_version", FIRST_RULES))
+
+    @property
+    def spellings(self) -> Spellings:
+        stored = self.settings.get("spellings")
+        return Spellings(stored["keys"], stored["written"]) if stored else Spellings()
 
     def _apply(self, entry: dict[str, Any]) -> None:
         if entry["event"] == "run_started":
@@ -101,9 +123,10 @@ class StoredExperiment:
             self.trials[number] = TrialRecord(
                 number, entry["id"], entry["name"], folder, config, parameters, group, number
             )
+            self.trials[number].use_spellings(self.spellings)
         elif "trial" in entry:
             self.trials[entry["trial"]].apply(entry)
-        if values.code_in(entry.get("config")):
+        if entry["event"] in ("trial_created", "trial_exploited") and values.code_in(entry["config"]):
             self.holds_code.add(entry["trial"])
 
     def entries(self) -> Iterator[dict[str, Any]]:
@@ -123,25 +146,19 @@ class ExperimentWriter(StoredExperiment):
     """The one driver's hold on a folder. Close it to let the next one in."""
 
     def __init__(self, folder: Path, new_header: dict[str, Any] | None = None) -> None:
-        from filelock import FileLock, Timeout
-
         self._journal: IO[bytes] | None = None
         self._followers: list[Callable[[dict[str, Any]], None]] = []
-        self._lock = FileLock(folder / LOCK, timeout=0 if new_header else 1, thread_local=False)
-        try:
-            self._lock.acquire()  # it waits a moment, since a reader takes the lock to see whether it is free
-        except Timeout:
-            raise BusyError(
-                f"Another process is running the experiment in {folder}. Wait for it, or stop it."
-            ) from None
+        self._lock = Lock(folder / LOCK)
+        if not self._lock.acquire(1):  # it waits a moment, since a reader takes the lock to see whether it is free
+            raise BusyError(f"Another process is running the experiment in {folder}. Wait for it, or stop it.")
         try:
             if new_header:
                 if is_experiment(folder):
                     raise BusyError(f"{folder} was just taken by another run.")
+                header = {"format_version": files.FORMAT_VERSION, "created": time.time(), **new_header}
                 with files.replacing(folder / HEADER) as file:
-                    header = {"format_version": files.FORMAT_VERSION, "created": time.time(), **new_header}
                     json.dump(header, file, indent=1)
-            super().__init__(folder)
+            super().__init__(folder, new_header and header)
             self._journal = files.open_to_append(folder / JOURNAL, self.journal_bytes)
         except BaseException:
             self.close()
@@ -150,7 +167,7 @@ class ExperimentWriter(StoredExperiment):
     @classmethod
     def create(cls, root: Path, name: str, header: dict[str, Any]) -> "ExperimentWriter":
         while True:
-            folder = unused_folder(root, name)
+            folder = files.unused_folder(root, name)
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(BusyError):
@@ -186,8 +203,15 @@ class ExperimentWriter(StoredExperiment):
             follower(entry)
         return entry
 
+    def add_checkpoint(
+        self, trial: TrialRecord, folder: Path, iteration: int, score: float, is_recovery: bool, is_complete: bool
+    ) -> None:
+        facts = {"score": None if math.isnan(score) else score, "is_recovery": is_recovery, "is_complete": is_complete}
+        self.write("checkpoint_saved", trial, folder=folder.name, iteration=iteration, **facts)
+
     def drop_checkpoints(self, trial: TrialRecord, dropped: list[SavedCheckpoint]) -> None:
         """The journal reaches the disk first, so that it never names a checkpoint that is gone."""
+        dropped = list(dropped)  # it may be the trial's own list
         for saved in dropped:
             self.write("checkpoint_dropped", trial, folder=saved.path.name)
         files.sync(self.folder / JOURNAL)

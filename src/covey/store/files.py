@@ -1,6 +1,8 @@
 """Writing files so that a kill or a power cut leaves them readable."""
 
 import contextlib
+import errno
+import itertools
 import json
 import os
 import re
@@ -11,7 +13,8 @@ from typing import IO, Any
 
 from covey.common.errors import StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK})  # by a file system
 
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -25,7 +28,8 @@ def safe_name(text: str, longest: int = 60) -> str:
 
 def inside(folder: Path, relative: str) -> Path:
     """A path that a stored file names. It must not lead elsewhere, since covey writes and deletes there."""
-    if not relative or Path(relative).anchor or ".." in Path(relative).parts or relative == ".":
+    path = Path(relative)
+    if not path.parts or path.anchor or ".." in path.parts or "\0" in relative:
         raise StorageError(f"{folder} names the path {relative!r}, which is not inside it. It has been altered.")
     return folder / relative
 
@@ -36,6 +40,9 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:  # some network mounts have no such call, above all for folders
+            raise
     finally:
         os.close(descriptor)
 
@@ -61,11 +68,17 @@ def replacing(path: Path) -> Iterator[IO[str]]:
         yield file
 
 
+def unused_folder(root: Path, name: str) -> Path:
+    """`name`, or else `name_2` and so on: the first that holds nothing."""
+    candidates = (root / (name if number == 1 else f"{name}_{number}") for number in itertools.count(1))
+    return next(path for path in candidates if not path.exists() or (path.is_dir() and not any(path.iterdir())))
+
+
 def read_versioned(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         is_newer = content["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged ({error}).") from None
     if is_newer:
         raise StorageError(
@@ -91,10 +104,12 @@ def json_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                 return
             try:
                 record = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 if not file.read(1):
                     return
-                raise DamagedError(f"{path}, line {number}, is damaged. Restore it, or delete that line.") from None
+                record = None
+            if not isinstance(record, dict):
+                raise DamagedError(f"{path}, line {number}, is damaged. Restore it, or delete that line.")
             yield record, end
 
 

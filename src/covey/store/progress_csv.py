@@ -1,7 +1,9 @@
 """progress.csv, which gains a column whenever a result brings a new key."""
 
+import contextlib
 import csv
 import io
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from covey.common.nested import Metrics
 from covey.store import files
 
 NAME = "progress.csv"
+PROMPT_REWRITES = 20
 
 
 def _cell(value: Any) -> Any:
@@ -17,28 +20,46 @@ def _cell(value: Any) -> Any:
 
 
 class ProgressFile:
+    """A new column means writing the file again. Where new keys keep coming, rows wait to be written together."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / NAME
-        self._columns: dict[str, None] = {}
+        self._columns: dict[str, int] = {}  # with their places
+        self._waiting: list[Metrics] = []
+        self._rows = self._rewrites = 0
         self._file = files.open_to_append(self._path, keep_bytes=0)
 
     def add_result(self, flat: Metrics) -> None:
+        self._waiting.append(flat)
+        fits = len(self._waiting) == 1 and flat.keys() <= self._columns.keys()
+        if fits or self._rewrites < PROMPT_REWRITES or 4 * len(self._waiting) >= self._rows:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        waiting, self._waiting, width = self._waiting, [], len(self._columns)
         text = io.StringIO()
-        if not self._columns:
-            self._columns = dict.fromkeys(flat)
+        for flat in waiting:
+            if not flat.keys() <= self._columns.keys():
+                for key in flat:
+                    self._columns.setdefault(key, len(self._columns))
+        if not width:
             csv.writer(text).writerow(map(_cell, self._columns))
-        elif not flat.keys() <= self._columns.keys():
-            self._widen(flat)
-        csv.writer(text).writerow([_cell(flat.get(column)) for column in self._columns])
+        elif len(self._columns) > width:
+            self._widen()
+        for flat in waiting:
+            row: list[Any] = [None] * len(self._columns)
+            for key, value in flat.items():
+                row[self._columns[key]] = _cell(value)
+            csv.writer(text).writerow(row)
+        self._rows += len(waiting)
         files.append(self._file, text.getvalue().encode(errors="backslashreplace"))
 
-    def _widen(self, flat: Metrics) -> None:
-        self._columns.update(dict.fromkeys(flat))
+    def _widen(self) -> None:
+        self._rewrites += 1
         self._file.close()
-        csv.field_size_limit(2**31 - 1)
-        with files.replacing(self._path) as new, self._path.open(encoding="utf-8", newline="") as old:
-            rows, writer = csv.reader(old), csv.writer(new)
-            next(rows)
+        with files.replacing(self._path) as new, contextlib.closing(_rows_in(self._path)) as rows:
+            writer = csv.writer(new)
+            next(rows, None)
             writer.writerow(map(_cell, self._columns))
             writer.writerows(row + [""] * (len(self._columns) - len(row)) for row in rows)
         self.reopen()
@@ -47,4 +68,18 @@ class ProgressFile:
         self._file = files.open_to_append(self._path)
 
     def close(self) -> None:
-        self._file.close()
+        try:
+            if self._waiting:
+                self._write_waiting()
+        finally:
+            self._file.close()
+
+
+def _rows_in(path: Path) -> Generator[list[str], None, None]:
+    csv.field_size_limit(2**31 - 1)
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        yield from csv.reader(line for line in file if line.endswith(("\n", "\r")))
+
+
+def count_results(folder: Path) -> int:
+    return sum(1 for _ in _rows_in(folder / NAME)) - 1 if (folder / NAME).exists() else 0

@@ -1,5 +1,7 @@
 """What is known about a trial. The journal's entries are the only way that it changes."""
 
+import bisect
+import contextlib
 import enum
 import math
 from collections.abc import Iterator
@@ -7,10 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey.common.nested import Config, Metrics, as_number, flatten
+from covey.common.nested import Config, Metrics, as_number, flatten, unflatten
+from covey.common.notices import notify
+from covey.common.spelled import Spellings
 from covey.common.tracebacks import Failure
 from covey.store import values
-from covey.store.files import inside, json_lines
+from covey.store.checkpoints import read_facts
+from covey.store.files import DamagedError, inside, json_lines
 
 RESULTS = "result.json"
 
@@ -24,7 +29,7 @@ class Status(enum.StrEnum):
     PAUSED = "PAUSED"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class SavedCheckpoint:
     path: Path
     iteration: int
@@ -65,13 +70,29 @@ class TrialRecord:
     is_guarded: bool = False  # it once took its process down, and now runs in its safer way
     checkpoints: list[SavedCheckpoint] = field(default_factory=list)
     lineage: list[Inheritance] = field(default_factory=list)
+    spellings: Spellings = field(default_factory=Spellings)
     _last_result: Metrics | None = None
     _latest: Metrics = field(default_factory=dict)
+    ended_at: int = 0  # the iteration, by the journal
+    _checkpoints_by_name: dict[str, SavedCheckpoint] = field(default_factory=dict)
+
+    def set_config(self, config: Config, parameters: Config) -> None:
+        self.config, self.parameters = self.spellings.applied_to(config), self.spellings.applied_to(parameters)
+
+    def use_spellings(self, spellings: Spellings) -> None:
+        self.spellings = spellings
+        self.set_config(self.config, self.parameters)
+
+    @property
+    def written_parameters(self) -> dict[str, Any]:
+        """Under the user's own names, for showing."""
+        return {self.spellings.as_written(name): value for name, value in self.parameters.items()}
 
     def apply(self, entry: dict[str, Any]) -> None:
         match entry["event"]:
             case "trial_started":
                 self.status, self.stop_reason, self.failure, self.is_complete = Status.RUNNING, "", None, False
+                self.ended_at = 0
             case "trial_failed":
                 self.status = Status.PENDING
                 self.failures += entry["counts"]
@@ -79,36 +100,69 @@ class TrialRecord:
             case "trial_paused":
                 self.status = Status.PAUSED
             case "trial_exploited":
-                before, after = self.parameters, values.decode(entry["parameters"])
-                self.config, self.parameters, self.origin = values.decode(entry["config"]), after, entry["origin"]
+                before, self.origin = self.parameters, entry["origin"]
+                self.set_config(values.decode(entry["config"]), values.decode(entry["parameters"]))
+                after = self.parameters
                 donor = entry.get("donor"), entry.get("donor_iteration", 0)
                 state = inside(self.folder, entry["folder"]) if "folder" in entry else None
                 self.lineage.append(Inheritance(entry["iteration"], entry["at"], *donor, before, after, state))
             case "trial_reopened":
-                self.status, self.stop_reason, self.failure, self.failures = Status.PENDING, "", None, 0
+                self.status, self.stop_reason, self.failure = Status.PENDING, "", None
+                self.failures = entry.get("failures", 0)
             case "trial_ended":
                 self.status, self.stop_reason = Status(entry["status"]), entry["reason"]
                 self.was_stopped_by_scheduler = entry.get("by_scheduler", False)
                 self.is_complete = entry["is_complete"] or self.was_stopped_by_scheduler
                 self.failure = entry["failure"] and Failure(**entry["failure"])
+                self.ended_at = entry.get("iteration", 0) if self.status is Status.TERMINATED else 0
             case "checkpoint_saved":
                 path = inside(self.folder, entry["folder"])
                 score = as_number(entry["score"])
                 saved = SavedCheckpoint(path, entry["iteration"], score, entry["is_recovery"], entry["is_complete"])
-                self.checkpoints = [*(other for other in self.checkpoints if other.path != path), saved]
+                self._forget_checkpoint(entry["folder"])
+                self._checkpoints_by_name[entry["folder"]] = saved
+                bisect.insort(self.checkpoints, saved, key=_iteration)
             case "checkpoint_dropped":
-                self.checkpoints = [saved for saved in self.checkpoints if saved.path.name != entry["folder"]]
+                self._forget_checkpoint(entry["folder"])
 
-    def restore_point(self) -> Path | None:
-        """The newest checkpoint, or what it inherited there."""
-        if not self.checkpoints:
-            return None
-        newest = self.checkpoints[-1]
-        inherited = [step.path for step in self.lineage if step.iteration == newest.iteration]
-        return next((path for path in reversed(inherited) if path and path.exists()), newest.path)
+    def _forget_checkpoint(self, name: str) -> None:
+        if saved := self._checkpoints_by_name.pop(name, None):
+            start = bisect.bisect_left(self.checkpoints, saved.iteration, key=_iteration)
+            del self.checkpoints[self.checkpoints.index(saved, start)]
+
+    @property
+    def saved_iteration(self) -> int:
+        """That of the newest checkpoint, or 0."""
+        return self.checkpoints[-1].iteration if self.checkpoints else 0
+
+    def inherited_state(self) -> Path | None:
+        """The donor's state, if the trial is to go on from that in the place of its newest checkpoint."""
+        steps = (step for step in reversed(self.lineage) if step.iteration == self.saved_iteration)
+        return next((step.path for step in steps if step.path), None) if self.checkpoints else None
 
     def history(self) -> Iterator[Metrics]:
-        return (result for result, _ in json_lines(self.folder / RESULTS))
+        """Where result.json has lost its end, that is said, and the checkpoints give the results that they hold."""
+        last = 0
+        for result, _ in read_results(self.folder):
+            last = result["training_iteration"]
+            yield result
+        if last < max(self.ended_at, self.saved_iteration):
+            notify(self.loss_of_results(last), topic=f"results of {self.folder}")
+            yield from self.results_in_checkpoints(after=last)
+
+    def loss_of_results(self, last: int) -> str:
+        rest = "Only its checkpoints' scores stand for the rest" if self.saved_iteration > last else "The rest is gone"
+        return (
+            f"{self.folder / RESULTS} is cut short or missing: it has the results up to iteration {last} of "
+            f"{max(self.ended_at, self.saved_iteration)}. {rest}, unless progress.csv has them."
+        )
+
+    def results_in_checkpoints(self, after: int) -> Iterator[Metrics]:
+        for saved in self.checkpoints:
+            if saved.iteration > after:
+                with contextlib.suppress(DamagedError):
+                    scores = unflatten(read_facts(saved.path).get("metrics", {}))
+                    yield scores | {"training_iteration": saved.iteration, "recovered_from_checkpoint": True}
 
     def values(self, metric: str) -> dict[int, float]:
         """By iteration, from those that reported `metric`."""
@@ -139,3 +193,16 @@ class TrialRecord:
     @property
     def iteration(self) -> int:
         return int(self.last_result.get("training_iteration", 0))
+
+
+def _iteration(saved: SavedCheckpoint) -> int:
+    return saved.iteration
+
+
+def read_results(folder: Path) -> Iterator[tuple[Metrics, int]]:
+    """Each result with the offset of its end."""
+    for line, (result, end) in enumerate(json_lines(folder / RESULTS), 1):
+        clocks = [result.get(key, 0) for key in ("timestamp", "time_total_s", "time_this_iter_s")]
+        if type(result.get("training_iteration")) is not int or not all(type(c) in (int, float) for c in clocks):
+            raise DamagedError(f"{folder / RESULTS}, line {line}, is no result. Restore it, or delete that line.")
+        yield result, end

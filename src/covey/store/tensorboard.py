@@ -98,7 +98,19 @@ class EventFile:
                 values.append(_histogram(key, value))
         steps = as_number(flat.get("timesteps_total"))
         step = int(steps) if 0 <= steps < 2**63 else flat["training_iteration"]
-        self._write(flat["timestamp"], bytes([2 << 3]) + _varint(step) + _nested(5, b"".join(values)))
+        self._write(
+            flat.get("timestamp") or time.time(), bytes([2 << 3]) + _varint(step) + _nested(5, b"".join(values))
+        )
 
     def close(self) -> None:
         self._file.close()
+
+
+def count_results(folder: Path) -> int:
+    """The whole events that have a step, which comes right after the time."""
+    count = 0
+    for path in folder.glob(PATTERN):
+        data, start = path.read_bytes(), 0
+        while (end := start + 16 + int.from_bytes(data[start : start + 8], "little")) <= len(data):
+            count, start = count + (data[start + 21 : start + 22] == bytes([2 << 3])), end
+    return count

@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from covey.common.nested import Config, Metrics, flatten
-from covey.store import files, tensorboard
+from covey.store import files, progress_csv, tensorboard
 from covey.store.progress_csv import ProgressFile
-from covey.store.records import RESULTS
+from covey.store.records import RESULTS, read_results
 from covey.store.values import plain
 
+PARAMS = "params.json"
 LONGEST_REPEATED = 10_000  # characters of one config value that every line of result.json may carry
 
 
@@ -22,7 +24,7 @@ class TrialLogs:
             stale.unlink()
         self._progress, self._events = ProgressFile(folder), tensorboard.EventFile(folder, plain(parameters))
         keep_bytes = 0
-        for result, end in files.json_lines(folder / RESULTS) if up_to_iteration else ():
+        for result, end in read_results(folder) if up_to_iteration else ():
             if result["training_iteration"] <= up_to_iteration:
                 keep_bytes = end
                 self._add_to_views(flatten(result, skip="config"))
@@ -32,7 +34,7 @@ class TrialLogs:
 
     def _set_config(self, config: Config) -> None:
         config = plain(config)
-        (self._folder / "params.json").write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
+        (self._folder / PARAMS).write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
         self._config = json.dumps(config)
         if len(self._config) > LONGEST_REPEATED:
             short = {k: v if len(json.dumps(v)) <= LONGEST_REPEATED else "<see params.json>" for k, v in config.items()}
@@ -59,5 +61,18 @@ class TrialLogs:
         files.sync(self._folder / RESULTS)
 
     def close(self) -> None:
-        for log in (self._results, self._progress, self._events):
+        for log in (self._results, self._events, self._progress):
             log.close()
+
+
+def stored_params(folder: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads((folder / PARAMS).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def has_whole_views(folder: Path, results: int) -> bool:
+    counts = progress_csv.count_results(folder), tensorboard.count_results(folder)
+    return isinstance(stored_params(folder), dict) and min(counts) >= results

@@ -5,17 +5,21 @@ import enum
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from covey.common.nested import as_number, is_dict
 from covey.search.paths import value_at
 from covey.search.spaces import Choice, Computed, Normal, Range
 
 LARGEST_ARRAY = 100_000  # a larger array in a config counts as code: the caller brings it again
 _DOMAINS: dict[str, Any] = {"$range": Range, "$normal": Normal, "$choice": Choice, "$computed": Computed}
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ALWAYS_PLAIN = _SCALARS - {int}
 
 
 @dataclass(frozen=True)
@@ -45,12 +49,18 @@ def _code(value: Any) -> Code:
 
 def plain(value: Any) -> Any:
     """The nearest JSON value, for files that people and other tools read."""
-    if type(value) in _SCALARS:
+    if type(value) in _ALWAYS_PLAIN:
         return value
+    if type(value) is int:
+        return value if value.bit_length() < 1024 else as_number(value)  # which is infinite
     if isinstance(value, Mapping):
-        return {str(key): item if type(item) in _SCALARS else plain(item) for key, item in value.items()}
+        return {str(key): item if type(item) in _ALWAYS_PLAIN else plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [item if type(item) in _SCALARS else plain(item) for item in value]
+        return [item if type(item) in _ALWAYS_PLAIN else plain(item) for item in value]
+    if isinstance(value, np.floating | Fraction | Decimal):
+        return float(value) if isinstance(value, Decimal) else as_number(value)
+    if isinstance(value, np.complexfloating):
+        return str(value)
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
         is_large = np.prod(getattr(value, "shape", ())) > LARGEST_ARRAY
         return f"<array of shape {tuple(value.shape)}>" if is_large else plain(value.tolist())
@@ -58,7 +68,7 @@ def plain(value: Any) -> Any:
         return str(value)
     for base in (str, int, float):
         if isinstance(value, base):
-            return base(value)
+            return plain(base(value))
     text = str(value)
     return str(_code(value)) if callable(value) or " at 0x" in text else text[:1000]
 
@@ -72,7 +82,7 @@ def encode(value: Any) -> Any:
     """JSON from which `decode` gives an equal value, with Code in the place of whatever is not data."""
     if type(value) in _SCALARS:
         return value
-    if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
+    if is_dict(value) or (isinstance(value, dict) and type(value).__module__ == "collections"):
         if all(type(key) is str and not key.startswith("$") for key in value):
             return {key: encode(item) for key, item in value.items()}
         return {"$dict": [[encode(key), encode(item)] for key, item in value.items()]}
@@ -81,6 +91,7 @@ def encode(value: Any) -> Any:
     if type(value) is tuple:
         return {"$tuple": [encode(item) for item in value]}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" and value.size <= LARGEST_ARRAY:
+        value = value.astype(np.float64) if value.dtype.char == "g" else value  # JSON has no longdouble
         return {"$numpy": [value.tolist(), str(value.dtype), list(value.shape)]}
     if isinstance(value, PurePath):
         return {"$path": value.as_posix()}
@@ -109,7 +120,7 @@ def decode(stored: Any, find_code: Callable[[Code], Any] = lambda code: code) ->
         case "$path":
             return Path(content)
         case "$code":
-            return find_code(Code(content))
+            return find_code(Code(str(content)))
     return _DOMAINS[tag](**content)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.air.config import RunConfig
+from covey.common import limits
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import Config
@@ -103,7 +104,9 @@ def confirmation_launch(
         for s in stored_confirmations(stored.folder)
         if (s.settings["leaders"], s.settings["thresholds"]) == (about, rules.thresholds)
     ]
-    num_seeds = max(whole_number("num_seeds", num_seeds, 2), same[0].settings["total"] // len(leaders) if same else 0)
+    num_seeds = max(
+        whole_number("num_seeds", num_seeds, 2, limits.SEEDS), same[0].settings["total"] // len(leaders) if same else 0
+    )
     seen = {trial.config.get("seed") for trial in stored.trials.values()}
     fresh = (seed for at in itertools.count() if (seed := spec.seed_for(at, 4)) not in seen)
     starts, timetables = zip(*(timetable(stored, one.trials[0]) for one in leaders), strict=True)
@@ -125,6 +128,7 @@ def confirmation_launch(
         most_open=None,
         time_budget_seconds=None,
         notices=(),
+        first_horizon=None,
     )
     return Launch(again, same[0].folder if same else None)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
+from covey.common.spelled import Spellings
 from covey.common.wording import brief
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand
@@ -46,7 +47,8 @@ def with_parameters(trainable: Any, **kwargs: Any) -> Wrapped:
     return dataclasses.replace(inner, parameters={**inner.parameters, **kwargs})
 
 
-def trial_kind(trainable: Wrapped) -> TrialKind:
+def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
+    """`spellings` are those of the search space, which may have come from a PPOConfig."""
     inner, parameters = trainable.inner, trainable.parameters
     if inspect.isclass(inner) and issubclass(inner, Trainable):
         _require_signature(f"{inner.__name__}.setup", inner.setup, (None, {}), parameters)
@@ -55,6 +57,7 @@ def trial_kind(trainable: Wrapped) -> TrialKind:
             functools.partial(ClassTrainee, inner, parameters),
             functools.partial(_describe_class, inner),
             saves_on_request=inner.save_checkpoint is not Trainable.save_checkpoint,
+            spellings=spellings,
         )
         return inner._refine_kind(kind)
     if inspect.isclass(inner) or not callable(inner):
@@ -67,7 +70,9 @@ def trial_kind(trainable: Wrapped) -> TrialKind:
         raise ConfigError(f"{name} is async. Tune a plain function that calls asyncio.run on it.")
     from_covey = {"checkpoint_dir": None} if "checkpoint_dir" in inspect.signature(inner).parameters else {}
     _require_signature(name, inner, ({},), {**from_covey, **parameters})
-    return TrialKind(name, functools.partial(FunctionTrainee, inner, parameters), ends_by_itself=True)
+    return TrialKind(
+        name, functools.partial(FunctionTrainee, inner, parameters), ends_by_itself=True, spellings=spellings
+    )
 
 
 def _require_signature(name: str, function: Any, args: tuple[Any, ...], parameters: Mapping[str, Any]) -> None:

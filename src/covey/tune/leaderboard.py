@@ -27,6 +27,11 @@ class Leaderboard:
         self.spec: ExperimentSpec | None = None  # if this process ran the experiment, and so has its code
         self.brought = Brought()
         self._records = [store.trials[number] for number in sorted(store.trials)]
+        if store.settings["trainable"] == "PPO" and not store.spellings.keys:  # format version 1 stored none
+            from covey.rllib.options import SPELLINGS
+
+            for record in self._records:
+                record.use_spellings(SPELLINGS)
         self.results = [Result(record) for record in self._records]
         self.metric, self.mode = store.settings["ranking"] or (store.settings["metric"], store.settings["mode"])
 
@@ -71,5 +76,7 @@ class Leaderboard:
                 key, history = ranking[0], (flatten(result, skip="config") for result in record.history())
                 row = next(iter(ranked(history, lambda flat: as_number(flat.get(key)), ranking[1])), row)  # noqa: B023
             about = {"trial_id": record.trial_id, "status": record.status.value, "logdir": str(record.folder)}
-            rows.append(row | flatten(record.config, "config/") | about)
+            config = flatten(record.config)
+            config |= {record.spellings.as_written(path): value for path, value in config.items()}
+            rows.append(row | {f"config/{path}": value for path, value in config.items()} | about)
         return pandas.DataFrame(rows)

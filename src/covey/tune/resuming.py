@@ -8,11 +8,14 @@ from typing import Any
 
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, flatten
+from covey.common.notices import collecting
+from covey.common.rules import FIRST_RULES
 from covey.common.wording import brief, listed
 from covey.experiment.launch import Launch
-from covey.experiment.roster import Resumption
+from covey.experiment.reopening import Resumption
 from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec
 from covey.search import catalogue
+from covey.search.paths import MISSING
 from covey.search.stopping import StopRules, stop_rules
 from covey.store import values
 from covey.store.experiment import StoredExperiment, earlier_runs
@@ -20,7 +23,7 @@ from covey.store.files import safe_name
 from covey.tune import stored_code
 from covey.tune.kinds import trial_kind, wrapped
 from covey.tune.search_settings import search_settings
-from covey.tune.translate import as_space
+from covey.tune.translate import as_budget, as_space
 from covey.tune.tune_config import TuneConfig
 
 _ERRORED = {
@@ -54,7 +57,11 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
 
 def _differences(spec: ExperimentSpec, stored: StoredExperiment) -> Config:
     """The top-level keys in which the search space is not the stored one, with their new values."""
-    old, new = (spec.kind.essentials(values.decode(s)) for s in (stored.settings["space"], values.encode(spec.space)))
+    spaces = [values.decode(stored.settings["space"]), spec.space]
+    if stored.rules_version == FIRST_RULES:
+        with collecting():  # this may not be the experiment that goes on
+            spaces = [spec.kind.under_first_rules(space, spaces[0]) for space in spaces]
+    old, new = (spec.kind.essentials(values.decode(values.encode(space))) for space in spaces)
     return {key: new.get(key) for key in {*old, *new} if _text(old, key) != _text(new, key)}
 
 
@@ -63,7 +70,8 @@ def _text(space: Config, key: str) -> str:
 
 
 def _setting(settings: Config, name: str) -> Any:
-    return json.loads(json.dumps(settings.get(name, getattr(ExperimentSpec, name))))
+    setting = json.loads(json.dumps(settings.get(name, getattr(ExperimentSpec, name))))
+    return setting | {"max_t": None} if name == "scheduler" and setting else setting  # a limit, which may be raised
 
 
 def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Resumption) -> Launch:
@@ -81,11 +89,18 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
                 f"The {name} differs from that of {stored.folder}, which has {brief(stored.settings.get(name))}. "
                 "Resume with the one that it began with, or start a new experiment under another name."
             )
-    spec = dataclasses.replace(spec, search_seed=stored.settings["search_seed"])
+    spec = dataclasses.replace(
+        spec,
+        search_seed=stored.settings["search_seed"],
+        rules_version=stored.rules_version,
+        first_horizon=stored.header.get("horizon"),
+    )
+    if stored.rules_version == FIRST_RULES:
+        space = spec.kind.under_first_rules(spec.space, values.decode(stored.settings["space"]))
+        spec = dataclasses.replace(spec, space=space)
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
-    changes = {
-        key: current[key] for key in spec.kind.adjustable if key in current and key not in spec.variants.parameter_names
-    }
+    searched = {spec.kind.spelling(name).partition("/")[0] for name in spec.variants.parameter_names}
+    changes = {key: current.get(key, MISSING) for key in spec.kind.adjustable & {*current, *changed} - searched}
     return Launch(
         spec, stored.folder, dataclasses.replace(resumption, config_changes=changes | resumption.config_changes)
     )
@@ -100,6 +115,7 @@ class Brought:
     stop: Any = None
     scheduler: Any = None
     search_alg: Any = None
+    time_budget_s: Any = None
 
 
 def stored_launch(stored: StoredExperiment, brought: Brought, resumption: Resumption) -> Launch:
@@ -134,7 +150,7 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
             f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=."
         )
     trainable = wrapped("PPO" if trainable is None else trainable)
-    kind = trial_kind(trainable)
+    kind = trial_kind(trainable, stored.spellings)
     if space is None:
         config = stored_code.restored_config(settings["space"], changes)
         if kind.default_metric:
@@ -150,14 +166,18 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
         raise ConfigError(
             "A function gave each trial's resources, and is not stored. Pass it with tune.with_resources."
         )
+    plain = {name: settings[name] for name in PLAIN_SETTINGS if name in settings}
+    plain["rules_version"] = stored.rules_version
+    if brought.time_budget_s is not None:
+        plain["time_budget_seconds"] = as_budget(brought.time_budget_s)
     return ExperimentSpec(
         kind=kind,
         space=config,
         storage=stored.folder.parent,
         stop=StopRules(settings["thresholds"]) if stop is None else stop_rules(stop),
         resources=resources,
-        checkpoints=CheckpointRules(**settings["checkpoints"]),
+        checkpoints=CheckpointRules(*(settings["checkpoints"][f.name] for f in dataclasses.fields(CheckpointRules))),
         start_from=settings["start_from"] and Path(settings["start_from"]),
         points=[stored_code.restored_config(point, {}) for point in settings.get("points", ())],
-        **{name: settings[name] for name in PLAIN_SETTINGS if name in settings},
+        **plain,
     )

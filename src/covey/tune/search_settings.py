@@ -6,6 +6,7 @@ import numpy as np
 
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError
+from covey.common.limits import SEEDS
 from covey.common.wording import brief
 from covey.search.catalogue import create_scheduler, create_searcher
 from covey.search.schedulers.base import FIFOScheduler, TrialScheduler
@@ -14,7 +15,7 @@ from covey.tune.tune_config import TuneConfig
 
 
 def search_settings(tune: TuneConfig) -> dict[str, Any]:
-    settings: dict[str, Any] = {"num_seeds": whole_number("num_seeds", tune.num_seeds, 1)}
+    settings: dict[str, Any] = {"num_seeds": whole_number("num_seeds", tune.num_seeds, 1, SEEDS)}
     limits = [whole_number("max_concurrent_trials", tune.max_concurrent_trials or 0, 0)]
     searcher = create_searcher(tune.search_alg) if isinstance(tune.search_alg, str) else tune.search_alg
     if isinstance(limiter := searcher, ConcurrencyLimiter):

@@ -9,6 +9,7 @@ from typing import Any
 from covey.air.checkpoint import Checkpoint, write_dict
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, copy_containers
+from covey.common.spelled import spellings_of
 from covey.experiment.progress import Progress
 from covey.experiment.protocol import TrialKind
 from covey.experiment.runner import current_trial
@@ -35,7 +36,7 @@ class Trainable:
         self._trial = current_trial()
         self._progress = Progress(self.trial_id)
         self._logdir = self._trial.folder if self._trial else None
-        self.setup(copy_containers(self.config), **self._setup_parameters)
+        self.setup(spellings_of(config).applied_to(copy_containers(self.config)), **self._setup_parameters)
 
     def setup(self, config: Any) -> None:
         pass

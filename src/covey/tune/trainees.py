@@ -10,6 +10,7 @@ from typing import Any
 
 from covey.air import session
 from covey.air.checkpoint import Checkpoint
+from covey.common import threads
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.experiment.progress import ADDED_KEYS, Progress
@@ -55,13 +56,14 @@ class FunctionTrainee:
     ) -> None:
         self._progress, self._session = Progress(context.trial_id), session.Session()
         self._checkpoint: Checkpoint | None = None
-        self._is_paused = False
+        self._is_paused = self._has_returned = False
         start = context.restore_from
         if start and (start / MANIFEST).exists():
             self._progress.restore(read_manifest(start))
         if "checkpoint_dir" in inspect.signature(function).parameters:
             parameters = {"checkpoint_dir": start and str(start), **parameters}
         self._thread = threading.Thread(target=self._run, args=(function, config, parameters), daemon=True)
+        self._earlier_threads = set(threading.enumerate())
         session.active.append(self._session)
 
     def _run(self, function: Callable[..., Any], config: Config, parameters: Mapping[str, Any]) -> None:
@@ -87,6 +89,7 @@ class FunctionTrainee:
         else:
             self._thread.start()
         report = self._session.reports.get()
+        self._has_returned = not isinstance(report, session.Report)
         if isinstance(report, BaseException):
             raise report
         if report is None:
@@ -109,6 +112,7 @@ class FunctionTrainee:
 
     def close(self) -> None:
         self._session.verdicts.put(False)
-        if self._is_paused:
+        if self._is_paused or self._has_returned:
             self._thread.join(UNWIND_SECONDS)
+        threads.leave_behind(self._thread, set(threading.enumerate()) - self._earlier_threads)
         session.active.remove(self._session)

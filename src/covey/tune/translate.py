@@ -14,12 +14,13 @@ from covey.air.result import Result
 from covey.common.arguments import positive_number, whole_number
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers
+from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.experiment.spec import CheckpointRules, ExperimentSpec
 from covey.search.catalogue import own_goal
 from covey.search.ranking import require_mode
 from covey.search.stopping import stop_rules
-from covey.store.checkpoints import locate_checkpoint
+from covey.store.checkpoints import existing_path, locate_checkpoint
 from covey.store.experiment import default_storage
 from covey.store.records import TrialRecord
 from covey.tune.kinds import trial_kind, wrapped
@@ -37,7 +38,7 @@ def experiment_spec(
     notices: tuple[str, ...] = (),
 ) -> ExperimentSpec:
     trainable, config = wrapped(trainable), as_space(space)
-    kind = trial_kind(trainable)
+    kind = trial_kind(trainable, spellings_of(space._as_dict() if hasattr(space, "algo_class") else space))
     failures = _as(FailureConfig, run.failure_config, "failure_config")
     checkpoints = _as(CheckpointConfig, run.checkpoint_config, "checkpoint_config")
     search = search_settings(tune)
@@ -48,6 +49,9 @@ def experiment_spec(
     search.setdefault("search_seed", _search_seed(config if kind.default_metric else {}))
     if tune.mode is not None:
         require_mode(tune.mode)
+    for name, key in (("metric", tune.metric), ("checkpoint_score_attribute", checkpoints.checkpoint_score_attribute)):
+        if not isinstance(key, str | None):
+            raise ConfigError(f"{name} must be a result key such as 'episode_reward_mean'; got {brief(key)}.")
     if tune.metric and not tune.mode and tune.metric != kind.default_metric:
         raise ConfigError(f"metric={tune.metric!r} needs a mode, 'max' or 'min', to say which way is better.")
     if tune.chdir_to_trial_dir:
@@ -55,16 +59,9 @@ def experiment_spec(
             "chdir_to_trial_dir=True is not supported: trials keep your working directory. "
             "tune.get_context().get_trial_dir() gives a trial's folder."
         )
-    budget = (
-        tune.time_budget_s.total_seconds() if isinstance(tune.time_budget_s, datetime.timedelta) else tune.time_budget_s
-    )
     start = None
     if start_from is not None:
-        start = (
-            locate_checkpoint(start_from)
-            if kind.saves_on_request
-            else Path(start_from).expanduser().resolve(strict=True)
-        )
+        start = locate_checkpoint(start_from) if kind.saves_on_request else existing_path(start_from).resolve()
     return ExperimentSpec(
         kind=kind,
         space=config,
@@ -74,7 +71,7 @@ def experiment_spec(
         metric=tune.metric or ("_metric" if tune.mode and not kind.default_metric else None),
         mode=tune.mode,
         stop=stop_rules(run.stop),
-        time_budget_seconds=None if budget is None else positive_number("time_budget_s", budget),
+        time_budget_seconds=None if tune.time_budget_s is None else as_budget(tune.time_budget_s),
         resources=trainable.resources,
         resources_origin=resources_origin,
         checkpoints=_checkpoint_rules(checkpoints),
@@ -87,6 +84,10 @@ def experiment_spec(
         notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request)),
         **search,
     )
+
+
+def as_budget(given: float | datetime.timedelta) -> float:
+    return positive_number("time_budget_s", given.total_seconds() if isinstance(given, datetime.timedelta) else given)
 
 
 def as_space(space: Any) -> Config:

@@ -1,5 +1,6 @@
 """The Tuner."""
 
+import datetime
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from covey.common.errors import ConfigError, TuneError
 from covey.common.wording import brief
 from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
-from covey.experiment.roster import Resumption
+from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec
 from covey.store.experiment import StoredExperiment, is_experiment
 from covey.tune.callback import Callback
@@ -54,6 +55,7 @@ class Tuner:
         param_space: Any = None,
         *,
         stop: Any = None,
+        time_budget_s: float | datetime.timedelta | None = None,
         scheduler: Any = None,
         search_alg: Any = None,
         callbacks: Sequence[Callback] | None = None,
@@ -64,13 +66,13 @@ class Tuner:
 
         Code is never stored. `fit` needs `trainable` unless that is PPO, and `param_space` if that holds objects.
         The same goes for a `scheduler` or `search_alg` that holds a function or an object of yours.
-        A new `stop` replaces the old one, and trials that it lets go further do so.
+        A new `stop` or `time_budget_s` replaces the old one, and trials that it lets go further do so.
         """
         tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
         tuner._store = StoredExperiment(path)
         tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
         folder = tuner._store.folder
-        tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg), None
+        tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg, time_budget_s), None
         tuner._launch = lambda: stored_launch(StoredExperiment(folder), tuner._brought, resumption)
         return tuner
 

@@ -33,14 +33,14 @@ class Shipment:
     too_large: tuple[str, ...]
 
 
-def _roots() -> list[Path]:
-    """The current folder, and those on the import path that hold neither Python's modules nor installed ones."""
+def _import_folders() -> list[Path]:
+    """The folders on the import path that hold neither Python's modules nor installed ones."""
     installed = [sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib", "scripts")]
     libraries = [Path(folder).resolve() for folder in (*installed, *site.getsitepackages(), site.getusersitepackages())]
     own = Path(__file__).resolve().parents[3]
     found = [Path(entry).resolve() for entry in sys.path]
     found = [path for path in found if path.is_dir() and path != own and not any(map(path.is_relative_to, libraries))]
-    return list(dict.fromkeys([Path.cwd().resolve(), *found]))
+    return list(dict.fromkeys(found))
 
 
 def _files(root: Path, excluded: Sequence[Path]) -> Iterator[Path]:
@@ -63,7 +63,8 @@ def _files(root: Path, excluded: Sequence[Path]) -> Iterator[Path]:
 
 def pack(results: Sequence[Path]) -> Shipment:
     """Hidden files, virtual environments, results and Ray's token stay behind."""
-    roots, buffer = _roots(), io.BytesIO()
+    wanted, buffer = [Path.cwd().resolve(), *_import_folders()], io.BytesIO()
+    roots = list(dict.fromkeys(wanted))
     outermost = [root for root in roots if not any(root != other and root.is_relative_to(other) for other in roots)]
     excluded = [Path(path).resolve() for path in (*results, os.environ.get("RAY_AUTH_TOKEN_PATH")) if path]
     places: dict[Path, str] = {}
@@ -83,13 +84,13 @@ def pack(results: Sequence[Path]) -> Shipment:
                         "with covey.init(address, runtime_env={'working_dir': ..., 'excludes': [...]})."
                     )
                 archive.write(path, f"{number}/{path.relative_to(top).as_posix()}")
-        archive.writestr(zipfile.ZipInfo(IMPORT_PATH), json.dumps([places[root] for root in roots]))
+        archive.writestr(zipfile.ZipInfo(IMPORT_PATH), json.dumps([places[folder] for folder in wanted]))
     summary = f"{counted(count, 'file')} ({total / 2**10:,.0f} KiB) from {listed(sources)}" if count else "no files"
     return Shipment(buffer.getvalue(), summary, tuple(too_large))
 
 
 def unpack(archive: bytes, cache: Path) -> tuple[Path, list[Path]]:
-    """Once for each node. Returns where the archive is kept, and the import path with the current folder first."""
+    """Once for each node. Returns where the archive is kept, and the current folder followed by the import path."""
     folder = cache / hashlib.sha256(archive).hexdigest()[:20]
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)

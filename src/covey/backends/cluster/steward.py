@@ -110,7 +110,7 @@ class Steward:
         if code:
             archive, paths = shipment.unpack(code, Path(context.get_temp_dir(), context.get_session_name(), "covey"))
             os.chdir(paths[0])
-            sys.path[:0] = map(str, paths)
+            sys.path[:0] = map(str, paths[1:])
             ticket["code"] = str(archive)
         os.environ[TICKET], self._is_settled = json.dumps(ticket), True
 

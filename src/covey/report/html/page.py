@@ -94,7 +94,7 @@ class _Content:
             "exploits": self._exploits(),
             "timeline": self._timeline(),
             "errors": self._errors(),
-            "plan": plan.read_text("utf-8") if plan.exists() else "",
+            "plan": plan.read_text("utf-8", "replace") if plan.exists() else "",
         }
 
     def _verdict(self) -> str:
@@ -105,7 +105,7 @@ class _Content:
         if not self._order:
             return f"There is no best trial: {summary.why_unranked(self._trials, self._metric)}"
         best, seeds = self._order[0], len(self._order[0].trials)
-        values = f" ({shortened(parameters_text(best.parameters), 400)})" * bool(best.parameters)
+        values = f" ({shortened(parameters_text(best.written_parameters), 400)})" * bool(best.parameters)
         return (
             f"Trial {best.trials[0].trial_id}{values} leads with {self._metric} {value_text(best.score)}, on "
             f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
@@ -162,13 +162,20 @@ class _Content:
             "has_cut": bool(cut_short),
             "least": LEAST_FOR_IMPORTANCE,
             "is_weighed": found[0].importance is not None,
-            "panels": [(shortened(e.name, 40), e.importance, self._charts.effect(e, scores, cut_short)) for e in found],
+            "panels": [
+                (
+                    shortened(self._stored.spellings.as_written(e.name), 40),
+                    e.importance,
+                    self._charts.effect(e, scores, cut_short),
+                )
+                for e in found
+            ],
         }
 
     def _table(self) -> dict[str, Any]:
         in_order = list(dict.fromkeys([*(trial for one in self._order for trial in one.trials), *self._trials]))
         shown = in_order[:MOST_ROWS]
-        parameters = list(dict.fromkeys(name for trial in shown for name in trial.parameters))[:MOST_PARAMETERS]
+        parameters = list(dict.fromkeys(name for trial in shown for name in trial.written_parameters))[:MOST_PARAMETERS]
         columns = {key: key for key in self._candidates}
         columns |= {"training_iteration": "iterations", "timesteps_total": "steps", "time_total_s": "seconds"}
         columns = {key: heading for key, heading in columns.items() if any(key in trial.latest for trial in shown)}

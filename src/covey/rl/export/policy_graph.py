@@ -58,7 +58,7 @@ def _observations(graph: Graph, blueprint: Blueprint, design: Design) -> tuple[s
     parts, images, frames = [], [], design.frames
     for path, leaf in leaves(blueprint.observation_space):
         shape = list(np.shape(leaf["n"]) if "n" in leaf else leaf["shape"])
-        dtype = leaf.get("dtype", np.int8 if leaf["kind"] == "MultiBinary" else np.int64)
+        dtype = {"MultiBinary": np.int8, "Discrete": np.int64}.get(leaf["kind"]) or leaf["dtype"]
         given = graph.input(_name("observation", path), dtype, [frames] * (frames > 1) + shape)
         if image := next((image for image in design.images if image.path == path), None):
             images.append(graph.reshape(given if image.is_bytes else graph.cast(given, np.float32), [frames, *shape]))

@@ -1,11 +1,16 @@
 """The decorators that compile kernels."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 
-from covey.rl.kernel_cache import cache_folder
+from covey.common.errors import ConfigError
+from covey.rl.kernel_cache import NO_JIT, cache_folder
+
+if numba.config.DISABLE_JIT:
+    raise ConfigError(NO_JIT)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,8 +34,13 @@ def entry(signature: str) -> Callable[[Function], Function]:
 
     def compile_now(function: Function) -> Function:
         users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+        compiled = functools.partial(numba.njit(signature, cache=True, **_OPTIONS), function)
         try:
-            return cast(Function, numba.njit(signature, cache=True, **_OPTIONS)(function))
+            return cast(Function, compiled())
+        except Exception:  # unpickling a damaged file can raise anything; any other error comes again
+            for path in cache_folder().glob(f"*/*.{function.__name__}-*.nb[ci]"):
+                path.unlink(missing_ok=True)
+            return cast(Function, compiled())
         finally:
             numba.config.CACHE_DIR = users_cache
 

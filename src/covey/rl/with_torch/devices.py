@@ -8,6 +8,8 @@ import torch
 from covey.common.errors import ResourceError
 from covey.common.notices import notify
 
+LEAST_SHARE = 0.01  # a smaller one, such as RLlib's customary 0.0001, only asks to see the device
+
 
 class Device:
     """The process's first GPU if `gpus` is above 0, and else the CPU. `threads=None` keeps torch's count."""
@@ -22,7 +24,7 @@ class Device:
     def limit_memory(self) -> None:
         """So that the trial that takes more than its share of a GPU is the one that fails."""
         if self.name == "cuda":
-            torch.cuda.set_per_process_memory_fraction(float(self._share))
+            torch.cuda.set_per_process_memory_fraction(float(self._share) if self._share >= LEAST_SHARE else 1.0)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

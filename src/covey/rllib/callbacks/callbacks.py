@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from covey.common import user_modules
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.wording import brief, listed, suggestion
 
@@ -106,9 +107,10 @@ def _is_slip(name: str) -> bool:
 
 def _imported(path: str) -> Any:
     module, _, name = path.replace(":", ".").rpartition(".")
+    user_modules.make_importable(module)
     try:
         return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise ConfigError(f"callbacks={path!r} is not found ({error}). Write it as 'module.ClassName'.") from None
 
 

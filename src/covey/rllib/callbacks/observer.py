@@ -55,7 +55,7 @@ class CallbackObserver:
 
     def _call(self, hook: str, episode: Episode) -> None:
         if self._hooks.has(hook):
-            about = {"env": self._base_env.around(episode.env_id), "env_index": episode.env_id, **self._about}
+            about = {"env": self._base_env._around(episode.env_id), "env_index": episode.env_id, **self._about}
             self._hooks.call(hook, episode=episode, metrics_logger=MetricsLogger(episode), **about)
 
     def on_start(self, episode: Episode) -> None:

@@ -1,5 +1,6 @@
 """Asynchronous successive halving (Li et al. 2020). It never pauses a trial."""
 
+import bisect
 import itertools
 import math
 from dataclasses import dataclass
@@ -7,15 +8,22 @@ from typing import ClassVar
 
 import numpy as np
 
+from covey.common import limits
 from covey.common.arguments import positive_number, whole_number
 from covey.common.errors import ConfigError
-from covey.common.wording import figure
+from covey.common.rules import CURRENT_RULES, FIRST_RULES
+from covey.common.wording import figure, listed
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
 
 
 def require_reduction(factor: float) -> None:
     if not positive_number("reduction_factor", factor) > 1:
         raise ConfigError(f"reduction_factor must be above 1; got {factor}.")
+
+
+def require_few_rungs(span: float, factor: float) -> None:
+    rungs = math.log(max(span, 1), factor) if span < math.inf else math.inf
+    limits.require_within("The scheduler's number of rungs", round(rungs, 0), limits.RUNGS, "Raise reduction_factor.")
 
 
 @dataclass(frozen=True)
@@ -38,22 +46,34 @@ class AsyncHyperBandScheduler(TrialScheduler):
         super().__post_init__()
         positive_number("grace_period", self.grace_period)
         require_reduction(self.reduction_factor)
-        whole_number("brackets", self.brackets, 1)
+        whole_number("brackets", self.brackets, 1, limits.RUNGS)
         if self.max_t is not None and positive_number("max_t", self.max_t) < self.grace_period:
             raise ConfigError(f"grace_period={self.grace_period} is beyond max_t={self.max_t}. Lower it.")
 
     def rungs(self, horizon: float | None) -> list[float]:
         times = (self.grace_period * self.reduction_factor**power for power in itertools.count())
+        require_few_rungs((horizon or 1e15) / self.grace_period, self.reduction_factor)
         return list(itertools.takewhile(lambda time: time < (horizon or 1e15), times))
 
-    def judge(self, horizon: float | None, seed: int) -> Judge:
-        return _Halving(self, self.rungs(horizon))
+    def _shares(self, horizon: float | None) -> list[float]:
+        """Of the trials, for each bracket. As in Ray, one with a rung more gets e times as many."""
+        rungs = int(math.log(max((horizon or 1e15) / self.grace_period, 1), self.reduction_factor) + 1e-9) + 1
+        weights = [math.exp(-min(bracket, rungs)) for bracket in range(int(self.brackets))]
+        return [weight / sum(weights) for weight in weights]
 
-    def explain(self, horizon: float | None) -> str:
+    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+        return _Halving(self, self.rungs(horizon), None if rules_version == FIRST_RULES else self._shares(horizon))
+
+    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
         if not (rungs := self.rungs(horizon)):
             return f"ASHA has no effect: trials end within its grace_period of {figure(self.grace_period)}"
         when = self._at(rungs) if horizon else f"{self._at(rungs[:3])}, and so on"
-        brackets = f"; {self.brackets} brackets, each starting a rung later" * (self.brackets > 1)
+        brackets = ""
+        if self.brackets > 1:
+            shares = (
+                "even shares" if rules_version == FIRST_RULES else listed(f"{s:.0%}" for s in self._shares(horizon))
+            )
+            brackets = f"; {self.brackets} brackets, each starting a rung later, with {shares} of the trials"
         return f"ASHA lets the best 1 in {self.reduction_factor:g} go on at {when}{brackets}"
 
 
@@ -61,15 +81,22 @@ ASHAScheduler = AsyncHyperBandScheduler
 
 
 class _Halving(Judge):
-    def __init__(self, settings: AsyncHyperBandScheduler, rungs: list[float]) -> None:
+    def __init__(self, settings: AsyncHyperBandScheduler, rungs: list[float], shares: list[float] | None) -> None:
         self._settings, self._rungs = settings, rungs
-        self._scores: dict[tuple[int, float], list[float]] = {}  # by bracket and rung
+        self._bounds = None if shares is None else list(itertools.accumulate(shares[:-1]))
+        self._scores: dict[tuple[int, float], list[float]] = {}  # by bracket and rung, in rising order
         self._judged_at: dict[int, float] = {}
         self._stopped: dict[int, Verdict] = {}
 
+    def _bracket(self, trial: int) -> int:
+        """Multiples of the golden ratio fill the shares more evenly than random draws would."""
+        if self._bounds is None:
+            return trial % int(self._settings.brackets)
+        return bisect.bisect_right(self._bounds, trial * (5**0.5 - 1) / 2 % 1)
+
     def _rung(self, trial: int, time: float) -> float | None:
         """The highest that the trial has newly reached."""
-        own = self._rungs[trial % int(self._settings.brackets) :]
+        own = self._rungs[self._bracket(trial) :]
         return next((rung for rung in reversed(own) if self._judged_at.get(trial, 0) < rung <= time), None)
 
     def wants(self, trial: int, time: float) -> bool:
@@ -79,11 +106,17 @@ class _Halving(Judge):
         rung, factor = self._rung(trial, time), self._settings.reduction_factor
         assert rung is not None
         self._judged_at[trial] = time
-        earlier = self._scores.setdefault((trial % int(self._settings.brackets), rung), [])
-        if earlier and not score >= np.quantile(earlier, 1 - 1 / factor):
+        earlier = self._scores.setdefault((self._bracket(trial), rung), [])
+        if earlier and not score >= _quantile(earlier, 1 - 1 / factor):
             self._stopped[trial] = Verdict(Action.STOP, f"ASHA, at {self._settings._at([rung])}")
         if math.isfinite(score):
-            earlier.append(score)
+            bisect.insort(earlier, score)
 
     def verdict(self, trial: int, time: float) -> Verdict:
         return self._stopped.get(trial, GO) if time >= self._judged_at.get(trial, 0) else GO
+
+
+def _quantile(rising: list[float], share: float) -> float:
+    """NumPy's, from the two neighbours alone."""
+    at, between = divmod((len(rising) - 1) * share, 1)
+    return float(np.quantile(rising[int(at) : int(at) + 2], between))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from covey.common.errors import ConfigError
+from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief, figure, listed
 from covey.search.ranking import require_mode
 
@@ -35,6 +36,8 @@ class Judge:
     Trials are numbers. `time` is the trial's own `time_attr`. A higher `score` is better, and NaN is the worst.
     This one lets every trial run.
     """
+
+    decisions = 0  # it rises whenever the verdict of a trial that waits may have changed
 
     def add(self, trial: int) -> None:
         """The trial starts, or is reopened after its end."""
@@ -78,11 +81,11 @@ class TrialScheduler:
         if self.mode is not None:
             require_mode(self.mode)
 
-    def judge(self, horizon: float | None, seed: int) -> Judge:
+    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
         """`horizon` is `max_t`, or else the `time_attr` at which the stop rule ends a trial."""
         raise NotImplementedError
 
-    def explain(self, horizon: float | None) -> str:
+    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
         """For the plan."""
         raise NotImplementedError
 

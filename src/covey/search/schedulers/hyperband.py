@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from covey.common.arguments import positive_number
+from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import counted
 from covey.search.ranking import worst_if_nan
-from covey.search.schedulers.asha import require_reduction
+from covey.search.schedulers.asha import require_few_rungs, require_reduction
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
 
 
@@ -38,18 +39,26 @@ class HyperBandScheduler(TrialScheduler):
         if self.max_t is not None:
             positive_number("max_t", self.max_t)
 
-    def _bracket(self, number: int, horizon: float) -> _Bracket:
+    def _bracket(self, number: int, horizon: float, rules_version: int = CURRENT_RULES) -> _Bracket:
+        """As in Ray, the number of kinds is rounded, and one whose first rung would come before 1 is left out."""
         factor = self.reduction_factor
-        kinds = int(math.log(max(horizon, 1), factor) + 1e-9) + 1
-        halvings = number % kinds
-        rungs = [float(math.ceil(horizon / factor**power - 1e-9)) for power in range(halvings, 0, -1)]
-        return _Bracket(math.ceil(kinds / (halvings + 1) * factor**halvings - 1e-9), sorted(set(rungs) - {horizon}))
+        require_few_rungs(horizon, factor)
+        exact = math.log(max(horizon, 1), factor)
+        usable = int(exact + 1e-9) + 1
+        halvings = number % usable
+        if rules_version == FIRST_RULES:
+            kinds, rungs = usable, [math.ceil(horizon / factor**power - 1e-9) for power in range(halvings, 0, -1)]
+        else:
+            kinds, first = round(exact) + 1, int(horizon / factor**halvings + 1e-9)
+            rungs = [int(first * factor**power + 1e-9) for power in range(halvings)]
+        size = math.ceil(kinds / (halvings + 1) * factor**halvings - 1e-9)
+        return _Bracket(size, sorted(set(map(float, rungs)) - {horizon}))
 
-    def judge(self, horizon: float | None, seed: int) -> Judge:
-        return _Brackets(self, horizon or self.default_max_t)
+    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+        return _Brackets(self, horizon or self.default_max_t, rules_version)
 
-    def explain(self, horizon: float | None) -> str:
-        first, second, third = (self._bracket(number, horizon or self.default_max_t) for number in range(3))
+    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+        first, second, third = (self._bracket(at, horizon or self.default_max_t, rules_version) for at in range(3))
         text = f"HyperBand runs the first {counted(first.size, 'trial')} to the end"
         if second.rungs:
             text += f", and lets the best 1 in {self.reduction_factor:g} of the next {second.size} go on at "
@@ -58,8 +67,8 @@ class HyperBandScheduler(TrialScheduler):
 
 
 class _Brackets(Judge):
-    def __init__(self, settings: HyperBandScheduler, horizon: float) -> None:
-        self._settings, self._horizon = settings, horizon
+    def __init__(self, settings: HyperBandScheduler, horizon: float, rules_version: int) -> None:
+        self._settings, self._horizon, self._rules_version = settings, horizon, rules_version
         self._brackets: list[_Bracket] = []
         self._bracket_of: dict[int, _Bracket] = {}
         self._stopped: dict[int, tuple[float, Verdict]] = {}
@@ -67,7 +76,7 @@ class _Brackets(Judge):
     def add(self, trial: int) -> None:
         if trial not in self._bracket_of:
             if not self._brackets or self._brackets[-1].is_closed:
-                self._brackets.append(self._settings._bracket(len(self._brackets), self._horizon))
+                self._brackets.append(self._settings._bracket(len(self._brackets), self._horizon, self._rules_version))
             bracket = self._bracket_of[trial] = self._brackets[-1]
             bracket.added += 1
             bracket.is_closed = bracket.added == bracket.size
@@ -102,6 +111,7 @@ class _Brackets(Judge):
                 self._stopped[trial] = bracket.arrived[trial][0], verdict
                 bracket.live.remove(trial)
             bracket.arrived = {}
+            self.decisions += 1
 
     def verdict(self, trial: int, time: float) -> Verdict:
         if trial in self._stopped:

@@ -1,15 +1,19 @@
 """The median stopping rule (Golovin et al. 2017)."""
 
 import bisect
+import itertools
 import math
 import statistics
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from covey.common.arguments import amount, whole_number
+from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import figure
 from covey.search.ranking import worst_if_nan
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
+
+MOST_COMPARED = 1000  # the trials that started last, which bounds what judging one result costs
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,10 @@ class MedianStoppingRule(TrialScheduler):
         amount("min_time_slice", self.min_time_slice)
         whole_number("min_samples_required", self.min_samples_required, 1)
 
-    def judge(self, horizon: float | None, seed: int) -> Judge:
-        return _Median(self)
+    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+        return _Median(self, None if rules_version == FIRST_RULES else MOST_COMPARED)
 
-    def explain(self, horizon: float | None) -> str:
+    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
         if horizon and horizon <= self.grace_period:
             return f"Median stopping has no effect: trials end within its grace_period of {figure(self.grace_period)}"
         return (
@@ -61,8 +65,8 @@ class _Curve:
 
 
 class _Median(Judge):
-    def __init__(self, settings: MedianStoppingRule) -> None:
-        self._settings = settings
+    def __init__(self, settings: MedianStoppingRule, most_compared: int | None) -> None:
+        self._settings, self._most_compared = settings, most_compared
         self._curves: dict[int, _Curve] = {}
 
     def add(self, trial: int) -> None:
@@ -74,7 +78,8 @@ class _Median(Judge):
 
     def report(self, trial: int, time: float, score: float) -> None:
         settings, curve = self._settings, self._curves[trial]
-        means = [mean for other in self._curves.values() if (mean := other.mean_at(time)) is not None]
+        others = itertools.islice(reversed(self._curves.values()), self._most_compared)
+        means = [mean for other in others if (mean := other.mean_at(time)) is not None]
         curve.seen_at, curve.best, curve.verdict = time, max(curve.best, worst_if_nan(score)), GO
         if math.isfinite(score):
             curve.times.append(time)

@@ -1,5 +1,6 @@
 """Population-based training (Jaderberg et al. 2017)."""
 
+import bisect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy as np
 from covey.common.arguments import amount, positive_number
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
+from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief, figure, listed
 from covey.search import mutation
 from covey.search.ranking import worst_if_nan
@@ -51,10 +53,10 @@ class PopulationBasedTraining(TrialScheduler):
         if not (mutation.domains(self.hyperparam_mutations or {}) or callable(self.custom_explore_fn)):
             raise ConfigError("PBT needs something to change: give hyperparam_mutations, or custom_explore_fn.")
 
-    def judge(self, horizon: float | None, seed: int) -> Judge:
+    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
         return _Population(self, seed)
 
-    def explain(self, horizon: float | None) -> str:
+    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
         if horizon and horizon <= max(self.perturbation_interval, self.burn_in_period):
             return f"PBT has no effect: trials end at {self._at([horizon])}, before it first compares them"
         changed = [*mutation.domains(self.hyperparam_mutations or {})]
@@ -78,9 +80,18 @@ class _Population(Judge):
     def __init__(self, settings: PopulationBasedTraining, seed: int) -> None:
         self._settings, self._rng = settings, np.random.default_rng(seed)
         self._members: dict[int, _Member] = {}
+        self._order: list[tuple[float, int]] = []  # (score, -trial) of the live ones that have a score, worst first
+
+    def _set(self, trial: int, score: float | None, is_live: bool) -> None:
+        member = self._members[trial]
+        if member.is_live and member.score is not None:
+            del self._order[bisect.bisect_left(self._order, (member.score, -trial))]
+        member.score, member.is_live = score, is_live
+        if is_live and score is not None:
+            bisect.insort(self._order, (score, -trial))
 
     def add(self, trial: int) -> None:
-        self._members.setdefault(trial, _Member()).is_live = True
+        self._set(trial, self._members.setdefault(trial, _Member()).score, is_live=True)
 
     def wants(self, trial: int, time: float) -> bool:
         """Counting whole intervals keeps trials in step although their iterations differ in length."""
@@ -89,7 +100,8 @@ class _Population(Judge):
 
     def report(self, trial: int, time: float, score: float) -> None:
         member = self._members[trial]
-        member.seen_at, member.score = time, worst_if_nan(score)
+        member.seen_at = time
+        self._set(trial, worst_if_nan(score), member.is_live)
         if self._settings.synch:
             member.verdict = Verdict(Action.WAIT, "waits for the rest of the population")
         else:
@@ -99,23 +111,31 @@ class _Population(Judge):
         waiting = [trial for trial, member in self._members.items() if member.verdict.action is Action.WAIT]
         for trial, verdict in (dict.fromkeys(waiting, GO) | self._exploits(waiting)).items():
             self._members[trial].verdict = verdict
+        self.decisions += 1
 
     def _exploits(self, candidates: list[int]) -> dict[int, Verdict]:
-        scores = {t: member.score for t, member in self._members.items() if member.is_live and member.score is not None}
-        order = sorted(scores, key=lambda trial: (scores[trial], -trial))
+        order, exploits = self._order, {}
         count = min(math.ceil(len(order) * self._settings.quantile_fraction), len(order) // 2)
-        exploits = {}
-        for trial in sorted(set(order[:count]) & set(candidates)):
-            if donors := [donor for donor in order[len(order) - count :] if scores[donor] > scores[trial]]:
-                exploits[trial] = Verdict(Action.EXPLOIT, donor=donors[self._rng.integers(len(donors))])
+        for trial in sorted(candidates):
+            score = self._members[trial].score
+            if (
+                self._members[trial].is_live
+                and score is not None
+                and bisect.bisect_left(order, (score, -trial)) < count
+            ):
+                first_donor = max(len(order) - count, bisect.bisect_right(order, (score, math.inf)))
+                if first_donor < len(order):
+                    donor = -order[first_donor + self._rng.integers(len(order) - first_donor)][1]
+                    exploits[trial] = Verdict(Action.EXPLOIT, donor=donor)
         return exploits
 
     def exploited(self, trial: int) -> None:
-        member = self._members[trial]
-        member.score, member.verdict = None, GO if self._settings.synch else Verdict(Action.YIELD)
+        self._set(trial, None, self._members[trial].is_live)
+        self._members[trial].verdict = GO if self._settings.synch else Verdict(Action.YIELD)
 
     def end(self, trial: int) -> None:
-        self._members[trial].is_live, self._members[trial].verdict = False, GO
+        self._set(trial, self._members[trial].score, is_live=False)
+        self._members[trial].verdict = GO
 
     def verdict(self, trial: int, time: float) -> Verdict:
         member = self._members[trial]

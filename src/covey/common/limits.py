@@ -1,0 +1,26 @@
+"""The largest sizes that are accepted. docs/limits.md lists them."""
+
+from covey.common.errors import ConfigError
+from covey.common.wording import figure
+
+TRIALS = 10_000_000
+SEEDS = 10_000
+RUNGS = 1_000  # of a scheduler, and its brackets
+PROCESSORS = 100_000  # CPUs or GPUs that covey.init is told of
+WORKERS = 10_000
+ENVS = 100_000  # of one trial
+STEPS = 1_000_000_000  # in a batch or an evaluation
+EPOCHS = 100_000
+UNITS = 100_000  # of one layer
+LAYERS = 1_000
+FRAMES = 1_000
+SPACE_VALUES = 10_000_000  # in an observation or an action, with each option of a choice counted
+
+
+def require_within(name: str, count: float, limit: int, advice: str = "Lower it.") -> None:
+    if count > limit:
+        raise ConfigError(over_limit(name, count, limit, advice))
+
+
+def over_limit(name: str, count: float, limit: int, advice: str = "Lower it.") -> str:
+    return f"{name} is {figure(count)}, over the limit of {limit:,}. {advice}"

@@ -1,0 +1,64 @@
+"""Making the env of a Gymnasium id."""
+
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from covey.common.arguments import whole_number
+from covey.common.nested import copy_containers
+from covey.common.notices import notify
+from covey.envs import registry
+from covey.envs.adapter import takes_seed
+from covey.envs.constructor import construct, takes_config
+
+_FOR_MAKE = ("max_episode_steps", "disable_env_checker")
+
+
+def time_limit_of(spec: Any, config: Mapping[str, Any]) -> int | None:
+    """As in `gymnasium.make`, None keeps the registered limit, and -1 removes it."""
+    limit = spec.max_episode_steps if config.get("max_episode_steps") is None else config["max_episode_steps"]
+    return None if limit in (None, -1) else whole_number("max_episode_steps, unless it is -1,", limit, 1)
+
+
+def creator_of(spec: Any) -> Callable[..., Any]:
+    from gymnasium.envs.registration import load_env_creator
+
+    entry = spec.entry_point
+    return registry.unpacked(entry) if callable(entry) else load_env_creator(entry)
+
+
+def make(spec: Any, context: dict[str, Any]) -> tuple[Any, int | None]:
+    """What `gymnasium.make` builds, and the time limit that is left to whoever steps it.
+
+    The checker and the time limit are no wrappers here. The sampler does their work at less cost, and what a
+    callback sets on an env reaches the env itself.
+    """
+    import gymnasium
+
+    creator, time_limit = creator_of(spec), time_limit_of(spec, context)
+    is_unchecked = context.get("disable_env_checker", True)
+    keywords = {key: value for key, value in context.items() if key not in _FOR_MAKE}
+    context.pop("max_episode_steps", None)
+    context.update(copy_containers(spec.kwargs) | context)
+    if inspect.isclass(creator) and not (issubclass(creator, gymnasium.Env) and takes_seed(creator)):
+        if spec.additional_wrappers:
+            notify(f"{spec.id} follows the old Gym API, so the wrappers that it was registered with are left out.")
+        return construct(creator, context, False), time_limit
+    entry = creator
+    if takes_config(creator, spec.kwargs | keywords, False):
+        if not (spec.additional_wrappers or inspect.isclass(creator)):  # a function may well return an old env
+            return construct(creator, context, False), time_limit
+        entry, keywords = lambda **_: construct(creator, context, False), {}
+    inner_limit = time_limit if spec.additional_wrappers else None  # those wrappers expect it inside them
+    bare = dataclasses.replace(spec, entry_point=entry, max_episode_steps=inner_limit, order_enforce=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*is out of date")
+        env = gymnasium.make(bare, disable_env_checker=is_unchecked, **keywords)
+    made: Any
+    for made in filter(None, (env.spec, env.unwrapped.spec)):
+        made.entry_point = spec.entry_point if isinstance(spec.entry_point, str) else creator
+    if env.spec:
+        env.spec.max_episode_steps = time_limit or env.spec.max_episode_steps
+    return env, time_limit
