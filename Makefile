@@ -4,7 +4,7 @@ PEERS := .venv-peers
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels bench bench-small bench-learning bench-search bench-auto bench-coverage chaos
+.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -31,6 +31,9 @@ bench: .venv/.installed $(PEERS)/.installed-all
 
 bench-small: .venv/.installed $(PEERS)/.installed-sb3
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python --against sb3 -- small
+
+bench-growth: .venv/.installed
+	$(BIN)/python benchmarks/speed.py growth
 
 bench-learning: .venv/.installed
 	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"

@@ -96,15 +96,24 @@ def simulation():
         row("", f"{got['trial_us']:,.0f} microseconds a trial and {got['result_us']:.0f} a result")
 
 
-def scaling():
-    for what, small, large in (
-        ("2,000 trials against 200", ("200",), ("2000",)),
-        ("20,000 iterations against 2,000", ("1", "2000"), ("1", "20000")),
+def growth():
+    def job(name, *rest):
+        return functools.partial(run, [sys.executable, JOBS / "growth.py", name, *map(str, rest)], 2)
+
+    schedulers = ("asha", "hyperband", "median", "pbt", "pbt_in_step")
+    for what, usual, name, *rest in (
+        ("empty trials", 200, "trials"),
+        *((f"trials under {scheduler}", 100, "scheduled", scheduler) for scheduler in schedulers),
+        ("results of one trial", 2000, "results"),
+        ("keys in each of 200 results", 200, "keys"),
+        ("results that each bring a new key", 200, "new_keys"),
+        ("kept checkpoints", 1000, "checkpoints"),
     ):
-        got = in_turn(small=covey("empty", *small), large=covey("empty", *large))
-        for key, unit, most in (("wall", "s", 12), ("driver_megabytes", "MiB in the driver", 3)):
-            before, after = got["small"][key], got["large"][key]
-            row(what, f"{after:.1f} against {before:.1f} {unit}", after / before, most=most)
+        got = in_turn(usual=job(name, usual, *rest), large=job(name, 10 * usual, *rest))
+        print(f"  {what}: {10 * usual:,} against {usual:,}")
+        for key, unit, most in (("run", "s", 12), ("status", "s", 12), ("resume", "s", 12), ("driver", "MiB", 3)):
+            before, after = got["usual"][key], got["large"][key]
+            row(f"  {key}", f"{after:.2f} against {before:.2f} {unit}", after / before, most=most)
 
 
 def start():
@@ -145,7 +154,7 @@ BENCHMARKS = {
     "torch": with_torch,
     "cluster": cluster,
     "simulation": simulation,
-    "scaling": scaling,
+    "growth": growth,
     "start": start,
     "memory": memory,
     "placement": placement,
@@ -154,7 +163,9 @@ BENCHMARKS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(BENCHMARKS)}")
-    parser.add_argument("--peers", required=True, help="the Python that has covey and the packages in peers.txt")
+    parser.add_argument(
+        "--peers", default=sys.executable, help="the Python that has covey and the packages in peers.txt"
+    )
     parser.add_argument("--against", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()

@@ -84,22 +84,19 @@ def grid(workers="2"):
     )
 
 
-def empty(trials, iterations="1"):
-    import resource
-
+def empty(trials):
     import covey
     from covey import tune
 
     covey.init(os.environ.get("JOB_CLUSTER"))
 
     def objective(config):
-        for _ in range(int(iterations)):
-            tune.report({"score": config["x"]})
+        tune.report({"score": config["x"]})
 
     clock = work.result_clock(tune.Callback)
     tune.run(objective, config={"x": tune.uniform(0, 1)}, num_samples=int(trials), callbacks=[clock])
-    assert clock.count == int(trials) * int(iterations)
-    return {"rate": clock.rate, "driver_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    assert clock.count == int(trials)
+    return {"rate": clock.rate}
 
 
 def results():
