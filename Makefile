@@ -17,7 +17,7 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -q -n 2
 
 kernels: .venv/.installed-dev
-	$(BIN)/python -c "from covey.rl.kernel_cache import ensure_compiled; ensure_compiled()"
+	cd tests && ../$(BIN)/python -c "import support; support.compile_everything()"
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -50,7 +50,7 @@ bench-coverage: .venv/.installed
 	$(BIN)/python benchmarks/intervals.py
 
 chaos: .venv/.installed-dev
-	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/test_chaos.py
+	COVEY_CHAOS_ROUNDS=99 $(BIN)/python -m pytest -q -n 2 tests/system/test_chaos.py
 
 .venv/pyvenv.cfg $(PEERS)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

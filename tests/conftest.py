@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from ray_cluster import LoopbackCluster
+from support import compile_everything
 
 import covey
 from covey.common import notices
 from covey.envs import probe, registry
-from covey.rl.kernel_cache import ensure_compiled
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def compiled():
-    ensure_compiled()
+    compile_everything()
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,12 @@ from pathlib import Path
 import psutil
 
 from covey import PPOConfig
-from covey.rl.policy import read_checkpoint
+from covey.rl.checkpoint import read_checkpoint
+from covey.rl.kernel_cache import ensure_compiled
+from covey.rllib.names import ALGORITHMS, config_class, options_of
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
 
 TINY = {
     "train_batch_size": 128,
@@ -26,12 +31,36 @@ def tiny(env="CartPole-v1", **options):
     return PPOConfig.from_dict(TINY | {"env": env}).update_from_dict(options)
 
 
+_REPLAY = {"train_batch_size": 16, "learning_starts": 40, "timesteps_per_iteration": 64, "buffer_size": 2000, "seed": 0}
+_ACTOR_AND_CRITIC = {"actor_hiddens": [16], "critic_hiddens": [16], "exploration_config": {"random_timesteps": 30}}
+SMALL = {
+    "PPO": TINY | {"env": "CartPole-v1"},
+    "DQN": _REPLAY | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [16]}, "hiddens": [8]},
+    "SAC": _REPLAY | {"env": "Pendulum-v1", "model": {"fcnet_hiddens": [16]}},
+    "TD3": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
+    "DDPG": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
+}
+
+
+def small(algorithm, **options):
+    """A config of any algorithm whose iterations take milliseconds."""
+    return config_class(algorithm).from_dict(SMALL[algorithm]).update_from_dict(options)
+
+
+def saved_policy(checkpoint):
+    return read_checkpoint(checkpoint).state["policies"]["default_policy"]
+
+
+def policy_trainer(algorithm):
+    return algorithm._trainer.policies["default_policy"]
+
+
 def weights(algorithm):
     return algorithm.get_weights()["default_policy"]
 
 
 def saved_weights(checkpoint):
-    return read_checkpoint(checkpoint)[0]["learner"]["weights"]
+    return saved_policy(checkpoint)["learner"]["weights"]
 
 
 def same_bits(first, second):
@@ -154,3 +183,7 @@ def assert_unbroken(folder, iterations):
     assert [step for step, _ in scalars(folder, "done")] == [
         row.get("timesteps_total", row["training_iteration"]) for row in rows_of(folder)
     ]
+
+
+def compile_everything():
+    ensure_compiled(*dict.fromkeys(module for name in ALGORITHMS for module in options_of(name).spec.kernels))

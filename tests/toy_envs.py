@@ -331,3 +331,56 @@ class Recall(Toy):
 
     def reward(self, action):
         return float(self.t == self.config.get("length", 5) and action == self.sign)
+
+
+class Probe(Toy):
+    """For either kind of action. With "continuous", an action of 0.5 or more counts as 1, and else as 0."""
+
+    def __init__(self, config=None):
+        super().__init__(config)
+        self.is_continuous = self.config.get("continuous", False)
+        self.action_space = spaces.Box(-1, 2, (1,), np.float32) if self.is_continuous else spaces.Discrete(2)
+
+    def amount(self, action):
+        assert self.action_space.contains(action), action
+        return float(action[0]) if self.is_continuous else float(action)
+
+
+class Copy(Probe):
+    """Pays most for 1 if the first observation is positive, and else for 0."""
+
+    def reward(self, action):
+        return -abs(self.amount(action) - (self.last[0] > 0))
+
+
+class PaidLater(Probe):
+    """Of two steps, the second pays most if the first action was 1."""
+
+    def __init__(self, config=None):
+        super().__init__({"length": 2} | (config or {}))
+
+    def observe(self):
+        return np.array([self.t % 2, self.t % 2 and self.miss / 2], np.float32)
+
+    def reward(self, action):
+        self.miss = abs(self.amount(action) - 1) if self.t == 1 else self.miss
+        return -self.miss if self.t == 2 else 0.0
+
+
+class Constant(Probe):
+    """Shows and pays the same at every step, so only how its episodes end decides their value."""
+
+    def observe(self):
+        return np.ones(2, np.float32)
+
+
+class Counting(Probe):
+    """Shows its step and its episode's number, and pays the step times a power of ten that differs between episodes."""
+
+    observation_space = spaces.Box(0, 10**6, (2,), np.float32)
+
+    def observe(self):
+        return np.array([self.t, self.resets], np.float32)
+
+    def reward(self, action):
+        return float(self.t * 100 ** (self.resets % 2))

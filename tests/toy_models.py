@@ -60,3 +60,25 @@ class Greedy(Small):
 class Branching(Small):
     def forward(self, observation):
         return super().forward(observation if observation.sum() > 0 else -observation)
+
+
+class Normalising(nn.Module):
+    """Returns its outputs alone."""
+
+    def __init__(self, observation_space, num_outputs):
+        super().__init__()
+        self.layers = nn.Sequential(nn.BatchNorm1d(observation_space.shape[0]), nn.Linear(2, 16), nn.Tanh())
+        self.head = nn.Linear(16, num_outputs)
+
+    def forward(self, observation):
+        return self.head(self.layers(observation))
+
+
+class Critic(nn.Module):
+    def __init__(self, observation_space, action_space, width=32):
+        super().__init__()
+        inputs = observation_space.shape[0] + action_space.shape[0]
+        self.layers = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, 1))
+
+    def forward(self, observation, action):
+        return self.layers(torch.cat([observation, action], dim=1))

@@ -49,3 +49,30 @@ class CtrlC(tune.Callback):
         self.left -= 1
         if not self.left:
             os.kill(os.getpid(), signal.SIGINT)
+
+
+class Counter(tune.Trainable):
+    def setup(self, config, start=0):
+        self.count = start
+
+    def step(self):
+        self.count += 1
+        return {"count": self.count, "done": self.count == self.config.get("last"), "timesteps_this_iter": 10}
+
+    def save_checkpoint(self, checkpoint_dir):
+        form = self.config.get("form", "dict")
+        Path(checkpoint_dir, "count").write_text(str(self.count))
+        return {
+            "dict": {"count": self.count},
+            "file": str(Path(checkpoint_dir, "count")),
+            "folder": checkpoint_dir,
+            "none": None,
+        }[form]
+
+    def load_checkpoint(self, checkpoint):
+        form = self.config.get("form", "dict")
+        self.count = (
+            checkpoint["count"]
+            if form == "dict"
+            else int(Path(checkpoint, "" if form == "file" else "count").read_text())
+        )

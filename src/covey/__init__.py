@@ -21,20 +21,33 @@ if TYPE_CHECKING:
         TuneError,
     )
     from covey.envs.registry import register_env
-    from covey.rl.policy import Policy, load_policy
+    from covey.rl.checkpoint import load_policy
+    from covey.rl.policy.policy import Policy
+    from covey.rllib.algorithms.ddpg import DDPG, DDPGConfig
+    from covey.rllib.algorithms.dqn import DQN, DQNConfig
     from covey.rllib.algorithms.ppo import PPO, PPOConfig
+    from covey.rllib.algorithms.sac import SAC, SACConfig
+    from covey.rllib.algorithms.td3 import TD3, TD3Config
     from covey.runtime import available_resources, cluster_resources, init, is_initialized, shutdown
 
 __all__ = [
+    "DDPG",
+    "DQN",
     "PPO",
+    "SAC",
+    "TD3",
     "ConfigError",
     "CoveyError",
+    "DDPGConfig",
+    "DQNConfig",
     "DivergenceError",
     "EnvError",
     "PPOConfig",
     "Policy",
     "ResourceError",
+    "SACConfig",
     "StorageError",
+    "TD3Config",
     "TuneError",
     "air",
     "auto",
@@ -54,8 +67,9 @@ _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
     "envs.registry": ["register_env"],
-    "rl.policy": ["Policy", "load_policy"],
-    "rllib.algorithms.ppo": ["PPO", "PPOConfig"],
+    "rl.checkpoint": ["load_policy"],
+    "rl.policy.policy": ["Policy"],
+    **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in ("PPO", "DQN", "SAC", "TD3", "DDPG")},
     "runtime": ["available_resources", "cluster_resources", "init", "is_initialized", "shutdown"],
 }
 

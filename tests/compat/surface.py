@@ -79,11 +79,11 @@ def commands():
 def options():
     """Every name that a config or an experiment file takes. For a config, with its default."""
     from covey.cli.experiment_file import KEYS
-    from covey.rllib import options, spellings
+    from covey.rllib.algorithms.ppo import OPTIONS
 
     config = covey.PPOConfig()
-    names = [*options.KEYS, *spellings.INERT, *spellings.REFUSED]
-    defaults = {name: repr(config[name]) for name in names if options.KEYS.get(name) != "model"}
+    names = [*OPTIONS.keys, *OPTIONS.all_inert, *OPTIONS.all_refused]
+    defaults = {name: repr(config[name]) for name in names if OPTIONS.keys.get(name) != "model"}
     return defaults | {f"model/{k}": repr(v) for k, v in config.model.items()} | {f"file/{key}": "" for key in KEYS}
 
 

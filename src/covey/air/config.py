@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass
 class CheckpointConfig:
-    """A class or PPO is always saved at its end. `recovery_interval_s=None` switches recovery points off."""
+    """A class or an algorithm is always saved at its end. `recovery_interval_s=None` switches recovery points off."""
 
     num_to_keep: int | None = None
     checkpoint_score_attribute: str | None = None

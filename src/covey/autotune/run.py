@@ -29,6 +29,7 @@ from covey.report.html.page import write_report
 from covey.report.screen import open_screen
 from covey.report.summary import quoted
 from covey.report.table import TableOptions
+from covey.rl.algorithms.ppo.trainer import PPO
 from covey.rl.kernel_cache import ensure_compiled
 from covey.runtime import available_resources
 from covey.search.schedulers.pbt import PopulationBasedTraining
@@ -64,7 +65,7 @@ def auto(
     deadline, screen = time.monotonic() + seconds - CLOSING_SECONDS, open_screen()
     base = {"env": env} | {key: value for key, value in (("env_config", env_config), ("horizon", horizon)) if value}
     time_limit = horizon or getattr(find_env(env, env_config).spec, "max_episode_steps", None)
-    ensure_compiled()
+    ensure_compiled(*PPO.kernels)
     cost = timing.seconds_per_step(base, min(max(0.02 * seconds, 1), 20))
     at_once = 1 if is_local_mode() else max(1, int(available_resources().get("CPU", 1)))
     left = deadline - time.monotonic()

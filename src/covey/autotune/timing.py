@@ -9,8 +9,9 @@ from covey.common.nested import Config
 from covey.common.notices import collecting
 from covey.experiment.site import new_backend
 from covey.placement.machine import is_local_mode
-from covey.rl.ppo import PPO
-from covey.rl.workforce import Surroundings
+from covey.rl.sampling.sampler import Resources
+from covey.rl.trainer import Trainer
+from covey.rllib.algorithms.ppo import OPTIONS
 from covey.rllib.validation import settings_from
 
 LARGEST_BATCH = 2048
@@ -26,14 +27,16 @@ def seconds_per_step(base: Config, seconds: float) -> float:
 
 
 def _timed(base: Config, batch: int, deadline: float) -> float:
-    settings, _ = settings_from(FIXED | USUAL | base | {"train_batch_size": batch, "seed": 0})
+    settings, _ = settings_from(OPTIONS, FIXED | USUAL | base | {"train_batch_size": batch, "seed": 0})
     costs: list[float] = []
     # Its notices are left to the trials, to which they apply.
     with (
         collecting(),
-        contextlib.closing(PPO(settings, Surroundings(1, None if is_local_mode() else new_backend))) as ppo,
+        contextlib.closing(
+            Trainer(OPTIONS.spec, settings, Resources(1, None if is_local_mode() else new_backend))
+        ) as trainer,
     ):
         while not costs or perf_counter() < deadline:
-            iteration = ppo.iterate()
+            iteration = trainer.iterate()
             costs.append(sum(iteration.seconds.values()) / iteration.env_steps)
     return statistics.fmean(costs[1:] or costs)

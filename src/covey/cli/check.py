@@ -16,8 +16,8 @@ from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SpaceData, gymnasium_space
 from covey.experiment.site import new_backend
 from covey.report.screen import Lines
-from covey.rl.pool import TICK_SECONDS, WorkerError
-from covey.rl.settings import PPOSettings
+from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
+from covey.rl.settings import Settings
 
 ENOUGH_EPISODES = 100
 
@@ -51,9 +51,9 @@ class _Examiner:
 
 def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[tuple[str, str]]:
     make = functools.partial(source.make, EnvContext(source.config, worker_index=1, num_workers=2))
-    with contextlib.closing(RandomPlayer(make, 0, PPOSettings.action_mask_key)) as player:
+    with contextlib.closing(RandomPlayer(make, 0, Settings.action_mask_key)) as player:
         _play(player, seconds, timeout_seconds)
-    findings = Probe(source, 2, PPOSettings.action_mask_key, timeout_seconds).run(check_sharing=True)
+    findings = Probe(source, 2, Settings.action_mask_key, timeout_seconds).run(check_sharing=True)
 
     env, step_seconds, mask = player.env, statistics.median(player.step_seconds), player.encoder.mask
     lines = [

@@ -20,9 +20,12 @@ from covey.envs.random_play import as_reward
 from covey.envs.source import EnvContext
 from covey.envs.spaces import gymnasium_space
 from covey.report.screen import Lines
-from covey.rl.blueprint import Blueprint
-from covey.rl.policy import Policy, load_policy, read_checkpoint
+from covey.rl.checkpoint import load_policy, read_checkpoint
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.policy.policy import Policy
+from covey.rllib.absent import algorithm_name
 from covey.rllib.first_rules import under_first_rules
+from covey.rllib.names import options_of
 from covey.rllib.validation import settings_from
 from covey.tune import stored_code
 
@@ -39,13 +42,14 @@ def evaluate(
 ) -> tuple[str, Lines]:
     if video_path:
         video.require_writable(video_path)
-    state, manifest = read_checkpoint(checkpoint)
+    stored = read_checkpoint(checkpoint)
+    state, table = stored.state, options_of(algorithm_name(stored.state["algorithm"]))
     changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
     config = stored_code.restored_config(state["config"], changes)
     stored_code.require_loaded(config, changes)
-    if state.get("rules_version", FIRST_RULES) == FIRST_RULES:
+    if state["rules_version"] == FIRST_RULES:
         config = under_first_rules(config, config)
-    settings, _ = settings_from(config)
+    settings, _ = settings_from(table, config)
     playing = settings if env_name else settings.for_evaluation
     env_config = playing.env_config | env_settings
     source = dataclasses.replace(playing, env_config=env_config).find_env()
@@ -53,8 +57,8 @@ def evaluate(
         env_config |= {"render_mode": "rgb_array"}
     context = EnvContext(env_config, settings.worker_indices[0], 0, settings.num_workers)
     with GlobalRandom(np.random.SeedSequence(seed)), contextlib.closing(source.make(context)) as env:
-        trained_for = Blueprint.from_data(state["blueprint"])
-        trained_for.require_same_policy(Blueprint.of(settings, env.observation_space, env.action_space))
+        trained_for = stored.description(DEFAULT_POLICY)
+        trained_for.require_same_policy(table.spec.describe_policy(settings, (env.observation_space, env.action_space)))
         limit = most_steps or env.time_limit or settings.evaluation_max_episode_steps
         policy = load_policy(checkpoint, seed)
         with video.recording(env, video_path) if video_path else contextlib.nullcontext(lambda: None) as show:
@@ -70,12 +74,10 @@ def evaluate(
     if env.action_space != trained_for.action_space:
         spaces = [gymnasium_space(space) for space in (trained_for.action_space, env.action_space)]
         lines.append(("Note", "The policy gives actions for {}, but this env takes {}.".format(*spaces)))
-    lines += [("Video", str(video_path))] * bool(video_path)
-    how = "exploring" if explore else "greedy"
-    return (
-        f"{source.name}: {counted(episodes, f'{how} episode')} of the policy at iteration {manifest['iteration']}",
-        lines,
-    )
+    if video_path:
+        lines.append(("Video", str(video_path)))
+    played_how = counted(episodes, "exploring episode" if explore else "greedy episode")
+    return f"{source.name}: {played_how} of the policy at iteration {stored.manifest['iteration']}", lines
 
 
 def _play(

@@ -19,9 +19,9 @@ from covey.common.nested import Config
 from covey.common.wording import brief, suggestion
 from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
-from covey.rllib import options
-from covey.rllib.results import STEP_COUNTERS
-from covey.rllib.spellings import MODEL_KEYS, OptionError, disagreement
+from covey.rllib import names
+from covey.rllib.option_table import MODEL_KEYS, OptionError, disagreement
+from covey.rllib.results import SAMPLED_KEYS, TRAINED_KEYS
 from covey.search.spaces import is_grid
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
@@ -52,8 +52,17 @@ KEYS = (
     *("max_failures", "fail_fast", "checkpoint_config", *_CHECKPOINT_KEYS, *_TUNE_KEYS),
     *("scheduler", "search_alg", "confirm"),
 )
+_TABLES = [names.options_of(name) for name in names.ALGORITHMS]
+_OPTION_KEYS = {name: table.key_of(name) for table in _TABLES for name in (*table.keys, *table.paths)}
+_GROUPS = {
+    key: inner
+    for table in _TABLES
+    for key, inner in table.default_config().items()
+    if table.merges(key) and key != "env_config"
+}
 _KNOWN_KEYS = frozenset(
-    {*KEYS, *options.KEYS, *MODEL_KEYS, *STEP_COUNTERS, "training_iteration", "episode_reward_mean"}
+    {*KEYS, *_OPTION_KEYS, *MODEL_KEYS, *SAMPLED_KEYS, *TRAINED_KEYS, "training_iteration", "episode_reward_mean"}
+    | {name for table in _TABLES for key in _GROUPS for name in table.default_config().get(key, ())}
 )
 # Under these keys, quoted text is text even if it looks like a number.
 _TEXT_KEYS = frozenset(
@@ -103,7 +112,7 @@ def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
         entry = _in_usual_case(_interpreted(entry, root, document, is_text=False))
         for key in entry:
             if key not in KEYS:
-                hint = " It belongs under config." if key in options.KEYS else suggestion(key, KEYS)
+                hint = " It belongs under config." if key in _OPTION_KEYS else suggestion(key, KEYS)
                 raise document.error(f"an experiment has no key {key!r}.{hint}", document.line_of((*root, key)))
         with _located(document, root):
             launches.append(_launch(str(name), entry, flags))
@@ -120,11 +129,11 @@ def _located(document: Document, root: KeyPath) -> Iterator[None]:
         first_sentence = str(error).split(". ")[0]
         named = [getattr(error, "option", ""), first_sentence.split()[0], *re.findall(r"'([^']+)'", first_sentence)[:1]]
         lines = {
-            options.KEYS.get(path[-1], path[-1]): line
+            _OPTION_KEYS.get(path[-1], path[-1]): line
             for path, line in reversed(document.lines.items())
             if path[: len(root)] == root and "env_config" not in path[:-1]
         }
-        line = next(filter(None, (lines.get(options.KEYS.get(name, name)) for name in named)), document.line_of(root))
+        line = next(filter(None, (lines.get(_OPTION_KEYS.get(name, name)) for name in named)), document.line_of(root))
         error.args = document.error(str(error), line).args
         raise
 
@@ -162,14 +171,12 @@ def _in_usual_case(entry: Config) -> Config:
             return given
         renamed = {key if _usual(key) in given else _usual(key): value for key, value in given.items()}
         renamed = renamed if len(renamed) == len(given) else given
-        return {
-            key: lowered(value) if key in ("model", "evaluation_config") else value for key, value in renamed.items()
-        }
+        return {key: lowered(value) if key in _GROUPS else value for key, value in renamed.items()}
 
     entry = dict(lowered(entry))
     if isinstance(entry.get("mode"), str):
         entry["mode"] = entry["mode"].lower()
-    if str(entry.get("run")).upper() == "PPO":  # the keys of another trainable are its own
+    if str(entry.get("run")).upper() in names.ALGORITHMS:  # the keys of another trainable are its own
         entry |= {key: lowered(entry[key]) for key in ("config", "stop") if key in entry}
     return entry
 
@@ -188,9 +195,9 @@ def _as_space(mapping: Config) -> Any:
             return make(arguments)
         return make(**arguments) if isinstance(arguments, dict) else make(*arguments)
     except TypeError:
-        names = make.__code__.co_varnames[: make.__code__.co_argcount]
+        parameters = make.__code__.co_varnames[: make.__code__.co_argcount]
         raise ConfigError(
-            f"{name} takes [{', '.join(n for n in names if n != 'base')}]; got {brief(arguments)}."
+            f"{name} takes [{', '.join(n for n in parameters if n != 'base')}]; got {brief(arguments)}."
         ) from None
 
 

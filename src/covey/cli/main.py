@@ -244,7 +244,7 @@ def export(
     imports: Imports = None,
 ) -> None:
     """Write the policy in CHECKPOINT as an ONNX model, from raw observations to greedy actions."""
-    from covey.rl.export import signature
+    from covey.rl.policy.export.files import signature
 
     prepare(imports)
     covey.load_policy(checkpoint).export(file)

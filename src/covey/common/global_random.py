@@ -1,5 +1,6 @@
 """Private copies of the process-wide generators in `random` and `numpy.random`, which much user code draws from."""
 
+import ctypes
 import math
 import random
 from typing import Any
@@ -17,18 +18,28 @@ class GlobalRandom:
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         self._twister: Any = np.random.MT19937(0)
+        # Its words and position, in place: asking NumPy for them takes as long as several steps of an env.
+        self._words = (ctypes.c_uint32 * (_WORDS + 1)).from_address(self._twister.ctypes.state_address)
         self._python: Any = None
         self._numpy: Any = None
         self._fingerprint: tuple[Any, ...] = ()
         self.load(np.column_stack([seed.generate_state(2 * _WORDS).reshape(2, -1), [_WORDS] * 2, [math.nan] * 2]))
 
     def __enter__(self) -> None:
-        self._callers = random.getstate(), _numpy_random.get_bit_generator(), np.random.get_state(legacy=False)
-        _install(self._python, self._twister, self._numpy)
+        self._callers = _installed()
+        self._install()
 
     def __exit__(self, *exception: object) -> None:
-        self._python, self._numpy = random.getstate(), np.random.get_state(legacy=False)
+        self._read_back()
         _install(*self._callers)
+
+    def _install(self) -> None:
+        _install(self._python, self._twister, self._numpy)
+
+    def _read_back(self) -> None:
+        self._python, known = random.getstate(), self._numpy["state"]
+        if self._numpy["has_gauss"] or self._words[_WORDS] != known["pos"] or self._words[0] != known["key"][0]:
+            self._numpy = np.random.get_state(legacy=False)
 
     def was_used(self) -> bool:
         """Whether anything was drawn since the last call, or since `load`. Call this outside `with`."""
@@ -53,6 +64,30 @@ class GlobalRandom:
         self._twister.state = self._numpy
         self._numpy |= {"has_gauss": int(not math.isnan(normal)), "gauss": normal}
         self.was_used()
+
+
+class Turns:
+    """Inside `with`, several take turns. One that goes again pays nothing, and the caller's waits to the end."""
+
+    def __enter__(self) -> None:
+        self._callers = _installed()
+        self._holder: GlobalRandom | None = None
+
+    def give_to(self, state: GlobalRandom) -> None:
+        if state is not self._holder:
+            if self._holder:
+                self._holder._read_back()
+            state._install()
+            self._holder = state
+
+    def __exit__(self, *exception: object) -> None:
+        if self._holder:
+            self._holder._read_back()
+        _install(*self._callers)
+
+
+def _installed() -> tuple[Any, Any, Any]:
+    return random.getstate(), _numpy_random.get_bit_generator(), np.random.get_state(legacy=False)
 
 
 def _install(python: Any, twister: Any, numpy: Any) -> None:

@@ -16,6 +16,7 @@ from covey.common.nested import Config
 from covey.experiment.protocol import Step, TrialContext
 from covey.store.checkpoints import MANIFEST, write_checkpoint
 from covey.store.files import inside
+from covey.store.segments import is_segment, link_or_copy
 
 Files = dict[str, bytes]
 # What the driver keeps in a trial's folder. Anything else there is the trial's own.
@@ -31,6 +32,8 @@ class _Parcel:
     own: Files
     checkpoint_name: str = ""
     checkpoint: Files = dataclasses.field(default_factory=dict)
+    shared: tuple[str, ...] = ()  # further files of it: segments that the driver has, in `earlier`
+    earlier: Path | None = None
 
 
 def _read(folder: Path, paths: Iterable[Path]) -> Files:
@@ -50,6 +53,14 @@ def _write(folder: Path, files: Files) -> None:
         path.write_bytes(content)
 
 
+def _unpack(parcel: _Parcel, folder: Path) -> None:
+    _write(folder, parcel.checkpoint)
+    for name in parcel.shared:
+        assert parcel.earlier is not None
+        inside(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        link_or_copy(inside(parcel.earlier, name), inside(folder, name))
+
+
 class Outpost:
     """Runs the trial in a temporary folder, and sends back what appears there with each checkpoint and at the end."""
 
@@ -62,6 +73,9 @@ class Outpost:
             if start:
                 _write(start, parcel.checkpoint)
             self._sent = self._stamps()
+            self._last: tuple[Path, Path] | None = (
+                (start, context.restore_from) if start and context.restore_from else None
+            )
             self._runner = factory(config, dataclasses.replace(context, folder=self._folder, restore_from=start))
         except BaseException:
             shutil.rmtree(self._root, ignore_errors=True)
@@ -81,9 +95,14 @@ class Outpost:
     def save(self, folder: Path) -> _Parcel:
         here = self._folder / folder.name
         self._runner.save(here)
-        parcel = _Parcel(self._home, self._changed(), folder.name, _read(here, here.rglob("*")))
-        shutil.rmtree(here)
-        return parcel
+        names = {path: path.relative_to(here).as_posix() for path in here.rglob("*")}
+        ours, drivers = self._last or (None, None)
+        shared = tuple(name for name in names.values() if ours and is_segment(name) and (ours / name).exists())
+        files = _read(here, [path for path, name in names.items() if name not in shared])
+        if ours and ours != here and ours.is_relative_to(self._folder):
+            shutil.rmtree(ours)
+        self._last = here, folder  # kept, so that the next can link to its segments
+        return _Parcel(self._home, self._changed(), folder.name, files, shared, drivers)
 
     def close(self) -> _Parcel:
         try:
@@ -114,5 +133,5 @@ class Courier:
             if parcel.checkpoint:
                 facts = json.loads(parcel.checkpoint.pop(MANIFEST))
                 folder = inside(parcel.folder, parcel.checkpoint_name)
-                write_checkpoint(folder, functools.partial(_write, files=parcel.checkpoint), facts)
+                write_checkpoint(folder, functools.partial(_unpack, parcel), facts)
         return reply

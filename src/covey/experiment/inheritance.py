@@ -18,7 +18,7 @@ from covey.search.paths import MISSING, overlaid, path_in, replaced, value_at
 from covey.search.schedulers.base import Verdict
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.store import values
-from covey.store.checkpoints import read_manifest, write_checkpoint
+from covey.store.checkpoints import read_facts, read_manifest, write_checkpoint
 from covey.store.experiment import ExperimentWriter
 from covey.store.files import DamagedError
 from covey.store.records import TrialRecord
@@ -100,7 +100,7 @@ def renew_copy(spec: ExperimentSpec, record: TrialRecord, copy: Path) -> None:
 
 def _write_copy(spec: ExperimentSpec, record: TrialRecord, donated: Path, folder: Path) -> None:
     own = record.checkpoints[-1].path
-    facts = {key: value for key, value in read_manifest(own).items() if key != "returned"}
+    facts = {key: value for key, value in read_facts(own).items() if key != "returned"}
     facts |= {key: value for key, value in read_manifest(donated).items() if key == "returned"}
     write_checkpoint(folder, lambda partial: spec.kind.inherit(own, donated, partial, record.number), facts)
 

@@ -1,4 +1,4 @@
-"""What the loop knows about the thing that it tunes: PPO, a function or a class."""
+"""What the loop knows about the thing that it tunes: an algorithm, a function or a class."""
 
 import shutil
 from collections.abc import Callable, Mapping
@@ -71,6 +71,7 @@ class TrialKind:
     prepare: Callable[[], None] = lambda: None  # runs once, before any worker starts
     saves_on_request: bool = False  # else only when a step offers a checkpoint
     ends_by_itself: bool = False
+    is_built_in: bool = False  # its name is enough to find it again
     default_metric: str | None = None  # higher is better
     columns: Mapping[str, str] = field(default_factory=dict)  # for the table: headings by result key
     closing_lines: Callable[[Metrics, Path | None], Mapping[str, str]] = lambda latest, checkpoint: {}

@@ -179,6 +179,7 @@ class ExperimentSpec:
         return {
             **{name: getattr(self, name) for name in PLAIN_SETTINGS},
             "trainable": self.kind.name,
+            "is_built_in": self.kind.is_built_in,
             "space": values.encode(self.space),
             "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
             "total": self.total,

@@ -56,12 +56,14 @@ class Grant:
     memory: int = 0  # the hard need or the estimate, whichever is greater
     custom: Mapping[str, float] = field(default_factory=dict)
     node: str = ""
-    afield: Mapping[str, int] = field(default_factory=dict)  # spare CPUs on other nodes
+    remote_cpus: Mapping[str, int] = field(default_factory=dict)  # spare CPUs on other nodes
 
     def __str__(self) -> str:
         parts = [counted(self.cpus, "CPU")] + [counted(self.gpus, "GPU")] * bool(self.gpus)
         parts += [f"{amount:g} {name}" for name, amount in self.custom.items()]
-        return listed(parts + [f"{counted(sum(self.afield.values()), 'CPU')} on other nodes"] * bool(self.afield))
+        return listed(
+            parts + [f"{counted(sum(self.remote_cpus.values()), 'CPU')} on other nodes"] * bool(self.remote_cpus)
+        )
 
 
 def parse_resources(resources: Mapping[str, Any], origin: str) -> dict[str, float]:

@@ -69,7 +69,7 @@ class Ledger:
     def __init__(self, capacity: Capacity, running: Iterable[Grant] = ()) -> None:
         running, lent = list(running), collections.Counter[str]()
         for grant in running:
-            lent.update(grant.afield)
+            lent.update(grant.remote_cpus)
         self.capacity, self._trials = capacity, 0
         self._nodes = [_Free(node, at, lent[node.node]) for at, node in enumerate(capacity.nodes)]
         self._by_id = {free.machine.node: free for free in self._nodes}
@@ -82,7 +82,7 @@ class Ledger:
         self._trials += sign
         if free := self._by_id.get(grant.node):  # unless it has left
             free.take(grant, sign)
-        for node, cpus in ((grant.node, 0), *grant.afield.items()):
+        for node, cpus in ((grant.node, 0), *grant.remote_cpus.items()):
             if free := self._by_id.get(node):
                 free.cpus -= sign * cpus
                 (self._roomy.add if free.cpus > TOLERANCE else self._roomy.discard)(free.position)
@@ -131,12 +131,14 @@ class Ledger:
         return dataclasses.replace(grant, cpus=grant.cpus + 1, memory=grant.memory + demand.memory_per_spare_cpu)
 
     def _grown_afield(self, grant: Grant, demand: Demand) -> Grant | None:
-        if grant.cpus + sum(grant.afield.values()) >= demand.roaming_cpus:
+        if grant.cpus + sum(grant.remote_cpus.values()) >= demand.roaming_cpus:
             return None
         others = (self._nodes[at] for at in self._roomy if self._nodes[at].machine.node != grant.node)
         node = next((free.machine.node for free in others if free.has_spare_cpu_for(demand)), None)
         return (
-            dataclasses.replace(grant, afield={**grant.afield, node: grant.afield.get(node, 0) + 1}) if node else None
+            dataclasses.replace(grant, remote_cpus={**grant.remote_cpus, node: grant.remote_cpus.get(node, 0) + 1})
+            if node
+            else None
         )
 
     def waits_for(self, demand: Demand, most_at_once: int | None = None) -> str:

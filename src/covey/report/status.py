@@ -22,7 +22,6 @@ def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -
     if confirmation := latest_confirmation(stored):
         lines = [*summary.error_lines(trials, 5), *confirmation.lines()]
     if not (stored.is_live or is_finished):
-        is_ppo = stored.settings["trainable"] == "PPO"
         in_script = "run its script again with resume='AUTO', or use Tuner.restore"
-        lines.append(("Resume", f"covey resume {summary.quoted(stored.folder)}" if is_ppo else in_script))
+        lines.append(("Resume", f"covey resume {summary.quoted(stored.folder)}" if stored.algorithm else in_script))
     screen.block("Running" if stored.is_live else "Finished" if is_finished else "Not running, and not finished", lines)

@@ -1,1 +1,1 @@
-"""PPO: sampling, learning, evaluation and the trained policy."""
+"""Sampling, learning, evaluation and trained policies, for every algorithm."""

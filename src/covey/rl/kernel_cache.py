@@ -16,6 +16,7 @@ import platformdirs
 from covey.common.errors import ConfigError, CoveyError, StorageError
 from covey.store.lock import Lock
 
+ACTING = "covey.rl.kernels.acting"
 NO_JIT = "NUMBA_DISABLE_JIT is set, but PPO's kernels exist only as compiled code. Unset it for this run."
 
 
@@ -27,8 +28,12 @@ def cache_folder() -> Path:
     """
     numba = importlib.util.find_spec("numba")
     here = Path(__file__).parent
-    constants = [here / name for name in ("fragment.py", "moments.py", "network.py")]  # compiled in as well
-    sources = [*sorted(here.glob("kernels/*.py")), *constants, Path(str(numba and numba.origin))]
+    constants = (
+        here.parent / "envs/batch/protocol.py",
+        *sorted(here.glob("algorithms/*/settings.py")),
+    )  # compiled in too
+    kernels = {*here.rglob("kernels/*.py"), *here.rglob("kernels.py")}
+    sources = [*sorted(kernels), *constants, Path(str(numba and numba.origin))]
     stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in sources]
     name = "kernels-" + hashlib.sha256(repr((sys.version, stamps)).encode()).hexdigest()[:16]
     preferred = Path(os.environ.get("COVEY_CACHE_DIR") or platformdirs.user_cache_dir("covey"))
@@ -49,25 +54,28 @@ def _is_own_writable_folder(folder: Path) -> bool:
         return False
 
 
-def load_kernels() -> None:
-    from covey.rl.kernels import acting, returns, update  # noqa: F401
+def load_kernels(*modules: str) -> None:
+    for module in (ACTING, *modules):
+        importlib.import_module(module)
 
 
 @functools.cache
-def ensure_compiled() -> None:
-    """Fill the cache if this machine has not yet done so. Numba stays out of the calling process."""
+def ensure_compiled(*modules: str) -> None:
+    """Those of `modules`, and those that act, unless this machine has them. Numba stays out of this process."""
     if os.environ.get("NUMBA_DISABLE_JIT", "0").strip() not in ("", "0"):
         raise ConfigError(NO_JIT)
     # Machines that share a home folder may differ in CPU, so each leaves its own mark.
-    mark = cache_folder() / f"ready-{hashlib.sha256(platform.node().encode()).hexdigest()[:12]}"
-    if mark.exists():
+    machine = hashlib.sha256(platform.node().encode()).hexdigest()[:12]
+    marks = {module: cache_folder() / f"ready-{machine}-{module}" for module in (ACTING, *modules)}
+    if all(mark.exists() for mark in marks.values()):
         return
     with Lock(cache_folder() / "compiling.lock"):
-        if mark.exists():
+        if all(mark.exists() for mark in marks.values()):
             return
-        print(f"Compiling covey's kernels for this machine, once (kept in {mark.parent}) ...", file=sys.stderr)
-        code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.load_kernels()"
+        print(f"Compiling covey's kernels for this machine, once (kept in {cache_folder()}) ...", file=sys.stderr)
+        code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.load_kernels(*{modules!r})"
         done = subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, text=True, check=False)
         if done.returncode:
             raise CoveyError(f"Numba could not compile the kernels. Try `pip install -U numba`.\n{done.stderr[-3000:]}")
-        mark.touch()
+        for mark in marks.values():
+            mark.touch()

@@ -1,11 +1,13 @@
-"""Everything that says what PPO computes. Names and defaults are RLlib 2.3.1's, where it has the option."""
+"""The settings that all algorithms share. Names and defaults are RLlib 2.3.1's, where it has the option."""
 
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from annotated_types import Ge, Gt, Interval, Lt, MinLen
 
+from covey.common import limits
 from covey.common.nested import merged
 from covey.envs.source import EnvSource, find_env
 
@@ -19,6 +21,32 @@ Activation = Literal["tanh", "relu", "linear"]
 Pair = Count | tuple[Count, Count]
 ConvFilter = tuple[Count, Pair, Pair] | tuple[Count, Pair, Pair, Literal["same", "valid"]]  # channels, kernel, stride
 Reduction = Literal["last", "mean", "sum", "min", "max"]
+
+COPIES_OF_WEIGHTS = 4  # with the gradient and Adam's moments
+_STEP_COUNTS = (
+    "train_batch_size",
+    "min_sample_timesteps_per_iteration",
+    "min_train_timesteps_per_iteration",
+    "evaluation_duration",
+    "metrics_num_episodes_for_smoothing",
+)
+_EVALUATION_OPTIONS = ("evaluation_num_workers", "evaluation_config", "evaluation_duration")
+
+
+class Limited(NamedTuple):
+    option: str
+    amount: float
+    limit: int
+    phrase: str = "{}"  # for the amount, with the option's name to fill in
+
+
+def layer_counts(option: str, sizes: Sequence[int]) -> Iterator[Limited]:
+    yield Limited(option, len(sizes), limits.LAYERS, "The length of {}")
+    yield Limited(option, max(sizes, default=0), limits.UNITS, "The widest of {}")
+
+
+def weight_count(*widths: int) -> int:
+    return sum(inputs * units for inputs, units in itertools.pairwise(widths))
 
 
 @dataclass(frozen=True)
@@ -52,11 +80,45 @@ class ModelSettings:
         asked = [
             name for name in ("custom_model", "use_lstm", "conv_filters", "post_fcnet_hiddens") if getattr(self, name)
         ]
-        return next(iter(asked), "framestack" * (self.frames > 1))
+        return next(iter(asked), "framestack" if self.frames > 1 else "")
+
+    def widths(self, vector_size: int) -> list[int]:
+        """Of the input, and of the dense layers that it goes through."""
+        hidden = self.fcnet_hiddens if vector_size else ()
+        return [0] if self.custom_model else [self.frames * vector_size, *hidden, *self.post_fcnet_hiddens]
+
+    def counts(self) -> Iterator[Limited]:
+        yield Limited("max_seq_len", self.max_seq_len, limits.STEPS)
+        yield Limited("lstm_cell_size", self.lstm_cell_size, limits.UNITS)
+        yield Limited("framestack", self.frames, limits.FRAMES)
+        yield from layer_counts("fcnet_hiddens", self.fcnet_hiddens)
+        yield from layer_counts("post_fcnet_hiddens", self.post_fcnet_hiddens)
+        yield from layer_counts("conv_filters", [layer[0] for layer in self.conv_filters or ()])
+
+    def notices(self, defaults: "ModelSettings") -> Iterator[str]:
+        built_in = "fcnet_hiddens", "fcnet_activation", "vf_share_layers", "initializer", "conv_filters"
+        of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
+        for names, is_idle, why in (
+            (of_lstm, not self.use_lstm, "use_lstm is off"),
+            (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
+            (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
+            (("custom_model_config",), not self.custom_model, "there is no custom_model"),
+            (
+                (*built_in, "conv_activation", "post_fcnet_hiddens"),
+                self.custom_model,
+                "custom_model replaces the built-in network",
+            ),
+        ):
+            for name in names if is_idle else ():
+                is_usual = name == "post_fcnet_activation" and self.post_fcnet_activation in ("relu", "linear")
+                if getattr(self, name) != getattr(defaults, name) and not is_usual:
+                    yield f"{name} has no effect, since {why}."
 
 
 @dataclass(frozen=True)
-class PPOSettings:
+class Settings:
+    """Each algorithm adds its own, and says here what follows from them. None of that needs Numba or torch."""
+
     # The env
     env: Any = None
     env_config: dict[Any, Any] = field(default_factory=dict)
@@ -84,27 +146,8 @@ class PPOSettings:
 
     # Learning
     train_batch_size: Count = 4000
-    sgd_minibatch_size: Count = 128
-    num_sgd_iter: Count = 30
-    shuffle_sequences: bool = True
     gamma: Fraction = 0.99
-    lambda_: Fraction = 1.0
-    use_gae: bool = True
-    use_critic: bool = True
-    lr: Amount | Schedule = 5e-5
-    lr_schedule: Schedule | None = None
-    adam_epsilon: Positive = 1e-8
     grad_clip: Positive | None = None
-    clip_param: Amount | Schedule = 0.3
-    use_kl_loss: bool = True
-    kl_coeff: Amount = 0.2
-    kl_target: Positive = 0.01
-    vf_clip_param: Positive | None = 10.0
-    vf_loss_coeff: Amount = 1.0
-    entropy_coeff: Amount | Schedule = 0.0
-    entropy_coeff_schedule: Schedule | None = None
-    normalize_advantages: Literal["batch", "minibatch", "none"] = "batch"
-    normalize_rewards: bool = False
     model: ModelSettings = field(default_factory=ModelSettings)
     learner: Literal["auto", "native", "torch"] = "auto"
 
@@ -140,7 +183,7 @@ class PPOSettings:
         return self.learner != "native" and self.model.conv_filters != ()
 
     @property
-    def for_evaluation(self) -> "PPOSettings":
+    def for_evaluation(self) -> Self:
         """With `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
         changes = {key: value for key, value in self.evaluation_config.items() if key != "env" or value}
         changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
@@ -159,19 +202,104 @@ class PPOSettings:
         return _indices(self.evaluation_num_workers)
 
     @property
+    def envs(self) -> int:
+        return len(self.worker_indices) * self.num_envs_per_worker
+
+    @property
     def fragment_lengths(self) -> list[int]:
         """The steps that each worker takes in each of its envs, in one round."""
-        workers, envs = len(self.worker_indices), self.num_envs_per_worker
-        if self.rollout_fragment_length != "auto":
-            return [self.rollout_fragment_length] * workers
-        each, left_over = divmod(self.train_batch_size, workers * envs)
-        return [max(1, each + (position * envs < left_over)) for position in range(workers)]
+        raise NotImplementedError
+
+    @property
+    def least_batch_steps(self) -> int:
+        """Rounds are sampled until they have this many env steps, and then learned from."""
+        return 1
 
     @property
     def batch_steps(self) -> int:
         """Env steps in one batch: whole rounds, nothing trimmed. With complete episodes it is a lower bound."""
         in_round = sum(self.fragment_lengths) * self.num_envs_per_worker
-        return -(-self.train_batch_size // in_round) * in_round
+        return -(-self.least_batch_steps // in_round) * in_round
+
+    @property
+    def keeps_raw_observations(self) -> bool:
+        """In fragments, instead of the network's inputs."""
+        return False
+
+    @property
+    def models(self) -> tuple[ModelSettings, ...]:
+        """Of each kind of network that it trains."""
+        return (self.model,)
+
+    @property
+    def beyond_native(self) -> str:
+        """The option, if any, that asks for more than the native learner has."""
+        return self.model.beyond_mlp
+
+    @property
+    def update_flop(self) -> float:
+        """Roughly, the arithmetic of one gradient step on an MLP."""
+        raise NotImplementedError
+
+    def counts(self) -> Iterator[Limited]:
+        """Everything that has a limit."""
+        model, fragment = self.model, self.rollout_fragment_length
+        yield Limited("num_workers", self.num_workers, limits.WORKERS)
+        yield Limited("evaluation_num_workers", self.evaluation_num_workers, limits.WORKERS)
+        envs = max(1, self.num_workers) * self.num_envs_per_worker
+        yield Limited("num_envs_per_worker", envs, limits.ENVS, "{} times the number of workers")
+        if fragment != "auto":
+            yield Limited("rollout_fragment_length", fragment * envs, limits.STEPS, "{} times the number of envs")
+        for name in _STEP_COUNTS:
+            if (count := getattr(self, name)) != "auto":
+                yield Limited(name, count, limits.STEPS)
+        yield from model.counts()
+
+    def least_memory(self, vector_size: int, image_words: int, action_width: int) -> dict[str, int]:
+        """Bytes that a trial needs for certain, by what needs them. Convolutions and custom models are not counted."""
+        raise NotImplementedError
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        """For each pair of settings that cannot go together: the option at fault, and the message."""
+        if self.learner == "native" and self.beyond_native:
+            yield (
+                "learner",
+                f"learner='native' trains only MLPs, and {self.beyond_native} needs torch. Leave learner out.",
+            )
+        if self.model.custom_model and self.model.use_lstm:
+            yield "use_lstm", "use_lstm does not wrap a custom_model. Put the LSTM into it, with state_sizes()."
+
+    def notices(self) -> Iterator[str]:
+        """About settings that will not do what they seem to."""
+        yield from self.idle(
+            "observation_clip", self.observation_filter == "NoFilter", "there is no observation_filter"
+        )
+        yield from self.model.notices(type(self)().model)
+        asks_for_evaluation = any(map(self.is_changed, _EVALUATION_OPTIONS))
+        if asks_for_evaluation and not self.evaluation_interval:
+            yield "evaluation_interval is not set, so the evaluation settings apply only when evaluate() is called."
+        if self.evaluation_duration == "auto":
+            yield f"evaluation_duration='auto' evaluates for {self.evaluation_steps:,} steps, so that results repeat."
+
+    def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
+        """Further lines of the plan, by heading. The sizes are None where the env has not been seen."""
+        return {}
+
+    def is_changed(self, name: str) -> bool:
+        return bool(getattr(self, name) != getattr(type(self)(), name))
+
+    def idle(self, name: str, is_idle: object, why: str) -> Iterator[str]:
+        if is_idle and self.is_changed(name):
+            yield f"{name.rstrip('_')} has no effect, since {why}."
+
+    @property
+    def evaluation_steps(self) -> int:
+        """Of an evaluation whose duration is "auto"."""
+        return self.iteration_steps
+
+    @property
+    def iteration_steps(self) -> int:
+        return -(-self.least_iteration_steps // self.batch_steps) * self.batch_steps
 
     @property
     def least_iteration_steps(self) -> int:
@@ -190,3 +318,18 @@ def scheduled(value: float | list[tuple[int, float]], env_steps: int) -> float:
         if start <= env_steps < end:
             return first + (last - first) * (env_steps - start) / (end - start)
     return value[0 if env_steps < value[0][0] else -1][1]
+
+
+def schedule_conflicts(settings: object, *names: str) -> Iterator[tuple[str, str]]:
+    for name in names:
+        if isinstance(points := getattr(settings, name), list):
+            if any(later[0] <= earlier[0] for earlier, later in itertools.pairwise(points)):
+                yield name, f"The steps in {name} must rise, as in [[0, 0.001], [100_000, 0]]; got {points}."
+            if getattr(settings, f"{name}_schedule", None):
+                yield name, f"Both {name} and {name}_schedule are schedules. Give one of them."
+
+
+def schedule_notices(settings: Settings, *names: str) -> Iterator[str]:
+    for name in names:
+        points = getattr(settings, f"{name}_schedule")
+        yield from settings.idle(name, points and getattr(settings, name) != points[0][1], f"{name}_schedule is set")

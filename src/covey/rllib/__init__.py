@@ -1,4 +1,4 @@
-"""PPO, under RLlib's names."""
+"""The algorithms, under RLlib's names."""
 
 import importlib
 import sys

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from covey.common.errors import ConfigError, EnvError
-from covey.common.wording import suggestion
+from covey.common.wording import listed, suggestion
+from covey.rllib.names import ALGORITHMS
 
 OTHER_ALGORITHMS = frozenset(
     [
@@ -17,9 +18,7 @@ OTHER_ALGORITHMS = frozenset(
         "bc",
         "cql",
         "crr",
-        "ddpg",
         "ddppo",
-        "dqn",
         "dreamer",
         "dreamerv3",
         "es",
@@ -32,11 +31,9 @@ OTHER_ALGORITHMS = frozenset(
         "pg",
         "qmix",
         "r2d2",
-        "sac",
         "simpleq",
         "simple_q",
         "slateq",
-        "td3",
         "tqc",
     ]
 )
@@ -44,17 +41,18 @@ MULTI_AGENT = "covey trains one agent for now, so multi-agent training is not su
 
 
 def _other_algorithm(name: str) -> str:
-    return f"{name.upper()} is not available: PPO is covey's only algorithm for now."
+    return f"{name.upper()} is not available. covey has {listed(ALGORITHMS)}."
 
 
-def require_ppo(name: str, registered: Iterable[str] = ()) -> None:
+def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
     if name.lower() in OTHER_ALGORITHMS:
         raise ConfigError(_other_algorithm(name))
-    if name.strip().upper() != "PPO":
+    if name.strip().upper() not in ALGORITHMS:
         raise ConfigError(
-            f"No trainable is called {name!r}.{suggestion(name, ['PPO', *registered])} Give 'PPO', or a name from "
-            "tune.register_trainable."
+            f"No trainable is called {name!r}.{suggestion(name, [*ALGORITHMS, *registered])} Give "
+            f"{listed(map(repr, ALGORITHMS), 'or')}, or a name from tune.register_trainable."
         )
+    return name.strip().upper()
 
 
 class MultiAgentEnv:
@@ -75,6 +73,6 @@ class AbsentModules:
             "covey.rllib.core.rl_module.torch",
             "covey.rllib.core.rl_module.rl_module",
         ):
-            from covey.rl.custom_model import CONTRACT
+            from covey.rl.policy.custom_model import CONTRACT
 
             raise ImportError(f"covey has no TorchModelV2, RLModule or ModelCatalog. {CONTRACT}")

@@ -1,64 +1,70 @@
-"""PPOConfig."""
+"""What the configs of all algorithms share."""
 
 import copy
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers, merged
 from covey.common.spelled import Spellings, spellings_of
-from covey.rllib import spellings
-from covey.rllib.options import SPELLINGS
-from covey.rllib.spellings import key_of
+from covey.rllib import names
+from covey.rllib.option_table import OptionTable, disagreement, is_same, require_supported
+from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
 
-if TYPE_CHECKING:
-    from covey.rllib.algorithm import PPO
-
-_MERGED = ("env_config", "model", "evaluation_config")
 _UNSET: Any = object()
 
 
-class PPOConfig:
-    """PPO's options, in any of RLlib's spellings. docs/from-ray.md lists them all.
+class AlgorithmConfig:
+    """An algorithm's options, in any of RLlib's spellings. docs/from-ray.md lists them. A bare one is PPO's.
 
     Builder methods change the object and return it. Options can also be read and set as attributes or items.
     Any value may be a search space, for a Tuner to fill in.
     """
 
+    _algorithm_name = "PPO"
     _values: Config
     _spellings: dict[str, str]  # the name that a builder was given for each key
     _written: dict[str, str]  # the last name of each key that was not the key itself
     _is_frozen: bool
 
-    def __init__(self, algo_class: "type[PPO] | None" = None) -> None:
+    def __init__(self, algo_class: Any = None) -> None:
+        if type(self) is AlgorithmConfig and hasattr(algo_class, "_algorithm_name"):
+            vars(self)["_algorithm_name"] = algo_class._algorithm_name
         vars(self).update(
-            _values=spellings.default_config(), _spellings={}, _written={}, _is_frozen=False, _algo_class=algo_class
+            _values=self._table.default_config(), _spellings={}, _written={}, _is_frozen=False, _algo_class=algo_class
         )
+
+    @property
+    def _table(self) -> OptionTable:
+        table: OptionTable = names.options_of(self._algorithm_name)
+        return table
 
     def _set(self, given: Mapping[str, Any]) -> Self:
         if self._is_frozen:
             raise ConfigError("This config is frozen. Change a copy of it: config.copy(copy_frozen=False).")
-        changes = spellings.with_covey_keys(given)
+        changes = self._table.with_covey_keys(given)
         for key, value in changes.items():
-            spellings.require_supported(key, value)
-        vars(self)["_written"] = self._written | dict(spellings.spellings_in(given).written)
+            require_supported(key, value, self._table.all_refused)
+        vars(self)["_written"] = self._written | dict(self._table.spellings_in(given).written)
         for key, value in changes.items():
             old = self._values.get(key)
-            merges = key in _MERGED and isinstance(value, Mapping | None) and type(old) is dict
+            merges = self._table.merges(key) and isinstance(value, Mapping | None) and type(old) is dict
+            if merges and key == "exploration_config":  # as in RLlib, another type starts afresh
+                merges = is_same((value or {}).get("type", old.get("type")), old.get("type"))  # type: ignore[union-attr]
             if merges and not is_grid(value) and not is_grid(old):
                 value = merged(old, value or {})  # type: ignore[arg-type]
             self._values[key] = copy_containers(value)
         return self
 
     def _build_on(self, given: Mapping[str, Any]) -> Self:
-        names = {key_of(name): name for name in given}
-        for key, name in names.items():
+        written = {self._table.key_of(name): name for name in given}
+        for key, name in written.items():
             earlier = self._spellings.get(key, name)
-            if earlier != name and key != "model" and not spellings.is_same(self._values[key], given[name]):
-                raise spellings.disagreement(earlier, self._values[key], name, given[name])
+            if earlier != name and not self._table.merges(key) and not is_same(self._values[key], given[name]):
+                raise disagreement(earlier, self._values[key], name, given[name])
         self._set(given)
-        self._spellings.update(names)
+        self._spellings.update(written)
         return self
 
     def environment(self, env: Any = _UNSET, **options: Any) -> Self:
@@ -86,28 +92,24 @@ class PPOConfig:
     checkpointing = experimental = python_environment = training
 
     @property
-    def algo_class(self) -> "type[PPO]":
-        from covey.rllib.algorithm import PPO
+    def algo_class(self) -> Any:
+        return vars(self)["_algo_class"] or names.algorithm_class(self._algorithm_name)
 
-        return vars(self)["_algo_class"] or PPO
-
-    def build(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> "PPO":
+    def build(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> Any:
         """An algorithm with its own copy of these options. It holds no CPU while it is idle."""
         return self.algo_class(self, env, logger_creator)
 
     build_algo = build
 
     def validate(self) -> None:
-        from covey.rllib.validation import settings_from
-
-        settings_from(self._as_dict())
+        settings_from(self._table, self._as_dict())
 
     def to_dict(self) -> Config:
         """A copy of every option, under RLlib's dict keys. If others were used here, it answers to those too."""
         return self._as_dict() if self._written else copy_containers(self._values)
 
     def _as_dict(self) -> Config:
-        return Spellings(SPELLINGS.keys, self._written).applied_to(copy_containers(self._values))
+        return Spellings(self._table.spellings.keys, self._written).applied_to(copy_containers(self._values))
 
     @classmethod
     def from_dict(cls, config_dict: Mapping[str, Any]) -> Self:
@@ -119,7 +121,7 @@ class PPOConfig:
     @classmethod
     def overrides(cls, **options: Any) -> Config:
         """Checked options for `evaluation_config`."""
-        spellings.with_covey_keys(options)
+        names.options_of(cls._algorithm_name).with_covey_keys(options)
         return options
 
     def copy(self, copy_frozen: bool | None = None) -> Self:
@@ -134,10 +136,11 @@ class PPOConfig:
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             raise KeyError(name)
-        key = key_of(name)
-        if key == "vf_share_layers":
-            return self._values["model"][key]
-        return self._values[key] if key in self._values else (spellings.INERT | spellings.REFUSED)[key].defaults[key]
+        table, key = self._table, self._table.key_of(name)
+        if key in table.paths and key not in self._values:
+            parent, _, leaf = table.paths[key].partition("/")
+            return self._values[parent].get(leaf)
+        return self._values[key] if key in self._values else (table.all_inert | table.all_refused)[key].defaults[key]
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._set({name: value})
@@ -146,13 +149,13 @@ class PPOConfig:
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return self[key_of(name)]
+            return self[self._table.key_of(name)]
         except ConfigError as error:
             raise AttributeError(str(error)) from None
 
     def __contains__(self, name: object) -> bool:
         try:
-            return bool(key_of(name))
+            return bool(self._table.key_of(name))
         except ConfigError:
             return False
 
@@ -172,14 +175,11 @@ class PPOConfig:
         return iter(self._values)
 
     def __repr__(self) -> str:
-        return f"PPOConfig.from_dict({spellings.chosen_options(self._values)})"
+        return f"{self._algorithm_name}Config.from_dict({self._table.chosen_options(self._values)})"
 
 
-AlgorithmConfig = PPOConfig
-
-
-def as_dict(config: "PPOConfig | Mapping[str, Any]") -> Config:
+def as_dict(config: "AlgorithmConfig | Mapping[str, Any]") -> Config:
     """It remembers the names that its options were written in."""
-    if isinstance(config, PPOConfig):
+    if isinstance(config, AlgorithmConfig):
         return config._as_dict()
     return spellings_of(config).applied_to(dict(config.items()))

@@ -7,13 +7,13 @@ from covey.common.nested import Config, is_dict
 from covey.common.notices import notify
 from covey.envs import atari
 from covey.rllib.core.rl_module.default_model_config import without_implied
-from covey.rllib.options import KEYS
+from covey.rllib.options import SUPPORTED
 
 
 def under_first_rules(config: Config, stored: Config) -> Config:
     """`config` with those choices written out. It may be a search space, and `stored` is how its run began."""
     config = dict(config)
-    for name in [name for name in config if KEYS.get(name) == "model"]:
+    for name in [name for name in config if name in ("model", *SUPPORTED["training"]["model"])]:
         config[name] = _model(without_implied(config[name]), stored.get(name))
     if atari.is_game(env := config.get("env")) and "ALE/" not in str(env):
         config["atari_preprocessing"] = False

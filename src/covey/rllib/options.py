@@ -1,14 +1,14 @@
-"""Every PPO option that covey knows, in all its spellings. docs/from-ray.md is kept in step with these tables."""
+"""The options that all algorithms share, in all their spellings. docs/from-ray.md is kept in step with these tables."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.common.spelled import Spellings
 from covey.rllib.absent import MULTI_AGENT
 
 # By builder method: each option's key in `to_dict()`, and its other spellings.
-SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
+Supported = Mapping[str, Mapping[str, tuple[str, ...]]]
+SUPPORTED: Supported = {
     "environment": {
         "env": (),
         "env_config": (),
@@ -40,27 +40,8 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     },
     "training": {
         "train_batch_size": ("train_batch_size_per_learner",),
-        "sgd_minibatch_size": ("minibatch_size", "mini_batch_size_per_learner"),
-        "num_sgd_iter": ("num_epochs",),
-        "shuffle_sequences": ("shuffle_batch_per_epoch",),
         "gamma": (),
-        "lambda": ("lambda_",),
-        "use_gae": (),
-        "use_critic": (),
-        "lr": (),
-        "lr_schedule": (),
-        "adam_epsilon": (),
         "grad_clip": (),
-        "clip_param": (),
-        "use_kl_loss": (),
-        "kl_coeff": (),
-        "kl_target": (),
-        "vf_clip_param": (),
-        "vf_loss_coeff": (),
-        "entropy_coeff": (),
-        "entropy_coeff_schedule": (),
-        "normalize_advantages": (),
-        "normalize_rewards": (),
         "model": ("model_config", "model_config_dict"),
         "learner": (),
     },
@@ -95,10 +76,6 @@ SUPPORTED: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     "callbacks": {"callbacks": ("callbacks_class",)},
 }
 
-KEYS = {name: key for options in SUPPORTED.values() for key, others in options.items() for name in (key, *others)}
-SPELLINGS = Spellings(
-    {name: key for name, key in KEYS.items() if name != key} | {"vf_share_layers": "model/vf_share_layers"}
-)
 FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
 
 MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activation": "post_fcnet_activation"}
@@ -258,9 +235,6 @@ REFUSED = (
             "num_offline_eval_runners": 0,
         },
         "covey reads and writes no offline data",
-    ),
-    Unsupported(
-        {"exploration_config": {"type": "StochasticSampling"}}, "PPO explores by sampling its policy; see entropy_coeff"
     ),
     Unsupported(
         {"custom_evaluation_function": None, "custom_eval_function": None},

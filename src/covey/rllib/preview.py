@@ -1,46 +1,56 @@
-"""A look at an env's observations before launch, since they decide the learner."""
+"""A look at an env's spaces before launch, since the learner, the memory and the algorithm's fit depend on them."""
 
 import contextlib
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from covey.backends.protocol import Slot
 from covey.common.errors import CoveyError
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.experiment.site import new_backend
-from covey.rllib.spellings import is_same
+from covey.rllib.option_table import is_same
 
 MOST_ENVS, PATIENCE_SECONDS = 4, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}
 _NO_IMAGE: SpaceData = {"kind": "Discrete", "n": 1, "start": 0}
+_JOYSTICK: SpaceData = {"kind": "Discrete", "n": 18, "start": 0}
+
+
+class Seen(NamedTuple):
+    observations: SpaceData | None = None
+    actions: SpaceData | None = None
+    is_own: bool = False  # whether they were seen under this env_config
 
 
 class Preview:
-    """Each env is made once, in a process of its own. Whatever goes wrong there is left for the trial to report."""
+    """Each env is made once, a user's in a process of its own. What goes wrong is left for the trial to report."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, int], tuple[Any, SpaceData | None]] = {}
+        self._seen: dict[tuple[str, int], tuple[Any, tuple[SpaceData, SpaceData] | None]] = {}
 
-    def observation_space(self, source: EnvSource, num_workers: int, may_make: bool) -> tuple[SpaceData | None, bool]:
-        """The space or one with the same images, if it is known. And whether it was seen under this env_config."""
+    def spaces(self, source: EnvSource, num_workers: int, may_make: bool, needs_sizes: bool) -> Seen:
+        """Without `needs_sizes`, any space with the same images may stand for the observations."""
         entry_point = str(source.spec.entry_point) if source.spec and not source.spec.additional_wrappers else ""
-        if entry_point.startswith("gymnasium.envs.") and "car_racing" not in entry_point:
-            return _NO_IMAGE, True
+        is_gymnasiums = entry_point.startswith("gymnasium.envs.") and "car_racing" not in entry_point
+        if is_gymnasiums and not needs_sizes:
+            return Seen(_NO_IMAGE, None, True)
         if source.is_atari:
-            return _SCREEN, True
+            return Seen(_SCREEN, None if source.config.get("continuous") else _JOYSTICK, True)
         env = source.name, id(source.creator)  # two lambdas have one name
         if may_make and env not in self._seen and len(self._seen) < MOST_ENVS:
-            context = EnvContext(source.config, min(1, num_workers), 0, num_workers)
-            self._seen[env] = source.config, _look(source, context)
-        config, space = self._seen.get(env, (None, None))
-        return space, is_same(config, source.config)
+            context, found = EnvContext(source.config, min(1, num_workers), 0, num_workers), None
+            with contextlib.suppress(CoveyError):
+                found = _Looker().look(source, context) if is_gymnasiums else _look(source, context)
+            self._seen[env] = source.config, found
+        config, spaces = self._seen.get(env, (None, None))
+        return Seen(*spaces, is_same(config, source.config)) if spaces else Seen()
 
 
 class _Looker:
-    def look(self, source: EnvSource, context: EnvContext) -> SpaceData:
+    def look(self, source: EnvSource, context: EnvContext) -> tuple[SpaceData, SpaceData]:
         with contextlib.closing(source.make(context)) as env:
-            return env.observation_space
+            return env.observation_space, env.action_space
 
     def close(self) -> None:
         pass

@@ -5,33 +5,30 @@ import functools
 import math
 from collections.abc import Sequence
 
-from covey.common.nested import Metrics, flatten
+from covey.common.nested import Metrics, flatten, unflatten
+from covey.envs.batch.episodes import REDUCTIONS
+from covey.envs.batch.protocol import EpisodeSummary
 from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.result_keys import ResultKeys
-from covey.rl.episodes import REDUCTIONS
-from covey.rl.fragment import EpisodeSummary
-from covey.rl.learner import Losses, UpdateSettings
-from covey.rl.ppo import Counters, Iteration, Update
-from covey.rl.settings import PPOSettings
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.settings import Settings
+from covey.rl.trainer import Counters, Iteration, PolicyReport
+from covey.rllib.option_table import OptionTable
 
-POLICY_ID = "default_policy"
-STEP_COUNTERS = (
+
+def _step_keys(verb: str) -> tuple[str, ...]:
+    counts = [f"num_{unit}steps_{verb}" for unit in ("env_", "agent_", "")]
+    nested = *(f"info/{name}" for name in counts), *(f"counters/{name}" for name in counts[:2])
+    return *counts[:2], f"num_env_steps_{verb}_lifetime", *nested
+
+
+SAMPLED_KEYS = (
     "timesteps_total",
     "agent_timesteps_total",
-    "num_env_steps_sampled",
-    "num_env_steps_trained",
-    "num_agent_steps_sampled",
-    "num_agent_steps_trained",
-    "num_env_steps_sampled_lifetime",
-    "num_env_steps_trained_lifetime",
+    "env_runners/num_env_steps_sampled_lifetime",
+    *_step_keys("sampled"),
 )
-_COUNTS = tuple(f"num_{unit}steps_{verb}" for unit in ("env_", "agent_", "") for verb in ("sampled", "trained"))
-_STEP_KEYS = frozenset(
-    {*STEP_COUNTERS, "env_runners/num_env_steps_sampled_lifetime"}
-    | {f"info/{name}" for name in _COUNTS}
-    | {f"counters/{name}" for name in _COUNTS[:4]}
-)
-_NEW_LEARNER_NAMES = {"kl": "mean_kl_loss", "cur_kl_coeff": "curr_kl_coeff", "entropy_coeff": "curr_entropy_coeff"}
+TRAINED_KEYS = _step_keys("trained")
 
 
 def _spread(name: str, values: Sequence[float]) -> Metrics:
@@ -39,19 +36,20 @@ def _spread(name: str, values: Sequence[float]) -> Metrics:
     return {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": most}
 
 
-def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, settings: PPOSettings) -> Metrics:
+def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, settings: Settings) -> Metrics:
     rewards, lengths = [episode.total_reward for episode in episodes], [episode.length for episode in episodes]
     custom: dict[str, list[float]] = collections.defaultdict(list)
     histograms: dict[str, list[float]] = collections.defaultdict(list)
     logged: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
     for position, extras in [(position, episode.extras) for position, episode in enumerate(episodes) if episode.extras]:
         for name, value in extras["custom_metrics"].items():
-            custom[name] += [value] * (value == value)
+            custom[name] += [] if value != value else [value]
         for name, values in extras["hist_data"].items():
             histograms[name] += values
         for name, (reduction, values) in extras["logged"].items():
             # A sum is over this iteration's episodes, or the window would count them again and again.
-            logged[name, reduction] += values * (reduction != "sum" or position >= len(episodes) - new_episodes)
+            is_counted = reduction != "sum" or position >= len(episodes) - new_episodes
+            logged[name, reduction] += values if is_counted else []
     custom_metrics: Metrics = dict(custom)
     if not settings.keep_per_episode_custom_metrics:
         custom_metrics = {key: value for name, values in custom.items() for key, value in _spread(name, values).items()}
@@ -65,31 +63,21 @@ def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, setti
     return old | {"hist_stats": hist_stats, "sampler_results": dict(old), "env_runners": new}
 
 
-def _learner_stats(update: Update) -> Metrics:
-    losses, settings = update.losses, update.settings
-    penalties = settings.kl_weight * losses.kl - settings.entropy_weight * losses.entropy
-    return {
-        "total_loss": losses.policy + settings.vf_weight * losses.value + penalties,
-        "policy_loss": losses.policy,
-        "vf_loss": losses.value,
-        "vf_loss_unclipped": losses.value_unclipped,
-        "vf_explained_var": update.explained_variance,
-        "vf_clipped_share": losses.value_clipped_share,
-        "clipped_share": losses.clipped_share,
-        "kl": losses.kl,
-        "entropy": losses.entropy,
-        "entropy_coeff": settings.entropy_weight,
-        "cur_kl_coeff": settings.kl_weight,
-        "cur_lr": settings.learning_rate,
-        "cur_clip_param": settings.clip,
-        "grad_gnorm": losses.gradient_norm,
-    }
+def _old_form(report: PolicyReport) -> Metrics:
+    error = report.statistics.get("mean_td_error", report.statistics.get("mean_absolute_td_error"))
+    return {"learner_stats": report.statistics} | ({} if error is None else {"mean_td_error": error})
+
+
+def _new_form(report: PolicyReport, table: OptionTable) -> Metrics:
+    renamed = {new: value for old, value in report.statistics.items() for new in table.new_statistics.get(old, (old,))}
+    return renamed | report.counts
 
 
 def iteration_result(
+    table: OptionTable,
     iteration: Iteration,
     counters: Counters,
-    settings: PPOSettings,
+    settings: Settings,
     evaluation: list[EpisodeSummary] | None,
     processes: int,
 ) -> Metrics:
@@ -99,17 +87,19 @@ def iteration_result(
         "num_env_steps_sampled_lifetime": counters.env_steps,
         "num_episodes_lifetime": counters.episodes,
     }
-    stats, seconds = _learner_stats(iteration.updates[-1]), iteration.seconds
+    reports, seconds = iteration.policies, iteration.seconds
+    trained, counts = max(report.steps_trained for report in reports.values()), reports[DEFAULT_POLICY].counts
+    steps = unflatten(dict.fromkeys(SAMPLED_KEYS, counters.env_steps) | dict.fromkeys(TRAINED_KEYS, trained))
     health = {"num_healthy_workers": settings.num_workers, "num_remote_worker_restarts": counters.restarts}
-    result |= dict.fromkeys(STEP_COUNTERS, counters.env_steps) | health
+    result |= {key: value for key, value in steps.items() if key not in result} | health
     result |= {
         "episodes_total": counters.episodes,
         "num_episodes_lifetime": counters.episodes,
         "num_env_steps_sampled_this_iter": iteration.env_steps,
-        "num_env_steps_trained_this_iter": iteration.env_steps,
-        "info": {"learner": {POLICY_ID: {"learner_stats": stats}}, **dict.fromkeys(_COUNTS, counters.env_steps)},
-        "counters": dict.fromkeys(_COUNTS[:4], counters.env_steps),
-        "learners": {POLICY_ID: {_NEW_LEARNER_NAMES.get(name, name): value for name, value in stats.items()}},
+        "num_env_steps_trained_this_iter": max(report.new_steps_trained for report in reports.values()),
+        "info": {"learner": {name: _old_form(report) for name, report in reports.items()}, **steps["info"], **counts},
+        "counters": steps["counters"] | counts,
+        "learners": {name: _new_form(report, table) for name, report in reports.items()},
         "fault_tolerance": health,
         "num_faulty_episodes": iteration.restarts,
         "num_sampler_processes": processes,
@@ -126,12 +116,15 @@ def iteration_result(
 
 
 @functools.cache
-def result_keys(evaluates: bool, has_info_metrics: bool, has_user_code: bool) -> ResultKeys:
+def result_keys(
+    table: OptionTable, trains_on_each_step: bool, evaluates: bool, has_info_metrics: bool, has_user_code: bool
+) -> ResultKeys:
     """Read off a result that is built like any other, so that the list cannot go stale."""
-    update = Update(UpdateSettings(*[1] * 9, False), Losses(*[0.0] * 8), 0.0)  # type: ignore[call-arg,arg-type]
-    iteration = Iteration(updates=[update])
+    report = PolicyReport(dict.fromkeys(table.spec.statistics, 0.0), dict.fromkeys(table.spec.counts, 0))
+    iteration = Iteration(policies={DEFAULT_POLICY: report})
     iteration.seconds["env"] = 1.0
-    known = frozenset(flatten(iteration_result(iteration, Counters(), PPOSettings(), [], 1))) | ADDED_KEYS
+    known = frozenset(flatten(iteration_result(table, iteration, Counters(), table.spec.defaults, [], 1))) | ADDED_KEYS
+    step_keys = frozenset(SAMPLED_KEYS + TRAINED_KEYS if trains_on_each_step else SAMPLED_KEYS)
     parents = ("", "sampler_results/", "env_runners/")
     custom = tuple(f"{stage}{parent}custom_metrics/" for stage in ("", "evaluation/") for parent in parents)
     absent = {} if evaluates else {"evaluation/": "evaluation is off, so set evaluation(evaluation_interval=...)"}
@@ -140,4 +133,4 @@ def result_keys(evaluates: bool, has_info_metrics: bool, has_user_code: bool) ->
     gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {
         "evaluation/": "evaluation/episodes_this_iter"
     }
-    return ResultKeys(known, _STEP_KEYS, ("",) if has_user_code else custom, gates, absent)
+    return ResultKeys(known, step_keys, ("",) if has_user_code else custom, gates, absent)

@@ -1,6 +1,7 @@
 """Options as users write them, as settings of the right types."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import typing
@@ -11,8 +12,8 @@ import numpy as np
 
 from covey.common.nested import Config
 from covey.common.wording import brief, figure, listed
-from covey.rl.settings import ModelSettings, PPOSettings
-from covey.rllib.spellings import OptionError
+from covey.rl.settings import Settings
+from covey.rllib.option_table import OptionError
 from covey.search.spaces import Domain, is_grid
 
 # Their values are the user's own, and are passed on untouched.
@@ -29,10 +30,17 @@ _OPAQUE = frozenset(
     }
 )
 _SCHEDULE = "a schedule such as [[0, 0.001], [100_000, 0]]"
+_SCHEDULED = (
+    *("lr", "clip_param", "entropy_coeff", "actor_lr", "critic_lr"),
+    *("actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"),
+)
+_LAYERS = "fcnet_hiddens", "post_fcnet_hiddens", "hiddens", "actor_hiddens", "critic_hiddens"
 _FORMS = {
-    **dict.fromkeys(("lr", "clip_param", "entropy_coeff"), f"a number, 0 or more, or {_SCHEDULE}"),
+    "epsilon": "a number from 0 to 1, or a schedule such as [[0, 1], [10_000, 0.05]]",
+    "n_step": "a whole number above 0, or a pair of them",
+    **dict.fromkeys(_SCHEDULED, f"a number, 0 or more, or {_SCHEDULE}"),
     **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), _SCHEDULE),
-    **dict.fromkeys(("fcnet_hiddens", "post_fcnet_hiddens"), "a list of whole numbers above 0, such as [64, 64]"),
+    **dict.fromkeys(_LAYERS, "a list of whole numbers above 0, such as [64, 64]"),
     "conv_filters": "a list of [channels, kernel, stride], such as [[16, [8, 8], 4], [32, 4, 2, 'valid']]",
 }
 # By the type of pydantic's error, whose context fills them in.
@@ -53,55 +61,62 @@ _RULES = {
 
 
 @functools.cache
-def _adapter() -> Any:
+def _adapter(kind: type) -> Any:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(PPOSettings)
+    return TypeAdapter(kind)
 
 
 @functools.cache
-def _words() -> dict[str, str]:
-    """Those that settings choose from, by their lower case."""
+def _words(kind: type) -> dict[str, str]:
+    """Those that its settings choose from, by their lower case."""
 
     def inside(hint: Any) -> Iterator[str]:
-        for part in typing.get_args(hint):
+        for part in typing.get_type_hints(hint).values() if dataclasses.is_dataclass(hint) else typing.get_args(hint):
             yield from [part] if isinstance(part, str) else inside(part)
 
-    hints = [hint for cls in (PPOSettings, ModelSettings) for hint in typing.get_type_hints(cls).values()]
-    return {word.lower(): word for hint in hints for word in inside(hint)}
+    return {word.lower(): word for word in inside(kind)}
 
 
-def _as_meant(value: Any) -> Any:
+def _as_meant(value: Any, words: dict[str, str]) -> Any:
     """NumPy's numbers as Python's, "1e6" as a number too, and "ReLU" as "relu"."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [_as_meant(item) for item in value]
+        return [_as_meant(item, words) for item in value]
     if isinstance(value, dict):
-        return {key: item if key in _OPAQUE else _as_meant(item) for key, item in value.items()}
+        return {key: item if key in _OPAQUE else _as_meant(item, words) for key, item in value.items()}
     if isinstance(value, str) and value[-1:].isdigit():
         with contextlib.suppress(ValueError):
             return int(value) if value.isdigit() else float(value)
-    return _words().get(value.lower(), value) if isinstance(value, str) else value
+    return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
-def typed(given: Config) -> PPOSettings:
+def typed(kind: type[Settings], given: Config) -> Settings:
     from pydantic import ValidationError
 
-    values = _as_meant(given)
+    cached: type = kind
+    values = _as_meant(given, _words(cached))
     try:
-        settings: PPOSettings = _adapter().validate_python(values)
+        settings: Settings = _adapter(cached).validate_python(values)
     except ValidationError as error:
-        raise _explained(error.errors(), values) from None
-    for holder, own in ((settings, values), (settings.model, values.get("model", {}))):
-        for key, value in own.items():
-            if isinstance(value, bool) and not isinstance(getattr(holder, key), bool) and key not in _OPAQUE:
-                raise OptionError(f"{key} must be a number; got {value}.", key)
+        raise _explained(error.errors(), values, kind()) from None
+    _refuse_switches(settings, values)
     return settings
 
 
-def _explained(problems: list[Any], values: Config) -> OptionError:
-    path = problems[0]["loc"][: 1 + (problems[0]["loc"][0] == "model")]
+def _refuse_switches(holder: object, values: Config) -> None:
+    """pydantic would take True for the number 1."""
+    for key, value in values.items():
+        if dataclasses.is_dataclass(inner := getattr(holder, key)) and key not in _OPAQUE:
+            _refuse_switches(inner, value)
+        elif isinstance(value, bool) and not isinstance(inner, bool) and key not in _OPAQUE:
+            raise OptionError(f"{key} must be a number; got {value}.", key)
+
+
+def _explained(problems: list[Any], values: Config, defaults: Settings) -> OptionError:
+    place = problems[0]["loc"]
+    path = place[:2] if dataclasses.is_dataclass(getattr(defaults, place[0])) else place[:1]
     name, value = path[-1], functools.reduce(lambda parent, key: parent[key], path, values)
     if isinstance(value, Domain) or is_grid(value):
         return OptionError(f"{name} is a search space, which only a Tuner or tune.run can use. Give one value.", name)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from covey.rl.pool import WorkerPool
+from covey.rl.sampling.pool import WorkerPool
 
 
 class RolloutWorker(Protocol):

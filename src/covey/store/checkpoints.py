@@ -10,6 +10,7 @@ from typing import Any
 
 from covey.common.errors import OutOfRoomError, StorageError, is_out_of_room
 from covey.store.files import FORMAT_VERSION, DamagedError, inside, read_versioned, sync
+from covey.store.segments import is_segment, known_digest
 from covey.store.state import STATE
 
 MANIFEST = "covey_checkpoint.json"
@@ -40,12 +41,14 @@ def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[s
         partial.mkdir(parents=True)
         fill(partial)
         files = sorted(path for path in partial.rglob("*") if path.is_file() and path != partial / MANIFEST)
-        digests = {path.relative_to(partial).as_posix(): _digest(path) for path in files}
+        known = {path: known_digest(path) for path in files}
+        digests = {path.relative_to(partial).as_posix(): known[path] or _digest(path) for path in files}
         sizes = {name: (partial / name).stat().st_size for name in digests}
         manifest = facts | {"format_version": FORMAT_VERSION, "sha256": digests, "bytes": sizes}
         manifest[OWN_DIGEST] = _digest_of_facts(manifest)
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        for path in (*files, partial / MANIFEST, partial):
+        folders = {path.parent for path in files} | {partial}
+        for path in (*(path for path in files if not known[path]), partial / MANIFEST, *folders):
             sync(path)
         if folder.exists():
             _move_away(folder, replaced)
@@ -108,11 +111,13 @@ def read_facts(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def read_manifest(folder: Path, trust_sizes: bool = False) -> dict[str, Any]:
+def read_manifest(folder: Path, trust_sizes: bool = False, skip_segments: bool = False) -> dict[str, Any]:
     """The manifest, once every file that it lists has proved intact. `trust_sizes` spares reading them."""
     manifest = read_facts(folder)
     sizes = manifest.get("bytes", {}) if trust_sizes else {}
     for name, digest in manifest["sha256"].items():
+        if skip_segments and is_segment(name):
+            continue
         path = inside(folder, name)
         if not path.is_file():
             raise DamagedError(f"{folder} is damaged: {name} is missing.")

@@ -106,6 +106,12 @@ class StoredExperiment:
         return int(self.settings.get("rules_version", FIRST_RULES))
 
     @property
+    def algorithm(self) -> str | None:
+        """The name of its trainable, if that is one of covey's own. Format version 1 had only PPO."""
+        name: str = self.settings["trainable"]
+        return name if self.settings.get("is_built_in", name == "PPO") else None
+
+    @property
     def spellings(self) -> Spellings:
         stored = self.settings.get("spellings")
         return Spellings(stored["keys"], stored["written"]) if stored else Spellings()

@@ -78,6 +78,7 @@ _SETTINGS = _shape(
     searcher=NotRequired[_CHOOSER],
     leaders=NotRequired[list[_LEADER]],
     rules_version=NotRequired[Count],
+    is_built_in=NotRequired[bool],
     spellings=NotRequired[_shape("Spellings", keys=dict[str, str], written=dict[str, str])],
 )
 _TRIAL_EVENTS: dict[str, dict[str, Any]] = {
@@ -127,7 +128,17 @@ _EPISODES = list[Annotated[list[Any], Len(3, 3)]]
 _GENERATOR = _shape("Generator", bit_generator=Literal["PCG64"], state=_shape("Words", state=int, inc=int))
 _EVALUATOR: Any = _shape("Evaluator", env=Any)
 _WORKER: Any = _shape(
-    "Worker", rng=_GENERATOR, globals=np.ndarray, uses_globals=Any, restarts=Whole, lanes=list[dict[str, Any]]
+    "Worker", rng=_GENERATOR, globals=np.ndarray, uses_globals=Any, restarts=Whole, slots=list[dict[str, Any]]
+)
+_POLICY: Any = _shape(
+    "Policy",
+    learner=_shape("Learner", weights=_ARRAYS, adam_first=_ARRAYS, adam_second=_ARRAYS, adam_steps=Whole | list[Whole]),
+    exploration=dict[str, float],
+    filter=np.ndarray,
+    rng=_GENERATOR,
+    steps_trained=Whole,
+    kl_coeff=NotRequired[float],
+    reward_scale=NotRequired[_shape("RewardScale", moments=np.ndarray, carried=np.ndarray)],
 )
 _FIELDS: dict[str, dict[str, Any]] = {
     "header": {"created": float, "name": str, "id": str, "settings": _SETTINGS, "horizon": NotRequired[float | None]},
@@ -139,19 +150,15 @@ _FIELDS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("totals", "metrics"), NotRequired[dict[str, float | int | bool]]),
         "returned": NotRequired[str],
     },
-    "ppo": {
+    "algorithm": {
+        "algorithm": str,
         "config": Annotated[_shape("Options", model=Value), AfterValidator(_a_config)],
-        "blueprint": dict[str, Any],
-        "learner": _shape("Learner", weights=_ARRAYS, adam_first=_ARRAYS, adam_second=_ARRAYS, adam_steps=Whole),
-        "filter": np.ndarray,
-        "reward_scale": _shape("RewardScale", moments=np.ndarray, carried=np.ndarray),
-        **dict.fromkeys(("kl_coeff", "initial_kl_coeff"), float),
+        "policies": dict[str, _POLICY],
         "counters": dict[Literal["iterations", "batches", "env_steps", "episodes", "evaluations", "restarts"], Whole],
         "recent_episodes": _EPISODES,
         "last_evaluation": _EPISODES | None,
-        "minibatch_rng": _GENERATOR,
         "workers": _shape("Workers", sampling=NotRequired[list[_WORKER]], evaluation=NotRequired[list[_EVALUATOR]]),
-        "rules_version": NotRequired[Count],
+        "rules_version": Count,
     },
     "entry": {"event": str, "time": float},
     **{event: {"time": float, **fields} for event, fields in _EVENTS.items()},

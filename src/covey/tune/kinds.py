@@ -48,7 +48,7 @@ def with_parameters(trainable: Any, **kwargs: Any) -> Wrapped:
 
 
 def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
-    """`spellings` are those of the search space, which may have come from a PPOConfig."""
+    """`spellings` are those of the search space, which may have come from a config object."""
     inner, parameters = trainable.inner, trainable.parameters
     if inspect.isclass(inner) and issubclass(inner, Trainable):
         _require_signature(f"{inner.__name__}.setup", inner.setup, (None, {}), parameters)
@@ -62,7 +62,7 @@ def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
         return inner._refine_kind(kind)
     if inspect.isclass(inner) or not callable(inner):
         raise ConfigError(
-            "The trainable must be 'PPO', config.algo_class, a function of the config, or a subclass of "
+            "The trainable must be an algorithm's name, config.algo_class, a function of the config, or a subclass of "
             f"tune.Trainable; got {brief(inner)}."
         )
     name = getattr(getattr(inner, "func", inner), "__name__", type(inner).__name__).strip("<>")

@@ -27,11 +27,11 @@ class Leaderboard:
         self.spec: ExperimentSpec | None = None  # if this process ran the experiment, and so has its code
         self.brought = Brought()
         self._records = [store.trials[number] for number in sorted(store.trials)]
-        if store.settings["trainable"] == "PPO" and not store.spellings.keys:  # format version 1 stored none
-            from covey.rllib.options import SPELLINGS
+        if store.algorithm and not store.spellings.keys:  # format version 1 stored none
+            from covey.rllib.names import options_of
 
             for record in self._records:
-                record.use_spellings(SPELLINGS)
+                record.use_spellings(options_of(store.algorithm).spellings)
         self.results = [Result(record) for record in self._records]
         self.metric, self.mode = store.settings["ranking"] or (store.settings["metric"], store.settings["mode"])
 

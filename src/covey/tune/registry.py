@@ -17,10 +17,9 @@ def register_trainable(name: str, trainable: Any) -> None:
 
 
 def get_trainable_cls(trainable_name: str) -> Any:
-    from covey.rllib.absent import require_ppo
-    from covey.rllib.algorithms.ppo import PPO
+    from covey.rllib.absent import algorithm_name
+    from covey.rllib.names import algorithm_class
 
     if trainable_name in _trainables:
         return _trainables[trainable_name]
-    require_ppo(trainable_name, _trainables)
-    return PPO
+    return algorithm_class(algorithm_name(trainable_name, _trainables))

@@ -140,7 +140,7 @@ def _stored_chooser(stored: Any, argument: str, create: Callable[..., Any]) -> A
 def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> ExperimentSpec:
     """Without its searcher and scheduler. Code comes from `brought`, or from what the caller has loaded."""
     settings, trainable, space, stop = stored.settings, brought.trainable, brought.space, brought.stop
-    if trainable is None and settings["trainable"] != "PPO":
+    if trainable is None and not stored.algorithm:
         raise ConfigError(
             f"{stored.folder} tuned {settings['trainable']}, which is your code and is not stored. "
             f"Pass it: Tuner.restore(path, {settings['trainable']})."
@@ -149,7 +149,7 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
         raise ConfigError(
             f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=."
         )
-    trainable = wrapped("PPO" if trainable is None else trainable)
+    trainable = wrapped(stored.algorithm if trainable is None else trainable)
     kind = trial_kind(trainable, stored.spellings)
     if space is None:
         config = stored_code.restored_config(settings["space"], changes)

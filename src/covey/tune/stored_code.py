@@ -20,7 +20,7 @@ _USERS_OWN = ("env_config", "custom_model_config")
 def _loaded(module_name: str, qualified_name: str) -> Any:
     """The object, if its module is loaded and it is either vouched for or plainly an env, callbacks or a model."""
     from covey.envs.source import is_env_class
-    from covey.rl.custom_model import is_module_class
+    from covey.rl.policy.custom_model import is_module_class
 
     found = values.among_loaded(module_name, qualified_name)
     if is_env_class(found) or (inspect.isclass(found) and hasattr(found, "on_episode_end")) or is_module_class(found):
@@ -55,7 +55,7 @@ def restored_config(stored: Mapping[str, Any], changes: Config) -> Config:
 
 
 def require_loaded(config: Config, given: Config) -> None:
-    """Refuse names in a stored PPO config, other than under the keys of `given`, that would import a module."""
+    """Refuse names in a stored algorithm's config, other than under the keys of `given`, that would import a module."""
     from covey.envs.source import is_known_name, split_path
 
     for name in _code_names({key: value for key, value in config.items() if key not in given}):

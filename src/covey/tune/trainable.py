@@ -134,7 +134,7 @@ class Trainable:
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         folder = locate_checkpoint(checkpoint_path)
-        manifest = read_manifest(folder)
+        manifest = read_manifest(folder, skip_segments=True)  # they are checked as they are read
         self.load_checkpoint(self._checkpoint_argument(folder, manifest.get("returned")))
         self._progress.restore(manifest)
 

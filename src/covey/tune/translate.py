@@ -93,7 +93,7 @@ def as_budget(given: float | datetime.timedelta) -> float:
 def as_space(space: Any) -> Config:
     space = space.to_dict() if hasattr(space, "algo_class") else {} if space is None else space
     if not isinstance(space, Mapping):
-        raise ConfigError(f"The config must be a dict or a PPOConfig; got {brief(space)}.")
+        raise ConfigError(f"The config must be a dict, or a config object such as PPOConfig; got {brief(space)}.")
     config: Config = copy_containers(dict(space))
     return config
 

@@ -24,7 +24,7 @@ from covey.tune.tune_config import TuneConfig
 
 
 class Tuner:
-    """`trainable` is "PPO" or `config.algo_class`, a function of the config, or a Trainable class."""
+    """`trainable` is an algorithm's name or `config.algo_class`, a function of the config, or a Trainable class."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Tuner:
     ) -> "Tuner":
         """Open a stored experiment: `get_results` reads it, and `fit` goes on with it.
 
-        Code is never stored. `fit` needs `trainable` unless that is PPO, and `param_space` if that holds objects.
+        Code is never stored. `fit` needs a `trainable` of your own, and `param_space` if that holds objects.
         The same goes for a `scheduler` or `search_alg` that holds a function or an object of yours.
         A new `stop` or `time_budget_s` replaces the old one, and trials that it lets go further do so.
         """

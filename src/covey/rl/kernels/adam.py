@@ -6,13 +6,13 @@ import numpy as np
 
 from covey.common.arrays import Floats
 from covey.rl.kernels.jit import inner
+from covey.rl.kernels.layout import NORM_LANES
 from covey.rl.kernels.simd import multiply_add
 
 BETA1, BETA2 = 0.9, 0.999
 ZERO = np.float32(0)
 # A moment that decays for long would turn denormal, which some CPUs multiply very slowly.
 NEGLIGIBLE = np.float32(1e-30)
-NORM_LANES = 256
 
 
 @inner

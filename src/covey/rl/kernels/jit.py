@@ -13,6 +13,7 @@ if numba.config.DISABLE_JIT:
     raise ConfigError(NO_JIT)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 # Without its runtime Numba cannot allocate, and counts no references when arrays are sliced or passed on.
 # There is no fast-math either: every sum keeps its written order, so results repeat to the bit.
@@ -45,3 +46,11 @@ def entry(signature: str) -> Callable[[Function], Function]:
             numba.config.CACHE_DIR = users_cache
 
     return compile_now
+
+
+def bound(kernel: Callable[..., Result], *arguments: Any) -> Callable[..., Result]:
+    """An entry kernel with its first arguments. Numba's check of every type at every call is done once, here."""
+    (compiled,) = cast(Any, kernel).overloads.values()
+    for argument, expected in zip(arguments, compiled.signature.args, strict=False):
+        assert not isinstance(expected, numba.types.Array) or numba.typeof(argument) == expected, expected
+    return functools.partial(compiled.entry_point, *arguments)

@@ -6,8 +6,8 @@ neither on the other rows of its batch nor on a thread count.
 
 from covey.common.arrays import Floats
 from covey.rl.kernels.jit import inner
+from covey.rl.kernels.layout import LANES
 from covey.rl.kernels.simd import HAS_AVX512, TRANSPOSE_BLOCK, product_tile, transpose_block
-from covey.rl.network import LANES
 
 # A block's sums must fit the vector registers: 24 of AVX-512's 32, 12 of AVX2's 16, 24 of NEON's 32.
 BLOCK_ROWS, BLOCK_VECTORS = 6, 4 if HAS_AVX512 else 1

@@ -6,9 +6,7 @@ import numpy as np
 
 from covey.common.arrays import Floats, Ints
 from covey.rl.kernels.jit import inner
-from covey.rl.kernels.matrix import product, transpose
-from covey.rl.kernels.simd import dot, multiply_add
-from covey.rl.network import (
+from covey.rl.kernels.layout import (
     ACTIVATION,
     BIASES,
     INPUT_STEP,
@@ -22,6 +20,8 @@ from covey.rl.network import (
     WEIGHTS,
     WIDTH,
 )
+from covey.rl.kernels.matrix import product, transpose
+from covey.rl.kernels.simd import dot, multiply_add
 
 ZERO, ONE = np.float32(0), np.float32(1)
 # Strides. As literals, Numba would compile `product` once for each mix of them.
@@ -119,10 +119,47 @@ def backward(
             product(weights, delta, NEXT, stride, source, start, start_row, units, rows, below[WIDTH], source_stride)
 
         if depth:
-            by_unit = parameters[layer[WEIGHTS] :]
-            if layer[UNIT_STEP] == 1:
-                transpose(scratch, source_stride, by_unit, stride, below[WIDTH], units)
-                by_unit = scratch
-            out = deltas[below[OUTPUT] : below[OUTPUT] + rows * source_stride]
-            product(out, delta, stride, NEXT, by_unit, zeros, SAME, rows, units, below[WIDTH], source_stride)
-            _through_activation(out, source, below[ACTIVATION])
+            _pass_down(layer, below, parameters, rows, activations, deltas, zeros, scratch)
+
+
+@inner
+def _pass_down(
+    layer: Ints,
+    below: Ints,
+    parameters: Floats,
+    rows: int,
+    activations: Floats,
+    deltas: Floats,
+    zeros: Floats,
+    scratch: Floats,
+) -> None:
+    """From the slope at one layer's sums to that at the sums of the layer below."""
+    units, stride, below_stride, by_unit = layer[UNITS], layer[STRIDE], below[STRIDE], parameters[layer[WEIGHTS] :]
+    if layer[UNIT_STEP] == 1:
+        transpose(scratch, below_stride, by_unit, stride, below[WIDTH], units)
+        by_unit = scratch
+    out = deltas[below[OUTPUT] : below[OUTPUT] + rows * below_stride]
+    product(out, deltas[layer[OUTPUT] :], stride, NEXT, by_unit, zeros, SAME, rows, units, below[WIDTH], below_stride)
+    _through_activation(out, activations[below[OUTPUT] :], below[ACTIVATION])
+
+
+@inner
+def add_input_slopes(
+    layers: Ints,
+    parameters: Floats,
+    rows: int,
+    activations: Floats,
+    deltas: Floats,
+    constants: Floats,
+    scratch: Floats,
+    slopes: Floats,
+) -> None:
+    """Like `backward`, but to the tower's last inputs, for each of which `slopes` has a column."""
+    for depth in range(len(layers) - 1, 0, -1):
+        _pass_down(layers[depth], layers[depth - 1], parameters, rows, activations, deltas, constants, scratch)
+    first, count = layers[0], slopes.shape[1]
+    for column in range(count):
+        weights = parameters[first[WEIGHTS] + (first[INPUTS] - count + column) * first[STRIDE] :]
+        for row in range(rows):
+            slope = slopes[row, column:]
+            dot(slope, 0, slope, deltas, first[OUTPUT] + row * first[STRIDE], weights, first[WIDTH])

@@ -12,7 +12,7 @@ from numba.core import cgutils, codegen, types
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
-from covey.rl.network import LANES
+from covey.rl.kernels.layout import LANES
 
 _FLOAT, _INT, _LANE_INDEX = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)

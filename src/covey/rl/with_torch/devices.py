@@ -47,14 +47,15 @@ class Device:
         is_gpu = self.name == "cuda" or isinstance(error, torch.OutOfMemoryError)
         more = f"raise num_gpus from {self._share:g}" if is_gpu and 0 < self._share < 1 else "run fewer trials at once"
         return (
-            f"The network ran out of {'GPU ' * is_gpu}memory. Lower sgd_minibatch_size or train_batch_size (a whole "
+            f"The network ran out of {'GPU memory' if is_gpu else 'memory'}. Lower sgd_minibatch_size or "
+            "train_batch_size (a whole "
             f"batch is held at once), use a smaller network or smaller images, or {more}. torch said: {error}"
         )
 
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """For initial weights and dropout. The caller's own random numbers are left as they were."""
-        with torch.random.fork_rng(devices=[0] * (self.name == "cuda")):
+        with torch.random.fork_rng(devices=[0] if self.name == "cuda" else []):
             torch.default_generator.manual_seed(seed)
             if self.name == "cuda":
                 torch.cuda.manual_seed(seed)

@@ -1,27 +1,30 @@
 """A model with its weights as NumPy arrays, and running it on rows."""
 
+import copy
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from covey.common.arrays import Array, Floats
-from covey.rl.blueprint import Blueprint
-from covey.rl.network import require_same_shapes
-from covey.rl.with_torch.custom import CustomModel
+from covey.rl.policy.dense import require_same_shapes
+from covey.rl.policy.description import PolicyDescription
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inputs import Unpacker
-from covey.rl.with_torch.models import BuiltInModel
+from covey.rl.with_torch.models import QNetwork, initialise, model_for
 
 
-def new_model(blueprint: Blueprint, device: Device, seed: int = 0, initializer: str | None = None) -> nn.Module:
+def new_model(
+    description: PolicyDescription, device: Device, seed: int = 0, initializer: str | None = None
+) -> nn.Module:
     with device.in_use(), device.seeded(seed):
-        if blueprint.design and blueprint.design.is_custom:
-            return CustomModel(blueprint).to(device.name).eval()
-        model = BuiltInModel(blueprint)
+        model = model_for(description)
         if initializer:
-            model.initialise(initializer)
+            initialise(model, description, initializer)
+        if any(body.is_custom for body in (description.body, *description.critics)):
+            return model.to(device.name).eval()
         return model.to(device.name, memory_format=torch.channels_last).eval()  # type: ignore[call-overload,no-any-return]
 
 
@@ -39,17 +42,38 @@ def load_weights(model: nn.Module, weights: Mapping[str, Array]) -> None:
 
 
 class Inference:
-    def __init__(self, blueprint: Blueprint, device: Device | None = None) -> None:
-        self._device, self._unpack = device or Device(), Unpacker(blueprint)
-        self.model = new_model(blueprint, self._device)
+    def __init__(self, description: PolicyDescription, device: Device | None = None) -> None:
+        self._device, self._unpack = device or Device(), Unpacker(description)
+        self.model = new_model(description, self._device)
+        self._shared: object = None
+        self._noise = torch.Generator()
 
     def load(self, weights: Mapping[str, Array]) -> "Inference":
+        if weights is self._shared:
+            return self
         with self._device.in_use():
-            load_weights(self.model, weights)
+            if isinstance(weights, LiveWeights) and self._device.name == "cpu":
+                self.model.load_state_dict({name: torch.from_numpy(a) for name, a in weights.items()}, assign=True)
+                self._shared = weights
+            else:
+                if self._shared:  # else the learner's own weights would be overwritten
+                    self.model, self._shared = copy.deepcopy(self.model), None
+                load_weights(self.model, weights)
         return self
 
-    def __call__(self, rows: Floats, with_values: bool = False) -> tuple[Floats, Floats, list[Floats]]:
-        """The heads, the values, and the state after this step."""
+    def __call__(
+        self, rows: Floats, with_values: bool = False, noise_seed: int | None = None
+    ) -> tuple[Floats, Floats, list[Floats]]:
+        """The outputs, the values, and the state after this step. `noise_seed` is for noisy layers."""
         with self._device.in_use(), torch.no_grad():
+            if isinstance(self.model, QNetwork):
+                self.model.draw_noise(None if noise_seed is None else self._noise.manual_seed(noise_seed))
             heads, values, state = self.model(self._unpack(torch.from_numpy(rows).to(self._device.name)), with_values)
             return as_array(heads), as_array(values), [as_array(part) for part in state]
+
+
+class LiveWeights(dict[str, Array]):
+    """Views of a model on the CPU, which follow it as it learns. A worker in its process acts on them in place."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

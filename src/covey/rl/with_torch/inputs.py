@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from covey.rl.blueprint import Blueprint
+from covey.rl.policy.description import PolicyDescription
 
 
 class Inputs(NamedTuple):
@@ -21,25 +21,25 @@ class Inputs(NamedTuple):
 
 class Outputs(NamedTuple):
     heads: Tensor
-    values: Tensor
+    values: Tensor  # of each row, or for a discrete action of each of its options
     state: list[Tensor]
 
 
 class Unpacker:
     """Takes rows apart into views."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint, self._columns = blueprint, blueprint.new_encoder().columns
+    def __init__(self, description: PolicyDescription) -> None:
+        self._description, self._columns = description, description.new_encoder().columns
 
     def __call__(self, rows: Tensor, steps: int = 1) -> Inputs:
-        design = self._blueprint.design
-        if design is None:
+        body = self._description.body
+        if self._description.is_mlp:
             return Inputs(rows, [], rows, [])
-        layout, images = self._blueprint.layout, []
-        frames = rows[:, layout.frames].unflatten(1, (design.frames, layout.frame_width))
-        for image in design.images:
+        layout, images = self._description.layout, []
+        frames = rows[:, layout.frames].unflatten(1, (body.frames, layout.frame_width))
+        for image in body.images:
             words = frames[:, :, self._columns[image.path]]
             pixels = words.view(torch.uint8)[:, :, : math.prod(image.shape)] if image.is_bytes else words
             images.append(pixels.unflatten(2, image.shape))
         previous, state = rows[:, layout.action.start : layout.reward.stop], [rows[::steps, c] for c in layout.states]
-        return Inputs(frames[:, :, : self._blueprint.vector_size], images, previous, state, steps)
+        return Inputs(frames[:, :, : self._description.vector_size], images, previous, state, steps)

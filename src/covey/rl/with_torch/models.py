@@ -1,103 +1,37 @@
-"""The built-in networks. An MLP's weights have the same names and shapes as under the native learner."""
+"""A torch module for each kind of policy. An MLP's weights have the same names and shapes as on the native learner."""
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from covey.envs.images import Image
-from covey.rl.blueprint import Blueprint
-from covey.rl.design import Convolution, Design
+from covey.rl.policy.dense import orthogonal_gain
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.with_torch.custom import CustomCritic, CustomModel, UsersModule
 from covey.rl.with_torch.inputs import Inputs, Outputs
+from covey.rl.with_torch.layers import NoisyLinear, Tower
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu, "linear": lambda x: x}
+
+def model_for(description: PolicyDescription) -> nn.Module:
+    if description.critics:
+        return ActorWithCritics(description)
+    if description.head.kind == "q_values":
+        return QNetwork(description)
+    if description.body.is_custom:
+        return CustomModel(description, description.actions.outputs - description.free_units, needs_values=True)
+    return PolicyWithValue(description)
 
 
-class _Convolutions(nn.Module):
-    def __init__(self, image: Image, layers: Sequence[Convolution], design: Design) -> None:
+class PolicyWithValue(nn.Module):
+    def __init__(self, description: PolicyDescription) -> None:
         super().__init__()
-        self._image, self._activation = image, _ACTIVATIONS[design.conv_activation]
-        self._uneven: list[tuple[int, ...] | None] = []
-        channels, size = image.channels * design.frames, image.size
-        for depth, layer in enumerate(layers):
-            (top, bottom), (left, right) = layer.padding(size)
-            is_even = (top, left) == (bottom, right)
-            self._uneven.append(None if is_even else (left, right, top, bottom))
-            padding = (top, left) if is_even else 0
-            self.add_module(f"conv{depth}", nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, padding))
-            channels, size = layer.channels, layer.output(size)
-        self.features = channels * math.prod(size)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        image = self._image
-        x = (pixels.movedim(-1, -3) if image.has_channels_last else pixels).flatten(1, -3)
-        if not torch.onnx.is_in_onnx_export():
-            x = x.contiguous(memory_format=torch.channels_last)  # in which convolutions are fastest
-        x = x.float().div_(image.highest) if image.is_bytes else x
-        for conv, uneven in zip(self.children(), self._uneven, strict=True):
-            x = self._activation(conv(functional.pad(x, uneven) if uneven else x))
-        return x.flatten(1)
-
-
-class _Tower(nn.Module):
-    """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and the LSTM."""
-
-    head: nn.Linear
-    log_std: nn.Parameter
-
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__()
-        architecture, design = blueprint.architecture, blueprint.design or Design()
-        self._activations = _ACTIVATIONS[architecture.activation], _ACTIVATIONS[design.post_activation]
-        sizes = [blueprint.vector_size * design.frames, *architecture.hidden] if blueprint.vector_size else [0]
-        self._hidden = self._add_layers("hidden", sizes)
-        self._images = [_Convolutions(*pair, design) for pair in zip(design.images, design.convolutions, strict=True)]
-        for index, convolutions in enumerate(self._images):
-            self.add_module(f"image{index}", convolutions)
-        sizes = [sizes[-1] + sum(convolutions.features for convolutions in self._images), *design.post_hidden]
-        self._post = self._add_layers("post", sizes)
-        self.features: int = design.lstm_cells or sizes[-1]
-        if design.lstm_cells:
-            previous = blueprint.layout.reward.stop - blueprint.layout.action.start
-            self.lstm = nn.LSTM(sizes[-1] + previous, design.lstm_cells, batch_first=True)
-
-    def _add_layers(self, name: str, sizes: Sequence[int]) -> list[nn.Linear]:
-        layers = [nn.Linear(inputs, units) for inputs, units in itertools.pairwise(sizes)]
-        for depth, layer in enumerate(layers):
-            self.add_module(f"{name}{depth}", layer)
-        return layers
-
-    def forward(self, inputs: Inputs) -> tuple[Tensor, list[Tensor]]:
-        x = inputs.vector.flatten(1)
-        for layer in self._hidden:
-            x = self._activations[0](layer(x))
-        if self._images:
-            parts = [convolutions(pixels) for convolutions, pixels in zip(self._images, inputs.images, strict=True)]
-            x = torch.cat([x, *parts], dim=1) if x.shape[1] or len(parts) > 1 else parts[0]
-        for layer in self._post:
-            x = self._activations[1](layer(x))
-        if not inputs.state:
-            return x, []
-        sequences = torch.cat([x, inputs.previous], dim=1).unflatten(0, (-1, inputs.steps))
-        x, state = self.lstm(sequences, tuple(part[None].contiguous() for part in inputs.state))
-        return x.flatten(0, 1), [part[0] for part in state]
-
-
-class BuiltInModel(nn.Module):
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__()
-        architecture, actions = blueprint.architecture, blueprint.actions
-        self._is_shared, self._free_units = architecture.shared, actions.continuous * architecture.free_log_std
-        self.policy: Any = nn.Module() if self._is_shared else _Tower(blueprint)
-        self.value: Any = nn.Module() if self._is_shared else _Tower(blueprint)
+        self._is_shared, self._free_units = description.head.shares_body, description.free_units
+        self.policy: Any = nn.Module() if self._is_shared else Tower(description, description.body)
+        self.value: Any = nn.Module() if self._is_shared else Tower(description, description.body)
         if self._is_shared:
-            self.shared: Any = _Tower(blueprint)
+            self.shared: Any = Tower(description, description.body)
         features: Any = (self.shared if self._is_shared else self.policy).features
-        self.policy.head = nn.Linear(features, actions.outputs - self._free_units)
+        self.policy.head = nn.Linear(features, description.actions.outputs - self._free_units)
         self.value.head = nn.Linear(features, 1)
         if self._free_units:
             self.policy.log_std = nn.Parameter(torch.zeros(self._free_units))
@@ -111,18 +45,118 @@ class BuiltInModel(nn.Module):
             return Outputs(heads, heads[:, :0], state)
         return Outputs(heads, self.value.head(features if self._is_shared else self.value(inputs)[0])[:, 0], state)
 
-    @torch.no_grad()
-    def initialise(self, scheme: str) -> None:
-        """As the native learner does. Under "normc", convolutions get RLlib's Xavier. An LSTM keeps torch's own."""
-        for name, layer in self.named_modules():
-            if not isinstance(layer, nn.Linear | nn.Conv2d):
-                continue
-            assert layer.bias is not None
-            layer.bias.zero_()
-            if scheme == "orthogonal":
-                nn.init.orthogonal_(layer.weight, {"policy.head": 0.01, "value.head": 1.0}.get(name, 2**0.5))
-            elif isinstance(layer, nn.Conv2d):
-                nn.init.xavier_uniform_(layer.weight)
+
+class _Stream(nn.Module):
+    def __init__(self, sizes: list[int], is_noisy: bool) -> None:
+        super().__init__()
+        for depth in range(len(sizes) - 1):
+            layer = (NoisyLinear if is_noisy else nn.Linear)(sizes[depth], sizes[depth + 1])
+            self.add_module("head" if depth == len(sizes) - 2 else f"hidden{depth}", layer)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for depth, layer in enumerate(self.children()):
+            x = layer(x.relu() if depth else x)
+        return x
+
+
+class QNetwork(nn.Module):
+    def __init__(self, description: PolicyDescription) -> None:
+        super().__init__()
+        self._head, self._options = description.head, description.actions.outputs
+        head, outputs = self._head, self._options * self._head.atoms
+        self._is_custom = description.body.is_custom
+        if self._is_custom:
+            self.policy: Any = CustomModel(description, outputs, needs_values=head.is_dueling)
+        else:
+            self.policy = Tower(description, description.body)
+            self.advantage = _Stream([self.policy.features, *head.hidden, outputs], head.is_noisy)
+            if head.is_dueling:
+                self.value = _Stream([self.policy.features, *head.hidden, head.atoms], head.is_noisy)
+        self.support: Tensor
+        low, high = head.value_range or (0, 0)
+        self.register_buffer("support", torch.linspace(low, high, head.atoms), persistent=False)
+        self._noisy = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
+
+    def draw_noise(self, generator: torch.Generator | None) -> None:
+        for layer in self._noisy:
+            layer.draw(generator)
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """As (rows, options, atoms): Q values if there is one atom, and else logits."""
+        if self._is_custom:
+            advantages, values, _ = self.policy(inputs)
+        else:
+            features = self.policy(inputs)[0]
+            advantages, values = self.advantage(features), self.value(features) if self._head.is_dueling else None
+        scores: Tensor = advantages.unflatten(1, (self._options, self._head.atoms))
+        if self._head.is_dueling:
+            return scores - scores.mean(1, keepdim=True) + values.reshape(-1, 1, self._head.atoms)  # type: ignore[no-any-return]
+        return scores
+
+    def q_values(self, scores: Tensor) -> Tensor:
+        return scores[:, :, 0] if self._head.atoms == 1 else scores.softmax(2) @ self.support
+
+    def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        q_values = self.q_values(self.scores(inputs))
+        return Outputs(q_values, q_values, [])
+
+
+class ActorWithCritics(nn.Module):
+    def __init__(self, description: PolicyDescription) -> None:
+        super().__init__()
+        actions, outputs = description.actions, description.head.outputs(description.actions)
+        self._continuous = actions.continuous
+        if description.body.is_custom:
+            self.policy: Any = CustomModel(description, outputs, needs_values=False)
+        else:
+            self.policy = Tower(description, description.body)
+            self.policy.head = nn.Linear(self.policy.features, outputs)
+        self.critics: list[Any] = []
+        for number, body in enumerate(description.critics):
+            if body.is_custom:
+                self.critics.append(CustomCritic(description, body))
             else:
-                layer.weight.normal_().div_(layer.weight.norm(dim=1, keepdim=True))
-                layer.weight.mul_(0.01 if name.endswith("head") else 1.0)
+                self.critics.append(tower := Tower(description, body, actions.continuous))
+                tower.head = nn.Linear(tower.features, sum(actions.choices) or 1)
+            self.add_module(f"q{number}", self.critics[-1])
+        if description.has_temperature:
+            self.log_alpha = nn.Parameter(torch.zeros(1))
+
+    def outputs(self, inputs: Inputs) -> Tensor:
+        outputs: Tensor = self.policy(inputs)[0]
+        return self.policy.head(outputs) if isinstance(self.policy, Tower) else outputs
+
+    def q_values(self, number: int, inputs: Inputs, actions: Tensor) -> Tensor:
+        """One column for `actions`. If those have no columns, one for each option."""
+        critic = self.critics[number]
+        values: Tensor = (
+            critic.head(critic(inputs, actions)[0]) if isinstance(critic, Tower) else critic(inputs, actions)
+        )
+        return values
+
+    def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        heads = self.outputs(inputs)
+        return Outputs(
+            heads, self.q_values(0, inputs, heads[:, : self._continuous].tanh()) if with_values else heads, []
+        )
+
+
+@torch.no_grad()
+def initialise(module: nn.Module, description: PolicyDescription, scheme: str, name: str = "") -> None:
+    """As the native learner does. Under "normc", convolutions get RLlib's Xavier. An LSTM keeps torch's own."""
+    if isinstance(module, UsersModule | NoisyLinear):
+        return
+    if not isinstance(module, nn.Linear | nn.Conv2d):
+        for part, child in module.named_children():
+            initialise(child, description, scheme, f"{name}.{part}".lstrip("."))
+        return
+    assert module.bias is not None
+    module.bias.zero_()
+    is_stream = bool(description.head.hidden) and name.startswith(("advantage.", "value."))
+    if scheme == "orthogonal":
+        nn.init.orthogonal_(module.weight, orthogonal_gain(name))
+    elif isinstance(module, nn.Conv2d) or is_stream or description.head.kind == "deterministic":
+        nn.init.xavier_uniform_(module.weight)
+    else:
+        module.weight.normal_().div_(module.weight.norm(dim=1, keepdim=True))
+        module.weight.mul_(0.01 if name.endswith("head") else 1.0)

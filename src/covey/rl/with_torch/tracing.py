@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from covey.common.arrays import Floats
 from covey.common.errors import ConfigError
-from covey.rl.blueprint import Blueprint
-from covey.rl.export.graph import OPSET
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.export.graph import OPSET
 from covey.rl.with_torch.inference import Inference
 from covey.rl.with_torch.inputs import Inputs, Unpacker
 
@@ -47,11 +47,11 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def traced(blueprint: Blueprint, weights: Mapping[str, Floats]) -> Any:
-    example = Unpacker(blueprint)(torch.zeros(EXAMPLE_ROWS, blueprint.input_width))
+def traced(description: PolicyDescription, weights: Mapping[str, Floats]) -> Any:
+    example = Unpacker(description)(torch.zeros(EXAMPLE_ROWS, description.input_width))
     tensors = (example.vector, *example.images, example.previous, *example.state)
     parts = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors if tensor.numel()]
-    step = _Step(Inference(blueprint).load(weights).model, example).eval()
+    step = _Step(Inference(description).load(weights).model, example).eval()
     shapes = ([{0: torch.export.Dim.DYNAMIC}] * len(parts),)
     try:
         with _quietly():

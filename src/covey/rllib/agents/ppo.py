@@ -1,5 +1,7 @@
 """Ray's path for these names."""
 
+from covey.rllib import names
 from covey.rllib.algorithms.ppo import DEFAULT_CONFIG, PPO, PPOConfig, PPOTrainer
 
 __all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTrainer"]
+names.also_as_submodule(__name__)

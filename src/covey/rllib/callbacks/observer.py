@@ -5,7 +5,7 @@ from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
-from covey.rl.episodes import REDUCTIONS, Episode
+from covey.envs.batch.episodes import REDUCTIONS, Episode
 from covey.rllib.callbacks.callbacks import DefaultCallbacks, Hooks
 from covey.rllib.workers import BaseEnv
 

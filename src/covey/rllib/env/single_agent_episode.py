@@ -1,5 +1,5 @@
 """Ray's path for these names."""
 
-from covey.rl.episodes import Episode as SingleAgentEpisode
+from covey.envs.batch.episodes import Episode as SingleAgentEpisode
 
 __all__ = ["SingleAgentEpisode"]

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from covey.common.arrays import Array, Floats
-from covey.rl import policy as core
-from covey.rllib.results import POLICY_ID
+from covey.rl.checkpoint import load_policy
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.policy import policy as core
 
 
 class Policy:
@@ -20,8 +21,8 @@ class Policy:
     @staticmethod
     def from_checkpoint(checkpoint: str | os.PathLike[str]) -> dict[str, "Policy"]:
         """By policy id, as RLlib gives them for an algorithm's checkpoint. `covey.load_policy` is more direct."""
-        policy = core.load_policy(checkpoint)
-        return {POLICY_ID: Policy(lambda: policy, True, policy._replace_weights)}
+        policy = load_policy(checkpoint)
+        return {DEFAULT_POLICY: Policy(lambda: policy, True, policy._replace_weights)}
 
     @property
     def observation_space(self) -> Any:

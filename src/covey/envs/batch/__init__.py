@@ -1,0 +1,1 @@
+"""One worker's envs, stepped together."""

@@ -1,0 +1,85 @@
+"""Saving an episode in progress, and getting back to it by playing its actions again.
+
+Pickling the env would not do: Box2D and MuJoCo envs pickle only their constructor's arguments.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from covey.common.global_random import GlobalRandom
+from covey.common.notices import notify
+from covey.envs.batch.slot import EnvSlot
+from covey.envs.random_play import as_reward
+from covey.store import values
+from covey.store.state import State
+
+DIFFERS = "the env gave other observations or rewards when its actions were replayed"
+
+
+def _stored(slot: EnvSlot, snapshot: Any) -> Any:
+    stored = values.encode(snapshot)
+    if code := values.code_in(stored):
+        notify(
+            f"{slot.env.name}.get_state() returned a {code[0]}, which is not saved. Return numbers, text, and "
+            f"lists, dicts or NumPy arrays (of up to {values.LARGEST_ARRAY:,} values) of them."
+        )
+        return None
+    return stored
+
+
+def save_env(slot: EnvSlot) -> Any:
+    """What the env carries into its next episode."""
+    return slot.snapshots and _stored(slot, slot.snapshots.take())
+
+
+def restore_env(slot: EnvSlot, saved: Any) -> None:
+    if slot.snapshots and saved:
+        slot.snapshots.restore(values.decode(saved))
+
+
+def save_slot(slot: EnvSlot) -> State:
+    return {
+        "seed": slot.origin["seed"],
+        "globals": slot.origin["globals"],
+        "env_before_reset": _stored(slot, slot.origin["env"]),
+        "env": save_env(slot),
+        "episodes_begun": slot.episodes_begun,
+    }
+
+
+def restore_slot(
+    slot: EnvSlot,
+    saved: State,
+    actions: Iterable[Any] | None,
+    global_random: GlobalRandom,
+    before_step: Callable[[], None],
+) -> str:
+    """Bring a slot whose env is new back to `saved`. Returns why that failed, or nothing."""
+    problem = "it is longer than max_replay_steps"
+    if actions is None or saved["env_before_reset"]:
+        with global_random:
+            slot.begin_episode(0, None)  # some envs make their generators only when first seeded
+    if actions is not None:
+        if saved["globals"] is not None:
+            global_random.load(saved["globals"])
+        with global_random:
+            problem = _replay(slot, saved, actions, before_step)
+    restore_env(slot, saved["env"])
+    return problem
+
+
+def _replay(slot: EnvSlot, saved: State, actions: Iterable[Any], before_step: Callable[[], None]) -> str:
+    restore_env(slot, saved["env_before_reset"])
+    slot.episodes_begun = saved["episodes_begun"] - 1
+    slot.begin_episode(saved["seed"], saved["globals"])
+    for action in actions:
+        before_step()
+        observation, reward, terminated, truncated, info = slot.env.step(action)
+        if terminated or truncated:
+            return DIFFERS
+        slot.length += 1
+        slot.total_reward += as_reward(reward)
+        slot.encoder.write(observation, slot.row)
+        if slot.observers:
+            slot.observe_step(action, observation, as_reward(reward), info)
+    return ""

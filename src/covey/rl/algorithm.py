@@ -1,0 +1,117 @@
+"""What an algorithm supplies. The trainer and the sampler do the rest."""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from covey.common.arrays import Floats
+from covey.envs.spaces import SpaceData
+from covey.rl.data import moments
+from covey.rl.data.fragment import Fragment
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import Exploration
+from covey.rl.sampling.recipe import Snapshot
+from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import Settings
+from covey.store.state import State
+
+
+class Weights(Protocol):
+    """What all learners have in common. How one is updated is its algorithm's own affair."""
+
+    def acting_parameters(self) -> Any:
+        """What workers need of the weights. It may change with the next update."""
+
+    def get_weights(self) -> dict[str, Floats]: ...
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None: ...
+
+    def save(self) -> State:
+        """Weights and the optimiser's state, by name."""
+
+    def load(self, state: State) -> None: ...
+
+
+Learner = TypeVar("Learner", bound=Weights)
+OwnSettings = TypeVar("OwnSettings", bound=Settings)
+
+
+class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
+    """One policy while it learns."""
+
+    def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
+        self.settings, self.description, self.resources = settings, description, resources
+        self.filter_moments = moments.empty(description.vector_size)
+        self.learner = self._new_learner()
+        self.steps_trained = 0
+
+    @abc.abstractmethod
+    def _new_learner(self) -> Learner:
+        """With fresh weights."""
+
+    @abc.abstractmethod
+    def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
+        """From whole rounds, in worker order. They hold `new_steps`, and `env_steps` came before them."""
+
+    @abc.abstractmethod
+    def statistics(self) -> dict[str, float]:
+        """Of the last update, under the names that the algorithm's spec lists."""
+
+    @property
+    def learns_briefly(self) -> bool:
+        """Whether `learn` takes milliseconds at most, and runs no code of the user's."""
+        return False
+
+    def counts(self) -> dict[str, int]:
+        """Further counters for the results."""
+        return {}
+
+    def exploration(self, env_steps: int) -> Exploration:
+        return _PLAIN
+
+    def snapshot(self, env_steps: int) -> Snapshot:
+        return Snapshot(self.learner.acting_parameters(), self.filter_moments, self.exploration(env_steps))
+
+    def follow(self, description: PolicyDescription) -> None:
+        """Go on in spaces that differ only in their bounds."""
+        state, self.description = self.learner.save(), description
+        self.learner = self._new_learner()
+        self.learner.load(state)
+
+    def save(self, folder: Path) -> State:
+        """It may also write files into the checkpoint's `folder`."""
+        return {"learner": self.learner.save(), "filter": self.filter_moments, "steps_trained": self.steps_trained}
+
+    def note_saved(self, folder: Path) -> None:
+        """The checkpoint that `save` filled is now whole, at `folder`."""
+
+    def load(self, state: State, folder: Path) -> None:
+        """Today's settings hold, so a changed learning rate or batch size takes effect."""
+        self.learner.load(state["learner"])
+        self.filter_moments, self.steps_trained = state["filter"], state["steps_trained"]
+
+
+_PLAIN = Exploration()
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    """Reading one loads neither Numba nor torch."""
+
+    name: str
+    settings_type: type[Settings]
+    describe_policy: Callable[[Any, tuple[SpaceData, SpaceData]], PolicyDescription]  # raises if the spaces don't suit
+    new_trainer: Callable[[Any, PolicyDescription, Resources], PolicyTrainer[Any, Any]]
+    kernels: tuple[str, ...]  # the modules to compile, besides those that act
+    statistics: tuple[str, ...]
+    # A policy's state for a PBT copy, from the donor's, its own, and whether their envs are alike.
+    copied: Callable[[State, State, bool], State]
+    counts: tuple[str, ...] = ()
+    learning_advice: str = "a smaller network would help"  # where learning takes most of the time
+
+    @functools.cached_property
+    def defaults(self) -> Settings:
+        return self.settings_type()

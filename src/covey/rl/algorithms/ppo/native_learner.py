@@ -1,0 +1,104 @@
+"""The learner for MLPs on a CPU. It needs no framework: a whole update is one call of compiled code."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Floats, Ints
+from covey.common.errors import DivergenceError
+from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
+from covey.rl.kernels.layout import CHUNK_ROWS, INPUTS, UNITS, aligned_zeros
+from covey.rl.policy.description import PolicyDescription
+from covey.store.state import State
+
+
+class NativeLearner:
+    """Kernels are imported by the methods that use them, so holding weights does not load Numba."""
+
+    def __init__(self, description: PolicyDescription, parameters: Floats) -> None:
+        self._network, self._log_std_clip = description.network, float(description.head.log_std_range[1])
+        self._outputs, self._free_units = description.actions.outputs, description.free_units
+        self._policy_layers = self._network.tables["policy"]
+        self._value_layers = self._network.tables.get("value", self._policy_layers[:0])  # none if they are shared
+        self._choices = np.array(description.actions.choices, np.int64)
+        self._parameters, self._steps = parameters, 0
+        self._first_moment, self._second_moment = aligned_zeros(len(parameters)), aligned_zeros(len(parameters))
+
+    @functools.cached_property
+    def _buffers(self) -> tuple[Any, ...]:
+        network, inputs = self._network, self._policy_layers[0, INPUTS]
+        sizes = (
+            CHUNK_ROWS * inputs,
+            network.activations_size,
+            network.activations_size,
+            network.size,
+            network.scratch_size,
+        )
+        return *map(aligned_zeros, sizes), np.zeros((2, self._outputs)), network.constants()
+
+    def _head(self, layers: Ints, observations: Floats) -> Floats:
+        from covey.rl.algorithms.ppo.kernels.update import predict
+
+        heads = np.empty((len(observations), layers[-1, UNITS]), np.float32)
+        predict(layers, self._parameters, observations.ravel(), self._buffers[1], heads)
+        return heads
+
+    def values(self, observations: Floats) -> Floats:
+        layers = self._value_layers if len(self._value_layers) else self._policy_layers
+        return np.ascontiguousarray(self._head(layers, observations)[:, -1])
+
+    def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
+        from covey.rl.algorithms.ppo.kernels import loss, update
+
+        old = np.empty((len(batch.actions), 2, self._outputs))
+        heads = self._head(self._policy_layers, batch.observations)
+        update.distributions(heads, batch.masks, self._choices, self._log_std_clip, old)
+        slots, sums = np.empty(loss.SETTINGS), np.zeros(loss.STATISTICS)
+        slots[[loss.CLIP, loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.clip, settings.vf_clip, self._log_std_clip
+        slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight, settings.entropy_weight
+        slots[[loss.KL_WEIGHT, loss.GRAD_CLIP]] = settings.kl_weight, settings.grad_clip
+        slots[[loss.LEARNING_RATE, loss.ADAM_EPSILON]] = settings.learning_rate, settings.adam_epsilon
+        steps_before = self._steps
+        self._steps, status = update.train_epochs(
+            (self._policy_layers, self._value_layers, self._choices, self._free_units),
+            (self._parameters, self._first_moment, self._second_moment),
+            self._steps,
+            (batch.observations, batch.masks, batch.actions, old, batch.advantages, batch.value_targets),
+            orders,
+            settings.minibatch_size,
+            settings.standardise_minibatches,
+            slots,
+            self._buffers,
+            sums,
+        )
+        steps = self._steps - steps_before
+        if status != update.FINITE or not np.isfinite(self._parameters).all():
+            del self._buffers  # NaN may have reached their padding
+            culprit = {
+                update.POLICY_NOT_FINITE: "the policy loss",
+                update.VALUE_NOT_FINITE: "the value loss",
+                update.GRADIENT_NOT_FINITE: "the gradient",
+            }.get(status, "a weight")
+            raise DivergenceError(f"{culprit} stopped being finite after {steps} minibatches")
+        return Losses(*(sums / steps).tolist())  # its fields are in the order of the kernel's sums
+
+    def acting_parameters(self) -> Floats:
+        return self._parameters[self._network.spans["policy"]]
+
+    def get_weights(self) -> dict[str, Floats]:
+        return self._network.named(self._parameters)
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None:
+        self._parameters = self._network.flat(weights)
+
+    def save(self) -> State:
+        named = self._network.named
+        moments = {"adam_first": named(self._first_moment), "adam_second": named(self._second_moment)}
+        return {"weights": self.get_weights(), **moments, "adam_steps": self._steps}
+
+    def load(self, state: State) -> None:
+        self.set_weights(state["weights"])
+        self._first_moment, self._second_moment = (self._network.flat(state[f"adam_{n}"]) for n in ("first", "second"))
+        self._steps = state["adam_steps"]

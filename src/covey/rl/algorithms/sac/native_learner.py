@@ -1,0 +1,34 @@
+"""SAC for MLPs on a CPU."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from covey.rl.algorithms.sac.settings import STATISTICS, SACSettings
+from covey.rl.data.replay_buffer import Transitions
+from covey.rl.kernels.layout import CHUNK_ROWS
+from covey.rl.off_policy.native_learner import NativeLearner
+from covey.rl.policy.description import PolicyDescription
+
+
+class NativeSAC(NativeLearner):
+    def __init__(self, description: PolicyDescription, settings: SACSettings, rng: np.random.Generator) -> None:
+        parameters = description.network.initial(settings.model.initializer, rng)
+        super().__init__(description, parameters, settings.groups, settings.critics, STATISTICS)
+        self._settings = settings
+        self._noise = np.zeros((2, settings.train_batch_size, description.actions.continuous), np.float32)
+
+    def _draw_noise(self, rng: np.random.Generator) -> None:
+        rng.standard_normal(dtype=np.float32, out=self._noise)
+
+    def _prepare(self, batch: Transitions) -> Callable[[], bool]:
+        from covey.rl.algorithms.sac.kernels import update
+
+        actions, tables = self._description.actions, (self._network.tables["policy"], self._critic_tables())
+        room = (
+            np.zeros((3, CHUNK_ROWS, actions.continuous), np.float32),
+            np.zeros((2, max(CHUNK_ROWS, actions.outputs))),
+        )
+        numbers = self._settings.entropy_target(actions), self._settings.grad_clip or math.inf
+        return self._bound(update, batch, *tables, self._noise, *room, *numbers)

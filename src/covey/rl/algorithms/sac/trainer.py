@@ -1,0 +1,70 @@
+"""SAC's policy, its exploration and its learners."""
+
+import math
+
+import numpy as np
+
+from covey.common.errors import ConfigError
+from covey.envs.spaces import SpaceData
+from covey.rl.algorithm import AlgorithmSpec
+from covey.rl.algorithms.sac.native_learner import NativeSAC
+from covey.rl.algorithms.sac.settings import LOG_STD_RANGE, STATISTICS, SACSettings
+from covey.rl.learner_choice import torch_device
+from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner, copied, is_one_choice, require_bounded
+from covey.rl.policy.body import Body
+from covey.rl.policy.description import TEMPERATURE, PolicyDescription
+from covey.rl.policy.heads import Exploration, Head
+from covey.rl.settings import scheduled
+
+_RANDOM, _SAMPLING = Exploration(random_share=1.0), Exploration()
+
+
+def describe_policy(settings: SACSettings, spaces: tuple[SpaceData, SpaceData]) -> PolicyDescription:
+    if not is_one_choice(spaces[1]):
+        require_bounded("SAC", spaces[1], "either continuous actions or one Discrete")
+    body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)
+    if body.images != critic.images:
+        raise ConfigError("conv_filters makes only one of SAC's networks see images. Set it in model, for both.")
+    head = Head("stochastic" if is_one_choice(spaces[1]) else "squashed", LOG_STD_RANGE)
+    return PolicyDescription.of(settings, spaces, body, head, (critic,) * len(settings.critics))
+
+
+class SACTrainer(OffPolicyTrainer[SACSettings]):
+    def _new_learner(self) -> ReplayLearner:
+        settings, description, rng = self.settings, self.description, self._initial_parameters_rng()
+        learner: ReplayLearner
+        if device := torch_device(settings, description, self.resources.cpus, self.resources.gpus):
+            from covey.rl.algorithms.sac.torch_learner import TorchSAC
+
+            learner = TorchSAC(description, settings, device, rng)
+        else:
+            learner = NativeSAC(description, settings, rng)
+        learner.set_weights(
+            learner.get_weights() | {TEMPERATURE: np.array([math.log(settings.initial_alpha)], np.float32)}
+        )
+        return learner
+
+    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
+        actor, critic, entropy = (scheduled(rate, env_steps) for rate in vars(self.settings.optimization).values())
+        return (actor, critic, critic, entropy) if self.settings.twin_q else (actor, critic, entropy)
+
+    def exploration(self, env_steps: int) -> Exploration:
+        return _RANDOM if env_steps < self.settings.exploration_config.random_timesteps else _SAMPLING
+
+    def statistics(self) -> dict[str, float]:
+        measured, target = super().statistics(), self.settings.entropy_target(self.description.actions)
+        alpha = measured["alpha_value"]
+        return measured | {"log_alpha_value": math.log(alpha) if alpha else -math.inf, "target_entropy": target}
+
+
+SAC = AlgorithmSpec(
+    "SAC",
+    SACSettings,
+    describe_policy,
+    SACTrainer,
+    kernels=("covey.rl.kernels.replay", "covey.rl.algorithms.sac.kernels"),
+    statistics=(*STATISTICS, "log_alpha_value", "target_entropy"),
+    copied=copied,
+    counts=COUNTS,
+    learning_advice="fewer updates (updates_per_step) or smaller networks would help",
+)

@@ -1,0 +1,182 @@
+"""An algorithm's checkpoint as it is stored. The names here are the format, whatever the classes call their fields."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from covey.common.errors import ConfigError
+from covey.common.rules import FIRST_RULES
+from covey.envs.images import Image
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.policy import custom_model as custom_models
+from covey.rl.policy.body import Body, Convolution
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import Exploration, Head
+from covey.rl.policy.policy import Policy
+from covey.rl.with_torch import require_torch
+from covey.store import values
+from covey.store.checkpoints import locate_checkpoint, read_manifest
+from covey.store.files import DamagedError
+from covey.store.state import ARRAYS, STATE, State, read_state
+
+_AROUND = (
+    *("observation_space", "action_space", "filters_observations", "observation_clip", "action_mask_key"),
+    *("normalize_actions", "clip_actions"),
+)
+_BODY = (
+    *("hidden", "activation", "conv_activation", "post_hidden", "post_activation", "frames", "lstm_cells"),
+    *("sees_action", "sees_reward", "images_first", "is_custom"),
+)
+_HEAD = (
+    "kind",
+    "log_std_range",
+    "free_log_std",
+    "shares_body",
+    "hidden",
+    "is_dueling",
+    "atoms",
+    "value_range",
+    "is_noisy",
+)
+_IMAGE = "path", "shape", "is_bytes", "highest"
+_CONVOLUTION = "channels", "kernel", "stride", "is_padded"
+_EXPLORATION = "random_share", "temperature", "noise_decay", "noise_step", "noise_gain"
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    manifest: dict[str, Any]
+    state: State  # in today's form
+
+    def description(self, policy: str) -> PolicyDescription:
+        return read_description(self.state["policies"][policy]["description"])
+
+
+def _written(thing: object, names: tuple[str, ...]) -> State:
+    return {name: getattr(thing, name) for name in names}
+
+
+def _read(data: State, names: tuple[str, ...]) -> State:
+    return {name: _as_tuples(data[name]) for name in names}
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _written_body(body: Body) -> State:
+    return _written(body, _BODY) | {
+        "images": [_written(image, _IMAGE) for image in body.images],
+        "convolutions": [[_written(layer, _CONVOLUTION) for layer in own] for own in body.convolutions],
+        "custom": values.encode(body.custom),
+        "custom_config": values.encode(body.custom_config),
+    }
+
+
+def _read_body(data: State) -> Body:
+    """A custom model comes back as its name alone."""
+    return Body(
+        **_read(data, _BODY),
+        images=tuple(Image(**_read(image, _IMAGE)) for image in data["images"]),
+        convolutions=tuple(tuple(Convolution(**_read(c, _CONVOLUTION)) for c in own) for own in data["convolutions"]),
+        custom=values.decode(data["custom"]),
+        custom_config=values.decode(data["custom_config"]),
+    )
+
+
+def policy_facts(description: PolicyDescription, exploration: Exploration) -> State:
+    parts = {
+        "body": _written_body(description.body),
+        "head": _written(description.head, _HEAD),
+        "critics": list(map(_written_body, description.critics)),
+    }
+    return {"description": _written(description, _AROUND) | parts, "exploration": _written(exploration, _EXPLORATION)}
+
+
+def read_description(data: State) -> PolicyDescription:
+    return PolicyDescription(
+        **_read(data, _AROUND),
+        body=_read_body(data["body"]),
+        head=Head(**_read(data["head"], _HEAD)),
+        critics=tuple(map(_read_body, data["critics"])),
+    )
+
+
+def _from_version_1(old: State) -> State:
+    """It held PPO's one policy at the top level."""
+    blueprint, architecture = old["blueprint"], old["blueprint"]["architecture"]
+    body = _written_body(Body(architecture["hidden"], architecture["activation"])) | (blueprint.get("design") or {})
+    if blueprint.get("design"):
+        body["convolutions"] = [[dict(zip(_CONVOLUTION, c, strict=True)) for c in own] for own in body["convolutions"]]
+    clip = blueprint["log_std_clip"]
+    head = Head("stochastic", (-clip, clip), architecture["free_log_std"], architecture["shared"])
+    policy = {key: old[key] for key in ("learner", "filter", "reward_scale", "kl_coeff", "initial_kl_coeff")} | {
+        "description": _read(blueprint, _AROUND) | {"body": body, "head": _written(head, _HEAD), "critics": []},
+        "exploration": _written(Exploration(), _EXPLORATION),
+        "rng": old["minibatch_rng"],
+        "steps_trained": old["counters"]["env_steps"],
+    }
+    sampling = [{"generation": 0, "drifts": 0, "slots": w["lanes"]} | w for w in old["workers"].get("sampling", [])]
+    kept = {key: old[key] for key in ("algorithm", "config", "counters", "recent_episodes", "last_evaluation")}
+    workers = old["workers"] | {"sampling": sampling}
+    return kept | {"policies": {DEFAULT_POLICY: policy}, "workers": workers, "rules_version": FIRST_RULES}
+
+
+def read_trainer_state(folder: Path) -> State:
+    from covey.store.shapes import require_shape
+
+    state = read_state(folder)
+    try:
+        state = _from_version_1(state) if "blueprint" in state else state
+        require_shape("algorithm", state, folder / STATE)
+        read_description(state["policies"][DEFAULT_POLICY]["description"]).new_encoder()
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedError(f"{folder / STATE} is damaged: it is not as covey writes it ({error!r}).") from None
+    return state
+
+
+def read_checkpoint(checkpoint: str | os.PathLike[str]) -> Stored:
+    """The segments of a replay buffer are neither read nor checked."""
+    folder = locate_checkpoint(checkpoint, holding=STATE)
+    manifest = read_manifest(folder, skip_segments=True)
+    if not manifest["sha256"].keys() >= {STATE, ARRAYS}:
+        raise DamagedError(f"{folder} is damaged: its manifest has no checksums for {STATE} and {ARRAYS}.")
+    return Stored(folder, manifest, read_trainer_state(folder))
+
+
+def load_policy(
+    checkpoint: str | os.PathLike[str],
+    seed: int | None = None,
+    *,
+    custom_model: Any = None,
+    custom_model_config: Mapping[str, Any] | None = None,
+) -> Policy:
+    """The policy in a checkpoint, or in the newest one of a trial's folder. `seed` is for `explore=True`.
+
+    A custom model's class is found by its name among the loaded modules, unless it is given.
+    """
+    stored = read_checkpoint(checkpoint)
+    state, description = stored.state["policies"][DEFAULT_POLICY], stored.description(DEFAULT_POLICY)
+    if (custom_model or custom_model_config) and not description.body.is_custom:
+        raise ConfigError("This checkpoint has a built-in network. Leave custom_model and custom_model_config out.")
+    description = dataclasses.replace(
+        description,
+        body=_with_code(state["description"]["body"], custom_model, custom_model_config),
+        critics=tuple(_with_code(critic, None, None) for critic in state["description"]["critics"]),
+    )
+    exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
+    return Policy(description, state["learner"]["weights"], state["filter"], exploration, seed)
+
+
+def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None) -> Body:
+    body = _read_body(data)
+    if not body.is_custom:
+        return body
+    require_torch("This policy's custom model")
+    own = dict(values.decode(data["custom_config"], custom_models.require_loaded) if config is None else config)
+    given = module_class or custom_models.require_loaded(values.Code(data["custom"]["$code"]))
+    return dataclasses.replace(body, custom=custom_models.find(given, own), custom_config=own)

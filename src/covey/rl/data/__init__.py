@@ -1,0 +1,1 @@
+"""Samples, and what is kept of them."""

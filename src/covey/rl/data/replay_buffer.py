@@ -1,0 +1,189 @@
+"""The replay buffer. It holds each raw frame once, and filters, stacks and sums rewards when a row is drawn."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey.common.arrays import Doubles, Floats, Ints
+from covey.rl.data.fragment import Fragment
+from covey.rl.kernels.layout import BLOCK, DRAWABLE, END, ERROR, OLDEST
+from covey.store.segments import SegmentFiles
+from covey.store.state import State
+
+MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
+_NO_FILTER = np.zeros((3, 0))
+
+
+@dataclass(frozen=True)
+class RowShape:
+    frame_width: int
+    action_width: int
+    frames: int = 1
+    mask: slice = dataclasses.field(default_factory=lambda: slice(0, 0))
+
+    @property
+    def stored_bytes(self) -> int:
+        """With its reward and its links."""
+        return 4 * (self.frame_width + self.action_width + 1 + 3)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    batch_size: int
+    gamma: float
+    steps: tuple[int, int] = (1, 1)  # the fewest and the most that a return sums up
+    reward_clip: float = math.inf  # 0 keeps only the sign
+    observation_clip: float = math.inf
+    alpha: float | None = None  # the exponent of priorities. None is uniform replay
+    epsilon: float = 1e-6
+
+
+class Transitions(NamedTuple):
+    """A batch. Each draw fills the same arrays."""
+
+    observations: Floats  # (2, rows, inputs): where each transition starts, and what its target bootstraps from
+    masks: Floats  # likewise
+    actions: Floats
+    facts: Floats  # by REWARD, DISCOUNT, WEIGHT and ERROR
+
+
+class ReplayBuffer:
+    """Memory is taken as rows arrive. Kernels are imported when first needed, so making one loads no Numba."""
+
+    def __init__(self, capacity: int, streams: int, shape: RowShape, drawing: Drawing) -> None:
+        self._capacity, self._shape, self._drawing = capacity, shape, drawing
+        self._rows = np.zeros((capacity, shape.frame_width + shape.action_width + 1), np.float32)
+        self._links, self._priorities = np.zeros((capacity, 3), np.int32), np.zeros(capacity, np.float32)
+        leaves = 1 << (-(-capacity // BLOCK) - 1).bit_length()
+        self._tree = np.zeros((0 if drawing.alpha is None else 2 * leaves, 2))
+        self._sizes = np.array([0, 0, 0, shape.frame_width, shape.frames], np.int64)
+        self._waiting = np.full((streams, 2), -1, np.int64)
+        self._highest_priority, self.steps_added = 1.0, 0
+        size, masks = drawing.batch_size, shape.mask.stop - shape.mask.start
+        self.batch = Transitions(
+            np.zeros((2, size, shape.frames * shape.frame_width), np.float32),
+            np.zeros((2, size, masks), np.float32),
+            np.zeros((size, shape.action_width), np.float32),
+            np.zeros((4, size), np.float32),
+        )
+        self._uniforms: Doubles = np.zeros(size)
+        self._places: Ints = np.zeros(size, np.int64)
+        self._files = SegmentFiles()
+        self._sealed: dict[int, tuple[int, str]] = {}  # by the number after a segment's last row: its first, its file
+        self._segment_rows = max(-(-capacity // MOST_SEGMENTS), LEAST_SEGMENT_BYTES // shape.stored_bytes, 1)
+
+    def _bound(self, kernel: str, *arguments: Any) -> Callable[..., Any]:
+        from covey.rl.kernels import jit, replay
+
+        ring = self._rows, self._links, self._priorities, self._tree, self._sizes
+        if self._needs_rebuilding:
+            self._needs_rebuilding = False
+            replay.rebuild(*ring)
+        return jit.bound(getattr(replay, kernel), *ring, *arguments)
+
+    _needs_rebuilding = False
+
+    @functools.cached_property
+    def _add(self) -> Callable[..., None]:
+        return self._bound("add", self._waiting)
+
+    @functools.cached_property
+    def _draw(self) -> Callable[[Doubles, float], None]:
+        drawing, arrays = self._drawing, (self._uniforms, self._places, *self.batch)
+        clips = drawing.reward_clip, drawing.observation_clip
+        return self._bound("draw", *arrays, self._shape.mask.start, *drawing.steps, drawing.gamma, *clips)
+
+    @functools.cached_property
+    def _reprioritise(self) -> Callable[[], float]:
+        return self._bound(
+            "reprioritise", self._places, self.batch.facts[ERROR], self._drawing.alpha, self._drawing.epsilon
+        )
+
+    def __len__(self) -> int:
+        """Its rows: one for each step, and one for the last observation of each episode that was cut short."""
+        return int(self._sizes[END] - self._sizes[OLDEST])
+
+    @property
+    def can_draw(self) -> bool:
+        """Once something has been added."""
+        return bool(self._sizes[DRAWABLE])
+
+    def add(self, fragments: Sequence[Fragment]) -> None:
+        """Those of one round, in worker order. Each row enters at the highest priority so far."""
+        stream = 0
+        for fragment in fragments:
+            self._add(stream, self._highest_priority, *fragment[:6])
+            stream += len(fragment.spans)
+            self.steps_added += len(fragment.rewards)
+
+    def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
+        rng.random(out=self._uniforms)
+        self._draw(_NO_FILTER if filter_moments is None else filter_moments, beta)
+        return self.batch
+
+    def reprioritise(self) -> None:
+        """By the errors that the learner has left in the batch."""
+        if self._drawing.alpha is not None:
+            self._highest_priority = max(self._highest_priority, self._reprioritise())
+
+    def save(self, checkpoint: Path) -> State:
+        """A full segment is written once. Later checkpoints link to it."""
+        oldest, end, size = int(self._sizes[OLDEST]), int(self._sizes[END]), self._segment_rows
+        unfinished, segments, sealed = set((self._waiting[:, 0] // size).tolist()), [], {}
+        for index in range(oldest // size, -(-end // size)):
+            stop = min(end, (index + 1) * size)
+            start, name = self._sealed.get(stop, (math.inf, ""))
+            if not (start <= max(oldest, index * size) and self._files.link(checkpoint, name)):
+                start = max(oldest, index * size)
+                places = np.arange(start, stop) % self._capacity
+                name = self._files.write(checkpoint, {"rows": self._rows[places], "links": self._links[places]})
+            segments.append([int(start), stop, name])
+            if stop % size == 0 and index not in unfinished:
+                sealed[stop] = int(start), name
+        self._sealed, priorities = sealed, None
+        if self._drawing.alpha is not None:
+            in_order = np.roll(self._priorities, -oldest)[: end - oldest]
+            priorities = {"file": self._files.write(checkpoint, {"priorities": in_order}), "alpha": self._drawing.alpha}
+            priorities["highest"] = self._highest_priority
+        counts = {"oldest": oldest, "end": end, "steps_added": self.steps_added}
+        return counts | {"segments": segments, "priorities": priorities, "waiting": self._waiting.copy()}
+
+    def note_saved(self, checkpoint: Path) -> None:
+        self._files.remember(checkpoint)
+
+    def load(self, state: State, checkpoint: Path) -> None:
+        """Into a new buffer. If that is smaller, it takes the newest rows."""
+        end, size = state["end"], self._segment_rows
+        oldest, unfinished = max(state["oldest"], end - self._capacity), state["waiting"][:, 0]
+        for start, stop, name in state["segments"]:
+            if stop > oldest:
+                arrays, first = self._files.read(checkpoint, name), max(start, oldest)
+                places = np.arange(first, stop) % self._capacity
+                self._rows[places], self._links[places] = (arrays[part][first - start :] for part in ("rows", "links"))
+                if (
+                    stop % size == 0
+                    and start >= stop - size
+                    and not ((unfinished >= start) & (unfinished < stop)).any()
+                ):
+                    self._sealed[stop] = start, name
+        self._priorities[np.arange(oldest, end) % self._capacity] = self._stored_priorities(state, checkpoint, oldest)
+        self._sizes[[OLDEST, END]], self.steps_added = (oldest, end), state["steps_added"]
+        if state["waiting"].shape == self._waiting.shape:
+            self._waiting[:] = state["waiting"]
+        self._files.remember(checkpoint)
+        self._needs_rebuilding = True
+
+    def _stored_priorities(self, state: State, checkpoint: Path, oldest: int) -> Any:
+        stored, alpha = state["priorities"], self._drawing.alpha
+        if not (stored and stored["alpha"] and alpha):
+            return 1.0
+        priorities = self._files.read(checkpoint, stored["file"])["priorities"][oldest - state["oldest"] :]
+        exponent = alpha / stored["alpha"]
+        self._highest_priority = min(stored["highest"] ** exponent, 1e30)
+        return priorities if exponent == 1 else (priorities.astype(np.float64) ** exponent).clip(1e-30, 1e30)

@@ -1,0 +1,174 @@
+"""The settings of a replay buffer, and of how often it is learned from."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from annotated_types import Interval
+
+from covey.common import limits
+from covey.common.wording import gibibytes
+from covey.rl.data.replay_buffer import RowShape
+from covey.rl.settings import (
+    COPIES_OF_WEIGHTS,
+    Amount,
+    Count,
+    Fraction,
+    Limited,
+    ModelSettings,
+    Positive,
+    Settings,
+    Whole,
+)
+
+Share = Annotated[float, Interval(gt=0, le=1)]
+PRIORITY_BYTES = 8  # of a row, with its part of the sum tree
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    capacity: Count = 50_000
+    prioritized_replay: bool = True
+    prioritized_replay_alpha: Amount = 0.6
+    prioritized_replay_beta: Fraction = 0.4
+    prioritized_replay_eps: Amount = 1e-6
+    final_prioritized_replay_beta: Fraction | None = None
+    prioritized_replay_beta_annealing_timesteps: Count = 20_000
+
+    def beta(self, env_steps: int) -> float:
+        first, last = self.prioritized_replay_beta, self.final_prioritized_replay_beta
+        return (
+            first if last is None else ramp(first, last, env_steps / self.prioritized_replay_beta_annealing_timesteps)
+        )
+
+
+def ramp(first: float, last: float, progress: float) -> float:
+    return last if progress >= 1 else first + (last - first) * max(progress, 0)
+
+
+@dataclass(frozen=True)
+class OffPolicySettings(Settings):
+    num_workers: Whole = 0
+    train_batch_size: Count = 256
+    min_sample_timesteps_per_iteration: Whole = 1000
+    replay_buffer_config: ReplaySettings = field(default_factory=ReplaySettings)
+    store_buffer_in_checkpoints: bool = True
+    num_steps_sampled_before_learning_starts: Whole = 1500
+    n_step: Count | tuple[Count, Count] = 1
+    training_intensity: Positive | None = None
+    updates_per_step: Positive | None = None
+    target_network_update_freq: Whole = 0
+    tau: Share = 0.005
+
+    @property
+    def step_range(self) -> tuple[int, int]:
+        """The fewest and the most steps of a return. As in RLlib, a pair's second is not included."""
+        least, beyond = self.n_step if isinstance(self.n_step, tuple) else (self.n_step, self.n_step)
+        return least, max(least, beyond - 1)
+
+    @property
+    def fragment_lengths(self) -> list[int]:
+        length = self.rollout_fragment_length
+        if length == "auto" and self.updates_per_step:  # the weights do not change between updates
+            length = max(1, int(min(1 / (self.updates_per_step * self.envs) + 1e-9, 1000 / self.envs)))
+        elif length == "auto":
+            length = self.n_step[1] if isinstance(self.n_step, tuple) else self.n_step
+        return [length] * len(self.worker_indices)
+
+    @property
+    def update_rate(self) -> float:
+        """Updates for each env step. Without an option, there is one a round. `training_intensity` is RLlib's."""
+        if self.updates_per_step:
+            return self.updates_per_step
+        in_round = 1.0
+        if self.training_intensity:
+            counted = self.fragment_lengths[0] * self.num_envs_per_worker * (self.num_workers + 1)
+            wanted = self.training_intensity * counted / self.train_batch_size
+            in_round = round(wanted, 0) if wanted >= 1 else 1 / round(1 / wanted, 0)
+        return in_round / self.batch_steps
+
+    @property
+    def least_iteration_steps(self) -> int:
+        for_training = math.ceil(self.min_train_timesteps_per_iteration / self.train_batch_size / self.update_rate)
+        return max(1, self.min_sample_timesteps_per_iteration, for_training)
+
+    @property
+    def keeps_raw_observations(self) -> bool:
+        return True
+
+    def weights(self, vector_size: int) -> int:
+        """Of the dense layers of all its networks, without their targets."""
+        raise NotImplementedError
+
+    @property
+    def update_flop(self) -> float:
+        return 10.0 * self.weights(1) * self.train_batch_size
+
+    def counts(self) -> Iterator[Limited]:
+        yield from super().counts()
+        yield Limited("capacity", self.replay_buffer_config.capacity, limits.BUFFER_ROWS)
+        yield Limited("n_step", self.step_range[1], limits.FRAMES)
+        option = "training_intensity" if self.training_intensity else "updates_per_step"
+        yield Limited(option, self.update_rate, limits.UPDATES, "The number of updates for each step ({})")
+
+    def _buffer_bytes(self, frame_width: int, action_width: int) -> int:
+        return self.replay_buffer_config.capacity * (RowShape(frame_width, action_width).stored_bytes + PRIORITY_BYTES)
+
+    def least_memory(self, vector_size: int, image_words: int, action_width: int) -> dict[str, int]:
+        capacity, rows, weights = self.replay_buffer_config.capacity, self.train_batch_size, self.weights(vector_size)
+        width = vector_size + image_words
+        return {
+            f"a replay buffer of {capacity:,} rows (its capacity)": self._buffer_bytes(width, action_width),
+            f"a batch of {rows:,} rows (train_batch_size)": 4 * rows * (2 * self.model.frames * width + 8),
+            f"networks of {weights:,} weights (their hiddens)": 4 * (COPIES_OF_WEIGHTS + 1) * weights,
+        }
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        yield from super().conflicts()
+        if self.updates_per_step and self.training_intensity:
+            yield "updates_per_step", "updates_per_step and training_intensity both say how often to update. Give one."
+        if isinstance(self.n_step, tuple) and self.n_step[0] > self.n_step[1]:
+            yield "n_step", f"n_step's pair must rise, as in (2, 5); got {self.n_step}."
+        if any(model.use_lstm for model in self.models):
+            yield (
+                "use_lstm",
+                "use_lstm needs PPO: a replay buffer holds single steps. For a short memory, use framestack.",
+            )
+        capacity, least = self.replay_buffer_config.capacity, 2 * (self.model.frames + 1) * self.envs
+        if capacity < least:
+            yield (
+                "capacity",
+                f"A replay buffer's capacity of {capacity:,} is too small for its envs. Give {least:,} or more.",
+            )
+
+    def notices(self) -> Iterator[str]:
+        yield from super().notices()
+        replay, usual = self.replay_buffer_config, ReplaySettings()
+        for name, value in () if replay.prioritized_replay else vars(replay).items():
+            if (
+                "prioritized_replay_" in name
+                and value != getattr(usual, name)
+                and (name, value) != ("final_prioritized_replay_beta", 0.4)
+            ):
+                yield f"{name} has no effect, since replay is uniform."
+        for name in ("vf_share_layers", "free_log_std", "log_std_clip_param"):
+            if getattr(self.model, name) != getattr(ModelSettings, name):
+                yield f"{name} has no effect: it is an option of PPO's networks."
+        if not self.store_buffer_in_checkpoints:
+            yield (
+                "store_buffer_in_checkpoints is off, so a trial that is resumed, paused or copied starts with an empty "
+                "replay buffer, and does not go on as it would have."
+            )
+
+    def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
+        replay, rate = self.replay_buffer_config, self.update_rate
+        pace = f"{rate:.3g} for each env step" if rate >= 1 else f"one for every {1 / rate:.4g} env steps"
+        starts = self.num_steps_sampled_before_learning_starts
+        buffer = f"{replay.capacity:,} rows, {'prioritised' if replay.prioritized_replay else 'uniform'}"
+        if vector_size is not None:
+            size = self._buffer_bytes(vector_size + image_words, action_width)
+            buffer += f"; {gibibytes(size) if size >= 2**30 else f'{size / 2**20:,.1f} MiB'} of memory when full"
+        if self.store_buffer_in_checkpoints:
+            buffer += ". Checkpoints hold it, and share on disk the rows that they have in common"
+        return {"Updates": f"{pace}, on {self.train_batch_size:,} rows each, after {starts:,} steps", "Replay": buffer}

@@ -1,0 +1,174 @@
+"""Learning from a replay buffer. When updates and target copies are due follows from counters alone."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from covey.common.errors import ConfigError, DivergenceError, EnvError
+from covey.common.notices import notify
+from covey.envs.actions import UNBOUNDED, action_shape, discrete_options
+from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
+from covey.rl.algorithm import PolicyTrainer, Weights
+from covey.rl.data.fragment import Fragment
+from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
+from covey.rl.off_policy.native_learner import NativeLearner
+from covey.rl.off_policy.settings import OffPolicySettings
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.sampling.sampler import Resources
+from covey.rl.streams import Purpose, stream
+from covey.store.state import State
+
+COUNTS = ("num_updates", "num_target_updates", "last_target_update_ts", "replay_buffer_size")
+BRIEF_FLOP = 1e9
+
+
+class ReplayLearner(Weights, Protocol):
+    def set_rates(self, *rates: float) -> None:
+        """The learning rate of each group of weights."""
+
+    def update(self, batch: Transitions, rng: np.random.Generator) -> None:
+        """One gradient step. It leaves each row's error in the batch."""
+
+    def update_target(self, tau: float) -> None: ...
+
+    def statistics(self) -> dict[str, float]: ...
+
+
+OwnSettings = TypeVar("OwnSettings", bound=OffPolicySettings)
+
+
+class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
+    def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
+        if description.layout.states:
+            raise ConfigError("A module with state_sizes() needs PPO: a replay buffer holds single steps.")
+        super().__init__(settings, description, resources)
+        encoder, replay, clip = description.new_encoder(), settings.replay_buffer_config, settings.clip_rewards
+        shape = RowShape(encoder.width, description.actions.width, description.body.frames, encoder.mask)
+        drawing = Drawing(
+            settings.train_batch_size,
+            settings.gamma,
+            settings.step_range,
+            0.0 if clip is True else clip or math.inf,
+            description.observation_clip,
+            replay.prioritized_replay_alpha if replay.prioritized_replay else None,
+            replay.prioritized_replay_eps,
+        )
+        self.buffer = ReplayBuffer(replay.capacity, settings.envs, shape, drawing)
+        self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
+        self._rate, self._rates = settings.update_rate, tuple[float, ...]()
+        self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
+
+    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
+        raise NotImplementedError
+
+    def _initial_parameters_rng(self) -> np.random.Generator:
+        return np.random.default_rng(stream(self.settings.seed, Purpose.WEIGHTS))
+
+    @property
+    def learns_briefly(self) -> bool:
+        settings = self.settings
+        flop = 10 * self.description.network.size * settings.train_batch_size if self.description.is_mlp else math.inf
+        in_round = math.ceil(self._rate * settings.batch_steps)
+        is_steady = settings.batch_mode == "truncate_episodes"
+        return isinstance(self.learner, NativeLearner) and is_steady and flop * in_round < BRIEF_FLOP
+
+    def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
+        settings, buffer, learner, now = self.settings, self.buffer, self.learner, env_steps + new_steps
+        buffer.add(fragments)
+        self.env_steps = now
+        owed = int(now * self._rate + 1e-9) - int(env_steps * self._rate + 1e-9)
+        if not owed or buffer.steps_added <= settings.num_steps_sampled_before_learning_starts or not buffer.can_draw:
+            return
+        if (rates := self._learning_rates(now)) != self._rates:
+            self._rates = rates
+            learner.set_rates(*rates)
+        moments = self.filter_moments if self.description.filters_observations else None
+        beta, interval = settings.replay_buffer_config.beta(now), settings.target_network_update_freq
+        for _ in range(owed):
+            try:
+                learner.update(buffer.draw(self._rng, moments, beta), self._rng)
+            except DivergenceError as error:
+                raise DivergenceError(
+                    f"{error} after {self._updates:,} updates. Lower the learning rate (now {max(rates):g}), set "
+                    "grad_clip, or scale the env's observations and rewards down."
+                ) from None
+            buffer.reprioritise()
+            self._updates += 1
+            self.steps_trained += settings.train_batch_size
+            if not interval or now // interval != self._last_target_update // interval:
+                learner.update_target(settings.tau)
+                self._target_updates, self._last_target_update = self._target_updates + 1, now
+
+    def follow(self, description: PolicyDescription) -> None:
+        super().follow(description)
+        self._rates = ()
+
+    def statistics(self) -> dict[str, float]:
+        return self.learner.statistics()
+
+    def counts(self) -> dict[str, int]:
+        counts = self._updates, self._target_updates, self._last_target_update, len(self.buffer)
+        return dict(zip(COUNTS, counts, strict=True))
+
+    def save(self, folder: Path) -> State:
+        return super().save(folder) | {
+            "buffer": self.buffer.save(folder) if self.settings.store_buffer_in_checkpoints else None,
+            "rng": self._rng.bit_generator.state,
+            "updates": {
+                "count": self._updates,
+                "of_target": self._target_updates,
+                "target_at": self._last_target_update,
+            },
+        }
+
+    def note_saved(self, folder: Path) -> None:
+        self.buffer.note_saved(folder)
+
+    def load(self, state: State, folder: Path) -> None:
+        super().load(state, folder)
+        self._rng.bit_generator.state = state["rng"]
+        counts = (state["updates"][name] for name in ("count", "of_target", "target_at"))
+        self._updates, self._target_updates, self._last_target_update = counts
+        if state["buffer"]:
+            self.buffer.load(state["buffer"], folder)
+        else:
+            notify(
+                "This checkpoint has no replay buffer (store_buffer_in_checkpoints was off), so learning waits for "
+                f"{self.settings.num_steps_sampled_before_learning_starts:,} new steps.",
+                topic="no buffer",
+            )
+
+
+def copied(donor: State, own: State, is_alike: bool) -> State:
+    """With the donor's buffer."""
+    return donor | {"rng": own["rng"], "updates": own["updates"]}
+
+
+def is_one_choice(space: SpaceData) -> bool:
+    shape = action_shape(space)
+    return len(shape.choices) == 1 and not shape.continuous
+
+
+def require_bounded(algorithm: str, space: SpaceData, suitable: str) -> None:
+    """That all of the space is continuous, and has bounds for tanh to span."""
+    if any(discrete_options(leaf) is not None for _, leaf in leaves(space)):
+        raise unsuitable(algorithm, space, suitable)
+    if any(np.abs(box_bounds(leaf)).max(initial=0) >= UNBOUNDED for _, leaf in leaves(space)):
+        raise EnvError(
+            f"{algorithm} needs finite bounds on its actions, and the env's action_space is {gymnasium_space(space)}. "
+            "Give it bounds, or use PPO."
+        )
+
+
+def unsuitable(algorithm: str, space: SpaceData, suitable: str) -> EnvError:
+    others = "PPO"
+    if is_one_choice(space):
+        others = "DQN, SAC or PPO"
+    elif not action_shape(space).choices:
+        others = "SAC, TD3 or PPO"
+    return EnvError(
+        f"{algorithm} needs {suitable}, and the env's action_space is {gymnasium_space(space)}. Use {others}."
+    )

@@ -1,0 +1,1 @@
+"""What a policy is, and acting with one."""

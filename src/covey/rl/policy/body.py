@@ -1,0 +1,156 @@
+"""The part of a network before its head: dense layers, convolutions, memory, or a module of the user's."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from covey.common.errors import ConfigError
+from covey.common.notices import notify
+from covey.envs.images import Image, images_in
+from covey.envs.spaces import SpaceData, leaves
+from covey.rl.policy import custom_model
+from covey.rl.settings import ConvFilter, ModelSettings, Settings
+
+Size = tuple[int, int]
+SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most
+
+
+class Convolution(NamedTuple):
+    channels: int
+    kernel: Size
+    stride: Size
+    is_padded: bool  # as TensorFlow's "same", which RLlib follows
+
+    def output(self, size: Size) -> Size:
+        height, width = (
+            -(-side // stride) if self.is_padded else (side - kernel) // stride + 1
+            for side, kernel, stride in zip(size, self.kernel, self.stride, strict=True)
+        )
+        return height, width
+
+    def padding(self, size: Size) -> list[Size]:
+        """Before and after, for each axis."""
+        totals = [
+            max(0, (output - 1) * stride + kernel - side)
+            for output, stride, kernel, side in zip(self.output(size), self.stride, self.kernel, size, strict=True)
+        ]
+        return [(total // 2, total - total // 2) for total in totals]
+
+
+@dataclass(frozen=True)
+class Body:
+    hidden: tuple[int, ...]
+    activation: str
+    images: tuple[Image, ...] = ()
+    convolutions: tuple[tuple[Convolution, ...], ...] = ()  # for each image
+    conv_activation: str = "relu"
+    post_hidden: tuple[int, ...] = ()
+    post_activation: str = "relu"
+    frames: int = 1
+    lstm_cells: int = 0
+    sees_action: bool = False
+    sees_reward: bool = False
+    images_first: bool = False  # whether convolved images go through `hidden`, or join the rest after it
+    is_custom: bool = False
+    # Whether another class suits a checkpoint is for the names and shapes of its weights to say.
+    custom: Any = field(default=None, compare=False)
+    custom_config: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, settings: Settings, model: ModelSettings, space: SpaceData, images_first: bool = False) -> "Body":
+        images = tuple(images_in(space, settings.action_mask_key, bool(model.conv_filters)))
+        images = images if settings.convolves_images else ()
+        dense = model.fcnet_hiddens, model.fcnet_activation
+        if model.custom_model:
+            custom = custom_model.find(model.custom_model, model.custom_model_config)
+            return cls(
+                *dense,
+                images,
+                frames=model.frames,
+                is_custom=True,
+                custom=custom,
+                custom_config=model.custom_model_config,
+            )
+        _point_out_idle(model, bool(images), images_first or len(images) < len(list(leaves(space))))
+        if not (images or model.beyond_mlp):
+            return cls(*dense)
+        if model.conv_filters and not images:
+            raise ConfigError(
+                "conv_filters is set, but the env shows no image, which is a Box of 2 to 4 dimensions. Leave it out."
+            )
+        return cls(
+            *dense,
+            images,
+            tuple(
+                _given(model.conv_filters, image) if model.conv_filters else _default(image.size) for image in images
+            ),
+            model.conv_activation,
+            model.post_fcnet_hiddens,
+            _post_activation(model, space),
+            model.frames,
+            model.lstm_cell_size if model.use_lstm else 0,
+            model.use_lstm and model.lstm_use_prev_action,
+            model.use_lstm and model.lstm_use_prev_reward,
+            images_first,
+        )
+
+    @property
+    def is_mlp(self) -> bool:
+        return not (self.images or self.post_hidden or self.frames > 1 or self.lstm_cells or self.is_custom)
+
+    def __str__(self) -> str:
+        parts = []
+        for image, layers in zip(self.images, self.convolutions, strict=False):
+            filters = [[layer.channels, list(layer.kernel), list(layer.stride)] for layer in layers]
+            parts.append(f"{self.conv_activation} convolutions {filters} on an image of shape {image.shape}")
+        others = {
+            "a custom model": self.is_custom,
+            f"{self.activation} layers {list(self.hidden)}": not self.is_custom,
+            f"{self.frames} stacked frames": self.frames > 1,
+            f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}": self.post_hidden,
+            f"an LSTM of {self.lstm_cells} cells": self.lstm_cells,
+            "the previous action": self.sees_action,
+            "the previous reward": self.sees_reward,
+        }
+        return ", ".join([*parts, *(text for text, is_there in others.items() if is_there)])
+
+
+def _post_activation(model: ModelSettings, space: SpaceData) -> str:
+    """RLlib makes one MLP of both lists of layers, with one activation, unless it sees a Box of several dimensions."""
+    if model.post_fcnet_activation != "auto":
+        return model.post_fcnet_activation
+    has_grid = any(leaf["kind"] == "Box" and len(leaf["shape"]) > 1 for _, leaf in leaves(space))
+    return model.fcnet_activation if model.fcnet_hiddens and model.post_fcnet_hiddens and not has_grid else "relu"
+
+
+def _point_out_idle(model: ModelSettings, has_images: bool, uses_hidden: bool) -> None:
+    if not has_images and model.conv_activation != ModelSettings.conv_activation:
+        notify("conv_activation has no effect, since no image is convolved.")
+    for name in () if uses_hidden else ("fcnet_hiddens", "fcnet_activation"):
+        if getattr(model, name) != getattr(ModelSettings, name):
+            notify(f"{name} has no effect, since the env shows only images. Layers after them are post_{name}.")
+
+
+def _default(size: Size) -> tuple[Convolution, ...]:
+    """RLlib's filters for sides of 84 and 42, and their like for any other size."""
+    layers = [Convolution(16, (8, 8), (4, 4), True) if min(size) >= 64 else Convolution(16, (4, 4), (2, 2), True)]
+    size = layers[0].output(size)
+    while len(layers) < 2 or max(size) > SMALL_ENOUGH:
+        layers.append(Convolution(32 if len(layers) < 2 else 64, (4, 4), (2, 2), True))
+        size = layers[-1].output(size)
+    return *layers, Convolution(256, size, (1, 1), False)
+
+
+def _given(filters: tuple[ConvFilter, ...], image: Image) -> tuple[Convolution, ...]:
+    """As in RLlib, all but the last are padded, unless a fourth item says otherwise."""
+    layers, size = list[Convolution](), image.size
+    for depth, (channels, kernel, stride, *padding) in enumerate(filters, 1):
+        kernel, stride = (pair if isinstance(pair, tuple) else (pair, pair) for pair in (kernel, stride))
+        layers.append(Convolution(channels, kernel, stride, padding[0] == "same" if padding else depth < len(filters)))
+        if min(layers[-1].output(size)) < 1:
+            raise ConfigError(
+                f"Layer {depth} of conv_filters has a kernel of {kernel[0]}x{kernel[1]}, but only {size[0]}x{size[1]} "
+                f"is left of the {image.size[0]}x{image.size[1]} image by then. Use smaller kernels or strides, or "
+                "leave conv_filters out for filters that fit."
+            )
+        size = layers[-1].output(size)
+    return tuple(layers)

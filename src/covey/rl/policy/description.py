@@ -1,0 +1,163 @@
+"""The one description of a policy: all that is needed, besides weights and filter statistics, to act."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from covey.common.errors import ConfigError
+from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
+from covey.envs.observations import ObservationEncoder
+from covey.envs.spaces import SpaceData, gymnasium_space
+from covey.rl.policy import custom_model
+from covey.rl.policy.body import Body
+from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
+from covey.rl.policy.heads import Head
+from covey.rl.policy.history import RowLayout
+from covey.rl.settings import Settings
+
+TEMPERATURE = "log_alpha"  # the weight that a stochastic policy with critics has besides its networks
+
+
+@dataclass(frozen=True)
+class PolicyDescription:
+    observation_space: SpaceData
+    action_space: SpaceData
+    body: Body
+    head: Head
+    critics: tuple[Body, ...]  # networks that value actions
+    filters_observations: bool
+    observation_clip: float
+    action_mask_key: str | None
+    normalize_actions: bool
+    clip_actions: bool
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        spaces: tuple[SpaceData, SpaceData],
+        body: Body,
+        head: Head,
+        critics: tuple[Body, ...] = (),
+    ) -> "PolicyDescription":
+        return cls(
+            *spaces,
+            body,
+            head,
+            critics,
+            settings.observation_filter == "MeanStdFilter",
+            settings.observation_clip or math.inf,
+            settings.action_mask_key,
+            settings.normalize_actions or head.kind != "stochastic",  # tanh spans -1 to 1
+            settings.clip_actions,
+        )
+
+    def require_same_policy(self, other: "PolicyDescription") -> None:
+        """Refuse to go on from a checkpoint, described by this, under settings in which its weights mean nothing."""
+        for name, ours, theirs in (
+            ("model", self.body, other.body),
+            ("model's head", self.head, other.head),
+            ("number of critics", len(self.critics), len(other.critics)),
+            *(("critic", *pair) for pair in zip(self.critics, other.critics, strict=False)),
+            ("observation_filter", self.filters_observations, other.filters_observations),
+            ("normalize_actions", self.normalize_actions, other.normalize_actions),
+            ("observation size", self.vector_size, other.vector_size),
+            ("action space", self.actions, other.actions),
+        ):
+            if ours != theirs:
+                raise ConfigError(
+                    f"The checkpoint's {name} is {ours}, but here it is {theirs}. Use the settings and the env "
+                    "that it was trained with, or Algorithm.from_checkpoint, which takes them from the checkpoint."
+                )
+
+    @functools.cached_property
+    def is_mlp(self) -> bool:
+        """Whether it is made of plain dense layers, and so acts without torch."""
+        return (
+            all(body.is_mlp for body in (self.body, *self.critics)) and self.head.atoms == 1 and not self.head.is_noisy
+        )
+
+    @property
+    def has_state_value(self) -> bool:
+        return self.head.kind == "stochastic" and not self.critics
+
+    @property
+    def has_temperature(self) -> bool:
+        return bool(self.critics) and self.head.kind != "deterministic"
+
+    @functools.cached_property
+    def actions(self) -> ActionShape:
+        return action_shape(self.action_space)
+
+    @property
+    def free_units(self) -> int:
+        """How many of the outputs are log-stds that do not depend on the observation."""
+        return self.actions.continuous if self.head.free_log_std else 0
+
+    @functools.cached_property
+    def vector_size(self) -> int:
+        """How many numbers an observation has besides its images."""
+        return self.new_encoder().size
+
+    @property
+    def input_width(self) -> int:
+        return self.layout.width
+
+    @functools.cached_property
+    def layout(self) -> RowLayout:
+        body = self.body
+        sizes = [body.lstm_cells] * 2 if body.lstm_cells else []
+        if hasattr(body.custom, "state_sizes"):
+            arguments = gymnasium_space(self.observation_space), self.actions.outputs - self.free_units
+            sizes = custom_model.state_sizes(body.custom, arguments, body.custom_config)
+        return RowLayout.of(body, self.new_encoder().width, self.actions, sizes)
+
+    def new_encoder(self) -> ObservationEncoder:
+        return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, self.body.images)
+
+    def new_decoder(self) -> Decode:
+        return action_decoder(self.action_space, self.normalize_actions, self.clip_actions)
+
+    @functools.cached_property
+    def network(self) -> DenseNetwork:
+        """Of an MLP. A value that shares the policy's layers is the last unit of its head."""
+        assert self.is_mlp
+        size, head, actions = self.vector_size, self.head, self.actions
+        if head.kind == "q_values":
+            return DenseNetwork({"policy": Tower(size, [*_hidden("policy", self.body), *self._q_layers()])})
+        initializer = "xavier" if head.kind == "deterministic" else None
+        blocks = [Block("policy.head", head.outputs(actions) - self.free_units, initializer=initializer)]
+        if self.free_units:
+            blocks.append(Block("policy.log_std", self.free_units, None))
+        value = Block("value.head", 1)
+        if head.shares_body:
+            return DenseNetwork({"policy": Tower(size, [*_hidden("shared", self.body), Layer((*blocks, value))])})
+        towers = {"policy": Tower(size, [*_hidden("policy", self.body, initializer), Layer(tuple(blocks))])}
+        if self.has_state_value:
+            towers["value"] = Tower(size, [*_hidden("value", self.body), Layer((value,))])
+        for number, body in enumerate(self.critics):
+            last = Layer((Block(f"q{number}.head", sum(actions.choices) or 1, initializer=initializer),))
+            towers[f"q{number}"] = Tower(size + actions.continuous, [*_hidden(f"q{number}", body, initializer), last])
+        return DenseNetwork(towers, [TEMPERATURE] if self.has_temperature else [], take_turns=self.has_state_value)
+
+    def _q_layers(self) -> list[Layer]:
+        """Dueling streams lie side by side in one tower, and after their first layer each sees only its own half."""
+        outputs = {"advantage": self.actions.outputs} | ({"value": 1} if self.head.is_dueling else {})
+        inputs, layers = dict.fromkeys(outputs, slice(None)), []
+        for depth, units in enumerate(self.head.hidden):
+            layers.append(
+                Layer(tuple(Block(f"{s}.hidden{depth}", units, inputs[s], "xavier") for s in outputs), "relu")
+            )
+            inputs = {"advantage": slice(units), "value": slice(units, None)}
+        initializer = "xavier" if layers else None
+        return [
+            *layers,
+            Layer(tuple(Block(f"{s}.head", units, inputs[s], initializer) for s, units in outputs.items())),
+        ]
+
+
+def _hidden(tower: str, body: Body, initializer: str | None = None) -> list[Layer]:
+    return [
+        Layer((Block(f"{tower}.hidden{depth}", units, initializer=initializer),), body.activation)
+        for depth, units in enumerate(body.hidden)
+    ]

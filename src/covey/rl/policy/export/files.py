@@ -1,0 +1,40 @@
+"""Writing an ONNX file, and describing one."""
+
+import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
+
+from covey.common.arrays import Doubles, Floats
+from covey.common.errors import ConfigError
+from covey.rl.policy.description import PolicyDescription
+from covey.store.files import replacement
+
+
+def write_model(
+    path: Path, description: PolicyDescription, weights: Mapping[str, Floats], filter_moments: Doubles
+) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise ConfigError(f"The exported file's name must end in .onnx; got {path}.")
+    needed = ["onnx"] if description.is_mlp else ["onnx", "onnxscript"]
+    if not all(map(importlib.util.find_spec, needed)):
+        raise ConfigError(f"Exporting needs more packages. Run: pip install {' '.join(needed)} (the extra covey[onnx])")
+    from covey.rl.policy.export.policy_graph import policy_model
+
+    content = policy_model(description, weights, filter_moments).SerializeToString()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacement(path) as partial:
+        partial.write_bytes(content)
+
+
+def signature(path: Path) -> list[tuple[str, str]]:
+    """A line for each input and output of a written model."""
+    import onnx
+
+    graph, lines = onnx.load(path).graph, []
+    for heading, found in (("Takes", graph.input), ("Gives", graph.output)):
+        for position, value in enumerate(found):
+            tensor = value.type.tensor_type
+            shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in tensor.shape.dim)
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            lines.append((heading * (position == 0), f"{value.name}: {dtype} ({shape})"))
+    return lines

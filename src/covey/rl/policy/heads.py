@@ -1,0 +1,96 @@
+"""What a network's outputs mean, and how they become an action. `kernels/acting.py` does the same for workers."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from covey.common.arrays import Floats
+from covey.envs.actions import ActionShape
+
+
+@dataclass(frozen=True)
+class Head:
+    """The outputs of each kind:
+
+    - stochastic: the logits of each choice, then the means, then the log-stds;
+    - q_values: a value for each option of the one choice;
+    - squashed: the means and the log-stds of a Gaussian, whose draws go through tanh;
+    - deterministic: values that go through tanh.
+    """
+
+    kind: Literal["stochastic", "q_values", "squashed", "deterministic"] = "stochastic"
+    log_std_range: tuple[float, float] = field(default=(-20.0, 20.0), compare=False)
+    free_log_std: bool = False
+    shares_body: bool = False  # with a state value
+    # Of q_values
+    hidden: tuple[int, ...] = ()
+    is_dueling: bool = False
+    atoms: int = 1
+    value_range: tuple[float, float] | None = None  # of the atoms
+    is_noisy: bool = False
+
+    def outputs(self, actions: ActionShape) -> int:
+        return actions.continuous if self.kind == "deterministic" else actions.outputs
+
+    def __str__(self) -> str:
+        parts = {
+            self.kind.replace("q_values", "Q values"): True,
+            "free_log_std": self.free_log_std,
+            "vf_share_layers": self.shares_body,
+            f"hiddens {list(self.hidden)}": self.hidden,
+            "dueling": self.is_dueling,
+            f"{self.atoms} atoms over {self.value_range}": self.atoms > 1,
+            "noisy": self.is_noisy,
+        }
+        return ", ".join(text for text, is_there in parts.items() if is_there)
+
+
+class Exploration(NamedTuple):
+    """How far a policy that explores departs from its best action, at one point of training."""
+
+    random_share: float = 0.0  # of the actions, which are drawn uniformly. For continuous ones it is 0 or 1
+    temperature: float = 1.0  # of the other choices; 0 takes the best
+    # A deterministic policy adds noise_gain * x, where at each step x becomes noise_decay * x + noise_step * N(0, 1).
+    noise_decay: float = 0.0
+    noise_step: float = 0.0
+    noise_gain: float = 0.0
+
+
+class Chooser:
+    def __init__(self, head: Head, actions: ActionShape, exploration: Exploration, rng: np.random.Generator) -> None:
+        self._head, self._actions, self._exploration, self._rng = head, actions, exploration, rng
+        self._drift = np.zeros((0, 0))
+
+    def __call__(self, outputs: Floats, masks: Floats, explore: bool) -> Floats:
+        """Action rows."""
+        choices = self._actions.choices
+        logits, rest = np.split(outputs, [sum(choices)], axis=1)
+        logits = self._perturbed(logits) if explore else logits
+        if masks.shape[1]:
+            logits = np.where(masks != 0, logits, -np.inf)
+        ends = np.cumsum(choices, dtype=int)
+        picks = [logits[:, end - size : end].argmax(axis=1) for size, end in zip(choices, ends, strict=True)]
+        return np.column_stack([*picks, self._continuous(rest, explore)]).astype(np.float32)
+
+    def _perturbed(self, logits: Floats) -> Floats:
+        exploration, noise = self._exploration, self._rng.gumbel(size=logits.shape)
+        perturbed: Floats = (logits + exploration.temperature * noise).astype(np.float32)
+        if exploration.random_share:
+            return np.where(self._rng.random((len(logits), 1)) < exploration.random_share, noise, perturbed)
+        return perturbed
+
+    def _continuous(self, outputs: Floats, explore: bool) -> Floats:
+        kind, count, exploration = self._head.kind, self._actions.continuous, self._exploration
+        means = outputs[:, :count]
+        if explore and exploration.random_share:
+            return self._rng.uniform(-1, 1, means.shape).astype(np.float32)
+        if explore and kind == "deterministic":
+            before = self._drift if self._drift.shape == means.shape else 0
+            self._drift = exploration.noise_decay * before + exploration.noise_step * self._rng.normal(size=means.shape)
+            noisy: Floats = (np.tanh(means) + exploration.noise_gain * self._drift).clip(-1, 1)
+            return noisy
+        if explore:
+            spread = np.exp(outputs[:, count : 2 * count].clip(*self._head.log_std_range))
+            means = means + spread * self._rng.standard_normal(means.shape)
+        return np.tanh(means) if kind in ("squashed", "deterministic") else means

@@ -1,0 +1,202 @@
+"""A trained policy that acts in the caller's process. It makes no env, and an MLP needs NumPy alone."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats
+from covey.common.errors import ConfigError, EnvError
+from covey.envs.observations import BadValueError
+from covey.envs.spaces import gymnasium_space
+from covey.rl.data import moments
+from covey.rl.kernels.layout import MEAN
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import Chooser, Exploration
+from covey.rl.policy.history import History
+from covey.rl.with_torch import require_torch
+
+if TYPE_CHECKING:
+    from covey.rl.with_torch.inference import Inference
+
+_ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "linear": lambda x: x}
+
+
+class Policy:
+    """Observations go in as the env gives them, and actions come out as the env takes them.
+
+    One that `has_memory` keeps it from call to call, so `reset` it when an episode begins.
+    """
+
+    def __init__(
+        self,
+        description: PolicyDescription,
+        weights: Mapping[str, Floats],
+        filter_moments: Doubles,
+        exploration: Exploration,
+        seed: Any = None,
+    ) -> None:
+        self._description, self.weights, self._filter_moments = description, dict(weights), filter_moments
+        self._mean, self._divisor = filter_moments[MEAN], moments.divisor(filter_moments)
+        self._encoder, self._decode = description.new_encoder(), description.new_decoder()
+        self._rng = np.random.default_rng(seed)
+        self._choose = Chooser(description.head, description.actions, exploration, self._rng)
+        self._memory: History | None = None
+        self._inference: Inference | None = None
+        if not description.is_mlp:
+            require_torch(f"This policy ({description.body}; {description.head})")
+            from covey.rl.with_torch import inference
+
+            self._inference = inference.Inference(description).load(weights)
+
+    @functools.cached_property
+    def observation_space(self) -> Any:
+        return gymnasium_space(self._description.observation_space)
+
+    @functools.cached_property
+    def action_space(self) -> Any:
+        return gymnasium_space(self._description.action_space)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether an action depends on earlier steps: through an LSTM, or stacked frames."""
+        return self._description.layout.has_memory
+
+    def reset(self, env: int | None = None) -> None:
+        """Forget the episode so far. `env` is a place in the batch of `act_batch`; without it, all are forgotten."""
+        if env is None:
+            self._memory = None
+        elif self._memory:
+            self._memory.forget(env)
+
+    def act(self, observation: Any, explore: bool = False, reward: float | None = None) -> Any:
+        """The most probable action, or with `explore` one drawn as in training.
+
+        `reward` is the one that came with the observation. Only a policy with lstm_use_prev_reward needs it.
+        """
+        return self.act_batch([observation], explore, None if reward is None else [reward])[0]
+
+    def act_batch(
+        self, observations: Iterable[Any], explore: bool = False, rewards: Sequence[float] | None = None
+    ) -> list[Any]:
+        raw = self._encode(observations)
+        return self._act(raw, self._kept_memory(len(raw)), explore, rewards)[0]
+
+    def value(self, observation: Any) -> float:
+        """The estimate of the discounted return, on the scale of the rewards that it learned from.
+
+        Where actions are what is valued, it is that of the greedy action.
+        """
+        raw = self._encode([observation])
+        frames, head = self._filtered(raw), self._description.head
+        if self._inference and (memory := self._kept_memory(1)):
+            outputs, values, _ = self._inference(memory.next_rows(slice(None), frames), with_values=True)
+            return self._greedy_value(raw, outputs, values)
+        outputs, count = self._tower("policy", frames), self._description.actions.outputs
+        if self._description.has_state_value:
+            values = (outputs if head.shares_body else self._tower("value", frames))[:, -1]
+        elif head.kind == "q_values":
+            values = outputs[:, :count]
+            if head.is_dueling:
+                values = values - values.mean() + outputs[:, count:]
+        else:
+            actions = np.tanh(outputs[:, : self._description.actions.continuous])
+            values = self._tower("q0", np.hstack([frames, actions]))
+        return self._greedy_value(raw, outputs, values)
+
+    def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
+        """`values` holds one number, or one for each option of the one choice."""
+        option = int(self._choose(outputs, raw[:, self._encoder.mask], False)[0, 0]) if values.size > 1 else 0
+        return float(values.flat[option])
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model that maps a batch of raw observations to the greedy actions."""
+        from covey.rl.policy.export.files import write_model
+
+        write_model(Path(path), self._description, self.weights, self._filter_moments)
+
+    def _replace_weights(self, weights: Mapping[str, Floats]) -> None:
+        if self._inference:
+            self._inference.load(self.weights | dict(weights))
+        self.weights.update(weights)
+
+    def _new_memory(self, envs: int) -> History | None:
+        return History(self._description.layout, self._description.actions, envs) if self._inference else None
+
+    def _kept_memory(self, envs: int) -> History | None:
+        if not (self._memory and self.has_memory):
+            self._memory = self._new_memory(envs)
+        elif len(self._memory.rows) != envs:
+            raise ConfigError(
+                f"This policy remembers {len(self._memory.rows)} episodes, and got {envs} observations. Give one for "
+                "each, or call reset() first."
+            )
+        return self._memory
+
+    def _act(
+        self, raw: Floats, memory: History | None, explore: bool, rewards: Sequence[float] | None
+    ) -> tuple[list[Any], float | None]:
+        """The actions, and for a caller that brings its own memory the first one's value."""
+        frames = self._filtered(raw)
+        masks = raw[:, self._encoder.mask]
+        if not (self._inference and memory):
+            return list(self._decode(self._choose(self._tower("policy", frames), masks, explore))), None
+        if self._description.body.sees_reward and not memory.is_fresh.all():
+            if rewards is None or len(rewards) != len(raw):
+                raise ConfigError("This policy has lstm_use_prev_reward, so give it each observation's reward too.")
+            for env in np.flatnonzero(~memory.is_fresh).tolist():
+                memory.note_rewards(env, rewards[env])
+        rows = memory.next_rows(slice(None), frames)
+        noise_seed = int(self._rng.integers(2**62)) if explore and self._description.head.is_noisy else None
+        with_value = memory is not self._memory
+        outputs, values, state = self._inference(rows, with_value, noise_seed)
+        chosen = self._choose(outputs, masks, explore)
+        memory.remember(slice(None), rows, chosen, state)
+        return list(self._decode(chosen)), self._greedy_value(raw, outputs, values) if with_value else None
+
+    def _initial_state(self) -> list[Array]:
+        memory = self._new_memory(1)
+        return memory.as_state() if memory else []
+
+    def _step(
+        self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None
+    ) -> tuple[Any, list[Array], float]:
+        """The action, the next state and the value, for callers that keep the state themselves."""
+        if memory := self._new_memory(1):
+            memory.take_state(state if state is not None else [])
+        (action,), value = self._act(self._encode([observation]), memory, explore, None if reward is None else [reward])
+        return action, memory.as_state() if memory else [], self.value(observation) if value is None else value
+
+    def _encode(self, observations: Iterable[Any]) -> Floats:
+        try:
+            rows = [self._encoder.encode(observation) for observation in observations]
+            for row in rows:
+                self._encoder.require_usable(row)
+        except BadValueError as error:
+            raise EnvError(
+                f"The policy cannot act: {error}. Pass one observation as the env returns it (reset() returns a "
+                "pair, whose first item is the observation)."
+            ) from None
+        return np.array(rows, np.float32).reshape(-1, self._encoder.width)
+
+    def _filtered(self, raw: Floats) -> Floats:
+        if not self._description.filters_observations:
+            return raw
+        frames, size, clip = raw.copy(), self._encoder.size, self._description.observation_clip
+        frames[:, :size] = ((raw[:, :size] - self._mean) / self._divisor).clip(-clip, clip)
+        return frames
+
+    def _tower(self, name: str, x: Floats) -> Floats:
+        """From `weights` as they are now, since callers may change them."""
+        for blocks, activation in self._description.network.towers[name].layers:
+            parts = [
+                np.tile(self.weights[block.name], (len(x), 1))
+                if block.inputs is None
+                else x[:, block.inputs] @ self.weights[f"{block.name}.weight"].T + self.weights[f"{block.name}.bias"]
+                for block in blocks
+            ]
+            x = _ACTIVATIONS[activation](parts[0] if len(parts) == 1 else np.hstack(parts))
+        return x

@@ -1,0 +1,1 @@
+"""Workers that step envs with a policy."""

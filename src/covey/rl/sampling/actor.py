@@ -1,0 +1,135 @@
+"""One policy's inference in one worker."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats
+from covey.envs.batch.protocol import EnvBatch
+from covey.envs.observations import ObservationEncoder
+from covey.rl.data import moments
+from covey.rl.kernels import acting
+from covey.rl.kernels.jit import bound
+from covey.rl.kernels.layout import CHUNK_ROWS, LANES, aligned_zeros
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import Exploration
+from covey.rl.sampling.recipe import Snapshot, WorkerRecipe
+from covey.rl.sampling.rollout import Rollout
+
+
+class Actor(abc.ABC):
+    """It reads the observations of `envs`, and leaves actions and records in `rollout`."""
+
+    needs_rewards = False
+
+    def __init__(
+        self, description: PolicyDescription, encoder: ObservationEncoder, envs: EnvBatch, recipe: WorkerRecipe
+    ) -> None:
+        self._description, self._encoder, self._envs = description, encoder, envs
+        self._keeps_raw, size, mask = recipe.settings.keeps_raw_observations, encoder.size, encoder.mask
+        self.recorded_width = encoder.width if self._keeps_raw else description.input_width
+        actions, masks = description.actions.width, mask.stop - mask.start
+        most_played = recipe.settings.max_replay_steps
+        self.rollout = Rollout(envs, self.recorded_width + masks + actions, actions, size, most_played)
+        self.digests = np.zeros(len(envs.observations), np.uint64)  # of each episode's observations so far
+        self._moments = np.array([moments.empty(size), moments.empty(size)])
+        self._filter = acting.NO_FILTER
+        if description.filters_observations:
+            self._filter = acting.FROZEN_FILTER if recipe.is_evaluation else acting.LEARNING_FILTER
+        self._exploration = Exploration()
+        switches = self._filter, recipe.explore, mask.start, masks, acting.HEADS[description.head.kind], self._keeps_raw
+        self._limits = np.array([description.observation_clip, *description.head.log_std_range, *self._exploration])
+        self._options: tuple[Array, Array, Array] = (
+            np.array(description.actions.choices, np.int64),
+            np.array(switches, np.int64),
+            self._limits,
+        )
+        self._seeing: tuple[Array, Array, Array] = self._moments, encoder.bounds, self.digests
+        self._weights: Any = None
+        self._call: tuple[int, int, Callable[[], int]] | None = None
+
+    @abc.abstractmethod
+    def load(self, parameters: Any) -> Any:
+        """The learner's acting parameters as `begin` takes them. All the actors of a process can share that."""
+
+    @abc.abstractmethod
+    def _acting(self, first: int, last: int) -> Callable[[], int]: ...
+
+    def begin(self, weights: Any, snapshot: Snapshot) -> None:
+        if weights is not self._weights:
+            self._weights, self._call = weights, None
+        if self._filter != acting.NO_FILTER:
+            self._moments[0], self._moments[1] = snapshot.filter_moments, 0
+        if snapshot.exploration != self._exploration:
+            self._limits[acting.RANDOM_SHARE :] = self._exploration = snapshot.exploration
+
+    def begin_episode(self, slot: int) -> None:
+        self.digests[slot] = 0
+
+    def prepare(self, first: int, last: int, rows: int) -> Callable[[], int]:
+        """Make room for `rows` in each slot, and return the call that acts once for some of them.
+
+        That gives ALL_WELL, or a slot whose observation needs inspecting.
+        """
+        if self.rollout.make_room(rows) or not self._call or self._call[0] != first or self._call[1] != last:
+            self._call = first, last, self._acting(first, last)
+        return self._call[2]
+
+    def as_recorded(self, slot: int, observation: Floats) -> Floats:
+        """For an observation that is not acted on. It may change `observation`, but leaves the filter as it is."""
+        if self._filter != acting.NO_FILTER and not self._keeps_raw:
+            clip = self._description.observation_clip
+            acting.normalise(self._moments[0], clip, observation[: self._encoder.size], observation)
+        return observation
+
+    def last_observations(self) -> Floats:
+        rows = self._envs.observations.copy()
+        return rows if self._keeps_raw else np.array([self.as_recorded(*pair) for pair in enumerate(rows)])
+
+    def fold_observation(self, slot: int) -> None:
+        self.digests[slot] = acting.fold(self.digests[slot], self._envs.observations[slot])
+
+    def checksum(self, slot: int) -> str:
+        """Of its episode so far."""
+        digest = acting.fold(self.digests[slot], self._envs.observations[slot])
+        return f"{digest:x} {self._envs.progress(slot)[1].hex()}"
+
+    def new_moments(self) -> Doubles | None:
+        return self._moments[1].copy() if self._filter == acting.LEARNING_FILTER else None
+
+    # An MLP remembers nothing from one step to the next.
+
+    def note_rewards(self, first: int, last: int) -> None:  # noqa: B027
+        pass
+
+    def save_memory(self, slot: int) -> Array | None:
+        return None
+
+    def load_memory(self, slot: int, saved: Array) -> None:  # noqa: B027
+        pass
+
+
+class NativeActor(Actor):
+    """For MLPs, whichever learner trains them."""
+
+    @functools.cached_property
+    def _aligned_copy(self) -> Floats:
+        return aligned_zeros(self._description.network.spans["policy"].stop)
+
+    @functools.cached_property
+    def _scratch(self) -> Floats:
+        return aligned_zeros(self._description.network.activations_size + CHUNK_ROWS * self._encoder.size)
+
+    def load(self, parameters: Floats) -> Floats:
+        """A learner in this process lends its own."""
+        if parameters is self._weights or parameters.ctypes.data % (4 * LANES) == 0:
+            return parameters
+        self._aligned_copy[:] = parameters
+        return self._aligned_copy
+
+    def _acting(self, first: int, last: int) -> Callable[[], int]:
+        network = self._description.network.tables["policy"], self._weights, self._scratch
+        return bound(acting.act, first, last, *network, *self._options, *self._seeing, *self.rollout.arrays)

@@ -1,0 +1,103 @@
+"""Where a trial's workers live, decided once from its CPUs and a probe of the env."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from covey.common.errors import CoveyError, EnvError
+from covey.common.notices import notify
+from covey.envs.probe import Findings, Probe
+from covey.envs.source import EnvSource
+from covey.placement.layout import worthwhile_processes
+from covey.rl.sampling.pool import PoolLayout
+from covey.rl.settings import Settings
+
+LEAST_REMOTE_SECONDS = 200e-6  # of a step. Samplers on other nodes take seconds to start, and messages are slower
+
+
+@dataclass(frozen=True)
+class ProcessLayout:
+    sampling: PoolLayout
+    evaluation: PoolLayout
+
+
+def process_slots(settings: Settings, cpus: float) -> int:
+    """How many workers `cpus` can keep busy at once."""
+    if not settings.num_cpus_per_worker:
+        return len(settings.worker_indices) + len(settings.evaluation_worker_indices)
+    return max(1, math.floor(cpus / settings.num_cpus_per_worker + 1e-9))
+
+
+def lay_out(
+    settings: Settings, cpus: float, remote_cpus: Mapping[str, int], may_start_processes: bool, evaluates_first: bool
+) -> ProcessLayout:
+    workers, evaluators = len(settings.worker_indices), len(settings.evaluation_worker_indices)
+    slots, threads = process_slots(settings, cpus), max(1, math.floor(min(cpus, settings.num_cpus_per_worker)))
+    if not may_start_processes:
+        if settings.isolate_workers:
+            notify("isolate_workers has no effect in local mode, where everything shares the caller's process.")
+        return ProcessLayout(PoolLayout(), PoolLayout())
+
+    findings, isolates_evaluation = Findings(0.0), False
+    could_spread = (slots > 1 or remote_cpus) and max(workers, evaluators) > 1
+    if settings.isolate_workers is None or (could_spread and not settings.isolate_workers):
+        findings, isolates_evaluation = _probed(settings, evaluates_first)
+    is_slow = settings.isolate_workers or findings.seconds_per_step >= LEAST_REMOTE_SECONDS
+    nodes = [node for node, spare in remote_cpus.items() if is_slow for _ in range(process_slots(settings, spare))]
+
+    def sampling(processes: int, here: int, includes_own: bool) -> PoolLayout:
+        elsewhere = tuple(nodes[: max(0, processes - here)])
+        return PoolLayout(processes, includes_own, threads, elsewhere, min(1, settings.num_cpus_per_worker))
+
+    if findings.conflict or settings.isolate_workers:
+        return ProcessLayout(sampling(workers, slots, False), PoolLayout(evaluators, False, threads))
+
+    # Training leaves a CPU to an evaluation that runs beside it.
+    overlaps = bool(settings.evaluation_interval and settings.evaluation_parallel_to_training and slots > 1)
+    steps, seconds, here = settings.batch_steps, findings.seconds_per_step, slots - 1 if overlaps else slots
+    samplers = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes))
+    left = slots - min(samplers, here) if overlaps else slots
+    others = worthwhile_processes(evaluators, settings.iteration_steps / evaluators, seconds, left)
+    evaluation = (
+        PoolLayout(evaluators, False, threads) if isolates_evaluation else PoolLayout(others, not overlaps, threads)
+    )
+    return ProcessLayout(sampling(samplers, here, True), evaluation)
+
+
+def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
+    """Of the training env, and whether another env for evaluation must be kept apart.
+
+    Both are probed before either starts, since a throw-away env could disturb a live one. If the one that is not
+    needed yet cannot be made, it is kept apart, and fails when it is needed.
+    """
+    checks, rest = settings.isolate_workers is None, (settings.action_mask_key, settings.sample_timeout_s)
+    training = Probe(settings.find_env(), settings.num_workers, *rest)
+    has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})
+    try:
+        findings = training.run(checks)
+    except EnvError as error:
+        if evaluates_first and has_other_env:
+            return Findings(0.0, str(error)), True
+        raise
+    if findings.conflict:
+        _explain(settings, training.source, findings)
+    if findings.conflict or not (checks and has_other_env):
+        return findings, False
+    evaluation = Probe(settings.for_evaluation.find_env(), settings.evaluation_num_workers, *rest)
+    try:
+        others = evaluation.run(checks)
+    except CoveyError:
+        return findings, True
+    if conflict := others.conflict or training.conflict_with(evaluation, findings, others):
+        notify(f"The env for evaluation cannot share a process: {conflict}. Each of its workers gets its own.")
+    return findings, bool(conflict)
+
+
+def _explain(settings: Settings, source: EnvSource, findings: Findings) -> None:
+    cause = f"Two {source.name} envs cannot share a process: {findings.conflict}."
+    if settings.num_envs_per_worker > 1:
+        raise EnvError(
+            f"{cause} Set num_envs_per_worker=1 and use more workers; each then gets a process. To skip this check, "
+            "set rollouts(isolate_workers=False)."
+        )
+    notify(f"{cause} Each worker gets its own (isolate_workers=True).", topic="isolated")

@@ -1,0 +1,50 @@
+"""What it takes to make a logical worker in any process, and to have it act."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from covey.common.arrays import Doubles
+from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.source import EnvSource
+from covey.envs.spaces import SpaceData
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import Exploration
+from covey.rl.settings import Settings
+
+MOST_FAULTS_IN_A_ROW = 3
+
+
+class Snapshot(NamedTuple):
+    """A policy as workers are to act with it."""
+
+    parameters: Any
+    filter_moments: Doubles
+    exploration: Exploration
+
+
+@dataclass(frozen=True)
+class WorkerRecipe:
+    settings: Settings
+    describe: Callable[[Any, tuple[SpaceData, SpaceData]], PolicyDescription]  # from the settings and the spaces
+    source: EnvSource
+    explore: bool
+    is_evaluation: bool = False
+    observer: Callable[[Any], EpisodeObserver] | None = None  # called with the worker
+
+    @property
+    def num_workers(self) -> int:
+        return self.settings.evaluation_num_workers if self.is_evaluation else self.settings.num_workers
+
+    @property
+    def indices(self) -> range:
+        return self.settings.evaluation_worker_indices if self.is_evaluation else self.settings.worker_indices
+
+    def why_not_restart(self, faults: int, faults_in_a_row: int) -> str:
+        if not self.settings.recreate_failed_workers:
+            return "Restarts are switched off."
+        if faults_in_a_row > MOST_FAULTS_IN_A_ROW:
+            return f"It failed {faults_in_a_row} times in a row, so restarting does not help."
+        if faults > self.settings.max_num_worker_restarts:
+            return f"It has used up its {faults - 1} restarts (max_num_worker_restarts)."
+        return ""

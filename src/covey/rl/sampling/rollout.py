@@ -1,0 +1,104 @@
+"""What one worker has seen and done in the fragment that it is sampling."""
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats, Ints
+from covey.envs.batch.protocol import EnvBatch
+from covey.rl.kernels import acting
+from covey.rl.kernels.acting import EARLIER_STEPS, EPISODE_START, FILLED, FIRST_STEP
+
+
+class NotFiniteError(Exception):
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+
+
+class Rollout:
+    """The acting kernels fill its arrays. It also keeps the actions of episodes that outlast a fragment."""
+
+    def __init__(
+        self, envs: EnvBatch, record_width: int, action_width: int, vector_size: int, most_played: int
+    ) -> None:
+        slots = len(envs.observations)
+        self._envs, self._vector_size, self._most_played = envs, vector_size, most_played
+        self.chosen = np.zeros((slots, action_width), np.float32)
+        self.drifts = np.zeros((slots, action_width), np.float32)  # of noise that is carried from step to step
+        self.cursors = np.zeros((slots, 4), np.int64)
+        self.records = np.zeros((slots, 0, record_width), np.float32)
+        self.outcomes = np.zeros((slots, 0, 2))
+        self._played, self._longest_episode = np.zeros((slots, 0, action_width), np.float32), 0
+        self._truncated: list[tuple[int, Floats]] = []
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """As the kernels take them."""
+        envs = self._envs
+        return envs.observations, envs.rewards, self.chosen, self.drifts, self.cursors, self.records, self.outcomes
+
+    def rows(self, slot: int) -> int:
+        return int(self.cursors[slot, FILLED])
+
+    def make_room(self, rows: int) -> bool:
+        """For so many in each slot. Returns whether the arrays are new ones."""
+        if (lacking := rows - self.records.shape[1]) <= 0:
+            return False
+        self.records, self.outcomes = (_longer(array, lacking) for array in (self.records, self.outcomes))
+        return True
+
+    def draw_noise(self, first: int, last: int, start: int, steps: int, rng: np.random.Generator) -> None:
+        width = self.chosen.shape[1]
+        self.records[first:last, start : start + steps, -width:] = rng.standard_normal(
+            (last - first, steps, width), "f4"
+        )
+
+    def end_episode(self, slot: int, how: int, final_observation: Floats | None) -> None:
+        cursors = self.cursors[slot]
+        self.outcomes[slot, cursors[FILLED] - 1] = self._envs.rewards[slot], how
+        cursors[EPISODE_START], cursors[EARLIER_STEPS] = cursors[FILLED], 0
+        if final_observation is not None:
+            self._truncated.append((slot, final_observation))
+
+    def drop_episode(self, slot: int) -> None:
+        """Forget its rows in this fragment."""
+        cursors = self.cursors[slot]
+        cursors[FILLED], cursors[EARLIER_STEPS] = cursors[EPISODE_START], 0
+        if not cursors[FILLED]:
+            cursors[FIRST_STEP] = 0
+
+    def clear(self) -> None:
+        self.cursors[:] = 0
+        self._truncated.clear()
+
+    def close_fragment(self, rows: int) -> tuple[Floats, Doubles, Array, Ints, list[Floats]]:
+        """Its records, rewards, endings, spans and truncated observations. `rows` is how many it has."""
+        needed = min(self._most_played, self._longest_episode + self.records.shape[1])
+        if needed > self._played.shape[1]:
+            self._played = _longer(self._played, needed - self._played.shape[1])
+        records, rewards = np.empty((rows, self.records.shape[2]), np.float32), np.empty(rows)
+        endings, spans = np.empty(rows, np.uint8), np.empty((len(self.cursors), 2), np.int64)
+        ours = self._envs.observations, self._envs.rewards, self.cursors, self.records, self.outcomes, self._played
+        self._longest_episode = acting.close_fragment(self._vector_size, *ours, records, rewards, endings, spans)
+        if self._longest_episode < 0:
+            raise NotFiniteError(-1 - self._longest_episode)
+        truncated = []
+        if self._truncated:
+            truncated = [row for _, row in sorted(self._truncated, key=lambda pair: pair[0])]
+            self._truncated.clear()
+        return records, rewards, endings, spans, truncated
+
+    def played(self, slot: int) -> Floats | None:
+        """The actions of its episode so far, unless they are too many. Call this between fragments."""
+        steps = self.cursors[slot, EARLIER_STEPS]
+        return None if steps > self._most_played else self._played[slot, :steps].copy()
+
+    def set_played(self, slot: int, actions: Floats) -> None:
+        if len(actions) > self._played.shape[1]:
+            self._played = _longer(self._played, len(actions) - self._played.shape[1])
+        self._played[slot, : len(actions)] = actions
+        self.cursors[slot, [EARLIER_STEPS, FIRST_STEP]] = len(actions)
+        self._longest_episode = max(self._longest_episode, len(actions))
+
+
+def _longer(array: Array, lacking: int) -> Array:
+    """At least doubled, so that growing costs little in all."""
+    return np.pad(array, ((0, 0), (0, max(lacking, array.shape[1])), (0, 0)))

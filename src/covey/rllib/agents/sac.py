@@ -1,0 +1,7 @@
+"""Ray's path for these names."""
+
+from covey.rllib import names
+from covey.rllib.algorithms.sac import DEFAULT_CONFIG, SAC, SACConfig, SACTrainer
+
+__all__ = ["DEFAULT_CONFIG", "SAC", "SACConfig", "SACTrainer"]
+names.also_as_submodule(__name__)

@@ -1,0 +1,52 @@
+"""DDPG, under RLlib's names."""
+
+import functools
+
+from covey.rl.algorithms.td3 import trainer
+from covey.rllib import names, replay_options
+from covey.rllib.algorithm import Algorithm
+from covey.rllib.config import AlgorithmConfig
+from covey.rllib.option_table import OptionTable
+from covey.rllib.options import Unsupported
+
+__all__ = ["DDPG", "DEFAULT_CONFIG", "DDPGConfig", "DDPGTrainer"]
+
+_SHAPE_KEYS = "actor_hiddens", "actor_hidden_activation", "critic_hiddens", "critic_hidden_activation", "twin_q"
+
+OPTIONS = OptionTable(
+    trainer.DDPG,
+    {
+        "training": {
+            **replay_options.TRAINING,
+            **dict.fromkeys(("actor_lr", "critic_lr", *_SHAPE_KEYS, "policy_delay", "smooth_target_policy"), ()),
+            **dict.fromkeys(("target_noise", "target_noise_clip", "use_huber", "huber_threshold", "l2_reg"), ()),
+        },
+        "exploration": {"exploration_config": ()},
+    },
+    replay_options.NESTED,
+    (
+        *replay_options.INERT,
+        Unsupported({"lr": None, "lr_schedule": None}, "the learning rates are actor_lr and critic_lr"),
+        Unsupported({"use_state_preprocessor": False}, "each network has its own convolutions"),
+    ),
+    replay_options.REFUSED,
+    replay_options.shown_defaults(trainer.DDPG.defaults),
+    functools.partial(replay_options.translate, trainer.DDPG.defaults),
+    _SHAPE_KEYS,
+    replay_options.NEW_STATISTICS,
+)
+
+
+class DDPGConfig(AlgorithmConfig):
+    _algorithm_name = "DDPG"
+
+
+class DDPG(Algorithm):
+    """Learns a deterministic policy and its critic from a replay buffer."""
+
+    _algorithm_name = "DDPG"
+
+
+DDPGTrainer = DDPG
+DEFAULT_CONFIG = OPTIONS.default_config()
+names.also_as_submodule(__name__)

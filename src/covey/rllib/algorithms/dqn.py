@@ -1,0 +1,49 @@
+"""DQN, under RLlib's names."""
+
+import functools
+
+from covey.rl.algorithms.dqn import trainer
+from covey.rllib import names, replay_options
+from covey.rllib.algorithm import Algorithm
+from covey.rllib.config import AlgorithmConfig
+from covey.rllib.option_table import OptionTable
+from covey.rllib.options import Unsupported
+
+__all__ = ["DEFAULT_CONFIG", "DQN", "DQNConfig", "DQNTrainer"]
+
+OPTIONS = OptionTable(
+    trainer.DQN,
+    {
+        "training": {
+            **replay_options.TRAINING,
+            **dict.fromkeys(("lr", "lr_schedule", "adam_epsilon", "double_q", "dueling", "hiddens"), ()),
+            **dict.fromkeys(("td_error_loss_fn", "num_atoms", "v_min", "v_max", "noisy", "sigma0", "epsilon"), ()),
+        },
+        "exploration": {"exploration_config": ()},
+    },
+    replay_options.NESTED,
+    (
+        *replay_options.INERT,
+        Unsupported({"categorical_distribution_temperature": 1.0}, "give SoftQ's temperature in exploration_config"),
+    ),
+    replay_options.REFUSED,
+    replay_options.shown_defaults(trainer.DQN.defaults),
+    functools.partial(replay_options.translate, trainer.DQN.defaults),
+    ("dueling", "hiddens", "num_atoms", "v_min", "v_max", "noisy"),
+    {**replay_options.NEW_STATISTICS, "total_loss": ("total_loss", "qf_loss")},
+)
+
+
+class DQNConfig(AlgorithmConfig):
+    _algorithm_name = "DQN"
+
+
+class DQN(Algorithm):
+    """Learns the values of discrete actions from a replay buffer."""
+
+    _algorithm_name = "DQN"
+
+
+DQNTrainer = DQN
+DEFAULT_CONFIG = OPTIONS.default_config()
+names.also_as_submodule(__name__)

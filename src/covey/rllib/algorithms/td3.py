@@ -1,0 +1,32 @@
+"""TD3, under RLlib's names."""
+
+import dataclasses
+import functools
+
+from covey.rl.algorithms.td3 import trainer
+from covey.rllib import names, replay_options
+from covey.rllib.algorithms import ddpg
+
+__all__ = ["DEFAULT_CONFIG", "TD3", "TD3Config", "TD3Trainer"]
+
+OPTIONS = dataclasses.replace(
+    ddpg.OPTIONS,
+    spec=trainer.TD3,
+    shown_defaults=replay_options.shown_defaults(trainer.TD3.defaults),
+    translate=functools.partial(replay_options.translate, trainer.TD3.defaults),
+)
+
+
+class TD3Config(ddpg.DDPGConfig):
+    _algorithm_name = "TD3"
+
+
+class TD3(ddpg.DDPG):
+    """DDPG with twin critics, a delayed actor and a smoothed target."""
+
+    _algorithm_name = "TD3"
+
+
+TD3Trainer = TD3
+DEFAULT_CONFIG = OPTIONS.default_config()
+names.also_as_submodule(__name__)

@@ -1,0 +1,108 @@
+"""The docs against the code."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT, script, write
+
+from covey import runtime
+from covey.cli.experiment_file import KEYS, Flags, read_launches
+from covey.rllib import options, spellings
+from covey.tune import progress_reporter, tune
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def section(page, heading):
+    return text_of(page).split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def rows(text):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if re.match(r"\| .*`", line)]
+
+
+def names(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def test_the_supported_options_are_listed_with_their_defaults_and_spellings():
+    listed, defaults = rows(section("docs/from-ray.md", "Options")), spellings.default_config()
+    model = defaults.pop("model")
+    expected = [
+        ([key], repr(defaults[key]) if key in defaults else "see below", list(others))
+        for keys in options.SUPPORTED.values()
+        for key, others in keys.items()
+    ]
+    assert [(names(row[1]), row[2], names(row[3])) for row in listed if len(row) == 4] == expected
+    assert [row for row in listed if len(row) == 2] == [[f"`{key}`", repr(value)] for key, value in model.items()]
+
+
+@pytest.mark.parametrize(
+    ("heading", "groups"),
+    [
+        ("Options with no effect", options.INERT + options.MODEL_INERT),
+        ("Options that are refused", options.REFUSED + options.MODEL_REFUSED),
+    ],
+)
+def test_the_unsupported_options_are_listed_with_their_reasons(heading, groups):
+    listed = [(names(listed_names), reason) for listed_names, reason in rows(section("docs/from-ray.md", heading))]
+    assert listed == [(list(group.defaults), group.reason) for group in groups]
+
+
+def test_the_arguments_without_effect_and_the_keys_of_files_are_listed():
+    inert = [*tune.INERT_ARGUMENTS, *runtime.INERT_ARGUMENTS, *progress_reporter.INERT_ARGUMENTS]
+    assert names(section("docs/from-ray.md", "Arguments with no effect")) == inert
+    assert set(KEYS) <= {
+        name for row in rows(section("docs/commands.md", "Experiment files")) for name in names(" ".join(row))
+    }
+
+
+def test_the_public_names_are_those_listed():
+    listed = {names(row[0])[0]: names(row[1]) for row in rows(text_of("docs/api.md")) if row[0].startswith("`covey")}
+    assert len(listed) > 30
+    for name, members in listed.items():
+        module = importlib.import_module(name)
+        assert all(hasattr(module, member) for member in members)
+        assert sorted(members) == sorted(getattr(module, "__all__", members)), name
+
+
+def blocks(language):
+    return [
+        pytest.param(block, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, block in enumerate(re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL))
+    ]
+
+
+@pytest.mark.parametrize("source", blocks("python"))
+def test_every_python_example_runs(source):
+    output = script(source)
+    assert output.strip()
+    assert "ERROR" not in output
+
+
+@pytest.mark.parametrize("source", blocks("yaml"))
+def test_every_yaml_example_plans(source):
+    assert read_launches(Path(write("example.yaml", source)), Flags())[0].plan.total_steps
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
+        assert (page.parent / target).is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings], target
+
+
+def test_the_slurm_recipe_gives_srun_its_cpus():
+    """From SLURM 22.05 to 23.11, srun does not inherit them from the job."""
+    steps = re.findall(r"^srun .*", text_of("docs/cluster.md"), re.MULTILINE)
+    assert steps
+    assert all('--cpus-per-task="$SLURM_CPUS_PER_TASK"' in step for step in steps)

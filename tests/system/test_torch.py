@@ -1,0 +1,207 @@
+"""Choosing the torch learner, and its use of devices."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, policy_trainer, rows_of, same_bits, saved_weights, script, tiny, trained, weights, write
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy_envs import Recall, Sign, Spot
+from toy_models import Greedy
+
+import covey
+from covey import ConfigError, tune
+from covey.rl.algorithms.ppo.torch_learner import TorchLearner
+from covey.rl.with_torch.devices import Device
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+LARGE = {"model": {"fcnet_hiddens": [1024, 1024]}}
+STOP = {"training_iteration": 1}
+
+
+def learner_line(config, resources=None):
+    trainable = tune.with_resources("PPO", resources) if resources else "PPO"
+    plan = tune.Tuner(trainable, param_space=TINY | config, run_config=tune.RunConfig(stop=STOP)).plan()
+    return dict(plan.lines)["Learner"]
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({}, "native (compiled, on one CPU thread): it is the faster"),
+        (LARGE, "native"),
+        (
+            {"num_gpus": 1},
+            "native (compiled, on one CPU thread): an MLP this small trains faster that way than on a GPU",
+        ),
+        ({"num_gpus": 0.5} | LARGE, "torch, on the GPU: an MLP this large"),
+        ({"num_gpus": 1, "learner": "native"} | LARGE, "native (compiled, on one CPU thread): learner='native'"),
+        ({"learner": "torch"}, "torch, on the CPU: learner='torch'"),
+        ({"model": {"use_lstm": True}, "num_gpus": 1}, "torch, on the GPU: use_lstm needs it"),
+        ({"model": {"use_lstm": True}, "num_gpus_per_worker": 0.5}, "torch, on the CPU"),
+        ({"env": Spot}, "torch, on the CPU: the env's images need a CNN"),
+        ({"env": Spot, "model": {"conv_filters": []}}, "native"),
+        ({"env": Spot, "learner": "native"}, "so images are flattened"),
+        ({"env": Spot, "isolate_workers": False}, "Images, if the env turns out to show any, need torch"),
+        ({"env": "ALE/Pong-v5"}, "torch, on the CPU"),
+    ],
+)
+def test_the_plan_names_the_learner_and_the_reason(config, expected):
+    covey.init(num_cpus=2, num_gpus=2)
+    assert expected in learner_line({"env": "CartPole-v1"} | config)
+
+
+def test_a_gpu_from_resources_per_trial_counts_too():
+    covey.init(num_cpus=2, num_gpus=1)
+    assert learner_line({"env": "CartPole-v1"} | LARGE, {"gpu": 0.5}).startswith("torch, on the GPU")
+    assert learner_line({"env": "CartPole-v1", "num_gpus": 1} | LARGE, {"gpu": 0}).startswith("native")
+
+
+def test_without_torch_the_install_line_comes_before_launch(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for config in ({"learner": "torch"}, {"model": {"use_lstm": True}}, {"env": Spot}):
+        with pytest.raises(ConfigError, match=r"needs torch, which is not installed. Run: pip install torch"):
+            tune.run("PPO", config={"env": Sign} | config, stop=STOP)
+    assert not (tmp_path / "results").exists()
+    covey.init(num_gpus=1)
+    assert "would train faster on the GPU, after pip install torch" in learner_line(
+        {"env": Sign, "num_gpus": 1} | LARGE
+    )
+
+
+def test_the_native_learner_refuses_what_it_cannot_train():
+    with pytest.raises(ConfigError, match="learner='native' trains only MLPs, and use_lstm needs torch"):
+        tiny(learner="native", model={"use_lstm": True}).validate()
+
+
+def test_either_learner_resumes_the_other_and_both_report_the_same_keys():
+    config = tiny("Pendulum-v1", observation_filter="MeanStdFilter", lr=1e-3, model={"free_log_std": True})
+    straight, expected = trained(config, 3)
+    checkpoint = None
+    for learner in ("native", "torch", "native"):
+        algorithm = covey.PPO.from_checkpoint(checkpoint, learner=learner) if checkpoint else config.build()
+        result, checkpoint = algorithm.train(), algorithm.save("saved")
+        assert isinstance(policy_trainer(algorithm).learner, TorchLearner) == (learner == "torch")
+        assert result["learners"]["default_policy"].keys() == expected[0]["learners"]["default_policy"].keys()
+        algorithm.stop()
+    for name, weight in saved_weights(checkpoint).items():
+        np.testing.assert_allclose(weight, straight[name], atol=1e-4)
+
+
+def test_an_mlp_from_the_torch_learner_acts_and_trains_on_without_torch():
+    algorithm = tiny(learner="torch").build()
+    algorithm.train()
+    source = """
+        import sys
+        sys.modules["torch"] = None
+        import covey
+
+        print(covey.load_policy(sys.argv[1]).act([0, 0, 0.1, 0]))
+        print(covey.PPO.from_checkpoint(sys.argv[1]).compute_single_action([0, 0, 0.1, 0], explore=False))
+        print(covey.PPO.from_checkpoint(sys.argv[1], learner="native").train()["training_iteration"])
+    """
+    action = str(algorithm.compute_single_action([0, 0, 0.1, 0], explore=False))
+    output = script(source, algorithm.save("saved"))
+    assert [line for line in output.splitlines() if not line.startswith("covey:")] == [action, action, "2"]
+    assert "the native learner takes over" in output
+
+
+class Counting(TorchDispatchMode):
+    """Counts the operations that make a GPU wait: those that read a value back, or whose shape depends on values."""
+
+    waits = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.waits += any(word in str(func) for word in ("_local_scalar", "nonzero", "masked_select", "equal"))
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(("env", "model"), [("Pendulum-v1", {}), (Spot, {}), (Recall, {"use_lstm": True})])
+def test_more_minibatches_add_no_transfer_and_no_wait(env, model, monkeypatch):
+    moved, on_device, counts = [], TorchLearner._on_device, []
+    monkeypatch.setattr(TorchLearner, "_on_device", lambda self, array: moved.append(array) or on_device(self, array))
+    for epochs in (1, 4):
+        options = {"num_sgd_iter": epochs, "grad_clip": 0.5, "normalize_advantages": "minibatch", "entropy_coeff": 0.1}
+        algorithm = tiny(env, learner="torch", model=model, **options).build()
+        moved.clear()
+        with Counting() as mode:
+            algorithm.train()
+        counts.append((mode.waits, len(moved)))
+    assert counts[0] == counts[1]
+    assert counts[0][0], "the one check at the update's end must be seen"
+    if env is Spot:
+        pixels = 128 * 24 * 24 * 3
+        assert [array.nbytes for array in moved if array.nbytes >= pixels] == [pixels]
+
+
+def test_running_out_of_memory_fails_that_trial_alone_with_advice():
+    model = {"custom_model": tune.grid_search([Greedy, "toy_models.Small"])}
+    results = tune.Tuner(
+        "PPO", param_space=TINY | {"env": Sign, "model": model}, run_config=tune.RunConfig(stop=STOP)
+    ).fit()
+    assert "ran out of memory. Lower sgd_minibatch_size" in str(results[0].error)
+    assert results[1].error is None
+
+
+@pytest.mark.parametrize(("share", "cap"), [(0.0001, 1.0), (0.25, 0.25), (2, 1.0)])
+def test_a_token_share_of_a_gpu_does_not_cap_its_memory(share, cap, monkeypatch):
+    caps = []
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.set_per_process_memory_fraction", caps.append)
+    Device(share).limit_memory()
+    assert caps == [cap]
+
+
+def test_rllibs_recipe_for_sharing_one_gpu_among_workers_is_planned():
+    covey.init(num_cpus=2, num_gpus=1)
+    config = tiny(num_gpus=0.0001, num_workers=7, num_gpus_per_worker=(1 - 0.0001) / 7)
+    assert "1 GPU" in str(tune.Tuner("PPO", param_space=config, run_config=tune.RunConfig(stop=STOP)).plan())
+
+
+def test_each_trial_sees_only_its_share_of_the_gpus_that_the_user_allowed(monkeypatch):
+    """On a described machine, where torch finds no GPU and says so."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
+    monkeypatch.setattr("covey.placement.machine._installed_gpus", lambda: [(n,) for n in "0123"])
+    monkeypatch.syspath_prepend(".")
+    covey.init(num_cpus=3)
+    write(
+        "seen.py",
+        """
+        import os
+        from covey.rllib.algorithms.callbacks import DefaultCallbacks
+
+        class Seen(DefaultCallbacks):
+            def on_train_result(self, *, result, **kwargs):
+                result["devices"] = os.environ["CUDA_VISIBLE_DEVICES"]
+        """,
+    )
+    config = TINY | {"env": "CartPole-v1", "callbacks": "seen.Seen", "num_gpus": tune.grid_search([0.5, 0.5, 1, 0])}
+    analysis = tune.run("PPO", config=config, stop=STOP)
+    assert [rows_of(trial.path)[0]["devices"] for trial in analysis.trials] == ["1", "1", "3", ""]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_torch_cannot_use_is_pointed_out(capsys):
+    covey.init(num_gpus=1)
+    assert same_bits(trained(tiny(learner="torch", num_gpus=1), 1)[0], trained(tiny(learner="torch"), 1)[0])
+    assert "It runs on the CPU instead" in capsys.readouterr().err
+
+
+@needs_gpu
+@pytest.mark.parametrize(("env", "model"), [(Spot, {}), (Recall, {"use_lstm": True})])
+def test_a_gpu_trains_what_the_cpu_does_and_the_cpu_opens_it(env, model):
+    covey.init(num_gpus=1)
+    algorithm = tiny(env, model=model, num_gpus=1).build()
+    algorithm.train()
+    assert torch.cuda.memory_allocated()
+    for name, weight in trained(tiny(env, model=model), 1)[0].items():
+        np.testing.assert_allclose(weights(algorithm)[name], weight, atol=1e-3)
+    assert covey.load_policy(algorithm.save("saved")).act(env().reset()[0]) in env.action_space
+
+
+@needs_gpu
+def test_a_full_gpu_gets_advice():
+    covey.init(num_gpus=1)
+    with pytest.raises(covey.ResourceError, match="out of GPU memory"):
+        trained(tiny(Sign, model={"custom_model": Greedy}, num_gpus=1), 1)
