@@ -23,6 +23,12 @@ TASKS = {
     "mountaincar": (-125, 1_000_000, "-110 (RL Zoo)"),
     "lunarlander": (230, 1_000_000, "242 (RL Zoo, v2)"),
     "hopper": (2000, 1_000_000, "2,383 (CleanRL, v4)"),
+    "cartpole_dqn": (475, 50_000, "500 (RL Zoo)"),
+    "acrobot_dqn": (-85, 100_000, "-76.6 (RL Zoo)"),
+    "mountaincar_dqn": (-120, 120_000, "-100.8 (RL Zoo)"),
+    "pendulum_sac": (-170, 20_000, "-157 (RL Zoo)"),
+    "pendulum_td3": (-170, 20_000, "-152 (RL Zoo)"),
+    "lunarlander_sac": (230, 500_000, "260 (RL Zoo, v2)"),
 }
 
 
@@ -48,7 +54,7 @@ def measure(name, seeds, storage):
     (experiment,) = YAML(typ="safe").load(EXAMPLES / f"{name}.yaml").values()
     config = experiment["config"] | {"env": experiment["env"], "seed": tune.grid_search(seeds)}
     started = time.time()
-    trials = tune.run("PPO", config=config, stop=experiment["stop"], storage_path=storage, verbose=0).trials
+    trials = tune.run(experiment["run"], config=config, stop=experiment["stop"], storage_path=storage, verbose=0).trials
     seconds, steps = time.time() - started, max(trial.last_result["timesteps_total"] for trial in trials)
     policies = {"env": experiment["env"], "checkpoint": tune.grid_search([str(trial.checkpoint) for trial in trials])}
     scored = tune.run(greedy_return, config=policies, storage_path=storage, verbose=0).trials
@@ -56,7 +62,7 @@ def measure(name, seeds, storage):
     resampled = interquartile_mean(np.random.default_rng(0).choice(scores, (10_000, len(scores))))
     (low, high), mean = np.percentile(resampled, [2.5, 97.5]), interquartile_mean(scores)
     print(
-        f"{experiment['env']:<16}{mean:8.1f} [{low:.1f}, {high:.1f}] in {steps:,} steps; published {published}; "
+        f"{experiment['run']} {experiment['env']:<26}{mean:8.1f} [{low:.1f}, {high:.1f}] in {steps:,} steps; published {published}; "
         f"target {target}: {'met' if mean >= target and steps <= most_steps else 'MISSED'}; "
         f"seeds {np.round(scores, 1).tolist()}; {seconds:.0f} s",
         flush=True,

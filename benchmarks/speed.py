@@ -8,8 +8,16 @@ import sys
 
 from running import JOBS, ray_cluster, run
 
-PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax"}
+PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools"}
 SHAPE_TARGETS = {"small": {"sb3": 22, "rllib": 40}, "wide-batch": {"sb3": 8}, "rllib-default": {"sb3": 4.5}}
+# By shape: the least ratio to SB3, and the other peers.
+REPLAY_TARGETS = {
+    "dqn-small": (15, ["rllib"]),
+    "dqn-wide": (3.2, ["rllib"]),
+    "sac-small": (16, ["rllib", "rltools"]),
+    "sac-default": (2, ["rllib", "rltools"]),
+    "td3-small": (None, []),
+}
 
 
 def covey(*job, cpus=2, python=sys.executable, **options):
@@ -38,7 +46,7 @@ def row(what, figures, ratio=None, least=None, most=None, unit="x"):
 
 def shape(name):
     # RLlib's own services get the second core, and its training one thread.
-    jobs = {key: peer(key, name, cpus=2 if key == "rllib" else 1) for key in arguments.against}
+    jobs = {key: peer(key, name, cpus=2 if key == "rllib" else 1) for key in arguments.against if key != "rltools"}
     sgemm = {"sgemm": covey("sgemm", cpus=1)} if name == "rllib-default" else {}
     # In the peers' environment, covey steps the same release of Gymnasium as they do.
     got = in_turn(covey=covey("shape", name, cpus=1, python=arguments.peers), **sgemm, **jobs)
@@ -59,6 +67,28 @@ def shape(name):
         )
 
 
+def replay_shape(name):
+    least, others = REPLAY_TARGETS[name]
+    peers = [key for key in ("sb3", *others) if key in arguments.against]
+    jobs = {key: peer(f"{key}_replay", name, cpus=2 if key == "rllib" else 1) for key in peers}
+    ours = {kind: covey("replay", name, kind, cpus=1, python=arguments.peers) for kind in ("native", "torch")}
+    got = in_turn(**ours, **jobs)
+    parts = ", ".join(f"{part} {got['native'][f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    row("covey", f"{got['native']['rate']:,.0f} steps/s; microseconds a step: {parts}")
+    for key in jobs:
+        rate = got[key]["rate"]
+        row(f"against {PEERS[key]}", f"{rate:,.0f} steps/s", got["native"]["rate"] / rate, least if key == "sb3" else None)
+    if "sb3" in jobs:
+        row("the torch learner, against SB3", f"{got['torch']['rate']:,.0f} steps/s", got["torch"]["rate"] / got["sb3"]["rate"], 1)
+
+
+def recovery_point():
+    got = in_turn(covey=covey("recovery_point"))["covey"]
+    for name, what in (("all", "a million new rows"), ("tenth", "a tenth of them new")):
+        figures = f"{got[f'{name}_seconds']:.2f} s, {got[f'{name}_megabytes']:.0f} MiB written, {got[f'{name}_peak']:.0f} more held"
+        row(what, figures, 100 * got[f"{name}_seconds"] / 30, most=2, unit="% of 30 s")
+
+
 def against_ray(ours, theirs, least):
     got = in_turn(covey=ours, ray=theirs)
     figures = f"{got['covey']['wall']:.1f} s against {got['ray']['wall']:.1f} s"
@@ -72,6 +102,7 @@ def with_torch():
     for what, ours, theirs, least in (
         ("small, against SB3", ("torch_shape", "small"), ("sb3", "small"), 1.5),
         ("Pong's CNN, against SB3", ("pong",), ("sb3_pong",), 1),
+        ("DQN on Pong, against SB3", ("dqn_pong",), ("sb3_dqn_pong",), 1),
     ):
         got = in_turn(covey=covey(*ours, cpus=1, python=arguments.peers), sb3=peer(*theirs, cpus=1))
         fast, slow = got["covey"]["rate"], got["sb3"]["rate"]
@@ -149,6 +180,8 @@ def placement():
 
 BENCHMARKS = {
     **{name: functools.partial(shape, name) for name in SHAPE_TARGETS},
+    **{name: functools.partial(replay_shape, name) for name in REPLAY_TARGETS},
+    "recovery": recovery_point,
     "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
     "empty": lambda: against_ray(covey("empty", "200"), peer("ray_empty", "200"), 5),
     "torch": with_torch,

@@ -1,5 +1,6 @@
 """covey's side of each benchmark, through the public API, with its checks, metrics and logs on."""
 
+from pathlib import Path
 import os
 import time
 
@@ -46,6 +47,54 @@ def shape(name):
 
 def torch_shape(name):
     return throughput(shaped(name).update_from_dict({"learner": "torch"}))
+
+
+def replay(name, learner="native"):
+    import covey
+
+    shape = work.REPLAY_SHAPES[name]
+    layers = [shape.hidden] * 2
+    model = {"fcnet_hiddens": layers, "fcnet_activation": "relu"}
+    own = {
+        "DQN": {"model": model, "hiddens": [], "dueling": False, "double_q": False},
+        "SAC": {"model": model},
+        "TD3": {"actor_hiddens": layers, "critic_hiddens": layers, "exploration_config": {"random_timesteps": 0}},
+    }[shape.algorithm]
+    config = getattr(covey, f"{shape.algorithm}Config")().environment(shape.env).training(learner=learner, **own)
+    config.training(train_batch_size=shape.batch, updates_per_step=1 / shape.steps_per_update, prioritized_replay=False)
+    return throughput(config.training(learning_starts=work.LEARNING_STARTS))
+
+
+def dqn_pong():
+    from covey import DQNConfig
+
+    model = {"conv_filters": [[32, 8, 4, "valid"], [64, 4, 2, "valid"], [64, 3, 1, "valid"]]}
+    config = DQNConfig().environment(work.PONG).training(model=model, hiddens=[512], dueling=False, double_q=False)
+    config.training(updates_per_step=0.25, prioritized_replay=False, learning_starts=work.LEARNING_STARTS)
+    return throughput(config.reporting(min_sample_timesteps_per_iteration=work.REPLAY_ITERATION))
+
+
+def recovery_point():
+    """Of a full prioritised buffer of a million rows: when all are new, and when a tenth are."""
+    import resource
+    import tempfile
+
+    from covey import DQNConfig
+
+    config = DQNConfig().environment(work.ENV).training(model={"fcnet_hiddens": [8]}, hiddens=[], buffer_size=10**6)
+    algorithm = config.training(updates_per_step=1e-3, timesteps_per_iteration=100_000).build()
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, iterations in (("all", 10), ("tenth", 1)):
+            for _ in range(iterations):
+                algorithm.train()
+            before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+            saved = Path(algorithm.save(folder))
+            figures[f"{name}_seconds"] = time.perf_counter() - started
+            figures[f"{name}_peak"] = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+            new = [path.stat() for path in saved.rglob("*") if path.is_file() and path.stat().st_nlink == 1]
+            figures[f"{name}_megabytes"] = sum(status.st_size for status in new) / 2**20
+    return figures
 
 
 def pong():

@@ -40,6 +40,58 @@ def sb3(name):
     return _stable_baselines(stable_baselines3.PPO, name)
 
 
+def _replay_rate(model):
+    def train():
+        model.learn(work.REPLAY_ITERATION, reset_num_timesteps=False)
+        return work.REPLAY_ITERATION
+
+    return {"rate": work.steps_per_second(train)}
+
+
+def sb3_replay(name):
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    shape = work.REPLAY_SHAPES[name]
+    options = {"batch_size": shape.batch, "train_freq": shape.steps_per_update, "learning_starts": work.LEARNING_STARTS}
+    algorithm, policy = getattr(stable_baselines3, shape.algorithm), {"net_arch": [shape.hidden] * 2}
+    return _replay_rate(algorithm("MlpPolicy", shape.env, policy_kwargs=policy, device="cpu", **options))
+
+
+def sb3_dqn_pong():
+    import ale_py  # noqa: F401  (registers the envs)
+    import torch
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    torch.set_num_threads(1)
+    envs = VecFrameStack(make_atari_env(work.PONG, env_kwargs={"frameskip": 1}), 4)
+    options = {"buffer_size": 50_000, "learning_starts": work.LEARNING_STARTS, "exploration_fraction": 1e-9}
+    return _replay_rate(DQN("CnnPolicy", envs, device="cpu", **options))
+
+
+def rllib_replay(name):
+    """It keeps its own defaults for the activation, the buffer, and DQN's dueling and double Q."""
+    import torch
+    from ray.rllib.algorithms import dqn, sac
+
+    _start_ray()
+    torch.set_num_threads(1)
+    shape = work.REPLAY_SHAPES[name]
+    config = (
+        (dqn.DQNConfig() if shape.algorithm == "DQN" else sac.SACConfig())
+        .environment(shape.env)
+        .env_runners(num_env_runners=0, rollout_fragment_length=shape.steps_per_update)
+        .training(train_batch_size_per_learner=shape.batch, num_steps_sampled_before_learning_starts=work.LEARNING_STARTS)
+        .reporting(min_sample_timesteps_per_iteration=work.LEARNING_STARTS + 4, min_time_s_per_iteration=0)
+        .rl_module(model_config={"fcnet_hiddens": [shape.hidden] * 2})
+    )
+    algorithm = config.build_algo()
+    return {"rate": work.steps_per_second(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))}
+
+
 def sb3_pong():
     import ale_py  # noqa: F401  (registers the envs)
     import torch

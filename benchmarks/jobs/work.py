@@ -21,6 +21,26 @@ SHAPES = {
     "wide-batch": Shape(1024, 256, 4, 64),
     "rllib-default": Shape(4000, 128, 30, 256),
 }
+
+
+class ReplayShape(NamedTuple):
+    """With one env, ReLU networks and uniform replay. DQN is neither dueling nor double."""
+
+    algorithm: str
+    env: str
+    hidden: int
+    batch: int
+    steps_per_update: int
+
+
+REPLAY_SHAPES = {
+    "dqn-small": ReplayShape("DQN", ENV, 64, 32, 4),
+    "dqn-wide": ReplayShape("DQN", ENV, 256, 128, 1),
+    "sac-small": ReplayShape("SAC", "Pendulum-v1", 64, 100, 1),
+    "sac-default": ReplayShape("SAC", "Pendulum-v1", 256, 256, 1),
+    "td3-small": ReplayShape("TD3", "Pendulum-v1", 64, 100, 1),
+}
+LEARNING_STARTS, REPLAY_ITERATION = 100, 200  # in steps
 PONG, PONG_SHAPE = "ALE/Pong-v5", Shape(1024, 256, 4, 512)  # with the network of Mnih et al. (2015)
 GRID = {"lr": [5e-5, 2e-4], "train_batch_size": [128, 256]}
 GRID_STEPS, GRID_CHECKPOINT_EVERY = 10_000, 10

@@ -112,4 +112,6 @@ def test_the_confirmation_of_an_old_search_keeps_its_network():
     for folder in ("post_layers", "post_layers/confirmation"):
         for trial in tune.ExperimentAnalysis(folder).trials:
             state = json.loads(Path(trial.checkpoint, "state.json").read_text())
-            assert state["blueprint"]["design"]["post_activation"] == "relu"
+            described = state.get("policies", {}).get("default_policy", {}).get("description")
+            body = described["body"] if described else state["blueprint"]["design"]
+            assert body["post_activation"] == "relu"

@@ -1,0 +1,20 @@
+# RL Baselines3 Zoo's settings for this env, with double and dueling Q and a learning rate that falls.
+acrobot-dqn:
+  run: DQN
+  env: Acrobot-v1
+  stop:
+    timesteps_total: 100_000
+  config:
+    lr: [[0, 6.3e-4], [100_000, 0]]
+    train_batch_size: 128
+    learning_starts: 0
+    rollout_fragment_length: 4
+    updates_per_step: 1
+    target_network_update_freq: 250
+    epsilon: [[0, 1], [12_000, 0.1]]
+    prioritized_replay: false
+    grad_clip: 10
+    hiddens: []
+    model:
+      fcnet_hiddens: [256, 256]
+      fcnet_activation: relu
