@@ -62,7 +62,8 @@ def measure(name, seeds, storage):
     resampled = interquartile_mean(np.random.default_rng(0).choice(scores, (10_000, len(scores))))
     (low, high), mean = np.percentile(resampled, [2.5, 97.5]), interquartile_mean(scores)
     print(
-        f"{experiment['run']} {experiment['env']:<26}{mean:8.1f} [{low:.1f}, {high:.1f}] in {steps:,} steps; published {published}; "
+        f"{experiment['run']} {experiment['env']:<26}{mean:8.1f} [{low:.1f}, {high:.1f}] in {steps:,} steps; "
+        f"published {published}; "
         f"target {target}: {'met' if mean >= target and steps <= most_steps else 'MISSED'}; "
         f"seeds {np.round(scores, 1).tolist()}; {seconds:.0f} s",
         flush=True,

@@ -77,16 +77,27 @@ def replay_shape(name):
     row("covey", f"{got['native']['rate']:,.0f} steps/s; microseconds a step: {parts}")
     for key in jobs:
         rate = got[key]["rate"]
-        row(f"against {PEERS[key]}", f"{rate:,.0f} steps/s", got["native"]["rate"] / rate, least if key == "sb3" else None)
+        row(
+            f"against {PEERS[key]}",
+            f"{rate:,.0f} steps/s",
+            got["native"]["rate"] / rate,
+            least if key == "sb3" else None,
+        )
     if "sb3" in jobs:
-        row("the torch learner, against SB3", f"{got['torch']['rate']:,.0f} steps/s", got["torch"]["rate"] / got["sb3"]["rate"], 1)
+        row(
+            "the torch learner, against SB3",
+            f"{got['torch']['rate']:,.0f} steps/s",
+            got["torch"]["rate"] / got["sb3"]["rate"],
+            1,
+        )
 
 
 def recovery_point():
     got = in_turn(covey=covey("recovery_point"))["covey"]
     for name, what in (("all", "a million new rows"), ("tenth", "a tenth of them new")):
-        figures = f"{got[f'{name}_seconds']:.2f} s, {got[f'{name}_megabytes']:.0f} MiB written, {got[f'{name}_peak']:.0f} more held"
-        row(what, figures, 100 * got[f"{name}_seconds"] / 30, most=2, unit="% of 30 s")
+        seconds, written, held = (got[f"{name}_{figure}"] for figure in ("seconds", "megabytes", "peak"))
+        figures = f"{seconds:.2f} s, {written:.0f} MiB written, {held:.0f} more held"
+        row(what, figures, 100 * seconds / 30, most=2, unit="% of 30 s")
 
 
 def against_ray(ours, theirs, least):

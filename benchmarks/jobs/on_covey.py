@@ -1,8 +1,8 @@
 """covey's side of each benchmark, through the public API, with its checks, metrics and logs on."""
 
-from pathlib import Path
 import os
 import time
+from pathlib import Path
 
 import work
 

@@ -84,12 +84,39 @@ def rllib_replay(name):
         (dqn.DQNConfig() if shape.algorithm == "DQN" else sac.SACConfig())
         .environment(shape.env)
         .env_runners(num_env_runners=0, rollout_fragment_length=shape.steps_per_update)
-        .training(train_batch_size_per_learner=shape.batch, num_steps_sampled_before_learning_starts=work.LEARNING_STARTS)
+        .training(
+            train_batch_size_per_learner=shape.batch, num_steps_sampled_before_learning_starts=work.LEARNING_STARTS
+        )
         .reporting(min_sample_timesteps_per_iteration=work.LEARNING_STARTS + 4, min_time_s_per_iteration=0)
         .rl_module(model_config={"fcnet_hiddens": [shape.hidden] * 2})
     )
     algorithm = config.build_algo()
     return {"rate": work.steps_per_second(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))}
+
+
+def rltools_replay(name):
+    """It compiles its C++ first, with the system's BLAS if it finds one, and steps the Python env."""
+    import gymnasium
+    import rltools
+    from gymnasium.wrappers import RescaleAction
+
+    shape = work.REPLAY_SHAPES[name]
+    sizes = {f"{part}_BATCH_SIZE": shape.batch for part in ("ACTOR", "CRITIC")}
+    sizes |= {f"{part}_HIDDEN_DIM": shape.hidden for part in ("ACTOR", "CRITIC")}
+
+    def make():
+        return RescaleAction(gymnasium.make(shape.env), -1, 1)
+
+    state = rltools.SAC(
+        make, enable_evaluation=False, interface_name=name.replace("-", "_"), STEP_LIMIT=10**5, **sizes
+    ).State(0)
+
+    def train():
+        for _ in range(300):
+            state.step()
+        return 300
+
+    return {"rate": work.steps_per_second(train)}
 
 
 def sb3_pong():

@@ -9,7 +9,7 @@ from ray_cluster import on_a_cluster
 from support import is_alive, wait_until
 
 import covey
-from covey.backends.cluster import shipment
+from covey.backends.cluster import code_bundle
 from covey.backends.cluster.backend import RayBackend
 from covey.backends.inline import InlineBackend
 from covey.backends.local import LocalBackend
@@ -44,7 +44,7 @@ def opened(request):
         cluster = request.getfixturevalue("three_nodes")
         covey.init(cluster.address)
         current_capacity()
-        arguments, slot = {"code": shipment.pack([]).archive}, Slot(1, (), cluster.nodes[0], (("cpu", 0.5),))
+        arguments, slot = {"code": code_bundle.pack([]).archive}, Slot(1, (), cluster.nodes[0], (("cpu", 0.5),))
     with contextlib.closing(request.param(**arguments)) as backend:
         backend.slot = slot
         yield backend

@@ -76,7 +76,7 @@ def workers_of(run):
         return [
             process
             for process in psutil.Process(run.pid).children()
-            if "covey.backends.worker" in " ".join(process.cmdline())
+            if "covey.backends.host" in " ".join(process.cmdline())
         ]
     return []
 

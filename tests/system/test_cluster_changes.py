@@ -151,9 +151,9 @@ def test_losing_the_head_ends_the_run_with_a_folder_that_resumes_on_another_clus
     source = f"""
         import covey
         from covey import tune
-        from covey.backends.cluster import survey
+        from covey.backends.cluster import monitor
         from toy_trainables import Grower
-        survey.SILENCE_SECONDS = 8
+        monitor.SILENCE_SECONDS = 8
         covey.init({cluster.address!r})
         tune.run(Grower, name="run", config={{"rate": 1}}, checkpoint_freq=5, stop={{"score": 1e9}})
     """

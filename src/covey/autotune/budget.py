@@ -22,7 +22,7 @@ _UNITS = {"h": 3600, "m": 60, "s": 1}
 def as_seconds(budget: str | float | datetime.timedelta) -> float:
     """From seconds, a timedelta, or text such as "90s", "10m" or "1h30m"."""
     text = str(budget.total_seconds() if isinstance(budget, datetime.timedelta) else budget).lower().replace(" ", "")
-    text = text.replace("min", "m") + "s" * text[-1:].isdigit() * (not re.search("[hm]", text))
+    text = text.replace("min", "m") + ("s" if text[-1:].isdigit() and not re.search("[hm]", text) else "")
     parts = re.findall(r"(\d+(?:\.\d*)?)([hms])", text)
     seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
     if "".join(map("".join, parts)) != text or not seconds:

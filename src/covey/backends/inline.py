@@ -4,24 +4,24 @@ import queue
 from collections.abc import Callable
 from typing import Any
 
+from covey.backends.hosted_object import HostedObject, attempt
 from covey.backends.protocol import OutputSink, Reply, Slot
-from covey.backends.tenant import Tenancy, attempt
 
 
 class InlineHost:
     def __init__(self, backend: "InlineBackend") -> None:
         self._backend = backend
-        self.tenancy = Tenancy()
+        self.hosted = HostedObject()
 
     def call(self, method: str, *args: Any) -> None:
-        self._backend.requests.put((self, lambda: self.tenancy.call(method, args)))
+        self._backend.requests.put((self, lambda: self.hosted.call(method, args)))
 
     def release(self, reuse: bool) -> None:
-        self._backend.requests.put((self, self.tenancy.release))
+        self._backend.requests.put((self, self.hosted.release))
 
     def kill(self) -> None:
         self._backend.hosts.discard(self)
-        attempt(self.tenancy.release)
+        attempt(self.hosted.release)
 
 
 class InlineBackend:
@@ -34,7 +34,7 @@ class InlineBackend:
     def host(self, factory: Callable[..., Any], args: tuple[Any, ...], slot: Slot, output: OutputSink) -> InlineHost:
         host = InlineHost(self)
         self.hosts.add(host)
-        self.requests.put((host, lambda: host.tenancy.create(factory, args)))
+        self.requests.put((host, lambda: host.hosted.create(factory, args)))
         output(None)
         return host
 
@@ -47,7 +47,7 @@ class InlineBackend:
             return None
         host, request = pending
         value, failure, notices = attempt(request)
-        if request == host.tenancy.release:
+        if request == host.hosted.release:
             self.hosts.discard(host)
         return Reply(host, value, failure, notices=notices)
 

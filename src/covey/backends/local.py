@@ -1,4 +1,4 @@
-"""The back end for one machine: a pool of worker processes that stay warm until the run ends."""
+"""The back end for one machine: a pool of host processes that stay warm until the run ends."""
 
 import functools
 import pickle
@@ -9,8 +9,8 @@ from typing import Any
 
 import cloudpickle
 
-from covey.backends import family
-from covey.backends.process import Process, WorkerProcess
+from covey.backends import process_tree
+from covey.backends.process import HostProcess, Process
 from covey.backends.protocol import OutputSink, Reply, Slot
 from covey.backends.reaper import Reaper
 from covey.common import open_files
@@ -97,7 +97,7 @@ class LocalBackend:
         if self._idle:
             self._idle.pop(0).dismiss(is_busy=False)
         self._reaper = self._reaper or Reaper()
-        process = WorkerProcess(slot, self.deliver)
+        process = HostProcess(slot, self.deliver)
         self._reaper.watch(process.pid, process.mark)
         return process
 
@@ -151,14 +151,14 @@ class LocalBackend:
         if process in self._living:
             self._living.remove(process)
             process.dismiss(is_busy=False)
-            if self._reaper and isinstance(process, WorkerProcess):
+            if self._reaper and isinstance(process, HostProcess):
                 self._reaper.forget(process.pid)
 
     def evict(self, host: LocalHost) -> None:
         if self._hosts.get(host.process) is host:
             del self._hosts[host.process]
             host.process.dismiss(host.is_waited_for)
-            host.process.end(family.HANGUP_SECONDS)
+            host.process.end(process_tree.HANGUP_SECONDS)
 
     def close(self) -> None:
         busy = {process for process, host in self._hosts.items() if host.is_waited_for}
@@ -168,7 +168,7 @@ class LocalBackend:
             for process in self._living:
                 process.dismiss(process in busy)
             for process in list(self._living):
-                process.end(started + (family.HANGUP_SECONDS if busy else EXIT_SECONDS) - time.monotonic())
+                process.end(started + (process_tree.HANGUP_SECONDS if busy else EXIT_SECONDS) - time.monotonic())
                 self._forget(process)
         finally:
             reaper, self._reaper = self._reaper, None

@@ -1,4 +1,4 @@
-"""The driver's handle on one worker process: its pipes, its output, and news of its death."""
+"""The driver's handle on one host process: its pipes, its output, and news of its death."""
 
 import collections
 import contextlib
@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from covey.backends import family, wire
+from covey.backends import process_tree, wire
 from covey.backends.protocol import OutputSink, Slot
 from covey.common.tracebacks import Failure
 from covey.common.watchdog import TIMEOUT_BANNER
@@ -27,7 +27,7 @@ LONGEST_LINE = 65536
 
 
 class Process(Protocol):
-    """A worker process, here or on another machine."""
+    """A host process, here or on another machine."""
 
     slot: Slot
     known_factories: set[int]
@@ -40,28 +40,28 @@ class Process(Protocol):
     def end(self, patience_seconds: float) -> None: ...
 
 
-class WorkerProcess:
+class HostProcess:
     """`deliver` gets each reply as bytes, and at last a Failure that says how the process ended.
 
     Threads do the blocking reads, because Windows cannot wait on several pipes at once.
     """
 
-    def __init__(self, slot: Slot, deliver: Callable[["WorkerProcess", bytes | Failure], None]) -> None:
+    def __init__(self, slot: Slot, deliver: Callable[["HostProcess", bytes | Failure], None]) -> None:
         self.slot, self._deliver = slot, deliver
-        self.mark = family.MARK_PREFIX + os.urandom(12).hex().upper()
+        self.mark = process_tree.MARK_PREFIX + os.urandom(12).hex().upper()
         self.known_factories: set[int] = set()
         self.sinks: collections.deque[OutputSink] = collections.deque()
         self._last_lines: collections.deque[str] = collections.deque(maxlen=60)
         environ = os.environ | dict.fromkeys(THREAD_VARIABLES, str(slot.threads)) | {self.mark: "1"}
         if slot.devices is not None:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(slot.devices)
-        self._popen = family.start_python(
-            "covey.backends.worker", environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        self._popen = process_tree.start_python(
+            "covey.backends.host", environ, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         )
         self.pid = self._popen.pid
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._read_output)]
-        self._mourner = threading.Thread(target=self._await_death, daemon=True)
-        for thread in (*self._readers, self._mourner):
+        self._exit_watcher = threading.Thread(target=self._await_death, daemon=True)
+        for thread in (*self._readers, self._exit_watcher):
             thread.start()
 
     def send(self, message: bytes) -> None:
@@ -74,14 +74,14 @@ class WorkerProcess:
         with contextlib.suppress(OSError):
             self._popen.stdin.close()
         if is_busy and self._popen.returncode is None:
-            family.hang_up(self.pid)
+            process_tree.hang_up(self.pid)
 
     def end(self, patience_seconds: float) -> None:
         """Wait for a dismissed process to leave, and kill it if it does not."""
-        self._mourner.join(max(0.0, patience_seconds))
-        if self._mourner.is_alive():
+        self._exit_watcher.join(max(0.0, patience_seconds))
+        if self._exit_watcher.is_alive():
             self._popen.kill()
-            self._mourner.join()
+            self._exit_watcher.join()
 
     def _read_replies(self) -> None:
         assert self._popen.stdout is not None
@@ -95,11 +95,11 @@ class WorkerProcess:
         assert self._popen.stderr is not None
         with self._popen.stderr as pipe:
             while line := pipe.readline(LONGEST_LINE):
-                if text := line.removesuffix(wire.NEXT_TENANT).decode(errors="replace"):
+                if text := line.removesuffix(wire.END_OF_OUTPUT).decode(errors="replace"):
                     self._last_lines.append(text[:300].rstrip())
                     if self.sinks:
                         self.sinks[0](text)
-                if line.endswith(wire.NEXT_TENANT) and self.sinks:
+                if line.endswith(wire.END_OF_OUTPUT) and self.sinks:
                     self._last_lines.clear()
                     self.sinks.popleft()(None)
         while self.sinks:
@@ -107,7 +107,7 @@ class WorkerProcess:
 
     def _await_death(self) -> None:
         code = self._popen.wait()
-        family.kill_families({self.pid: self.mark})
+        process_tree.kill_trees({self.pid: self.mark})
         for reader in self._readers:
             reader.join(2)  # a stray descendant could hold the pipes open for ever
         self._deliver(self, _cause_of_death(code, list(self._last_lines)))

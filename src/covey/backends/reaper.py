@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 
-from covey.backends import family
+from covey.backends import process_tree
 
 DETACH = "COVEY_REAPER_DETACHES"
 
@@ -18,10 +18,10 @@ class Reaper:
     """The owner's end. With `detaches` the reaper is no child of the owner, whose children may die with it."""
 
     def __init__(self, detaches: bool = False) -> None:
-        # Unmarked, it survives the killing of this process's family, and can still end the groups that it knows.
-        unmarked = {name: value for name, value in os.environ.items() if not name.startswith(family.MARK_PREFIX)}
+        # Unmarked, it survives the killing of this process's process tree, and can still end the groups that it knows.
+        unmarked = {name: value for name, value in os.environ.items() if not name.startswith(process_tree.MARK_PREFIX)}
         silence = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._process = family.start_python(__name__, unmarked | {DETACH: "1" * detaches}, **silence)
+        self._process = process_tree.start_python(__name__, unmarked | {DETACH: "1" if detaches else ""}, **silence)
 
     def watch(self, pid: int, mark: str) -> None:
         self._tell(f"{pid} {mark}")
@@ -59,6 +59,6 @@ def main() -> None:
     for worker in living:
         with contextlib.suppress(psutil.Error):
             workers.append(psutil.Process(worker))
-            family.hang_up(worker)
-    psutil.wait_procs(workers, timeout=family.HANGUP_SECONDS)
-    family.kill_families(living)
+            process_tree.hang_up(worker)
+    psutil.wait_procs(workers, timeout=process_tree.HANGUP_SECONDS)
+    process_tree.kill_trees(living)

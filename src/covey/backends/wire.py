@@ -3,7 +3,7 @@
 from typing import IO
 
 GREETING = b"covey worker ready\n"  # what a start-up script printed before this is not a message
-NEXT_TENANT = b"\0covey: end of output\0\n"  # in the output stream: what follows is another object's
+END_OF_OUTPUT = b"\0covey: end of output\0\n"  # in the output stream: what follows is another object's
 
 
 def send(pipe: IO[bytes], message: bytes) -> None:

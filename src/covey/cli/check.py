@@ -58,7 +58,7 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
     env, step_seconds, mask = player.env, statistics.median(player.step_seconds), player.encoder.mask
     lines = [
         ("Observes", f"{_one_line(env.observation_space)}, as {counted(player.encoder.size, 'input')}"),
-        ("Acts", f"{_one_line(env.action_space)}{', under an action mask' * (mask.stop > 0)}"),
+        ("Acts", f"{_one_line(env.action_space)}{', under an action mask' if mask.stop else ''}"),
         ("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"),
     ]
     if player.episodes:

@@ -15,7 +15,7 @@ from covey.common.nested import Metrics, as_number, copy_containers, flatten
 from covey.common.notices import Notice, collecting
 from covey.common.tracebacks import Failure, describe_failure
 from covey.common.wording import counted
-from covey.experiment.audience import Audience
+from covey.experiment.dispatcher import EventDispatcher
 from covey.experiment.key_watch import KeyWatch
 from covey.experiment.protocol import Step, TrialContext
 from covey.experiment.retention import Retention
@@ -51,9 +51,9 @@ class _Failed(Exception):
 class Attempt:
     """`life` reads top to bottom. It yields whenever a request is open, and is resumed with the Reply."""
 
-    def __init__(self, run: ExperimentRun, trial: LiveTrial, grant: Grant, audience: Audience) -> None:
+    def __init__(self, run: ExperimentRun, trial: LiveTrial, grant: Grant, dispatcher: EventDispatcher) -> None:
         self.grant = grant
-        self.run, self.trial, self.record, self._audience = run, trial, trial.record, audience
+        self.run, self.trial, self.record, self._dispatcher = run, trial, trial.record, dispatcher
         self.host: Host | None = None
         self.is_stepping = False
         self._logs: TrialLogs | None = None
@@ -68,7 +68,7 @@ class Attempt:
             run.store.write(
                 "trial_started", record, iteration=record.iteration, cpus=self.grant.cpus, node=self.grant.node
             )
-            self._audience.tell("on_trial_start", record, restore_from is not None)
+            self._dispatcher.tell("on_trial_start", record, restore_from is not None)
             if ending := self._ending_already():
                 self._conclude(ending)
                 self._hand_back(ending)
@@ -127,8 +127,8 @@ class Attempt:
     def _rewind(self) -> Path | None:
         record, run = self.record, self.run
         # Unlike after an interruption, results that are there then were not known to be unfinished.
-        keeps_results = record.number not in run.store.trials or record in run.roster.reopened
-        run.roster.reopened.discard(record)
+        keeps_results = record.number not in run.store.trials or record in run.trial_source.reopened
+        run.trial_source.reopened.discard(record)
         run.enter(record)
         kept_logs, self.trial.logs = self.trial.logs, None
         with collecting() as notices:
@@ -140,20 +140,20 @@ class Attempt:
 
     def _ending_already(self) -> Ending | None:
         """A kill may have come between the last checkpoint and the record of what followed from it."""
-        record, steering = self.record, self.run.steering
+        record, scheduling = self.record, self.run.scheduling
         reason, had_run_here, self.trial.has_run_here = None, self.trial.has_run_here, True
         if not record.checkpoints:
             return None
         for result in () if had_run_here else record.history():  # all of them, which gives stoppers their memory back
             reason = self._stop_reason(result | {"config": record.config}, flatten(result, skip="config"))
-        if reason := reason or REPORTED_DONE * record.checkpoints[-1].is_complete:
+        if reason := reason or (REPORTED_DONE if record.checkpoints[-1].is_complete else None):
             return Ending(Status.TERMINATED, reason, record.checkpoints[-1].is_complete)
-        if steering.wants(record, flat := flatten(record.last_result, skip="config")):
-            steering.report(record, flat)
+        if scheduling.wants(record, flat := flatten(record.last_result, skip="config")):
+            scheduling.report(record, flat)
         return self._scheduled_ending(flat, may_yield=False)
 
     def _scheduled_ending(self, flat: Metrics, may_yield: bool) -> Ending | None:
-        verdict = self.run.steering.verdict(self.record, flat)
+        verdict = self.run.scheduling.verdict(self.record, flat)
         if verdict.action is Action.STOP:
             return Ending(Status.TERMINATED, verdict.reason, by_scheduler=True)
         if verdict.action is Action.GO or (verdict.action is Action.YIELD and not (may_yield and self.run.others_wait)):
@@ -161,11 +161,11 @@ class Attempt:
         return Ending(Status.PAUSED)
 
     def _stop_reason(self, result: Metrics, flat: Metrics) -> str | None:
-        return self._audience.guarded(self.run.spec.rules.reason, self.record.trial_id, result, flat)
+        return self._dispatcher.guarded(self.run.spec.rules.reason, self.record.trial_id, result, flat)
 
     def _train(self) -> Waiting:
         assert self.host is not None
-        run, record, steering = self.run, self.record, self.run.steering
+        run, record, scheduling = self.run, self.record, self.run.scheduling
         if ending := self._halted():
             return ending
         self.host.call("step")
@@ -179,17 +179,17 @@ class Attempt:
             flat, is_done = flatten(step.result), bool(result["done"])
             self._check_keys(flat)
             can_save = run.spec.kind.saves_on_request or step.offers_checkpoint
-            reason = self._stop_reason(result, flat) or REPORTED_DONE * is_done
-            is_judged = not reason and steering.wants(record, flat)
-            saves_first = is_judged and steering.needs_checkpoints  # others may copy it as soon as it is judged
+            reason = self._stop_reason(result, flat) or (REPORTED_DONE if is_done else None)
+            is_judged = not reason and scheduling.wants(record, flat)
+            saves_first = is_judged and scheduling.needs_checkpoints  # others may copy it as soon as it is judged
             if reason:
                 ending = Ending(Status.TERMINATED, reason, is_done)
             elif not saves_first:
                 if is_judged:
-                    steering.report(record, flat)
+                    scheduling.report(record, flat)
                 ending = self._scheduled_ending(flat, may_yield=is_judged and can_save)
             result["done"] = flat["done"] = bool(ending and ending.status is Status.TERMINATED)
-            self._audience.guarded(run.check_limits)
+            self._dispatcher.guarded(run.check_limits)
             ending = ending or self._halted()
             is_asked, is_recovery = self._is_checkpoint_due(step, result["training_iteration"], ending, saves_first)
 
@@ -204,7 +204,7 @@ class Attempt:
                 yield from self._answer()
                 self._keep_checkpoint(folder, flat, is_recovery=not is_asked, is_complete=is_done)
                 if saves_first:
-                    steering.report(record, flat)
+                    scheduling.report(record, flat)
                     ending = ending or self._scheduled_ending(flat, may_yield=True)
                 if not (ending := ending or self._halted()):
                     self.host.call("step")
@@ -229,9 +229,9 @@ class Attempt:
         assert self._logs is not None
         self._logs.add_result(result, flat)
         self.record.note(result, flat)
-        if proposals := self.run.roster.proposals:
-            self._audience.guarded(proposals.note, self.record, flat)
-        self._audience.tell("on_result", self.record, result)
+        if proposals := self.run.trial_source.proposals:
+            self._dispatcher.guarded(proposals.note, self.record, flat)
+        self._dispatcher.tell("on_result", self.record, result)
 
     def _keep_checkpoint(self, folder: Path, flat: Metrics, is_recovery: bool, is_complete: bool) -> None:
         assert self._logs is not None
@@ -245,19 +245,19 @@ class Attempt:
             shutil.rmtree(inherited, ignore_errors=True)
         self._saved_at = time.monotonic()
         if not record.checkpoints[-1].is_recovery:
-            self._audience.tell("on_checkpoint", record, record.checkpoints[-1])
+            self._dispatcher.tell("on_checkpoint", record, record.checkpoints[-1])
 
     def _check_keys(self, flat: Metrics) -> None:
         for problem in self._keys.check(flat):
             if isinstance(problem, Notice):
-                self._audience.tell("on_notice", problem, self.record)
+                self._dispatcher.tell("on_notice", problem, self.record)
             else:
-                self._audience.abort(problem)
+                self._dispatcher.abort(problem)
 
     def _answer(self) -> Waiting:
         reply = yield
         for notice in reply.notices:
-            self._audience.tell("on_notice", notice, self.record)
+            self._dispatcher.tell("on_notice", notice, self.record)
         if reply.failure and reply.failure.kind == OutOfRoomError.__name__:
             raise OutOfRoomError(reply.failure.message)
         if reply.failure:
@@ -320,10 +320,10 @@ class Attempt:
             self.run.pause(self.trial)
 
     def _notify(self, text: str, topic: str = "") -> None:
-        self._audience.tell("on_notice", Notice(text, topic), self.record)
+        self._dispatcher.tell("on_notice", Notice(text, topic), self.record)
 
     def _output_sink(self) -> Callable[[str | None], None]:
-        record, echo = self.record, self._audience.echo
+        record, echo = self.record, self._dispatcher.echo
         log, lines = OutputLog(record.folder), itertools.count()
 
         def sink(text: str | None) -> None:

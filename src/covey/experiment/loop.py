@@ -12,7 +12,7 @@ from covey.common.errors import OutOfRoomError, ResourceError, StorageError, is_
 from covey.common.notices import Notice
 from covey.common.wording import counted
 from covey.experiment.attempt import Attempt, Waiting
-from covey.experiment.audience import Audience
+from covey.experiment.dispatcher import EventDispatcher
 from covey.experiment.events import Subscriber
 from covey.experiment.run import SHORTEST_QUEUE, ExperimentRun, LiveTrial
 from covey.experiment.runner import TrialRunner
@@ -40,7 +40,7 @@ class Loop:
         self._stranded_since: float | None = None
         self._most_open = open_files.most_trials(are_local=isinstance(self._ledger.capacity, Machine))
         self._most_at_once = 1 if is_serial else self._most_open
-        self._audience = Audience(subscribers, lambda: self._halt("an error in the driver"))
+        self._dispatcher = EventDispatcher(subscribers, lambda: self._halt("an error in the driver"))
         self._factories = {run: functools.partial(TrialRunner, run.spec.kind.create) for run in runs}
         self._active: dict[Host, tuple[Attempt, Waiting]] = {}
         self._may_start_more = True
@@ -51,7 +51,7 @@ class Loop:
         return self._signals.received
 
     def run(self) -> None:
-        self._audience.tell("on_start", self._runs)
+        self._dispatcher.tell("on_start", self._runs)
         for run in self._runs:
             run.spec.kind.prepare()
             run.started = time.monotonic()  # compiling is not charged to a time budget
@@ -62,21 +62,21 @@ class Loop:
             except (OSError, OutOfRoomError) as error:
                 if not is_out_of_room(error):
                     raise
-                self._audience.abort(_out_of_room(self._runs[0], error))
+                self._dispatcher.abort(_out_of_room(self._runs[0], error))
             finally:
                 self._shut_down()
-        if self._audience.error:
-            raise self._audience.error
+        if self._dispatcher.error:
+            raise self._dispatcher.error
 
     def _turn(self) -> bool:
         """Returns whether there is more to do."""
         if self.signal and not all(run.halt for run in self._runs):
             self._halt("Ctrl-C" if self.signal == signal.SIGINT else self.signal.name)
             text = f"Stopping: trials are saved as their iterations end ({PATIENCE_SECONDS:g} s at most)."
-            self._audience.tell("on_notice", Notice(f"{text} Ctrl-C again leaves at once."), None)
+            self._dispatcher.tell("on_notice", Notice(f"{text} Ctrl-C again leaves at once."), None)
         self._follow_capacity()
         for run in self._runs:
-            self._audience.guarded(run.check_limits)
+            self._dispatcher.guarded(run.check_limits)
             if run.halt:
                 self._give_up_on_stragglers(run)
                 if run.halt.status is Status.TERMINATED and not run.running:
@@ -85,7 +85,7 @@ class Loop:
             self._announce_ends(run)
         if self._may_start_more:
             self._start_trials()
-        self._audience.tick()
+        self._dispatcher.tick()
         is_busy = bool(self._active) or any(run.waiting and not run.halt for run in self._runs)
         if is_busy and (reply := self._backend.wait(0 if self._may_start_more else TICK_SECONDS)):
             self._resume(*self._active.pop(reply.host), reply)
@@ -96,7 +96,7 @@ class Loop:
             capacity = self._site.capacity()
         except ResourceError as error:
             self._halt("the loss of the cluster")
-            self._audience.abort(error)
+            self._dispatcher.abort(error)
             return
         if capacity is not self._ledger.capacity:
             self._ledger = Ledger(capacity, [attempt.grant for attempt, _ in self._active.values()])
@@ -104,17 +104,19 @@ class Loop:
             for run in self._runs:
                 run.fit_to(capacity, self._most_at_once)
             for text in capacity.left_out:
-                self._audience.tell("on_notice", Notice(text), None)
+                self._dispatcher.tell("on_notice", Notice(text), None)
         if self._stranded_since and time.monotonic() - self._stranded_since > STRANDED_SECONDS:
             self._halt("the loss of nodes")
-            self._audience.abort(ResourceError("No node that is left can run the waiting trials. Add one, and resume."))
+            self._dispatcher.abort(
+                ResourceError("No node that is left can run the waiting trials. Add one, and resume.")
+            )
 
     def _announce_ends(self, run: ExperimentRun) -> None:
         while run.newly_ended:
             record, self._may_start_more = run.newly_ended.pop(0), True
-            if run.roster.proposals:
-                self._audience.guarded(run.roster.proposals.complete, record.group)
-            self._audience.tell("on_trial_end", record)
+            if run.trial_source.proposals:
+                self._dispatcher.guarded(run.trial_source.proposals.complete, record.group)
+            self._dispatcher.tell("on_trial_end", record)
 
     def _halt(self, reason: str) -> None:
         for run in self._runs:
@@ -125,7 +127,7 @@ class Loop:
         candidates: list[tuple[ExperimentRun, LiveTrial]] = []
         for run in self._runs:
             if not run.halt:
-                self._audience.guarded(run.fill_queue)
+                self._dispatcher.guarded(run.fill_queue)
                 self._announce_ends(run)
             room = run.spec.most_at_once and run.spec.most_at_once - len(run.running)
             foremost = run.waiting[: run.queue_length]
@@ -139,7 +141,7 @@ class Loop:
             if position in grants:
                 run.waiting.remove(trial)
                 run.running.append(trial)
-                attempt = Attempt(run, trial, grants[position], self._audience)
+                attempt = Attempt(run, trial, grants[position], self._dispatcher)
                 self._resume(attempt, attempt.life(self._backend, self._factories[run]), None)
             else:
                 trial.waits_for = self._ledger.waits_for(demands[position], self._most_at_once)
@@ -152,10 +154,10 @@ class Loop:
             self._site.ask_for(waiting[:SHORTEST_QUEUE])
         if waiting and len(self._active) == self._most_open:
             text = f"The limit on open files allows {counted(len(self._active), 'trial')} at once. Raise `ulimit -Hn`."
-            self._audience.tell("on_notice", Notice(text), None)
+            self._dispatcher.tell("on_notice", Notice(text), None)
         if is_stuck:
             text = f"No trial can start yet. The next waits for {self._ledger.waits_for(waiting[0])}."
-            self._audience.tell("on_notice", Notice(text), None)
+            self._dispatcher.tell("on_notice", Notice(text), None)
         is_stranded = is_stuck and not (capacity.autoscales or any(is_feasible(capacity, one) for one in waiting))
         self._stranded_since = (self._stranded_since or time.monotonic()) if is_stranded else None
 
@@ -204,8 +206,8 @@ class Loop:
                         trial.record.status, trial.record.stop_reason = Status.INTERRUPTED, "left at once"
                         run.stop("a second signal or an error", Status.INTERRUPTED)
                 run.running.clear()
-            self._audience.tick()
-            self._audience.tell("on_end")
+            self._dispatcher.tick()
+            self._dispatcher.tell("on_end")
 
 
 def _out_of_room(run: ExperimentRun, error: Exception) -> StorageError:

@@ -39,7 +39,7 @@ class Plan:
     notices: list[Notice] = field(default_factory=list)
 
     def add(self, heading: str, *texts: str) -> None:
-        self.lines += [(heading * (position == 0), text) for position, text in enumerate(filter(None, texts))]
+        self.lines += [("" if position else heading, text) for position, text in enumerate(filter(None, texts))]
 
     @property
     def rows(self) -> list[tuple[str, str]]:
@@ -85,11 +85,11 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
     if spec.ranking:
         who = f"config whose mean over {spec.num_seeds} seeds of the" if spec.num_seeds > 1 else "trial whose"
         end = "highest" if spec.ranking[1] == "max" else "lowest"
-        plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}" * (not spec.leaders))
+        plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}" if not spec.leaders else "")
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]
-    found += [Notice(described[0].suspicion)] * all(description.suspicion for description in described)
+    found += [Notice(described[0].suspicion)] if all(description.suspicion for description in described) else []
     found += map(Notice, [*_never_reached(spec, described), *_idle_settings(spec, usable), *spec.notices])
     plan.notices = list({notice.key: notice for notice in plan.notices + found}.values())
     return plan
@@ -124,7 +124,7 @@ def _grouped(texts: Iterable[str]) -> list[str]:
     if len(counts) == 1:
         return list(counts)
     shown = [f"{text} ({counted(count, 'trial')})" for text, count in counts.most_common(MOST_GROUPS)]
-    return shown + [f"and {len(counts) - MOST_GROUPS:,} other cases"] * (len(counts) > MOST_GROUPS)
+    return shown + ([f"and {len(counts) - MOST_GROUPS:,} other cases"] if len(counts) > MOST_GROUPS else [])
 
 
 def _trials_text(spec: ExperimentSpec) -> str:
@@ -148,7 +148,11 @@ def _at_once_text(plan: Plan, grants: dict[int, Grant], most: int | None, is_ser
         return "one at a time in this process (local mode)"
     waiting = next((demand for position, demand in enumerate(plan.demands) if position not in grants), None)
     if waiting is None:
-        return "all run at once" * (plan.at_once > 1) if plan.at_once == plan.trials else f"{plan.at_once:,} at once"
+        return (
+            ("all run at once" if plan.at_once > 1 else "")
+            if plan.at_once == plan.trials
+            else f"{plan.at_once:,} at once"
+        )
     lack = waiting_for(plan.capacity, grants.values(), waiting, most)
     return f"{plan.at_once:,} at once; each of the others waits for {lack}" if grants else f"each waits for {lack}"
 
@@ -189,10 +193,10 @@ def _stop_texts(
     spec: ExperimentSpec, described: list[Description], usable: dict[str, float], total_steps: int | None
 ) -> list[str]:
     rules = [threshold_text(*rule) for rule in usable.items()] + [str(stopper) for stopper in spec.rules.stoppers]
-    rules += ["the function's return"] * spec.kind.ends_by_itself
+    rules += ["the function's return"] if spec.kind.ends_by_itself else []
     budget = spec.time_budget_seconds and f"the whole experiment after {figure(spec.time_budget_seconds)} s"
     if not rules:
-        saves = ", which saves it" * spec.kind.saves_on_request
+        saves = ", which saves it" if spec.kind.saves_on_request else ""
         advice = f"never: there is no stop rule. It trains until Ctrl-C{saves}. To set a rule, pass "
         example = "timesteps_total': 100_000" if described[0].steps_per_iteration else "training_iteration': 100"
         return [budget or f"{advice}stop={{'{example}}}"]
@@ -209,14 +213,17 @@ def _stop_texts(
     if total_steps and len(described) > 1 and all(description.steps_are_exact for description in described):
         counters = {"training_iteration", *described[0].result_keys.step_counters}
         may_end_sooner = usable.keys() - counters or spec.rules.stoppers or budget or spec.scheduler
-        texts.append(f"{'at most ' * bool(may_end_sooner)}{total_steps:,} steps in all")
+        texts.append(f"{'at most ' if may_end_sooner else ''}{total_steps:,} steps in all")
     return [*texts, budget or ""]
 
 
 def _checkpoint_text(spec: ExperimentSpec) -> str:
     rules = spec.checkpoints
     if spec.kind.saves_on_request:
-        times = [f"every {counted(rules.frequency, 'iteration')}"] * bool(rules.frequency) + ["at the end", "on Ctrl-C"]
+        times = ([f"every {counted(rules.frequency, 'iteration')}"] if rules.frequency else []) + [
+            "at the end",
+            "on Ctrl-C",
+        ]
         text = listed(times) + (
             f"; a recovery point every {rules.recovery_seconds:g} s" if rules.recovery_seconds else ""
         )

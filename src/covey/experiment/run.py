@@ -17,10 +17,10 @@ from covey.experiment.plan import Plan
 from covey.experiment.protocol import Description
 from covey.experiment.reopening import BUDGET_REASON, Resumption
 from covey.experiment.retention import Retention
-from covey.experiment.roster import Roster
+from covey.experiment.scheduling import Scheduling
 from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
-from covey.experiment.steering import Steering
+from covey.experiment.trial_source import TrialSource
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import Capacity
 from covey.placement.planner import concurrency
@@ -63,12 +63,12 @@ class ExperimentRun:
         self.at_once = max(1, plan.at_once)  # it follows a cluster's size
         self.started = time.monotonic()
         self.is_resumed = bool(store.trials)
-        self.steering = Steering(spec, store, plan.horizon)
-        self.roster = Roster(spec, store, resumption)
+        self.scheduling = Scheduling(spec, store, plan.horizon)
+        self.trial_source = TrialSource(spec, store, resumption)
         store.write("run_started", settings=spec.stored_settings())
         self.ended = sum(record.status in (Status.TERMINATED, Status.ERROR) for record in store.trials.values())
-        self._left_over = collections.deque(r for r in self.roster.unfinished if r.status is not Status.PAUSED)
-        self._left_paused = collections.deque(r for r in self.roster.unfinished if r.status is Status.PAUSED)
+        self._left_over = collections.deque(r for r in self.trial_source.unfinished if r.status is not Status.PAUSED)
+        self._left_paused = collections.deque(r for r in self.trial_source.unfinished if r.status is Status.PAUSED)
 
     def describe(self, config: Config) -> Description:
         description = self.spec.describe(config)
@@ -93,7 +93,7 @@ class ExperimentRun:
 
     @property
     def has_new_verdicts(self) -> bool:
-        return bool(self.paused and (self._newly_paused or self._decisions_seen != self.steering.decisions))
+        return bool(self.paused and (self._newly_paused or self._decisions_seen != self.scheduling.decisions))
 
     def fill_queue(self) -> None:
         """Only a few trials exist ahead of their start, and a searcher is asked only for one that can start now."""
@@ -103,14 +103,18 @@ class ExperimentRun:
         length = self.queue_length
         while len(self.waiting) < length and len(self.newly_ended) < length:
             has_room = len(self.running) + len(self.waiting) < self.at_once
-            if record := self._left_over.popleft() if self._left_over else self.roster.new_trial(may_ask=has_room):
+            if (
+                record := self._left_over.popleft()
+                if self._left_over
+                else self.trial_source.new_trial(may_ask=has_room)
+            ):
                 self._queue(record, self.waiting.append)
             elif self._gave_way and (has_room or not self.spec.searcher):
                 self.waiting.append(self._gave_way.popleft())
             elif self.running or self.waiting or self.newly_ended:
                 break
             elif self.paused:
-                self.steering.idle()
+                self.scheduling.idle()
                 self._review_paused()
             else:
                 self._note_searcher_is_done()
@@ -120,32 +124,35 @@ class ExperimentRun:
         is_new = record.number not in self.store.trials
         try:
             if is_new:
-                self.roster.fill_in(record)
+                self.trial_source.fill_in(record)
             description = self.describe(record.config)
             if is_new:
-                self.roster.name(record, description.subject)
+                self.trial_source.name(record, description.subject)
         except CoveyError as error:
             self.enter(record)
             self.end(record, Status.ERROR, "its config was refused", describe_failure(error))
         else:
-            enqueue(LiveTrial(record, description, has_run_here=record in self.roster.replayed))
+            enqueue(LiveTrial(record, description, has_run_here=record in self.trial_source.replayed))
 
     def _note_searcher_is_done(self) -> None:
-        if self.roster.proposals and self.roster.has_more:
-            if not self.roster.proposals.is_finished:
+        if self.trial_source.proposals and self.trial_source.has_more:
+            if not self.trial_source.proposals.is_finished:
                 notify(f"{self.spec.searcher} suggests nothing although no trial is left to wait for, so the run ends.")
             self.stop("the searcher, which has no more to suggest", Status.TERMINATED)
 
     def _review_paused(self) -> None:
         """All exploits happen here, before any of their donors can move on."""
-        due = list(self.paused) if self._decisions_seen != self.steering.decisions else self._newly_paused
-        self._newly_paused, self._decisions_seen, going_on = [], self.steering.decisions, []
+        due = list(self.paused) if self._decisions_seen != self.scheduling.decisions else self._newly_paused
+        self._newly_paused, self._decisions_seen, going_on = [], self.scheduling.decisions, []
         for trial in due:
             record = trial.record
-            verdict = self.steering.verdict(record, record.latest)
+            verdict = self.scheduling.verdict(record, record.latest)
             if verdict.action is Action.EXPLOIT:
-                exploit(self.spec, self.store, record, verdict, self.steering.time_in(record.latest), self.describe)
-                trial.description, verdict = self.describe(record.config), self.steering.verdict(record, record.latest)
+                exploit(self.spec, self.store, record, verdict, self.scheduling.time_in(record.latest), self.describe)
+                trial.description, verdict = (
+                    self.describe(record.config),
+                    self.scheduling.verdict(record, record.latest),
+                )
             trial.waits_for = verdict.reason
             if verdict.action is not Action.WAIT:
                 del self.paused[trial]
@@ -159,7 +166,7 @@ class ExperimentRun:
 
     @property
     def others_wait(self) -> bool:
-        return bool(self.waiting or self._gave_way or (self.spec.searcher and self.roster.has_more))
+        return bool(self.waiting or self._gave_way or (self.spec.searcher and self.trial_source.has_more))
 
     def end_paused(self) -> None:
         """When a time budget or a Stopper has ended the run."""

@@ -63,23 +63,24 @@ def require_workable(spec: ExperimentSpec) -> None:
 def search_lines(spec: ExperimentSpec, end: float | None) -> Iterator[str]:
     if spec.searcher:
         metric, mode = spec.goal_of(spec.searcher)
-        limit = f"; {spec.most_open} open at most{', in batches' * spec.opens_in_batches}" if spec.most_open else ""
+        batches = ", in batches" if spec.opens_in_batches else ""
+        limit = f"; {spec.most_open} open at most{batches}" if spec.most_open else ""
         yield f"{spec.searcher} suggests each config as its turn comes, to {mode}imise {metric}{limit}"
     if not (scheduler := spec.scheduler):
         return
     yield scheduler.explain(spec.first_horizon or end, spec.rules_version) + (
         "" if isinstance(scheduler, Replay) else f", by {spec.goal_of(scheduler)[0]}"
     )
-    yield "each seed is judged on its own" * (spec.num_seeds > 1)
+    yield "each seed is judged on its own" if spec.num_seeds > 1 else ""
     limit_text = f"max_t={figure(spec.max_t)}" if spec.max_t else ""
     if spec.max_t and end is not None and end < spec.max_t:
         yield f"the stop rule ends trials before the scheduler's {limit_text} does"
     elif spec.max_t:
         is_default = getattr(scheduler, "max_t", None) is None
-        other = ", unless a stop rule does so sooner" * bool(spec.stop.thresholds or spec.stop.stoppers)
+        other = ", unless a stop rule does so sooner" if spec.stop.thresholds or spec.stop.stoppers else ""
         if spec.stop.thresholds.get(scheduler.time_attr, 0) > spec.max_t:
             other = f", before the stop rule's {figure(spec.stop.thresholds[scheduler.time_attr])}"
-        yield f"the scheduler's {'default ' * is_default}{limit_text} ends trials{other}"
+        yield f"the scheduler's {'default ' if is_default else ''}{limit_text} ends trials{other}"
     elif scheduler.default_max_t and getattr(scheduler, "max_t", None) is None:
         yield "max_t follows the stop rule"
     if spec.kind.ends_by_itself and scheduler.needs_checkpoints:

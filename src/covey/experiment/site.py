@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from covey.backends.cluster import connection, resources, shipment
+from covey.backends.cluster import code_bundle, connection, resources
 from covey.backends.cluster.backend import RayBackend
+from covey.backends.cluster.token import TICKET
 from covey.backends.inline import InlineBackend
 from covey.backends.local import LocalBackend
 from covey.backends.protocol import Backend
 from covey.common.errors import ResourceError
 from covey.common.wording import counted, listed
 from covey.envs import registry
-from covey.experiment.courier import Courier
+from covey.experiment.file_sync import FileSyncBackend
 from covey.placement.demand import Demand, amount_of
 from covey.placement.machine import Capacity, current_machine, is_local_mode
 from covey.store.experiment import default_storage
@@ -40,11 +41,11 @@ def new_backend() -> Backend:
     """For whatever runs beside its caller. A trial on a node may also name other nodes in its slots."""
     if is_local_mode():
         return InlineBackend()
-    return (RayBackend if connection.TICKET in os.environ else LocalBackend)(registry.snapshot())
+    return (RayBackend if TICKET in os.environ else LocalBackend)(registry.snapshot())
 
 
 def current_capacity() -> Capacity:
-    return connection.current.survey.cluster() if connection.current else current_machine()
+    return connection.current.monitor.cluster() if connection.current else current_machine()
 
 
 def current_site(storage: Path) -> Site:
@@ -70,36 +71,40 @@ class _ThisMachine:
 
 class _ClusterSite:
     def __init__(self, joined: connection.Connection, storage: Path) -> None:
-        self._survey, cluster = joined.survey, joined.survey.cluster()
+        self._monitor, cluster = joined.monitor, joined.monitor.cluster()
         if not (cluster.nodes or cluster.autoscales):
             why = cluster.left_out[:3] or ["Add one that has CPUs, or pass autoscale=True if they come on demand."]
             raise ResourceError(" ".join([f"No node of the cluster at {cluster.address} can run trials.", *why]))
-        self._shipment = shipment.pack([storage, default_storage()]) if joined.sends_code else None
+        self._code_bundle = code_bundle.pack([storage, default_storage()]) if joined.sends_code else None
 
     def capacity(self) -> Capacity:
-        return self._survey.cluster()
+        return self._monitor.cluster()
 
     def facts(self) -> dict[str, list[str]]:
-        cluster, alike, notes = self._survey.cluster(), collections.defaultdict(list), collections.defaultdict(list)
+        cluster, alike, notes = self._monitor.cluster(), collections.defaultdict(list), collections.defaultdict(list)
         for node in cluster.nodes:
             held = [amount_of(name, amount) for name, amount in node.taken.items()]
             alike[str(node) + (f"; other jobs hold {listed(held)}" if held else "")].append(node.name)
-            notes[self._survey.differences.get(node.node, "")].append(node.name)
-        nodes = [f"{listed(names, most=3)}: {'each ' * (len(names) > 1)}{text}" for text, names in alike.items()]
-        nodes[MOST_LISTED:] = [f"and {counted(len(nodes) - MOST_LISTED, 'other kind')}"] * (len(nodes) > MOST_LISTED)
+            notes[self._monitor.differences.get(node.node, "")].append(node.name)
+        nodes = [f"{listed(names, most=3)}: {'each ' if names[1:] else ''}{text}" for text, names in alike.items()]
+        nodes[MOST_LISTED:] = (
+            [f"and {counted(len(nodes) - MOST_LISTED, 'other kind')}"] if len(nodes) > MOST_LISTED else []
+        )
         warnings = [
             f"Packages differ on {listed(names, most=3)}: {text}. Results may differ there."
             for text, names in notes.items()
             if text
         ]
-        if self._shipment and self._shipment.too_large:
-            names = listed(self._shipment.too_large, most=3)
-            warnings.append(f"Files over {shipment.LARGEST_FILE // 2**20} MiB are not sent: {names}.")
-        sends = self._shipment.summary if self._shipment else "the working_dir of runtime_env"
+        if self._code_bundle and self._code_bundle.too_large:
+            names = listed(self._code_bundle.too_large, most=3)
+            warnings.append(f"Files over {code_bundle.LARGEST_FILE // 2**20} MiB are not sent: {names}.")
+        sends = self._code_bundle.summary if self._code_bundle else "the working_dir of runtime_env"
         return {"Cluster": [str(cluster)], "Nodes": nodes, "Sends": [sends], "Note": warnings}
 
     def ask_for(self, demands: Sequence[Demand]) -> None:
-        self._survey.ask_for([resources.bundle(demand.needs.items()) for demand in demands])
+        self._monitor.ask_for([resources.bundle(demand.needs.items()) for demand in demands])
 
     def new_backend(self) -> Backend:
-        return Courier(RayBackend(registry.snapshot(), self._shipment.archive if self._shipment else None))
+        return FileSyncBackend(
+            RayBackend(registry.snapshot(), self._code_bundle.archive if self._code_bundle else None)
+        )

@@ -59,10 +59,10 @@ class Grant:
     remote_cpus: Mapping[str, int] = field(default_factory=dict)  # spare CPUs on other nodes
 
     def __str__(self) -> str:
-        parts = [counted(self.cpus, "CPU")] + [counted(self.gpus, "GPU")] * bool(self.gpus)
+        parts = [counted(self.cpus, "CPU")] + ([counted(self.gpus, "GPU")] if self.gpus else [])
         parts += [f"{amount:g} {name}" for name, amount in self.custom.items()]
         return listed(
-            parts + [f"{counted(sum(self.remote_cpus.values()), 'CPU')} on other nodes"] * bool(self.remote_cpus)
+            parts + ([f"{counted(sum(self.remote_cpus.values()), 'CPU')} on other nodes"] if self.remote_cpus else [])
         )
 
 

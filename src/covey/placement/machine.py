@@ -56,7 +56,8 @@ class Cluster:
 
     def __str__(self) -> str:
         return (
-            f"{counted(len(self.nodes), 'node')} at {self.address}: {self.total}{'; it autoscales' * self.autoscales}"
+            f"{counted(len(self.nodes), 'node')} at {self.address}: {self.total}"
+            f"{'; it autoscales' if self.autoscales else ''}"
         )
 
 

@@ -162,7 +162,7 @@ class Ledger:
         if resource == "memory":
             needed = f"{gibibytes(max(demand.memory, demand.expected_memory))} of memory"
         taken = sum(free.taken.get(resource, 0) for free, _ in lacking)
-        return needed + f" (other jobs hold {amount_of(resource, taken)})" * (taken > TOLERANCE)
+        return needed + (f" (other jobs hold {amount_of(resource, taken)})" if taken > TOLERANCE else "")
 
 
 def admit(

@@ -96,20 +96,20 @@ class Confirmation:
             text += ": they score the same on every seed." if is_identical else ": its lead may be luck."
         if beaten := [other for other in others if other.scores and other not in ties]:
             text += f" It is better than {listed(other.name for other in beaten)}."
-        return text + " The confirmation is not finished." * (not self.is_finished)
+        return text + (" The confirmation is not finished." if not self.is_finished else "")
 
     def lines(self) -> list[tuple[str, str]]:
         lines = [("Verdict", self.verdict)]
         for place, leader in enumerate(self.leaders, 1):
             text = f"{leader.name}: {interval_text(leader.score)}; {value_text(leader.tuning_score)} in tuning"
             lines.append(
-                (f"{place}.", text + f"; failed on {counted(leader.failures, 'seed')}" * bool(leader.failures))
+                (f"{place}.", text + (f"; failed on {counted(leader.failures, 'seed')}" if leader.failures else ""))
             )
-            lines += [("", parameters_text(leader.parameters))] * bool(leader.parameters)
+            lines += [("", parameters_text(leader.parameters))] if leader.parameters else []
             if (lead := self.differences.get(leader.trial_id)) and lead.count:
                 lines.append(("", f"behind the first by {interval_text(lead)}, seed for seed"))
         method = f"the last {self.metric} of each run; {self.best.score.method} at 95%"
-        lines += [("Method", method)] + [("Saved", str(self.best.checkpoint))] * bool(self.best.checkpoint)
+        lines += [("Method", method)] + ([("Saved", str(self.best.checkpoint))] if self.best.checkpoint else [])
         return lines
 
     def __str__(self) -> str:

@@ -43,7 +43,7 @@ class ConsoleReport(Subscriber):
         for run in runs:
             if self._verbosity > SILENT:
                 resumed = [("Resumes", summary.tally(list(run.store.trials.values()), run.plan.trials))]
-                self._screen.block(run.plan.title, resumed * run.is_resumed + run.plan.rows)
+                self._screen.block(run.plan.title, resumed + run.plan.rows if run.is_resumed else run.plan.rows)
                 self._said.update(notice.key for notice in run.plan.notices)
             for notice in run.plan.notices:
                 self.on_notice(notice, None)

@@ -43,10 +43,10 @@ def best_lines(
     closing_lines: Callable[[Metrics, Path | None], Mapping[str, str]],
 ) -> Lines:
     if not ranking:
-        return [("Best", "not picked: give metric and mode to rank the trials")] * (len(trials) > 1)
+        return [("Best", "not picked: give metric and mode to rank the trials")] if len(trials) > 1 else []
     metric, mode = ranking
     if not (order := standings(trials, last_value(metric), mode)):
-        return [("Best", f"none: {why_unranked(trials, metric)}")] * any(trial.iteration for trial in trials)
+        return [("Best", f"none: {why_unranked(trials, metric)}")] if any(trial.iteration for trial in trials) else []
     best, seeds = order[0].trials[0], len(order[0].trials)
     lines = [("Best", f"{best.name}, whose last {metric} is {value_text(best.latest[metric])}")]
     if order[0].parameters:
@@ -57,7 +57,7 @@ def best_lines(
         runs = f"{seeds} seeds" if seeds > 1 else "one run"
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     checkpoint = best.checkpoints[-1].path if best.checkpoints else None
-    lines += [("Saved", str(checkpoint))] * bool(checkpoint)
+    lines += [("Saved", str(checkpoint))] if checkpoint else []
     return lines + list(closing_lines(best.latest, checkpoint).items())
 
 
@@ -75,7 +75,7 @@ def why_unranked(trials: Sequence[TrialRecord], metric: str) -> str:
     if not any(trial.iteration for trial in trials):
         return "no trial has reported a result."
     if any(metric in trial.latest for trial in trials):
-        hint = " That is so until an episode ends: train for longer, or set a horizon." * ("episode" in metric)
+        hint = " That is so until an episode ends: train for longer, or set a horizon." if "episode" in metric else ""
         return f"{metric} is NaN, or not a number, in every trial.{hint}"
     return not_reported(metric, next(trial.latest for trial in trials if trial.iteration))
 
@@ -90,7 +90,7 @@ def error_lines(trials: Sequence[TrialRecord], most: int) -> Lines:
     for text, failed in list(groups.items())[:most]:
         lines.append(("Failed", f"{listed((t.name for t in failed), most=3)} (see {failed[0].folder / ERROR_FILE})"))
         lines += [("", line) for line in text.splitlines()[-40:]]
-    return lines + [("", f"and {counted(len(groups) - most, 'other error')}")] * (len(groups) > most)
+    return lines + ([("", f"and {counted(len(groups) - most, 'other error')}")] if len(groups) > most else [])
 
 
 def resume_lines(run: ExperimentRun) -> Lines:

@@ -46,7 +46,7 @@ class TrialTable:
             rows = [
                 [cell for cell, heading in zip(row, self.headings, strict=True) if heading != _TIME] for row in rows
             ]
-        lines = _aligned(rows) + [f"  {self.footnote}"] * bool(self.footnote)
+        lines = _aligned(rows) + ([f"  {self.footnote}"] if self.footnote else [])
         return [line if len(line) <= most_width else f"{line[: most_width - 2]}.." for line in lines]
 
 
@@ -83,7 +83,7 @@ def trial_table(
     headings = ["trial", "status", *(shortened(h, longest + 4) for h in (*parameters.values(), *metrics.values())), ""]
     left_out = len(trials) - len(shown) + not_listed
     return TrialTable(
-        headings, rows, [t.status for t in shown], f"and {counted(left_out, 'more trial')}" * bool(left_out)
+        headings, rows, [t.status for t in shown], f"and {counted(left_out, 'more trial')}" if left_out else ""
     )
 
 

@@ -14,9 +14,9 @@ from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import Config
 from covey.experiment.launch import Launch
 from covey.experiment.proposals import stored_suggestion
-from covey.experiment.roster import restore_code
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import Standing, last_value, standings
+from covey.experiment.trial_source import restore_code
 from covey.report.confirmation import FOLDER, Confirmation, stored_confirmations
 from covey.report.screen import open_screen
 from covey.report.summary import why_unranked

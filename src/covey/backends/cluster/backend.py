@@ -1,4 +1,4 @@
-"""The local pool of worker processes, with those whose slot names a node living there."""
+"""The local pool of host processes, with those whose slot names a node living there."""
 
 import contextlib
 import dataclasses
@@ -26,14 +26,14 @@ CLEANUP_SECONDS = 10.0  # after which groups are left for Ray to remove with the
 
 
 class RayBackend(LocalBackend):
-    """In a driver, `code` is a shipment's archive. In a trial, the cluster is joined when it is first needed."""
+    """In a driver, `code` is a code bundle's archive. In a trial, the cluster is joined when it is first needed."""
 
     def __init__(self, preamble: Callable[[], None] | None = None, code: bytes | None = None) -> None:
         super().__init__(preamble)
-        self._code, self._survey = code, connection.current and connection.current.survey
+        self._code, self._monitor = code, connection.current and connection.current.monitor
         self._remote: set[RemoteProcess] = set()
-        self._posts: dict[str, Any] = {}  # by node
-        self._unwanted: queue.SimpleQueue[Any] = queue.SimpleQueue()  # posts and placement groups
+        self._node_actors: dict[str, Any] = {}  # by node
+        self._unwanted: queue.SimpleQueue[Any] = queue.SimpleQueue()  # node actors and placement groups
         self._remover: threading.Thread | None = None
         self._chores_at = 0.0
 
@@ -41,7 +41,7 @@ class RayBackend(LocalBackend):
     def _stored_code(self) -> Any:
         import ray
 
-        if not self._survey and (archive := connection.join_from_trial()["code"]):
+        if not self._monitor and (archive := connection.join_from_trial()["code"]):
             self._code = Path(archive).read_bytes()
         self._remover = threading.Thread(target=self._remove_unwanted, daemon=True)
         self._remover.start()
@@ -58,18 +58,18 @@ class RayBackend(LocalBackend):
     def _start(self, slot: Slot) -> Process:
         if not slot.node:
             return super()._start(slot)
-        from covey.backends.cluster.post import open_post
+        from covey.backends.cluster.node_actor import open_node_actor
         from covey.backends.cluster.remote import RemoteProcess
 
         node, code = slot.node, self._stored_code
         self._dismiss_idle(lambda process: process.slot.node == node)
-        if node not in self._posts:
-            self._posts[node] = (self._survey and self._survey.take_post(node)) or open_post(node)
-        name = self._survey.names[node] if self._survey else node[:6]
-        process = RemoteProcess(slot, name, self._posts[node], code, self._later)
+        if node not in self._node_actors:
+            self._node_actors[node] = (self._monitor and self._monitor.take_node_actor(node)) or open_node_actor(node)
+        name = self._monitor.names[node] if self._monitor else node[:6]
+        process = RemoteProcess(slot, name, self._node_actors[node], code, self._later)
         self._remote.add(process)
-        if self._survey:
-            self._survey.groups[process.key] = process.bundle
+        if self._monitor:
+            self._monitor.groups[process.key] = process.bundle
         return process
 
     def _dismiss_idle(self, is_due: Callable[[Any], bool]) -> None:
@@ -84,26 +84,26 @@ class RayBackend(LocalBackend):
         if (news := read()) is None:
             return None
         if process.is_lost:
-            self._give_up_post(process)
-        elif self._survey and isinstance(news, bytes):
-            self._survey.trust(process.slot.node)
+            self._give_up_node_actor(process)
+        elif self._monitor and isinstance(news, bytes):
+            self._monitor.trust(process.slot.node)
         reply = self._read(process, news)
         if reply and reply.failure:
             return dataclasses.replace(reply, failure=_for_the_log(reply.failure, process.name))
         return reply
 
-    def _give_up_post(self, lost: "RemoteProcess") -> None:
+    def _give_up_node_actor(self, lost: "RemoteProcess") -> None:
         """Once for all the processes that were lost with it."""
-        if self._posts.get(node := lost.slot.node) is lost.post:
-            self._dismiss_idle(lambda process: process.post is lost.post)
-            self._unwanted.put(self._posts.pop(node))
-            if self._survey:
-                self._survey.doubt(node)
+        if self._node_actors.get(node := lost.slot.node) is lost.node_actor:
+            self._dismiss_idle(lambda process: process.node_actor is lost.node_actor)
+            self._unwanted.put(self._node_actors.pop(node))
+            if self._monitor:
+                self._monitor.doubt(node)
 
-    def _close_unused_posts(self) -> None:
-        """An autoscaler keeps a node that has an actor. A steward's reaper ends whatever is left of its processes."""
-        for node in self._posts.keys() - {process.slot.node for process in self._remote}:
-            self._unwanted.put(self._posts.pop(node))
+    def _close_unused_node_actors(self) -> None:
+        """An autoscaler keeps a node that has an actor. The node's reaper ends whatever is left of its processes."""
+        for node in self._node_actors.keys() - {process.slot.node for process in self._remote}:
+            self._unwanted.put(self._node_actors.pop(node))
 
     def _forget(self, process: Process) -> None:
         super()._forget(process)
@@ -120,7 +120,7 @@ class RayBackend(LocalBackend):
         if (now := time.monotonic()) > self._chores_at:
             self._chores_at = now + CHORE_SECONDS
             self._dismiss_idle(lambda process: now - process.active_at > IDLE_SECONDS)
-            self._close_unused_posts()
+            self._close_unused_node_actors()
         return super().wait(seconds)
 
     def close(self) -> None:
@@ -129,10 +129,10 @@ class RayBackend(LocalBackend):
         finally:
             for process in list(self._remote):
                 self._forget(process)
-            self._close_unused_posts()
+            self._close_unused_node_actors()
             if self._remover:
                 self._unwanted.put(None)
-                self._remover.join(0 if self._survey and self._survey.is_lost else CLEANUP_SECONDS)
+                self._remover.join(0 if self._monitor and self._monitor.is_lost else CLEANUP_SECONDS)
 
 
 def _for_the_log(failure: Failure, node_name: str) -> Failure:

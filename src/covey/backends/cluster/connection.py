@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from covey.backends.cluster.token import TICKET
 from covey.common.errors import ConfigError, ResourceError
 
 if TYPE_CHECKING:
-    from covey.backends.cluster.survey import Survey
+    from covey.backends.cluster.monitor import ClusterMonitor
 
 CONNECT_SECONDS, JOIN_SECONDS = 5.0, 20.0
-TICKET = "COVEY_CLUSTER_TICKET"  # in a trial's process on a node: what it takes to start samplers on other nodes
 _TOKEN_ADVICE = (
     "Set RAY_AUTH_MODE=token, and give the cluster's token in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."
 )
@@ -26,7 +26,7 @@ _TOKEN_ADVICE = (
 
 @dataclass(frozen=True)
 class Connection:
-    survey: "Survey"
+    monitor: "ClusterMonitor"
     is_ours: bool  # else the user's own ray.init made it, and it outlasts covey.shutdown
     sends_code: bool
 
@@ -46,7 +46,7 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
     os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(365 * 24 * 3600))
     import ray
 
-    from covey.backends.cluster.survey import Survey
+    from covey.backends.cluster.monitor import ClusterMonitor
 
     if is_ours := not ray.is_initialized():
         _connect(address, runtime_env)
@@ -57,7 +57,9 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
         )
     atexit.register(leave)  # before Ray's own handler, which sleeps for half a second
     context = ray.get_runtime_context()
-    current = Connection(Survey(context.gcs_address, autoscale), is_ours, not context.runtime_env.get("working_dir"))
+    current = Connection(
+        ClusterMonitor(context.gcs_address, autoscale), is_ours, not context.runtime_env.get("working_dir")
+    )
 
 
 def leave() -> None:
@@ -66,7 +68,7 @@ def leave() -> None:
     if connection:
         import ray
 
-        connection.survey.close()
+        connection.monitor.close()
         if connection.is_ours:
             ray.shutdown()
 

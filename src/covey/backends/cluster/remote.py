@@ -1,4 +1,4 @@
-"""The driver's handle on one worker process on a node: a placement group holds its room, and a steward keeps it."""
+"""The driver's handle on one host process on a node: a placement group holds its room, and a supervisor keeps it."""
 
 import collections
 import concurrent.futures
@@ -11,7 +11,7 @@ from typing import Any
 import ray
 
 from covey.backends.cluster import resources
-from covey.backends.cluster.steward import DISMISSED, Exchange
+from covey.backends.cluster.supervisor import DISMISSED, Exchange
 from covey.backends.local import EXIT_SECONDS, RELEASE
 from covey.backends.protocol import OutputSink, Slot
 from covey.common.errors import NodeLostError
@@ -23,8 +23,8 @@ Later = Callable[["RemoteProcess", Callable[[], bytes | Failure | None]], None]
 class RemoteProcess:
     """Ray's callbacks only pass work on through `later`, since calling Ray from one of them can block it."""
 
-    def __init__(self, slot: Slot, name: str, post: Any, code: Any, later: Later) -> None:
-        self.slot, self.name, self.post, self._code, self._later = slot, name, post, code, later
+    def __init__(self, slot: Slot, name: str, node_actor: Any, code: Any, later: Later) -> None:
+        self.slot, self.name, self.node_actor, self._code, self._later = slot, name, node_actor, code, later
         self.known_factories: set[int] = set()
         self.sinks: collections.deque[OutputSink] = collections.deque()
         self.active_at, self.is_lost = time.monotonic(), False
@@ -43,7 +43,7 @@ class RemoteProcess:
             self._ask("start", self.group, self.slot, self._code, message)
 
     def _ask(self, *request: Any) -> None:
-        answer = self.post.steward.remote(*request).future()
+        answer = self.node_actor.supervisor.remote(*request).future()
         answer.add_done_callback(lambda done: self._later(self, functools.partial(self._read, done)))
 
     def _read(self, done: "Future[Exchange]") -> bytes | Failure | None:
@@ -68,7 +68,7 @@ class RemoteProcess:
 
     def dismiss(self, is_busy: bool) -> None:
         if not (self._leaving or self._is_gone):
-            self._leaving = self.post.steward.remote("dismiss", self.key, is_busy, EXIT_SECONDS).future()
+            self._leaving = self.node_actor.supervisor.remote("dismiss", self.key, is_busy, EXIT_SECONDS).future()
             self._leaving.add_done_callback(lambda done: self._later(self, lambda: DISMISSED))
 
     def end(self, patience_seconds: float) -> None:

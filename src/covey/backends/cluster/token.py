@@ -1,8 +1,10 @@
-"""Keeping the cluster's token out of logs. covey never needs it: Ray reads it by itself."""
+"""What lets a process join the cluster. The token is only kept out of logs: Ray reads it by itself."""
 
 import functools
 import os
 from pathlib import Path
+
+TICKET = "COVEY_CLUSTER_TICKET"  # in a trial's process on a node: what it takes to start samplers on other nodes
 
 
 @functools.cache

@@ -112,9 +112,8 @@ def effect(found: Effect, scores: Mapping[TrialRecord, float], cut_short: set[Tr
     chart, jitter = Chart(2.45, 1.9), np.random.default_rng(0)
     for is_cut in (True, False):
         trials = [trial for trial in found.places if (trial in cut_short) == is_cut]
-        places = np.array([found.places[t] for t in trials]) + jitter.uniform(-0.2, 0.2, len(trials)) * bool(
-            found.levels
-        )
+        spread = 0.2 if found.levels else 0
+        places = np.array([found.places[t] for t in trials]) + jitter.uniform(-spread, spread, len(trials))
         is_large = len(found.places) > MOST_AS_VECTORS
         style: Any = {
             "color": FAINT if is_cut else COLOURS[0],
@@ -126,7 +125,7 @@ def effect(found: Effect, scores: Mapping[TrialRecord, float], cut_short: set[Tr
         ticks = range(0, len(found.levels), math.ceil(len(found.levels) / MOST_TICK_LABELS))
         labels = [shortened(found.levels[tick], 14) for tick in ticks]
         is_crowded = len(labels) * max(map(len, labels)) > 24
-        chart.axes.set_xticks(ticks, labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
+        chart.axes.set_xticks(ticks, labels, rotation=40 if is_crowded else 0, ha="right" if is_crowded else "center")
     elif found.is_log:
         chart.axes.set_xscale("log")
         chart.axes.xaxis.set_major_formatter(_tick)

@@ -105,7 +105,7 @@ class _Content:
         if not self._order:
             return f"There is no best trial: {summary.why_unranked(self._trials, self._metric)}"
         best, seeds = self._order[0], len(self._order[0].trials)
-        values = f" ({shortened(parameters_text(best.written_parameters), 400)})" * bool(best.parameters)
+        values = f" ({shortened(parameters_text(best.written_parameters), 400)})" if best.parameters else ""
         return (
             f"Trial {best.trials[0].trial_id}{values} leads with {self._metric} {value_text(best.score)}, on "
             f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
@@ -122,7 +122,7 @@ class _Content:
                 "score": interval_text(one.score),
                 "tuning": value_text(one.tuning_score),
                 "behind": interval_text(lead) if (lead := confirmation.differences.get(one.trial_id)) else "",
-                "seeds": f"{one.score.count}" + f" ({one.failures} failed)" * bool(one.failures),
+                "seeds": f"{one.score.count}" + (f" ({one.failures} failed)" if one.failures else ""),
                 "values": shortened(parameters_text(one.parameters), 400),
             }
             for one in confirmation.leaders

@@ -62,7 +62,9 @@ class HyperBandScheduler(TrialScheduler):
         text = f"HyperBand runs the first {counted(first.size, 'trial')} to the end"
         if second.rungs:
             text += f", and lets the best 1 in {self.reduction_factor:g} of the next {second.size} go on at "
-            text += self._at(second.rungs) + "; later brackets are larger and are judged sooner" * bool(third.rungs)
+            text += self._at(second.rungs) + (
+                "; later brackets are larger and are judged sooner" if third.rungs else ""
+            )
         return text
 
 

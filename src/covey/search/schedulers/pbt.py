@@ -60,11 +60,12 @@ class PopulationBasedTraining(TrialScheduler):
         if horizon and horizon <= max(self.perturbation_interval, self.burn_in_period):
             return f"PBT has no effect: trials end at {self._at([horizon])}, before it first compares them"
         changed = [*mutation.domains(self.hyperparam_mutations or {})]
-        changed += ["what custom_explore_fn changes"] * bool(self.custom_explore_fn)
+        changed += ["what custom_explore_fn changes"] if self.custom_explore_fn else []
         return (
-            f"PBT, every {figure(self.perturbation_interval)} of {self.time_attr}{', all in step' * self.synch}: the "
+            f"PBT, every {figure(self.perturbation_interval)} of {self.time_attr}"
+            f"{', all in step' if self.synch else ''}: the "
             f"worst {self.quantile_fraction:.0%} copy one of the best {self.quantile_fraction:.0%}, and mutate "
-            f"{listed(changed)}{'; log_config=False has no effect' * (not self.log_config)}"
+            f"{listed(changed)}{'' if self.log_config else '; log_config=False has no effect'}"
         )
 
 

@@ -36,5 +36,5 @@ def signature(path: Path) -> list[tuple[str, str]]:
             tensor = value.type.tensor_type
             shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in tensor.shape.dim)
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            lines.append((heading * (position == 0), f"{value.name}: {dtype} ({shape})"))
+            lines.append(("" if position else heading, f"{value.name}: {dtype} ({shape})"))
     return lines

@@ -11,7 +11,7 @@ from covey.store.experiment import ExperimentWriter
 from covey.store.records import Status, TrialRecord
 
 
-class Steering:
+class Scheduling:
     """Without a scheduler it wants nothing, and every verdict is GO."""
 
     def __init__(self, spec: ExperimentSpec, store: ExperimentWriter, horizon: float | None) -> None:

@@ -13,7 +13,7 @@ from ray._private import worker
 from ray._private.state import available_resources_per_node  # one of Ray's DeveloperAPIs
 
 from covey.backends.cluster import inspection, resources
-from covey.backends.cluster.post import open_post
+from covey.backends.cluster.node_actor import open_node_actor
 from covey.common.errors import ResourceError
 from covey.placement.machine import Cluster, Machine
 
@@ -24,15 +24,15 @@ POST_SECONDS = 3.0  # an inspection's actor is kept so long for the first trials
 MOST_LOSSES = 3  # in a row on a node that stays up
 
 
-class Survey:
+class ClusterMonitor:
     def __init__(self, address: str, autoscales: bool) -> None:
         self._cluster = Cluster(address, (), autoscales)
         self.groups: dict[str, Mapping[str, float]] = {}  # ours by id, with what they reserve
         self.names: dict[str, str] = {}
         self.differences: dict[str, str] = {}  # in packages, by node
         self._ours = inspection.version_reader()()
-        self._inspections: dict[str, tuple[Any, Any]] = {}  # by node: the post, and its answer to come
-        self._posts: dict[str, tuple[Any, float]] = {}  # with the time of the answer
+        self._inspections: dict[str, tuple[Any, Any]] = {}  # by node: the node actor, and its answer to come
+        self._node_actors: dict[str, tuple[Any, float]] = {}  # with the time of the answer
         self._objections: dict[str, str] = {}  # by node, once inspected; empty if there is none
         self._losses: collections.Counter[str] = collections.Counter()
         self._wanted: Sequence[dict[str, float]] = ()
@@ -61,9 +61,9 @@ class Survey:
     def ask_for(self, bundles: Sequence[dict[str, float]]) -> None:
         self._wanted = bundles
 
-    def take_post(self, node: str) -> Any:
+    def take_node_actor(self, node: str) -> Any:
         with self._lock:
-            return self._posts.pop(node, (None,))[0]
+            return self._node_actors.pop(node, (None,))[0]
 
     def doubt(self, node: str) -> None:
         """Ray takes up to a minute to declare a node dead, so one that lost a process must answer again first."""
@@ -92,7 +92,7 @@ class Survey:
                 with contextlib.suppress(Exception):
                     ray.wait(pending, num_returns=len(pending), timeout=PERIOD_SECONDS)
             self._is_closed.wait(0.02 if pending else PERIOD_SECONDS)
-        self._posts, self._inspections = {}, {}
+        self._node_actors, self._inspections = {}, {}
         with contextlib.suppress(Exception):
             self._signal_demand(())
 
@@ -115,18 +115,18 @@ class Survey:
         self._inspections = {node: self._inspections[node] for node in nodes if node in self._inspections}
         for node in nodes:
             if node not in self._objections and node not in self._inspections:
-                post = open_post(node)
-                self._inspections[node] = post, post.versions.remote()
+                node_actor = open_node_actor(node)
+                self._inspections[node] = node_actor, node_actor.versions.remote()
         pending = [answer for _, answer in self._inspections.values()]
         done = set(ray.wait(pending, num_returns=len(pending), timeout=0)[0]) if pending else set()
         for node in [node for node, (_, answer) in self._inspections.items() if answer in done]:
             self._judge(node, *self._inspections.pop(node))
         with self._lock:
-            self._posts = {
-                node: kept for node, kept in self._posts.items() if time.monotonic() - kept[1] < POST_SECONDS
+            self._node_actors = {
+                node: kept for node, kept in self._node_actors.items() if time.monotonic() - kept[1] < POST_SECONDS
             }
 
-    def _judge(self, node: str, post: Any, answer: Any) -> None:
+    def _judge(self, node: str, node_actor: Any, answer: Any) -> None:
         try:
             theirs = ray.get(answer)
         except ray.exceptions.RayError as error:
@@ -134,7 +134,7 @@ class Survey:
             if self._losses[node] >= MOST_LOSSES or isinstance(error, ray.exceptions.RuntimeEnvSetupError):
                 self._objections[node] = f"it cannot run a task: {str(error).strip()[-500:]}"
             return
-        self._posts[node] = post, time.monotonic()
+        self._node_actors[node] = node_actor, time.monotonic()
         is_flaky = self._losses[node] >= MOST_LOSSES
         self.differences[node] = inspection.differences(self._ours, theirs)
         self._objections[node] = (

@@ -27,7 +27,7 @@ _DRIVERS = (
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _TrialFiles:
     folder: Path  # the trial's, as the driver names it
     own: Files
     checkpoint_name: str = ""
@@ -53,25 +53,25 @@ def _write(folder: Path, files: Files) -> None:
         path.write_bytes(content)
 
 
-def _unpack(parcel: _Parcel, folder: Path) -> None:
-    _write(folder, parcel.checkpoint)
-    for name in parcel.shared:
-        assert parcel.earlier is not None
+def _unpack(sent: _TrialFiles, folder: Path) -> None:
+    _write(folder, sent.checkpoint)
+    for name in sent.shared:
+        assert sent.earlier is not None
         inside(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        link_or_copy(inside(parcel.earlier, name), inside(folder, name))
+        link_or_copy(inside(sent.earlier, name), inside(folder, name))
 
 
-class Outpost:
+class RemoteTrialFolder:
     """Runs the trial in a temporary folder, and sends back what appears there with each checkpoint and at the end."""
 
-    def __init__(self, factory: Callable[..., Any], config: Config, context: TrialContext, parcel: _Parcel) -> None:
-        self._root, self._home = Path(tempfile.mkdtemp(prefix="covey-trial-")), parcel.folder
-        self._folder = self._root / parcel.folder.parent.name / parcel.folder.name
-        start = self._root / "start" / parcel.checkpoint_name if context.restore_from else None
+    def __init__(self, factory: Callable[..., Any], config: Config, context: TrialContext, sent: _TrialFiles) -> None:
+        self._root, self._home = Path(tempfile.mkdtemp(prefix="covey-trial-")), sent.folder
+        self._folder = self._root / sent.folder.parent.name / sent.folder.name
+        start = self._root / "start" / sent.checkpoint_name if context.restore_from else None
         try:
-            _write(self._folder, parcel.own)
+            _write(self._folder, sent.own)
             if start:
-                _write(start, parcel.checkpoint)
+                _write(start, sent.checkpoint)
             self._sent = self._stamps()
             self._last: tuple[Path, Path] | None = (
                 (start, context.restore_from) if start and context.restore_from else None
@@ -92,7 +92,7 @@ class Outpost:
         step: Step = self._runner.step()
         return step
 
-    def save(self, folder: Path) -> _Parcel:
+    def save(self, folder: Path) -> _TrialFiles:
         here = self._folder / folder.name
         self._runner.save(here)
         names = {path: path.relative_to(here).as_posix() for path in here.rglob("*")}
@@ -102,36 +102,36 @@ class Outpost:
         if ours and ours != here and ours.is_relative_to(self._folder):
             shutil.rmtree(ours)
         self._last = here, folder  # kept, so that the next can link to its segments
-        return _Parcel(self._home, self._changed(), folder.name, files, shared, drivers)
+        return _TrialFiles(self._home, self._changed(), folder.name, files, shared, drivers)
 
-    def close(self) -> _Parcel:
+    def close(self) -> _TrialFiles:
         try:
             self._runner.close()
-            return _Parcel(self._home, self._changed())
+            return _TrialFiles(self._home, self._changed())
         finally:
             shutil.rmtree(self._root, ignore_errors=True)
 
 
-class Courier:
+class FileSyncBackend:
     """Wraps any back end. A checkpoint is whole in the experiment's folder before the reply to `save` is passed on."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.wake, self.close = backend, backend.wake, backend.close
-        self._outpost = functools.cache(lambda factory: functools.partial(Outpost, factory))
+        self._in_remote_folder = functools.cache(lambda factory: functools.partial(RemoteTrialFolder, factory))
 
     def host(self, factory: Callable[..., Any], args: tuple[Any, ...], slot: Slot, output: OutputSink) -> Host:
         config, context = args
-        parcel = _Parcel(context.folder, _read(context.folder, _own_files(context.folder)))
+        sent = _TrialFiles(context.folder, _read(context.folder, _own_files(context.folder)))
         if start := context.restore_from:
-            parcel = dataclasses.replace(parcel, checkpoint_name=start.name, checkpoint=_read(start, start.rglob("*")))
-        return self._backend.host(self._outpost(factory), (config, context, parcel), slot, output)
+            sent = dataclasses.replace(sent, checkpoint_name=start.name, checkpoint=_read(start, start.rglob("*")))
+        return self._backend.host(self._in_remote_folder(factory), (config, context, sent), slot, output)
 
     def wait(self, seconds: float | None) -> Reply | None:
         reply = self._backend.wait(seconds)
-        if reply and isinstance(parcel := reply.value, _Parcel):
-            _write(parcel.folder, parcel.own)
-            if parcel.checkpoint:
-                facts = json.loads(parcel.checkpoint.pop(MANIFEST))
-                folder = inside(parcel.folder, parcel.checkpoint_name)
-                write_checkpoint(folder, functools.partial(_unpack, parcel), facts)
+        if reply and isinstance(sent := reply.value, _TrialFiles):
+            _write(sent.folder, sent.own)
+            if sent.checkpoint:
+                facts = json.loads(sent.checkpoint.pop(MANIFEST))
+                folder = inside(sent.folder, sent.checkpoint_name)
+                write_checkpoint(folder, functools.partial(_unpack, sent), facts)
         return reply

@@ -35,7 +35,7 @@ def hang_up(pid: int) -> None:
             os.kill(pid, signal.SIGHUP)
 
 
-def kill_families(marks_by_pid: Mapping[int, str]) -> None:
+def kill_trees(marks_by_pid: Mapping[int, str]) -> None:
     import psutil
 
     marks = set(marks_by_pid.values())

@@ -9,21 +9,21 @@ from covey.common.tracebacks import Failure, describe_failure
 Outcome = tuple[Any, Failure | None, tuple[notices.Notice, ...]]
 
 
-class Tenancy:
+class HostedObject:
     """Holds one object at a time."""
 
     def __init__(self) -> None:
-        self._tenant: Any = None
+        self._object: Any = None
 
     def create(self, factory: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self._tenant = factory(*args)
+        self._object = factory(*args)
 
     def call(self, method: str, args: tuple[Any, ...]) -> Any:
-        return getattr(self._tenant, method)(*args)
+        return getattr(self._object, method)(*args)
 
     def release(self) -> Any:
-        tenant, self._tenant = self._tenant, None
-        return None if tenant is None else tenant.close()
+        hosted_object, self._object = self._object, None
+        return None if hosted_object is None else hosted_object.close()
 
 
 def attempt(request: Callable[[], Any]) -> Outcome:

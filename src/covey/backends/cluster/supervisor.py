@@ -1,6 +1,6 @@
-"""Keeping the worker processes of one back end on one node.
+"""Keeping the host processes of one back end on one node.
 
-User code never runs in the steward's actor. So crashes, hangs and children are handled as on one machine, and the
+User code never runs in the supervisor's actor. So crashes, hangs and children are handled as on one machine, and the
 actor's own death can only mean trouble with the node.
 """
 
@@ -17,11 +17,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from covey.backends import family
-from covey.backends.cluster import shipment
-from covey.backends.cluster.connection import TICKET
-from covey.backends.cluster.token import without_token
-from covey.backends.process import WorkerProcess
+from covey.backends import process_tree
+from covey.backends.cluster import code_bundle
+from covey.backends.cluster.token import TICKET, without_token
+from covey.backends.process import HostProcess
 from covey.backends.protocol import Slot
 from covey.backends.reaper import Reaper
 from covey.common.errors import NodeLostError
@@ -36,17 +35,17 @@ Exchange = tuple[bytes | Failure | None, list[str]]
 DISMISSED = Failure("WorkerDied", "The process was dismissed.")
 
 
-class _Ward:
-    """One worker process, whose threads hand what they read to the event loop."""
+class _Supervised:
+    """One host process, whose threads hand what they read to the event loop."""
 
     def __init__(self, slot: Slot) -> None:
         self._hand_over = asyncio.get_running_loop().call_soon_threadsafe
         self._news: collections.deque[bytes | Failure] = collections.deque()
         self._lines: collections.deque[str] = collections.deque(maxlen=MOST_LINES)
         self._has_news, self._output_ended = asyncio.Event(), asyncio.Event()
-        self.process = WorkerProcess(slot, self._hear)
+        self.process = HostProcess(slot, self._hear)
 
-    def _hear(self, process: WorkerProcess, news: bytes | Failure) -> None:
+    def _hear(self, process: HostProcess, news: bytes | Failure) -> None:
         self._news.append(news)
         self._hand_over(self._has_news.set)
 
@@ -76,11 +75,11 @@ class _Ward:
         return news, [self._lines.popleft() for _ in range(len(self._lines))]
 
 
-class Steward:
+class NodeSupervisor:
     """Processes are known by the id of the placement group that holds their room."""
 
     def __init__(self) -> None:
-        self._wards: dict[str, _Ward] = {}
+        self._supervised: dict[str, _Supervised] = {}
         self._dismissed_early: set[str] = set()  # calls may overtake each other
         self._reaper = Reaper(detaches=True)
         self._is_settled = False
@@ -95,10 +94,10 @@ class Steward:
             if key in self._dismissed_early:
                 return DISMISSED, []
             self._settle(code)
-            ward = self._wards[key] = _Ward(slot)
+            supervised = self._supervised[key] = _Supervised(slot)
         except Exception as error:
             return describe_failure(error), []
-        self._reaper.watch(ward.process.pid, ward.process.mark)
+        self._reaper.watch(supervised.process.pid, supervised.process.mark)
         return await self.exchange(key, message, is_last=False)
 
     def _settle(self, code: bytes | None) -> None:
@@ -108,7 +107,7 @@ class Steward:
         context = ray.get_runtime_context()
         ticket = {"address": context.gcs_address, "runtime_env": context.runtime_env.to_dict(), "code": None}
         if code:
-            archive, paths = shipment.unpack(code, Path(context.get_temp_dir(), context.get_session_name(), "covey"))
+            archive, paths = code_bundle.unpack(code, Path(context.get_temp_dir(), context.get_session_name(), "covey"))
             os.chdir(paths[0])
             sys.path[:0] = map(str, paths[1:])
             ticket["code"] = str(archive)
@@ -116,19 +115,19 @@ class Steward:
 
     async def exchange(self, key: str, message: bytes | None, is_last: bool) -> Exchange:
         """The process's reply or the cause of its death, and its output. If there is only output so far, ask again."""
-        if not (ward := self._wards.get(key)):
+        if not (supervised := self._supervised.get(key)):
             return DISMISSED, []
         if message:
-            await ward.send(message)
-        return await ward.listen(is_last)
+            await supervised.send(message)
+        return await supervised.listen(is_last)
 
     async def dismiss(self, key: str, is_busy: bool, patience_seconds: float) -> None:
-        if not (ward := self._wards.pop(key, None)):
+        if not (supervised := self._supervised.pop(key, None)):
             self._dismissed_early.add(key)
             return
-        ward.process.dismiss(is_busy)
-        await asyncio.to_thread(ward.process.end, family.HANGUP_SECONDS if is_busy else patience_seconds)
-        self._reaper.forget(ward.process.pid)
+        supervised.process.dismiss(is_busy)
+        await asyncio.to_thread(supervised.process.end, process_tree.HANGUP_SECONDS if is_busy else patience_seconds)
+        self._reaper.forget(supervised.process.pid)
 
 
 async def _is_set_soon(event: asyncio.Event) -> bool:

@@ -1,4 +1,4 @@
-"""The main loop of a worker process. Requests arrive on standard input and replies leave on standard output."""
+"""The main loop of a host process. Requests arrive on standard input and replies leave on standard output."""
 
 import contextlib
 import faulthandler
@@ -13,7 +13,7 @@ from typing import IO, Any
 import cloudpickle
 
 from covey.backends import wire
-from covey.backends.tenant import Tenancy, attempt
+from covey.backends.hosted_object import HostedObject, attempt
 from covey.common import threads, watchdog
 from covey.common.tracebacks import Failure
 
@@ -24,7 +24,7 @@ class Hangup(BaseException):
 
 class _Server:
     def __init__(self) -> None:
-        self.tenancy = Tenancy()
+        self.hosted = HostedObject()
         self._factories: dict[int, bytes] = {}
         self._folder = os.getcwd()  # noqa: PTH109
 
@@ -37,21 +37,21 @@ class _Server:
             self._factories[number] = factory
         if preamble:
             pickle.loads(preamble)()
-        os.chdir(self._folder)  # the last tenant may have moved
-        # Unpacked anew each time, so that no tenant sees what another did to the objects that travel with it.
-        self.tenancy.create(pickle.loads(self._factories[number]), pickle.loads(args))
+        os.chdir(self._folder)  # the last hosted object may have moved
+        # Unpacked anew each time, so that no hosted object sees what another did to the objects that travel with it.
+        self.hosted.create(pickle.loads(self._factories[number]), pickle.loads(args))
 
     def call(self, method: str, args: tuple[Any, ...]) -> Any:
-        return self.tenancy.call(method, args)
+        return self.hosted.call(method, args)
 
     def release(self) -> Any:
         try:
-            return self.tenancy.release()
+            return self.hosted.release()
         finally:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError, ValueError):
                     stream.flush()
-            os.write(2, wire.NEXT_TENANT)
+            os.write(2, wire.END_OF_OUTPUT)
 
 
 def _take_over_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -98,5 +98,5 @@ def main() -> None:
             wire.send(replies, reply)
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: None)  # nothing is left to interrupt but the closing itself
-    attempt(server.tenancy.release)
+    attempt(server.hosted.release)
     gc.freeze()  # spares the interpreter a last collection, which is most of the time it takes to exit

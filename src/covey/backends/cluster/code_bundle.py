@@ -27,7 +27,7 @@ _NOT_THE_USERS = ("pyvenv.cfg", "conda-meta", "experiment.json", "covey_checkpoi
 
 
 @dataclass(frozen=True)
-class Shipment:
+class CodeBundle:
     archive: bytes
     summary: str
     too_large: tuple[str, ...]
@@ -61,7 +61,7 @@ def _files(root: Path, excluded: Sequence[Path]) -> Iterator[Path]:
         )
 
 
-def pack(results: Sequence[Path]) -> Shipment:
+def pack(results: Sequence[Path]) -> CodeBundle:
     """Hidden files, virtual environments, results and Ray's token stay behind."""
     wanted, buffer = [Path.cwd().resolve(), *_import_folders()], io.BytesIO()
     roots = list(dict.fromkeys(wanted))
@@ -86,7 +86,7 @@ def pack(results: Sequence[Path]) -> Shipment:
                 archive.write(path, f"{number}/{path.relative_to(top).as_posix()}")
         archive.writestr(zipfile.ZipInfo(IMPORT_PATH), json.dumps([places[folder] for folder in wanted]))
     summary = f"{counted(count, 'file')} ({total / 2**10:,.0f} KiB) from {listed(sources)}" if count else "no files"
-    return Shipment(buffer.getvalue(), summary, tuple(too_large))
+    return CodeBundle(buffer.getvalue(), summary, tuple(too_large))
 
 
 def unpack(archive: bytes, cache: Path) -> tuple[Path, list[Path]]:

@@ -12,7 +12,7 @@ from covey.store.records import TrialRecord
 Value = TypeVar("Value")
 
 
-class Audience:
+class EventDispatcher:
     """The first error calls `on_error`, and is kept in `error` to be raised once the trials are saved."""
 
     def __init__(self, subscribers: Sequence[Subscriber], on_error: Callable[[], None]) -> None:

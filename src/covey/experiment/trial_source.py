@@ -24,7 +24,7 @@ def restore_code(spec: ExperimentSpec, store: StoredExperiment, suggestions: Map
             record.set_config(config, values.with_code_from(record.parameters, variant.parameters))
 
 
-class Roster:
+class TrialSource:
     def __init__(self, spec: ExperimentSpec, store: ExperimentWriter, resumption: Resumption) -> None:
         self._spec, self._store = spec, store
         self.proposals = Proposals(spec, spec.searcher, store) if spec.searcher else None
@@ -98,6 +98,6 @@ class Roster:
         if spec.name_folder:
             folder = safe_name(str(spec.name_folder(record)), 100)
             is_taken = folder.lower() in self._folder_names or (home / folder).is_file()
-            folder += f"_{record.trial_id}" * (is_taken or folder.lower().startswith("confirmation"))
+            folder += f"_{record.trial_id}" if is_taken or folder.lower().startswith("confirmation") else ""
             self._folder_names.add(folder.lower())
         record.folder = home / folder
