@@ -17,7 +17,7 @@ from covey.store.segments import SegmentFiles
 from covey.store.state import State
 
 MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
-_NO_FILTER = np.zeros((3, 0))
+_NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class ReplayBuffer:
             self.steps_added += len(fragment.rewards)
 
     def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
-        rng.random(out=self._uniforms)
+        rng.random(None, _FLOAT64, self._uniforms)
         self._draw(_NO_FILTER if filter_moments is None else filter_moments, beta)
         return self.batch
 

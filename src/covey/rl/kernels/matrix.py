@@ -36,28 +36,30 @@ def product(
     depth: int,
     width: int,
     stride: int,
+    is_relu: int,
 ) -> None:
     """out[r, c] = start[r * start_row + c] + sum over k of a[r * a_row + k * a_step] * b[k, c].
 
-    `out` and `b` have `width` columns, a multiple of LANES, and rows that lie `stride` apart.
+    `out` and `b` have `width` columns, a multiple of LANES, and rows that lie `stride` apart. With `is_relu`,
+    negative outputs become 0 while they are still in registers.
     """
     in_blocks = rows - rows % BLOCK_ROWS
     in_panels = width - width % PANEL
     for panel in range(0, in_panels, PANEL):
         for column in range(panel, panel + PANEL, BLOCK_VECTORS * LANES):
             for row in range(0, in_blocks, BLOCK_ROWS):
-                _block(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+                _block(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
         for column in range(panel, panel + PANEL, PAIR_VECTORS * LANES):
             for row in range(in_blocks, rows - 1, 2):
-                _pair(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+                _pair(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
         if rows % 2:
-            _single(out, a, a_row, a_step, b, start, start_row, depth, stride, rows - 1, panel)
+            _single(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, rows - 1, panel)
     in_blocks = rows - rows % NARROW_ROWS
     for column in range(in_panels, width, LANES):
         for row in range(0, in_blocks, NARROW_ROWS):
-            _narrow_block(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+            _narrow_block(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
         for row in range(in_blocks, rows):
-            _narrow_single(out, a, a_row, a_step, b, start, start_row, depth, stride, row, column)
+            _narrow_single(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
 
 
 @inner

@@ -24,8 +24,9 @@ from covey.rl.kernels.matrix import product, transpose
 from covey.rl.kernels.simd import dot, multiply_add
 
 ZERO, ONE = np.float32(0), np.float32(1)
-# Strides. As literals, Numba would compile `product` once for each mix of them.
+# Strides and switches. As literals, Numba would compile `product` once for each mix of them.
 SAME, NEXT = cast(int, np.int64(0)), cast(int, np.int64(1))
+PLAIN, RECTIFIED = SAME, NEXT
 
 # tanh(x) = x P(x²) / Q(x²), highest power first. A minimax fit on [0, 9], with a relative error of 2e-8.
 NUMERATOR = tuple(map(np.float32, (1.34198249e-08, 2.06612647e-05, 0.0034989962, 0.133839804, 1.0)))
@@ -48,14 +49,10 @@ def _clamp(x: np.float32, limit: np.float32) -> np.float32:
 
 
 @inner
-def _activate(values: Floats, activation: int) -> None:
-    if activation == TANH:
-        for index in range(len(values)):
-            x = _clamp(values[index], SATURATION)
-            values[index] = _clamp(x * _polynomial(NUMERATOR, x * x) / _polynomial(DENOMINATOR, x * x), ONE)
-    elif activation == RELU:
-        for index in range(len(values)):
-            values[index] = ZERO if values[index] < ZERO else values[index]
+def _tanh(values: Floats) -> None:
+    for index in range(len(values)):
+        x = _clamp(values[index], SATURATION)
+        values[index] = _clamp(x * _polynomial(NUMERATOR, x * x) / _polynomial(DENOMINATOR, x * x), ONE)
 
 
 @inner
@@ -77,13 +74,15 @@ def forward(layers: Ints, parameters: Floats, inputs: Floats, rows: int, activat
         out = activations[layer[OUTPUT] : layer[OUTPUT] + rows * stride]
         weights, biases = parameters[layer[WEIGHTS] :], parameters[layer[BIASES] :]
         if layer[UNIT_STEP] == 1:
-            product(out, source, source_stride, NEXT, weights, biases, SAME, rows, layer[INPUTS], width, stride)
+            relu = RECTIFIED if layer[ACTIVATION] == RELU else PLAIN
+            product(out, source, source_stride, NEXT, weights, biases, SAME, rows, layer[INPUTS], width, stride, relu)
         else:
             for unit in range(layer[UNITS]):
                 bias, unit_weights = biases[unit:], weights[unit * source_stride :]
                 for row in range(rows):
                     dot(out, row * stride + unit, bias, source, row * source_stride, unit_weights, source_width)
-        _activate(out, layer[ACTIVATION])
+        if layer[ACTIVATION] == TANH:
+            _tanh(out)
         source, source_stride, source_width = out, stride, width
 
 
@@ -111,12 +110,16 @@ def backward(
         source, source_stride = (activations[below[OUTPUT] :], below[STRIDE]) if depth else (inputs, layer[INPUTS])
 
         biases, weights = gradient[layer[BIASES] :], gradient[layer[WEIGHTS] :]
-        product(biases, one, SAME, SAME, delta, biases if adds else zeros, SAME, NEXT, rows, width, stride)
+        product(biases, one, SAME, SAME, delta, biases if adds else zeros, SAME, NEXT, rows, width, stride, PLAIN)
         start, start_row = (weights, max(layer[INPUT_STEP], layer[UNIT_STEP])) if adds else (zeros, SAME)
         if layer[UNIT_STEP] == 1:
-            product(weights, source, NEXT, source_stride, delta, start, start_row, layer[INPUTS], rows, width, stride)
+            product(
+                weights, source, NEXT, source_stride, delta, start, start_row, layer[INPUTS], rows, width, stride, PLAIN
+            )
         else:
-            product(weights, delta, NEXT, stride, source, start, start_row, units, rows, below[WIDTH], source_stride)
+            product(
+                weights, delta, NEXT, stride, source, start, start_row, units, rows, below[WIDTH], source_stride, PLAIN
+            )
 
         if depth:
             _pass_down(layer, below, parameters, rows, activations, deltas, zeros, scratch)
@@ -139,7 +142,9 @@ def _pass_down(
         transpose(scratch, below_stride, by_unit, stride, below[WIDTH], units)
         by_unit = scratch
     out = deltas[below[OUTPUT] : below[OUTPUT] + rows * below_stride]
-    product(out, deltas[layer[OUTPUT] :], stride, NEXT, by_unit, zeros, SAME, rows, units, below[WIDTH], below_stride)
+    product(
+        out, deltas[layer[OUTPUT] :], stride, NEXT, by_unit, zeros, SAME, rows, units, below[WIDTH], below_stride, PLAIN
+    )
     _through_activation(out, activations[below[OUTPUT] :], below[ACTIVATION])
 
 

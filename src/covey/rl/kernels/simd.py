@@ -3,6 +3,7 @@
 The vectors have a fixed length. LLVM splits them to fit AVX-512, AVX2 or NEON.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -81,7 +82,7 @@ def product_tile(rows: int, vectors: int) -> Any:
     """The part of `matrix.product` that fills `rows` x `vectors * LANES` outputs, from `row` and `column` on."""
 
     def emit(builder: Any, *arguments: Any) -> None:
-        out, a, a_row, a_step, b, start, start_row, depth, stride, row, column = arguments
+        out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column = arguments
         cells = [(r, v) for r in range(rows) for v in range(vectors)]
 
         def cell(matrix: Any, row_stride: Any, r: int, v: int) -> Any:
@@ -97,8 +98,12 @@ def product_tile(rows: int, vectors: int) -> Any:
                 factor = _broadcast(builder, builder.load(_offset(builder, a_rows[r], loop.index, a_step)))
                 for v in range(vectors):
                     builder.store(_multiply_add(builder, factor, b_vectors[v], builder.load(sums[r, v])), sums[r, v])
+        least = _broadcast(builder, builder.select(builder.trunc(is_relu, ir.IntType(1)), _FLOAT(0), _FLOAT(-math.inf)))
         for at in cells:
-            _store(builder, cell(out, stride, *at), builder.load(sums[at]))
+            total = builder.load(sums[at])
+            _store(
+                builder, cell(out, stride, *at), builder.select(builder.fcmp_ordered("<", total, least), least, total)
+            )
 
     return _intrinsic(emit, f"tile_{rows}x{vectors}")
 

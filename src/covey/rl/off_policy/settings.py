@@ -18,6 +18,7 @@ from covey.rl.settings import (
     Limited,
     ModelSettings,
     Positive,
+    Schedule,
     Settings,
     Whole,
 )
@@ -96,6 +97,11 @@ class OffPolicySettings(Settings):
     @property
     def keeps_raw_observations(self) -> bool:
         return True
+
+    @property
+    def learning_rates(self) -> tuple[float | Schedule, ...]:
+        """Of each optimiser."""
+        raise NotImplementedError
 
     def weights(self, vector_size: int) -> int:
         """Of the dense layers of all its networks, without their targets."""

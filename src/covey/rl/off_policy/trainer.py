@@ -18,6 +18,7 @@ from covey.rl.off_policy.native_learner import NativeLearner
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
@@ -59,10 +60,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         self.buffer = ReplayBuffer(replay.capacity, settings.envs, shape, drawing)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
+        self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
         self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
-
-    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
-        raise NotImplementedError
 
     def _initial_parameters_rng(self) -> np.random.Generator:
         return np.random.default_rng(stream(self.settings.seed, Purpose.WEIGHTS))
@@ -82,9 +81,9 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         owed = int(now * self._rate + 1e-9) - int(env_steps * self._rate + 1e-9)
         if not owed or buffer.steps_added <= settings.num_steps_sampled_before_learning_starts or not buffer.can_draw:
             return
-        if (rates := self._learning_rates(now)) != self._rates:
-            self._rates = rates
-            learner.set_rates(*rates)
+        if self._has_schedule or not self._rates:
+            self._rates = tuple(scheduled(rate, now) for rate in settings.learning_rates)
+            learner.set_rates(*self._rates)
         moments = self.filter_moments if self.description.filters_observations else None
         beta, interval = settings.replay_buffer_config.beta(now), settings.target_network_update_freq
         for _ in range(owed):
@@ -92,7 +91,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
                 learner.update(buffer.draw(self._rng, moments, beta), self._rng)
             except DivergenceError as error:
                 raise DivergenceError(
-                    f"{error} after {self._updates:,} updates. Lower the learning rate (now {max(rates):g}), set "
+                    f"{error} after {self._updates:,} updates. Lower the learning rate (now {max(self._rates):g}), set "
                     "grad_clip, or scale the env's observations and rewards down."
                 ) from None
             buffer.reprioritise()

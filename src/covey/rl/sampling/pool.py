@@ -66,6 +66,7 @@ class WorkerPool:
         try:
             self._remotes = [_Remote(*pair, self._host(*pair, saved)) for pair in zip(shares, slots, strict=True)]
             self._own = WorkerGroup(recipe, own, generation, saved) if own else None
+            self.only_group = None if self._remotes else self._own  # all the workers, if they are in this process
             self._gather()
         except BaseException:
             self.close()
@@ -76,11 +77,6 @@ class WorkerPool:
         theirs = {index: saved[index] for index in indices if index in saved}
         arguments = (self._recipe, indices, self._generation + self.restarts, theirs)
         return self._backend.host(WorkerGroup, arguments, slot, _print)
-
-    @property
-    def only_group(self) -> WorkerGroup | None:
-        """All the workers, if they are in this process."""
-        return None if self._remotes else self._own
 
     def call(self, method: str, *args: Any) -> list[Any]:
         self.start(method, *args)

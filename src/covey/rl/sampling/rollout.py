@@ -1,11 +1,17 @@
 """What one worker has seen and done in the fragment that it is sampling."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.protocol import EnvBatch
 from covey.rl.kernels import acting
 from covey.rl.kernels.acting import EARLIER_STEPS, EPISODE_START, FILLED, FIRST_STEP
+from covey.rl.kernels.jit import bound
+
+_FLOAT32, _UINT8, _INT64 = map(np.dtype, ("float32", "uint8", "int64"))  # which NumPy takes faster than their types
 
 
 class NotFiniteError(Exception):
@@ -28,6 +34,10 @@ class Rollout:
         self.outcomes = np.zeros((slots, 0, 2))
         self._played, self._longest_episode = np.zeros((slots, 0, action_width), np.float32), 0
         self._truncated: list[tuple[int, Floats]] = []
+        # What the last fragment needed, since the next will most likely need the same.
+        self._close: Callable[..., int] | None = None
+        self._safe_length = 0.0  # of an episode, for the next fragment of it to fit `_played`
+        self._noise: tuple[tuple[int, ...], Floats, Floats] = (), self.chosen, self.chosen
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -43,13 +53,15 @@ class Rollout:
         if (lacking := rows - self.records.shape[1]) <= 0:
             return False
         self.records, self.outcomes = (_longer(array, lacking) for array in (self.records, self.outcomes))
+        self._close, self._noise = None, ((), self.chosen, self.chosen)
         return True
 
     def draw_noise(self, first: int, last: int, start: int, steps: int, rng: np.random.Generator) -> None:
-        width = self.chosen.shape[1]
-        self.records[first:last, start : start + steps, -width:] = rng.standard_normal(
-            (last - first, steps, width), "f4"
-        )
+        wanted, drawn, place = self._noise
+        if wanted != (first, last, start, steps):
+            place = self.records[first:last, start : start + steps, -self.chosen.shape[1] :]
+            self._noise = (first, last, start, steps), (drawn := np.empty(place.shape, np.float32)), place
+        place[...] = rng.standard_normal(None, _FLOAT32, drawn)
 
     def end_episode(self, slot: int, how: int, final_observation: Floats | None) -> None:
         cursors = self.cursors[slot]
@@ -71,13 +83,11 @@ class Rollout:
 
     def close_fragment(self, rows: int) -> tuple[Floats, Doubles, Array, Ints, list[Floats]]:
         """Its records, rewards, endings, spans and truncated observations. `rows` is how many it has."""
-        needed = min(self._most_played, self._longest_episode + self.records.shape[1])
-        if needed > self._played.shape[1]:
-            self._played = _longer(self._played, needed - self._played.shape[1])
-        records, rewards = np.empty((rows, self.records.shape[2]), np.float32), np.empty(rows)
-        endings, spans = np.empty(rows, np.uint8), np.empty((len(self.cursors), 2), np.int64)
-        ours = self._envs.observations, self._envs.rewards, self.cursors, self.records, self.outcomes, self._played
-        self._longest_episode = acting.close_fragment(self._vector_size, *ours, records, rewards, endings, spans)
+        if not self._close or self._longest_episode > self._safe_length:
+            self._close = self._prepare_closing()
+        records, rewards = np.empty((rows, self.records.shape[2]), _FLOAT32), np.empty(rows)
+        endings, spans = np.empty(rows, _UINT8), np.empty((len(self.cursors), 2), _INT64)
+        self._longest_episode = self._close(records, rewards, endings, spans)
         if self._longest_episode < 0:
             raise NotFiniteError(-1 - self._longest_episode)
         truncated = []
@@ -85,6 +95,15 @@ class Rollout:
             truncated = [row for _, row in sorted(self._truncated, key=lambda pair: pair[0])]
             self._truncated.clear()
         return records, rewards, endings, spans, truncated
+
+    def _prepare_closing(self) -> Callable[..., int]:
+        needed = min(self._most_played, self._longest_episode + self.records.shape[1])
+        if needed > self._played.shape[1]:
+            self._played = _longer(self._played, needed - self._played.shape[1])
+        room = self._played.shape[1]
+        self._safe_length = room - self.records.shape[1] if room < self._most_played else math.inf
+        ours = self._envs.observations, self._envs.rewards, self.cursors, self.records, self.outcomes, self._played
+        return bound(acting.close_fragment, self._vector_size, *ours)
 
     def played(self, slot: int) -> Floats | None:
         """The actions of its episode so far, unless they are too many. Call this between fragments."""
@@ -96,7 +115,7 @@ class Rollout:
             self._played = _longer(self._played, len(actions) - self._played.shape[1])
         self._played[slot, : len(actions)] = actions
         self.cursors[slot, [EARLIER_STEPS, FIRST_STEP]] = len(actions)
-        self._longest_episode = max(self._longest_episode, len(actions))
+        self._longest_episode, self._close = max(self._longest_episode, len(actions)), None
 
 
 def _longer(array: Array, lacking: int) -> Array:

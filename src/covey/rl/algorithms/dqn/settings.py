@@ -81,6 +81,10 @@ class DQNSettings(OffPolicySettings):
     def beyond_native(self) -> str:
         return super().beyond_native or ("num_atoms" if self.num_atoms > 1 else "noisy" if self.noisy else "")
 
+    @property
+    def learning_rates(self) -> tuple[float | Schedule, ...]:
+        return (self.lr_schedule or self.lr,)
+
     def weights(self, vector_size: int) -> int:
         widths = self.model.widths(vector_size)
         return weight_count(*widths) + (2 if self.dueling else 1) * weight_count(widths[-1], *self.hiddens)

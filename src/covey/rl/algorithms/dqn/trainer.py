@@ -36,16 +36,16 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
             return TorchDQN(description, settings, device, rng)
         return NativeDQN(description, settings, rng)
 
-    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
-        return (scheduled(self.settings.lr_schedule or self.settings.lr, env_steps),)
-
     def exploration(self, env_steps: int) -> Exploration:
         if (own := self.settings.exploration_config).type == "SoftQ":
             return Exploration(0.0, own.temperature)
         return Exploration(self.settings.epsilon_at(env_steps), 0.0)
 
     def statistics(self) -> dict[str, float]:
-        rate, share = self._learning_rates(self.env_steps)[0], self.exploration(self.env_steps).random_share
+        rate, share = (
+            scheduled(self.settings.learning_rates[0], self.env_steps),
+            self.exploration(self.env_steps).random_share,
+        )
         return super().statistics() | {"cur_lr": rate, "cur_epsilon": share}
 
 

@@ -69,6 +69,11 @@ class SACSettings(OffPolicySettings):
     def beyond_native(self) -> str:
         return self.model.beyond_mlp or self.q_model_config.beyond_mlp
 
+    @property
+    def learning_rates(self) -> tuple[float | Schedule, ...]:
+        actor, critic, entropy = vars(self.optimization).values()
+        return (actor, critic, critic, entropy) if self.twin_q else (actor, critic, entropy)
+
     def weights(self, vector_size: int) -> int:
         policy, critic = (weight_count(*model.widths(max(vector_size, 1))) for model in self.models)
         return policy + len(self.critics) * critic

@@ -14,7 +14,6 @@ from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner,
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import TEMPERATURE, PolicyDescription
 from covey.rl.policy.heads import Exploration, Head
-from covey.rl.settings import scheduled
 
 _RANDOM, _SAMPLING = Exploration(random_share=1.0), Exploration()
 
@@ -43,10 +42,6 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
             learner.get_weights() | {TEMPERATURE: np.array([math.log(settings.initial_alpha)], np.float32)}
         )
         return learner
-
-    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
-        actor, critic, entropy = (scheduled(rate, env_steps) for rate in vars(self.settings.optimization).values())
-        return (actor, critic, critic, entropy) if self.settings.twin_q else (actor, critic, entropy)
 
     def exploration(self, env_steps: int) -> Exploration:
         return _RANDOM if env_steps < self.settings.exploration_config.random_timesteps else _SAMPLING

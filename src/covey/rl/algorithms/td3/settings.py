@@ -78,6 +78,10 @@ class DDPGSettings(OffPolicySettings):
         critic = replace(actor, fcnet_hiddens=self.critic_hiddens, fcnet_activation=self.critic_hidden_activation)
         return actor, replace(critic, custom_model=None)
 
+    @property
+    def learning_rates(self) -> tuple[float | Schedule, ...]:
+        return self.actor_lr, self.critic_lr
+
     def weights(self, vector_size: int) -> int:
         actor, critic = (weight_count(*model.widths(max(vector_size, 1))) for model in self.models)
         return actor + len(self.critics) * critic

@@ -12,7 +12,6 @@ from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner,
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration, Head
-from covey.rl.settings import scheduled
 
 ACTION_RANGE = 2.0  # from -1 to 1
 
@@ -31,9 +30,6 @@ class TD3Trainer(OffPolicyTrainer[DDPGSettings]):
 
             return TorchTD3(description, settings, device, rng)
         return NativeTD3(description, settings, rng)
-
-    def _learning_rates(self, env_steps: int) -> tuple[float, ...]:
-        return scheduled(self.settings.actor_lr, env_steps), scheduled(self.settings.critic_lr, env_steps)
 
     def exploration(self, env_steps: int) -> Exploration:
         noise = self.settings.exploration_config
