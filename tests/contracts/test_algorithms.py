@@ -235,7 +235,7 @@ def test_every_command_works(name):
     write("a.json", json.dumps({"a": {"run": name, "stop": {"training_iteration": 2}, "config": config}}))
     assert "Replay " in command("tune", "a.json")
     assert "2 finished" in command("resume", "results/a", "--stop", "training_iteration=3")
-    assert "seeds" in command("confirm", "results/a", "--top", 2, "--seeds", 2)
+    assert "seeds" in command("confirm", "results/a", "--top", 2, "--num-seeds", 2)
     command("report", "results/a")
     checkpoint = tune.Tuner.restore("results/a").get_results().get_best_result().checkpoint
     alone = shutil.copytree(checkpoint, "alone")

@@ -20,6 +20,7 @@ from support import (
     same_bits,
     saved_weights,
     script,
+    small,
     tiny,
     wait_until,
     write,
@@ -176,6 +177,30 @@ def test_population_based_training_moves_checkpoints_between_nodes(cluster, trai
     covey.init(num_cpus=2)
     assert there == scores()
     assert min(there) > 6
+
+
+def test_replay_buffers_move_between_nodes_and_share_their_segments_on_the_driver(cluster):
+    def run():
+        pbt = tune.schedulers.PopulationBasedTraining(
+            "training_iteration", perturbation_interval=3, hyperparam_mutations={"lr": [1e-4, 1e-3]}, synch=True
+        )
+        config = small("DQN", lr=tune.grid_search([1e-4, 1e-3]), buffer_size=20_000, timesteps_per_iteration=5000)
+        options = {"stop": {"training_iteration": 5}, "checkpoint_freq": 1, "scheduler": pbt, "mode": "max"}
+        return tune.run("DQN", config=config.training(updates_per_step=0.02), **options).trials
+
+    there = run()
+    assert any(trial.lineage for trial in there)
+    for trial in there:
+        before, last = (
+            {path.name: path for path in Path(trial.path).glob(f"checkpoint_00000{number}/segments/*")}
+            for number in (4, 5)
+        )
+        assert before.keys() & last.keys()
+        assert all(before[name].samefile(last[name]) for name in before.keys() & last.keys())
+    covey.init(num_cpus=2)
+    for remote, local in zip(there, run(), strict=True):
+        assert same_bits(saved_weights(remote.checkpoint), saved_weights(local.checkpoint))
+        assert covey.DQN.from_checkpoint(remote.checkpoint).train()["info"]["replay_buffer_size"] == 20_000
 
 
 class Located(Slow):

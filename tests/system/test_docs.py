@@ -9,7 +9,8 @@ from support import ROOT, script, write
 
 from covey import runtime
 from covey.cli.experiment_file import KEYS, Flags, read_launches
-from covey.rllib import options, spellings
+from covey.rllib import options
+from covey.rllib.names import ALGORITHMS, options_of
 from covey.tune import progress_reporter, tune
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,27 +33,46 @@ def names(text):
 
 
 def test_the_supported_options_are_listed_with_their_defaults_and_spellings():
-    listed, defaults = rows(section("docs/from-ray.md", "Options")), spellings.default_config()
+    listed, defaults = rows(section("docs/from-ray.md", "Options")), options_of("PPO").default_config()
     model = defaults.pop("model")
     expected = [
         ([key], repr(defaults[key]) if key in defaults else "see below", list(others))
-        for keys in options.SUPPORTED.values()
+        for keys in (*options.SUPPORTED.values(), *options_of("PPO").supported.values())
         for key, others in keys.items()
     ]
     assert [(names(row[1]), row[2], names(row[3])) for row in listed if len(row) == 4] == expected
     assert [row for row in listed if len(row) == 2] == [[f"`{key}`", repr(value)] for key, value in model.items()]
 
 
+@pytest.mark.parametrize("algorithm", ["DQN", "SAC", "TD3", "DDPG"])
+def test_the_off_policy_options_are_listed_where_they_differ_from_those_of_ppo(algorithm):
+    column, table = ALGORITHMS.index(algorithm), options_of(algorithm)
+    listed = {names(row[0])[0]: row for row in rows(section("docs/off-policy.md", "Options")) if len(row) == 6}
+    shared = {key for keys in options.SUPPORTED.values() for key in keys}
+    defaults, of_ppo = table.default_config(), options_of("PPO").default_config()
+    assert {key for key in defaults if key not in shared or defaults[key] != of_ppo[key]} - {"model"} <= listed.keys()
+    for key, row in listed.items():
+        assert row[column] == (repr(defaults[key]) if key in defaults else "-") or row[column] == "see below", key
+    for keys in table.supported.values():
+        assert {key: tuple(names(listed[key][5])) for key in keys} == keys
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
-    ("heading", "groups"),
+    ("heading", "kind", "shared"),
     [
-        ("Options with no effect", options.INERT + options.MODEL_INERT),
-        ("Options that are refused", options.REFUSED + options.MODEL_REFUSED),
+        ("Options with no effect", "inert", options.INERT + options.MODEL_INERT),
+        ("Options that are refused", "refused", options.REFUSED + options.MODEL_REFUSED),
     ],
 )
-def test_the_unsupported_options_are_listed_with_their_reasons(heading, groups):
-    listed = [(names(listed_names), reason) for listed_names, reason in rows(section("docs/from-ray.md", heading))]
-    assert listed == [(list(group.defaults), group.reason) for group in groups]
+def test_the_unsupported_options_are_listed_with_their_reasons(heading, kind, shared, algorithm):
+    listed = [
+        (names(cell), reason)
+        for cell, reason in rows(section("docs/from-ray.md", heading))
+        if cell.startswith("`") or algorithm in cell.partition(":")[0].split(", ")
+    ]
+    groups = shared + getattr(options_of(algorithm), kind)
+    assert sorted(listed) == sorted((list(group.defaults), group.reason) for group in groups)
 
 
 def test_the_arguments_without_effect_and_the_keys_of_files_are_listed():

@@ -127,7 +127,7 @@ def test_text_stays_text_where_it_is_the_envs():
         ("timesteps_total", "timestep_total", 5, "probably mean 'timesteps_total'"),
         ("  checkpoint_freq: 5", '  local_dir: "C:\\Users\\me"', 6, "single quotes"),
         ("[64, 64]", "[64, 64", 16, "brackets"),
-        ("run: PPO", "run: DQN", 1, "DQN is not available"),
+        ("run: PPO", "run: QMIX", 1, "QMIX is not available"),
         ("  run: PPO\n", "", 1, "Add `run: PPO`"),
     ],
 )

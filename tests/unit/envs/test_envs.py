@@ -78,10 +78,10 @@ def test_what_is_no_usable_env_is_explained(env, message):
 
 
 def test_other_algorithms_and_multi_agent_training_are_refused_by_name():
-    with pytest.raises(ImportError, match="DQN is not available"):
-        from covey.rllib.algorithms.dqn import DQNConfig  # noqa: F401
-    with pytest.raises(covey.ConfigError, match="SAC is not available"):
-        covey.tune.run("SAC")
+    with pytest.raises(ImportError, match="QMIX is not available"):
+        from covey.rllib.algorithms.qmix import QMixConfig  # noqa: F401
+    with pytest.raises(covey.ConfigError, match="CQL is not available"):
+        covey.tune.run("CQL")
     with pytest.raises(covey.ConfigError, match="multi-agent"):
         covey.PPOConfig().multi_agent(policies={"a", "b"})
     with pytest.raises(covey.EnvError, match="Game is a MultiAgentEnv"):
