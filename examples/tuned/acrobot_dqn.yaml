@@ -1,4 +1,4 @@
-# RL Baselines3 Zoo's settings for this env, with double and dueling Q and a learning rate that falls.
+# From RL Baselines3 Zoo's settings, with a smaller network, double and dueling Q, n-step returns and a falling rate.
 acrobot-dqn:
   run: DQN
   env: Acrobot-v1
@@ -9,12 +9,13 @@ acrobot-dqn:
     train_batch_size: 128
     learning_starts: 0
     rollout_fragment_length: 4
-    updates_per_step: 1
+    updates_per_step: 0.5
     target_network_update_freq: 250
     epsilon: [[0, 1], [12_000, 0.1]]
     prioritized_replay: false
+    n_step: 3
     grad_clip: 10
     hiddens: []
     model:
-      fcnet_hiddens: [256, 256]
+      fcnet_hiddens: [64, 64]
       fcnet_activation: relu

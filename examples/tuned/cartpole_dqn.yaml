@@ -1,4 +1,4 @@
-# RL Baselines3 Zoo's settings for this env, with double and dueling Q and a learning rate that falls.
+# From RL Baselines3 Zoo's settings, with a smaller network, double and dueling Q, n-step returns and a falling rate.
 cartpole-dqn:
   run: DQN
   env: CartPole-v1
@@ -11,10 +11,10 @@ cartpole-dqn:
     rollout_fragment_length: 250
     updates_per_step: 0.5
     target_network_update_freq: 10
-    epsilon: [[0, 1], [8000, 0.04]]
-    prioritized_replay: false
+    epsilon: [[0, 1], [10_000, 0.3]]  # so that the buffer keeps some falls
+    n_step: 5
     grad_clip: 10
     hiddens: []
     model:
-      fcnet_hiddens: [256, 256]
+      fcnet_hiddens: [64, 64]
       fcnet_activation: relu

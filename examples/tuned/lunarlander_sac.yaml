@@ -1,4 +1,4 @@
-# RL Baselines3 Zoo's settings for this env, with smaller networks and fewer steps. It needs gymnasium[box2d].
+# RL Baselines3 Zoo's settings for this env, with smaller networks, n-step returns and fewer steps. It needs gymnasium[box2d].
 lunarlander-sac:
   run: SAC
   env: LunarLanderContinuous-v3
@@ -8,6 +8,7 @@ lunarlander-sac:
     actor_lr: &falling [[0, 7.3e-4], [200_000, 0]]
     critic_lr: *falling
     alpha_lr: *falling
+    n_step: 3
     tau: 0.01
     train_batch_size: 128
     learning_starts: 10_000
@@ -15,4 +16,4 @@ lunarlander-sac:
     exploration_config:
       random_timesteps: 10_000
     model:
-      fcnet_hiddens: [128, 128]
+      fcnet_hiddens: [64, 64]

@@ -1,4 +1,4 @@
-# RL Baselines3 Zoo's settings for this env, with double and dueling Q and a learning rate that falls.
+# From RL Baselines3 Zoo's settings, with a smaller network, double and dueling Q, n-step returns and a falling rate.
 mountaincar-dqn:
   run: DQN
   env: MountainCar-v0
@@ -14,8 +14,9 @@ mountaincar-dqn:
     target_network_update_freq: 600
     epsilon: [[0, 1], [24_000, 0.07]]
     prioritized_replay: false
+    n_step: 3
     grad_clip: 10
     hiddens: []
     model:
-      fcnet_hiddens: [256, 256]
+      fcnet_hiddens: [64, 64]
       fcnet_activation: relu
