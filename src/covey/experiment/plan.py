@@ -90,7 +90,8 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
 
     found = [notice for description in described for notice in description.notices]
     found += [Notice(described[0].suspicion)] if all(description.suspicion for description in described) else []
-    found += map(Notice, [*_never_reached(spec, described), *_idle_settings(spec, usable), *spec.notices])
+    found += map(Notice, [*_never_reached(spec, described), *_never_learning(spec, described)])
+    found += map(Notice, [*_idle_settings(spec, usable), *spec.notices])
     plan.notices = list({notice.key: notice for notice in plan.notices + found}.values())
     return plan
 
@@ -250,6 +251,21 @@ def _never_reached(spec: ExperimentSpec, described: list[Description]) -> Iterab
         yield (
             f"{what.capitalize()} at iteration {interval} will never be reached: {who} by iteration {max(lasts)}. "
             f"Lower {what}_interval, or train for longer."
+        )
+
+
+def _never_learning(spec: ExperimentSpec, described: list[Description]) -> Iterable[str]:
+    idle = [
+        (steps, one.steps_before_learning)
+        for one in described
+        if one.steps_are_exact and not spec.start_from
+        if 0 < (steps := (iterations_needed(spec, one) or 0) * (one.steps_per_iteration or 0)) <= one.steps_before_learning
+    ]
+    if idle:
+        who = "Every trial stops" if len(idle) == len(described) else f"{len(idle):,} of the trials will stop"
+        yield (
+            f"{who} before any update: after {idle[0][0]:,} steps, where learning starts after {idle[0][1]:,}. Train "
+            "for longer, or lower num_steps_sampled_before_learning_starts."
         )
 
 

@@ -26,6 +26,7 @@ class Description:
     result_keys: ResultKeys = field(default_factory=ResultKeys)
     steps_per_iteration: int | None = None
     steps_are_exact: bool = True  # else they are a lower bound
+    steps_before_learning: int = 0
     periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
     can_be_guarded: bool = False  # it has a safer way to run, should it take its process down
 

@@ -126,6 +126,7 @@ def describe(
         result_keys=result_keys(table, not needs_sizes, *features),
         steps_per_iteration=settings.iteration_steps,
         steps_are_exact=settings.batch_mode == "truncate_episodes" and not settings.min_time_s_per_iteration,
+        steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
     )

@@ -13,10 +13,10 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers
 from covey.common.spelled import Spellings, spellings_of
-from covey.common.wording import brief, suggestion
+from covey.common.wording import brief, listed, suggestion
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.settings import ModelSettings
-from covey.rllib import options
+from covey.rllib import names, options
 from covey.rllib.core.rl_module.default_model_config import without_implied
 from covey.rllib.options import Supported, Unsupported
 from covey.search.spaces import is_grid
@@ -88,16 +88,21 @@ class OptionTable:
         """Whether a dict that is given for it is merged into the one that it has."""
         return isinstance(self._defaults.get(key), dict) and key != "custom_resources_per_worker"
 
+    def supports(self, name: Any) -> bool:
+        return name in self.keys or name in self.paths
+
     def key_of(self, name: Any) -> str:
         known = self.keys, self.paths, self.all_inert, self.all_refused
-        if any(name in names for names in known):
+        if any(name in group for group in known):
             return str(self.keys.get(name, name))
-        hint = suggestion(name, [one for names in known for one in names])
+        hint = suggestion(name, [one for group in known for one in group])
         holders = [key for key, inner in self._defaults.items() if isinstance(inner, dict) and name in inner]
         if holder := "model" if name in MODEL_REFUSED else next(iter(holders), None):
             hint = f" It belongs inside {holder}: {holder}={{{name!r}: ...}}."
         elif name in ("stop", "num_samples", "metric", "mode", "resources_per_trial", "checkpoint_freq", "local_dir"):
             hint = " It belongs beside the config, not inside it."
+        elif owners := [other for other in names.ALGORITHMS if names.options_of(other).supports(name)]:
+            hint = f" It is an option of {listed(owners)}."
         hint = hint or " Settings of your env go in env_config."
         raise OptionError(f"{self.spec.name} has no option {name!r}.{hint}", str(name))
 
@@ -108,15 +113,15 @@ class OptionTable:
         # One that was stored or filtered may lack some keys, but nobody writes half of them by hand.
         is_full = 2 * len(defaults.keys() & config.keys()) > len(defaults)
         result: Config = {}
-        names: dict[str, str] = {}
+        written: dict[str, str] = {}
         for name in sorted(config, key=lambda name: name not in defaults):
             key, value = self.key_of(name), config[name]
             if key in result and not is_same(result[key], value):
                 if key == "model" and isinstance(value, Mapping) and isinstance(result[key], Mapping):
                     value = self._joined(key, result[key], value, is_full)
-                elif not (is_full and names[key] == key and is_same(result[key], defaults[key])):
-                    raise disagreement(names[key], result[key], name, value)
-            result[key], names[key] = value, name
+                elif not (is_full and written[key] == key and is_same(result[key], defaults[key])):
+                    raise disagreement(written[key], result[key], name, value)
+            result[key], written[key] = value, name
         for name in [name for name in result if name in self.paths]:
             parent, _, leaf = self.paths[name].partition("/")
             if not leaf or is_grid(holder := result.get(parent) or {}):

@@ -194,3 +194,15 @@ def test_a_class_of_the_users_that_is_named_like_an_algorithm_is_not_taken_for_i
 def test_rays_import_paths_work(path):
     module, _, name = path.partition(":")
     assert getattr(importlib.import_module(f"covey.rllib.{module}"), name)
+
+
+def test_an_option_of_another_algorithm_is_called_so():
+    with pytest.raises(covey.ConfigError, match=r"DQN has no option 'actor_lr'. It is an option of SAC, TD3 and DDPG"):
+        small("DQN", actor_lr=0.1)
+
+
+@pytest.mark.parametrize(("steps", "is_idle"), [(128, True), (129, False)])
+def test_the_plan_says_when_trials_end_before_learning_starts(steps, is_idle):
+    run = covey.tune.RunConfig(stop={"timesteps_total": steps})
+    plan = covey.tune.Tuner("DQN", param_space=small("DQN", learning_starts=128), run_config=run).plan()
+    assert ("Every trial stops before any update: after 128 steps" in str(plan)) == is_idle
