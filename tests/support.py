@@ -40,6 +40,14 @@ SMALL = {
     "TD3": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
     "DDPG": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
 }
+# Each algorithm with each kind of action that it takes.
+CASES = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)]
+QUICK = {
+    "PPO": {"lr": 0.01, "num_sgd_iter": 10, "vf_clip_param": None},
+    "DQN": {"lr": 0.01, "target_network_update_freq": 20, "epsilon": 0.3},
+    "SAC": {"actor_lr": 0.01, "critic_lr": 0.01, "alpha_lr": 0.05, "tau": 0.1, "initial_alpha": 0.01},
+    **{name: {"actor_lr": 0.003, "critic_lr": 0.01, "tau": 0.1} for name in ("TD3", "DDPG")},
+}
 
 
 def small(algorithm, **options):
@@ -72,9 +80,14 @@ def trained(config, iterations):
     algorithm = config.build()
     try:
         results = [algorithm.train() for _ in range(iterations)]
-        return weights(algorithm), results
+        return algorithm.get_weights().get("default_policy"), results
     finally:
         algorithm.stop()
+
+
+def comparable(result):
+    varying = ("time", "date", "pid", "iterations_since_restore", "trial_id", "num_sampler_processes", "config", "done")
+    return json.dumps({key: value for key, value in result.items() if not key.startswith(varying)}, sort_keys=True)
 
 
 def rows_of(trial_folder):

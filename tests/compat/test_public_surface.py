@@ -8,7 +8,10 @@ import surface
 
 STORED = Path(__file__).parent / "version_1"
 POSITIONAL, NAMED = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"), ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
-CORRECTED_DEFAULTS = {"model/post_fcnet_activation": "'auto'"}  # on an MLP, relu was not RLlib's
+CORRECTED_DEFAULTS = {
+    "model/post_fcnet_activation": "'auto'",  # on an MLP, relu was not RLlib's
+    "multiagent": "{}",  # still empty, and scripts fill it in place
+}
 
 
 def released(name):

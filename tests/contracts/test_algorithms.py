@@ -6,7 +6,21 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
-from support import command, rows_of, same_bits, saved_policy, saved_weights, script, small, trained, weights, write
+from support import (
+    CASES,
+    QUICK,
+    command,
+    comparable,
+    rows_of,
+    same_bits,
+    saved_policy,
+    saved_weights,
+    script,
+    small,
+    trained,
+    weights,
+    write,
+)
 from toy_callbacks import OldStyle
 from toy_envs import Constant, Copy, Faulty, GlobalDraws, Masked, PaidLater
 
@@ -17,14 +31,6 @@ from covey.rllib.algorithms import Algorithm
 from covey.rllib.names import ALGORITHMS, algorithm_class, options_of
 from covey.tune.schedulers import PopulationBasedTraining
 
-# Each algorithm with each kind of action that it takes.
-CASES = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)]
-QUICK = {
-    "PPO": {"lr": 0.01, "num_sgd_iter": 10, "vf_clip_param": None},
-    "DQN": {"lr": 0.01, "target_network_update_freq": 20, "epsilon": 0.3},
-    "SAC": {"actor_lr": 0.01, "critic_lr": 0.01, "alpha_lr": 0.05, "tau": 0.1, "initial_alpha": 0.01},
-    **{name: {"actor_lr": 0.003, "critic_lr": 0.01, "tau": 0.1} for name in ("TD3", "DDPG")},
-}
 RATE = {"PPO": "lr", "DQN": "lr", "SAC": "critic_lr", "TD3": "critic_lr", "DDPG": "critic_lr"}
 each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
 each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
@@ -76,11 +82,6 @@ def test_it_obeys_an_action_mask_and_learns_within_it(name, learner, tmp_path):
 
 MOVING = {"observation_filter": "MeanStdFilter", "num_workers": 2, "num_envs_per_worker": 2, "evaluation_interval": 2}
 MOVING |= {"evaluation_duration": 1}
-
-
-def comparable(result):
-    varying = ("time", "date", "pid", "iterations_since_restore", "trial_id", "num_sampler_processes", "config", "done")
-    return json.dumps({key: value for key, value in result.items() if not key.startswith(varying)}, sort_keys=True)
 
 
 @each_algorithm

@@ -1,7 +1,7 @@
 """`covey check`: the checks that training applies to an env, on their own."""
 
+import collections
 import contextlib
-import functools
 import statistics
 from time import perf_counter
 from typing import Any
@@ -9,17 +9,19 @@ from typing import Any
 from covey.backends.protocol import Backend, Reply, Slot
 from covey.common.errors import CoveyError, EnvError
 from covey.common.watchdog import Watchdog
-from covey.common.wording import counted
-from covey.envs.probe import Probe
+from covey.common.wording import counted, listed
+from covey.envs.agents.random_play import RandomAgents
+from covey.envs.observations import ObservationEncoder
+from covey.envs.probe import Player, Probe
 from covey.envs.random_play import RandomPlayer
-from covey.envs.source import EnvContext, EnvSource, find_env
-from covey.envs.spaces import SpaceData, gymnasium_space
+from covey.envs.source import EnvSource, find_env
+from covey.envs.spaces import SpaceData, space_text
 from covey.experiment.site import new_backend
 from covey.report.screen import Lines
 from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import Settings
 
-ENOUGH_EPISODES = 100
+ENOUGH_EPISODES, MOST_KINDS = 100, 6
 
 
 def check(env: str, env_config: dict[str, Any], seconds: float, timeout_seconds: float) -> tuple[str, Lines]:
@@ -50,17 +52,12 @@ class _Examiner:
 
 
 def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[tuple[str, str]]:
-    make = functools.partial(source.make, EnvContext(source.config, worker_index=1, num_workers=2))
-    with contextlib.closing(RandomPlayer(make, 0, Settings.action_mask_key)) as player:
+    probe = Probe(source, 2, Settings.action_mask_key, timeout_seconds)
+    with probe.player(0) as player:
         _play(player, seconds, timeout_seconds)
-    findings = Probe(source, 2, Settings.action_mask_key, timeout_seconds).run(check_sharing=True)
-
-    env, step_seconds, mask = player.env, statistics.median(player.step_seconds), player.encoder.mask
-    lines = [
-        ("Observes", f"{_one_line(env.observation_space)}, as {counted(player.encoder.size, 'input')}"),
-        ("Acts", f"{_one_line(env.action_space)}{', under an action mask' if mask.stop else ''}"),
-        ("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"),
-    ]
+        lines = _of_agents(player) if isinstance(player, RandomAgents) else _of_one_agent(player)
+    findings, step_seconds = probe.run(check_sharing=True), statistics.median(player.step_seconds)
+    lines.append(("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"))
     if player.episodes:
         returns, lengths = zip(*player.episodes, strict=True)
         lines += [
@@ -78,11 +75,45 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
     return [*lines, ("Workers", sharing)]
 
 
-def _one_line(space: SpaceData) -> str:
-    return " ".join(str(gymnasium_space(space)).split())
+def _spaces(
+    observed: SpaceData, acted: SpaceData, encoder: ObservationEncoder, where: str = ""
+) -> list[tuple[str, str]]:
+    return [
+        ("Observes", f"{space_text(observed)}, as {counted(encoder.size, 'input')}"),
+        ("Acts", f"{space_text(acted)}{f', under an action mask{where}' if encoder.mask.stop else ''}"),
+    ]
 
 
-def _play(player: RandomPlayer, seconds: float, timeout_seconds: float) -> None:
+def _of_one_agent(player: RandomPlayer) -> list[tuple[str, str]]:
+    return _spaces(player.env.observation_space, player.env.action_space, player.encoder)
+
+
+def _of_agents(player: RandomAgents) -> list[tuple[str, str]]:
+    cast, alike = player.cast, collections.defaultdict(list)
+    for agent in dict.fromkeys([*cast.spaces, *player.players]):
+        alike[repr(player.player_for(agent).spaces)].append(agent)
+    least, most = min(player.at_once), max(player.at_once)
+    turns = (
+        "one acts at a time"
+        if most == 1
+        else f"{most} act at once"
+        if least == most
+        else f"{least} to {most} act at once"
+    )
+    lines = [("Turns", turns + ("; some are done before the episode is" if player.has_leavers else ""))]
+    for agents in list(alike.values())[:MOST_KINDS]:
+        own, returns = player.player_for(agents[0]), [value for agent in agents for value in player.returns[agent]]
+        lines.append(("Agents", listed(agents) + (f": mean return {statistics.fmean(returns):.4g}" if returns else "")))
+        lines += _spaces(*own.spaces, own.viewer.encoder, " in info" if own.mask_in_info else "")
+    if len(alike) > 1:
+        lines.append(
+            ("Note", f"There are {len(alike)} kinds of agent, which need separate policies: set policy_mapping_fn.")
+        )
+    state = f"state() gives {counted(cast.state_size, 'number')}" if cast.state_size else "there is no state()"
+    return [*lines, ("Critic", f"state() raised {cast.state_problem}" if cast.state_problem else state)]
+
+
+def _play(player: Player, seconds: float, timeout_seconds: float) -> None:
     deadline = perf_counter() + seconds
     try:
         with Watchdog(timeout_seconds) as watchdog:
@@ -92,4 +123,4 @@ def _play(player: RandomPlayer, seconds: float, timeout_seconds: float) -> None:
     except CoveyError:
         raise
     except (Exception, SystemExit) as error:
-        raise EnvError(f"{player.env.name} raised {type(error).__name__}: {error}") from error
+        raise EnvError(f"{player.env.name} raised {type(error).__name__}: {error} ({player.where})") from error

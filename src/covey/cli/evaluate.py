@@ -10,22 +10,26 @@ from typing import Any
 import numpy as np
 
 from covey.cli import video
-from covey.common.errors import CoveyError, EnvError
+from covey.cli.seats import Seats
+from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
+from covey.common.nested import Config
 from covey.common.rules import FIRST_RULES
 from covey.common.wording import counted
 from covey.envs.adapter import AdaptedEnv
+from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.observations import BadValueError
 from covey.envs.random_play import as_reward
 from covey.envs.source import EnvContext
-from covey.envs.spaces import gymnasium_space
+from covey.envs.spaces import SpaceData, gymnasium_space
 from covey.report.screen import Lines
-from covey.rl.checkpoint import load_policy, read_checkpoint
-from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.checkpoint import read_checkpoint, stored_policy
+from covey.rl.policy.description import PolicySpaces
 from covey.rl.policy.policy import Policy
 from covey.rllib.absent import algorithm_name
 from covey.rllib.first_rules import under_first_rules
 from covey.rllib.names import options_of
+from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
 from covey.tune import stored_code
 
@@ -39,13 +43,15 @@ def evaluate(
     explore: bool,
     most_steps: int | None,
     video_path: Path | None,
+    policy_id: str | None = None,
+    opponent: str | None = None,
 ) -> tuple[str, Lines]:
     if video_path:
         video.require_writable(video_path)
     stored = read_checkpoint(checkpoint)
     state, table = stored.state, options_of(algorithm_name(stored.state["algorithm"]))
     changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
-    config = stored_code.restored_config(state["config"], changes)
+    config = stored_code.restored_config(_without_agents(state["config"]), changes)
     stored_code.require_loaded(config, changes)
     if state["rules_version"] == FIRST_RULES:
         config = under_first_rules(config, config)
@@ -57,12 +63,22 @@ def evaluate(
         env_config |= {"render_mode": "rgb_array"}
     context = EnvContext(env_config, settings.worker_indices[0], 0, settings.num_workers)
     with GlobalRandom(np.random.SeedSequence(seed)), contextlib.closing(source.make(context)) as env:
-        trained_for = stored.description(DEFAULT_POLICY)
-        trained_for.require_same_policy(table.spec.describe_policy(settings, (env.observation_space, env.action_space)))
         limit = most_steps or env.time_limit or settings.evaluation_max_episode_steps
-        policy = load_policy(checkpoint, seed)
         with video.recording(env, video_path) if video_path else contextlib.nullcontext(lambda: None) as show:
-            played = [_play(env, policy, None if number else seed, explore, limit, show) for number in range(episodes)]
+            if isinstance(env, AgentsEnv):
+                table_of_seats = Seats(stored, env, policy_id, opponent, seed)
+                played, details = table_of_seats.play(episodes, explore, limit, show), table_of_seats.lines()
+            elif opponent:
+                raise ConfigError(f"--opponent needs an env of several agents, and {source.name} has one.")
+            else:
+                name = stored.policy_name(policy_id)
+                trained_for, spaces = stored.description(name), PolicySpaces(env.observation_space, env.action_space)
+                if not stored.seats:
+                    trained_for.require_same_policy(table.spec.describe_policy(settings, spaces))
+                policy, details = stored_policy(stored, name, seed), _about_bounds(trained_for.action_space, env)
+                played = [
+                    _play(env, policy, None if number else seed, explore, limit, show) for number in range(episodes)
+                ]
     returns, lengths = zip(*played, strict=True)
     spread = f" +- {statistics.stdev(returns) / episodes**0.5:.3g} (standard error)" if episodes > 1 else ""
     lines = [
@@ -71,13 +87,32 @@ def evaluate(
     ]
     if limit != env.time_limit and (cut := lengths.count(limit)):
         lines.append(("Note", f"{counted(cut, 'episode')} had not ended after {limit:,} steps. --max-steps sets that."))
-    if env.action_space != trained_for.action_space:
-        spaces = [gymnasium_space(space) for space in (trained_for.action_space, env.action_space)]
-        lines.append(("Note", "The policy gives actions for {}, but this env takes {}.".format(*spaces)))
+    lines += details
     if video_path:
         lines.append(("Video", str(video_path)))
+    what = "policies" if len(state["policies"]) > 1 and not policy_id else "policy"
     played_how = counted(episodes, "exploring episode" if explore else "greedy episode")
-    return f"{source.name}: {played_how} of the policy at iteration {stored.manifest['iteration']}", lines
+    return (
+        f"{source.name}: {played_how} of the {what} at iteration {stored.manifest['iteration']}",
+        lines,
+    )
+
+
+def _without_agents(config: Config) -> Config:
+    """Playing needs neither the mapping nor the scripts, which are code."""
+    kept = {key: value for key, value in config.items() if key != "multiagent"}
+    if isinstance(evaluation := config.get("evaluation_config"), dict):
+        kept["evaluation_config"] = {k: v for k, v in evaluation.items() if k != "multiagent" and k not in OF_AGENTS}
+    return kept
+
+
+def _about_bounds(trained_for: SpaceData, env: AdaptedEnv) -> list[tuple[str, str]]:
+    spaces = gymnasium_space(trained_for), gymnasium_space(env.action_space)
+    return (
+        []
+        if trained_for == env.action_space
+        else [("Note", "The policy gives actions for {}, but this env takes {}.".format(*spaces))]
+    )
 
 
 def _play(

@@ -14,13 +14,15 @@ from covey.air.config import FailureConfig, RunConfig
 from covey.cli.document import Document, KeyPath, Quoted, read_document, scalar
 from covey.common import limits
 from covey.common.arguments import whole_number
-from covey.common.errors import ConfigError, CoveyError
+from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config
 from covey.common.wording import brief, suggestion
 from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
+from covey.rl.agents.settings import SelfPlaySettings
 from covey.rllib import names
-from covey.rllib.option_table import MODEL_KEYS, OptionError, disagreement
+from covey.rllib.option_table import MODEL_KEYS, disagreement
+from covey.rllib.policy_forms import SPEC_FIELDS
 from covey.rllib.results import SAMPLED_KEYS, TRAINED_KEYS
 from covey.search.spaces import is_grid
 from covey.tune.resuming import launch_for
@@ -62,11 +64,23 @@ _GROUPS = {
 }
 _KNOWN_KEYS = frozenset(
     {*KEYS, *_OPTION_KEYS, *MODEL_KEYS, *SAMPLED_KEYS, *TRAINED_KEYS, "training_iteration", "episode_reward_mean"}
+    | {*SPEC_FIELDS, *vars(SelfPlaySettings())}
     | {name for table in _TABLES for key in _GROUPS for name in table.default_config().get(key, ())}
 )
 # Under these keys, quoted text is text even if it looks like a number.
 _TEXT_KEYS = frozenset(
-    {"env", "env_config", "restore", "storage_path", "local_dir", "action_mask_key", "run", "custom_model_config"}
+    {
+        "env",
+        "env_config",
+        "restore",
+        "storage_path",
+        "local_dir",
+        "action_mask_key",
+        "run",
+        "custom_model_config",
+        "policy_mapping_fn",
+        "policies_to_train",
+    }
 )
 
 
@@ -171,7 +185,7 @@ def _in_usual_case(entry: Config) -> Config:
             return given
         renamed = {key if _usual(key) in given else _usual(key): value for key, value in given.items()}
         renamed = renamed if len(renamed) == len(given) else given
-        return {key: lowered(value) if key in _GROUPS else value for key, value in renamed.items()}
+        return {key: lowered(value) if key in (*_GROUPS, "self_play") else value for key, value in renamed.items()}
 
     entry = dict(lowered(entry))
     if isinstance(entry.get("mode"), str):

@@ -21,6 +21,7 @@ from covey.cli.options import (
     Imports,
     NumCpus,
     NumGpus,
+    PolicyId,
     Quiet,
     Stop,
     StoragePath,
@@ -228,13 +229,17 @@ def evaluate(
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record the episodes: .mp4, .webm or .gif.")
     ] = None,
+    policy: PolicyId = None,
+    opponent: Annotated[
+        str | None, typer.Option(help="Who plays the other agents: a policy, random, or module:function.")
+    ] = None,
 ) -> None:
     """Play episodes with the policy in CHECKPOINT, and report their returns."""
     from covey.cli import evaluate
 
     prepare(imports)
     settings = assignments("--env-config", env_config)
-    _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps, video))
+    _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps, video, policy, opponent))
 
 
 @app.command()
@@ -242,12 +247,13 @@ def export(
     checkpoint: Checkpoint,
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The file to write.")],
     imports: Imports = None,
+    policy: PolicyId = None,
 ) -> None:
     """Write the policy in CHECKPOINT as an ONNX model, from raw observations to greedy actions."""
     from covey.rl.policy.export.files import signature
 
     prepare(imports)
-    covey.load_policy(checkpoint).export(file)
+    covey.load_policy(checkpoint, policy_id=policy).export(file)
     _show(f"Wrote {file}", signature(file))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from covey.common.arrays import Array
 from covey.common.errors import ConfigError, EnvError
 from covey.common.wording import brief, listed
-from covey.envs.adapter import AdaptedEnv
+from covey.envs.adapter import BaseAdapter
 from covey.envs.registry import unpacked
 from covey.envs.source import EnvSource
 from covey.envs.specs import creator_of
@@ -35,7 +35,7 @@ def takes_render_mode(source: EnvSource) -> bool:
     return "render_mode" in parameters or is_open
 
 
-def _frame(env: AdaptedEnv) -> Array:
+def _frame(env: BaseAdapter) -> Array:
     try:
         frame = env.env.render()
     except Exception as error:
@@ -49,7 +49,7 @@ def _frame(env: AdaptedEnv) -> Array:
 
 
 @contextlib.contextmanager
-def recording(env: AdaptedEnv, path: Path) -> Iterator[Callable[[], None]]:
+def recording(env: BaseAdapter, path: Path) -> Iterator[Callable[[], None]]:
     """Yields the call that adds the env's present frame. The file appears only once it is whole."""
     import av
 

@@ -22,6 +22,14 @@ class NodeLostError(ResourceError):
     """A node went away, or another job took its room. That is no fault of the trial's."""
 
 
+class OptionError(ConfigError):
+    """Names the option at fault, so that an experiment file can add the line."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+
 class EnvError(CoveyError):
     """An env cannot be made, or broke its contract."""
 

@@ -1,15 +1,19 @@
 """Any action space as categorical choices followed by continuous values, and the way back to the env's actions."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Array, Floats
+from covey.common.arrays import Array, Doubles, Floats
 from covey.common.errors import EnvError
-from covey.envs.spaces import SpaceData, box_bounds, leaves
+from covey.common.wording import counted
+from covey.envs.observations import BadValueError
+from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
 
 MOST_INTEGER_OPTIONS = 1024
 UNBOUNDED = 1e30  # envs write float32's maximum to mean "no bound"
@@ -61,6 +65,41 @@ def action_shape(space: SpaceData) -> ActionShape:
     if not choices and not continuous:
         raise EnvError("The env's action_space holds no values. Give the agent something to choose.")
     return ActionShape(tuple(choices), continuous)
+
+
+def random_row(shape: ActionShape, mask: Array, rng: np.random.Generator) -> Floats:
+    """Uniform over the options that `mask` allows. An empty one allows all."""
+    if len(mask) not in (0, sum(shape.choices)):
+        raise BadValueError(f"the action mask has {len(mask)} entries for {sum(shape.choices)} options")
+    start, picks = 0, []
+    for size in shape.choices:
+        allowed = np.flatnonzero(mask[start : start + size]) if len(mask) else range(size)
+        if not len(allowed):
+            raise BadValueError("the action mask allows no action")
+        picks.append(allowed[int(rng.random() * len(allowed))])
+        start += size
+    return np.array([*picks, *rng.uniform(-1, 1, shape.continuous)], np.float32)
+
+
+def action_row(space: SpaceData, action: Any) -> Doubles:
+    """The row that a decoder without `rescale` turns back into `action`."""
+    choices, continuous = [], []
+    for path, leaf in leaves(space):
+        name, options = "action" + "".join(f"[{key!r}]" for key in path), discrete_options(leaf)
+        size = math.prod(leaf["shape"]) if options is None else options[0].size
+        try:
+            values = np.asarray(functools.reduce(operator.getitem, path, action), np.float64).reshape(size)
+        except (LookupError, TypeError, ValueError):
+            raise BadValueError(f"{name} must be {counted(size, 'number')}") from None
+        if options is None:
+            continuous += values.tolist()
+            is_valid = np.isfinite(values)
+        else:
+            choices += (picks := values - options[1].ravel()).tolist()
+            is_valid = (picks >= 0) & (picks < options[0].ravel()) & (picks == np.floor(picks))
+        if not is_valid.all():
+            raise BadValueError(f"{name} is not in {gymnasium_space(leaf)}")
+    return np.array(choices + continuous)
 
 
 def action_decoder(space: SpaceData, rescale: bool = True, clip: bool = False) -> Decode:

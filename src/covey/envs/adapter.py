@@ -12,25 +12,16 @@ from covey.envs.spaces import SpaceData, require_moderate, space_data
 
 Step = tuple[Any, Any, Any, Any, Any]
 
-_REFUSED_BASES = {
-    **dict.fromkeys(
-        ("MultiAgentEnv", "ParallelEnv", "AECEnv"),
-        "is a multi-agent env ({}), and covey trains one agent for now. Wrap it so that one agent sees it as a "
-        "Gymnasium env.",
-    ),
-    **dict.fromkeys(
-        ("VectorEnv", "VecEnv"), "is a vector of envs ({}). Give a single env, and set num_envs_per_worker for more."
-    ),
-}
 
-
-def refuse_other_kinds(env_class: type, name: str) -> None:
+def refuse_vector_env(env_class: type, name: str) -> None:
     for base in env_class.__mro__:
-        if base.__name__ in _REFUSED_BASES:
-            raise EnvError(f"{name} {_REFUSED_BASES[base.__name__].format(base.__name__)}")
+        if base.__name__ in ("VectorEnv", "VecEnv"):
+            raise EnvError(
+                f"{name} is a vector of envs ({base.__name__}). Give one env, and set num_envs_per_worker for more."
+            )
 
 
-def _reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
+def reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(env.reset).parameters
     except (AttributeError, TypeError, ValueError):
@@ -38,76 +29,37 @@ def _reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
 
 
 def takes_seed(env: Any) -> bool:
-    parameters = _reset_parameters(env)
+    parameters = reset_parameters(env)
     return "seed" in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
-class AdaptedEnv:
-    """`step` is the env's own method once that has proved to follow Gymnasium, so adapting then costs nothing.
+class BaseAdapter:
+    """`env` is the user's object, and `inner` the one that is called."""
 
-    Whoever steps the env also applies `time_limit`.
-    """
-
-    def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
-        self.env, self.name, self.time_limit = env, name, time_limit
-        self.unwrapped = getattr(env, "unwrapped", env)
-        try:
-            refuse_other_kinds(type(env), name)
-            refuse_other_kinds(type(self.unwrapped), name)
-            if not (hasattr(env, "reset") and hasattr(env, "step")):
-                raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
-            self.observation_space: SpaceData = space_data(getattr(env, "observation_space", None), "observation_space")
-            self.action_space: SpaceData = space_data(getattr(env, "action_space", None), "action_space")
-            require_moderate(self.observation_space, "observation_space")
-            require_moderate(self.action_space, "action_space")
-        except EnvError:
-            self.close()
-            raise
-        self.step: Callable[[Any], Step] = self._first_step
-        self._takes_seed = takes_seed(env) and takes_seed(self.unwrapped)
-        needed = [
-            p.name for one in (env, self.unwrapped) for p in _reset_parameters(one).values() if p.default is p.empty
-        ]
+    def __init__(self, env: Any, name: str, time_limit: int | None, inner: Any) -> None:
+        self.env, self.name, self.time_limit, self.inner = env, name, time_limit, inner
+        self.unwrapped = getattr(inner, "unwrapped", inner)
+        # A wrapper of Gymnasium's passes its arguments on to the env inside it.
+        called = (inner, self.unwrapped) if inner is env and not hasattr(type(env), "get_action_space") else (inner,)
+        self._takes_seed = all(map(takes_seed, called))
+        needed = [p.name for one in called for p in reset_parameters(one).values() if p.default is p.empty]
         self._reset_arguments = {name: None for name in ("seed", "options") if name in needed}
-        parts = self.observation_space["parts"] if self.observation_space["kind"] == "Tuple" else []
-        self._observation_is_like_a_pair = len(parts) == 2 and parts[1]["kind"] == "Dict"
 
-    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+    def _reset(self, seed: int | None) -> Any:
         if self._takes_seed:
-            returned = self.env.reset(**self._reset_arguments | ({} if seed is None else {"seed": seed}))
-        else:
-            if seed is not None:
-                self._seed_by_other_means(seed)
-            returned = self.env.reset()
-        is_pair = type(returned) is tuple and len(returned) == 2 and isinstance(returned[1], dict | None)
-        if is_pair and (self._takes_seed or not self._observation_is_like_a_pair):
-            return returned  # type: ignore[no-any-return]
-        self._notice_old_api()
-        return returned, {}
+            return self.inner.reset(**self._reset_arguments | ({} if seed is None else {"seed": seed}))
+        if seed is not None:
+            self._seed_by_other_means(seed)
+        return self.inner.reset()
 
     def _seed_by_other_means(self, seed: int) -> None:
         self._notice_old_api()
-        if callable(getattr(self.env, "seed", None)):
-            self.env.seed(seed)
+        if callable(getattr(self.inner, "seed", None)):
+            self.inner.seed(seed)
         elif hasattr(self.unwrapped, "_np_random"):
             import numpy as np
 
             self.unwrapped.np_random = np.random.default_rng(seed)
-
-    def _first_step(self, action: Any) -> Step:
-        returned = self.env.step(action)
-        if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
-            raise BadValueError(
-                f"step() returned {brief(returned)} instead of (observation, reward, terminated, truncated, info)"
-            )
-        if isinstance(returned[2], dict):
-            raise BadValueError("step() returned a dict per agent, and covey does not train multi-agent envs for now")
-        if len(returned) == 5:
-            self.step = self.env.step
-            return tuple(returned)
-        self._notice_old_api()
-        self.step = lambda action: _with_two_endings(*self.env.step(action))
-        return _with_two_endings(*returned)
 
     def _notice_old_api(self) -> None:
         notify(
@@ -121,6 +73,54 @@ class AdaptedEnv:
                 self.env.close()
         except Exception as error:
             notify(f"{self.name}.close() raised {type(error).__name__}: {error}", topic="close")
+
+
+class AdaptedEnv(BaseAdapter):
+    """`step` is the env's own method once that has proved to follow Gymnasium, so adapting then costs nothing.
+
+    Whoever steps the env also applies `time_limit`.
+    """
+
+    def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
+        super().__init__(env, name, time_limit, env)
+        try:
+            refuse_vector_env(type(env), name)
+            refuse_vector_env(type(self.unwrapped), name)
+            if not (hasattr(env, "reset") and hasattr(env, "step")):
+                raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
+            self.observation_space: SpaceData = space_data(getattr(env, "observation_space", None), "observation_space")
+            self.action_space: SpaceData = space_data(getattr(env, "action_space", None), "action_space")
+            require_moderate(self.observation_space, "observation_space")
+            require_moderate(self.action_space, "action_space")
+        except EnvError:
+            self.close()
+            raise
+        self.step: Callable[[Any], Step] = self._first_step
+        parts = self.observation_space["parts"] if self.observation_space["kind"] == "Tuple" else []
+        self._observation_is_like_a_pair = len(parts) == 2 and parts[1]["kind"] == "Dict"
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+        returned = self._reset(seed)
+        is_pair = type(returned) is tuple and len(returned) == 2 and isinstance(returned[1], dict | None)
+        if is_pair and (self._takes_seed or not self._observation_is_like_a_pair):
+            return returned  # type: ignore[no-any-return]
+        self._notice_old_api()
+        return returned, {}
+
+    def _first_step(self, action: Any) -> Step:
+        returned = self.env.step(action)
+        if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
+            raise BadValueError(
+                f"step() returned {brief(returned)} instead of (observation, reward, terminated, truncated, info)"
+            )
+        if isinstance(returned[2], dict):
+            raise BadValueError("step() returned dicts by agent, but the env is no subclass of MultiAgentEnv")
+        if len(returned) == 5:
+            self.step = self.env.step
+            return tuple(returned)
+        self._notice_old_api()
+        self.step = lambda action: _with_two_endings(*self.env.step(action))
+        return _with_two_endings(*returned)
 
 
 def _with_two_endings(observation: Any, reward: Any, done: Any, info: Any) -> Step:

@@ -1,19 +1,25 @@
 """A short look at throw-away envs, to decide where the real ones should live."""
 
 import contextlib
-import functools
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
+import numpy as np
+
 from covey.common import notices
-from covey.common.errors import EnvError
+from covey.common.errors import CoveyError, EnvError
+from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
+from covey.envs.agents.adapter import AgentsEnv, Cast
+from covey.envs.agents.random_play import Declare, RandomAgents
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
 Trace = list[bytes]
+Player = RandomPlayer | RandomAgents
 
 # An env that allows one instance per process may have spoilt this one for good.
 _has_met_conflict = False
@@ -34,13 +40,14 @@ class Probe:
     num_workers: int
     mask_key: str | None
     timeout_seconds: float | None
+    declare: Callable[[Cast], Declare] | None = None  # for agents whose spaces the env does not give
 
     def run(self, check_sharing: bool) -> Findings:
         """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first."""
         global _has_met_conflict
         with notices.collecting():
             try:
-                with self._player(0) as first:
+                with self.player(0) as first:
                     (alone,) = self._play([first], MOST_STEPS, MOST_SECONDS)
             except EnvError as error:
                 if not (check_sharing and _has_met_conflict and error.__cause__):
@@ -54,10 +61,10 @@ class Probe:
     def _conflict(self, alone: Trace) -> tuple[str, bool]:
         """Also whether the env repeated itself."""
         try:
-            with self._player(0) as first, self._player(1) as second:
+            with self.player(0) as first, self.player(1) as second:
                 if self._play([first, second], len(alone))[0] == alone:
                     return "", True
-            with self._player(0) as again:
+            with self.player(0) as again:
                 return "a second instance disturbed the first" if self._play([again], len(alone)) == [
                     alone
                 ] else "", False
@@ -68,19 +75,27 @@ class Probe:
         """Why this env and another cannot share a process, although each can with its own kind."""
         traces = own.trace or [], others.trace or []
         try:
-            with notices.collecting(), self._player(0) as first, other._player(0) as second:
+            with notices.collecting(), self.player(0) as first, other.player(0) as second:
                 together = self._play([first, second], max(map(len, traces)))
         except Exception as error:
             return f"it failed beside the other ({error.__cause__ or error})"
         is_same = all(a == b for pair in zip(traces, together, strict=True) for a, b in zip(*pair, strict=False))
         return "" if is_same else "one disturbed the other"
 
-    def _player(self, position: int) -> "contextlib.closing[RandomPlayer]":
+    def player(self, position: int) -> "contextlib.closing[Player]":
         worker, vector = (position + 1, 0) if position < self.num_workers else (self.num_workers, position)
-        make = functools.partial(self.source.make, EnvContext(self.source.config, worker, vector, self.num_workers))
-        return contextlib.closing(RandomPlayer(make, position, self.mask_key))
+        global_random = GlobalRandom(np.random.SeedSequence(position))
+        with global_random:
+            env = self.source.make(EnvContext(self.source.config, worker, vector, self.num_workers))
+        try:
+            if isinstance(env, AgentsEnv):
+                return contextlib.closing(RandomAgents(env, global_random, position, self.mask_key, self.declare))
+            return contextlib.closing(RandomPlayer(env, global_random, position, self.mask_key))
+        except CoveyError:
+            env.close()
+            raise
 
-    def _play(self, players: list[RandomPlayer], steps: int, seconds: float = float("inf")) -> list[Trace]:
+    def _play(self, players: list[Player], steps: int, seconds: float = float("inf")) -> list[Trace]:
         traces: list[Trace] = [[] for _ in players]
         started = perf_counter()
         with Watchdog(self.timeout_seconds) as watchdog, contextlib.suppress(Exception, SystemExit):

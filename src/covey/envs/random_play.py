@@ -1,7 +1,6 @@
 """An env played by a random policy that obeys action masks, with the checks that training applies."""
 
 import math
-from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from covey.common.errors import EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.wording import brief
-from covey.envs.actions import action_decoder, action_shape
+from covey.envs.actions import action_decoder, action_shape, random_row
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.observations import BadValueError, ObservationEncoder
 
@@ -27,21 +26,13 @@ def as_reward(reward: Any) -> float:
 
 
 class RandomPlayer:
-    """Owns one env and its own copy of the global random state."""
+    """Owns one env, and the copy of the global random state that it was made under."""
 
-    def __init__(self, make: Callable[[], AdaptedEnv], seed: int, mask_key: str | None) -> None:
-        self._globals = GlobalRandom(np.random.SeedSequence(seed))
-        self._rng = np.random.default_rng(seed)
+    def __init__(self, env: AdaptedEnv, global_random: GlobalRandom, seed: int, mask_key: str | None) -> None:
+        self.env, self._globals, self._rng = env, global_random, np.random.default_rng(seed)
         self._seed: int | None = seed
-        with self._globals:
-            self.env = make()
-        try:
-            self._shape = action_shape(self.env.action_space)
-            self._decode = action_decoder(self.env.action_space)
-            self.encoder = ObservationEncoder(self.env.observation_space, mask_key, self._shape.choices)
-        except EnvError:
-            self.close()
-            raise
+        self._shape, self._decode = action_shape(env.action_space), action_decoder(env.action_space)
+        self.encoder = ObservationEncoder(env.observation_space, mask_key, self._shape.choices)
         self._row = np.zeros(self.encoder.size, np.float32)
         self._length, self._return = 0, 0.0
         self.step_seconds: list[float] = []
@@ -53,17 +44,17 @@ class RandomPlayer:
             with self._globals:
                 return self._step()
         except BadValueError as error:
-            raise EnvError(f"{self.env.name}, {self._where}: {error}.") from None
+            raise EnvError(f"{self.env.name}, {self.where}: {error}.") from None
 
     @property
-    def _where(self) -> str:
+    def where(self) -> str:
         return f"step {self._length} of episode {len(self.episodes) + 1}"
 
     def _step(self) -> bytes:
         if not self._length:
             self.encoder.write(self.env.reset(self._seed)[0], self._row)
             self._seed = None
-        self.encoder.inspect(self._row, self._where)
+        self.encoder.inspect(self._row, self.where)
         seen, action = self._row.tobytes(), self._draw_action()
         started = perf_counter()
         observation, reward, terminated, truncated, _ = self.env.step(action)
@@ -79,13 +70,7 @@ class RandomPlayer:
         return seen
 
     def _draw_action(self) -> Any:
-        mask, start, picks = self._row[self.encoder.mask], 0, []
-        for size in self._shape.choices:
-            allowed = np.flatnonzero(mask[start : start + size]) if len(mask) else range(size)
-            picks.append(allowed[int(self._rng.random() * len(allowed))])
-            start += size
-        row = np.array([[*picks, *self._rng.uniform(-1, 1, self._shape.continuous)]], np.float32)
-        return next(iter(self._decode(row)))
+        return next(iter(self._decode(random_row(self._shape, self._row[self.encoder.mask], self._rng)[None])))
 
     def close(self) -> None:
         self.env.close()

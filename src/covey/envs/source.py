@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import importlib.util
 import inspect
 import sys
 import sysconfig
@@ -14,7 +15,9 @@ from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
 from covey.envs import atari, registry, specs
-from covey.envs.adapter import AdaptedEnv, refuse_other_kinds
+from covey.envs.adapter import AdaptedEnv, refuse_vector_env
+from covey.envs.agents import pettingzoo
+from covey.envs.agents.adapter import AgentsEnv, adapted
 from covey.envs.constructor import construct, takes_config
 
 
@@ -43,8 +46,9 @@ class EnvSource:
     is_registered: bool = False
     horizon: int | None = None
     is_atari: bool = False
+    as_agents: bool = False  # even if it has only one
 
-    def make(self, context: EnvContext) -> AdaptedEnv:
+    def make(self, context: EnvContext) -> AdaptedEnv | AgentsEnv:
         try:
             if self.creator is None:
                 env, time_limit = specs.make(self.spec, context)
@@ -55,7 +59,7 @@ class EnvSource:
             raise
         except (Exception, SystemExit) as error:
             raise EnvError(f"Making the env {self.name} raised {type(error).__name__}: {error}") from error
-        return AdaptedEnv(env, self.name, min(filter(None, (time_limit, self.horizon)), default=None))
+        return adapted(env, self.name, min(filter(None, (time_limit, self.horizon)), default=None), self.as_agents)
 
 
 def env_name(env: Any) -> str:
@@ -79,7 +83,9 @@ def find_env(
             atari.require("cv2")
             found = dataclasses.replace(found, kwargs=found.kwargs | {"frameskip": 1})
         return dataclasses.replace(source, name=found.id, spec=found, is_atari=is_atari)
-    refuse_other_kinds(found if isinstance(found, type) else type(found), source.name)
+    if pettingzoo.is_env_module(found):
+        found = pettingzoo.ModuleEnv(found.__name__)
+    refuse_vector_env(found if isinstance(found, type) else type(found), source.name)
     if not callable(found):
         raise ConfigError(
             f"env is {brief(env)}, but each worker must make its own. Give a Gymnasium id, a registered name, the "
@@ -95,7 +101,8 @@ def is_known_name(name: str) -> bool:
     import gymnasium
 
     is_game = name.startswith("ALE/") or atari.is_game(name)
-    return is_game or name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
+    is_registered = name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
+    return is_game or is_registered or pettingzoo.is_farama_path(name)
 
 
 def split_path(name: str) -> tuple[str, str]:
@@ -116,12 +123,22 @@ def _find_by_name(name: str) -> Any:
 
     if name in registry.creators:
         return registry.creators[name]
+    if pettingzoo.is_farama_path(name):
+        return pettingzoo.import_env_module(name)
     if name.startswith("ALE/") or atari.is_game(name):
         atari.register_games()
         name = name.removeprefix("ale_py:")
     module_name, attribute = split_path(name)
     module = import_for(module_name, name) if module_name and not is_known_name(name) else None
     env_id = attribute if module else name
+    if (
+        pettingzoo.is_env_module(module)
+        and attribute in ("env", "parallel_env", "raw_env")
+        and hasattr(module, attribute)
+    ):
+        return getattr(module, attribute)
+    if hasattr(module, "__path__") and not hasattr(module, attribute) and _is_submodule(name):
+        import_for(name, name)
     if module and hasattr(module, attribute):
         return _require_env_maker(getattr(module, attribute), name)
     found = registry.creators.get(env_id) or gymnasium.registry.get(env_id) or _newest_version(env_id)
@@ -139,15 +156,25 @@ def _find_by_name(name: str) -> Any:
     return found
 
 
+def _is_submodule(name: str) -> bool:
+    return name.replace(".", "").isidentifier() and importlib.util.find_spec(name) is not None
+
+
 def is_env_class(value: Any) -> bool:
     return inspect.isclass(value) and hasattr(value, "reset") and hasattr(value, "step")
 
 
+def is_users_code(found: Any) -> bool:
+    """Whether a function, or an object's class, is defined outside Python and the installed packages."""
+    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+    module = sys.modules.get(getattr(found, "__module__", ""))
+    file = found.__code__.co_filename if inspect.isfunction(found) else getattr(module, "__file__", None) or "<none>"
+    return not (file.startswith((*libraries, "<")) or "site-packages" in file)
+
+
 def _require_env_maker(found: Any, name: str) -> Any:
     """A path in a file must not be a way to call any installed function, such as subprocess.run."""
-    libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    file = found.__code__.co_filename if inspect.isfunction(found) else "<none>"
-    if is_env_class(found) or not (file.startswith((*libraries, "<")) or "site-packages" in file):
+    if is_env_class(found) or pettingzoo.is_env_module(found) or (inspect.isfunction(found) and is_users_code(found)):
         return found
     raise ConfigError(
         f"{name!r} is neither an env class, with reset() and step(), nor a function in your own code. "

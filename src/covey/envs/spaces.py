@@ -76,6 +76,15 @@ def require_moderate(space: SpaceData, role: str) -> None:
         raise EnvError(limits.over_limit(f"The size of the env's {role}", count, limits.SPACE_VALUES, advice))
 
 
+def without_bounds(space: SpaceData) -> SpaceData:
+    bare = {key: value for key, value in space.items() if key not in ("low", "high", "dtype")}
+    return bare | {"parts": list(map(without_bounds, space["parts"]))} if "parts" in space else bare
+
+
+def space_text(space: SpaceData | None) -> str:
+    return " ".join(str(gymnasium_space(space)).split())[:400] if space else "missing"
+
+
 def gymnasium_space(space: SpaceData) -> Any:
     from gymnasium import spaces
 

@@ -259,7 +259,9 @@ def _never_learning(spec: ExperimentSpec, described: list[Description]) -> Itera
         (steps, one.steps_before_learning)
         for one in described
         if one.steps_are_exact and not spec.start_from
-        if 0 < (steps := (iterations_needed(spec, one) or 0) * (one.steps_per_iteration or 0)) <= one.steps_before_learning
+        if 0
+        < (steps := (iterations_needed(spec, one) or 0) * (one.steps_per_iteration or 0))
+        <= one.steps_before_learning
     ]
     if idle:
         who = "Every trial stops" if len(idle) == len(described) else f"{len(idle):,} of the trials will stop"

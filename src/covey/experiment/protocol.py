@@ -85,5 +85,8 @@ class TrialKind:
     # A config or a space with what the first release chose for it, given the one that was stored.
     under_first_rules: Callable[[Config, Config], Config] = lambda config, stored: config
 
+    # This kind as it suits a search space, and the space in the form to store.
+    for_space: Callable[["TrialKind", Config], tuple["TrialKind", Config]] = lambda kind, space: (kind, space)
+
     def spelling(self, name: Any) -> str:
         return self.spellings.key_of(name)

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from covey.common.arrays import Floats
-from covey.envs.spaces import SpaceData
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Resources
@@ -54,7 +53,10 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
 
     @abc.abstractmethod
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
-        """From whole rounds, in worker order. They hold `new_steps`, and `env_steps` came before them."""
+        """From whole rounds, in worker order. They took `new_steps`, and `env_steps` came before them.
+
+        Steps are in the unit of count_steps_by, so with several agents they are not this policy's rows.
+        """
 
     @abc.abstractmethod
     def statistics(self) -> dict[str, float]:
@@ -103,7 +105,7 @@ class AlgorithmSpec:
 
     name: str
     settings_type: type[Settings]
-    describe_policy: Callable[[Any, tuple[SpaceData, SpaceData]], PolicyDescription]  # raises if the spaces don't suit
+    describe_policy: Callable[[Any, PolicySpaces], PolicyDescription]  # raises if the spaces don't suit
     new_trainer: Callable[[Any, PolicyDescription, Resources], PolicyTrainer[Any, Any]]
     kernels: tuple[str, ...]  # the modules to compile, besides those that act
     statistics: tuple[str, ...]

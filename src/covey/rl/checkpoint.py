@@ -9,6 +9,7 @@ from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.rules import FIRST_RULES
+from covey.common.wording import listed, suggestion
 from covey.envs.images import Image
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.policy import custom_model as custom_models
@@ -26,6 +27,7 @@ _AROUND = (
     *("observation_space", "action_space", "filters_observations", "observation_clip", "action_mask_key"),
     *("normalize_actions", "clip_actions"),
 )
+_OF_AGENTS = "state_size", "mask_in_info"
 _BODY = (
     *("hidden", "activation", "conv_activation", "post_hidden", "post_activation", "frames", "lstm_cells"),
     *("sees_action", "sees_reward", "images_first", "is_custom"),
@@ -54,6 +56,26 @@ class Stored:
 
     def description(self, policy: str) -> PolicyDescription:
         return read_description(self.state["policies"][policy]["description"])
+
+    @property
+    def seats(self) -> dict[str, dict[str, int]]:
+        """By policy: the steps that it has played for each agent. Empty for a Gymnasium env."""
+        seats: dict[str, dict[str, int]] = self.state.get("seats", {})
+        return seats
+
+    def policy_name(self, wanted: Any) -> str:
+        """Without one that is wanted: the only one, or the only one that was being trained."""
+        names = list(self.state["policies"])
+        if wanted is None and len(found := self.state.get("trained") or names) == 1:
+            return str(found[0])
+        if wanted is not None and str(wanted) in names:
+            return str(wanted)
+        what = f"has no policy {wanted!r}.{suggestion(wanted, names)}"
+        if wanted is None:
+            what = "has several policies. Choose one with policy_id=, or --policy on the command line."
+        elif str(wanted) in self.state.get("scripts", ()):
+            what = f"does not hold {wanted!r}, which is code."
+        raise ConfigError(f"This checkpoint {what} It holds {listed(map(repr, names))}.")
 
 
 def _written(thing: object, names: tuple[str, ...]) -> State:
@@ -94,12 +116,15 @@ def policy_facts(description: PolicyDescription, exploration: Exploration) -> St
         "head": _written(description.head, _HEAD),
         "critics": list(map(_written_body, description.critics)),
     }
-    return {"description": _written(description, _AROUND) | parts, "exploration": _written(exploration, _EXPLORATION)}
+    return {
+        "description": _written(description, _AROUND + _OF_AGENTS) | parts,
+        "exploration": _written(exploration, _EXPLORATION),
+    }
 
 
 def read_description(data: State) -> PolicyDescription:
     return PolicyDescription(
-        **_read(data, _AROUND),
+        **_read(data, _AROUND + _OF_AGENTS),
         body=_read_body(data["body"]),
         head=Head(**_read(data["head"], _HEAD)),
         critics=tuple(map(_read_body, data["critics"])),
@@ -115,7 +140,8 @@ def _from_version_1(old: State) -> State:
     clip = blueprint["log_std_clip"]
     head = Head("stochastic", (-clip, clip), architecture["free_log_std"], architecture["shared"])
     policy = {key: old[key] for key in ("learner", "filter", "reward_scale", "kl_coeff", "initial_kl_coeff")} | {
-        "description": _read(blueprint, _AROUND) | {"body": body, "head": _written(head, _HEAD), "critics": []},
+        "description": _read(blueprint, _AROUND)
+        | {"body": body, "head": _written(head, _HEAD), "critics": [], "state_size": 0, "mask_in_info": False},
         "exploration": _written(Exploration(), _EXPLORATION),
         "rng": old["minibatch_rng"],
         "steps_trained": old["counters"]["env_steps"],
@@ -123,6 +149,7 @@ def _from_version_1(old: State) -> State:
     sampling = [{"generation": 0, "drifts": 0, "slots": w["lanes"]} | w for w in old["workers"].get("sampling", [])]
     kept = {key: old[key] for key in ("algorithm", "config", "counters", "recent_episodes", "last_evaluation")}
     workers = old["workers"] | {"sampling": sampling}
+    kept["counters"] |= {"agent_steps": old["counters"]["env_steps"]}
     return kept | {"policies": {DEFAULT_POLICY: policy}, "workers": workers, "rules_version": FIRST_RULES}
 
 
@@ -133,7 +160,8 @@ def read_trainer_state(folder: Path) -> State:
     try:
         state = _from_version_1(state) if "blueprint" in state else state
         require_shape("algorithm", state, folder / STATE)
-        read_description(state["policies"][DEFAULT_POLICY]["description"]).new_encoder()
+        for policy in state["policies"].values():
+            read_description(policy["description"]).new_encoder()
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise DamagedError(f"{folder / STATE} is damaged: it is not as covey writes it ({error!r}).") from None
     return state
@@ -152,15 +180,27 @@ def load_policy(
     checkpoint: str | os.PathLike[str],
     seed: int | None = None,
     *,
+    policy_id: Any = None,
     custom_model: Any = None,
     custom_model_config: Mapping[str, Any] | None = None,
 ) -> Policy:
     """The policy in a checkpoint, or in the newest one of a trial's folder. `seed` is for `explore=True`.
 
-    A custom model's class is found by its name among the loaded modules, unless it is given.
+    `policy_id` picks one of several. A custom model's class is found by its name among the loaded modules, unless it
+    is given.
     """
     stored = read_checkpoint(checkpoint)
-    state, description = stored.state["policies"][DEFAULT_POLICY], stored.description(DEFAULT_POLICY)
+    return stored_policy(stored, stored.policy_name(policy_id), seed, custom_model, custom_model_config)
+
+
+def stored_policy(
+    stored: Stored,
+    name: str,
+    seed: Any = None,
+    custom_model: Any = None,
+    custom_model_config: Mapping[str, Any] | None = None,
+) -> Policy:
+    state, description = stored.state["policies"][name], stored.description(name)
     if (custom_model or custom_model_config) and not description.body.is_custom:
         raise ConfigError("This checkpoint has a built-in network. Leave custom_model and custom_model_config out.")
     description = dataclasses.replace(
@@ -169,7 +209,14 @@ def load_policy(
         critics=tuple(_with_code(critic, None, None) for critic in state["description"]["critics"]),
     )
     exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
-    return Policy(description, state["learner"]["weights"], state["filter"], exploration, seed)
+    return Policy(
+        description,
+        state["learner"]["weights"],
+        state["filter"],
+        exploration,
+        seed,
+        len(stored.seats.get(name, ())) > 1,
+    )
 
 
 def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None) -> Body:

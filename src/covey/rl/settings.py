@@ -1,7 +1,7 @@
 """The settings that all algorithms share. Names and defaults are RLlib 2.3.1's, where it has the option."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -10,6 +10,9 @@ from annotated_types import Ge, Gt, Interval, Lt, MinLen
 from covey.common import limits
 from covey.common.nested import merged
 from covey.envs.source import EnvSource, find_env
+from covey.rl.agents.settings import MultiAgentSettings
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.streams import policy_seed
 
 Count = Annotated[int, Ge(1)]
 Whole = Annotated[int, Ge(0)]
@@ -151,6 +154,8 @@ class Settings:
     model: ModelSettings = field(default_factory=ModelSettings)
     learner: Literal["auto", "native", "torch"] = "auto"
 
+    multiagent: MultiAgentSettings = field(default_factory=MultiAgentSettings)
+
     # Evaluation
     evaluation_interval: Whole | None = None
     evaluation_duration: Count | Literal["auto"] = 10
@@ -187,10 +192,20 @@ class Settings:
         """With `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
         changes = {key: value for key, value in self.evaluation_config.items() if key != "env" or value}
         changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
+        if mapping := changes.pop("policy_mapping_fn", None):
+            changes["multiagent"] = replace(self.multiagent, policy_mapping_fn=mapping)
         return replace(self, **changes)
 
+    def of_policy(self, name: str) -> Self:
+        """With its overrides, and a seed of its own, so that no two policies start alike."""
+        overrides = dict(role.overrides) if (role := self.multiagent.roles.get(name)) else {}
+        if name != DEFAULT_POLICY and (seed := overrides.get("seed", self.seed)) is not None:
+            overrides["seed"] = policy_seed(seed, name)
+        return replace(self, **overrides) if overrides else self
+
     def find_env(self) -> EnvSource:
-        return find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing)
+        source = find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing)
+        return replace(source, as_agents=self.multiagent.needs_agents)
 
     @property
     def worker_indices(self) -> range:
@@ -212,7 +227,7 @@ class Settings:
 
     @property
     def least_batch_steps(self) -> int:
-        """Rounds are sampled until they have this many env steps, and then learned from."""
+        """Rounds are sampled until they have this many steps, and then learned from."""
         return 1
 
     @property
@@ -254,6 +269,10 @@ class Settings:
             if (count := getattr(self, name)) != "auto":
                 yield Limited(name, count, limits.STEPS)
         yield from model.counts()
+        yield Limited("policies", len(self.multiagent.roles), limits.POLICIES, "The number of {}")
+        if self_play := self.multiagent.self_play:
+            yield Limited("pool_size", self_play.pool_size, limits.POLICIES)
+            yield Limited("games", self_play.games, limits.STEPS)
 
     def least_memory(self, vector_size: int, image_words: int, action_width: int) -> dict[str, int]:
         """Bytes that a trial needs for certain, by what needs them. Convolutions and custom models are not counted."""
@@ -261,6 +280,7 @@ class Settings:
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         """For each pair of settings that cannot go together: the option at fault, and the message."""
+        yield from self.multiagent.conflicts()
         if self.learner == "native" and self.beyond_native:
             yield (
                 "learner",
@@ -304,6 +324,15 @@ class Settings:
     @property
     def least_iteration_steps(self) -> int:
         return max(1, self.min_sample_timesteps_per_iteration, self.min_train_timesteps_per_iteration)
+
+
+def least_memory(settings: Settings, sizes: Mapping[str, tuple[int, int, int]]) -> dict[str, int]:
+    """From the sizes of each policy. Every one that learns has a replay buffer, but they share a batch's steps."""
+    each = {name: settings.of_policy(name).least_memory(*own) for name, own in sizes.items()}
+    if len(each) > 1 and settings.keeps_raw_observations:
+        learning = [name for name in each if settings.multiagent.is_trained(name)]
+        return {f"{what} for {name!r}": size for name in learning for what, size in each[name].items()}
+    return max(each.values(), key=lambda parts: sum(parts.values()))
 
 
 def _indices(workers: int) -> range:

@@ -17,3 +17,7 @@ def draw_seed() -> int:
 def stream(seed: int | None, purpose: Purpose, *place: int) -> np.random.SeedSequence:
     assert seed is not None
     return np.random.SeedSequence(seed, spawn_key=(purpose, *place))
+
+
+def policy_seed(seed: int, name: str) -> int:
+    return int(np.random.SeedSequence(seed, spawn_key=tuple(name.encode(errors="replace"))).generate_state(1)[0] >> 1)

@@ -3,61 +3,35 @@
 import collections
 import contextlib
 import dataclasses
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from covey.common.errors import DivergenceError
+from covey.common import limits
+from covey.common.errors import ConfigError, CoveyError, DivergenceError
 from covey.common.notices import notify
+from covey.common.wording import listed
 from covey.envs.batch.protocol import EpisodeSummary
-from covey.envs.spaces import gymnasium_space
+from covey.envs.spaces import SpaceData, space_text
 from covey.rl import checkpoint
+from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
 from covey.rl.data import moments
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment
+from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport, SeatCounts
 from covey.rl.kernel_cache import ensure_compiled, load_kernels
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.policy import Policy
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Resources, Sampler
+from covey.rl.self_play import SelfPlay
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
-
-
-@dataclass
-class Counters:
-    iterations: int = 0
-    batches: int = 0
-    env_steps: int = 0
-    episodes: int = 0
-    evaluations: int = 0
-    restarts: int = 0
-
-
-@dataclass(frozen=True)
-class PolicyReport:
-    statistics: dict[str, float]
-    counts: dict[str, int]
-    steps_trained: int = 0
-    new_steps_trained: int = 0
-
-
-@dataclass
-class Iteration:
-    env_steps: int = 0
-    restarts: int = 0
-    episodes: list[EpisodeSummary] = field(default_factory=list)
-    recent_episodes: list[EpisodeSummary] = field(default_factory=list)  # these, topped up from earlier iterations
-    evaluation: list[EpisodeSummary] | None = None
-    policies: dict[str, PolicyReport] = field(default_factory=dict)
-    seconds: dict[str, float] = field(
-        default_factory=lambda: dict.fromkeys(("env", "inference", "learning", "evaluation"), 0.0)
-    )
 
 
 class Trainer:
@@ -71,19 +45,27 @@ class Trainer:
         self._recent: collections.deque[EpisodeSummary] = collections.deque(
             maxlen=settings.metrics_num_episodes_for_smoothing
         )
-        self._acting_rng = np.random.default_rng(stream(settings.seed, Purpose.ACTING))
+        self.acting_rng = np.random.default_rng(stream(settings.seed, Purpose.ACTING))
         self.last_evaluation: list[EpisodeSummary] | None = None
         self.policies: dict[str, PolicyTrainer[Any, Any]] = {}
+        self.seats, self._lineup = SeatCounts(), Lineup(settings.multiagent)
+        self._self_play: SelfPlay | None = None
         if stored:
             self.load(stored)
             return
-        self.sampler.sampling  # noqa: B018 (starting the workers shows the spaces)
-        assert self.sampler.training_description is not None
         try:
-            self.policies[DEFAULT_POLICY] = spec.new_trainer(settings, self.sampler.training_description, resources)
+            self._begin_self_play(None)
+            self._line_up()
+            self.start_workers()
         except BaseException:
             self.sampler.close()
             raise
+
+    def _begin_self_play(self, state: State | None) -> None:
+        own = self.settings.multiagent
+        self._self_play = own.self_play and SelfPlay(own.self_play, next(iter(own.roles), DEFAULT_POLICY))
+        if self._self_play and state:
+            self._self_play.load(state, self.policies[self._self_play.policy].description)
 
     def use_envs_of(self, settings: Settings, resources: Resources) -> None:
         """`settings` differ only in code, such as the env's, that was not at hand when a checkpoint was loaded."""
@@ -91,16 +73,59 @@ class Trainer:
         self.sampler.close()
         self.settings, self._resources = settings, resources
         self.sampler = Sampler(settings, resources, self.spec.describe_policy)
-        self.sampler.load(saved, self.policies[DEFAULT_POLICY].description, self.counters.batches)
+        self.sampler.load(saved, self.counters.batches)
+        self._begin_self_play(self._self_play.save() if self._self_play else None)
+        self._line_up(is_forced=True)
+
+    def adopt(self, settings: Settings, removed: Collection[str] = ()) -> None:
+        """`settings` differ only in their policies and mapping. If they cannot be used, nothing changes."""
+        before = self.settings, self.policies
+        self.settings, self.policies = settings, {k: v for k, v in self.policies.items() if k not in removed}
+        try:
+            self._line_up(is_forced=True)
+            self._follow_envs()
+        except CoveyError:
+            self.settings, self.policies = before
+            self._line_up(is_forced=True)
+            raise
+
+    def start_workers(self) -> None:
+        self.sampler.sampling  # noqa: B018 (starting them shows the spaces)
+        self._follow_envs()
+
+    def _line_up(self, is_forced: bool = False) -> None:
+        """Tell the workers which policies there are and which of them learn, if that has changed."""
+        own = self.settings.multiagent
+        known = {name: policy.description.spaces for name, policy in self.policies.items()}
+        lineup = Lineup(own, known, frozenset(filter(own.is_trained, known)))
+        lineup = self._self_play.in_lineup(lineup) if self._self_play else lineup
+        before, self._lineup = self._lineup, lineup
+        if is_forced or any(
+            getattr(lineup, part) != getattr(before, part) for part in ("known", "trained", "versions")
+        ):
+            self.sampler.adopt(self.settings, lineup)
 
     def _follow_envs(self) -> None:
-        """Workers fit actions to their env's bounds, which need not be a checkpoint's. The policy must do the same."""
-        seen, policy = self.sampler.training_description, self.policies[DEFAULT_POLICY]
-        if seen and seen is not policy.description:
-            if _point_out_new_spaces(policy.description, seen):
+        """Workers fit actions to their env's bounds, which need not be a checkpoint's. A policy must do the same."""
+        for name, seen in self.sampler.descriptions.items():
+            if not (policy := self.policies.get(name)):
+                self.policies[name] = self.spec.new_trainer(self.settings.of_policy(name), seen, self._resources)
+            elif seen is not policy.description:
                 policy.description.require_same_policy(seen)
-                policy.follow(seen)
-            policy.description = seen
+                if _point_out_new_spaces(policy.description, seen):
+                    policy.follow(seen)
+                policy.description = seen
+
+    @property
+    def steps(self) -> int:
+        """In the unit that training options count in."""
+        counts_agents = self.settings.multiagent.count_steps_by == "agent_steps"
+        return self.counters.agent_steps if counts_agents else self.counters.env_steps
+
+    def _prepare(self) -> None:
+        if self._self_play:
+            self._self_play.grow(self.counters.iterations, self.policies[self._self_play.policy], self.steps)
+        self._line_up()
 
     @property
     def evaluates_next(self) -> bool:
@@ -111,20 +136,26 @@ class Trainer:
         ensure_compiled(*self.spec.kernels)
         load_kernels(*self.spec.kernels)  # now, or the first iteration would count it as learning
         settings, iteration, evaluates = self.settings, Iteration(), self.evaluates_next
-        trained_before = {name: policy.steps_trained for name, policy in self.policies.items()}
         try:
-            self.sampler.sampling  # noqa: B018
-            self._follow_envs()
+            self.start_workers()
+            self._prepare()
+            learning = {name: policy for name, policy in self.policies.items() if name in self._lineup.trained}
+            trained_before = {name: policy.steps_trained for name, policy in learning.items()}
+            if not learning:
+                notify("No policy is among policies_to_train, so nothing learns.")
             if evaluates and settings.evaluation_parallel_to_training:
                 self._start_evaluation()  # of the weights as they are now, wherever and whenever it runs
-            is_brief = all(policy.learns_briefly for policy in self.policies.values())
+            is_brief = all(policy.learns_briefly for policy in learning.values())
             with self.sampler.kept_ready() if is_brief else contextlib.nullcontext():
-                self._train(iteration)
+                self._train(iteration, learning)
+            trained = perf_counter()
             if evaluates:
-                trained = perf_counter()
                 if not settings.evaluation_parallel_to_training:
                     self._start_evaluation()
                 iteration.evaluation = self._finish_evaluation()
+            if self_play := self._self_play:
+                self_play.rate(self.counters.iterations + 1, self.sampler, self._snapshots()[self_play.policy])
+            if evaluates or self_play:
                 iteration.seconds["evaluation"] = perf_counter() - trained
         except BaseException:
             self._abandon_workers()
@@ -132,7 +163,8 @@ class Trainer:
         self.counters.iterations += 1
         self._recent.extend(iteration.episodes)
         iteration.recent_episodes = max(list(self._recent), iteration.episodes, key=len)
-        for name, policy in self.policies.items():
+        iteration.agents = self.agents_report()
+        for name, policy in learning.items():
             new = policy.steps_trained - trained_before[name]
             iteration.policies[name] = PolicyReport(policy.statistics(), policy.counts(), policy.steps_trained, new)
         if not self.counters.episodes:
@@ -143,50 +175,79 @@ class Trainer:
             )
         return iteration
 
-    def _train(self, iteration: Iteration) -> None:
+    def agents_report(self) -> AgentsReport | None:
+        if not (agents := self.sampler.agents):
+            return None
+        names = [*self.settings.multiagent.roles, *self.policies, *map(self._lineup.shown_as, self._lineup.versions)]
+        by_policy = {name: sum(self.seats.by_policy.get(name, {}).values()) for name in names}
+        by_agent = dict.fromkeys(map(str, agents[: limits.REPORTED_AGENTS]), 0) | self.seats.by_agent()
+        scores = self._self_play.scores if self._self_play else {}
+        return AgentsReport(by_policy, by_agent, scores, len(self._lineup.versions))
+
+    def _train(self, iteration: Iteration, policies: Mapping[str, PolicyTrainer[Any, Any]]) -> None:
         """Sample and learn in turn. Some algorithms do that for every env step, so each line here counts."""
-        settings, counters, policies = self.settings, self.counters, self.policies
+        settings, counters, counts_agents = (
+            self.settings,
+            self.counters,
+            self.settings.multiagent.count_steps_by == "agent_steps",
+        )
         least_steps, least_batch_steps = settings.least_iteration_steps, settings.least_batch_steps
         waited = worked = inferred = 0.0
         now = started = perf_counter()
-        while iteration.env_steps < least_steps or now - started < (settings.min_time_s_per_iteration or 0):
+        clock = first_clock = self.steps
+        snapshots = self._snapshots()  # those of the policies that do not learn serve for the whole iteration
+        while clock - first_clock < least_steps or now - started < (settings.min_time_s_per_iteration or 0):
             fragments: dict[str, list[Fragment]] = {name: [] for name in policies}
-            steps = 0
+            env_steps = agent_steps = steps = 0
             while steps < least_batch_steps:
-                for sample in self.sampler.sample_round(self._snapshots()):
+                for name, policy in policies.items():
+                    snapshots[name] = policy.snapshot(clock)
+                for sample in self.sampler.sample_round(snapshots):
                     for name, fragment in sample.fragments.items():
                         fragments[name].append(fragment)
                         if fragment.moments is not None:
                             policies[name].filter_moments = moments.merged(
                                 policies[name].filter_moments, fragment.moments
                             )
-                    steps += sample.env_steps
+                    env_steps += sample.env_steps
+                    agent_steps += sample.agent_steps
                     worked += sample.seconds
                     inferred += sample.inference_seconds
+                    if sample.seats:
+                        self.seats.add(sample.seats)
                     if sample.episodes or sample.restarts:
                         iteration.episodes += sample.episodes
                         iteration.restarts += sample.restarts
                         counters.episodes += len(sample.episodes)
                         counters.restarts += sample.restarts
+                steps = agent_steps if counts_agents else env_steps
             waited += perf_counter() - now
             try:
                 for name, policy in policies.items():
-                    policy.learn(fragments[name], counters.env_steps, steps)
+                    policy.learn(fragments[name], clock, steps)
             except DivergenceError as error:
-                raise DivergenceError(f"Training diverged in iteration {counters.iterations + 1}: {error}") from None
+                who = f"The policy {name!r}" if len(self.policies) > 1 else "Training"
+                raise DivergenceError(f"{who} diverged in iteration {counters.iterations + 1}: {error}") from None
             counters.batches += 1
-            counters.env_steps += steps
-            iteration.env_steps += steps
+            counters.env_steps += env_steps
+            counters.agent_steps += agent_steps
+            iteration.env_steps += env_steps
+            iteration.agent_steps += agent_steps
+            clock += steps
             now = perf_counter()
         # Workers' own clocks overlap, so they only say how to divide the time that was waited here.
         inference = waited * inferred / worked
         iteration.seconds |= {"env": waited - inference, "inference": inference, "learning": now - started - waited}
 
     def _snapshots(self) -> dict[str, Snapshot]:
-        return {name: policy.snapshot(self.counters.env_steps) for name, policy in self.policies.items()}
+        snapshots = {name: policy.snapshot(self.steps) for name, policy in self.policies.items()}
+        return snapshots | (self._self_play.snapshots if self._self_play else {})
 
     def evaluate(self) -> list[EpisodeSummary]:
         try:
+            if self.settings.multiagent.roles.keys() - self.policies.keys() - set(self._scripts):
+                self.start_workers()  # a checkpoint lacked some, whose spaces training's envs give
+            self._prepare()
             self._start_evaluation()
             return self._finish_evaluation()
         except BaseException:
@@ -205,55 +266,97 @@ class Trainer:
 
     def _abandon_workers(self) -> None:
         """Close them, even in mid-step. New ones take over, on other episodes, if the caller goes on."""
-        self.sampler.load({}, self.policies[DEFAULT_POLICY].description, self.counters.batches + 1)
+        self.sampler.load({}, self.counters.batches + 1)
+
+    @property
+    def _scripts(self) -> list[str]:
+        return [name for name, role in self.settings.multiagent.roles.items() if role.script]
+
+    def spaces_for_script(self, name: str) -> tuple[SpaceData | None, SpaceData]:
+        """Those of the first agent that it is mapped to."""
+        self.start_workers()
+        assert self.sampler.cast is not None
+        seating = Seating(self._lineup, self.sampler.cast, self.settings.action_mask_key)
+        agent = (seating.agents_by_policy().get(name) or seating.agents)[0]
+        observed, acted = seating.spaces_of(name, agent, self.sampler.cast.spaces[agent])
+        return observed, acted or next(iter(self.policies.values())).description.action_space
 
     def policy(self, name: str) -> Policy:
         """A copy, which later training does not change."""
         self._follow_envs()
         own = self.policies[name]
-        exploration = own.exploration(self.counters.env_steps)
-        return Policy(own.description, own.learner.get_weights(), own.filter_moments, exploration, self._acting_rng)
+        exploration = own.exploration(self.steps)
+        return Policy(own.description, own.learner.get_weights(), own.filter_moments, exploration, self.acting_rng)
 
     def save(self, folder: Path) -> State:
         def stored(episodes: list[EpisodeSummary]) -> list[list[object]]:
-            return [[episode.total_reward, episode.length, episode.extras] for episode in episodes]
+            return [
+                [e.total_reward, e.length, e.extras, *([list(map(list, e.agents))] if e.agents else [])]
+                for e in episodes
+            ]
 
         self._follow_envs()
         policies = {
-            name: policy.save(folder)
-            | checkpoint.policy_facts(policy.description, policy.exploration(self.counters.env_steps))
+            name: policy.save(folder) | checkpoint.policy_facts(policy.description, policy.exploration(self.steps))
             for name, policy in self.policies.items()
         }
         return {
             "algorithm": self.spec.name,
             "policies": policies,
+            "trained": [name for name in policies if name in self._lineup.trained],
+            "scripts": self._scripts,
+            "seats": self.seats.by_policy,
             "counters": dataclasses.asdict(self.counters),
             "recent_episodes": stored(list(self._recent)),
             "last_evaluation": self.last_evaluation and stored(self.last_evaluation),
             "workers": self.sampler.save(),
-        }
+        } | ({"self_play": self._self_play.save()} if self._self_play else {})
 
     def note_saved(self, folder: Path) -> None:
         for policy in self.policies.values():
             policy.note_saved(folder)
 
-    def load(self, stored: Stored) -> None:
-        state, saved = stored.state, stored.description(DEFAULT_POLICY)
-        description = self.sampler.training_description or self.spec.describe_policy(
-            self.settings, (saved.observation_space, saved.action_space)
-        )
-        saved.require_same_policy(description)
-        _point_out_new_spaces(saved, description)
-        policy = self.spec.new_trainer(self.settings, description, self._resources)
-        policy.load(state["policies"][DEFAULT_POLICY], stored.folder)
-        self.policies[DEFAULT_POLICY], self.counters = policy, Counters(**state["counters"])
+    def load(self, stored: Stored, settings: Settings | None = None) -> None:
+        """`settings` take the place of today's, from which they differ only in their policies and mapping."""
+        state, settings = stored.state, settings or self.settings
+        _require_some_policies(settings, list(state["policies"]))
+        seen, policies = self.sampler.descriptions, {}
+        for name, own in state["policies"].items():
+            saved = stored.description(name)
+            spaces = seen[name].spaces if name in seen else saved.spaces
+            description = self.spec.describe_policy(settings.of_policy(name), spaces)
+            saved.require_same_policy(description)
+            if bool(saved.state_size) != settings.multiagent.centralized_critic:
+                raise ConfigError(f"The checkpoint has centralized_critic={bool(saved.state_size)}. Set the same here.")
+            _point_out_new_spaces(saved, description)
+            policies[name] = self.spec.new_trainer(settings.of_policy(name), description, self._resources)
+            policies[name].load(own, stored.folder)
+        self.settings, self.policies = settings, policies
+        self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)
         self._recent.clear()
         self._recent.extend(EpisodeSummary(*episode) for episode in state["recent_episodes"])
         self.last_evaluation = state["last_evaluation"] and [EpisodeSummary(*e) for e in state["last_evaluation"]]
-        self.sampler.load(state["workers"], description, self.counters.batches)
+        self.sampler.load(state["workers"], self.counters.batches)
+        self.sampler.descriptions = {name: policies[name].description for name in seen if name in policies}
+        self._begin_self_play(state.get("self_play"))
+        self._line_up(is_forced=True)
 
     def close(self) -> None:
         self._abandon_workers()
+
+
+def _require_some_policies(settings: Settings, stored: list[str]) -> None:
+    own = settings.multiagent
+    networks = [name for name, role in own.roles.items() if not role.script]
+    networks = networks or ([] if own.policy_mapping_fn else [DEFAULT_POLICY])
+    lacking = [name for name in networks if name not in stored]
+    if (networks and lacking == networks) or any(role.script and name in stored for name, role in own.roles.items()):
+        raise ConfigError(
+            f"The checkpoint has networks for {listed(map(repr, stored))}, but this config for "
+            f"{listed(map(repr, networks))}. Use its names, or copy one with set_weights(load_policy(...).weights)."
+        )
+    if lacking:
+        notify(f"The checkpoint has no policy {listed(map(repr, lacking), 'or')}. That starts afresh.")
 
 
 def _point_out_new_spaces(saved: PolicyDescription, seen: PolicyDescription) -> bool:
@@ -261,26 +364,6 @@ def _point_out_new_spaces(saved: PolicyDescription, seen: PolicyDescription) -> 
     differs = False
     for role in ("observation_space", "action_space"):
         if (old := getattr(saved, role)) != (new := getattr(seen, role)):
-            differs, texts = True, [" ".join(str(gymnasium_space(space)).split())[:200] for space in (old, new)]
+            differs, texts = True, [space_text(space)[:200] for space in (old, new)]
             notify(f"The checkpoint's {role} was {texts[0]}. From here on it is the env's {texts[1]}.")
     return differs
-
-
-def copied(spec: AlgorithmSpec, donor: State, own: State, number: int, has_same_env: bool) -> State:
-    """What PBT's trial `number` goes on from: the donor's learning, with its own counters, streams and episodes."""
-    is_alike = has_same_env and all(
-        checkpoint.read_description(state["description"])
-        == checkpoint.read_description(donor["policies"][name]["description"])
-        for name, state in own["policies"].items()
-    )
-    workers = own["workers"] if is_alike else {}  # without, they start afresh from the trial's own seed
-    for ours, theirs in zip(workers.get("sampling", []), donor["workers"].get("sampling", []), strict=False):
-        if ours["rng"] == theirs["rng"]:  # trials with one seed would go on as twins
-            noise = np.random.PCG64(0)
-            noise.state = ours["rng"]
-            ours["rng"] = noise.jumped(number + 1).state
-    policies = {
-        name: spec.copied(donor["policies"][name], state, is_alike) | {"steps_trained": state["steps_trained"]}
-        for name, state in own["policies"].items()
-    }
-    return donor | {"counters": own["counters"], "workers": workers, "policies": policies}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from covey.common.errors import ConfigError, EnvError
+from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
 from covey.rllib.names import ALGORITHMS
 
@@ -37,7 +37,6 @@ OTHER_ALGORITHMS = frozenset(
         "tqc",
     ]
 )
-MULTI_AGENT = "covey trains one agent for now, so multi-agent training is not supported"
 
 
 def _other_algorithm(name: str) -> str:
@@ -53,11 +52,6 @@ def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
             f"{listed(map(repr, ALGORITHMS), 'or')}, or a name from tune.register_trainable."
         )
     return name.strip().upper()
-
-
-class MultiAgentEnv:
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        raise EnvError(f"{cls.__name__} is a MultiAgentEnv, but {MULTI_AGENT}. Subclass gymnasium.Env instead.")
 
 
 class AbsentModules:

@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
-from covey.common.arrays import Floats
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
@@ -20,9 +20,8 @@ from covey.experiment.site import new_backend
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine, is_local_mode
 from covey.rl.checkpoint import Stored, read_checkpoint
-from covey.rl.data.fragment import DEFAULT_POLICY
-from covey.rl.policy import policy as core_policy
 from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
 from covey.rl.with_torch import has_torch
@@ -32,12 +31,13 @@ from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
 from covey.rllib.first_rules import under_first_rules
 from covey.rllib.option_table import OptionTable, is_same
-from covey.rllib.policy.policy import Policy
+from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
+from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
 from covey.rllib.workers import WorkerSet
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
-from covey.store.state import STATE, write_state
+from covey.store.state import STATE, State, write_state
 from covey.store.trial_logs import TrialLogs
 from covey.tune import stored_code
 from covey.tune.resources import PlacementGroupFactory
@@ -47,7 +47,7 @@ _MODEL_KEYS = "model", "policy_model_config", "q_model_config"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 
-class Algorithm(Trainable):
+class Algorithm(PolicyMethods, Trainable):
     """`config` is a config object or a dict. It holds no CPU while idle; `stop()` closes its envs.
 
     A bare one, or a subclass of the user's, trains PPO.
@@ -55,7 +55,7 @@ class Algorithm(Trainable):
 
     _algorithm_name = "PPO"
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
-    _changes: Config
+    _changes: Config = MappingProxyType({})  # type: ignore[assignment]
     _awaits_checkpoint = False
     _rules_version = CURRENT_RULES  # of the run that its weights come from
 
@@ -74,7 +74,8 @@ class Algorithm(Trainable):
         given |= {} if logger_creator is None else {"logger_creator": logger_creator}
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
         self._running: Trainer | None = None
-        self._policy: core_policy.Policy | None = None
+        self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
+        self._stored_changes: State = {}  # of a checkpoint, with the callbacks' memory
         self._logs: TrialLogs | None = None
         super().__init__(given)
 
@@ -86,25 +87,48 @@ class Algorithm(Trainable):
     def setup(self, config: Any) -> None:
         self._configure(config)
         if self._stored_config is not None:
-            self._hooks = Hooks([])
+            self._make_hooks(None)
             return
         described = description.describe(self._table(), config)
         pass_on(described.notices)
         if self._trial is None:
             pass_on([Notice(described.suspicion)] if described.suspicion else [])
             require_feasible(current_machine(), described.demand)
-        self._hooks = Hooks(callback_classes(self._settings.callbacks))
+        self._make_hooks(self._settings.callbacks)
         self._awaits_checkpoint = bool(self._trial and self._trial.restore_from)
         if not self._awaits_checkpoint:  # else envs made now would only be made again
             self._start(None)
             self._announce()
 
     def _configure(self, config: Config) -> None:
-        self._settings = settings_from(self._table(), config)[0]
-        self.config = names.config_class(self._algorithm_name).from_dict(config)
+        config_class, self._base_config = names.config_class(self._algorithm_name), config
+        changed = self._policy_changes.applied_to(config)
+        self._settings, self.config = self._settings_of(changed)[0], config_class.from_dict(changed)
         self.config.freeze()
-        if self._trial and self._trial.is_guarded:
-            self._settings = dataclasses.replace(self._settings, isolate_workers=True)
+
+    def _settings_of(self, config: Config) -> tuple[Settings, list[str]]:
+        settings, notices = settings_from(self._table(), config)
+        is_guarded = self._trial and self._trial.is_guarded
+        return dataclasses.replace(settings, isolate_workers=True) if is_guarded else settings, notices
+
+    def _make_hooks(self, callbacks: Any) -> None:
+        self._hooks = Hooks(callback_classes(callbacks))
+        self._callback_memory = CallbackMemory(self._hooks.instances)
+
+    def _take_stored_changes(self) -> None:
+        stored, has_code = self._stored_changes, self._stored_config is None
+        self._policy_changes, self._lacking = PolicyChanges(), {}
+        if "callbacks" in stored:
+            self._callback_memory.load(stored["callbacks"])
+        if "policy_changes" in stored:
+            found, lacking = PolicyChanges.from_stored(
+                stored["policy_changes"], self._hooks.instances if has_code else None
+            )
+            given = self._changes.get("multiagent", {})
+            self._policy_changes, self._lacking = (
+                found.without(given),
+                {k: v for k, v in lacking.items() if k not in given},
+            )
 
     def _announce(self) -> None:
         """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
@@ -138,26 +162,37 @@ class Algorithm(Trainable):
     def _with_envs(self) -> Trainer:
         """An algorithm from a checkpoint can act without its env's code. For anything more, that must be found."""
         if self._stored_config is not None:
-            config = stored_code.restored_config(self._stored_config, self._changes)
-            stored_code.require_loaded(config, self._changes)
+            config = self._with_code(self._stored_config, self._changes)
             if self._rules_version == FIRST_RULES:
                 config = under_first_rules(config, config)
             self._stored_config = None
+            self._make_hooks(config.get("callbacks"))
+            self._take_stored_changes()
             self._configure(config)
-            self._hooks = Hooks(callback_classes(self._settings.callbacks))
             self._trainer.use_envs_of(self._settings, self._resources())
             self._announce()
         elif self._awaits_checkpoint:  # a resumed function built this one, and did not restore it
             self._announce()
         return self._trainer
 
+    @staticmethod
+    def _with_code(stored: Config, changes: Config) -> Config:
+        """One option for agents that is passed again leaves the others as they were."""
+        given = changes.get("multiagent") or {}
+        kept = {key: value for key, value in (stored.get("multiagent") or {}).items() if key not in given}
+        changes = {key: value for key, value in changes.items() if key != "multiagent"}
+        config = stored_code.restored_config(stored | {"multiagent": kept}, changes)
+        stored_code.require_loaded(config, changes)
+        return config | {"multiagent": config["multiagent"] | given}
+
     @classmethod
-    def from_checkpoint(cls, checkpoint: str | os.PathLike[str], **changes: Any) -> Self:
+    def from_checkpoint(cls, checkpoint: str | os.PathLike[str], policy_ids: Any = None, **changes: Any) -> Self:
         """The algorithm as it was saved, with any options in `changes`, such as `env=`, replaced.
 
-        It can act at once. No env is made and no process started until it trains or evaluates.
+        It can act at once. No env is made and no process started until it trains or evaluates. With `policy_ids`,
+        the other policies are removed.
         """
-        state = read_checkpoint(checkpoint).state
+        state = (stored := read_checkpoint(checkpoint)).state
         if state["algorithm"] not in names.ALGORITHMS:
             raise StorageError(f"{checkpoint} is a checkpoint of {state['algorithm']}. Upgrade covey to open it.")
         kind = names.algorithm_class(state["algorithm"]) if cls is Algorithm else cls
@@ -168,11 +203,11 @@ class Algorithm(Trainable):
         if state["config"].get("learner") == "torch" and "learner" not in changes and not has_torch():
             notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
             algorithm._changes["learner"] = "auto"
-        networks = {key: value for key, value in state["config"].items() if key in _MODEL_KEYS}
-        model = stored_code.restored_config(networks, algorithm._changes)
-        stored_code.require_loaded(model, algorithm._changes)  # of all its code, acting needs only this
-        algorithm.__init__(values.decode(state["config"]) | algorithm._changes | model)  # type: ignore[misc]
+        algorithm.__init__(_enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
         algorithm.restore(checkpoint)
+        kept = None if policy_ids is None else set(map(stored.policy_name, policy_ids))
+        for name in [name for name in state["policies"] if kept is not None and name not in kept]:
+            algorithm.remove_policy(name)
         return algorithm
 
     @classmethod
@@ -213,12 +248,19 @@ class Algorithm(Trainable):
         is_subclass = cls not in (Algorithm, names.algorithm_class(cls._algorithm_name))
         return description.as_algorithm_kind(kind, cls._table(), is_subclass)
 
+    def _ready(self) -> Trainer:
+        trainer = self._with_envs()
+        while self._lacking:  # by now, the user's code has had its chance to bring it
+            notify(self._lacking.popitem()[1])
+        self._policies.clear()
+        return trainer
+
     def step(self) -> Metrics:
-        trainer, self._policy = self._with_envs(), None
+        trainer = self._ready()
         if trainer.evaluates_next:
             self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=None)
         iteration = trainer.iterate()
-        self._policy = None
+        self._policies.clear()
         evaluation = (
             trainer.last_evaluation if trainer.settings.always_attach_evaluation_results else iteration.evaluation
         )
@@ -256,10 +298,10 @@ class Algorithm(Trainable):
 
     def evaluate(self) -> Metrics:
         """Evaluate now. The metrics are at the top level, and also under "evaluation", as older RLlib has them."""
-        trainer = self._with_envs()
+        trainer = self._ready()
         self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=None)
         episodes = trainer.evaluate()
-        metrics = results.episode_metrics(episodes, len(episodes), trainer.settings)
+        metrics = results.episode_metrics(episodes, len(episodes), trainer.settings, trainer.agents_report())
         return self._evaluation_ended(metrics)
 
     def _evaluation_ended(self, metrics: Metrics) -> Metrics:
@@ -268,77 +310,38 @@ class Algorithm(Trainable):
         metrics |= {key: value for key, value in in_both_forms.items() if key != "evaluation"}
         return in_both_forms
 
-    def _current_policy(self, policy_id: str = DEFAULT_POLICY) -> core_policy.Policy:
-        if policy_id != DEFAULT_POLICY:
-            raise ConfigError(f"There is one policy, {DEFAULT_POLICY!r}; got {policy_id!r}.")
-        self._policy = self._policy or self._trainer.policy(policy_id)
-        return self._policy
-
-    def compute_single_action(
-        self,
-        observation: Any,
-        state: Any = None,
-        *,
-        explore: bool | None = None,
-        policy_id: str = DEFAULT_POLICY,
-        full_fetch: bool = False,
-        prev_action: Any = None,
-        prev_reward: Any = None,
-        unsquash_action: bool | None = None,
-        clip_action: bool | None = None,
-    ) -> Any:
-        """An action that is ready for the env. As in RLlib it explores, unless `explore` or the config says not to.
-
-        With `state` or `full_fetch`, it returns (action, state, extras). A policy with memory needs `state`, which
-        also carries the previous action.
-        """
-        if unsquash_action not in (None, self._settings.normalize_actions) or (
-            clip_action and not (self._settings.clip_actions or self._settings.normalize_actions)
-        ):
-            raise ConfigError(
-                "Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out."
-            )
-        if state or full_fetch or self._current_policy(policy_id).has_memory:
-            policy = self.get_policy(policy_id)
-            return policy.compute_single_action(observation, state, explore=explore, prev_reward=prev_reward)
-        return self._current_policy(policy_id).act(observation, self._settings.explore if explore is None else explore)
-
-    compute_action = compute_single_action
-
-    def compute_actions(self, observations: Mapping[Any, Any], *, explore: bool | None = None) -> dict[Any, Any]:
-        """An action for each value of a dict of observations."""
-        if self._current_policy().has_memory:
-            raise ConfigError("This policy has memory. Use compute_single_action with a state for each episode.")
-        explores = self._settings.explore if explore is None else explore
-        return dict(zip(observations, self._current_policy().act_batch(observations.values(), explores), strict=True))
-
-    def get_policy(self, policy_id: str = DEFAULT_POLICY) -> Policy:
-        self._current_policy(policy_id)
-        return Policy(self._current_policy, self._settings.explore, self.set_weights)
-
-    def get_module(self, module_id: str = DEFAULT_POLICY) -> Any:
-        raise ConfigError("covey has no RLModule. Act with compute_single_action(observation, explore=False).")
-
-    def get_weights(self) -> dict[str, dict[str, Floats]]:
-        """Copies, by policy id and name. A layer's weight has the shape (units, inputs)."""
-        return {name: policy.learner.get_weights() for name, policy in self._trainer.policies.items()}
-
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
-        self._trainer.policies[DEFAULT_POLICY].learner.set_weights(weights.get(DEFAULT_POLICY, weights))
-        self._policy = None
+    def _change_policies(self, changes: PolicyChanges, removed: Collection[str] = ()) -> None:
+        config = changes.applied_to(self._base_config)
+        settings, notices = self._settings_of(config)
+        self._trainer.adopt(settings, removed)
+        self._policy_changes = changes
+        self._configure(self._base_config)
+        self._policies.clear()
+        for notice in notices:
+            notify(notice)
 
     @property
     def workers(self) -> WorkerSet:
-        return WorkerSet(lambda: self._with_envs().sampler.sampling)
+        return WorkerSet(lambda: self._with_envs().sampler.sampling, self._take_requests)
 
     @property
     def evaluation_workers(self) -> WorkerSet:
-        return WorkerSet(lambda: self._with_envs().sampler.evaluation)
+        take_requests = functools.partial(self._take_requests, is_evaluation=True)
+        return WorkerSet(lambda: self._with_envs().sampler.evaluation, take_requests)
 
     env_runner_group, eval_env_runner_group = workers, evaluation_workers
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        ours = {"config": values.encode(self.config.to_dict()), "rules_version": self._rules_version}
+        config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
+        ours = {"config": values.encode(config.to_dict()), "rules_version": self._rules_version}
+        if self._stored_config is not None:  # without its code it has not trained, so they are as they were
+            ours |= self._stored_changes
+        elif self._trainer.seats.by_policy:
+            ours["callbacks"] = self._callback_memory.save()
+        if self._policy_changes:
+            ours["policy_changes"] = self._policy_changes.stored(self._hooks.instances)
+            if self._stored_config is not None:
+                ours["policy_changes"]["closures"] = self._stored_changes.get("policy_changes", {}).get("closures", {})
         write_state(Path(checkpoint_dir), self._trainer.save(Path(checkpoint_dir)) | ours)
 
     def save_to_path(self, path: str | os.PathLike[str] | None = None) -> SavedPath:
@@ -370,11 +373,16 @@ class Algorithm(Trainable):
         self._rules_version = state["rules_version"]
         if self._rules_version == FIRST_RULES:
             self._follow_first_rules(values.decode(state["config"]))
+        had_changes = bool(self._policy_changes)
+        self._stored_changes = {key: state[key] for key in ("policy_changes", "callbacks") if key in state}
+        self._take_stored_changes()
+        if had_changes or self._policy_changes:
+            self._configure(self._base_config)
         if self._running:
-            self._running.load(stored)
+            self._running.load(stored, self._settings)
         else:
             self._start(stored)
-        self._policy = None
+        self._policies.clear()
 
     def _follow_first_rules(self, stored: Config) -> None:
         """So that the script which wrote a checkpoint can restore it."""
@@ -395,3 +403,19 @@ class Algorithm(Trainable):
         self._close_logs()
         if self._running:
             self._running.close()
+
+
+def _enough_to_act(stored: Config, changes: Config) -> Config:
+    """Of all the code that a stored config names, acting needs only its models."""
+
+    def with_models(own: Config, given: Config) -> Config:
+        models = stored_code.restored_config({key: value for key, value in own.items() if key in _MODEL_KEYS}, given)
+        stored_code.require_loaded(models, given)
+        return models
+
+    config: Config = stored_code.without_code(values.decode(stored))
+    group = (config.get("multiagent") or {}) | (changes.get("multiagent") or {})
+    for spec in () if "policies" in (changes.get("multiagent") or {}) else (group.get("policies") or {}).values():
+        if "config" in spec and "policy_class" not in spec:
+            spec["config"] |= with_models(values.encode(spec["config"]), {})
+    return config | with_models(stored, changes) | {"multiagent": group}

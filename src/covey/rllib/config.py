@@ -1,6 +1,7 @@
 """What the configs of all algorithms share."""
 
 import copy
+import operator
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from covey.common.nested import Config, copy_containers, merged
 from covey.common.spelled import Spellings, spellings_of
 from covey.rllib import names
 from covey.rllib.option_table import OptionTable, disagreement, is_same, require_supported
+from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
 
@@ -53,7 +55,8 @@ class AlgorithmConfig:
             if merges and key == "exploration_config":  # as in RLlib, another type starts afresh
                 merges = is_same((value or {}).get("type", old.get("type")), old.get("type"))  # type: ignore[union-attr]
             if merges and not is_grid(value) and not is_grid(old):
-                value = merged(old, value or {})  # type: ignore[arg-type]
+                join = operator.or_ if key == "multiagent" else merged  # new policies replace the old
+                value = join(old, value or {})  # type: ignore[arg-type]
             self._values[key] = copy_containers(value)
         return self
 
@@ -90,6 +93,10 @@ class AlgorithmConfig:
     rollouts = env_runners = evaluation = resources = learners = reporting = debugging = exploration = training
     fault_tolerance = rl_module = api_stack = multi_agent = offline_data = training
     checkpointing = experimental = python_environment = training
+
+    def is_multi_agent(self) -> bool:
+        """Whether it names policies or maps agents. The env is not looked at."""
+        return any(self[name] for name in ("policies", "policy_mapping_fn", "self_play", "centralized_critic"))
 
     @property
     def algo_class(self) -> Any:
@@ -139,7 +146,7 @@ class AlgorithmConfig:
         table, key = self._table, self._table.key_of(name)
         if key in table.paths and key not in self._values:
             parent, _, leaf = table.paths[key].partition("/")
-            return self._values[parent].get(leaf)
+            return (self._values[parent] or {}).get(leaf, OF_AGENTS.get(leaf))
         return self._values[key] if key in self._values else (table.all_inert | table.all_refused)[key].defaults[key]
 
     def __setitem__(self, name: str, value: Any) -> None:

@@ -3,36 +3,34 @@
 import dataclasses
 import functools
 import math
+import re
 import sys
 from pathlib import Path
 
 from covey.common.nested import Config, Metrics
-from covey.common.notices import Notice, collecting
+from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
 from covey.envs import registry
-from covey.envs.actions import action_shape
-from covey.envs.images import Image, images_in
 from covey.envs.source import env_name, split_path
-from covey.envs.spaces import value_count
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
 from covey.rl.checkpoint import read_trainer_state
 from covey.rl.kernel_cache import ensure_compiled
-from covey.rl.learner_choice import choose
-from covey.rl.policy import custom_model
-from covey.rl.policy.body import Body
+from covey.rl.population import copied
 from covey.rl.sampling.layout import process_slots
 from covey.rl.settings import Settings
-from covey.rl.trainer import copied
-from covey.rl.with_torch import require_torch
 from covey.rllib import options
+from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
 from covey.rllib.first_rules import under_first_rules
 from covey.rllib.option_table import OptionTable
+from covey.rllib.planned_policies import PlannedPolicies
+from covey.rllib.policy_forms import in_plain_form
 from covey.rllib.preview import Preview, Seen
 from covey.rllib.results import result_keys
 from covey.rllib.validation import settings_from
+from covey.search.spaces import is_grid
 from covey.store.segments import copy_checkpoint
 from covey.store.state import write_state
 from covey.tune.stored_code import import_flags
@@ -63,7 +61,25 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
         spellings=Spellings(table.spellings.keys, kind.spellings.written),
         under_first_rules=under_first_rules,
         inherit=functools.partial(_inherit, table),
+        for_space=_for_space,
     )
+
+
+def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
+    """A zero-sum return says nothing of progress, so self-play is ranked by its rating."""
+    space = in_plain_form(space) | ({"multiagent": in_plain_form(space["multiagent"])} if "multiagent" in space else {})
+    group = space["multiagent"] if isinstance(space.get("multiagent"), dict) else {}
+    self_play = space.get("self_play", group.get("self_play"))
+    cases = self_play["grid_search"] if is_grid(self_play) else getattr(self_play, "categories", [self_play])
+    if all(case is True or isinstance(case, dict) for case in cases):
+        columns = {
+            "timesteps_total": "steps",
+            RATING: "rating",
+            "self_play/win_rate": "won",
+            "self_play/loss_rate": "lost",
+        }
+        kind = dataclasses.replace(kind, default_metric=RATING, columns=columns)
+    return kind, space
 
 
 def _inherit(table: OptionTable, own: Path, donor: Path, folder: Path, trial: int) -> None:
@@ -87,57 +103,35 @@ def describe(
 ) -> Description:
     settings, notices = settings_from(table, config)
     source = settings.find_env()
-    for model in settings.models:
-        if model.custom_model:
-            require_torch("custom_model")
-            custom_model.find(model.custom_model, model.custom_model_config)
     # Setting isolate_workers spares a costly simulator every extra start.
     may_make, needs_sizes = settings.isolate_workers is None, settings.keeps_raw_observations
     seen = preview.spaces(source, settings.num_workers, may_make, needs_sizes) if preview else Seen()
-    space = seen.observations
-    images = images_in(space, settings.action_mask_key, bool(settings.model.conv_filters)) if space else []
-    is_torch = choose(settings, bool(images), settings.num_gpus).is_torch
-    if space and (images or (needs_sizes and seen.is_own and seen.actions)):  # which raises if they do not suit
-        with collecting():  # the trial gives those notices
-            Body.of(settings, settings.model, space)
-            if needs_sizes and seen.is_own and seen.actions:
-                table.spec.describe_policy(settings, (space, seen.actions))
+    policies = PlannedPolicies(table.spec, settings, seen)
     if settings.evaluation_config.keys() & {"env", "env_config"}:
         settings.for_evaluation.find_env()
-    convolved = images if settings.convolves_images else []
-    sizes = _sizes(seen, convolved)
-    aside = ""
-    if space is None and settings.convolves_images and not settings.beyond_native:
-        aside += ". Images, if the env turns out to show any, need torch"
+    aside = ". Images, if the env turns out to show any, need torch" if policies.may_show_images else ""
     if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
         aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
-    facts = settings.facts(sizes[0] if seen.is_own else None, *sizes[1:])
+    facts = policies.facts()
     if source.is_atari:
         facts["Env"] = "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"
     has_user_code = bool(callback_classes(settings.callbacks)) or is_subclass
     features = bool(settings.evaluation_interval), bool(settings.info_metrics), has_user_code
+    counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     return Description(
-        demand=demand_of(settings, is_torch, sum(image.words for image in convolved), sizes),
+        demand=demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory()),
         subject=env_name(settings.env),
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
-        facts=lambda demand: {"Learner": f"{choose(settings, bool(images), demand.gpus)}{aside}", **facts},
+        facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
         explain_grant=functools.partial(_explain_grant, settings),
-        result_keys=result_keys(table, not needs_sizes, *features),
-        steps_per_iteration=settings.iteration_steps,
+        result_keys=result_keys(table, not needs_sizes, *features, policies.expected),
+        steps_per_iteration=settings.iteration_steps if counts_env_steps else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes" and not settings.min_time_s_per_iteration,
         steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
     )
-
-
-def _sizes(seen: Seen, images: list[Image]) -> tuple[int, int, int]:
-    """An observation's numbers, the words of its images, and an action's numbers. Where unknown, the least."""
-    if not (seen.observations and seen.is_own):
-        return 1, 0, 1
-    vector_size = value_count(seen.observations) - sum(math.prod(image.shape) for image in images)
-    return vector_size, sum(image.words for image in images), action_shape(seen.actions).width if seen.actions else 1
 
 
 def _unused_registration(settings: Settings) -> str:
@@ -156,7 +150,7 @@ def gpus_of(settings: Settings) -> float:
     return round(settings.num_gpus + workers * settings.num_gpus_per_worker, 9)
 
 
-def demand_of(settings: Settings, is_torch: bool, image_words: int, sizes: tuple[int, int, int]) -> Demand:
+def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[str, int]) -> Demand:
     """Ray needs a CPU for every worker. Here those are only what a trial could put to use."""
     workers, each = settings.num_workers + settings.evaluation_num_workers, settings.num_cpus_per_worker
     terms = [f"{settings.num_cpus_for_driver:g} for the learner"]
@@ -180,7 +174,6 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, sizes: tuple
     processes = 1 + samplers + evaluators if settings.isolate_workers else 1
     process_memory = PROCESS_MEMORY + (TORCH_MEMORY if is_torch else 0)
     threads = CONVOLUTION_THREADS if image_words and not settings.num_gpus else 0
-    least = settings.least_memory(*sizes)
     batch_memory = settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * 4 * settings.model.frames * image_words)
     isolated = f"{processes - 1:,} processes (isolate_workers)"
     return Demand(
@@ -212,7 +205,18 @@ def _explain_grant(settings: Settings, grant: Grant) -> str:
 
 
 def _closing_lines(learning_advice: str, latest: Metrics, checkpoint: Path | None) -> dict[str, str]:
-    lines = {"Load": f"covey.load_policy({str(checkpoint)!r}).act(observation)"} if checkpoint else {}
+    trained = [
+        key.split("/", 1)[1].removesuffix("/grad_gnorm")
+        for key in latest
+        if re.fullmatch("learners/.*/grad_gnorm", key)
+    ]
+    which = f", policy_id={trained[0]!r}" if len(trained) > 1 else ""
+    lines = {"Load": f"covey.load_policy({str(checkpoint)!r}{which}).act(observation)"} if checkpoint else {}
+    returns = [
+        f"{key.split('/', 1)[1]} {value:.4g}" for key, value in latest.items() if key.startswith("policy_reward_mean/")
+    ]
+    if len(returns) > 1 and RATING not in latest:
+        lines = {"Returns": f"of one agent, by policy: {listed(returns)}"} | lines
     shares = {part: latest.get(f"time_share/{part}", 0.0) for part in ("env", "inference", "learning", "evaluation")}
     bottleneck = max(shares, key=shares.__getitem__)
     advice = {

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from covey.common.errors import ConfigError
+from covey.common.errors import OptionError
 from covey.common.nested import Config, copy_containers
 from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
@@ -19,17 +19,10 @@ from covey.rl.settings import ModelSettings
 from covey.rllib import names, options
 from covey.rllib.core.rl_module.default_model_config import without_implied
 from covey.rllib.options import Supported, Unsupported
+from covey.rllib.policy_forms import in_plain_form
 from covey.search.spaces import is_grid
 
 MODEL_KEYS = frozenset(field.name for field in dataclasses.fields(ModelSettings))
-
-
-class OptionError(ConfigError):
-    """Names the option at fault, so that an experiment file can add the line."""
-
-    def __init__(self, message: str, option: str = "") -> None:
-        super().__init__(message)
-        self.option = option
 
 
 def by_name(groups: Iterable[Unsupported]) -> dict[str, Unsupported]:
@@ -61,7 +54,9 @@ class OptionTable:
 
     @functools.cached_property
     def paths(self) -> dict[str, str]:
-        return {"vf_share_layers": "model/vf_share_layers", **self.nested}
+        return {"vf_share_layers": "model/vf_share_layers", **self.nested} | {
+            name: f"multiagent/{name}" for name in options.OF_AGENTS
+        }
 
     @functools.cached_property
     def spellings(self) -> Spellings:
@@ -78,7 +73,11 @@ class OptionTable:
     @functools.cached_property
     def _defaults(self) -> Config:
         plain = _with_lists(dataclasses.asdict(self.spec.defaults))
-        return {self.keys[name]: value for name, value in plain.items()} | {"framework": "torch"} | self.shown_defaults
+        return (
+            {self.keys[name]: value for name, value in plain.items()}
+            | {"framework": "torch", "multiagent": {}}
+            | self.shown_defaults
+        )
 
     def default_config(self) -> Config:
         config: Config = copy_containers(self._defaults)
@@ -129,6 +128,8 @@ class OptionTable:
             if not isinstance(holder, Mapping):
                 raise OptionError(f"{name} belongs in {parent}, which is {brief(holder)}. Put it there.", parent)
             result[parent] = self._joined(parent, without_implied(holder), {leaf: result.pop(name)}, is_full, name)
+        if "multiagent" in result:
+            result["multiagent"] = in_plain_form(result["multiagent"])
         return result
 
     def _joined(

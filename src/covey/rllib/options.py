@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.rllib.absent import MULTI_AGENT
-
 # By builder method: each option's key in `to_dict()`, and its other spellings.
 Supported = Mapping[str, Mapping[str, tuple[str, ...]]]
 SUPPORTED: Supported = {
@@ -70,10 +68,22 @@ SUPPORTED: Supported = {
         "keep_per_episode_custom_metrics": (),
         "info_metrics": (),
     },
+    "multi_agent": {"multiagent": ()},
     "exploration": {"explore": ()},
     "debugging": {"seed": ()},
     "framework": {"framework": ("framework_str",)},
     "callbacks": {"callbacks": ("callbacks_class",)},
+}
+
+# The options inside "multiagent", with their defaults. Each may also stand by itself.
+OF_AGENTS: Mapping[str, Any] = {
+    "policies": None,
+    "policy_mapping_fn": None,
+    "policies_to_train": None,
+    "count_steps_by": "env_steps",
+    "algorithm_config_overrides_per_module": None,
+    "centralized_critic": False,
+    "self_play": False,
 }
 
 FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
@@ -82,6 +92,24 @@ MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activ
 
 # What `evaluation_config` may change.
 EVALUATION_KEYS = ("explore", "env", "env_config", "horizon")
+
+# A policy's own config cannot change these.
+SHARED_BY_POLICIES = frozenset(
+    {
+        *(
+            "env",
+            "env_config",
+            "horizon",
+            "atari_preprocessing",
+            "action_mask_key",
+            "multiagent",
+            "framework",
+            "callbacks",
+        ),
+        *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
+        *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
+    }
+)
 
 # A resumed experiment may change these: they say where and how carefully it runs, not what it computes.
 ADJUSTABLE = frozenset(
@@ -199,6 +227,15 @@ INERT = (
         },
         "envs are always checked and adapted, and their own spaces are used",
     ),
+    Unsupported(
+        {
+            "policy_map_capacity": 100,
+            "policy_map_cache": None,
+            "policy_states_are_swappable": False,
+            "replay_mode": "independent",
+        },
+        "all policies stay in memory, and each learns from its own steps",
+    ),
     Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
     Unsupported(
         {
@@ -206,24 +243,13 @@ INERT = (
             "checkpoint_trainable_policies_only": False,
             "_use_msgpack_checkpoints": False,
         },
-        "a checkpoint always holds the one policy, as safetensors",
+        "a checkpoint always holds every network, as safetensors",
     ),
 )
 
 # These would change results, so setting one is an error.
 REFUSED = (
-    Unsupported(
-        {
-            "multiagent": None,
-            "policies": None,
-            "policy_mapping_fn": None,
-            "policies_to_train": None,
-            "count_steps_by": "env_steps",
-            "observation_fn": None,
-            "algorithm_config_overrides_per_module": None,
-        },
-        MULTI_AGENT,
-    ),
+    Unsupported({"observation_fn": None}, "wrap the env, or set centralized_critic=True"),
     Unsupported(
         {
             "input": "sampler",

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from covey.backends.protocol import Slot
 from covey.common.errors import CoveyError
+from covey.envs.agents.adapter import AgentsEnv, Cast
+from covey.envs.agents.pettingzoo import ModuleEnv
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.experiment.site import new_backend
@@ -21,36 +23,38 @@ class Seen(NamedTuple):
     observations: SpaceData | None = None
     actions: SpaceData | None = None
     is_own: bool = False  # whether they were seen under this env_config
+    cast: Cast | None = None  # in the place of the spaces, where there are several agents
 
 
 class Preview:
     """Each env is made once, a user's in a process of its own. What goes wrong is left for the trial to report."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, int], tuple[Any, tuple[SpaceData, SpaceData] | None]] = {}
+        self._seen: dict[tuple[str, bool, object], tuple[Any, Seen | None]] = {}
 
     def spaces(self, source: EnvSource, num_workers: int, may_make: bool, needs_sizes: bool) -> Seen:
         """Without `needs_sizes`, any space with the same images may stand for the observations."""
         entry_point = str(source.spec.entry_point) if source.spec and not source.spec.additional_wrappers else ""
         is_gymnasiums = entry_point.startswith("gymnasium.envs.") and "car_racing" not in entry_point
-        if is_gymnasiums and not needs_sizes:
+        if is_gymnasiums and not (needs_sizes or source.as_agents):
             return Seen(_NO_IMAGE, None, True)
-        if source.is_atari:
+        if source.is_atari and not source.as_agents:
             return Seen(_SCREEN, None if source.config.get("continuous") else _JOYSTICK, True)
-        env = source.name, id(source.creator)  # two lambdas have one name
+        creator = source.creator if isinstance(source.creator, ModuleEnv) else id(source.creator)
+        env = source.name, source.as_agents, creator  # two lambdas have one name
         if may_make and env not in self._seen and len(self._seen) < MOST_ENVS:
             context, found = EnvContext(source.config, min(1, num_workers), 0, num_workers), None
             with contextlib.suppress(CoveyError):
                 found = _Looker().look(source, context) if is_gymnasiums else _look(source, context)
             self._seen[env] = source.config, found
-        config, spaces = self._seen.get(env, (None, None))
-        return Seen(*spaces, is_same(config, source.config)) if spaces else Seen()
+        config, seen = self._seen.get(env, (None, None))
+        return seen._replace(is_own=is_same(config, source.config)) if seen else Seen()
 
 
 class _Looker:
-    def look(self, source: EnvSource, context: EnvContext) -> tuple[SpaceData, SpaceData]:
+    def look(self, source: EnvSource, context: EnvContext) -> Seen:
         with contextlib.closing(source.make(context)) as env:
-            return env.observation_space, env.action_space
+            return Seen(cast=env.cast) if isinstance(env, AgentsEnv) else Seen(env.observation_space, env.action_space)
 
     def close(self) -> None:
         pass

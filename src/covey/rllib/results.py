@@ -10,9 +10,10 @@ from covey.envs.batch.episodes import REDUCTIONS
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.result_keys import ResultKeys
-from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport
 from covey.rl.settings import Settings
-from covey.rl.trainer import Counters, Iteration, PolicyReport
+from covey.rllib import agent_results
+from covey.rllib.agent_results import ExpectedAgents
 from covey.rllib.option_table import OptionTable
 
 
@@ -36,7 +37,9 @@ def _spread(name: str, values: Sequence[float]) -> Metrics:
     return {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": most}
 
 
-def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, settings: Settings) -> Metrics:
+def episode_metrics(
+    episodes: Sequence[EpisodeSummary], new_episodes: int, settings: Settings, agents: AgentsReport | None
+) -> Metrics:
     rewards, lengths = [episode.total_reward for episode in episodes], [episode.length for episode in episodes]
     custom: dict[str, list[float]] = collections.defaultdict(list)
     histograms: dict[str, list[float]] = collections.defaultdict(list)
@@ -57,6 +60,9 @@ def episode_metrics(episodes: Sequence[EpisodeSummary], new_episodes: int, setti
     of_lengths = _spread("episode_len", lengths)
     old = _spread("episode_reward", rewards) | {"episode_len_mean": of_lengths["episode_len_mean"]}
     old |= {"episodes_this_iter": new_episodes, "custom_metrics": custom_metrics}
+    if agents:
+        by_policy, of_new_stack, returns = agent_results.of_episodes(episodes, agents)
+        old, of_lengths, histograms = old | by_policy, of_lengths | of_new_stack, returns | histograms
     new = _spread("episode_return", rewards) | of_lengths | old | {"num_episodes": new_episodes}
     new |= {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
@@ -81,22 +87,31 @@ def iteration_result(
     evaluation: list[EpisodeSummary] | None,
     processes: int,
 ) -> Metrics:
-    result = episode_metrics(iteration.recent_episodes, len(iteration.episodes), settings)
+    result = episode_metrics(iteration.recent_episodes, len(iteration.episodes), settings, iteration.agents)
     result["env_runners"] |= {
         "num_env_steps_sampled": iteration.env_steps,  # in the new API stack, a count without "lifetime" is not summed
         "num_env_steps_sampled_lifetime": counters.env_steps,
         "num_episodes_lifetime": counters.episodes,
     }
     reports, seconds = iteration.policies, iteration.seconds
-    trained, counts = max(report.steps_trained for report in reports.values()), reports[DEFAULT_POLICY].counts
-    steps = unflatten(dict.fromkeys(SAMPLED_KEYS, counters.env_steps) | dict.fromkeys(TRAINED_KEYS, trained))
+    counts = max((report.counts for report in reports.values()), key=lambda own: list(own.values()), default={})
+    rows, new_rows = (
+        [getattr(one, name) for one in reports.values()] for name in ("steps_trained", "new_steps_trained")
+    )
+    trained, newly_trained = max(rows, default=0), max(new_rows, default=0)
+    if iteration.agents and not settings.keeps_raw_observations:  # each env step is learned from once
+        trained, newly_trained = counters.env_steps, iteration.env_steps
+    steps = unflatten(
+        {key: counters.agent_steps if "agent" in key else counters.env_steps for key in SAMPLED_KEYS}
+        | {key: sum(rows) if "agent" in key else trained for key in TRAINED_KEYS}
+    )
     health = {"num_healthy_workers": settings.num_workers, "num_remote_worker_restarts": counters.restarts}
     result |= {key: value for key, value in steps.items() if key not in result} | health
     result |= {
         "episodes_total": counters.episodes,
         "num_episodes_lifetime": counters.episodes,
         "num_env_steps_sampled_this_iter": iteration.env_steps,
-        "num_env_steps_trained_this_iter": max(report.new_steps_trained for report in reports.values()),
+        "num_env_steps_trained_this_iter": newly_trained,
         "info": {"learner": {name: _old_form(report) for name, report in reports.items()}, **steps["info"], **counts},
         "counters": steps["counters"] | counts,
         "learners": {name: _new_form(report, table) for name, report in reports.items()},
@@ -110,21 +125,31 @@ def iteration_result(
             "training_iteration_time_ms": 1000 * sum(seconds.values()),
         },
     }
+    if agents := iteration.agents:
+        result["env_runners"] |= agent_results.step_counts(agents)
+        result |= {"num_agent_steps_sampled_lifetime": dict(agents.steps_by_agent)}
+        result |= {"self_play": agent_results.of_self_play(agents)} if agents.scores else {}
     if evaluation is not None:
-        result["evaluation"] = episode_metrics(evaluation, len(evaluation), settings)
+        result["evaluation"] = episode_metrics(evaluation, len(evaluation), settings, iteration.agents)
     return result
 
 
 @functools.cache
 def result_keys(
-    table: OptionTable, trains_on_each_step: bool, evaluates: bool, has_info_metrics: bool, has_user_code: bool
+    table: OptionTable,
+    trains_on_each_step: bool,
+    evaluates: bool,
+    has_info_metrics: bool,
+    has_user_code: bool,
+    agents: ExpectedAgents,
 ) -> ResultKeys:
     """Read off a result that is built like any other, so that the list cannot go stale."""
     report = PolicyReport(dict.fromkeys(table.spec.statistics, 0.0), dict.fromkeys(table.spec.counts, 0))
-    iteration = Iteration(policies={DEFAULT_POLICY: report})
+    iteration = Iteration(policies=dict.fromkeys(agents.trained, report), agents=agents.report())
     iteration.seconds["env"] = 1.0
     known = frozenset(flatten(iteration_result(table, iteration, Counters(), table.spec.defaults, [], 1))) | ADDED_KEYS
     step_keys = frozenset(SAMPLED_KEYS + TRAINED_KEYS if trains_on_each_step else SAMPLED_KEYS)
+    step_keys = frozenset(key for key in step_keys if not (agents.has_several and "agent" in key))
     parents = ("", "sampler_results/", "env_runners/")
     custom = tuple(f"{stage}{parent}custom_metrics/" for stage in ("", "evaluation/") for parent in parents)
     absent = {} if evaluates else {"evaluation/": "evaluation is off, so set evaluation(evaluation_interval=...)"}
@@ -133,4 +158,7 @@ def result_keys(
     gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {
         "evaluation/": "evaluation/episodes_this_iter"
     }
-    return ResultKeys(known, step_keys, ("",) if has_user_code else custom, gates, absent)
+    if not agents.opponents:
+        absent["self_play/"] = "self-play is off, so set multi_agent(self_play=True)"
+    gates |= dict.fromkeys(agents.open_prefixes, "episodes_total")
+    return ResultKeys(known, step_keys, ("",) if has_user_code else custom + agents.open_prefixes, gates, absent)

@@ -6,15 +6,16 @@ import functools
 import math
 import typing
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.common.wording import brief, figure, listed
-from covey.rl.settings import Settings
-from covey.rllib.option_table import OptionError
 from covey.search.spaces import Domain, is_grid
+
+Kind = TypeVar("Kind")
 
 # Their values are the user's own, and are passed on untouched.
 _OPAQUE = frozenset(
@@ -27,6 +28,7 @@ _OPAQUE = frozenset(
         "info_metrics",
         "custom_model",
         "custom_model_config",
+        *("policies", "policy_mapping_fn", "policies_to_train", "self_play", "opponents", "spaces"),
     }
 )
 _SCHEDULE = "a schedule such as [[0, 0.001], [100_000, 0]]"
@@ -92,13 +94,13 @@ def _as_meant(value: Any, words: dict[str, str]) -> Any:
     return words.get(value.lower(), value) if isinstance(value, str) else value
 
 
-def typed(kind: type[Settings], given: Config) -> Settings:
+def typed(kind: type[Kind], given: Config) -> Kind:
     from pydantic import ValidationError
 
     cached: type = kind
     values = _as_meant(given, _words(cached))
     try:
-        settings: Settings = _adapter(cached).validate_python(values)
+        settings: Kind = _adapter(cached).validate_python(values)
     except ValidationError as error:
         raise _explained(error.errors(), values, kind()) from None
     _refuse_switches(settings, values)
@@ -114,7 +116,7 @@ def _refuse_switches(holder: object, values: Config) -> None:
             raise OptionError(f"{key} must be a number; got {value}.", key)
 
 
-def _explained(problems: list[Any], values: Config, defaults: Settings) -> OptionError:
+def _explained(problems: list[Any], values: Config, defaults: object) -> OptionError:
     place = problems[0]["loc"]
     path = place[:2] if dataclasses.is_dataclass(getattr(defaults, place[0])) else place[:1]
     name, value = path[-1], functools.reduce(lambda parent, key: parent[key], path, values)

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from covey.common import limits
-from covey.common.nested import Config
+from covey.common.errors import OptionError
+from covey.common.nested import Config, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.envs import atari
 from covey.rl.settings import Settings
 from covey.rllib import options
+from covey.rllib.multi_agent import as_mapping, multi_agent_settings
 from covey.rllib.option_table import (
     MODEL_INERT,
     MODEL_KEYS,
     MODEL_REFUSED,
-    OptionError,
     OptionTable,
     disagreement,
     drop_unsupported,
@@ -36,6 +37,58 @@ def settings_from(table: OptionTable, config: Mapping[str, Any]) -> tuple[Settin
 
 
 def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
+    group = _as_dict("multiagent", given.pop("multiagent", None))
+    has_agents = any(group.get(name) for name in options.OF_AGENTS)
+    spaces = given.get("observation_space"), given.get("action_space")
+    if has_agents:  # an env of several agents need not have spaces of its own
+        given = {key: value for key, value in given.items() if key not in ("observation_space", "action_space")}
+    settings, notices = _shared_settings(table, dict(given))
+
+    def overriding(name: str, own: Config) -> Config:
+        overrides, remarks = _overrides(table, given, settings, name, own)
+        notices.extend(f"For the policy {name!r}: {remark}" for remark in remarks if remark not in notices)
+        return overrides
+
+    agents, remarks = multi_agent_settings(table, group, spaces if has_agents else (None, None), overriding)
+    settings = dataclasses.replace(settings, multiagent=agents)
+    for own in (settings, *(settings.of_policy(name) for name, role in agents.roles.items() if role.overrides)):
+        _require_workable(own)
+    return settings, notices + remarks
+
+
+def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own: Config) -> tuple[Config, list[str]]:
+    """The settings in which a policy differs, and notices."""
+    shared = options.SHARED_BY_POLICIES | (set() if base.keeps_raw_observations else {"train_batch_size"})
+    try:
+        own = table.with_covey_keys(own)
+        idle = [
+            key for key in own if key in shared and not is_same(own[key], given.get(key, table.default_config()[key]))
+        ]
+        own = {key: value for key, value in own.items() if key not in shared}
+        joined = merged(given, own) | (
+            {"exploration_config": own["exploration_config"]} if "type" in own.get("exploration_config", ()) else {}
+        )
+        settings, notices = _shared_settings(table, joined)
+    except OptionError as error:
+        error.args = (f"For the policy {name!r}: {error}",)
+        raise
+    notices += [f"{key} has no effect, since all policies share it." for key in idle if key != "multiagent"]
+    return {
+        key: value
+        for key, value in vars(settings).items()
+        if not is_same(value, getattr(base, key)) and key not in shared
+    }, notices
+
+
+def _require_workable(settings: Settings) -> None:
+    for option, amount, limit, phrase in settings.counts():
+        if amount > limit:
+            raise OptionError(limits.over_limit(phrase.format(option), amount, limit), option)
+    for option, message in settings.conflicts():
+        raise OptionError(message, option)
+
+
+def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     notices = drop_unsupported(given, table.all_inert, table.all_refused)
     if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:
         raise OptionError(
@@ -58,11 +111,7 @@ def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[st
     notices += table.translate(given)
     _complete_groups(table.spec.defaults, given)
     settings = typed(table.spec.settings_type, {"lambda_" if key == "lambda" else key: v for key, v in given.items()})
-    for option, amount, limit, phrase in settings.counts():
-        if amount > limit:
-            raise OptionError(limits.over_limit(phrase.format(option), amount, limit), option)
-    for option, message in settings.conflicts():
-        raise OptionError(message, option)
+    _require_workable(settings)
     return settings, notices + list(settings.notices())
 
 
@@ -113,10 +162,16 @@ def _keep_evaluation_overrides(table: OptionTable, given: Config) -> Iterator[st
                 raise OptionError(
                     f"evaluation_config cannot change {name}: evaluation runs the policy as trained.", name
                 )
+        elif key in options.OF_AGENTS or key == "multiagent":
+            pass
         elif key not in options.EVALUATION_KEYS:
             yield f"evaluation_config's {name} does nothing. Only {listed(options.EVALUATION_KEYS)} apply there."
     kept = {key: overrides[key] for key in options.EVALUATION_KEYS if key in overrides}
     if kept:
         checked = typed(Settings, kept | {"env_config": _as_dict("env_config", kept.get("env_config"))})
         kept = {key: getattr(checked, key) for key in kept}
-    given["evaluation_config"] = kept
+    of_agents = _as_dict("multiagent", overrides.get("multiagent"))
+    for name in [name for name, value in of_agents.items() if value and name != "policy_mapping_fn"]:
+        yield f"evaluation_config's {name} does nothing. Of the options for agents, only the mapping applies there."
+    mapping = as_mapping(of_agents.get("policy_mapping_fn"))
+    given["evaluation_config"] = kept | ({"policy_mapping_fn": mapping} if mapping else {})

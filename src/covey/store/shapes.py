@@ -124,7 +124,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     **{event: {"trial": Whole, **fields} for event, fields in _TRIAL_EVENTS.items()},
 }
 _ARRAYS = dict[str, np.ndarray]
-_EPISODES = list[Annotated[list[Any], Len(3, 3)]]
+_EPISODES = list[Annotated[list[Any], Len(3, 4)]]
 _GENERATOR = _shape("Generator", bit_generator=Literal["PCG64"], state=_shape("Words", state=int, inc=int))
 _EVALUATOR: Any = _shape("Evaluator", env=Any)
 _WORKER: Any = _shape(
@@ -140,6 +140,7 @@ _POLICY: Any = _shape(
     kl_coeff=NotRequired[float],
     reward_scale=NotRequired[_shape("RewardScale", moments=np.ndarray, carried=np.ndarray)],
 )
+_VERSION: Any = _shape("Version", iteration=Whole, weights=_ARRAYS, filter=np.ndarray, exploration=list[float])
 _FIELDS: dict[str, dict[str, Any]] = {
     "header": {"created": float, "name": str, "id": str, "settings": _SETTINGS, "horizon": NotRequired[float | None]},
     "manifest": {
@@ -154,7 +155,13 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "algorithm": str,
         "config": Annotated[_shape("Options", model=Value), AfterValidator(_a_config)],
         "policies": dict[str, _POLICY],
-        "counters": dict[Literal["iterations", "batches", "env_steps", "episodes", "evaluations", "restarts"], Whole],
+        "counters": dict[
+            Literal["iterations", "batches", "env_steps", "agent_steps", "episodes", "evaluations", "restarts"], Whole
+        ],
+        "seats": NotRequired[dict[str, dict[str, Whole]]],
+        **dict.fromkeys(("trained", "scripts"), NotRequired[list[str]]),
+        "self_play": NotRequired[_shape("SelfPlay", versions=list[_VERSION], scores=dict[str, Any])],
+        "policy_changes": NotRequired[Config],
         "recent_episodes": _EPISODES,
         "last_evaluation": _EPISODES | None,
         "workers": _shape("Workers", sampling=NotRequired[list[_WORKER]], evaluation=NotRequired[list[_EVALUATOR]]),

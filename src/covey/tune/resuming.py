@@ -161,6 +161,7 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
                 stored_code.require_loaded(part, changes)
     else:
         config = as_space(space)
+    kind, config = kind.for_space(kind, config)
     resources = trainable.resources or values.decode(settings["resources"])
     if isinstance(resources, values.Code):
         raise ConfigError(

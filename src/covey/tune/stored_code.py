@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Config
+from covey.common.nested import Config, flatten
 from covey.search.spaces import Choice
 from covey.store import values
 from covey.store.values import Code
@@ -14,18 +14,28 @@ from covey.store.values import Code
 # Modules that the caller named, so that anything they define may be used. The script itself is one.
 vouched_for: set[str] = {"__main__"}
 _CODE_KEYS = ("env", "callbacks", "callbacks_class", "custom_model")
+_SCRIPT_KEYS = ("policy_mapping_fn", "policy_class", "opponents")
 _USERS_OWN = ("env_config", "custom_model_config")
 
 
 def _loaded(module_name: str, qualified_name: str) -> Any:
-    """The object, if its module is loaded and it is either vouched for or plainly an env, callbacks or a model."""
+    """The object, if its module is loaded and it is vouched for or plainly an env, callbacks, policy or model."""
     from covey.envs.source import is_env_class
     from covey.rl.policy.custom_model import is_module_class
 
     found = values.among_loaded(module_name, qualified_name)
-    if is_env_class(found) or (inspect.isclass(found) and hasattr(found, "on_episode_end")) or is_module_class(found):
+    if (
+        is_env_class(found)
+        or (inspect.isclass(found) and (hasattr(found, "on_episode_end") or hasattr(found, "compute_actions")))
+        or is_module_class(found)
+    ):
         return found
     return found if module_name in vouched_for and getattr(found, "__module__", None) == module_name else None
+
+
+def find_loaded(code: Code) -> Any:
+    """Or None."""
+    return _loaded(*code.name.split(":", 1)) if ":" in code.name else None
 
 
 def _find(code: Code) -> Any:
@@ -50,26 +60,49 @@ def _how_to_bring(what: str, module_name: str) -> str:
 def restored_config(stored: Mapping[str, Any], changes: Config) -> Config:
     """Decode a config or a search space, with `changes` in the place of those of its keys."""
     kept = {key: value for key, value in stored.items() if key not in changes}
+    for path, code in flatten(values.decode(kept)).items():
+        if isinstance(code, Code) and (option := _agents_option(path)) and find_loaded(code) is None:
+            module_name = code.name.partition(":")[0]
+            raise ConfigError(
+                f"The stored config's {path} is {code}. That is code, which is not stored. Pass it again, as in "
+                f"from_checkpoint(path, {option}=...) or Tuner.restore(path, param_space=...), or run the script with "
+                f"resume='AUTO'{f'; on the command line, pass --import {module_name}' if _is_importable(code) else ''}."
+            )
     config: Config = values.decode(kept, _find) | changes
     return config
 
 
+def _agents_option(path: str) -> str | None:
+    """The option for agents that a path in a config lies under."""
+    options = ("evaluation_config", "policies", "policy_mapping_fn", "policies_to_train", "self_play")
+    found = [part for part in path.split("/") if part in options]
+    return found[0] if found and found != ["evaluation_config"] and "custom_model" not in path else None
+
+
 def require_loaded(config: Config, given: Config) -> None:
     """Refuse names in a stored algorithm's config, other than under the keys of `given`, that would import a module."""
+    from covey.envs.agents.pettingzoo import is_env_module
     from covey.envs.source import is_known_name, split_path
 
     for name in _code_names({key: value for key, value in config.items() if key not in given}):
         module_name, attribute = split_path(name)
         module = sys.modules.get(module_name)
         is_loaded_id = module and is_known_name(attribute) and not hasattr(module, attribute)
-        if not (is_known_name(name) or is_loaded_id or _loaded(module_name, attribute)):
+        if not (
+            is_known_name(name)
+            or is_loaded_id
+            or _loaded(module_name, attribute)
+            or is_env_module(sys.modules.get(name))
+        ):
             raise ConfigError(_how_to_bring(f"The stored config names {name!r}", module_name))
 
 
 def _code_names(value: Any, is_code: bool = False) -> list[str]:
     """The text that stands for an env, callbacks or a model, at any depth and in any search space."""
     if isinstance(value, dict):
-        parts = [
+        value = {key: item for key, item in value.items() if key != "policy_mapping_fn" or not _is_table(item)}
+        scripts = [_paths(item) for key, item in value.items() if key in _SCRIPT_KEYS]
+        parts = [(paths, True) for paths in scripts] + [
             (item, is_code or key in _CODE_KEYS) for key, item in value.items() if is_code or key not in _USERS_OWN
         ]
     elif isinstance(value, list | tuple | Choice):
@@ -77,6 +110,18 @@ def _code_names(value: Any, is_code: bool = False) -> list[str]:
     else:
         return [value] if is_code and isinstance(value, str) else []
     return [name for part in parts for name in _code_names(*part)]
+
+
+def _is_table(mapping: Any) -> bool:
+    return isinstance(mapping, dict) and "grid_search" not in mapping
+
+
+def _paths(value: Any) -> list[str]:
+    """Text such as "random" stands for something built in."""
+    if isinstance(value, dict | list | tuple | Choice):
+        items = value.values() if isinstance(value, dict) else value.categories if isinstance(value, Choice) else value
+        return [path for item in items for path in _paths(item)]
+    return [value] if isinstance(value, str) and (":" in value or "." in value) else []
 
 
 def import_flags(space: Config) -> str | None:
@@ -98,3 +143,16 @@ def import_flags(space: Config) -> str | None:
     if not all(map(_is_importable, code)):
         return None
     return "".join(f" --import {module}" for module in sorted(modules | {c.name.partition(":")[0] for c in code}))
+
+
+def without_code(value: Any, is_script: bool = False) -> Any:
+    """With a name in the place of each path to a mapping or a script, so that reading the config imports nothing."""
+    if isinstance(value, dict):
+        keys = (*_SCRIPT_KEYS, "evaluation_mapping")
+        return {
+            key: item
+            if key in _USERS_OWN or (key in keys and key != "opponents" and _is_table(item))
+            else without_code(item, is_script or key in keys)
+            for key, item in value.items()
+        }
+    return Code(value) if is_script and isinstance(value, str) and _paths(value) else value

@@ -39,6 +39,7 @@ def experiment_spec(
 ) -> ExperimentSpec:
     trainable, config = wrapped(trainable), as_space(space)
     kind = trial_kind(trainable, spellings_of(space._as_dict() if hasattr(space, "algo_class") else space))
+    kind, config = kind.for_space(kind, config)
     failures = _as(FailureConfig, run.failure_config, "failure_config")
     checkpoints = _as(CheckpointConfig, run.checkpoint_config, "checkpoint_config")
     search = search_settings(tune)

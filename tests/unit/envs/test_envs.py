@@ -63,7 +63,6 @@ def test_an_ids_keywords_and_time_limit_apply():
         (lambda config: None, "gave None, which has no reset"),
         (lambda config: 1 / 0, "raised ZeroDivisionError"),
         (lambda config: gym.make_vec("CartPole-v1", 2), "is a vector of envs"),
-        (type("Mine", (type("ParallelEnv", (), {}),), {}), r"multi-agent env \(ParallelEnv\)"),
         (type("Mine", (Toy,), {"action_space": None}), "action_space is missing"),
         (
             type("Mine", (Toy,), {"observation_space": spaces.Dict(a=spaces.Text(3))}),
@@ -77,15 +76,11 @@ def test_what_is_no_usable_env_is_explained(env, message):
         trained(tiny(env), 1)
 
 
-def test_other_algorithms_and_multi_agent_training_are_refused_by_name():
+def test_other_algorithms_are_refused_by_name():
     with pytest.raises(ImportError, match="QMIX is not available"):
         from covey.rllib.algorithms.qmix import QMixConfig  # noqa: F401
     with pytest.raises(covey.ConfigError, match="CQL is not available"):
         covey.tune.run("CQL")
-    with pytest.raises(covey.ConfigError, match="multi-agent"):
-        covey.PPOConfig().multi_agent(policies={"a", "b"})
-    with pytest.raises(covey.EnvError, match="Game is a MultiAgentEnv"):
-        type("Game", (covey.rllib.env.MultiAgentEnv,), {})
 
 
 class Keywords(Toy):

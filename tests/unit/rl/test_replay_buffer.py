@@ -44,7 +44,12 @@ class Stream:
         rewards = np.array([reward(*record[:3]) for record in records])
         observations = np.float32(truncated).reshape(-1, 3), np.float32([[self.number, self.episode, self.step]])
         return Fragment(
-            np.float32(records), rewards, np.uint8(endings), np.array([[steps, first]]), *observations, None
+            np.float32(records),
+            rewards,
+            np.uint8(endings),
+            np.array([[steps, first, self.number]]),
+            *observations,
+            None,
         )
 
 
@@ -68,7 +73,7 @@ def test_every_row_that_is_drawn_is_what_happened(plans, data):
     frames, n, steps, rounds = (data.draw(st.integers(1, most)) for most in (3, 4, 5, 30))
     capacity, alpha = data.draw(st.sampled_from([25, 40, 1000])), data.draw(st.sampled_from([None, 0.6]))
     streams = [Stream(number, plan) for number, plan in enumerate(plans)]
-    buffer = ReplayBuffer(capacity, len(streams), RowShape(3, 1, frames), Drawing(500, 0.5, (n, n), alpha=alpha))
+    buffer = ReplayBuffer(capacity, RowShape(3, 1, frames), Drawing(500, 0.5, (n, n), alpha=alpha))
     for _ in range(rounds):
         buffer.add([stream.fragment(steps) for stream in streams])
     seen = set()
@@ -96,7 +101,7 @@ def test_every_row_that_is_drawn_is_what_happened(plans, data):
 
 
 def test_a_stream_that_does_not_go_on_where_it_was_cut_is_not_joined_to_it():
-    buffer = ReplayBuffer(99, 1, RowShape(3, 1), Drawing(200, 0.5, (3, 3)))
+    buffer = ReplayBuffer(99, RowShape(3, 1), Drawing(200, 0.5, (3, 3)))
     buffer.add([Stream(0, [(9, True)]).fragment(2)])
     other = Stream(1, [(9, True)])
     other.fragment(2)
@@ -108,7 +113,7 @@ def test_a_stream_that_does_not_go_on_where_it_was_cut_is_not_joined_to_it():
 
 
 def test_a_range_of_steps_is_drawn_from_evenly():
-    buffer = ReplayBuffer(999, 1, RowShape(3, 1), Drawing(3000, 1, (2, 4)))
+    buffer = ReplayBuffer(999, RowShape(3, 1), Drawing(3000, 1, (2, 4)))
     buffer.add([Stream(0, [(999, True)]).fragment(900)])
     counts = collections.Counter(later[2] - now[2] for now, later, *_ in drawn(buffer))
     assert [counts[steps] for steps in (2, 3, 4)] == pytest.approx([1000] * 3, rel=0.1)
@@ -116,7 +121,7 @@ def test_a_range_of_steps_is_drawn_from_evenly():
 
 @pytest.mark.parametrize("alpha", [None, 0.6])
 def test_equal_rows_are_drawn_equally_often(alpha):
-    buffer = ReplayBuffer(50, 1, RowShape(3, 1), Drawing(3000, 0.5, alpha=alpha))
+    buffer = ReplayBuffer(50, RowShape(3, 1), Drawing(3000, 0.5, alpha=alpha))
     buffer.add([Stream(0, [(1, False)]).fragment(3)])
     assert sorted(collections.Counter(now[1] for now, *_ in drawn(buffer)).values()) == pytest.approx(
         [1000] * 3, rel=0.1
@@ -126,7 +131,7 @@ def test_equal_rows_are_drawn_equally_often(alpha):
 def test_rows_are_drawn_and_weighted_by_priority_and_a_new_one_enters_at_the_highest():
     stream, buffer = (
         Stream(0, [(99, True)]),
-        ReplayBuffer(100, 1, RowShape(3, 1), Drawing(20_000, 0.5, alpha=0.5, epsilon=0)),
+        ReplayBuffer(100, RowShape(3, 1), Drawing(20_000, 0.5, alpha=0.5, epsilon=0)),
     )
     buffer.add([stream.fragment(40)])
     batch = buffer.draw(np.random.default_rng(0), None, 0.4)
@@ -141,7 +146,7 @@ def test_rows_are_drawn_and_weighted_by_priority_and_a_new_one_enters_at_the_hig
 
 
 def test_rows_are_kept_raw_and_filtered_and_clipped_when_drawn():
-    buffer = ReplayBuffer(50, 1, RowShape(3, 1, mask=slice(2, 3)), Drawing(50, 0.5, reward_clip=0))
+    buffer = ReplayBuffer(50, RowShape(3, 1, mask=slice(2, 3)), Drawing(50, 0.5, reward_clip=0))
     buffer.add([Stream(5, [(9, True)]).fragment(4)])
     statistics = moments.of(np.array([[0.0, 0, 0], [10, 2, 4]]))
     batch = buffer.draw(np.random.default_rng(0), statistics, 0)

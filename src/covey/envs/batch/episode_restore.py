@@ -3,20 +3,19 @@
 Pickling the env would not do: Box2D and MuJoCo envs pickle only their constructor's arguments.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
-from covey.envs.batch.slot import EnvSlot
-from covey.envs.random_play import as_reward
+from covey.envs.batch.slot import BaseSlot
 from covey.store import values
 from covey.store.state import State
 
 DIFFERS = "the env gave other observations or rewards when its actions were replayed"
 
 
-def _stored(slot: EnvSlot, snapshot: Any) -> Any:
+def _stored(slot: BaseSlot[Any], snapshot: Any) -> Any:
     stored = values.encode(snapshot)
     if code := values.code_in(stored):
         notify(
@@ -27,17 +26,17 @@ def _stored(slot: EnvSlot, snapshot: Any) -> Any:
     return stored
 
 
-def save_env(slot: EnvSlot) -> Any:
+def save_env(slot: BaseSlot[Any]) -> Any:
     """What the env carries into its next episode."""
     return slot.snapshots and _stored(slot, slot.snapshots.take())
 
 
-def restore_env(slot: EnvSlot, saved: Any) -> None:
+def restore_env(slot: BaseSlot[Any], saved: Any) -> None:
     if slot.snapshots and saved:
         slot.snapshots.restore(values.decode(saved))
 
 
-def save_slot(slot: EnvSlot) -> State:
+def save_slot(slot: BaseSlot[Any]) -> State:
     return {
         "seed": slot.origin["seed"],
         "globals": slot.origin["globals"],
@@ -48,38 +47,20 @@ def save_slot(slot: EnvSlot) -> State:
 
 
 def restore_slot(
-    slot: EnvSlot,
-    saved: State,
-    actions: Iterable[Any] | None,
-    global_random: GlobalRandom,
-    before_step: Callable[[], None],
+    slot: BaseSlot[Any], saved: State, global_random: GlobalRandom, replay: Callable[[], str] | None
 ) -> str:
-    """Bring a slot whose env is new back to `saved`. Returns why that failed, or nothing."""
+    """Bring a slot whose env is new back to `saved`. This, like `replay`, returns why that failed, or nothing."""
     problem = "it is longer than max_replay_steps"
-    if actions is None or saved["env_before_reset"]:
+    if replay is None or saved["env_before_reset"]:
         with global_random:
             slot.begin_episode(0, None)  # some envs make their generators only when first seeded
-    if actions is not None:
+    if replay is not None:
         if saved["globals"] is not None:
             global_random.load(saved["globals"])
         with global_random:
-            problem = _replay(slot, saved, actions, before_step)
+            restore_env(slot, saved["env_before_reset"])
+            slot.episodes_begun = saved["episodes_begun"] - 1
+            slot.begin_episode(saved["seed"], saved["globals"])
+            problem = replay()
     restore_env(slot, saved["env"])
     return problem
-
-
-def _replay(slot: EnvSlot, saved: State, actions: Iterable[Any], before_step: Callable[[], None]) -> str:
-    restore_env(slot, saved["env_before_reset"])
-    slot.episodes_begun = saved["episodes_begun"] - 1
-    slot.begin_episode(saved["seed"], saved["globals"])
-    for action in actions:
-        before_step()
-        observation, reward, terminated, truncated, info = slot.env.step(action)
-        if terminated or truncated:
-            return DIFFERS
-        slot.length += 1
-        slot.total_reward += as_reward(reward)
-        slot.encoder.write(observation, slot.row)
-        if slot.observers:
-            slot.observe_step(action, observation, as_reward(reward), info)
-    return ""

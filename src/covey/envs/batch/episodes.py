@@ -117,6 +117,10 @@ class Episode:
     def last_reward_for(self, agent_id: Any = None) -> float:
         return self._rewards.items[-1] if self.length else 0.0
 
+    def _latest_infos(self) -> list[tuple[str, Any]]:
+        """Each with the prefix for the names of its numbers."""
+        return [("", self._infos.items[-1])]
+
     def extras(self) -> dict[str, Any]:
         metrics = {}
         for name, value in flatten(self.custom_metrics).items():
@@ -156,7 +160,7 @@ class InfoMetrics:
         self._reductions: Mapping[str, str] = {}
         if not isinstance(wanted, bool):
             self._reductions = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, "last")
-        self._seen: dict[int, dict[str, list[float]]] = {}
+        self._seen: dict[int, dict[tuple[str, str], list[float]]] = {}
 
     def on_env_created(self, env: Any, env_index: int) -> None:
         pass
@@ -165,14 +169,18 @@ class InfoMetrics:
         self._seen[episode.env_id] = defaultdict(list)
 
     def on_step(self, episode: Episode) -> None:
-        for name, value in flatten(episode.last_info_for() or {}).items():
-            if (self._takes_all or name in self._reductions) and isinstance(value, int | float | np.number | np.bool_):
-                tally = self._seen[episode.env_id][name]  # the reduction so far, and how many values went into it
-                reduction = self._reductions.get(name, "last").replace("mean", "sum")
-                tally[:] = (
-                    (REDUCTIONS[reduction]([tally[0], float(value)]), tally[1] + 1) if tally else (float(value), 1)
-                )
+        for prefix, info in episode._latest_infos():
+            for name, value in flatten(info or {}).items():
+                reduction = self._reductions.get(prefix + name) or self._reductions.get(name)
+                if (self._takes_all or reduction) and isinstance(value, int | float | np.number | np.bool_):
+                    self._count(self._seen[episode.env_id][prefix + name, reduction or "last"], reduction, float(value))
+
+    @staticmethod
+    def _count(tally: list[float], reduction: str | None, value: float) -> None:
+        """`tally` holds the reduction so far, and how many values went into it."""
+        reduce = REDUCTIONS[(reduction or "last").replace("mean", "sum")]
+        tally[:] = (reduce([tally[0], value]), tally[1] + 1) if tally else (value, 1)
 
     def on_end(self, episode: Episode) -> None:
-        for name, (reduced, count) in self._seen[episode.env_id].items():
-            episode.custom_metrics[name] = reduced / count if self._reductions.get(name) == "mean" else reduced
+        for (name, reduction), (reduced, count) in self._seen[episode.env_id].items():
+            episode.custom_metrics[name] = reduced / count if reduction == "mean" else reduced

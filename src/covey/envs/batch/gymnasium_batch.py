@@ -1,22 +1,18 @@
 """A batch of separate Gymnasium envs, stepped one after another. One that raises is replaced."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Array, Floats
-from covey.common.errors import CoveyError, EnvError
+from covey.common.arrays import Floats
 from covey.common.global_random import GlobalRandom
-from covey.common.notices import notify
-from covey.common.tracebacks import describe_failure
-from covey.common.watchdog import Watchdog
 from covey.envs.actions import Decode
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.batch import episode_restore
 from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import BROKEN, TERMINATED, TRUNCATED, Ending, EpisodeSummary
 from covey.envs.batch.slot import EnvSlot
 from covey.envs.observations import BadValueError, ObservationEncoder
@@ -27,38 +23,12 @@ from covey.store.state import State
 _EVERYTHING = slice(None)
 
 
-@dataclass(frozen=True)
-class Owner:
-    """What the batch asks of its worker."""
-
-    label: str  # for messages
-    make_env: Callable[[int, bool], AdaptedEnv]  # from the slot, and whether it replaces one that raised
-    watchdog: Watchdog
-    identity: Callable[[], object]
-    draw_seed: Callable[[], int]
-    global_state: Callable[[], Array | None]  # to keep with an episode that begins
-    why_not_restart: Callable[[int, int], str]  # from the faults in all, and those in a row
-    default_limit: int | None = None  # of an episode's steps, where the env has none
-
-
 class GymnasiumBatch:
-    def __init__(self, count: int, owner: Owner) -> None:
-        self._owner, self._watchdog = owner, owner.watchdog
-        self.restarts = self._faults_in_a_row = 0
-        self._envs: list[AdaptedEnv] = []
+    def __init__(self, envs: list[AdaptedEnv], owner: Owner) -> None:
+        """The list stays its owner's, who closes them."""
+        self._envs, self._owner, self._watchdog, self.name = envs, owner, owner.watchdog, envs[0].name
         self._endings: list[Ending] = []
         self._has_finished = False
-        try:
-            for index in range(count):
-                self._envs.append(owner.make_env(index, False))
-        except BaseException:
-            self.close()
-            raise
-        self.name = self._envs[0].name
-
-    @property
-    def envs(self) -> list[Any]:
-        return [env.env for env in self._envs]
 
     def spaces(self) -> list[tuple[SpaceData, SpaceData]]:
         return [(env.observation_space, env.action_space) for env in self._envs]
@@ -113,13 +83,10 @@ class GymnasiumBatch:
             final = slot.encoder.encode(observation)
             slot.encoder.require_finite(final)
             self._endings.append(Ending(slot.index, TRUNCATED, final))
-            if not (truncated or slot.env.time_limit):
-                notify(
-                    f"An evaluation episode had not ended after {slot.limit:,} steps, and was cut there. If that is "
-                    "too soon, raise evaluation(evaluation_max_episode_steps=...)."
-                )
+            if not truncated:
+                slot.point_out_cut()
         slot.end_episode(terminated)
-        self._faults_in_a_row, self._has_finished = 0, True
+        self._owner.faults_in_a_row, self._has_finished = 0, True
         self._watchdog.feed()
         slot.begin_episode(None, self._owner.global_state())
 
@@ -132,22 +99,8 @@ class GymnasiumBatch:
 
     def _restart(self, slot: EnvSlot, error: BaseException) -> None:
         """Replace an env that raised, and start a fresh episode, so that the same steps do not break it again."""
-        if isinstance(error, BadValueError):
-            raise self._located(slot.index, error) from None
-        if isinstance(error, CoveyError):
-            raise error
-        self.restarts += 1
-        self._faults_in_a_row += 1
-        what = f"{self.name} raised {type(error).__name__}: {error} ({self._where(slot.index)})"
-        if refusal := self._owner.why_not_restart(self.restarts, self._faults_in_a_row):
-            raise EnvError(f"{what}. {refusal}") from error
-        notify(f"{what}. It was restarted, and that episode dropped.\n{describe_failure(error)}", topic="env restarted")
+        self._owner.replace_env(slot, error, self._envs)
         self._endings.append(Ending(slot.index, BROKEN))
-        self._watchdog.feed()
-        self._envs.pop(slot.index).close()
-        with self._watchdog.paused():
-            self._envs.insert(slot.index, self._owner.make_env(slot.index, True))
-        slot.attach(self._envs[slot.index], self._owner.default_limit)
         self._begin_episode(slot, self._owner.draw_seed())
 
     def progress(self, slot: int) -> tuple[int, float]:
@@ -162,25 +115,20 @@ class GymnasiumBatch:
                 slot.finished.clear()
         return finished
 
-    def _where(self, index: int) -> str:
-        slot = self._slots[index]
-        return f"{self._owner.label}, env {index}, step {slot.length} of episode {slot.episodes_begun}"
-
-    def _located(self, slot: int, error: BadValueError) -> EnvError:
-        return EnvError(f"{self.name} ({self._where(slot)}): {error}.")
-
     def inspect(self, slot: int) -> None:
+        own = self._slots[slot]
         try:
-            self._slots[slot].encoder.inspect(self.observations[slot], self._where(slot))
+            own.encoder.inspect(self.observations[slot], self._owner.where(own))
         except BadValueError as error:
-            raise self._located(slot, error) from None
+            raise self._owner.located(own, error) from None
 
     def save(self, slot: int) -> State:
         return episode_restore.save_slot(self._slots[slot])
 
     def load(self, slot: int, saved: State, global_random: GlobalRandom, before_step: Callable[[], None]) -> str:
-        actions = None if saved["actions"] is None else self._decode(saved["actions"])
-        return episode_restore.restore_slot(self._slots[slot], saved, actions, global_random, before_step)
+        own = self._slots[slot]
+        replay = None if saved["actions"] is None else lambda: _replay(own, self._decode(saved["actions"]), before_step)
+        return episode_restore.restore_slot(own, saved, global_random, replay)
 
     def save_between_episodes(self, slot: int) -> Any:
         return episode_restore.save_env(self._slots[slot])
@@ -188,6 +136,16 @@ class GymnasiumBatch:
     def load_between_episodes(self, slot: int, saved: Any) -> None:
         episode_restore.restore_env(self._slots[slot], saved)
 
-    def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+
+def _replay(slot: EnvSlot, actions: Iterable[Any], before_step: Callable[[], None]) -> str:
+    for action in actions:
+        before_step()
+        observation, reward, terminated, truncated, info = slot.env.step(action)
+        if terminated or truncated:
+            return episode_restore.DIFFERS
+        slot.length += 1
+        slot.total_reward += as_reward(reward)
+        slot.encoder.write(observation, slot.row)
+        if slot.observers:
+            slot.observe_step(action, observation, as_reward(reward), info)
+    return ""

@@ -22,6 +22,7 @@ class EpisodeSummary:
     total_reward: float
     length: int
     extras: dict[str, Any] | None = None  # what observers recorded: custom metrics and the like
+    agents: Sequence[tuple[str, str, float]] = ()  # where there are several: each one's name, policy and return
 
 
 class Ending(NamedTuple):
@@ -36,11 +37,6 @@ class EnvBatch(Protocol):
     name: str
     observations: Floats  # encoded, a row for each slot
     rewards: Doubles  # of each slot's last step
-    restarts: int
-
-    @property
-    def envs(self) -> list[Any]:
-        """The user's own objects."""
 
     def spaces(self) -> list[tuple[SpaceData, SpaceData]]:
         """Of each slot's observations and actions."""
@@ -72,5 +68,3 @@ class EnvBatch(Protocol):
         """Only what the env carries into its next episode."""
 
     def load_between_episodes(self, slot: int, saved: Any) -> None: ...
-
-    def close(self) -> None: ...

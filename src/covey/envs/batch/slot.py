@@ -1,11 +1,13 @@
-"""One Gymnasium env of a batch, with its episode in progress."""
+"""One env of a batch, with its episode in progress."""
 
+import abc
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from covey.common.arrays import Array, Floats
-from covey.envs.adapter import AdaptedEnv
+from covey.common.notices import notify
+from covey.envs.adapter import AdaptedEnv, BaseAdapter
 from covey.envs.batch.episodes import Episode, EpisodeObserver, InfoMetrics
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.observations import ObservationEncoder
@@ -22,7 +24,52 @@ class _Encoding:
         self._write(observation, self._row)
 
 
-class EnvSlot:
+Adapter = TypeVar("Adapter", bound=BaseAdapter)
+
+
+class BaseSlot(abc.ABC, Generic[Adapter]):
+    """`identity` tells this worker's episodes from those of any other."""
+
+    def __init__(self, index: int, observers: Sequence[EpisodeObserver], identity: Callable[[], object]) -> None:
+        self.index, self.observers, self._identity = index, observers, identity
+        self.env: Adapter
+        self.snapshots: Snapshots | None = None
+        self.limit: int | None = None
+        self.episodes_begun = self.length = 0
+        self.origin: dict[str, Any] = {}  # what it takes to begin the episode in progress again
+
+    def attach(self, env: Adapter, default_limit: int | None) -> None:
+        self.env, self.snapshots, self.limit = env, None, env.time_limit or default_limit
+        for observer in self.observers:
+            observer.on_env_created(env.env, self.index)
+
+    def begin_episode(self, seed: int | None, global_state: Array | None) -> None:
+        self.origin = {"seed": seed, "env": self.snapshots and self.snapshots.take(), "globals": global_state}
+        self.length = 0
+        self.episodes_begun += 1
+        self._reset(seed)
+        self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
+
+    @abc.abstractmethod
+    def _reset(self, seed: int | None) -> None: ...
+
+    def _episode_id(self) -> int:
+        name = hashlib.blake2b(repr((self._identity(), self.index, self.episodes_begun)).encode(), digest_size=8)
+        return int.from_bytes(name.digest()) >> 1
+
+    @property
+    def _has_callbacks(self) -> bool:
+        return not all(isinstance(observer, InfoMetrics) for observer in self.observers)
+
+    def point_out_cut(self) -> None:
+        if not self.env.time_limit:
+            notify(
+                f"An evaluation episode had not ended after {self.limit:,} steps, and was cut there. If that is "
+                "too soon, raise evaluation(evaluation_max_episode_steps=...)."
+            )
+
+
+class EnvSlot(BaseSlot[AdaptedEnv]):
     """The batch's loop steps `env` and updates `length` and `total_reward` itself, for speed."""
 
     def __init__(
@@ -33,36 +80,21 @@ class EnvSlot:
         observers: Sequence[EpisodeObserver],
         identity: Callable[[], object],
     ) -> None:
-        """`identity` tells this worker's episodes from those of any other."""
-        self.index, self.row, self.encoder, self.observers, self._identity = index, row, encoder, observers, identity
+        super().__init__(index, observers, identity)
+        self.row, self.encoder = row, encoder
         # A memoryview takes a float32 vector of its own length faster than NumPy does, and refuses anything else.
         self.sink: Any = row.data if encoder.is_vector else _Encoding(encoder, row)
-        self.env: AdaptedEnv
-        self.snapshots: Snapshots | None = None
-        self.limit: int | None = None
-        self.episodes_begun = 0
         self.finished: list[EpisodeSummary] = []
         self.episode: Episode | None = None
-        self.length, self.total_reward = 0, 0.0
-        self.origin: dict[str, Any] = {}  # what it takes to begin the episode in progress again
+        self.total_reward = 0.0
 
-    def attach(self, env: AdaptedEnv, default_limit: int | None) -> None:
-        self.env, self.snapshots, self.limit = env, None, env.time_limit or default_limit
-        for observer in self.observers:
-            observer.on_env_created(env.env, self.index)
-
-    def begin_episode(self, seed: int | None, global_state: Array | None) -> None:
-        self.origin = {"seed": seed, "env": self.snapshots and self.snapshots.take(), "globals": global_state}
-        self.length, self.total_reward = 0, 0.0
-        self.episodes_begun += 1
+    def _reset(self, seed: int | None) -> None:
+        self.total_reward = 0.0
         observation, info = self.env.reset(seed)
-        self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
         self.encoder.write(observation, self.row)
         if self.observers:
-            name = hashlib.blake2b(repr((self._identity(), self.index, self.episodes_begun)).encode(), digest_size=8)
-            has_callbacks = not all(isinstance(observer, InfoMetrics) for observer in self.observers)
-            row_bytes = self.row.nbytes if has_callbacks else None
-            self.episode = Episode(int.from_bytes(name.digest()) >> 1, self.index, observation, info, row_bytes)
+            row_bytes = self.row.nbytes if self._has_callbacks else None
+            self.episode = Episode(self._episode_id(), self.index, observation, info, row_bytes)
             for observer in self.observers:
                 observer.on_start(self.episode)
 

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from covey.common.arrays import Doubles
 from covey.report.confirmation import Confirmation
-from covey.report.html.curves import Curves
+from covey.report.html.curves import CLOCKS, Curves
 from covey.report.html.effects import Effect
 from covey.report.html.timeline import Turn
 from covey.report.text import shortened, value_text
@@ -105,6 +106,21 @@ def learning(curves: Curves, groups: Mapping[str, Sequence[TrialRecord]]) -> str
     chart.axes.set(xlabel=curves.clock, ylabel=shortened(curves.metric, 44))
     if chart.axes.get_legend_handles_labels()[0]:
         chart.figure.legend(loc="outside right upper")
+    return chart.svg()
+
+
+def family(curves: Mapping[str, Doubles], label: str) -> str:
+    """Lines past the number that can be told apart are grey."""
+    chart, styles = Chart(9.6, 2.6), [(colour, dashes) for dashes in ("-", "--") for colour in COLOURS]
+    lines = []
+    for place, points in enumerate(curves.values()):
+        colour, dashes = styles[place] if place < len(styles) else (FAINT, "-")
+        lines += chart.axes.plot(
+            *points, "o" if points.shape[1] == 1 else dashes, color=colour, zorder=3 - place / len(curves)
+        )
+    names = [shortened(name, 32) for name in curves]
+    chart.figure.legend(lines[: len(styles)], names[: len(styles)], loc="outside right upper")
+    chart.axes.set(xlabel=CLOCKS[0], ylabel=label)
     return chart.svg()
 
 

@@ -33,6 +33,18 @@ def _thinned(points: Doubles) -> Doubles:
     return points[:, np.unique(np.linspace(0, points.shape[1] - 1, MOST_POINTS).round().astype(int))]
 
 
+def read_family(trial: TrialRecord, prefix: str, suffix: str = "") -> dict[str, Doubles]:
+    """One trial's curves of all the keys between a prefix and a suffix, by the rest of their names."""
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for result in trial.history():
+        flat = flatten(result, skip="config")
+        for key, value in flat.items():
+            if key.startswith(prefix) and key.endswith(suffix) and math.isfinite(number := as_number(value)):
+                name = key.removeprefix(prefix).removesuffix(suffix)
+                curves.setdefault(name, []).append((as_number(flat.get(CLOCKS[0])), number))
+    return {name: _thinned(np.array(points).T) for name, points in curves.items()}
+
+
 def read_curves(trials: Sequence[TrialRecord], candidates: Sequence[str]) -> Curves | None:
     """Of the first candidate that any trial reported more than once, or else of the first that was reported at all."""
     tables = {}

@@ -17,7 +17,7 @@ from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.standings import Standing, last_value, standings
 from covey.report import summary
 from covey.report.confirmation import Confirmation, interval_text, latest_confirmation
-from covey.report.html.curves import Curves, read_curves
+from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
 from covey.report.html.timeline import turns_of
 from covey.report.text import parameters_text, printable, shortened, value_text
@@ -27,6 +27,12 @@ from covey.store.records import Status, TrialRecord
 
 NAME = "report.html"
 MOST_ROWS, MOST_PARAMETERS, MOST_CURVES_IN_COLOUR, MOST_ERRORS, MOST_EXPLOITS = 2000, 24, 5, 20, 200
+_FAMILIES = (  # a title, an axis's label, and what lies before and after each curve's name in its key
+    ("Games won against fixed opponents", "share of games", "self_play/against/", "/win_rate"),
+    ("Games lost against fixed opponents", "share of games", "self_play/against/", "/loss_rate"),
+    ("Returns by policy", "mean return of one agent", "policy_reward_mean/", ""),
+    ("Returns by agent", "mean return", "env_runners/agent_episode_returns_mean/", ""),
+)
 _STATE_COLOURS = {
     "finished": "#0b63c5",
     "stopped early": "#b4bcc6",
@@ -89,6 +95,7 @@ class _Content:
             "verdict": self._verdict(),
             "confirmed": self._confirmed(self._confirmation) if self._confirmation else None,
             "curves": self._learning(self._curves) if self._curves else None,
+            "agents": self._agents(),
             "effects": self._effects(self._curves) if self._curves and self._metric else None,
             "table": self._table(),
             "exploits": self._exploits(),
@@ -142,6 +149,19 @@ class _Content:
             groups = {one.trial_id: by_id[one.trial_id] for one in self._confirmation.leaders if one.trial_id in by_id}
         has_seeds = any(len(group) > 1 for group in groups.values())
         return {"chart": self._charts.learning(curves, groups), "has_seeds": has_seeds, "has_leaders": bool(groups)}
+
+    def _agents(self) -> dict[str, Any] | None:
+        trial = self._order[0].trials[0] if self._order else next((one for one in self._trials if one.latest), None)
+        if trial is None:
+            return None
+        panels = []
+        for title, label, prefix, suffix in _FAMILIES:
+            if sum(key.startswith(prefix) and key.endswith(suffix) for key in trial.latest) > 1:
+                curves = {
+                    name.replace("/as/", ", as "): own for name, own in read_family(trial, prefix, suffix).items()
+                }
+                panels += [(title, self._charts.family(curves, label))] if curves else []
+        return {"trial": trial.trial_id, "is_best": bool(self._order), "panels": panels} if panels else None
 
     def _state(self, trial: TrialRecord) -> str:
         if trial.status is Status.TERMINATED:

@@ -9,17 +9,18 @@ DEFAULT_POLICY = "default_policy"
 
 
 class Fragment(NamedTuple):
-    """One policy's rows from one worker, in time order within each slot, one slot after another.
+    """One policy's rows from one worker, in spans: all of one env's, or of one agent's life in an env.
 
-    Observations are the network's inputs, or for a replay buffer single raw frames.
+    Observations are the network's inputs, or for a replay buffer single raw frames. A span that was cut goes on in
+    the next one of its stream.
     """
 
-    records: Floats  # each row: the observation, the action mask, the action
+    records: Floats  # each row: the observation, a centralised critic's state, the action mask, the action
     rewards: Doubles
     endings: Array
-    spans: Ints  # for each slot: its rows, and how many steps into its episode the first is
+    spans: Ints  # for each: its rows, how many steps into its episode the first is, and its stream
     truncated_observations: Floats  # what followed each TRUNCATED row
-    last_observations: Floats  # for each slot: what followed its last row, if that is CUT
+    last_observations: Floats  # for each span: what followed its last row, if that is CUT
     moments: Doubles | None  # of the raw observations, if they are filtered
 
 
@@ -32,3 +33,5 @@ class Sample(NamedTuple):
     restarts: int
     seconds: float
     inference_seconds: float
+    agent_steps: int
+    seats: dict[tuple[str, str], int] | None = None  # where there are several agents: steps by policy and agent

@@ -56,15 +56,16 @@ class Transitions(NamedTuple):
 class ReplayBuffer:
     """Memory is taken as rows arrive. Kernels are imported when first needed, so making one loads no Numba."""
 
-    def __init__(self, capacity: int, streams: int, shape: RowShape, drawing: Drawing) -> None:
+    def __init__(self, capacity: int, shape: RowShape, drawing: Drawing) -> None:
         self._capacity, self._shape, self._drawing = capacity, shape, drawing
         self._rows = np.zeros((capacity, shape.frame_width + shape.action_width + 1), np.float32)
         self._links, self._priorities = np.zeros((capacity, 3), np.int32), np.zeros(capacity, np.float32)
         leaves = 1 << (-(-capacity // BLOCK) - 1).bit_length()
         self._tree = np.zeros((0 if drawing.alpha is None else 2 * leaves, 2))
         self._sizes = np.array([0, 0, 0, shape.frame_width, shape.frames], np.int64)
-        self._waiting = np.full((streams, 2), -1, np.int64)
-        self._highest_priority, self.steps_added = 1.0, 0
+        self._waiting = np.full((0, 2), -1, np.int64)
+        self._highest_priority = 1.0
+        self.steps_added = 0  # its owner counts them, since a step may bring any number of rows
         size, masks = drawing.batch_size, shape.mask.stop - shape.mask.start
         self.batch = Transitions(
             np.zeros((2, size, shape.frames * shape.frame_width), np.float32),
@@ -90,7 +91,7 @@ class ReplayBuffer:
     _needs_rebuilding = False
 
     @functools.cached_property
-    def _add(self) -> Callable[..., None]:
+    def _add(self) -> Callable[..., bool]:
         return self._bound("add", self._waiting)
 
     @functools.cached_property
@@ -111,16 +112,18 @@ class ReplayBuffer:
 
     @property
     def can_draw(self) -> bool:
-        """Once something has been added."""
+        if self._needs_rebuilding:
+            self._add  # noqa: B018 (binding a kernel counts the rows that were loaded)
         return bool(self._sizes[DRAWABLE])
 
     def add(self, fragments: Sequence[Fragment]) -> None:
         """Those of one round, in worker order. Each row enters at the highest priority so far."""
-        stream = 0
         for fragment in fragments:
-            self._add(stream, self._highest_priority, *fragment[:6])
-            stream += len(fragment.spans)
-            self.steps_added += len(fragment.rewards)
+            if not self._add(self._highest_priority, *fragment[:6]):  # it has more streams than there is room for
+                lacking = int(fragment.spans[:, 2].max()) + 1 - len(self._waiting)
+                self._waiting = np.pad(self._waiting, ((0, lacking), (0, 0)), constant_values=-1)
+                del self._add
+                self._add(self._highest_priority, *fragment[:6])
 
     def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
         rng.random(None, _FLOAT64, self._uniforms)
@@ -174,8 +177,7 @@ class ReplayBuffer:
                     self._sealed[stop] = start, name
         self._priorities[np.arange(oldest, end) % self._capacity] = self._stored_priorities(state, checkpoint, oldest)
         self._sizes[[OLDEST, END]], self.steps_added = (oldest, end), state["steps_added"]
-        if state["waiting"].shape == self._waiting.shape:
-            self._waiting[:] = state["waiting"]
+        self._waiting = state["waiting"].copy()
         self._files.remember(checkpoint)
         self._needs_rebuilding = True
 

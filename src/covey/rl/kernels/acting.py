@@ -276,10 +276,11 @@ def pick(
 
 
 @entry(
-    "i8(i8, f4[:, ::1], f8[::1], i8[:, ::1], f4[:, :, ::1], f8[:, :, ::1], f4[:, :, ::1], "
+    "i8(i8, i8, f4[:, ::1], f8[::1], i8[:, ::1], f4[:, :, ::1], f8[:, :, ::1], f4[:, :, ::1], "
     "f4[:, ::1], f8[::1], u1[::1], i8[:, ::1])"
 )
 def close_fragment(
+    first_stream: int,
     vector_size: int,
     current: Floats,
     last_rewards: Doubles,
@@ -313,7 +314,11 @@ def close_fragment(
             if row >= start and earlier + row - start < played.shape[1]:
                 for column in range(played.shape[2]):
                     played[slot, earlier + row - start, column] = source[len(source) - played.shape[2] + column]
-        out_spans[slot, 0], out_spans[slot, 1] = filled, cursors[slot, FIRST_STEP]
+        out_spans[slot, 0], out_spans[slot, 1], out_spans[slot, 2] = (
+            filled,
+            cursors[slot, FIRST_STEP],
+            first_stream + slot,
+        )
         cursors[slot, FILLED] = cursors[slot, EPISODE_START] = 0
         cursors[slot, EARLIER_STEPS] = cursors[slot, FIRST_STEP] = earlier + filled - start
         longest = max(longest, earlier + filled - start)

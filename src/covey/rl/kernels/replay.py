@@ -104,7 +104,7 @@ def _is_same(first: Floats, second: Floats, width: int) -> bool:
     return same
 
 
-@entry(f"void({_RING}, i8[:, ::1], i8, f8, f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
+@entry(f"b1({_RING}, i8[:, ::1], f8, f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
 def add(
     rows: Floats,
     links: Array,
@@ -112,7 +112,6 @@ def add(
     tree: Doubles,
     sizes: Ints,
     waiting: Ints,
-    first_stream: int,
     priority: float,
     records: Floats,
     rewards: Doubles,
@@ -120,12 +119,18 @@ def add(
     spans: Ints,
     truncated: Floats,
     last: Floats,
-) -> None:
-    """A fragment. `waiting` has, for each stream, the row of the observation that it was cut at, and its step."""
+) -> bool:
+    """A fragment. `waiting` has, for each stream, the row of the observation that it was cut at, and its step.
+
+    Returns False, before anything has changed, if that is too short.
+    """
+    for span in spans:
+        if span[2] >= len(waiting):
+            return False
     ring, capacity, width = (rows, links, priorities, tree, sizes), len(rows), sizes[FRAME_WIDTH]
     at = truncations = 0
     for slot in range(len(spans)):
-        stream, step = waiting[first_stream + slot], spans[slot, 1]
+        stream, step = waiting[spans[slot, 2]], spans[slot, 1]
         number = stream[0]
         # After a restart, or in a buffer taken from another trial, the old row stays an episode's last observation.
         if number < sizes[OLDEST] or stream[1] != step or not _is_same(rows[number % capacity], records[at], width):
@@ -151,6 +156,7 @@ def add(
             number, step = (-1, 0) if ending == TERMINATED or is_truncated else (after, step + 1)
             at += 1
         stream[0], stream[1] = number, step
+    return True
 
 
 @entry(f"void({_RING})")

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
 
 from annotated_types import Interval
 
@@ -77,6 +77,12 @@ class OffPolicySettings(Settings):
             length = self.n_step[1] if isinstance(self.n_step, tuple) else self.n_step
         return [length] * len(self.worker_indices)
 
+    def of_policy(self, name: str) -> Self:
+        """Its own n_step does not change the rounds, which all policies share."""
+        own = super().of_policy(name)
+        is_alike = own.fragment_lengths == self.fragment_lengths
+        return own if is_alike else replace(own, rollout_fragment_length=self.fragment_lengths[0])
+
     @property
     def update_rate(self) -> float:
         """Updates for each env step. Without an option, there is one a round. `training_intensity` is RLlib's."""
@@ -132,6 +138,8 @@ class OffPolicySettings(Settings):
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
+        if self.multiagent.centralized_critic:
+            yield "centralized_critic", "centralized_critic needs PPO. Here each policy's critic sees its own agent."
         if self.updates_per_step and self.training_intensity:
             yield "updates_per_step", "updates_per_step and training_intensity both say how often to update. Give one."
         if isinstance(self.n_step, tuple) and self.n_step[0] > self.n_step[1]:

@@ -57,7 +57,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             replay.prioritized_replay_alpha if replay.prioritized_replay else None,
             replay.prioritized_replay_eps,
         )
-        self.buffer = ReplayBuffer(replay.capacity, settings.envs, shape, drawing)
+        self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
         self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
@@ -77,6 +77,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, buffer, learner, now = self.settings, self.buffer, self.learner, env_steps + new_steps
         buffer.add(fragments)
+        buffer.steps_added += new_steps
         self.env_steps = now
         owed = int(now * self._rate + 1e-9) - int(env_steps * self._rate + 1e-9)
         if not owed or buffer.steps_added <= settings.num_steps_sampled_before_learning_starts or not buffer.can_draw:

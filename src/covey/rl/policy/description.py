@@ -2,8 +2,11 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from covey.common.arrays import Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
 from covey.envs.observations import ObservationEncoder
@@ -18,6 +21,13 @@ from covey.rl.settings import Settings
 TEMPERATURE = "log_alpha"  # the weight that a stochastic policy with critics has besides its networks
 
 
+class PolicySpaces(NamedTuple):
+    observations: SpaceData
+    actions: SpaceData
+    state_size: int = 0  # how many numbers a centralised critic sees besides the observation
+    mask_in_info: bool = False  # whether the env gives apart what `observations` holds together
+
+
 @dataclass(frozen=True)
 class PolicyDescription:
     observation_space: SpaceData
@@ -30,18 +40,21 @@ class PolicyDescription:
     action_mask_key: str | None
     normalize_actions: bool
     clip_actions: bool
+    state_size: int = 0
+    mask_in_info: bool = False
 
     @classmethod
     def of(
         cls,
         settings: Settings,
-        spaces: tuple[SpaceData, SpaceData],
+        spaces: PolicySpaces,
         body: Body,
         head: Head,
         critics: tuple[Body, ...] = (),
     ) -> "PolicyDescription":
         return cls(
-            *spaces,
+            spaces.observations,
+            spaces.actions,
             body,
             head,
             critics,
@@ -50,7 +63,13 @@ class PolicyDescription:
             settings.action_mask_key,
             settings.normalize_actions or head.kind != "stochastic",  # tanh spans -1 to 1
             settings.clip_actions,
+            spaces.state_size,
+            spaces.mask_in_info,
         )
+
+    @property
+    def spaces(self) -> PolicySpaces:
+        return PolicySpaces(self.observation_space, self.action_space, self.state_size, self.mask_in_info)
 
     def require_same_policy(self, other: "PolicyDescription") -> None:
         """Refuse to go on from a checkpoint, described by this, under settings in which its weights mean nothing."""
@@ -63,6 +82,7 @@ class PolicyDescription:
             ("normalize_actions", self.normalize_actions, other.normalize_actions),
             ("observation size", self.vector_size, other.vector_size),
             ("action space", self.actions, other.actions),
+            ("centralized_critic's state size", self.state_size, other.state_size),
         ):
             if ours != theirs:
                 raise ConfigError(
@@ -100,6 +120,11 @@ class PolicyDescription:
         return self.new_encoder().size
 
     @property
+    def sizes(self) -> tuple[int, int, int]:
+        """An observation's numbers, the words of its images, and an action's numbers."""
+        return self.vector_size + self.state_size, sum(image.words for image in self.body.images), self.actions.width
+
+    @property
     def input_width(self) -> int:
         return self.layout.width
 
@@ -111,6 +136,10 @@ class PolicyDescription:
             arguments = gymnasium_space(self.observation_space), self.actions.outputs - self.free_units
             sizes = custom_model.state_sizes(body.custom, arguments, body.custom_config)
         return RowLayout.of(body, self.new_encoder().width, self.actions, sizes)
+
+    def acting_parameters(self, weights: Mapping[str, Floats]) -> Any:
+        """What workers need of its weights."""
+        return self.network.flat(weights)[self.network.spans["policy"]] if self.is_mlp else weights
 
     def new_encoder(self) -> ObservationEncoder:
         return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, self.body.images)
@@ -134,7 +163,7 @@ class PolicyDescription:
             return DenseNetwork({"policy": Tower(size, [*_hidden("shared", self.body), Layer((*blocks, value))])})
         towers = {"policy": Tower(size, [*_hidden("policy", self.body, initializer), Layer(tuple(blocks))])}
         if self.has_state_value:
-            towers["value"] = Tower(size, [*_hidden("value", self.body), Layer((value,))])
+            towers["value"] = Tower(size + self.state_size, [*_hidden("value", self.body), Layer((value,))])
         for number, body in enumerate(self.critics):
             last = Layer((Block(f"q{number}.head", sum(actions.choices) or 1, initializer=initializer),))
             towers[f"q{number}"] = Tower(size + actions.continuous, [*_hidden(f"q{number}", body, initializer), last])

@@ -1,6 +1,7 @@
 """A trained policy that acts in the caller's process. It makes no env, and an MLP needs NumPy alone."""
 
 import functools
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats
 from covey.common.errors import ConfigError, EnvError
+from covey.common.notices import notify
+from covey.envs.agents import masks
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import gymnasium_space
 from covey.rl.data import moments
@@ -25,6 +28,20 @@ if TYPE_CHECKING:
 _ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "linear": lambda x: x}
 
 
+class Weights(dict[str, Floats]):
+    """They know the observation filter that they were trained behind, for a frozen copy to take."""
+
+    def __init__(self, weights: Mapping[str, Floats], filter_moments: Doubles | None) -> None:
+        super().__init__(weights)
+        self.filter_moments = None if filter_moments is None else filter_moments.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Weights":
+        return Weights({name: weight.copy() for name, weight in self.items()}, self.filter_moments)
+
+
 class Policy:
     """Observations go in as the env gives them, and actions come out as the env takes them.
 
@@ -38,13 +55,20 @@ class Policy:
         filter_moments: Doubles,
         exploration: Exploration,
         seed: Any = None,
+        is_shared: bool = False,
     ) -> None:
-        self._description, self.weights, self._filter_moments = description, dict(weights), filter_moments
+        self._is_shared = is_shared  # by several agents
+        self._description, self.weights, self._filter_moments = (
+            description,
+            Weights(weights, filter_moments),
+            filter_moments,
+        )
         self._mean, self._divisor = filter_moments[MEAN], moments.divisor(filter_moments)
         self._encoder, self._decode = description.new_encoder(), description.new_decoder()
         self._rng = np.random.default_rng(seed)
         self._choose = Chooser(description.head, description.actions, exploration, self._rng)
         self._memory: History | None = None
+        self._agents_memories: dict[Any, History | None] = {}
         self._inference: Inference | None = None
         if not description.is_mlp:
             require_torch(f"This policy ({description.body}; {description.head})")
@@ -65,19 +89,45 @@ class Policy:
         """Whether an action depends on earlier steps: through an LSTM, or stacked frames."""
         return self._description.layout.has_memory
 
-    def reset(self, env: int | None = None) -> None:
-        """Forget the episode so far. `env` is a place in the batch of `act_batch`; without it, all are forgotten."""
-        if env is None:
-            self._memory = None
+    def reset(self, env: int | None = None, *, agent_id: Any = None) -> None:
+        """Forget the episode so far: of one place in the batch of `act_batch`, of one agent, or else of all."""
+        if agent_id is not None:
+            self._agents_memories.pop(agent_id, None)
+        elif env is None:
+            self._memory, self._agents_memories = None, {}
         elif self._memory:
             self._memory.forget(env)
 
-    def act(self, observation: Any, explore: bool = False, reward: float | None = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        explore: bool = False,
+        reward: float | None = None,
+        *,
+        agent_id: Any = None,
+        info: Any = None,
+    ) -> Any:
         """The most probable action, or with `explore` one drawn as in training.
 
-        `reward` is the one that came with the observation. Only a policy with lstm_use_prev_reward needs it.
+        `reward` and `info` are those that came with the observation. They are needed only for lstm_use_prev_reward,
+        and for an action mask in `info`. Memory is kept apart for each `agent_id`.
         """
-        return self.act_batch([observation], explore, None if reward is None else [reward])[0]
+        observations, rewards = [self._joined(observation, info)], None if reward is None else [reward]
+        if agent_id is not None and self.has_memory:
+            if agent_id not in self._agents_memories:
+                self._agents_memories[agent_id] = self._new_memory(1)
+            return self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)[0][0]
+        if self._is_shared and self.has_memory:
+            notify("This policy has memory, and played several agents. To play more than one, give act() an agent_id.")
+        return self.act_batch(observations, explore, rewards)[0]
+
+    def _joined(self, observation: Any, info: Any) -> Any:
+        key = self._description.action_mask_key
+        if not (self._description.mask_in_info and key) or masks.mask_in(key, observation) is not None:
+            return observation
+        if info is None:
+            raise ConfigError(f"This policy's env gives its {key} in info. Pass that too, as info=.")
+        return masks.with_mask(key, sum(self._description.actions.choices), observation, info)
 
     def act_batch(
         self, observations: Iterable[Any], explore: bool = False, rewards: Sequence[float] | None = None
@@ -90,6 +140,8 @@ class Policy:
 
         Where actions are what is valued, it is that of the greedy action.
         """
+        if self._description.state_size:
+            raise ConfigError("This policy's critic is centralised, so one agent's observation has no value by itself.")
         raw = self._encode([observation])
         frames, head = self._filtered(raw), self._description.head
         if self._inference and (memory := self._kept_memory(1)):
@@ -118,7 +170,9 @@ class Policy:
 
         write_model(Path(path), self._description, self.weights, self._filter_moments)
 
-    def _replace_weights(self, weights: Mapping[str, Floats]) -> None:
+    def _replace_weights(self, weights: Mapping[str, Floats], with_filter: bool) -> None:
+        if with_filter and (found := getattr(weights, "filter_moments", None)) is not None:
+            self._filter_moments, self._mean, self._divisor = found, found[MEAN], moments.divisor(found)
         if self._inference:
             self._inference.load(self.weights | dict(weights))
         self.weights.update(weights)
@@ -137,13 +191,18 @@ class Policy:
         return self._memory
 
     def _act(
-        self, raw: Floats, memory: History | None, explore: bool, rewards: Sequence[float] | None
+        self,
+        raw: Floats,
+        memory: History | None,
+        explore: bool,
+        rewards: Sequence[float] | None,
+        with_value: bool = False,
     ) -> tuple[list[Any], float | None]:
-        """The actions, and for a caller that brings its own memory the first one's value."""
+        """The actions, and the first one's value if that is asked for and comes with them."""
         frames = self._filtered(raw)
-        masks = raw[:, self._encoder.mask]
+        allowed = raw[:, self._encoder.mask]
         if not (self._inference and memory):
-            return list(self._decode(self._choose(self._tower("policy", frames), masks, explore))), None
+            return list(self._decode(self._choose(self._tower("policy", frames), allowed, explore))), None
         if self._description.body.sees_reward and not memory.is_fresh.all():
             if rewards is None or len(rewards) != len(raw):
                 raise ConfigError("This policy has lstm_use_prev_reward, so give it each observation's reward too.")
@@ -151,9 +210,8 @@ class Policy:
                 memory.note_rewards(env, rewards[env])
         rows = memory.next_rows(slice(None), frames)
         noise_seed = int(self._rng.integers(2**62)) if explore and self._description.head.is_noisy else None
-        with_value = memory is not self._memory
         outputs, values, state = self._inference(rows, with_value, noise_seed)
-        chosen = self._choose(outputs, masks, explore)
+        chosen = self._choose(outputs, allowed, explore)
         memory.remember(slice(None), rows, chosen, state)
         return list(self._decode(chosen)), self._greedy_value(raw, outputs, values) if with_value else None
 
@@ -162,13 +220,17 @@ class Policy:
         return memory.as_state() if memory else []
 
     def _step(
-        self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None
+        self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None, info: Any
     ) -> tuple[Any, list[Array], float]:
         """The action, the next state and the value, for callers that keep the state themselves."""
         if memory := self._new_memory(1):
             memory.take_state(state if state is not None else [])
-        (action,), value = self._act(self._encode([observation]), memory, explore, None if reward is None else [reward])
-        return action, memory.as_state() if memory else [], self.value(observation) if value is None else value
+        observation, has_value = self._joined(observation, info), not self._description.state_size
+        rewards = None if reward is None else [reward]
+        (action,), value = self._act(self._encode([observation]), memory, explore, rewards, has_value)
+        if value is None:
+            value = self.value(observation) if has_value else math.nan
+        return action, memory.as_state() if memory else [], value
 
     def _encode(self, observations: Iterable[Any]) -> Floats:
         try:

@@ -3,12 +3,11 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats
-from covey.envs.batch.protocol import EnvBatch
 from covey.envs.observations import ObservationEncoder
 from covey.rl.data import moments
 from covey.rl.kernels import acting
@@ -16,8 +15,15 @@ from covey.rl.kernels.jit import bound
 from covey.rl.kernels.layout import CHUNK_ROWS, LANES, aligned_zeros
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration
-from covey.rl.sampling.recipe import Snapshot, WorkerRecipe
-from covey.rl.sampling.rollout import Rollout
+from covey.rl.sampling.recipe import Snapshot
+from covey.rl.sampling.rollout import Rollout, Slots
+from covey.rl.settings import Settings
+
+
+class Duty(NamedTuple):
+    settings: Settings
+    explores: bool
+    is_learning: bool  # else its filter stays as it is
 
 
 class Actor(abc.ABC):
@@ -25,22 +31,20 @@ class Actor(abc.ABC):
 
     needs_rewards = False
 
-    def __init__(
-        self, description: PolicyDescription, encoder: ObservationEncoder, envs: EnvBatch, recipe: WorkerRecipe
-    ) -> None:
+    def __init__(self, description: PolicyDescription, encoder: ObservationEncoder, envs: Slots, duty: Duty) -> None:
         self._description, self._encoder, self._envs = description, encoder, envs
-        self._keeps_raw, size, mask = recipe.settings.keeps_raw_observations, encoder.size, encoder.mask
+        self._keeps_raw, size, mask = duty.settings.keeps_raw_observations, encoder.size, encoder.mask
         self.recorded_width = encoder.width if self._keeps_raw else description.input_width
         actions, masks = description.actions.width, mask.stop - mask.start
-        most_played = recipe.settings.max_replay_steps
+        most_played = duty.settings.max_replay_steps
         self.rollout = Rollout(envs, self.recorded_width + masks + actions, actions, size, most_played)
         self.digests = np.zeros(len(envs.observations), np.uint64)  # of each episode's observations so far
         self._moments = np.array([moments.empty(size), moments.empty(size)])
         self._filter = acting.NO_FILTER
         if description.filters_observations:
-            self._filter = acting.FROZEN_FILTER if recipe.is_evaluation else acting.LEARNING_FILTER
+            self._filter = acting.LEARNING_FILTER if duty.is_learning else acting.FROZEN_FILTER
         self._exploration = Exploration()
-        switches = self._filter, recipe.explore, mask.start, masks, acting.HEADS[description.head.kind], self._keeps_raw
+        switches = self._filter, duty.explores, mask.start, masks, acting.HEADS[description.head.kind], self._keeps_raw
         self._limits = np.array([description.observation_clip, *description.head.log_std_range, *self._exploration])
         self._options: tuple[Array, Array, Array] = (
             np.array(description.actions.choices, np.int64),
@@ -49,7 +53,7 @@ class Actor(abc.ABC):
         )
         self._seeing: tuple[Array, Array, Array] = self._moments, encoder.bounds, self.digests
         self._weights: Any = None
-        self._call: tuple[int, int, Callable[[], int]] | None = None
+        self._calls: dict[tuple[int, int], Callable[[], int]] = {}
 
     @abc.abstractmethod
     def load(self, parameters: Any) -> Any:
@@ -60,7 +64,7 @@ class Actor(abc.ABC):
 
     def begin(self, weights: Any, snapshot: Snapshot) -> None:
         if weights is not self._weights:
-            self._weights, self._call = weights, None
+            self._weights, self._calls = weights, {}
         if self._filter != acting.NO_FILTER:
             self._moments[0], self._moments[1] = snapshot.filter_moments, 0
         if snapshot.exploration != self._exploration:
@@ -74,9 +78,11 @@ class Actor(abc.ABC):
 
         That gives ALL_WELL, or a slot whose observation needs inspecting.
         """
-        if self.rollout.make_room(rows) or not self._call or self._call[0] != first or self._call[1] != last:
-            self._call = first, last, self._acting(first, last)
-        return self._call[2]
+        if self.rollout.make_room(rows):
+            self._calls = {}
+        if not (call := self._calls.get((first, last))):
+            call = self._calls[first, last] = self._acting(first, last)
+        return call
 
     def as_recorded(self, slot: int, observation: Floats) -> Floats:
         """For an observation that is not acted on. It may change `observation`, but leaves the filter as it is."""
@@ -93,9 +99,8 @@ class Actor(abc.ABC):
         self.digests[slot] = acting.fold(self.digests[slot], self._envs.observations[slot])
 
     def checksum(self, slot: int) -> str:
-        """Of its episode so far."""
-        digest = acting.fold(self.digests[slot], self._envs.observations[slot])
-        return f"{digest:x} {self._envs.progress(slot)[1].hex()}"
+        """Of the observations of its episode so far."""
+        return f"{acting.fold(self.digests[slot], self._envs.observations[slot]):x}"
 
     def new_moments(self) -> Doubles | None:
         return self._moments[1].copy() if self._filter == acting.LEARNING_FILTER else None

@@ -2,16 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from covey.common.global_random import Turns
 from covey.common.watchdog import Watchdog
+from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.protocol import EpisodeSummary
-from covey.envs.spaces import SpaceData
-from covey.rl.data.fragment import DEFAULT_POLICY, Sample
+from covey.rl.agents.settings import AgentMapping
+from covey.rl.data.fragment import Sample
 from covey.rl.kernel_cache import ensure_compiled
-from covey.rl.sampling.recipe import Snapshot, WorkerRecipe
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.store.state import State
+
+if TYPE_CHECKING:
+    from covey.rl.sampling.agents_worker import AgentsWorker
+    from covey.rl.sampling.worker import RolloutWorker
 
 
 class WorkerGroup:
@@ -19,22 +24,43 @@ class WorkerGroup:
 
     def __init__(self, recipe: WorkerRecipe, indices: range, generation: int, saved: Mapping[int, State]) -> None:
         ensure_compiled()  # on a node of its own, nobody has yet
-        from covey.rl.sampling.worker import (
-            RolloutWorker,
-        )  # which loads Numba, and only a group's own process needs that
-
-        self._workers: list[RolloutWorker] = []
+        self._workers: list[RolloutWorker[Any]] = []
         self._watchdog = Watchdog(recipe.settings.sample_timeout_s)
         self._turns, self._is_ready = Turns(), False
         try:
             for index in indices:
-                self._workers.append(RolloutWorker(recipe, index, generation, saved.get(index), self._watchdog))
+                self._workers.append(self._new_worker(recipe, index, generation))
+                self._workers[-1].start(saved.get(index))
         except BaseException:
             self.close()
             raise
 
-    def spaces(self) -> list[list[tuple[SpaceData, SpaceData]]]:
-        return [worker.spaces() for worker in self._workers]
+    def _new_worker(self, recipe: WorkerRecipe, index: int, generation: int) -> "RolloutWorker[Any]":
+        """Workers load Numba, and only a group's own process needs that."""
+        from covey.rl.sampling.worker import Streams, env_context
+
+        streams = Streams(recipe, index, generation)
+        with streams.global_random:
+            first = recipe.source.make(env_context(recipe, index, 0, generation > 0))
+        if isinstance(first, AgentsEnv):
+            from covey.rl.sampling.agents_worker import AgentsWorker
+
+            return AgentsWorker(recipe, streams, self._watchdog, first)
+        from covey.rl.sampling.single_agent_worker import SingleAgentWorker
+
+        return SingleAgentWorker(recipe, streams, self._watchdog, first)
+
+    def seen(self) -> list[Seen]:
+        return [worker.seen() for worker in self._workers]
+
+    def adopt(self, recipe: WorkerRecipe) -> list[Seen]:
+        for worker in self._of_agents:
+            worker.adopt(recipe)
+        return self.seen()
+
+    @property
+    def _of_agents(self) -> list["AgentsWorker"]:
+        return cast("list[AgentsWorker]", self._workers)
 
     @contextlib.contextmanager
     def kept_ready(self) -> Iterator[None]:
@@ -46,30 +72,41 @@ class WorkerGroup:
         finally:
             self._is_ready = False
         for worker in self._workers:
-            worker.note_use_of_globals()
+            worker.streams.note_use_of_globals()
 
     def sample(self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int]) -> list[Sample]:
-        snapshot = snapshots[DEFAULT_POLICY]
-        weights = self._workers[0].actor.load(snapshot.parameters)
-        if self._is_ready:
-            return self._sample(weights, snapshot, steps)
-        with self.kept_ready():
-            return self._sample(weights, snapshot, steps)
-
-    def _sample(self, weights: Any, snapshot: Snapshot, steps: Mapping[int, int]) -> list[Sample]:
-        samples = []
+        if not self._is_ready:
+            with self.kept_ready():
+                return self.sample(snapshots, steps)
+        weights, samples = self._workers[0].load_weights(snapshots), []
         for worker in self._workers:
-            self._turns.give_to(worker.global_random)
-            samples.append(worker.sample(weights, snapshot, steps[worker.worker_index]))
+            self._turns.give_to(worker.streams.global_random)
+            samples.append(worker.sample(weights, snapshots, steps[worker.worker_index]))
         return samples
 
     def evaluate(
-        self, snapshots: Mapping[str, Snapshot], number: int, quotas: Mapping[int, tuple[float, float]]
+        self, snapshots: Mapping[str, Snapshot], number: int, quotas: Mapping[int, Quota]
     ) -> list[list[EpisodeSummary]]:
-        snapshot = snapshots[DEFAULT_POLICY]
-        weights = self._workers[0].actor.load(snapshot.parameters)
+        weights = self._workers[0].load_weights(snapshots)
         with self._watchdog:
-            return [w.evaluate(weights, snapshot, number, *quotas[w.worker_index]) for w in self._workers]
+            return [
+                worker.evaluate(weights, snapshots, number, quota) if all(quota := quotas[worker.worker_index]) else []
+                for worker in self._workers
+            ]
+
+    def play(
+        self,
+        snapshots: Mapping[str, Snapshot],
+        match: AgentMapping,
+        explores: bool,
+        number: int,
+        quotas: Mapping[int, Quota],
+    ) -> list[list[EpisodeSummary]]:
+        weights = self._workers[0].load_weights(snapshots)
+        with self._watchdog:
+            return [
+                w.play(match, explores, weights, snapshots, number, quotas[w.worker_index]) for w in self._of_agents
+            ]
 
     def save(self) -> list[State]:
         return [worker.save() for worker in self._workers]

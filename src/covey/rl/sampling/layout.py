@@ -1,14 +1,17 @@
 """Where a trial's workers live, decided once from its CPUs and a probe of the env."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from covey.common.errors import CoveyError, EnvError
 from covey.common.notices import notify
+from covey.envs.agents.adapter import Cast
+from covey.envs.agents.random_play import Declare
 from covey.envs.probe import Findings, Probe
 from covey.envs.source import EnvSource
 from covey.placement.layout import worthwhile_processes
+from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.sampling.pool import PoolLayout
 from covey.rl.settings import Settings
 
@@ -70,7 +73,10 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
     Both are probed before either starts, since a throw-away env could disturb a live one. If the one that is not
     needed yet cannot be made, it is kept apart, and fails when it is needed.
     """
-    checks, rest = settings.isolate_workers is None, (settings.action_mask_key, settings.sample_timeout_s)
+    checks, rest = (
+        settings.isolate_workers is None,
+        (settings.action_mask_key, settings.sample_timeout_s, _declaring(settings)),
+    )
     training = Probe(settings.find_env(), settings.num_workers, *rest)
     has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})
     try:
@@ -91,6 +97,10 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
     if conflict := others.conflict or training.conflict_with(evaluation, findings, others):
         notify(f"The env for evaluation cannot share a process: {conflict}. Each of its workers gets its own.")
     return findings, bool(conflict)
+
+
+def _declaring(settings: Settings) -> Callable[[Cast], Declare]:
+    return lambda cast: Seating(Lineup(settings.multiagent), cast, settings.action_mask_key).declared
 
 
 def _explain(settings: Settings, source: EnvSource, findings: Findings) -> None:

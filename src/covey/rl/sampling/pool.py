@@ -12,7 +12,7 @@ from covey.common.notices import notify, pass_on
 from covey.common.tracebacks import Failure
 from covey.placement.layout import deal
 from covey.rl.sampling.group import WorkerGroup
-from covey.rl.sampling.recipe import WorkerRecipe
+from covey.rl.sampling.recipe import Seen, WorkerRecipe
 from covey.store.state import State
 
 TICK_SECONDS = 0.5  # Windows delivers Ctrl-C only between waits
@@ -77,6 +77,10 @@ class WorkerPool:
         theirs = {index: saved[index] for index in indices if index in saved}
         arguments = (self._recipe, indices, self._generation + self.restarts, theirs)
         return self._backend.host(WorkerGroup, arguments, slot, _print)
+
+    def adopt(self, recipe: WorkerRecipe) -> list[Seen]:
+        self._recipe = recipe
+        return self.call("adopt", recipe)
 
     def call(self, method: str, *args: Any) -> list[Any]:
         self.start(method, *args)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from covey.common.arrays import Doubles
+from covey.envs.agents.adapter import Cast
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.source import EnvSource
-from covey.envs.spaces import SpaceData
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.agents.lineup import Lineup
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.settings import Settings
 
@@ -23,12 +24,27 @@ class Snapshot(NamedTuple):
     exploration: Exploration
 
 
+class Seen(NamedTuple):
+    """What a worker finds in its envs."""
+
+    spaces: list[dict[str, PolicySpaces]]  # by policy, for one env or for each
+    cast: Cast | None  # None for a Gymnasium env
+
+
+class Quota(NamedTuple):
+    """An evaluation's whole episodes are played up to either count."""
+
+    episodes: float
+    steps: float
+
+
 @dataclass(frozen=True)
 class WorkerRecipe:
     settings: Settings
-    describe: Callable[[Any, tuple[SpaceData, SpaceData]], PolicyDescription]  # from the settings and the spaces
+    describe: Callable[[Any, PolicySpaces], PolicyDescription]  # from a policy's settings and its spaces
     source: EnvSource
     explore: bool
+    lineup: Lineup
     is_evaluation: bool = False
     observer: Callable[[Any], EpisodeObserver] | None = None  # called with the worker
 

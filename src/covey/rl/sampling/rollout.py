@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
-from covey.envs.batch.protocol import EnvBatch
 from covey.rl.kernels import acting
 from covey.rl.kernels.acting import EARLIER_STEPS, EPISODE_START, FILLED, FIRST_STEP
 from covey.rl.kernels.jit import bound
 
 _FLOAT32, _UINT8, _INT64 = map(np.dtype, ("float32", "uint8", "int64"))  # which NumPy takes faster than their types
+
+
+class Slots(Protocol):
+    """What is acted on, a row for each slot."""
+
+    observations: Floats
+    rewards: Doubles
 
 
 class NotFiniteError(Exception):
@@ -22,9 +29,8 @@ class NotFiniteError(Exception):
 class Rollout:
     """The acting kernels fill its arrays. It also keeps the actions of episodes that outlast a fragment."""
 
-    def __init__(
-        self, envs: EnvBatch, record_width: int, action_width: int, vector_size: int, most_played: int
-    ) -> None:
+    def __init__(self, envs: Slots, record_width: int, action_width: int, vector_size: int, most_played: int) -> None:
+        self.first_stream = 0
         slots = len(envs.observations)
         self._envs, self._vector_size, self._most_played = envs, vector_size, most_played
         self.chosen = np.zeros((slots, action_width), np.float32)
@@ -86,7 +92,7 @@ class Rollout:
         if not self._close or self._longest_episode > self._safe_length:
             self._close = self._prepare_closing()
         records, rewards = np.empty((rows, self.records.shape[2]), _FLOAT32), np.empty(rows)
-        endings, spans = np.empty(rows, _UINT8), np.empty((len(self.cursors), 2), _INT64)
+        endings, spans = np.empty(rows, _UINT8), np.empty((len(self.cursors), 3), _INT64)
         self._longest_episode = self._close(records, rewards, endings, spans)
         if self._longest_episode < 0:
             raise NotFiniteError(-1 - self._longest_episode)
@@ -103,7 +109,7 @@ class Rollout:
         room = self._played.shape[1]
         self._safe_length = room - self.records.shape[1] if room < self._most_played else math.inf
         ours = self._envs.observations, self._envs.rewards, self.cursors, self.records, self.outcomes, self._played
-        return bound(acting.close_fragment, self._vector_size, *ours)
+        return bound(acting.close_fragment, self.first_stream, self._vector_size, *ours)
 
     def played(self, slot: int) -> Floats | None:
         """The actions of its episode so far, unless they are too many. Call this between fragments."""

@@ -13,17 +13,21 @@ import psutil
 from covey.backends.protocol import Backend
 from covey.common.errors import EnvError
 from covey.common.notices import notify
+from covey.envs.agents.adapter import Cast
 from covey.envs.batch.episodes import EpisodeObserver
-from covey.envs.spaces import SpaceData, gymnasium_space
+from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.spaces import gymnasium_space, without_bounds
 from covey.placement.feasibility import require_room
 from covey.placement.layout import deal
+from covey.rl.agents.lineup import ROLES, Lineup
+from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
 from covey.rl.kernel_cache import ensure_compiled
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.sampling.layout import ProcessLayout, lay_out
 from covey.rl.sampling.pool import WorkerPool
-from covey.rl.sampling.recipe import Snapshot, WorkerRecipe
-from covey.rl.settings import Settings
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
+from covey.rl.settings import Settings, least_memory
 from covey.store.state import State
 
 GENERATIONS_PER_BATCH = 1_000_000  # keeps the seeds of workers started at different times apart
@@ -42,10 +46,7 @@ class Resources:
 
 class Sampler:
     def __init__(
-        self,
-        settings: Settings,
-        resources: Resources,
-        describe: Callable[[Any, tuple[SpaceData, SpaceData]], PolicyDescription],
+        self, settings: Settings, resources: Resources, describe: Callable[[Any, PolicySpaces], PolicyDescription]
     ) -> None:
         self._settings, self._resources, self._describe = settings, resources, describe
         self._steps = dict(zip(settings.worker_indices, settings.fragment_lengths, strict=True))
@@ -53,19 +54,38 @@ class Sampler:
         self._evaluation: WorkerPool | None = None
         self._saved: dict[str, list[State]] = {}  # until the workers start
         self._generation = 0
+        self._lineup = Lineup(settings.multiagent)
         self.layout: ProcessLayout | None = None
-        self._description: PolicyDescription | None = None  # of the policy that they will be given
-        self.training_description: PolicyDescription | None = (
-            None  # with the spaces of the training envs, once those are seen
-        )
+        self.descriptions: dict[
+            str, PolicyDescription
+        ] = {}  # with the spaces of the training envs, once those are seen
+        self.cast: Cast | None = None  # of an env that has been seen, unless it is a Gymnasium env
+
+    @property
+    def agents(self) -> list[Any]:
+        return list(self.cast.spaces) if self.cast else []
 
     def _recipe(self, is_evaluation: bool) -> WorkerRecipe:
-        settings = self._settings.for_evaluation if is_evaluation else self._settings
+        settings, lineup = self._settings, self._lineup
+        if is_evaluation:
+            has_own_mapping, settings = "policy_mapping_fn" in settings.evaluation_config, settings.for_evaluation
+            lineup = (
+                dataclasses.replace(lineup, settings=settings.multiagent, mapping=None) if has_own_mapping else lineup
+            )
         # The source and the observer stand for these, which may be large or unpicklable.
         bare = dataclasses.replace(self._settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
-        return WorkerRecipe(
-            bare, self._describe, settings.find_env(), settings.explore, is_evaluation, self._resources.observer
-        )
+        source, observer = settings.find_env(), self._resources.observer
+        return WorkerRecipe(bare, self._describe, source, settings.explore, lineup, is_evaluation, observer)
+
+    def adopt(self, settings: Settings, lineup: Lineup) -> None:
+        """`settings` differ only in their policies and mapping."""
+        self._settings, self._lineup = settings, lineup
+        wanted = {*lineup.known, *lineup.settings.roles}
+        self.descriptions = {name: own for name, own in self.descriptions.items() if name in wanted}
+        for is_evaluation, pool in enumerate((self._sampling, self._evaluation)):
+            if pool and self.agents:
+                recipe = self._recipe(bool(is_evaluation))
+                self._take_spaces(recipe, pool.adopt(recipe))
 
     def _start(self, is_evaluation: bool) -> WorkerPool:
         ensure_compiled()
@@ -79,43 +99,45 @@ class Sampler:
         )
         pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved)
         try:
-            spaces_by_worker = pool.call("spaces")
-            if not is_evaluation:
-                self._take_spaces(*spaces_by_worker[0][0])
-            for index, spaces in zip(recipe.indices, spaces_by_worker, strict=True):
-                for observation_space, action_space in spaces:
-                    self._require_same_spaces(recipe, index, observation_space, action_space)
+            self._take_spaces(recipe, pool.call("seen"))
         except BaseException:
             pool.close()
             raise
         return pool
 
-    def _take_spaces(self, observed: SpaceData, acted: SpaceData) -> None:
-        seen = self._describe(self._settings, (observed, acted))
-        image_words = sum(image.words for image in seen.body.images)
-        least = self._settings.least_memory(seen.vector_size, image_words, seen.actions.width)
-        require_room(least, psutil.virtual_memory().total)  # the plan may not have known the spaces
-        self.training_description, self._description = seen, self._description or seen
+    def _take_spaces(self, recipe: WorkerRecipe, seen: list[Seen]) -> None:
+        self.cast = self.cast if recipe.is_evaluation and self.cast else seen[0].cast
+        if not recipe.is_evaluation:
+            for name, spaces in seen[0].spaces[0].items():
+                if name not in self.descriptions or self.descriptions[name].spaces != spaces:
+                    self.descriptions[name] = self._describe(self._settings.of_policy(name), spaces)
+            least = least_memory(self._settings, {name: own.sizes for name, own in self.descriptions.items()})
+            require_room(least, psutil.virtual_memory().total)  # the plan may not have known the spaces
+        for index, own in zip(recipe.indices, seen, strict=True):
+            who = f"{recipe.source.name} in {'evaluation ' if recipe.is_evaluation else ''}worker {index}"
+            for name, spaces in (pair for by_policy in own.spaces for pair in by_policy.items()):
+                self._require_same_spaces(who, name, spaces)
 
-    def _require_same_spaces(self, recipe: WorkerRecipe, index: int, observed: SpaceData, acted: SpaceData) -> None:
-        assert self._description is not None
-        ours, who = (
-            self._description,
-            f"{recipe.source.name} in {'evaluation ' if recipe.is_evaluation else ''}worker {index}",
+    def _require_same_spaces(self, who: str, name: str, found: PolicySpaces) -> None:
+        trained = self.descriptions[name].spaces if name in self.descriptions else self._lineup.known.get(name)
+        if not trained:
+            raise EnvError(f"{who} needs a policy {name!r}, which training does not have. Name it in `policies`.")
+        expected, policy = (
+            self._lineup.known.get(name, trained),
+            f"the policy {name!r}" if self.agents else "the policy",
         )
-        for role, expected, found in (
-            ("observation_space", _without_bounds(ours.observation_space), _without_bounds(observed)),
-            ("action_space", _without_bounds(ours.action_space), _without_bounds(acted)),
+        for role, ours, theirs in zip(
+            ROLES, map(without_bounds, expected[:2]), map(without_bounds, found[:2]), strict=True
         ):
-            if expected != found:
+            if ours != theirs:
                 raise EnvError(
-                    f"The {role} of {who} is {found}, but the policy is for {expected}. All envs of one policy need "
-                    "the same spaces."
+                    f"The {role} of {who} is {theirs}, but {policy} is for {ours}. All envs of one policy need the "
+                    "same spaces."
                 )
-        if acted != (saved := (self.training_description or ours).action_space):
+        if found.actions != trained.actions:
             notify(
-                f"The action_space of {who} is {gymnasium_space(acted)}, and its actions are fitted to that. But "
-                f"compute_single_action and a saved policy give actions for {gymnasium_space(saved)}.",
+                f"The action_space of {who} is {gymnasium_space(found.actions)}, and its actions are fitted to that. "
+                f"But compute_single_action and a saved policy give actions for {gymnasium_space(trained.actions)}.",
                 topic="action bounds",
             )
 
@@ -148,31 +170,37 @@ class Sampler:
 
     def start_evaluation(self, snapshots: Mapping[str, Snapshot], number: int) -> None:
         """Each worker's share is fixed beforehand. Taking the first episodes to finish would favour short ones."""
-        settings, indices = self._settings, self._settings.evaluation_worker_indices
+        settings = self._settings
         total, is_steps = settings.evaluation_duration, settings.evaluation_duration_unit == "timesteps"
         if total == "auto":
             total, is_steps = settings.evaluation_steps, True
-        shares = map(len, deal(int(total), len(indices)))
-        quotas = {i: (math.inf, n) if is_steps else (n, math.inf) for i, n in zip(indices, shares, strict=True)}
-        self.evaluation.start("evaluate", copy.deepcopy(snapshots), number, quotas)
+        self.evaluation.start("evaluate", copy.deepcopy(snapshots), number, self._quotas(int(total), is_steps))
+
+    def _quotas(self, total: int, is_steps: bool) -> dict[int, Quota]:
+        indices = self._settings.evaluation_worker_indices
+        shares = zip(indices, map(len, deal(total, len(indices))), strict=True)
+        return {index: Quota(math.inf, share) if is_steps else Quota(share, math.inf) for index, share in shares}
+
+    def play(
+        self, snapshots: Mapping[str, Snapshot], match: AgentMapping, number: int, games: int
+    ) -> list[EpisodeSummary]:
+        """Evaluation workers play these, greedily unless evaluation_config says to explore."""
+        explores = bool(self._settings.evaluation_config.get("explore"))
+        by_worker = self.evaluation.call("play", snapshots, match, explores, number, self._quotas(games, False))
+        return [episode for episodes in by_worker for episode in episodes]
 
     def save(self) -> dict[str, list[State]]:
         pools = {"sampling": self._sampling, "evaluation": self._evaluation}
         return {role: pool.call("save") if pool else self._saved.get(role, []) for role, pool in pools.items()}
 
-    def load(self, saved: dict[str, list[State]], description: PolicyDescription, batches: int) -> None:
+    def load(self, saved: dict[str, list[State]], batches: int) -> None:
         """Workers go on from `saved` if they are as many as it has, and start on fresh episodes otherwise."""
         self.close()
         envs = [self._settings.num_envs_per_worker] * len(self._settings.worker_indices)
         self._saved = saved if [len(worker["slots"]) for worker in saved.get("sampling", [])] == envs else {}
-        self._description, self._generation = description, batches * GENERATIONS_PER_BATCH
+        self._generation = batches * GENERATIONS_PER_BATCH
 
     def close(self) -> None:
         pools, self._sampling, self._evaluation = (self._sampling, self._evaluation), None, None
         for pool in filter(None, pools):
             pool.close()
-
-
-def _without_bounds(space: SpaceData) -> SpaceData:
-    bare = {key: value for key, value in space.items() if key not in ("low", "high", "dtype")}
-    return bare | {"parts": list(map(_without_bounds, space["parts"]))} if "parts" in space else bare

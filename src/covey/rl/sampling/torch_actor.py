@@ -6,28 +6,25 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from covey.common.arrays import Array, Floats
-from covey.envs.batch.protocol import EnvBatch
 from covey.envs.observations import ObservationEncoder
 from covey.rl.kernels import acting
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.history import History
-from covey.rl.sampling.actor import Actor
-from covey.rl.sampling.recipe import WorkerRecipe
+from covey.rl.sampling.actor import Actor, Duty
+from covey.rl.sampling.rollout import Slots
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inference import Inference
 
 
 class TorchActor(Actor):
-    def __init__(
-        self, description: PolicyDescription, encoder: ObservationEncoder, envs: EnvBatch, recipe: WorkerRecipe
-    ) -> None:
-        super().__init__(description, encoder, envs, recipe)
+    def __init__(self, description: PolicyDescription, encoder: ObservationEncoder, envs: Slots, duty: Duty) -> None:
+        super().__init__(description, encoder, envs, duty)
         self.needs_rewards, self._draws_weights = (
             description.body.sees_reward,
-            description.head.is_noisy and recipe.explore,
+            description.head.is_noisy and duty.explores,
         )
         self._history = History(description.layout, description.actions, len(envs.observations))
-        self._device = Device(recipe.settings.num_gpus_per_worker, max(1, int(recipe.settings.num_cpus_per_worker)))
+        self._device = Device(duty.settings.num_gpus_per_worker, max(1, int(duty.settings.num_cpus_per_worker)))
 
     @functools.cached_property
     def _inference(self) -> Inference:

@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     previous: Tensor  # (rows, the action and the reward, where they are inputs)
     state: list[Tensor]
     steps: int = 1
+    central: Tensor | None = None  # (rows, numbers): the newest frame and the state, for a centralised critic
 
 
 class Outputs(NamedTuple):
@@ -32,6 +33,14 @@ class Unpacker:
         self._description, self._columns = description, description.new_encoder().columns
 
     def __call__(self, rows: Tensor, steps: int = 1) -> Inputs:
+        description = self._description
+        if not description.state_size or rows.shape[1] == description.input_width:
+            return self._of_policy(rows, steps)
+        newest = description.layout.frames.stop - description.layout.frame_width
+        central = torch.cat([rows[:, newest : newest + description.vector_size], rows[:, description.input_width :]], 1)
+        return self._of_policy(rows[:, : description.input_width], steps)._replace(central=central)
+
+    def _of_policy(self, rows: Tensor, steps: int) -> Inputs:
         body = self._description.body
         if self._description.is_mlp:
             return Inputs(rows, [], rows, [])

@@ -9,7 +9,7 @@ from covey.rl.policy.dense import orthogonal_gain
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.with_torch.custom import CustomCritic, CustomModel, UsersModule
 from covey.rl.with_torch.inputs import Inputs, Outputs
-from covey.rl.with_torch.layers import NoisyLinear, Tower
+from covey.rl.with_torch.layers import ACTIVATIONS, NoisyLinear, Tower
 
 
 def model_for(description: PolicyDescription) -> nn.Module:
@@ -17,6 +17,8 @@ def model_for(description: PolicyDescription) -> nn.Module:
         return ActorWithCritics(description)
     if description.head.kind == "q_values":
         return QNetwork(description)
+    if description.state_size:
+        return WithCentralCritic(description)
     if description.body.is_custom:
         return CustomModel(description, description.actions.outputs - description.free_units, needs_values=True)
     return PolicyWithValue(description)
@@ -46,16 +48,42 @@ class PolicyWithValue(nn.Module):
         return Outputs(heads, self.value.head(features if self._is_shared else self.value(inputs)[0])[:, 0], state)
 
 
-class _Stream(nn.Module):
-    def __init__(self, sizes: list[int], is_noisy: bool) -> None:
+class WithCentralCritic(nn.Module):
+    """Whatever the policy is, its critic is an MLP."""
+
+    def __init__(self, description: PolicyDescription) -> None:
         super().__init__()
+        body, self._free_units = description.body, description.free_units
+        outputs = description.actions.outputs - self._free_units
+        self.policy: Any = CustomModel(description, outputs, False) if body.is_custom else Tower(description, body)
+        if not body.is_custom:
+            features: Any = self.policy.features
+            self.policy.head = nn.Linear(features, outputs)
+            if self._free_units:
+                self.policy.log_std = nn.Parameter(torch.zeros(self._free_units))
+        sizes = [description.vector_size + description.state_size, *body.hidden, 1]
+        self.value = _Stream(sizes, False, ACTIVATIONS[body.activation])
+
+    def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        heads, *_, state = self.policy(inputs)
+        if isinstance(self.policy, Tower):
+            heads = self.policy.head(heads)
+            if self._free_units:
+                heads = torch.cat([heads, self.policy.log_std.expand(heads.shape[0], -1)], dim=1)
+        return Outputs(heads, self.value(inputs.central)[:, 0] if with_values else heads[:, :0], state)
+
+
+class _Stream(nn.Module):
+    def __init__(self, sizes: list[int], is_noisy: bool, activation: Any = torch.relu) -> None:
+        super().__init__()
+        self._activation = activation
         for depth in range(len(sizes) - 1):
             layer = (NoisyLinear if is_noisy else nn.Linear)(sizes[depth], sizes[depth + 1])
             self.add_module("head" if depth == len(sizes) - 2 else f"hidden{depth}", layer)
 
     def forward(self, x: Tensor) -> Tensor:
         for depth, layer in enumerate(self.children()):
-            x = layer(x.relu() if depth else x)
+            x = layer(self._activation(x) if depth else x)
         return x
 
 

@@ -8,8 +8,9 @@ from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
+from covey.rllib.policy.policy import built_in
 
-__all__ = ["DDPG", "DEFAULT_CONFIG", "DDPGConfig", "DDPGTrainer"]
+__all__ = ["DDPG", "DEFAULT_CONFIG", "DDPGConfig", "DDPGTorchPolicy", "DDPGTrainer"]
 
 _SHAPE_KEYS = "actor_hiddens", "actor_hidden_activation", "critic_hiddens", "critic_hidden_activation", "twin_q"
 
@@ -48,5 +49,6 @@ class DDPG(Algorithm):
 
 
 DDPGTrainer = DDPG
+DDPGTorchPolicy = built_in("DDPG", "DDPGTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__)
+names.also_as_submodule(__name__, "ddpg", "ddpg_torch_policy")

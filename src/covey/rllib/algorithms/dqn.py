@@ -8,8 +8,9 @@ from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
+from covey.rllib.policy.policy import built_in
 
-__all__ = ["DEFAULT_CONFIG", "DQN", "DQNConfig", "DQNTrainer"]
+__all__ = ["DEFAULT_CONFIG", "DQN", "DQNConfig", "DQNTorchPolicy", "DQNTrainer"]
 
 OPTIONS = OptionTable(
     trainer.DQN,
@@ -45,5 +46,6 @@ class DQN(Algorithm):
 
 
 DQNTrainer = DQN
+DQNTorchPolicy = built_in("DQN", "DQNTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__)
+names.also_as_submodule(__name__, "dqn", "dqn_torch_policy")

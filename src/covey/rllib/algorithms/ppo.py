@@ -6,8 +6,9 @@ from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
+from covey.rllib.policy.policy import built_in
 
-__all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTrainer"]
+__all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTorchPolicy", "PPOTrainer"]
 
 OPTIONS = OptionTable(
     trainer.PPO,
@@ -49,5 +50,6 @@ class PPO(Algorithm):
 
 
 PPOTrainer = PPO
+PPOTorchPolicy = built_in("PPO", "PPOTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__)
+names.also_as_submodule(__name__, "ppo", "ppo_torch_policy")

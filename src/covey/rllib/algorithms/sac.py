@@ -9,8 +9,9 @@ from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
+from covey.rllib.policy.policy import built_in
 
-__all__ = ["DEFAULT_CONFIG", "SAC", "SACConfig", "SACTrainer"]
+__all__ = ["DEFAULT_CONFIG", "SAC", "SACConfig", "SACTorchPolicy", "SACTrainer"]
 
 
 def _translate(given: Config) -> Iterator[str]:
@@ -74,5 +75,6 @@ class SAC(Algorithm):
 
 
 SACTrainer = SAC
+SACTorchPolicy = built_in("SAC", "SACTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__)
+names.also_as_submodule(__name__, "sac", "sac_torch_policy")

@@ -1,5 +1,5 @@
 """Ray's path for these names."""
 
-from covey.rllib.policy.policy import Policy
+from covey.rllib.policy.policy import Policy, PolicySpec
 
-__all__ = ["Policy"]
+__all__ = ["Policy", "PolicySpec"]

@@ -1,18 +1,17 @@
 """DQN's policy, its exploration and its learners."""
 
-from covey.envs.spaces import SpaceData
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.dqn.native_learner import NativeDQN
 from covey.rl.algorithms.dqn.settings import STATISTICS, DQNSettings
 from covey.rl.learner_choice import torch_device
 from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner, copied, is_one_choice, unsuitable
 from covey.rl.policy.body import Body
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.settings import scheduled
 
 
-def describe_policy(settings: DQNSettings, spaces: tuple[SpaceData, SpaceData]) -> PolicyDescription:
+def describe_policy(settings: DQNSettings, spaces: PolicySpaces) -> PolicyDescription:
     if not is_one_choice(spaces[1]):
         raise unsuitable("DQN", spaces[1], "one Discrete action")
     body, atoms = Body.of(settings, settings.model, spaces[0]), settings.num_atoms

@@ -12,6 +12,7 @@ from covey.rl.algorithms.ppo.learner import Batch, Learner
 from covey.rl.algorithms.ppo.settings import PPOSettings
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
+from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
 from covey.store.state import State
 
@@ -22,12 +23,12 @@ class _Experience(NamedTuple):
     records: Floats
     rewards: Doubles
     endings: Array
-    rows_per_env: Ints
+    spans: Ints
     final_observations: Floats  # what followed each TRUNCATED or CUT row
 
 
 def _joined(fragments: Sequence[Fragment]) -> _Experience:
-    parts = [(f.records, f.rewards, f.endings, f.spans[:, 0], _final_observations(f)) for f in fragments]
+    parts = [(f.records, f.rewards, f.endings, f.spans, _final_observations(f)) for f in fragments]
     return _Experience(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -46,13 +47,12 @@ class RewardScale:
     def __init__(self) -> None:
         self._moments, self._carried = moments.empty(1), np.zeros(0)
 
-    def scaled(self, rewards: Doubles, experience: _Experience, envs: int, gamma: float) -> Doubles:
+    def scaled(self, rewards: Doubles, experience: _Experience, gamma: float) -> Doubles:
         from covey.rl.algorithms.ppo.kernels.returns import running_returns
 
-        if len(self._carried) != envs:
-            self._carried = np.zeros(envs)
+        self._carried = np.pad(self._carried, (0, max(0, experience.spans[:, 2].max() + 1 - len(self._carried))))
         returns = np.empty_like(rewards)
-        running_returns(rewards, experience.endings, experience.rows_per_env, gamma, self._carried, returns)
+        running_returns(rewards, experience.endings, experience.spans, gamma, self._carried, returns)
         self._moments = moments.merged(self._moments, moments.of(returns[:, None]))
         return (rewards / moments.divisor(self._moments)).clip(-SCALED_REWARD_CLIP, SCALED_REWARD_CLIP)
 
@@ -69,8 +69,12 @@ def learning_batch(
     description: PolicyDescription,
     learner: Learner,
     scale: RewardScale,
+    state_moments: Doubles | None,
 ) -> tuple[Batch, float]:
-    """The batch, and the share of its value targets' variance that the critic explains."""
+    """The batch, and the share of its value targets' variance that the critic explains.
+
+    A centralised critic's states are filtered by `state_moments`, if there are any, which first take them in.
+    """
     from covey.rl.algorithms.ppo.kernels.returns import generalised_advantages
 
     experience = _joined(fragments)
@@ -78,10 +82,16 @@ def learning_batch(
     if clip:
         rewards = np.sign(rewards) if clip is True else rewards.clip(-clip, clip)
     if settings.normalize_rewards:
-        rewards = scale.scaled(rewards, experience, settings.envs, settings.gamma)
+        rewards = scale.scaled(rewards, experience, settings.gamma)
 
-    parts = np.split(experience.records, [description.input_width, -description.actions.width], axis=1)
+    width = description.input_width
+    parts = np.split(experience.records, [width + description.state_size, -description.actions.width], axis=1)
     observations, masks, actions = map(np.ascontiguousarray, parts)
+    if state_moments is not None:
+        state_moments[:] = moments.merged(state_moments, moments.of(observations[:, width:].astype(np.float64)))
+        for rows in (observations, experience.final_observations):
+            filtered = (rows[:, width:] - state_moments[MEAN]) / moments.divisor(state_moments)
+            rows[:, width:] = filtered.clip(-description.observation_clip, description.observation_clip)
     final_values, values = (  # the batch comes last, so that a learner can keep it on its device
         learner.values(rows) if settings.use_critic else np.zeros(len(rows), np.float32)
         for rows in (experience.final_observations, observations)

@@ -28,7 +28,7 @@ class NativeLearner:
 
     @functools.cached_property
     def _buffers(self) -> tuple[Any, ...]:
-        network, inputs = self._network, self._policy_layers[0, INPUTS]
+        network, inputs = self._network, max(tower.inputs for tower in self._network.towers.values())
         sizes = (
             CHUNK_ROWS * inputs,
             network.activations_size,
@@ -42,7 +42,7 @@ class NativeLearner:
         from covey.rl.algorithms.ppo.kernels.update import predict
 
         heads = np.empty((len(observations), layers[-1, UNITS]), np.float32)
-        predict(layers, self._parameters, observations.ravel(), self._buffers[1], heads)
+        predict(layers, self._parameters, observations[:, : layers[0, INPUTS]].ravel(), self._buffers[1], heads)
         return heads
 
     def values(self, observations: Floats) -> Floats:

@@ -88,6 +88,12 @@ class PPOSettings(Settings):
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
+        if self.multiagent.centralized_critic and (self.model.vf_share_layers or not self.use_critic):
+            other = "vf_share_layers" if self.use_critic else "use_critic=False"
+            yield (
+                "centralized_critic",
+                f"centralized_critic is a network of its own, which {other} rules out. Drop one.",
+            )
         if self.sgd_minibatch_size > self.train_batch_size:
             yield (
                 "train_batch_size",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -147,10 +147,8 @@ class TorchLearner:
         is_finite = torch.stack([weight.isfinite().all() for weight in self._trained.values()]).all()
         return "" if is_finite else f"a weight stopped being finite after {len(statistics)} minibatches"
 
-    def acting_parameters(self) -> Floats | dict[str, Array]:
-        if not self._description.is_mlp:
-            return self.get_weights()
-        return self._description.network.flat(self.get_weights())[self._description.network.spans["policy"]]
+    def acting_parameters(self) -> Any:
+        return self._description.acting_parameters(self.get_weights())
 
     def get_weights(self) -> dict[str, Floats]:
         return weights_of(self._model)

@@ -8,16 +8,16 @@ import numpy as np
 
 from covey.common.errors import DivergenceError
 from covey.common.notices import notify
-from covey.envs.spaces import SpaceData
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.algorithms.ppo.advantages import RewardScale, learning_batch
 from covey.rl.algorithms.ppo.learner import Learner, Losses, UpdateSettings
 from covey.rl.algorithms.ppo.native_learner import NativeLearner
 from covey.rl.algorithms.ppo.settings import PPOSettings
+from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.learner_choice import torch_device
 from covey.rl.policy.body import Body
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Head
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import scheduled
@@ -27,9 +27,10 @@ from covey.store.state import State
 MOST_KL_COEFF = 1e12  # Adam's steps need not shrink as it grows, and squared gradients would overflow
 
 
-def describe_policy(settings: PPOSettings, spaces: tuple[SpaceData, SpaceData]) -> PolicyDescription:
+def describe_policy(settings: PPOSettings, spaces: PolicySpaces) -> PolicyDescription:
     model, clip = settings.model, settings.model.log_std_clip_param
-    head = Head("stochastic", (-clip, clip), model.free_log_std, model.vf_share_layers or model.use_lstm)
+    is_shared = (model.vf_share_layers or model.use_lstm) and not spaces.state_size
+    head = Head("stochastic", (-clip, clip), model.free_log_std, is_shared)
     return PolicyDescription.of(settings, spaces, Body.of(settings, model, spaces[0]), head)
 
 
@@ -38,7 +39,8 @@ class PPOTrainer(PolicyTrainer[PPOSettings, Learner]):
         super().__init__(settings, description, resources)
         self._kl_coeff, self._reward_scale = settings.kl_coeff, RewardScale()
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
-        self._statistics: dict[str, float] = {}
+        self._statistics = dict.fromkeys(PPO.statistics, math.nan)
+        self._state_moments = moments.empty(description.state_size)
 
     def _new_learner(self) -> Learner:
         """Both learners start an MLP from the same weights."""
@@ -52,12 +54,17 @@ class PPOTrainer(PolicyTrainer[PPOSettings, Learner]):
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, rows = self.settings, sum(len(fragment.rewards) for fragment in fragments)
-        in_effect = self._update_settings(env_steps)
+        if not rows:  # none of its agents has acted
+            return
+        in_effect, description = self._update_settings(env_steps), self.description
+        state_moments = self._state_moments if description.state_size and description.filters_observations else None
         orders = np.tile(np.arange(rows, dtype=np.int64), (settings.num_sgd_iter, 1))
         if settings.shuffle_sequences:
             self._rng.permuted(orders, axis=1, out=orders)
         try:
-            batch, explained = learning_batch(fragments, settings, self.description, self.learner, self._reward_scale)
+            batch, explained = learning_batch(
+                fragments, settings, description, self.learner, self._reward_scale, state_moments
+            )
             losses = self.learner.update(batch, orders, in_effect)
         except DivergenceError as error:
             raise DivergenceError(
@@ -87,18 +94,21 @@ class PPOTrainer(PolicyTrainer[PPOSettings, Learner]):
         )
 
     def statistics(self) -> dict[str, float]:
-        settings, share = self.settings, self._statistics["vf_clipped_share"]
+        """NaN if it has had no rows since the last call."""
+        measured, self._statistics = self._statistics, dict.fromkeys(self._statistics, math.nan)
+        settings, share = self.settings, measured["vf_clipped_share"]
         if share > 0.5 and settings.use_critic and settings.vf_loss_coeff:
             notify(
                 f"vf_clip_param={settings.vf_clip_param:g} left the critic without gradient on {share:.0%} of the "
                 "samples, as it does in RLlib. If learning stalls, set vf_clip_param=None or normalize_rewards=True.",
                 topic="vf_clip_param",
             )
-        return self._statistics
+        return measured
 
     def save(self, folder: Path) -> State:
         return super().save(folder) | {
             "reward_scale": self._reward_scale.save(),
+            "state_filter": self._state_moments,
             "kl_coeff": self._kl_coeff,
             "initial_kl_coeff": self.settings.kl_coeff,
             "rng": self._rng.bit_generator.state,
@@ -107,6 +117,7 @@ class PPOTrainer(PolicyTrainer[PPOSettings, Learner]):
     def load(self, state: State, folder: Path) -> None:
         super().load(state, folder)
         self._reward_scale.load(state["reward_scale"])
+        self._state_moments = state.get("state_filter", self._state_moments)
         if state["initial_kl_coeff"] == self.settings.kl_coeff:
             self._kl_coeff = min(state["kl_coeff"], MOST_KL_COEFF)
         self._rng.bit_generator.state = state["rng"]

@@ -5,20 +5,19 @@ import math
 import numpy as np
 
 from covey.common.errors import ConfigError
-from covey.envs.spaces import SpaceData
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.sac.native_learner import NativeSAC
 from covey.rl.algorithms.sac.settings import LOG_STD_RANGE, STATISTICS, SACSettings
 from covey.rl.learner_choice import torch_device
 from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner, copied, is_one_choice, require_bounded
 from covey.rl.policy.body import Body
-from covey.rl.policy.description import TEMPERATURE, PolicyDescription
+from covey.rl.policy.description import TEMPERATURE, PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 
 _RANDOM, _SAMPLING = Exploration(random_share=1.0), Exploration()
 
 
-def describe_policy(settings: SACSettings, spaces: tuple[SpaceData, SpaceData]) -> PolicyDescription:
+def describe_policy(settings: SACSettings, spaces: PolicySpaces) -> PolicyDescription:
     if not is_one_choice(spaces[1]):
         require_bounded("SAC", spaces[1], "either continuous actions or one Discrete")
     body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)

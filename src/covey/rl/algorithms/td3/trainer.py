@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from covey.envs.spaces import SpaceData
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.td3.native_learner import NativeTD3
 from covey.rl.algorithms.td3.settings import STATISTICS, DDPGSettings, TD3Settings
@@ -10,13 +9,13 @@ from covey.rl.learner_choice import torch_device
 from covey.rl.off_policy.settings import ramp
 from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner, copied, require_bounded
 from covey.rl.policy.body import Body
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 
 ACTION_RANGE = 2.0  # from -1 to 1
 
 
-def describe_policy(settings: DDPGSettings, spaces: tuple[SpaceData, SpaceData]) -> PolicyDescription:
+def describe_policy(settings: DDPGSettings, spaces: PolicySpaces) -> PolicyDescription:
     require_bounded("TD3" if isinstance(settings, TD3Settings) else "DDPG", spaces[1], "continuous actions")
     body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)
     return PolicyDescription.of(settings, spaces, body, Head("deterministic"), (critic,) * len(settings.critics))

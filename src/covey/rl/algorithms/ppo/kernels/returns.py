@@ -1,4 +1,4 @@
-"""Sums along trajectories. Rows are in time order within each env, one env after another."""
+"""Sums along trajectories. Rows are in time order within each span, one span after another."""
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED
@@ -23,15 +23,17 @@ def generalised_advantages(
         next_value = values[row]
 
 
-@entry("void(f8[::1], u1[::1], i8[::1], f8, f8[::1], f8[::1])")
+@entry("void(f8[::1], u1[::1], i8[:, ::1], f8, f8[::1], f8[::1])")
 def running_returns(
-    rewards: Doubles, endings: Array, rows_per_env: Ints, gamma: float, carried: Doubles, out: Doubles
+    rewards: Doubles, endings: Array, spans: Ints, gamma: float, carried: Doubles, out: Doubles
 ) -> None:
-    """The discounted sum of each episode's rewards so far. `carried` holds each env's sum between calls."""
+    """The discounted sum of each episode's rewards so far. `carried` holds each stream's sum between calls."""
     row = 0
-    for index, rows in enumerate(rows_per_env):
-        env = index % len(carried)  # a batch may hold several rounds of fragments
-        for _ in range(rows):
-            out[row] = carried[env] * gamma + rewards[row]
-            carried[env] = out[row] if endings[row] == CONTINUES or endings[row] == CUT else 0.0
+    for span in spans:
+        stream = span[2]
+        if not span[1]:  # the episode before it may have been dropped
+            carried[stream] = 0.0
+        for _ in range(span[0]):
+            out[row] = carried[stream] * gamma + rewards[row]
+            carried[stream] = out[row] if endings[row] == CONTINUES or endings[row] == CUT else 0.0
             row += 1

@@ -43,6 +43,14 @@ def distributions(heads: Floats, masks: Floats, choices: Ints, log_std_clip: flo
 
 
 @inner
+def _gather(observations: Floats, chunk: Ints, size: int, inputs: Floats) -> None:
+    for row in range(len(chunk)):
+        source, target = observations[chunk[row]], inputs[row * size :]
+        for column in range(size):
+            target[column] = source[column]
+
+
+@inner
 def _chunk_gradient(
     model: Model,
     parameters: Floats,
@@ -58,12 +66,8 @@ def _chunk_gradient(
     policy, value, choices, _ = model
     observations, masks, actions, old, advantages, targets = data
     inputs, activations, deltas, gradient, scratch, new, constants = buffers
-    rows, size = len(chunk), observations.shape[1]
-    for row in range(rows):
-        source, target = observations[chunk[row]], inputs[row * size :]
-        for column in range(size):
-            target[column] = source[column]
-
+    rows = len(chunk)
+    _gather(observations, chunk, policy[0, INPUTS], inputs)
     forward(policy, parameters, inputs, rows, activations)
     for row in range(rows):
         sample, at = chunk[row], policy[-1, OUTPUT] + row * policy[-1, STRIDE]
@@ -73,6 +77,8 @@ def _chunk_gradient(
     critic = policy
     if len(value):
         backward(policy, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
+        if value[0, INPUTS] != policy[0, INPUTS]:  # a centralised critic sees more
+            _gather(observations, chunk, value[0, INPUTS], inputs)
         forward(value, parameters, inputs, rows, activations)
         critic = value
     for row in range(rows):

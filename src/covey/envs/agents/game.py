@@ -1,0 +1,174 @@
+"""One env of several agents with its episode in progress: who acts next, what each is owed, and who is done."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from covey.common.notices import notify
+from covey.envs.agents.adapter import AgentsEnv, in_order, order_of
+from covey.envs.agents.episode import AgentsEpisode, Seat
+from covey.envs.agents.pettingzoo import ALL, ByAgent
+from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED, EpisodeSummary
+from covey.envs.batch.slot import BaseSlot
+from covey.envs.observations import BadValueError
+from covey.envs.random_play import as_reward
+
+MOST_IDLE_STEPS = 100_000
+_ORDER = operator.attrgetter("order")
+
+
+class Game(BaseSlot[AgentsEnv]):
+    """Its caller sets the `action` of each seat in `due`, and then calls `step`.
+
+    `on_join` is called with each new seat, and sets its policy.
+    """
+
+    def __init__(
+        self,
+        index: int,
+        on_join: Callable[["Game", Seat], None],
+        observers: Sequence[EpisodeObserver] = (),
+        identity: Callable[[], object] = tuple,
+    ) -> None:
+        super().__init__(index, observers, identity)
+        self._on_join = on_join
+        self.seats: dict[Any, Seat] = {}
+        self.due: list[Seat] = []
+        self._due_as_shown: list[Seat] = []  # an env may rely on getting its actions in the order of its observations
+        self.is_over, self._idle_steps = False, 0
+        self.episode: AgentsEpisode
+
+    def _reset(self, seed: int | None) -> None:
+        self.seats, self.due, self.is_over, self._idle_steps = {}, [], False, 0
+        self.episode = AgentsEpisode(self._episode_id(), self.index, self.seats, self._has_callbacks)
+        observations, infos = self.env.reset(seed)
+        self._show(observations, {}, {}, infos)
+        if self.observers:
+            self.episode.note_start(observations, infos)
+            for observer in self.observers:
+                observer.on_start(self.episode)
+
+    def step(self) -> list[Seat]:
+        """Returns the agents that this step has ended."""
+        actions = {}
+        for seat in self._due_as_shown:
+            actions[seat.agent], seat.reward = seat.action, 0.0
+            seat.steps += 1
+        observations, rewards, terminated, truncated, infos = self.env.step(dict(actions))
+        self.episode.length = self.length = self.length + 1
+        ending = TERMINATED if terminated.get(ALL) else TRUNCATED if truncated.get(ALL) else CONTINUES
+        if not ending and self.length == self.limit:
+            ending, (seen, owed, told) = TRUNCATED, self.env.waiting_agents()
+            observations, rewards, infos = {**seen, **observations}, {**owed, **rewards}, {**told, **infos}
+            self.point_out_cut()
+        self.is_over = bool(ending)
+        self._show(observations, terminated, truncated, infos)
+        self._pay(rewards)
+        has_endings = ending or any(terminated.values()) or any(truncated.values())
+        ended = self._end_agents(terminated, truncated, ending) if has_endings else []
+        if self.observers:
+            self._tell_observers(actions, observations, rewards, infos, ended)
+        self.episode.is_terminated, self.episode.is_truncated = ending == TERMINATED, ending == TRUNCATED
+        return ended
+
+    def _join(self, agent: Any, observation: Any = None) -> Seat:
+        if agent == ALL:
+            raise BadValueError(f"{ALL!r} is no agent, and belongs only in terminateds and truncateds")
+        seat = Seat(agent, "", order_of(agent))
+        seat.observation = observation
+        self._on_join(self, seat)
+        self.seats[agent] = seat
+        return seat
+
+    def _show(self, observations: ByAgent, terminated: ByAgent, truncated: ByAgent, infos: ByAgent) -> None:
+        seats, due = self.seats, []
+        if not observations.keys() <= seats.keys():
+            for agent in in_order(observations.keys() - seats.keys()):
+                self._join(agent, observations[agent])
+        for agent, observation in observations.items():
+            seat = seats[agent]
+            seat.observation, seat.info, seat.observed_at = observation, infos.get(agent, {}), self.length
+            if not (self.is_over or terminated.get(agent) or truncated.get(agent)):
+                seat.ending = CONTINUES  # one that was done has come back
+                due.append(seat)
+        self._due_as_shown, self.due = due, sorted(due, key=_ORDER)
+        self._idle_steps = 0 if due else self._idle_steps + 1
+        if self._idle_steps > MOST_IDLE_STEPS:
+            raise BadValueError(f"no agent has had an observation for {MOST_IDLE_STEPS:,} steps, and {ALL!r} is false")
+
+    def _pay(self, rewards: ByAgent) -> None:
+        seats = self.seats
+        if not rewards.keys() <= seats.keys():
+            for agent in in_order(rewards.keys() - seats.keys()):
+                if _checked(agent, rewards[agent]):
+                    self._join(agent)
+        for agent, reward in rewards.items():
+            if type(reward) is not float or reward - reward:  # which NaN and infinity make true
+                reward = _checked(agent, reward)
+            if reward:
+                seat = seats[agent]
+                seat.reward += reward
+                seat.total_reward += reward
+                if seat.ending:
+                    notify(
+                        f"{self.env.name} gave agent {agent!r} a reward at step {self.length}, after it was done. That "
+                        "counts in the return, but is not learned from. To credit its last action, keep the agent "
+                        "alive without observations until then.",
+                        topic="reward after the end",
+                    )
+
+    def _end_agents(self, terminated: ByAgent, truncated: ByAgent, ending: int) -> list[Seat]:
+        """An agent's own flags come before the episode's."""
+        ended = []
+        for agent, seat in self.seats.items():
+            own = TERMINATED if terminated.get(agent) else TRUNCATED if truncated.get(agent) else ending
+            if own and not seat.ending:
+                seat.ending, seat.ended_at = own, self.length
+                ended.append(seat)
+                if own == TRUNCATED and seat.steps and not self.has_observed(seat):
+                    notify(
+                        f"{self.env.name} truncated agent {agent!r} at step {self.length} without a final observation. "
+                        "Its future is valued from the one that it last acted on. Return one, or mark it terminated.",
+                        topic="no final observation",
+                    )
+        return ended
+
+    def has_observed(self, seat: Seat) -> bool:
+        """In the last step."""
+        return seat.observed_at == self.length and seat.observation is not None
+
+    def _tell_observers(
+        self, actions: ByAgent, observations: ByAgent, rewards: ByAgent, infos: ByAgent, ended: list[Seat]
+    ) -> None:
+        for agent in infos.keys() & self.seats.keys():
+            self.seats[agent].info = infos[agent]
+        self.episode.total_reward = self.total_reward
+        self.episode.note_step(actions, observations, rewards, infos)
+        self.episode.note_turns([*self.due, *ended])
+        for observer in self.observers:
+            observer.on_step(self.episode)
+
+    @property
+    def total_reward(self) -> float:
+        return math.fsum(seat.total_reward for seat in self.seats.values())
+
+    def summary(self, shown_as: Callable[[str], str] = str) -> EpisodeSummary:
+        """Call this once, when it is over."""
+        for observer in self.observers:
+            observer.on_end(self.episode)
+        seats = sorted(self.seats.values(), key=_ORDER)
+        agents = [(seat.order[1], shown_as(seat.policy), seat.total_reward) for seat in seats]
+        return EpisodeSummary(self.total_reward, self.length, self.episode.extras() if self.observers else None, agents)
+
+
+def _checked(agent: Any, reward: Any) -> float:
+    try:
+        return as_reward(reward)
+    except BadValueError as error:
+        raise of_agent(agent, error) from None
+
+
+def of_agent(agent: Any, error: BadValueError) -> BadValueError:
+    return BadValueError(f"for agent {agent!r}, {error}")

@@ -1,0 +1,1 @@
+"""Several agents, and the policies that play them."""

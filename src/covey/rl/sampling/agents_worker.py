@@ -1,0 +1,269 @@
+"""A worker whose envs have several agents, which may take turns, join and leave."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+from covey.common.arrays import Floats
+from covey.common.errors import CoveyError
+from covey.envs.agents.adapter import AgentsEnv
+from covey.envs.agents.episode import Seat
+from covey.envs.agents.game import Game, of_agent
+from covey.envs.batch import episode_restore
+from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.batch.protocol import CUT, TRUNCATED, EpisodeSummary
+from covey.envs.observations import BadValueError
+from covey.rl.agents.settings import AgentMapping
+from covey.rl.data.fragment import Fragment, Sample
+from covey.rl.sampling import game_restore
+from covey.rl.sampling.agents_actor import AgentsActor
+from covey.rl.sampling.central_state import CentralState
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
+from covey.rl.sampling.seat_players import SeatPlayers
+from covey.rl.sampling.tracks import Span, Track, as_fragment, give_lanes
+from covey.rl.sampling.worker import RolloutWorker
+from covey.store.state import State
+
+Weights = Callable[[str, bool | None], Any]  # from a policy, and whether it explores
+
+
+class AgentsWorker(RolloutWorker[AgentsEnv]):
+    def _connect(self, observers: list[EpisodeObserver]) -> None:
+        with self._watchdog:
+            self._cast = self._adapted[0].cast
+        self.agents = list(self._cast.spaces)
+        self._games = [Game(index, self._seat, observers, self._owner.identity) for index in range(self._slots)]
+        self._stored_policies: Mapping[str, str] = {}  # by agent, while an episode is played again
+        self._match: AgentMapping | None = None
+        self._explores: bool | None = None
+        self._states: dict[int, Floats] = {}  # of each game, since its last step
+        self._ended: list[list[tuple[str, Span]]] = [[] for _ in self._games]  # in episodes that may yet break
+        self._spans: dict[str, list[Span]] = collections.defaultdict(list)
+        self._finished: list[EpisodeSummary] = []
+        self._steps: collections.Counter[tuple[str, str]] = collections.Counter()
+        self._env_steps = self._agent_steps = 0
+        self._inference_seconds = 0.0
+        self._take_lineup()
+        for game, env in zip(self._games, self._adapted, strict=True):
+            game.attach(env, self._owner.default_limit)
+
+    def _take_lineup(self) -> None:
+        self._players = SeatPlayers(self._recipe, self._cast, self._slots, self._owner, self.streams.rng)
+        self._central = CentralState(self._players.seating) if self._settings.multiagent.centralized_critic else None
+
+    def adopt(self, recipe: WorkerRecipe) -> None:
+        """Other policies, or another mapping. Episodes go on, unless one of their policies is gone."""
+        self._recipe, self._settings = recipe, recipe.settings
+        self._take_lineup()
+        for game in self._games:
+            seats = game.seats.values()
+            for seat in seats:
+                if not self._players.is_recorded(seat.policy):
+                    seat.player.rows.clear()
+            if not (self._recipe.is_evaluation or all(self._players.has(seat.policy) for seat in seats)):
+                with self.streams.global_random, self._watchdog:
+                    self._reset(game.index, self.streams.draw_seed())
+
+    def seen(self) -> Seen:
+        return Seen([self._players.spaces], self._cast)
+
+    def _seat(self, game: Game, seat: Seat) -> None:
+        name = (self._match or self._players.seating.mapping)(seat.agent, game.episode, self)
+        self._players.seat(game, seat, self._stored_policies.get(seat.order[1], name))
+
+    def _reset(self, slot: int, seed: int | None) -> None:
+        game = self._games[slot]
+        self._players.release(game)
+        self._states.pop(slot, None)
+        try:
+            self._watchdog.feed()
+            game.begin_episode(seed, self.streams.global_state())
+        except (Exception, SystemExit) as error:
+            self._restart(game, error)
+
+    def _restart(self, game: Game, error: BaseException) -> None:
+        self._owner.replace_env(game, error, self._adapted)
+        self._ended[game.index].clear()
+        self._reset(game.index, self.streams.draw_seed())
+
+    def load_weights(self, snapshots: Mapping[str, Snapshot]) -> Weights:
+        def load(name: str, explores: bool | None) -> Any:
+            return self._players.actor(name, explores).actor.load(snapshots[name].parameters)
+
+        return functools.cache(load)
+
+    def _begin_round(self, weights: Weights, snapshots: Mapping[str, Snapshot]) -> None:
+        self._weights, self._snapshots = weights, snapshots
+        self._active: dict[str, AgentsActor] = {}
+        self._finished, self._steps = [], collections.Counter()
+        self._env_steps = self._agent_steps = 0
+        self._inference_seconds = 0.0
+
+    def _actor(self, name: str) -> AgentsActor:
+        if not (actor := self._active.get(name)):
+            actor = self._active[name] = self._players.actor(name, self._explores)
+            actor.actor.begin(self._weights(name, self._explores), self._snapshots[name])
+        return actor
+
+    def sample(self, weights: Weights, snapshots: Mapping[str, Snapshot], steps: int) -> Sample:
+        started, restarts_before, wanted = perf_counter(), self._owner.restarts, steps * self._slots
+        counts_agents = self._settings.multiagent.count_steps_by == "agent_steps"
+        self._begin_round(weights, snapshots)
+        while (self._agent_steps if counts_agents else self._env_steps) < wanted:
+            self._advance(self._games)
+        while self._settings.batch_mode == "complete_episodes" and (games := [g for g in self._games if g.length]):
+            self._require_to_end(max(game.length for game in games))
+            self._advance(games)
+        fragments, seats = self._close_fragments(), collections.Counter[tuple[str, str]]()
+        for (name, agent), count in self._steps.items():
+            seats[self._players.shown_as(name), agent] += count
+        counts = self._env_steps, self._finished, self._owner.restarts - restarts_before
+        return Sample(fragments, *counts, perf_counter() - started, self._inference_seconds, self._agent_steps, seats)
+
+    def evaluate(
+        self, weights: Weights, snapshots: Mapping[str, Snapshot], number: int, quota: Quota
+    ) -> list[EpisodeSummary]:
+        self.streams.seed(number)
+        self._begin_round(weights, snapshots)
+        self._games[0].episodes_begun = 0  # an episode's id, which mappings read, is made of it
+        with self.streams.global_random:
+            self._reset(0, self.streams.env_seed(0))
+            while len(self._finished) < quota.episodes and self._env_steps < quota.steps:
+                self._advance(self._games)
+        return self._finished
+
+    def play(self, match: AgentMapping, explores: bool, *evaluation: Any) -> list[EpisodeSummary]:
+        """An evaluation under another mapping."""
+        self._match, self._explores = match, explores
+        try:
+            return self.evaluate(*evaluation)
+        finally:
+            self._match = self._explores = None
+
+    def _advance(self, games: Sequence[Game]) -> None:
+        """The hot loop: one step of each game."""
+        before, due, steps = perf_counter(), collections.defaultdict(list), self._steps
+        for game in games:
+            for seat in game.due:
+                steps[seat.policy, seat.order[1]] += 1
+                if seat.player.script:
+                    self._follow_script(game, seat)
+                else:
+                    due[seat.policy].append((game, seat))
+            self._agent_steps += len(game.due)
+        for name, seats in due.items():
+            self._actor(name).act(seats, self.streams.rng, self._state_of)
+        self._inference_seconds += perf_counter() - before
+        for game in games:
+            self._step(game)
+            if perf_counter() > self._watchdog.feed_after:
+                self._watchdog.feed()
+
+    def _follow_script(self, game: Game, seat: Seat) -> None:
+        track = seat.player
+        try:
+            row = track.script.row(seat.observation, seat.reward, seat.info)
+        except BadValueError as error:
+            raise self._owner.located(game, of_agent(seat.agent, error)) from None
+        seat.action = track.script.action(row)
+        track.actions.append(row)
+
+    def _step(self, game: Game) -> None:
+        self._states.pop(game.index, None)
+        try:
+            ended = game.step()
+        except (Exception, SystemExit) as error:
+            self._restart(game, error)
+            return
+        self._env_steps += 1
+        for seat in ended:
+            self._end_life(game, seat)
+        if game.is_over:
+            self._keep_ended(game)
+            self._finished.append(game.summary(self._players.shown_as))
+            self._owner.faults_in_a_row = 0
+            self._reset(game.index, None)
+        elif game.length > self._settings.max_replay_steps:
+            for seat in (*game.due, *ended):
+                seat.player.actions.clear()
+
+    def _end_life(self, game: Game, seat: Seat) -> None:
+        track: Track = seat.player
+        if track.is_open:
+            track.rewards.append(seat.reward)
+            final = None
+            if seat.ending == TRUNCATED:
+                actor = self._actor(seat.policy)
+                has_final = game.has_observed(seat)
+                final = actor.following(game, seat, self._state_of) if has_final else track.rows[-1][: actor.widths[0]]
+            self._ended[game.index].append((seat.policy, track.take(seat.ending, final)))
+        track.end_life()
+
+    def _keep_ended(self, game: Game) -> None:
+        for name, span in self._ended[game.index]:
+            self._spans[name].append(span)
+        self._ended[game.index].clear()
+
+    def _state_of(self, game: Game) -> Floats:
+        if (state := self._states.get(game.index)) is None:
+            assert self._central is not None
+            try:
+                state = self._states[game.index] = self._central(game)
+            except BadValueError as error:
+                raise self._owner.located(game, error) from None
+            except CoveyError:
+                raise
+            except Exception as error:
+                problem = BadValueError(f"state() raised {type(error).__name__}: {error}")
+                raise self._owner.located(game, problem) from error
+        return state
+
+    def _close_fragments(self) -> dict[str, Fragment]:
+        living: dict[str, list[tuple[Game, Seat]]] = collections.defaultdict(list)
+        for game in self._games:
+            self._keep_ended(game)
+            for seat in game.due:
+                if seat.player.is_open:
+                    seat.player.rewards.append(seat.reward)
+            for seat in game.seats.values():
+                if not seat.ending:
+                    living[seat.policy].append((game, seat))
+        for name, seats in living.items():
+            give_lanes([seat.player for _, seat in seats])
+            for game, seat in seats:
+                if (track := seat.player).rewards:
+                    actor = self._actor(name)
+                    following = (
+                        track.rows[-1][: actor.widths[0]]
+                        if track.is_open
+                        else actor.following(game, seat, self._state_of)
+                    )
+                    self._spans[name].append(track.take(CUT, following))
+        spans, self._spans = self._spans, collections.defaultdict(list)
+        place = self._recipe.indices.index(self.worker_index), len(self._recipe.indices)
+        actors = {name: self._actor(name) for name in (*self._active, *spans) if self._players.is_recorded(name)}
+        return {name: as_fragment(spans[name], a.widths, place, a.actor.new_moments()) for name, a in actors.items()}
+
+    def _save_between_episodes(self) -> Any:
+        return episode_restore.save_env(self._games[0])
+
+    def _load_between_episodes(self, saved: Any) -> None:
+        episode_restore.restore_env(self._games[0], saved)
+
+    def _save_slot(self, slot: int) -> State:
+        return game_restore.save_game(self._games[slot], self._players, self._settings.max_replay_steps)
+
+    def _can_restore(self, saved: State) -> bool:
+        return "seats" in saved["slots"][0]
+
+    def _restore_slot(self, slot: int, saved: State) -> str:
+        self._stored_policies = {agent: seat["policy"] for agent, seat in saved["seats"].items()}
+        try:
+            if lacking := [name for name in self._stored_policies.values() if not self._players.has(name)]:
+                return f"there is no longer a policy {lacking[0]!r}"
+            game, global_random = self._games[slot], self.streams.global_random
+            return game_restore.restore_game(game, saved, self._players, global_random, self._watchdog)
+        finally:
+            self._stored_policies = {}

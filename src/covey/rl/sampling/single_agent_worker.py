@@ -1,0 +1,163 @@
+"""A worker whose envs have one agent each. Every slot acts at every step, so records are written in place."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from covey.envs.adapter import AdaptedEnv
+from covey.envs.batch.episode_restore import DIFFERS
+from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.batch.gymnasium_batch import GymnasiumBatch
+from covey.envs.batch.protocol import BROKEN, Ending, EnvBatch, EpisodeSummary
+from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
+from covey.rl.kernels.acting import ALL_WELL
+from covey.rl.policy.description import PolicySpaces
+from covey.rl.sampling.actor import Duty
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot
+from covey.rl.sampling.rollout import NotFiniteError
+from covey.rl.sampling.worker import RolloutWorker, new_actor
+from covey.store.state import State
+
+STRETCH = 256  # steps prepared at a time when it is not known how many are needed
+
+
+class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
+    def _connect(self, observers: list[EpisodeObserver]) -> None:
+        settings, recipe = self._settings, self._recipe
+        self._envs: EnvBatch = GymnasiumBatch(self._adapted, self._owner)
+        description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
+        encoder = description.new_encoder()
+        self._envs.connect(encoder, description.new_decoder(), observers)
+        self.actor = new_actor(
+            description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation)
+        )
+        self._rollout, self._rng = self.actor.rollout, self.streams.rng
+        self._rollout.first_stream = recipe.indices.index(self.worker_index) * self._slots
+        self._no_observations = np.zeros((0, self.actor.recorded_width), np.float32)
+        self._is_even = True  # whether all slots have equally many rows in the fragment
+        self._inference_seconds = 0.0
+
+    def seen(self) -> Seen:
+        return Seen([{DEFAULT_POLICY: PolicySpaces(*spaces)} for spaces in self._envs.spaces()], None)
+
+    def _reset(self, slot: int, seed: int) -> None:
+        self._envs.reset(slot, seed)
+        self._rollout.drop_episode(slot)
+        self.actor.begin_episode(slot)
+
+    def load_weights(self, snapshots: Mapping[str, Snapshot]) -> Any:
+        return self.actor.load(snapshots[DEFAULT_POLICY].parameters)
+
+    def sample(self, weights: Any, snapshots: Mapping[str, Snapshot], steps: int) -> Sample:
+        actor, envs, restarts_before, started = self.actor, self._envs, self._owner.restarts, perf_counter()
+        actor.begin(weights, snapshots[DEFAULT_POLICY])
+        self._inference_seconds, self._is_even = 0.0, self._settings.batch_mode == "truncate_episodes"
+        self._advance(0, self._slots, 0, steps)
+        rows = steps * self._slots if self._is_even else sum(self._complete(slot, steps) for slot in range(self._slots))
+        try:
+            records, rewards, endings, spans, truncated = self._rollout.close_fragment(rows)
+        except NotFiniteError as error:
+            envs.inspect(error.slot)
+            raise
+        finals = np.array(truncated) if truncated else self._no_observations
+        fragment = Fragment(records, rewards, endings, spans, finals, actor.last_observations(), actor.new_moments())
+        restarts, seconds = self._owner.restarts - restarts_before, perf_counter() - started
+        finished = envs.take_finished()
+        return Sample({DEFAULT_POLICY: fragment}, rows, finished, restarts, seconds, self._inference_seconds, rows)
+
+    def _complete(self, slot: int, steps: int) -> int:
+        """Returns its rows."""
+        while (rows := self._rollout.rows(slot)) < steps:  # a broken episode was dropped
+            self._advance(slot, slot + 1, rows, steps - rows)
+        while self._settings.batch_mode == "complete_episodes" and (length := self._envs.progress(slot)[0]):
+            self._require_to_end(length)
+            self._advance(slot, slot + 1, self._rollout.rows(slot), STRETCH, until_episode_ends=True)
+        return self._rollout.rows(slot)
+
+    def evaluate(
+        self, weights: Any, snapshots: Mapping[str, Snapshot], number: int, quota: Quota
+    ) -> list[EpisodeSummary]:
+        finished: list[EpisodeSummary] = []
+        episodes, steps = quota
+        self.streams.seed(number)
+        self._rollout.drifts[:] = 0
+        with self.streams.global_random:
+            self._reset(0, self.streams.env_seed(0))
+            self.actor.begin(weights, snapshots[DEFAULT_POLICY])
+            while len(finished) < episodes and steps > 0:
+                self._rollout.clear()
+                self._advance(0, 1, 0, int(min(STRETCH, steps)), until_episode_ends=True)
+                finished += self._envs.take_finished()
+                steps -= self._rollout.rows(0)
+        return finished
+
+    def _advance(self, first: int, last: int, start: int, steps: int, until_episode_ends: bool = False) -> None:
+        """The hot loop, for slots that each have `start` rows."""
+        actor, envs, rollout = self.actor, self._envs, self._rollout
+        act, chosen, inference_seconds = actor.prepare(first, last, start + steps), rollout.chosen[first:last], 0.0
+        if self._recipe.explore:
+            rollout.draw_noise(first, last, start, steps, self._rng)
+        for step in range(steps):
+            before = perf_counter()
+            while (suspect := act()) != ALL_WELL:
+                envs.inspect(suspect)
+            inference_seconds += perf_counter() - before
+            endings = envs.step(first, last, chosen)
+            if actor.needs_rewards:
+                actor.note_rewards(first, last)
+            if endings:
+                self._note_endings(endings, steps - step - 1)
+                if until_episode_ends:
+                    break
+        self._inference_seconds += inference_seconds
+
+    def _note_endings(self, endings: Sequence[Ending], steps_left: int) -> None:
+        actor, rollout = self.actor, self._rollout
+        for slot, how, final in endings:
+            if how == BROKEN:
+                rollout.drop_episode(slot)
+                self._is_even = False
+            else:
+                rollout.end_episode(slot, how, None if final is None else actor.as_recorded(slot, final))
+            actor.begin_episode(slot)
+        for slot in dict.fromkeys(ending.slot for ending in endings if ending.how == BROKEN and self._recipe.explore):
+            rollout.draw_noise(slot, slot + 1, rollout.rows(slot), steps_left, self._rng)
+
+    def save(self) -> State:
+        return super().save() | ({} if self._recipe.is_evaluation else {"drifts": self._rollout.drifts.copy()})
+
+    def _save_between_episodes(self) -> Any:
+        return self._envs.save_between_episodes(0)
+
+    def _load_between_episodes(self, saved: Any) -> None:
+        self._envs.load_between_episodes(0, saved)
+
+    def _checksum(self, slot: int) -> str:
+        return f"{self.actor.checksum(slot)} {self._envs.progress(slot)[1].hex()}"
+
+    def _save_slot(self, slot: int) -> State:
+        ours = {"actions": self._rollout.played(slot), "memory": self.actor.save_memory(slot)}
+        return self._envs.save(slot) | ours | {"checksum": self._checksum(slot)}
+
+    def _can_restore(self, saved: State) -> bool:
+        return "drifts" in saved
+
+    def _restore(self, saved: State) -> None:
+        super()._restore(saved)
+        self._rollout.drifts[:] = saved["drifts"]
+
+    def _restore_slot(self, slot: int, saved: State) -> str:
+        before_step = functools.partial(self._before_replay, slot)
+        if problem := self._envs.load(slot, saved, self.streams.global_random, before_step):
+            return problem
+        self._rollout.set_played(slot, saved["actions"])
+        if saved.get("memory") is not None:  # older weights made it, so replaying cannot
+            self.actor.load_memory(slot, saved["memory"])
+        return "" if self._checksum(slot) == saved["checksum"] else DIFFERS
+
+    def _before_replay(self, slot: int) -> None:
+        self._watchdog.feed()
+        self.actor.fold_observation(slot)

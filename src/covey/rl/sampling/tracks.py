@@ -1,0 +1,82 @@
+"""Each agent's own rows, and how they become a policy's fragment."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats
+from covey.envs.batch.protocol import CUT, TRUNCATED
+from covey.envs.scripted import CheckedPlayer
+from covey.rl.data.fragment import Fragment
+
+PASSING = 0  # the lane of all lives that begin and end within one fragment
+
+
+@dataclass(eq=False)
+class Track:
+    """What a worker keeps for one agent in an episode.
+
+    A row stays open, without its reward, until the agent next observes or is done. That may be in a later fragment.
+    """
+
+    script: CheckedPlayer | None = None
+    actions: list[Any] = field(default_factory=list)  # as rows, for playing the episode again
+    digest: int = 0  # of what it has observed
+    rows: list[Floats] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    steps: int = 0  # of this life. An agent that was done may come back
+    lane: int = PASSING  # which, with its worker's place, gives its stream
+    memory: Array | None = None
+    drift: Array | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return len(self.rows) > len(self.rewards)
+
+    def take(self, ending: int, final: Floats | None) -> "Span":
+        """Its rows that have their rewards."""
+        count = len(self.rewards)
+        span = Span(self.rows[:count], self.rewards, ending, final, self.steps - len(self.rows), self.lane)
+        self.rows, self.rewards = self.rows[count:], []
+        return span
+
+    def end_life(self) -> None:
+        self.steps, self.lane, self.memory, self.drift = 0, PASSING, None, None
+
+
+class Span(NamedTuple):
+    rows: list[Floats]
+    rewards: list[float]
+    ending: int
+    final: Floats | None  # the observation after it, unless it TERMINATED
+    first_step: int
+    lane: int
+
+
+def give_lanes(tracks: list[Track]) -> None:
+    """To those of one policy's agents that are about to be cut, and have none."""
+    taken = {track.lane for track in tracks}
+    free = (lane for lane in itertools.count(PASSING + 1) if lane not in taken)
+    for track in tracks:
+        if track.lane == PASSING and track.rewards:
+            track.lane = next(free)
+
+
+def as_fragment(
+    spans: list[Span], widths: tuple[int, int], place: tuple[int, int], moments: Doubles | None
+) -> Fragment:
+    """`widths` are those of an observation and of a record. `place` is the worker's, and how many there are."""
+    records = np.array([row for span in spans for row in span.rows], np.float32).reshape(-1, widths[1])
+    rewards = np.array([reward for span in spans for reward in span.rewards], np.float64)
+    table = [(len(span.rows), span.first_step, span.lane * place[1] + place[0]) for span in spans]
+    endings, last = np.zeros(len(rewards), np.uint8), np.zeros((len(spans), widths[0]), np.float32)
+    end = 0
+    for at, span in enumerate(spans):
+        end += len(span.rows)
+        endings[end - 1] = span.ending
+        if span.ending == CUT:
+            last[at] = span.final
+    truncated = np.array([span.final for span in spans if span.ending == TRUNCATED], np.float32).reshape(-1, widths[0])
+    return Fragment(records, rewards, endings, np.array(table, np.int64).reshape(-1, 3), truncated, last, moments)

@@ -1,0 +1,1 @@
+"""One of Ray's module paths."""
