@@ -4,7 +4,7 @@ PEERS := .venv-peers
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-search bench-auto bench-coverage chaos
+.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -39,6 +39,10 @@ bench-learning: .venv/.installed
 	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"
 	$(BIN)/python benchmarks/learning.py $(ONLY)
 
+bench-agents: .venv/.installed
+	$(BIN)/pip install -q mpe2 pettingzoo
+	$(BIN)/python benchmarks/agents.py $(ONLY)
+
 bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)
 
@@ -50,7 +54,7 @@ bench-coverage: .venv/.installed
 	$(BIN)/python benchmarks/intervals.py
 
 chaos: .venv/.installed-dev
-	COVEY_CHAOS_ROUNDS=99 $(BIN)/python -m pytest -q -n 2 tests/system/test_chaos.py
+	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/system/test_chaos.py
 
 .venv/pyvenv.cfg $(PEERS)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

@@ -92,12 +92,23 @@ def replay_shape(name):
         )
 
 
+def spread():
+    jobs = {"bare": peer("bare_spread", cpus=1)} | ({"rllib": peer("rllib_spread")} if "rllib" in arguments.against else {})
+    got = in_turn(covey=covey("spread", cpus=1, python=arguments.peers), **jobs)
+    ours, bare = got["covey"]["rate"], got["bare"]["rate"]
+    parts = ", ".join(f"{part} {got['covey'][f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    row("covey", f"{ours:,.0f} env steps/s; microseconds a step: {parts}")
+    row("against the bare env", f"{bare:,.0f} env steps/s", 100 * ours / bare, 70, unit="%")
+    if "rllib" in got:
+        row("against RLlib", f"{got['rllib']['rate']:,.0f} env steps/s", ours / got["rllib"]["rate"])
+
+
 def recovery_point():
     got = in_turn(covey=covey("recovery_point"))["covey"]
     for name, what in (("all", "a million new rows"), ("tenth", "a tenth of them new")):
         seconds, written, held = (got[f"{name}_{figure}"] for figure in ("seconds", "megabytes", "peak"))
         figures = f"{seconds:.2f} s, {written:.0f} MiB written, {held:.0f} more held"
-        row(what, figures, 100 * seconds / 30, most=2, unit="% of 30 s")
+        row(f"{what}, of 30 s", figures, 100 * seconds / 30, most=2, unit="%")
 
 
 def against_ray(ours, theirs, least):
@@ -192,6 +203,7 @@ def placement():
 BENCHMARKS = {
     **{name: functools.partial(shape, name) for name in SHAPE_TARGETS},
     **{name: functools.partial(replay_shape, name) for name in REPLAY_TARGETS},
+    "spread": spread,
     "recovery": recovery_point,
     "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
     "empty": lambda: against_ray(covey("empty", "200"), peer("ray_empty", "200"), 5),

@@ -49,6 +49,12 @@ def torch_shape(name):
     return throughput(shaped(name).update_from_dict({"learner": "torch"}))
 
 
+def spread():
+    config, shape = shaped("small").environment(work.SPREAD), work.SPREAD_SHAPE
+    sizes = {"train_batch_size": shape.batch, "sgd_minibatch_size": shape.minibatch, "num_sgd_iter": shape.epochs}
+    return throughput(config.update_from_dict(sizes | {"num_envs_per_worker": 1}))
+
+
 def replay(name, learner="native"):
     import covey
 

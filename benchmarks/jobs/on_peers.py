@@ -94,6 +94,48 @@ def rllib_replay(name):
     return {"rate": work.steps_per_second(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))}
 
 
+def bare_spread():
+    """Its actions are drawn beforehand, so that only the env is timed."""
+    import numpy as np
+    from mpe2 import simple_spread_v4
+
+    env, batch = simple_spread_v4.parallel_env(), work.SPREAD_SHAPE.batch
+    env.reset(seed=0)
+    actions = [dict(zip(env.agents, row, strict=True)) for row in np.random.default_rng(0).integers(5, size=(batch, 3))]
+
+    def play():
+        for action in actions:
+            env.step(action)
+            if not env.agents:
+                env.reset()
+        return batch
+
+    return {"rate": work.steps_per_second(play)}
+
+
+def rllib_spread():
+    import torch
+    from mpe2 import simple_spread_v4
+    from ray import tune
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+
+    _start_ray()
+    torch.set_num_threads(1)
+    tune.register_env("spread", lambda config: ParallelPettingZooEnv(simple_spread_v4.parallel_env()))
+    shape = work.SPREAD_SHAPE
+    algorithm = (
+        PPOConfig()
+        .environment("spread")
+        .env_runners(num_env_runners=0)
+        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *arguments, **keywords: "shared")
+        .training(train_batch_size_per_learner=shape.batch, minibatch_size=shape.minibatch, num_epochs=shape.epochs)
+        .rl_module(model_config={"fcnet_hiddens": [shape.hidden] * 2})
+        .build_algo()
+    )
+    return {"rate": work.steps_per_second(lambda: algorithm.train() and shape.batch)}
+
+
 def rltools_replay(name):
     """It compiles its C++ first, with the system's BLAS if it finds one, and steps the Python env."""
     import gymnasium

@@ -41,6 +41,7 @@ REPLAY_SHAPES = {
     "td3-small": ReplayShape("TD3", "Pendulum-v1", 64, 100, 1),
 }
 LEARNING_STARTS, REPLAY_ITERATION = 100, 200  # in steps
+SPREAD, SPREAD_SHAPE = "mpe2.simple_spread_v4", Shape(2000, 256, 10, 64)  # with one env, and one shared policy
 PONG, PONG_SHAPE = "ALE/Pong-v5", Shape(1024, 256, 4, 512)  # with the network of Mnih et al. (2015)
 GRID = {"lr": [5e-5, 2e-4], "train_batch_size": [128, 256]}
 GRID_STEPS, GRID_CHECKPOINT_EVERY = 10_000, 10

@@ -1,6 +1,6 @@
 """Kill the driver or a trial's process at random moments, resume, and compare with an undisturbed run.
 
-`make chaos` runs 99 rounds. Each round's algorithm and choices follow from its number.
+`make chaos` runs 100 rounds. Each round's algorithm and choices follow from its number.
 """
 
 import contextlib
@@ -43,14 +43,19 @@ GRID = f"""
         "PPO": dict(lr=tune.grid_search([1e-3, falling]), train_batch_size=256, normalize_rewards=True),
         "DQN": dict(lr=tune.grid_search([1e-3, falling]), n_step=3, buffer_size=12_000, timesteps_per_iteration=300),
         "SAC": dict(prioritized_replay=tune.grid_search([True, False]), buffer_size=9000, timesteps_per_iteration=200),
+        "self-play": dict(
+            env="toy_agents.Crowd", lr=tune.grid_search([1e-3, falling]), self_play=dict(pool_size=3, games=4),
+            centralized_critic=True,
+        ),
     }}[sys.argv[4]]
+    name = sys.argv[4].replace("self-play", "PPO")
     config = small(
-        sys.argv[4], **own, gamma=tune.uniform(0.9, 1), num_workers=tune.grid_search([1, 2]), num_envs_per_worker=2,
+        name, **own, gamma=tune.uniform(0.9, 1), num_workers=tune.grid_search([1, 2]), num_envs_per_worker=2,
         observation_filter="MeanStdFilter", evaluation_interval=7, evaluation_duration=1,
         isolate_workers=None if sys.argv[3] == "may isolate" else False,
     )
     rules = tune.CheckpointConfig(num_to_keep=1, checkpoint_frequency=25, recovery_interval_s=0.03)
-    tune.run(sys.argv[4], "run", config=config, storage_path=sys.argv[1], stop={{"training_iteration": {ITERATIONS}}},
+    tune.run(name, "run", config=config, storage_path=sys.argv[1], stop={{"training_iteration": {ITERATIONS}}},
              checkpoint_config=rules, max_failures=-1, resume="AUTO")
 """
 
@@ -85,9 +90,9 @@ def episodes(folder):
     return [(row["hist_stats"], row.get("evaluation", {}).get("hist_stats")) for row in rows_of(folder)]
 
 
-@pytest.mark.parametrize("number", range(int(os.environ.get("COVEY_CHAOS_ROUNDS", "3"))))
+@pytest.mark.parametrize("number", range(int(os.environ.get("COVEY_CHAOS_ROUNDS", "4"))))
 def test_chaos(number, undisturbed):
-    rng, algorithm = random.Random(number), ["PPO", "DQN", "SAC"][number % 3]
+    rng, algorithm = random.Random(number), ["PPO", "DQN", "SAC", "self-play"][number % 4]
     write("grid.py", GRID)
     mode = rng.choice(["may isolate", "retry", "retry"])  # how a trial comes back after its process was killed
     for moment in sorted(rng.sample(range(4 * ITERATIONS - 30), 2)):

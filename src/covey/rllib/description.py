@@ -225,5 +225,7 @@ def _closing_lines(learning_advice: str, latest: Metrics, checkpoint: Path | Non
         "learning": learning_advice,
         "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",
     }[bottleneck]
+    if bottleneck == "evaluation" and RATING in latest:
+        advice = "fewer games or a longer rating_interval in self_play would help"
     spent = ", ".join(f"{share:.0%} {part}" for part, share in shares.items() if share)
     return lines | {"Time": f"{spent}. The bottleneck is {'the env' if bottleneck == 'env' else bottleneck}: {advice}"}

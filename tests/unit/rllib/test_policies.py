@@ -474,10 +474,10 @@ def test_self_play_takes_every_seat_keeps_a_spread_of_versions_and_is_ranked_by_
     self_play = {
         "interval": 1,
         "pool_size": 4,
-        "latest_share": 0,
+        "latest_share": 0, "rating_interval": 4,
         "opponents": {"random": "random", "expert": perfect_nim},
     }
-    config = config_for(Nim, self_play=self_play, lr=tune.grid_search([0, 0.01]))
+    config = config_for(Nim, self_play=self_play, lr=tune.grid_search([0, 0.01]), num_sgd_iter=20)
     analysis = tune.run("PPO", config=config, stop={"training_iteration": 12}, verbose=0)
     best = analysis.best_trial
     assert best.config["lr"] == 0.01
