@@ -93,7 +93,9 @@ def replay_shape(name):
 
 
 def spread():
-    jobs = {"bare": peer("bare_spread", cpus=1)} | ({"rllib": peer("rllib_spread")} if "rllib" in arguments.against else {})
+    jobs = {"bare": peer("bare_spread", cpus=1)} | (
+        {"rllib": peer("rllib_spread")} if "rllib" in arguments.against else {}
+    )
     got = in_turn(covey=covey("spread", cpus=1, python=arguments.peers), **jobs)
     ours, bare = got["covey"]["rate"], got["bare"]["rate"]
     parts = ", ".join(f"{part} {got['covey'][f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))

@@ -5,7 +5,7 @@ import pytest
 from covey.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 from gymnasium import spaces
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
-from support import command, comparable, tiny, write
+from support import command, comparable, tiny
 from toy_agents import PAIR, Cues, Nim, Steady
 
 import covey

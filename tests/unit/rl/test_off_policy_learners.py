@@ -82,7 +82,7 @@ def sac(config, online, target, now, later, masks, actions, rewards, discounts, 
         q = [layers(online, name, torch.cat([now, actions], 1))[:, 0] for name in critics]
     wanted = (rewards + discounts * soft_value).detach()
     losses = {
-        (name,): (importance * huber_loss(own, wanted, reduction="none")).mean()
+        (name,): (importance * huber_loss(own, wanted, reduction="none", delta=1 if config.use_huber else 1e9)).mean()
         for name, own in zip(critics, q, strict=True)
     }
     statistics = {"critic_loss": sum(losses.values()) / len(critics), "target_entropy": torch.tensor(entropy)}
@@ -127,7 +127,7 @@ TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
         ("SAC", BOX, False, WIDE | {"initial_alpha": 0.3}),
         ("SAC", BOX, False, {"twin_q": False, "grad_clip": 0.05, "q_model_config": {"fcnet_hiddens": []}}),
         ("SAC", CHOICE, True, WIDE),
-        ("SAC", CHOICE, False, {"twin_q": False}),
+        ("SAC", CHOICE, False, {"twin_q": False, "use_huber": False}),
         ("TD3", BOX, False, TOWERS | {"target_noise": 0.6, "grad_clip": 0.1}),
         ("DDPG", BOX, False, TOWERS | {"l2_reg": 0.01, "use_huber": True, "huber_threshold": 0.5}),
     ],

@@ -474,7 +474,8 @@ def test_self_play_takes_every_seat_keeps_a_spread_of_versions_and_is_ranked_by_
     self_play = {
         "interval": 1,
         "pool_size": 4,
-        "latest_share": 0, "rating_interval": 4,
+        "latest_share": 0,
+        "rating_interval": 4,
         "opponents": {"random": "random", "expert": perfect_nim},
     }
     config = config_for(Nim, self_play=self_play, lr=tune.grid_search([0, 0.01]), num_sgd_iter=20)

@@ -129,6 +129,16 @@ class AgentsEpisode(Episode):
     def last_reward_for(self, agent_id: Any = None) -> Any:
         return self._last("reward", agent_id, 0.0)
 
+    def _before_last(self, getter: str, agent: Any, default: Any) -> Any:
+        own = self.agent_episodes.get(agent)
+        return getattr(own, getter)(-2) if own and len(own) > 1 else default
+
+    def prev_action_for(self, agent_id: Any) -> Any:
+        return self._before_last("get_actions", agent_id, None)
+
+    def prev_reward_for(self, agent_id: Any) -> Any:
+        return self._before_last("get_rewards", agent_id, 0.0)
+
     def _latest_infos(self) -> list[tuple[str, Any]]:
         infos = self._infos.items[-1]
         owned = [("" if a == COMMON else f"{a}/", info) for a, info in infos.items() if isinstance(info, Mapping)]

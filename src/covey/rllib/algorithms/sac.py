@@ -27,7 +27,7 @@ OPTIONS = OptionTable(
     {
         "training": {
             **replay_options.TRAINING,
-            **dict.fromkeys(("twin_q", "initial_alpha", "target_entropy"), ()),
+            **dict.fromkeys(("twin_q", "initial_alpha", "target_entropy", "use_huber", "huber_threshold"), ()),
             "policy_model_config": ("policy_model",),
             "q_model_config": ("Q_model",),
             "optimization": ("optimization_config",),

@@ -81,6 +81,7 @@ def _critic_slopes(
     actions: Floats,
     facts: Floats,
     is_discrete: bool,
+    threshold: float,
     sums: Doubles,
 ) -> None:
     """`later` holds the soft value of each next observation of the chunk."""
@@ -92,7 +93,7 @@ def _critic_slopes(
         for number in range(len(critics)):
             at = head_at(critics[number], row)
             q_value = float(outputs[at + option])
-            amount, by_q = huber(q_value - target, 1.0)
+            amount, by_q = huber(q_value - target, threshold)
             for unit in range(critics[number, -1, UNITS]):
                 deltas[at + unit] = slope(weight * by_q if unit == option else 0.0)
             sums[FIRST_LOSS + number] += weight * amount
@@ -137,7 +138,7 @@ def _choice_slopes(
     sums[ACTOR_LOSS] += share * expected
 
 
-@entry(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8, f8)")
+@entry(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8, f8, f8)")
 def update(
     state: Floats,
     work: Floats,
@@ -156,6 +157,7 @@ def update(
     room: Doubles,
     target_entropy: float,
     grad_clip: float,
+    threshold: float,
 ) -> bool:
     """`noise` has no columns if the action is discrete. Returns whether all was finite."""
     size, total, options, is_discrete = policy[0, INPUTS], len(actions), policy[-1, UNITS], noise.shape[2] == 0
@@ -190,7 +192,7 @@ def update(
             lay_out_for_critics(now, size, rows, actions[start:], inputs)
         for critic in critics:
             forward(critic, state[PARAMETERS], inputs, rows, work)
-        _critic_slopes(critics, work, start, later, actions, facts, is_discrete, sums)
+        _critic_slopes(critics, work, start, later, actions, facts, is_discrete, threshold, sums)
         for critic in critics:
             backward(critic, inputs, rows, start > 0, state, work, constants)
 

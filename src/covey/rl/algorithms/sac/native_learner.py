@@ -31,4 +31,4 @@ class NativeSAC(NativeLearner):
             np.zeros((2, max(CHUNK_ROWS, actions.outputs))),
         )
         numbers = self._settings.entropy_target(actions), self._settings.grad_clip or math.inf
-        return self._bound(update, batch, *tables, self._noise, *room, *numbers)
+        return self._bound(update, batch, *tables, self._noise, *room, *numbers, self._settings.threshold)

@@ -9,7 +9,16 @@ from annotated_types import Interval
 
 from covey.envs.actions import ActionShape
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings
-from covey.rl.settings import Amount, Limited, ModelSettings, Schedule, Whole, schedule_conflicts, weight_count
+from covey.rl.settings import (
+    Amount,
+    Limited,
+    ModelSettings,
+    Positive,
+    Schedule,
+    Whole,
+    schedule_conflicts,
+    weight_count,
+)
 
 ADAM_EPSILON, LOG_STD_RANGE = 1e-7, (-5.0, 2.0)
 SQUASH_EPSILON = 1e-6  # keeps the logarithm in tanh's correction finite
@@ -42,6 +51,8 @@ class SACSettings(OffPolicySettings):
     model: ModelSettings = field(default_factory=_relu_model)  # the policy's
     q_model_config: ModelSettings = field(default_factory=_relu_model)
     twin_q: bool = True
+    use_huber: bool = True
+    huber_threshold: Positive = 1.0
     initial_alpha: Annotated[float, Interval(gt=0, lt=math.inf)] = 1.0
     target_entropy: Annotated[float, Interval(gt=-math.inf, lt=math.inf)] | Literal["auto"] | None = "auto"
     optimization: LearningRates = field(default_factory=LearningRates)
@@ -90,6 +101,11 @@ class SACSettings(OffPolicySettings):
                 option = "framestack" if name == "frames" else name
                 yield option, f"The policy and the critics need the same {option}. Set it in model, for both."
 
+    @property
+    def threshold(self) -> float:
+        return self.huber_threshold if self.use_huber else math.inf
+
     def notices(self) -> Iterator[str]:
         yield from super().notices()
+        yield from self.idle("huber_threshold", not self.use_huber, "use_huber is off")
         yield from self.idle("normalize_actions", True, "SAC always scales its actions to their bounds")

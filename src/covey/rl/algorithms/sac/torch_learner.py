@@ -60,7 +60,7 @@ class TorchSAC(TorchLearner):
             actions, logs, shares = self._act(batch.now, batch.masks[0], noise[0])
         q_values = torch.cat([q if self._continuous else q.gather(1, batch.actions.long()) for q in all_q], dim=1)
         errors = q_values - targets[:, None]
-        critic_losses = (batch.weights[:, None] * huber(errors, 1.0)).mean(0)
+        critic_losses = (batch.weights[:, None] * huber(errors, self._settings.threshold)).mean(0)
         drawn_q = self._least_q(model, batch.now, actions) if self._continuous else all_q[0].detach()
         actor_loss = (shares * (alpha * logs - drawn_q)).sum(1).mean()
         actor_loss.backward(inputs=self.weights_of_group(0))
