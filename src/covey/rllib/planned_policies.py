@@ -151,5 +151,6 @@ class PlannedPolicies:
     def _policy_text(self, name: str) -> str:
         script = self._roles[name].script
         what = f"is the script {script}" if script else "learns" if name in self.expected.trained else "is frozen"
+        what = "plays at random" if script and script.is_random else what
         agents = self._seating.agents_by_policy().get(name) if self._seating else None
         return f"{name} {what}" + (f", as {listed(agents, most=3)}" if agents else "")

@@ -259,7 +259,8 @@ def test_a_script_keeps_each_agents_memory_also_through_a_resume(script, capsys)
     assert result["policy_reward_min"]["right"] == 1
     assert comparable(result) == comparable(algorithm.train())
     assert "could not be restored" not in capsys.readouterr().err
-    assert list(Policy.from_checkpoint(resumed.save())) == ["left"]
+    assert list(Policy.from_checkpoint(path := resumed.save())) == ["left"]
+    assert same_bits(Policy.from_checkpoint(f"{path}/policies/left").get_weights(), resumed.get_weights()["left"])
 
 
 def test_a_policy_class_sees_observations_as_in_rllib_and_samples_repeatably():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from covey.common.arrays import Array, Floats
@@ -40,8 +41,10 @@ class Policy:
         self.action_space_struct, self.view_requirements = action_space, dict[str, Any]()
 
     @staticmethod
-    def from_checkpoint(checkpoint: str | os.PathLike[str], policy_ids: Any = None) -> dict[str, "Policy"]:
-        """By policy id, as RLlib gives them for an algorithm's checkpoint. `covey.load_policy` is more direct."""
+    def from_checkpoint(checkpoint: str | os.PathLike[str], policy_ids: Any = None) -> Any:
+        """As in RLlib: a dict by id, or for CHECKPOINT/policies/ID that policy. `covey.load_policy` is more direct."""
+        if (path := Path(checkpoint)).parent.name == "policies" and not path.exists():
+            return Policy.from_checkpoint(path.parent.parent, [path.name])[path.name]
         stored = read_checkpoint(checkpoint)
         names = map(stored.policy_name, policy_ids or stored.state["policies"])
         return {name: NetworkPolicy.of(stored_policy(stored, name)) for name in names}

@@ -23,7 +23,7 @@ class TorchSAC(TorchLearner):
             description, settings, device, rng, settings.groups, settings.critics, STATISTICS, ADAM_EPSILON
         )
         self._critics, self._continuous = range(len(settings.critics)), description.actions.continuous
-        self._target_entropy = settings.entropy_target(description.actions)
+        self._target_entropy, self._threshold = settings.entropy_target(description.actions), settings.threshold
 
     def _act(self, inputs: Inputs, mask: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """Drawn actions, their log-probabilities, and their weights. A discrete policy has a column for each option."""
@@ -60,7 +60,7 @@ class TorchSAC(TorchLearner):
             actions, logs, shares = self._act(batch.now, batch.masks[0], noise[0])
         q_values = torch.cat([q if self._continuous else q.gather(1, batch.actions.long()) for q in all_q], dim=1)
         errors = q_values - targets[:, None]
-        critic_losses = (batch.weights[:, None] * huber(errors, self._settings.threshold)).mean(0)
+        critic_losses = (batch.weights[:, None] * huber(errors, self._threshold)).mean(0)
         drawn_q = self._least_q(model, batch.now, actions) if self._continuous else all_q[0].detach()
         actor_loss = (shares * (alpha * logs - drawn_q)).sum(1).mean()
         actor_loss.backward(inputs=self.weights_of_group(0))
