@@ -3,13 +3,13 @@ spread:
   run: PPO
   env: mpe2.simple_spread_v4
   stop:
-    timesteps_total: 1_000_000
+    timesteps_total: 600_000
   config:
     num_envs_per_worker: 16
     train_batch_size: 2000
     sgd_minibatch_size: 500
     num_sgd_iter: 5
-    lr: [[0, 3.0e-3], [1_000_000, 0]]
+    lr: [[0, 3.0e-3], [600_000, 0]]
     gamma: 0.9
     lambda: 0.4
     clip_param: 0.2

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
     from covey import air, rllib, train, tune
     from covey.autotune.run import auto
+    from covey.backends.ray_core import get_actor, kill, remote, wait
+    from covey.backends.references import get, put
     from covey.common.errors import (
         ConfigError,
         CoveyError,
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from covey.rllib.algorithms.ppo import PPO, PPOConfig
     from covey.rllib.algorithms.sac import SAC, SACConfig
     from covey.rllib.algorithms.td3 import TD3, TD3Config
-    from covey.runtime import available_resources, cluster_resources, init, is_initialized, shutdown
+    from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
 
 __all__ = [
     "DDPG",
@@ -53,14 +55,21 @@ __all__ = [
     "auto",
     "available_resources",
     "cluster_resources",
+    "get",
+    "get_actor",
+    "get_gpu_ids",
     "init",
     "is_initialized",
+    "kill",
     "load_policy",
+    "put",
     "register_env",
+    "remote",
     "rllib",
     "shutdown",
     "train",
     "tune",
+    "wait",
 ]
 
 _HOMES = {
@@ -70,7 +79,9 @@ _HOMES = {
     "rl.checkpoint": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in ("PPO", "DQN", "SAC", "TD3", "DDPG")},
-    "runtime": ["available_resources", "cluster_resources", "init", "is_initialized", "shutdown"],
+    "runtime": ["available_resources", "cluster_resources", "init", "is_initialized", "shutdown", "get_gpu_ids"],
+    "backends.references": ["get", "put"],
+    "backends.ray_core": ["get_actor", "kill", "remote", "wait"],
 }
 
 
@@ -81,8 +92,6 @@ def __getattr__(name: str) -> "Any":
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"covey.{module}"), name)
-    if name in ("remote", "get", "put", "wait", "get_actor"):
-        raise AttributeError(f"covey has no {name!r}: it stands in for Ray Tune and RLlib, not for Ray Core.")
     raise AttributeError(f"module 'covey' has no attribute {name!r}")
 
 

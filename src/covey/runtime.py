@@ -1,9 +1,13 @@
 """`covey.init` and its companions. They say what covey takes the machine to be, or join a cluster."""
 
 import collections
+import os
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
+from covey.backends import ray_core
 from covey.backends.cluster import connection
 from covey.common import limits
 from covey.common.arguments import positive_number, whole_number, without_effect
@@ -13,15 +17,42 @@ from covey.common.wording import listed
 from covey.placement import machine
 from covey.placement.demand import parse_resources
 from covey.placement.feasibility import amounts
+from covey.ray_names.installed import is_redirected
 
 INERT_ARGUMENTS = {
-    **dict.fromkeys(("include_dashboard", "dashboard_host", "dashboard_port"), "there is no dashboard"),
     **dict.fromkeys(
-        ("object_store_memory", "_temp_dir", "_plasma_directory", "namespace"), "covey starts no Ray server"
+        ("include_dashboard", "dashboard_host", "dashboard_port", "include_webui", "webui_host"),
+        "there is no dashboard",
     ),
-    **dict.fromkeys(("logging_level", "logging_format", "configure_logging"), "verbose sets how much covey prints"),
+    **dict.fromkeys(
+        ("logging_level", "logging_format", "configure_logging", "logging_config"), "verbose sets how much covey prints"
+    ),
     "log_to_driver": "each trial's first lines are shown, and the rest go to its output.log",
+    **dict.fromkeys(
+        ("_memory", "_redis_max_memory", "redis_max_memory", "_redis_password", "redis_password", "_node_ip_address"),
+        "covey starts no Redis, and finds the memory and the address itself",
+    ),
 }
+CORE_ARGUMENTS = ("object_store_memory", "_temp_dir", "_plasma_directory", "_system_config", "namespace")
+
+
+class Context(dict[str, Any]):
+    """What `init` returns: Ray's dict of addresses, and a context manager that calls `shutdown`."""
+
+    dashboard_url = None
+
+    @property
+    def address_info(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        shutdown()
+
+    def disconnect(self) -> None:
+        shutdown()
 
 
 def init(
@@ -36,7 +67,7 @@ def init(
     autoscale: bool = False,
     runtime_env: Mapping[str, Any] | None = None,
     **others: Any,
-) -> None:
+) -> Context:
     """Override what is detected: CPUs, GPUs, free memory in bytes, and custom resources. Calling it is optional.
 
     With `address`, trials run on that Ray cluster. `autoscale` lets them wait for nodes that it does not have yet.
@@ -46,18 +77,21 @@ def init(
     """
     from covey.experiment.runner import current_trial
 
-    address = None if address == "local" else address
+    address = address or (os.environ.get("RAY_ADDRESS") if is_redirected() else None)  # as `ray job submit` sets it
+    address = None if address in ("local", "") else address
+    for_core = {name: others.pop(name) for name in CORE_ARGUMENTS if name in others}
     local_only = {"num_cpus": num_cpus, "num_gpus": num_gpus, "resources": resources, "memory": memory}
     given = [name for name, value in (local_only | {"local_mode": local_mode or None}).items() if value is not None]
     if address is not None and given:
         raise ConfigError(f"A cluster's nodes say what they have, so {listed(given)} cannot be given with an address.")
-    if address is None and (runtime_env or autoscale):
-        raise ConfigError(
-            f"{'autoscale' if autoscale else 'runtime_env'} is for a cluster, and no address is given. On this "
-            "machine, workers have this process's folder, packages and variables."
-        )
+    if address is None and autoscale:
+        raise ConfigError("autoscale is for a cluster, and no address is given.")
     for text in without_effect("covey.init", others, INERT_ARGUMENTS, init.__kwdefaults__ or ()):
         notify(text)
+    if given := [name for name, value in for_core.items() if value is not None]:
+        notify(f"{listed(given)} will matter only if the script's own .remote() starts Ray: covey needs none.")
+    if address is None and runtime_env:
+        _apply_here(runtime_env)
     if current_trial() is None:
         connection.leave()
         if address is not None:
@@ -69,6 +103,29 @@ def init(
             custom=parse_resources(resources or {}, "covey.init(resources)"),
             local_mode=local_mode,
         )
+        shared = {"num_cpus": num_cpus, "num_gpus": num_gpus, "resources": resources, "runtime_env": runtime_env}
+        ray_core.options = {name: value for name, value in (shared | for_core).items() if value is not None}
+    return Context(address=address, gcs_address=address, node_ip_address="127.0.0.1", webui_url=None)
+
+
+def _apply_here(runtime_env: Mapping[str, Any]) -> None:
+    """Workers inherit this process's variables and import path."""
+    os.environ.update({name: str(value) for name, value in (runtime_env.get("env_vars") or {}).items()})
+    packages = [item for item in runtime_env.get("py_modules") or () if isinstance(item, str | os.PathLike)]
+    folders = [Path(package).absolute().parent for package in packages]
+    folders += [Path(runtime_env["working_dir"]).absolute()] if runtime_env.get("working_dir") else []
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    if idle := runtime_env.keys() - {"env_vars", "py_modules", "working_dir", "excludes"}:
+        notify(f"runtime_env's {listed(sorted(idle))} has no effect on trials: on this machine they use this Python.")
+
+
+def get_gpu_ids() -> list[str]:
+    """The devices of the trial, or of Ray's task, that calls it."""
+    from covey.experiment.runner import current_trial
+
+    if trial := current_trial():
+        return list(trial.grant.devices)
+    return ray_core.gpu_ids()
 
 
 def is_initialized() -> bool:
@@ -81,6 +138,7 @@ def shutdown() -> None:
 
     if current_trial() is None:
         connection.leave()
+        ray_core.stop()
         machine.overrides = None
 
 

@@ -1,6 +1,7 @@
 """The names that Tune scripts for Ray 2.7 and later take from `ray.train`."""
 
-from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig
+from covey import ray_names
+from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig, SyncConfig
 from covey.air.session import get_checkpoint, get_context, report
 
 __all__ = [
@@ -9,7 +10,10 @@ __all__ = [
     "FailureConfig",
     "Result",
     "RunConfig",
+    "SyncConfig",
     "get_checkpoint",
     "get_context",
     "report",
 ]
+
+__getattr__ = ray_names.fallback(__name__)

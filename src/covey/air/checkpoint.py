@@ -10,8 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from covey import ray_names
 from covey.common.errors import StorageError
-from covey.store.checkpoints import MANIFEST, read_facts
+from covey.store.checkpoints import read_facts
+from covey.store.names import MANIFEST
+from covey.store.remote import local_copy
 
 PICKLED_DICT = "checkpoint.pkl"
 
@@ -19,8 +22,24 @@ PICKLED_DICT = "checkpoint.pkl"
 class Checkpoint(os.PathLike[str]):
     """A folder. It serves wherever a path does."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = str(Path(path).expanduser().absolute())
+    def __init__(self, path: str | os.PathLike[str], filesystem: Any = None) -> None:
+        """A remote one is downloaded."""
+        self.path = str(Path(local_copy(path, filesystem)).expanduser().absolute())
+
+    @classmethod
+    def from_uri(cls, uri: str) -> "Checkpoint":
+        return cls(uri.removeprefix("file://"))
+
+    @property
+    def value(self) -> str:
+        """The path, as scripts for Ray 1.x read it."""
+        return self.path
+
+    dir_or_data = _local_path = value
+
+    @property
+    def uri(self) -> str:
+        return Path(self).as_uri()
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> "Checkpoint":
@@ -77,3 +96,6 @@ def write_dict(folder: Path, data: dict[str, Any]) -> None:
     import cloudpickle
 
     (folder / PICKLED_DICT).write_bytes(cloudpickle.dumps(data))
+
+
+__getattr__ = ray_names.fallback(__name__)

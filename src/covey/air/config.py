@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from covey import ray_names
+
 
 @dataclass
 class CheckpointConfig:
@@ -28,6 +30,23 @@ class FailureConfig:
 
 
 @dataclass
+class SyncConfig:
+    """How results go to a remote store. `upload_dir` is the older way to name one, with `local_dir` for its copy.
+
+    `sync_timeout` is how long the end of a run waits for a store that does not answer.
+    """
+
+    upload_dir: str | None = None
+    syncer: Any = "auto"
+    sync_period: float = 30.0
+    sync_timeout: float = 60.0
+    sync_on_checkpoint: bool = True
+    sync_artifacts: bool | None = None
+    sync_artifacts_on_checkpoint: bool | None = None
+    sync_to_driver: Any = None
+
+
+@dataclass
 class RunConfig:
     """`local_dir` is the older name of `storage_path`. `resume` is as in `tune.run`."""
 
@@ -35,6 +54,7 @@ class RunConfig:
     _: KW_ONLY
     storage_path: str | os.PathLike[str] | None = None
     local_dir: str | os.PathLike[str] | None = None
+    storage_filesystem: Any = None
     stop: Any = None
     callbacks: Sequence[Any] | None = None
     failure_config: FailureConfig | None = None
@@ -44,3 +64,6 @@ class RunConfig:
     log_to_file: Any = False
     sync_config: Any = None
     resume: bool | str = False
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,17 +1,21 @@
 """One trial's outcome."""
 
+import math
 import os
+import statistics
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from covey import ray_names
 from covey.air.checkpoint import Checkpoint
 from covey.common.errors import StorageError, TuneError
-from covey.common.nested import Config, Metrics, flatten
+from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.notices import notify
 from covey.experiment.result_keys import not_reported
 from covey.search.ranking import ranked
 from covey.store.experiment import StoredExperiment
 from covey.store.records import Status, TrialRecord
+from covey.store.remote import is_address, local_copy
 
 if TYPE_CHECKING:
     import pandas
@@ -27,6 +31,10 @@ class Result:
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "Result":
+        if is_address(path):
+            base, mark, query = str(path).partition("?")
+            experiment, _, name = base.rstrip("/").rpartition("/")
+            path = local_copy(experiment + mark + query) / name
         folder = Path(path).expanduser().absolute()
         for record in StoredExperiment(folder.parent).trials.values():
             if record.folder == folder:
@@ -40,6 +48,17 @@ class Result:
     @property
     def status(self) -> str:
         return self._record.status.value
+
+    def is_finished(self) -> bool:
+        return self._record.status in (Status.TERMINATED, Status.ERROR)
+
+    @property
+    def trainable_name(self) -> str:
+        return self._record.trainable
+
+    @property
+    def num_failures(self) -> int:
+        return self._record.failures + bool(self._record.failure)
 
     @property
     def stop_reason(self) -> str:
@@ -105,6 +124,42 @@ class Result:
         return self._record.folder
 
     @property
+    def local_experiment_path(self) -> str:
+        return str(self._record.folder.parent)
+
+    local_dir = local_experiment_path
+
+    @property
+    def experiment_dir_name(self) -> str:
+        return self._record.folder.parent.name
+
+    @property
+    def relative_logdir(self) -> str:
+        return self._record.folder.name
+
+    @property
+    def last_update_time(self) -> float:
+        return as_number(self._record.latest.get("timestamp", -math.inf))
+
+    @property
+    def error_file(self) -> str | None:
+        return str(self._record.folder / "error.txt") if self._record.failure else None
+
+    @property
+    def metric_analysis(self) -> dict[str, dict[str, float]]:
+        """Each number's extremes and means so far, by slash path."""
+        series: dict[str, list[float]] = {}
+        for result in self._record.history():
+            for key, value in flatten(result, skip="config").items():
+                if not math.isnan(number := as_number(value)):
+                    series.setdefault(key, []).append(number)
+        return {
+            key: {"max": max(own), "min": min(own), "avg": statistics.fmean(own), "last": own[-1]}
+            | {f"last-{count}-avg": statistics.fmean(own[-count:]) for count in (5, 10)}
+            for key, own in series.items()
+        }
+
+    @property
     def error(self) -> TuneError | None:
         """Holds the text of the trial's error and its traceback."""
         return TuneError(str(self._record.failure)) if self._record.failure else None
@@ -155,3 +210,6 @@ class Result:
 
     def __hash__(self) -> int:
         return hash(self.trial_id)
+
+
+__getattr__ = ray_names.fallback(__name__)

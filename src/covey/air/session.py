@@ -6,16 +6,17 @@ import queue
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from covey import ray_names
 from covey.air.checkpoint import Checkpoint
 from covey.common import threads
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.common.wording import brief
-from covey.experiment.runner import current_trial
+from covey.experiment.runner import closers, current_trial
 
 __all__ = [
     "checkpoint_dir",
@@ -137,14 +138,43 @@ def get_trial_resources() -> Any:
     return None
 
 
+def at_trial_end(function: Callable[[], object]) -> None:
+    """A process outlasts its trial, so what `atexit` would close in Ray is closed by this."""
+    if current_trial():
+        closers.append(function)
+
+
+def is_session_enabled() -> bool:
+    return bool(active)
+
+
+def get_session() -> Session | None:
+    """Libraries call this to learn whether they run in a trial."""
+    return active[-1] if active else None
+
+
+class Reporter:
+    """The second argument of a function for Ray 0.x. Call it as `report`."""
+
+    __call__ = staticmethod(report)
+    logdir = property(lambda self: get_trial_dir())
+    trial_id = property(lambda self: get_trial_id())
+    trial_name = property(lambda self: get_trial_name())
+
+
 class _Context:
     get_trial_id = staticmethod(get_trial_id)
     get_trial_name = staticmethod(get_trial_name)
     get_trial_dir = staticmethod(get_trial_dir)
     get_experiment_name = staticmethod(get_experiment_name)
     get_trial_resources = staticmethod(get_trial_resources)
+    get_world_rank = get_local_rank = get_node_rank = staticmethod(lambda: 0)  # a trial is one process
+    get_world_size = get_local_world_size = staticmethod(lambda: 1)
 
 
 def get_context() -> _Context:
     """An object with this module's `get_trial_*` and `get_experiment_name` as methods."""
     return _Context()
+
+
+__getattr__ = ray_names.fallback(__name__)

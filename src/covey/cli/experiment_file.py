@@ -88,7 +88,7 @@ _TEXT_KEYS = frozenset(
 class Flags:
     """What the command line sets, in the place of what the file says."""
 
-    storage_path: Path | None = None
+    storage_path: Path | str | None = None
     env: str | None = None
     stop: dict[str, float] = field(default_factory=dict)
     checkpoint_freq: int | None = None

@@ -57,7 +57,7 @@ def _options(
 
 
 def _read(
-    file: Path, storage_path: Path | None, env: str | None, stop: list[str] | None, freq: int | None, resume: bool
+    file: Path, storage_path: str | None, env: str | None, stop: list[str] | None, freq: int | None, resume: bool
 ) -> list["FileLaunch"]:
     from covey.cli.experiment_file import Flags, read_launches
     from covey.common import user_modules
@@ -70,6 +70,29 @@ def _show(title: str, lines: Sequence[tuple[str, str]]) -> None:
     from covey.report.screen import open_screen
 
     open_screen().block(title, lines)
+
+
+@app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+def run(
+    arguments: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS]...", help="Or -m MODULE [ARGS]...")],
+) -> None:
+    """Run a project that is written for Ray Tune or RLlib, as it is."""
+    from covey.cli import project
+
+    project.run(arguments)
+
+
+@app.command()
+def scan(
+    path: Annotated[Path, typer.Argument(help="A folder, or a script with the modules that it imports.")],
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every use of what works, not just the first.")
+    ] = False,
+) -> None:
+    """Read a Ray project without running it, and say what would stop `covey run`."""
+    from covey.scan import report
+
+    raise typer.Exit(report.show(path, everything))
 
 
 @app.command()
@@ -200,8 +223,9 @@ def report(
     """Write one HTML file about the experiment in DIR, which may still be running."""
     from covey.report.html.page import write_report
     from covey.store.experiment import StoredExperiment
+    from covey.store.remote import local_copy
 
-    print(write_report(StoredExperiment(folder), output))
+    print(write_report(StoredExperiment(local_copy(folder, with_checkpoints=False)), output))
 
 
 @app.command()
@@ -212,8 +236,9 @@ def status(
     from covey.report.screen import open_screen
     from covey.report.status import show_status
     from covey.store.experiment import StoredExperiment
+    from covey.store.remote import local_copy
 
-    show_status(StoredExperiment(folder), open_screen(), rows)
+    show_status(StoredExperiment(local_copy(folder, with_checkpoints=False)), open_screen(), rows)
 
 
 @app.command("eval")
@@ -236,10 +261,15 @@ def evaluate(
 ) -> None:
     """Play episodes with the policy in CHECKPOINT, and report their returns."""
     from covey.cli import evaluate
+    from covey.store.remote import local_copy
 
     prepare(imports)
     settings = assignments("--env-config", env_config)
-    _show(*evaluate.evaluate(checkpoint, env, settings, episodes, seed, explore, max_steps, video, policy, opponent))
+    _show(
+        *evaluate.evaluate(
+            Path(local_copy(checkpoint)), env, settings, episodes, seed, explore, max_steps, video, policy, opponent
+        )
+    )
 
 
 @app.command()

@@ -9,9 +9,9 @@ import covey
 from covey.common.errors import ConfigError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An experiment's folder.")]
-Checkpoint = Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a trial's folder.")]
-StoragePath = Annotated[Path | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="An experiment's folder, or its address, as in s3://...")]
+Checkpoint = Annotated[str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a trial's folder.")]
+StoragePath = Annotated[str | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
 Imports = Annotated[
     list[str] | None,
     typer.Option(

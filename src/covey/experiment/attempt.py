@@ -81,6 +81,7 @@ class Attempt:
                 restore_from,
                 record.is_guarded,
                 record.spellings,
+                run.spec.changes_folder,
             )
             self.host = backend.host(
                 factory, (copy_containers(record.config), context), self._slot(), self._output_sink()

@@ -14,8 +14,9 @@ from typing import Any
 from covey.backends.protocol import Backend, Host, OutputSink, Reply, Slot
 from covey.common.nested import Config
 from covey.experiment.protocol import Step, TrialContext
-from covey.store.checkpoints import MANIFEST, write_checkpoint
+from covey.store.checkpoints import write_checkpoint
 from covey.store.files import inside
+from covey.store.names import MANIFEST
 from covey.store.segments import is_segment, link_or_copy
 
 Files = dict[str, bytes]

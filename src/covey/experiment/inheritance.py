@@ -1,7 +1,8 @@
 """Carrying out an EXPLOIT verdict on a paused trial."""
 
 import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.global_random import GlobalRandom
-from covey.common.nested import Config, copy_containers, flatten
+from covey.common.nested import Config, as_number, copy_containers, flatten
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.experiment.spec import ExperimentSpec
 from covey.search import mutation
 from covey.search.paths import MISSING, overlaid, path_in, replaced, value_at
+from covey.search.ranking import require_mode
 from covey.search.schedulers.base import Verdict
+from covey.search.schedulers.pb2 import PB2, Interval
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.store import values
 from covey.store.checkpoints import read_facts, read_manifest, write_checkpoint
@@ -26,11 +29,16 @@ from covey.store.records import TrialRecord
 MOST_DRAWS = 10  # of a mutation, while those before it gave a config that cannot run
 
 
-def mutated_config(spec: ExperimentSpec, config: Config, seed: np.random.SeedSequence) -> Config:
+def mutated_config(
+    spec: ExperimentSpec, config: Config, seed: np.random.SeedSequence, past: Sequence[Interval] = ()
+) -> Config:
+    """PB2 chooses from `past`, whose last interval is the one that begins now."""
     pbt, rng = spec.scheduler, np.random.default_rng(seed)
     assert isinstance(pbt, PopulationBasedTraining)
     with GlobalRandom(seed):
-        for name, domain in mutation.domains(pbt.hyperparam_mutations or {}).items():
+        if isinstance(pbt, PB2):
+            config = overlaid(config, pbt.choose(past[:-1], past[-1], rng), spec.kind.spelling)
+        for name, domain in mutation.domains({} if isinstance(pbt, PB2) else pbt.hyperparam_mutations or {}).items():
             path = path_in(config, name, spec.kind.spelling)
             value = mutation.mutated(
                 value_at(config, path),
@@ -71,7 +79,7 @@ def exploit(
             notify(f"{record.name} goes on as it is, since its donor cannot be copied: {error}")
             store.write("exploit_skipped", record)
             return
-        config = _runnable_mutation(spec, record, source, require_runnable)
+        config = _runnable_mutation(spec, record, source, require_runnable, _past(spec, store, record, source))
     before, after = flatten(source.config), flatten(config)
     changed = [name for name, value in after.items() if values.encode(value) != values.encode(before.get(name))]
     found = {name: value_at(config, path_in(config, name)) for name in (*source.parameters, *changed)}
@@ -81,6 +89,30 @@ def exploit(
     stored = {"config": values.encode(config), "parameters": values.encode(parameters), "origin": source.origin}
     store.write("trial_exploited", record, **facts, **stored)
     record.set_config(config, parameters)  # with the code that the journal lacks
+
+
+def _past(spec: ExperimentSpec, store: ExperimentWriter, record: TrialRecord, donor: TrialRecord) -> list[Interval]:
+    """For PB2, from the journal, so that a resumed run chooses the same."""
+    if not isinstance(spec.scheduler, PB2):
+        return []
+    sign, names = require_mode(spec.goal_of(spec.scheduler)[1]), spec.scheduler.ranges
+    ended, current = list[Interval](), dict[int, Interval]()
+    for entry in store.entries():
+        trial = entry.get("trial", -1)
+        if entry["event"] in ("trial_created", "trial_exploited"):
+            config = values.decode(entry["config"])
+            own = [as_number(value_at(config, path_in(config, name, spec.kind.spelling))) for name in names]
+            score = current[entry["donor"]].score if "donor" in entry else math.nan
+            current[trial] = Interval(entry.get("at", 0), score, own)
+        elif entry["event"] == "trial_judged":
+            before, score = current[trial], sign * as_number(entry["value"])
+            if entry["at"] > before.start and math.isfinite(
+                gain := (score - before.score) / (entry["at"] - before.start)
+            ):
+                ended.append(before._replace(gain=gain))
+            current[trial] = Interval(entry["at"], score, before.values)
+    now = current.pop(record.number)._replace(score=current[donor.number].score)
+    return [one for one in (*ended, *current.values()) if all(map(math.isfinite, one.values))] + [now]
 
 
 def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord) -> dict[str, Any]:
@@ -106,12 +138,16 @@ def _write_copy(spec: ExperimentSpec, record: TrialRecord, donated: Path, folder
 
 
 def _runnable_mutation(
-    spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord, require_runnable: Callable[[Config], object]
+    spec: ExperimentSpec,
+    record: TrialRecord,
+    donor: TrialRecord,
+    require_runnable: Callable[[Config], object],
+    past: Sequence[Interval],
 ) -> Config:
     start = dict(donor.config) | {key: value for key, value in record.config.items() if key == "seed"}
     for draw in range(MOST_DRAWS):
         seed = np.random.SeedSequence(spec.search_seed, spawn_key=(record.number, 2, record.iteration, draw))
-        config = mutated_config(spec, start, seed)
+        config = mutated_config(spec, start, seed, past)
         with contextlib.suppress(CoveyError):
             require_runnable(config)
             return config

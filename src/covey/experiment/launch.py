@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.backends.local import pack
+from covey.common.notices import notify
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
@@ -17,8 +18,9 @@ from covey.experiment.reopening import Resumption
 from covey.experiment.run import ExperimentRun
 from covey.experiment.site import Site, current_site
 from covey.experiment.spec import ExperimentSpec
+from covey.experiment.uploading import Uploader
 from covey.placement.machine import is_local_mode
-from covey.store import files
+from covey.store import files, remote
 from covey.store.experiment import ExperimentWriter, dated
 
 
@@ -38,8 +40,17 @@ class Launch:
 
     @functools.cached_property
     def plan(self) -> Plan:
+        if not self.folder and (root := remote.remote_of(self.spec.storage)):
+            remote.fetch_headers(root, self.folder_name)
         folder = self.folder or files.unused_folder(self.spec.storage, self.folder_name)
-        return make_plan(self.spec, self.site, folder, is_local_mode())
+        plan = make_plan(self.spec, self.site, folder, is_local_mode())
+        if there := remote.remote_of(folder):
+            rules = self.spec.uploads
+            when = (
+                f"every {rules.period_seconds:g} s{', after checkpoints' if rules.on_checkpoint else ''} and at the end"
+            )
+            plan = dataclasses.replace(plan, lines=[*plan.lines, ("Uploads", f"to {there.address}, {when}")])
+        return plan
 
 
 def run_experiments(
@@ -59,13 +70,19 @@ def run_experiments(
             with files.replacing(store.folder / "plan.txt") as file:
                 file.write(f"{plan}\n")
             runs.append(ExperimentRun(launch.spec, plan, store, launch.resumption))
-        loop = Loop(runs, launches[0].site, subscribers, is_local_mode())
+        uploaders = [Uploader(run, there) for run in runs if (there := remote.remote_of(run.store.folder))]
+        loop = Loop(runs, launches[0].site, [*uploaders, *subscribers], is_local_mode())
         loop.run()
     return runs, loop.signal
 
 
 def _open(launch: Launch, plan: Plan) -> ExperimentWriter:
     if launch.folder:
+        if there := remote.remote_of(launch.folder):
+            remote.fetch(there)
+        elif facts := remote.copy_facts(launch.folder):
+            remote.note_copy(launch.folder, facts["address"], facts["driver"], is_origin=True)
+            notify(f"This is the local copy of {facts['address']}. Nothing is uploaded unless you resume that address.")
         return ExperimentWriter(launch.folder)
     name = launch.folder_name if launch.spec.name else plan.folder.name
     header: dict[str, object] = {

@@ -40,6 +40,7 @@ class TrialContext:
     restore_from: Path | None = None
     is_guarded: bool = False
     spellings: Spellings = field(default_factory=Spellings)
+    changes_folder: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The object that a back end hosts for each trial."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from covey.placement import machine
 from covey.store.values import plain_metrics
 
 _running: list[TrialContext] = []
+closers: list[Callable[[], object]] = []  # called when the trial ends
 
 
 def current_trial() -> TrialContext | None:
@@ -28,6 +30,10 @@ class TrialRunner:
             max(1, grant.cpus), len(grant.devices), None, grant.custom, "the trial's share", machine.is_local_mode()
         )
         _running.append(context)
+        self._outer_folder = Path.cwd() if context.changes_folder else None
+        if self._outer_folder:
+            os.environ["TUNE_ORIG_WORKING_DIR"] = str(self._outer_folder)
+            os.chdir(context.folder)
         try:
             self._trainee = create(context.spellings.applied_to(config), context)
         except BaseException:
@@ -46,9 +52,13 @@ class TrialRunner:
     def close(self) -> None:
         try:
             self._trainee.close()
+            while closers:
+                closers.pop()()
         finally:
             self._leave()
 
     def _leave(self) -> None:
         machine.overrides = self._outer_overrides
         _running.pop()
+        if self._outer_folder:
+            os.chdir(self._outer_folder)

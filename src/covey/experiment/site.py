@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -12,13 +12,15 @@ from covey.backends.cluster.token import TICKET
 from covey.backends.inline import InlineBackend
 from covey.backends.local import LocalBackend
 from covey.backends.protocol import Backend
+from covey.common import inherited
 from covey.common.errors import ResourceError
 from covey.common.wording import counted, listed
 from covey.envs import registry
 from covey.experiment.file_sync import FileSyncBackend
 from covey.placement.demand import Demand, amount_of
 from covey.placement.machine import Capacity, current_machine, is_local_mode
-from covey.store.experiment import default_storage
+from covey.ray_names.installed import is_redirected, redirect_this_process
+from covey.store.names import default_storage
 
 MOST_LISTED = 8
 
@@ -37,11 +39,15 @@ class Site(Protocol):
         """For trials."""
 
 
+def _preamble() -> Callable[[], None]:
+    return inherited.preamble(*[redirect_this_process] if is_redirected() else [], registry.snapshot())
+
+
 def new_backend() -> Backend:
     """For whatever runs beside its caller. A trial on a node may also name other nodes in its slots."""
     if is_local_mode():
         return InlineBackend()
-    return (RayBackend if TICKET in os.environ else LocalBackend)(registry.snapshot())
+    return (RayBackend if TICKET in os.environ else LocalBackend)(_preamble())
 
 
 def current_capacity() -> Capacity:
@@ -105,6 +111,4 @@ class _ClusterSite:
         self._monitor.ask_for([resources.bundle(demand.needs.items()) for demand in demands])
 
     def new_backend(self) -> Backend:
-        return FileSyncBackend(
-            RayBackend(registry.snapshot(), self._code_bundle.archive if self._code_bundle else None)
-        )
+        return FileSyncBackend(RayBackend(_preamble(), self._code_bundle.archive if self._code_bundle else None))

@@ -40,6 +40,8 @@ PLAIN_SETTINGS = (
     "opens_in_batches",
     "leaders",
     "rules_version",
+    "changes_folder",
+    "repeat_key",
 )
 
 
@@ -50,6 +52,15 @@ class CheckpointRules:
     score_key: str | None = None  # without one, the newest are kept
     score_mode: str = "max"
     recovery_seconds: float | None = 30.0
+
+
+@dataclass(frozen=True)
+class UploadRules:
+    """For a remote store."""
+
+    period_seconds: float = 30.0
+    on_checkpoint: bool = True
+    patience_seconds: float = 60.0  # at the end, with nothing getting through
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,9 @@ class ExperimentSpec:
     resources_origin: str = "resources_per_trial"
     most_at_once: int | None = None
     checkpoints: CheckpointRules = CheckpointRules()
+    uploads: UploadRules = UploadRules()
+    changes_folder: bool = False  # whether a trial's own folder is its working directory
+    repeat_key: str | None = None  # under which a trial finds which of its group it is
     max_failures: int = 0
     fail_fast: bool = False
     reuse_processes: bool = True
@@ -154,7 +168,10 @@ class ExperimentSpec:
         if self.num_seeds > 1:
             given = variant.config.get("seed")
             seed = {"seed": given + repeat if type(given) is int else self.seed_for(repeat, 3)}
-            variant = Variant(variant.config | seed, variant.parameters | seed)
+            variant = Variant(
+                variant.config | seed | ({self.repeat_key: repeat} if self.repeat_key else {}),
+                variant.parameters | seed,
+            )
         config = self.under_own_rules(self.kind.complete(variant.config, self.seed_for(number, 0)))
         return dataclasses.replace(variant, config=config)
 

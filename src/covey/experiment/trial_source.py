@@ -73,7 +73,9 @@ class TrialSource:
             return None
         self._next_number += 1
         trial_id = self._store.trial_id(number)
-        record = TrialRecord(number, trial_id, trial_id, self._store.folder / trial_id, {}, {}, group, number)
+        record = TrialRecord(
+            number, trial_id, trial_id, self._store.folder / trial_id, {}, {}, group, number, self._spec.kind.name
+        )
         record.use_spellings(self._spec.kind.spellings)
         record.forget_results(has_none=True)
         return record

@@ -14,6 +14,7 @@ from covey.report.screen import open_screen
 from covey.report.table import TableOptions, TrialTable, trial_table
 from covey.report.text import printable
 from covey.store.records import Status, TrialRecord
+from covey.store.remote import remote_of
 
 REDRAW_SECONDS = 0.25
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5.0, 60.0  # between tables in a log, which come less and less often
@@ -76,11 +77,14 @@ class ConsoleReport(Subscriber):
             or not any(run.running or run.waiting for run in self._runs)
         ):
             return
-        self._screen.show([self._table(run) for run in self._runs], is_final=False)
+        self.show_tables()
         pause = self._pause or min(max(FIRST_PAUSE_SECONDS, now / 10), LONGEST_PAUSE_SECONDS)
         # With very many trials a table takes long to make, so it is made less often.
         drawing = time.monotonic() - self._runs[0].started - now
         self._next_table = now + max(REDRAW_SECONDS if self._screen.redraws else pause, min(50 * drawing, 5.0))
+
+    def show_tables(self) -> None:
+        self._screen.show([self._table(run) for run in self._runs], is_final=False)
 
     def _seconds_left(self, what: object, share: float) -> float | None:
         since, first_share = self._first_seen.setdefault(what, (time.monotonic(), share))
@@ -135,7 +139,7 @@ class ConsoleReport(Subscriber):
                     lines += summary.confirm_lines(run)
             elif not (lines or is_interrupted):
                 continue
-            lines.append(("Results", str(folder)))
+            lines += [("Results", str(folder)), *([("", there.address)] if (there := remote_of(folder)) else [])]
             if is_interrupted:
                 lines += summary.resume_lines(run)
             self._screen.block(f"Stopped by {run.halt.reason}" if run.halt else "Done", lines)

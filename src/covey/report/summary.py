@@ -1,7 +1,6 @@
 """What is said when a run ends, as (heading, text) lines."""
 
 import collections
-import os
 import shlex
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from covey.experiment.run import ERROR_FILE, ExperimentRun
 from covey.experiment.standings import last_value, standings
 from covey.report.text import parameters_text, value_text
 from covey.store.records import Status, TrialRecord
+from covey.store.remote import shown
 
 Lines = list[tuple[str, str]]
 _WORDS = {
@@ -28,7 +28,8 @@ _WORDS = {
 
 
 def quoted(path: Path) -> str:
-    return subprocess.list2cmdline([os.fspath(path)]) if sys.platform == "win32" else shlex.quote(os.fspath(path))
+    """For a command line. A remote experiment goes by its address."""
+    return subprocess.list2cmdline([shown(path)]) if sys.platform == "win32" else shlex.quote(shown(path))
 
 
 def tally(trials: Sequence[TrialRecord], total: int | None) -> str:
@@ -96,7 +97,7 @@ def error_lines(trials: Sequence[TrialRecord], most: int) -> Lines:
 def resume_lines(run: ExperimentRun) -> Lines:
     """The command needs no script, so it is offered where all of the code can be named on the command line."""
     in_script = "run the script again with resume='AUTO', or use "
-    in_script += f"Tuner.restore({str(run.store.folder)!r}, {run.spec.kind.name}).fit()"
+    in_script += f"Tuner.restore({shown(run.store.folder)!r}, {run.spec.kind.name}).fit()"
     flags = run.spec.kind.resume_flags(run.spec.space)
     if flags is None or run.spec.stop.stoppers:
         return [("Resume", in_script)]

@@ -224,6 +224,9 @@ def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None)
     if not body.is_custom:
         return body
     require_torch("This policy's custom model")
+    if data["custom"]["$code"].startswith(custom_models.ADAPTERS):  # what is given replaces what it wraps
+        adapter = custom_models.require_loaded(values.Code(data["custom"]["$code"]))
+        module_class, config = adapter, adapter.arguments_with(body.custom_config, module_class, config)
     own = dict(values.decode(data["custom_config"], custom_models.require_loaded) if config is None else config)
     given = module_class or custom_models.require_loaded(values.Code(data["custom"]["$code"]))
     return dataclasses.replace(body, custom=custom_models.find(given, own), custom_config=own)

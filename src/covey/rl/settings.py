@@ -12,6 +12,7 @@ from covey.common.nested import merged
 from covey.envs.source import EnvSource, find_env
 from covey.rl.agents.settings import MultiAgentSettings
 from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.policy.custom_model import is_adapter
 from covey.rl.streams import policy_seed
 
 Count = Annotated[int, Ge(1)]
@@ -102,7 +103,7 @@ class ModelSettings:
         built_in = "fcnet_hiddens", "fcnet_activation", "vf_share_layers", "initializer", "conv_filters"
         of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
         for names, is_idle, why in (
-            (of_lstm, not self.use_lstm, "use_lstm is off"),
+            (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
             (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
             (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
             (("custom_model_config",), not self.custom_model, "there is no custom_model"),

@@ -132,10 +132,10 @@ class Trainer:
         interval = self.settings.evaluation_interval
         return bool(interval and (self.counters.iterations + 1) % interval == 0)
 
-    def iterate(self) -> Iteration:
+    def iterate(self, may_evaluate: bool = True) -> Iteration:
         ensure_compiled(*self.spec.kernels)
         load_kernels(*self.spec.kernels)  # now, or the first iteration would count it as learning
-        settings, iteration, evaluates = self.settings, Iteration(), self.evaluates_next
+        settings, iteration, evaluates = self.settings, Iteration(), self.evaluates_next and may_evaluate
         try:
             self.start_workers()
             self._prepare()
@@ -154,7 +154,7 @@ class Trainer:
                     self._start_evaluation()
                 iteration.evaluation = self._finish_evaluation()
             if self_play := self._self_play:
-                self_play.rate(self.counters.iterations + 1, self.sampler, self._snapshots()[self_play.policy])
+                self_play.rate(self.counters.iterations + 1, self.sampler, self.snapshots()[self_play.policy])
             if evaluates or self_play:
                 iteration.seconds["evaluation"] = perf_counter() - trained
         except BaseException:
@@ -195,7 +195,7 @@ class Trainer:
         waited = worked = inferred = 0.0
         now = started = perf_counter()
         clock = first_clock = self.steps
-        snapshots = self._snapshots()  # those of the policies that do not learn serve for the whole iteration
+        snapshots = self.snapshots()  # those of the policies that do not learn serve for the whole iteration
         while clock - first_clock < least_steps or now - started < (settings.min_time_s_per_iteration or 0):
             fragments: dict[str, list[Fragment]] = {name: [] for name in policies}
             env_steps = agent_steps = steps = 0
@@ -239,7 +239,7 @@ class Trainer:
         inference = waited * inferred / worked
         iteration.seconds |= {"env": waited - inference, "inference": inference, "learning": now - started - waited}
 
-    def _snapshots(self) -> dict[str, Snapshot]:
+    def snapshots(self) -> dict[str, Snapshot]:
         snapshots = {name: policy.snapshot(self.steps) for name, policy in self.policies.items()}
         return snapshots | (self._self_play.snapshots if self._self_play else {})
 
@@ -255,7 +255,7 @@ class Trainer:
             raise
 
     def _start_evaluation(self) -> None:
-        self.sampler.start_evaluation(self._snapshots(), self.counters.evaluations)
+        self.sampler.start_evaluation(self.snapshots(), self.counters.evaluations)
 
     def _finish_evaluation(self) -> list[EpisodeSummary]:
         self.last_evaluation = [episode for episodes in self.sampler.evaluation.finish() for episode in episodes]

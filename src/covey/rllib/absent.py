@@ -1,51 +1,31 @@
-"""What RLlib has and covey does not, refused by name."""
+"""Algorithms that covey lacks, RLlib's or the user's, refused by name."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
 from covey.rllib.names import ALGORITHMS
 
 OTHER_ALGORITHMS = frozenset(
-    [
-        "a2c",
-        "a3c",
-        "alphazero",
-        "apex",
-        "appo",
-        "ars",
-        "bc",
-        "cql",
-        "crr",
-        "ddppo",
-        "dreamer",
-        "dreamerv3",
-        "es",
-        "impala",
-        "iql",
-        "maddpg",
-        "maml",
-        "marwil",
-        "mbmpo",
-        "pg",
-        "qmix",
-        "r2d2",
-        "simpleq",
-        "simple_q",
-        "slateq",
-        "tqc",
-    ]
+    (
+        *("a2c", "a3c", "alphazero", "alphastar", "apex", "apex_ddpg", "apex_dqn", "appo", "ars", "bc", "cql", "crr"),
+        *("banditlints", "banditlinucb", "ddppo", "dreamer", "dreamerv3", "dt", "es", "impala", "iql", "maddpg"),
+        *("maml", "marwil", "mbmpo", "pg", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q", "slateq", "tqc"),
+    )
 )
 
 
-def _other_algorithm(name: str) -> str:
+def is_other_algorithm(name: str) -> bool:
+    return name.lower().removeprefix("contrib/") in OTHER_ALGORITHMS
+
+
+def other_algorithm(name: str) -> str:
     return f"{name.upper()} is not available. covey has {listed(ALGORITHMS)}."
 
 
 def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
-    if name.lower() in OTHER_ALGORITHMS:
-        raise ConfigError(_other_algorithm(name))
+    if is_other_algorithm(name):
+        raise ConfigError(other_algorithm(name))
     if name.strip().upper() not in ALGORITHMS:
         raise ConfigError(
             f"No trainable is called {name!r}.{suggestion(name, [*ALGORITHMS, *registered])} Give "
@@ -54,19 +34,18 @@ def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
     return name.strip().upper()
 
 
-class AbsentModules:
-    """The last finder that Python asks. It finds nothing, but says why a module of RLlib's is not here."""
+# What a subclass of an algorithm may define for RLlib. Nothing here would call it.
+OWN_TRAINING = (
+    "training_step",
+    "execution_plan",
+    "get_default_policy_class",
+    "get_default_learner_class",
+    "get_default_rl_module_spec",
+)
+NO_OWN_TRAINING = "covey runs no loss, learner or training step of yours. Override step(), or use a callback."
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> None:
-        package, _, name = fullname.rpartition(".")
-        if package in ("covey.rllib.algorithms", "covey.rllib.agents") and name in OTHER_ALGORITHMS:
-            raise ImportError(_other_algorithm(name))
-        if fullname in (
-            "covey.rllib.models",
-            "covey.rllib.core.rl_module.apis",
-            "covey.rllib.core.rl_module.torch",
-            "covey.rllib.core.rl_module.rl_module",
-        ):
-            from covey.rl.policy.custom_model import CONTRACT
 
-            raise ImportError(f"covey has no TorchModelV2, RLModule or ModelCatalog. {CONTRACT}")
+def refuse_own_training(cls: type) -> None:
+    for name in OWN_TRAINING:
+        if hasattr(cls, name):
+            raise ConfigError(f"{cls.__name__} defines {name}. {NO_OWN_TRAINING}")

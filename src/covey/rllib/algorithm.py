@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -14,6 +14,7 @@ from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.spelled import spellings_of
+from covey.common.wording import brief
 from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
 from covey.experiment.site import new_backend
@@ -26,15 +27,18 @@ from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
 from covey.rl.with_torch import has_torch
 from covey.rllib import description, names, results
-from covey.rllib.callbacks.callbacks import Hooks, callback_classes, overrides
+from covey.rllib.absent import refuse_own_training
+from covey.rllib.callbacks.callbacks import Hooks, callback_classes
+from covey.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
+from covey.rllib.env import tasks
 from covey.rllib.first_rules import under_first_rules
 from covey.rllib.option_table import OptionTable, is_same
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
-from covey.rllib.workers import WorkerSet
+from covey.rllib.workers import LearnerGroup, LocalWorker, WorkerConfig, WorkerSet
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
 from covey.store.state import STATE, State, write_state
@@ -43,7 +47,7 @@ from covey.tune import stored_code
 from covey.tune.resources import PlacementGroupFactory
 from covey.tune.trainable import SavedPath, Trainable
 
-_MODEL_KEYS = "model", "policy_model_config", "q_model_config"
+_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 
@@ -67,17 +71,19 @@ class Algorithm(PolicyMethods, Trainable):
             raise ConfigError(
                 f"{type(self).__name__} cannot take the config of {other}. Use {other}, or config.build()."
             )
+        refuse_own_training(type(self))
         table = self._table()
         written = as_dict(config if config is not None else {})
         given = table.spellings_in(written).applied_to(table.with_covey_keys(written))
         given |= {} if env is None else {"env": env}
-        given |= {} if logger_creator is None else {"logger_creator": logger_creator}
+        logger_creator = given.pop("logger_creator", None) or logger_creator
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
         self._running: Trainer | None = None
         self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
+        self._lent, self._tasks, self.metrics = {}, dict[str, Any](), MetricsLogger()
         self._stored_changes: State = {}  # of a checkpoint, with the callbacks' memory
         self._logs: TrialLogs | None = None
-        super().__init__(given)
+        super().__init__(given, logger_creator)
 
     @classmethod
     def _table(cls) -> OptionTable:
@@ -133,7 +139,7 @@ class Algorithm(PolicyMethods, Trainable):
     def _announce(self) -> None:
         """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
         self._awaits_checkpoint = False
-        self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=None)
+        self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
 
     def _start(self, stored: Stored | None) -> Trainer:
         self._running = Trainer(self._table().spec, self._settings, self._resources(), stored)
@@ -142,11 +148,13 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _resources(self) -> Resources:
         classes = [] if self._stored_config else callback_classes(self._settings.callbacks)
-        observes = any(overrides(cls, hook) for cls in classes for hook in WORKER_HOOKS)
+        observes = any(map(self._hooks.has, WORKER_HOOKS)) or self.config.env_task_fn
         return Resources(
             cpus=max(1, self._trial.grant.cpus) if self._trial else current_machine().cpus,
             make_backend=None if is_local_mode() else new_backend,
-            observer=functools.partial(CallbackObserver, classes) if observes else None,
+            observer=functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
+            if observes
+            else None,
             remote_cpus=self._trial.grant.remote_cpus if self._trial else {},
             gpus=self._trial.grant.gpus
             if self._trial
@@ -245,6 +253,7 @@ class Algorithm(PolicyMethods, Trainable):
 
     @classmethod
     def _refine_kind(cls, kind: TrialKind) -> TrialKind:
+        refuse_own_training(cls)
         is_subclass = cls not in (Algorithm, names.algorithm_class(cls._algorithm_name))
         return description.as_algorithm_kind(kind, cls._table(), is_subclass)
 
@@ -252,15 +261,18 @@ class Algorithm(PolicyMethods, Trainable):
         trainer = self._with_envs()
         while self._lacking:  # by now, the user's code has had its chance to bring it
             notify(self._lacking.popitem()[1])
+        self._take_changes()
         self._policies.clear()
         return trainer
 
     def step(self) -> Metrics:
         trainer = self._ready()
-        if trainer.evaluates_next:
-            self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=None)
-        iteration = trainer.iterate()
-        self._policies.clear()
+        evaluates_itself = trainer.evaluates_next and bool(self.config.custom_evaluation_function)
+        if trainer.evaluates_next and not evaluates_itself:
+            self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
+        iteration = trainer.iterate(may_evaluate=not evaluates_itself)
+        self._note_new_weights()
+        self.metrics.take_from(iteration.episodes, ("env_runners",))
         evaluation = (
             trainer.last_evaluation if trainer.settings.always_attach_evaluation_results else iteration.evaluation
         )
@@ -268,17 +280,19 @@ class Algorithm(PolicyMethods, Trainable):
             self._table(), iteration, trainer.counters, trainer.settings, evaluation, trainer.sampler.processes
         )
         if iteration.evaluation is not None:
+            self.metrics.take_from(iteration.evaluation, ("evaluation", "env_runners"))
             self._evaluation_ended(result["evaluation"])
+        if evaluates_itself:
+            result["evaluation"] = self.evaluate()["evaluation"]
         return result
 
-    def train(self) -> Metrics:
-        """One iteration: sample, learn, and evaluate if that is due."""
-        result = super().train()
-        self._hooks.call("on_train_result", algorithm=self, trainer=self, result=result, metrics_logger=None)
+    def _conclude(self, result: Metrics) -> None:
+        self._hooks.call("on_train_result", algorithm=self, trainer=self, result=result, metrics_logger=self.metrics)
+        self.metrics.add_to(result)
+        self._set_tasks(result)
         self._progress.last_result = result
-        if self._trial is None:
+        if not (self._trial or self._logger):
             self._log(result)
-        return result
 
     def _result_config(self) -> Config:
         config: Config = self.config._as_dict()
@@ -299,41 +313,76 @@ class Algorithm(PolicyMethods, Trainable):
     def evaluate(self) -> Metrics:
         """Evaluate now. The metrics are at the top level, and also under "evaluation", as older RLlib has them."""
         trainer = self._ready()
-        self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=None)
+        self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
+        if function := self.config.custom_evaluation_function:
+            returned = function(self, self.evaluation_workers)
+            trainer.counters.evaluations += 1
+            metrics = returned[0] if isinstance(returned, tuple) else returned  # the new API stack adds step counts
+            if not isinstance(metrics, dict):
+                raise ConfigError(f"custom_evaluation_function must return a dict of metrics; got {brief(returned)}.")
+            return self._evaluation_ended(results.under_both_names(metrics))
         episodes = trainer.evaluate()
         metrics = results.episode_metrics(episodes, len(episodes), trainer.settings, trainer.agents_report())
         return self._evaluation_ended(metrics)
 
     def _evaluation_ended(self, metrics: Metrics) -> Metrics:
         in_both_forms = metrics | {"evaluation": metrics}
-        self._hooks.call("on_evaluate_end", algorithm=self, evaluation_metrics=in_both_forms, metrics_logger=None)
+        self._hooks.call(
+            "on_evaluate_end", algorithm=self, evaluation_metrics=in_both_forms, metrics_logger=self.metrics
+        )
         metrics |= {key: value for key, value in in_both_forms.items() if key != "evaluation"}
         return in_both_forms
 
     def _change_policies(self, changes: PolicyChanges, removed: Collection[str] = ()) -> None:
+        self._take_changes()
         config = changes.applied_to(self._base_config)
         settings, notices = self._settings_of(config)
         self._trainer.adopt(settings, removed)
         self._policy_changes = changes
         self._configure(self._base_config)
-        self._policies.clear()
+        self._note_new_weights()
         for notice in notices:
             notify(notice)
 
+    def _for_workers(self) -> WorkerConfig:
+        """Without what they have in another form, and what may not travel."""
+        left_out = "env", "callbacks", "custom_evaluation_function"
+        kept = {key: value for key, value in self.config.items() if key not in left_out or isinstance(value, str)}
+        return WorkerConfig(self._algorithm_name, kept)
+
+    def _set_tasks(self, result: Metrics) -> None:
+        if function := self.config.env_task_fn:
+            for own in self.workers.foreach_worker(functools.partial(tasks.update, function, result)):
+                self._tasks.update(own)
+
     @property
     def workers(self) -> WorkerSet:
-        return WorkerSet(lambda: self._with_envs().sampler.sampling, self._take_requests)
+        return WorkerSet(self, is_evaluation=False)
 
     @property
     def evaluation_workers(self) -> WorkerSet:
-        take_requests = functools.partial(self._take_requests, is_evaluation=True)
-        return WorkerSet(lambda: self._with_envs().sampler.evaluation, take_requests)
+        return WorkerSet(self, is_evaluation=True)
+
+    @property
+    def learner_group(self) -> LearnerGroup:
+        return LearnerGroup(self)
+
+    @functools.cached_property
+    def env_runner(self) -> LocalWorker:
+        return LocalWorker(self)
+
+    @property
+    def env_creator(self) -> Callable[[Config], Any]:
+        return lambda env_config: self.env_runner.new_env(env_config)
 
     env_runner_group, eval_env_runner_group = workers, evaluation_workers
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
         ours = {"config": values.encode(config.to_dict()), "rules_version": self._rules_version}
+        ours |= {"metrics": logged} if (logged := self.metrics.save()) else {}
+        ours |= {"tasks": plain} if (plain := values.encode(self._tasks)) and not values.code_in(plain) else {}
+        self._take_changes()
         if self._stored_config is not None:  # without its code it has not trained, so they are as they were
             ours |= self._stored_changes
         elif self._trainer.seats.by_policy:
@@ -353,7 +402,7 @@ class Algorithm(PolicyMethods, Trainable):
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
         super().restore(locate_checkpoint(checkpoint_path, holding=STATE))
         self._close_logs()
-        self._logdir = self._trial.folder if self._trial else None  # the old one may hold later iterations
+        self._logdir = self._own_logdir()  # the old one may hold later iterations
         if self._awaits_checkpoint:
             self._announce()
         self._hooks.call("on_checkpoint_loaded", algorithm=self)
@@ -373,6 +422,9 @@ class Algorithm(PolicyMethods, Trainable):
         self._rules_version = state["rules_version"]
         if self._rules_version == FIRST_RULES:
             self._follow_first_rules(values.decode(state["config"]))
+        self.metrics.load(state.get("metrics", []))
+        self._tasks.clear()  # in place, since workers that are yet to start are told it
+        self._tasks.update(values.decode(state.get("tasks", {})))
         had_changes = bool(self._policy_changes)
         self._stored_changes = {key: state[key] for key in ("policy_changes", "callbacks") if key in state}
         self._take_stored_changes()
@@ -382,7 +434,7 @@ class Algorithm(PolicyMethods, Trainable):
             self._running.load(stored, self._settings)
         else:
             self._start(stored)
-        self._policies.clear()
+        self._note_new_weights()
 
     def _follow_first_rules(self, stored: Config) -> None:
         """So that the script which wrote a checkpoint can restore it."""

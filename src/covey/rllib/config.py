@@ -9,6 +9,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers, merged
 from covey.common.spelled import Spellings, spellings_of
 from covey.rllib import names
+from covey.rllib.absent import refuse_own_training
 from covey.rllib.option_table import OptionTable, disagreement, is_same, require_supported
 from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
@@ -31,6 +32,7 @@ class AlgorithmConfig:
     _is_frozen: bool
 
     def __init__(self, algo_class: Any = None) -> None:
+        refuse_own_training(type(self))
         if type(self) is AlgorithmConfig and hasattr(algo_class, "_algorithm_name"):
             vars(self)["_algorithm_name"] = algo_class._algorithm_name
         vars(self).update(
@@ -90,13 +92,25 @@ class AlgorithmConfig:
         """Set options by keyword. Those left out keep their values, and dicts are merged."""
         return self._build_on(options)
 
+    def rl_module(self, **options: Any) -> Self:
+        """An RLModule of the user's gets the keys of `model_config` that were written, and none of covey's defaults."""
+        written = {name for key in ("model_config", "model_config_dict") for name in options.get(key) or ()}
+        vars(self)["_model_keys"] = sorted({*vars(self).get("_model_keys", ()), *written})
+        if (spec := self._build_on(options)._values["rl_module_spec"]) and self._model_keys and not is_grid(spec):
+            spec["written"] = self._model_keys
+        return self
+
     rollouts = env_runners = evaluation = resources = learners = reporting = debugging = exploration = training
-    fault_tolerance = rl_module = api_stack = multi_agent = offline_data = training
+    fault_tolerance = api_stack = multi_agent = offline_data = training
     checkpointing = experimental = python_environment = training
 
     def is_multi_agent(self) -> bool:
         """Whether it names policies or maps agents. The env is not looked at."""
         return any(self[name] for name in ("policies", "policy_mapping_fn", "self_play", "centralized_critic"))
+
+    @property
+    def total_train_batch_size(self) -> Any:
+        return self["train_batch_size"]
 
     @property
     def algo_class(self) -> Any:

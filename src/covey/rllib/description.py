@@ -57,7 +57,9 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
         resume_flags=kind.resume_flags if is_subclass else import_flags,
         essentials=table.chosen_options,
         adjustable=options.ADJUSTABLE | {"store_buffer_in_checkpoints"} & table.keys.keys(),
-        immutable=frozenset({"model", "vf_share_layers", "observation_filter", "action_mask_key", *table.shape_keys}),
+        immutable=frozenset(
+            {"model", *options.OF_MODELS, "vf_share_layers", "observation_filter", "action_mask_key", *table.shape_keys}
+        ),
         spellings=Spellings(table.spellings.keys, kind.spellings.written),
         under_first_rules=under_first_rules,
         inherit=functools.partial(_inherit, table),
@@ -115,7 +117,10 @@ def describe(
     facts = policies.facts()
     if source.is_atari:
         facts["Env"] = "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"
-    has_user_code = bool(callback_classes(settings.callbacks)) or is_subclass
+    has_user_code = (
+        bool(callback_classes(settings.callbacks) or table.with_covey_keys(config).get("custom_evaluation_function"))
+        or is_subclass
+    )
     features = bool(settings.evaluation_interval), bool(settings.info_metrics), has_user_code
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     return Description(

@@ -1,13 +1,12 @@
-"""The few of RLlib's examples that scripts import. They answer under each path that they have had."""
+"""The few envs of RLlib's examples that scripts import, for where Ray is not installed."""
 
-import sys
 from typing import Any
 
+from covey import ray_names
 from covey.rllib.env.multi_agent_env import make_multi_agent
 from covey.rllib.policy.policy import RandomPolicy
 
 __all__ = ["MultiAgentCartPole", "MultiAgentMountainCar", "MultiAgentPendulum", "RandomPolicy"]
-__path__: list[str] = []
 
 
 def _named(name: str, env_id: str) -> Any:
@@ -18,11 +17,4 @@ MultiAgentCartPole = _named("MultiAgentCartPole", "CartPole-v1")
 MultiAgentMountainCar = _named("MultiAgentMountainCar", "MountainCarContinuous-v0")
 MultiAgentPendulum = _named("MultiAgentPendulum", "Pendulum-v1")
 
-for _path in (
-    "env.multi_agent",
-    "envs.classes.multi_agent",
-    "policy.random_policy",
-    "_old_api_stack.policy.random_policy",
-):
-    while _path:
-        sys.modules[f"{__name__}.{_path}"], _path = sys.modules[__name__], _path.rpartition(".")[0]
+__getattr__ = ray_names.fallback(__name__)

@@ -169,7 +169,16 @@ def multi_agent_settings(
     mapped = [name for own in mapping.policies.values() for name in own] if isinstance(mapping, ByPattern) else []
     if mapped and not specs:
         specs = {name: {} for name in mapped}
-    for name, options in (given["algorithm_config_overrides_per_module"] or {}).items():
+    overrides = given["algorithm_config_overrides_per_module"] or {}
+    if not (
+        isinstance(overrides, Mapping)
+        and all(isinstance(own, Mapping) or hasattr(own, "algo_class") for own in overrides.values())
+    ):
+        raise OptionError(
+            f"algorithm_config_overrides_per_module must be a dict of options by policy; got {brief(overrides)}.",
+            "algorithm_config_overrides_per_module",
+        )
+    for name, options in overrides.items():
         specs = specs or {DEFAULT_POLICY: {}}
         _require_known("algorithm_config_overrides_per_module", [str(name)], specs)
         own = plain_spec(name, {"config": options}).get("config", {})

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import sys
 from typing import Any
 
 ALGORITHMS = ("PPO", "DQN", "SAC", "TD3", "DDPG")
@@ -23,9 +22,3 @@ def config_class(name: str) -> Any:
 
 def options_of(name: str) -> Any:
     return _module(name).OPTIONS
-
-
-def also_as_submodule(module: str, *names: str) -> None:
-    """Ray's are packages, and scripts also import from the file inside, as in `algorithms.dqn.dqn`."""
-    for name in names or [module.rpartition(".")[2]]:
-        sys.modules[f"{module}.{name}"] = sys.modules[module]

@@ -14,12 +14,16 @@ from covey.common.errors import OptionError
 from covey.common.nested import Config, copy_containers
 from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
+from covey.ray_names.placeholder import Placeholder
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.settings import ModelSettings
 from covey.rllib import names, options
+from covey.rllib.connectors import plain_connectors
 from covey.rllib.core.rl_module.default_model_config import without_implied
+from covey.rllib.models.specs import plain_module_spec
 from covey.rllib.options import Supported, Unsupported
 from covey.rllib.policy_forms import in_plain_form
+from covey.rllib.utils.containers import NotProvided
 from covey.search.spaces import is_grid
 
 MODEL_KEYS = frozenset(field.name for field in dataclasses.fields(ModelSettings))
@@ -76,6 +80,7 @@ class OptionTable:
         return (
             {self.keys[name]: value for name, value in plain.items()}
             | {"framework": "torch", "multiagent": {}}
+            | dict.fromkeys(options.OF_MODELS + options.OF_HARNESS)
             | self.shown_defaults
         )
 
@@ -115,6 +120,8 @@ class OptionTable:
         written: dict[str, str] = {}
         for name in sorted(config, key=lambda name: name not in defaults):
             key, value = self.key_of(name), config[name]
+            if value is NotProvided:
+                continue
             if key in result and not is_same(result[key], value):
                 if key == "model" and isinstance(value, Mapping) and isinstance(result[key], Mapping):
                     value = self._joined(key, result[key], value, is_full)
@@ -130,7 +137,12 @@ class OptionTable:
             result[parent] = self._joined(parent, without_implied(holder), {leaf: result.pop(name)}, is_full, name)
         if "multiagent" in result:
             result["multiagent"] = in_plain_form(result["multiagent"])
-        return result
+        for key in ("replay_buffer_config", "exploration_config"):
+            if isinstance(group := result.get(key), Mapping) and isinstance(group.get("type"), Placeholder):
+                result[key] = {**group, "type": group["type"].__name__.rpartition(".")[2]}
+        if "rl_module_spec" in result:
+            result["rl_module_spec"] = plain_module_spec(result["rl_module_spec"])
+        return result | {key: plain_connectors(key, result[key]) for key in options.OF_MODELS[1:] if key in result}
 
     def _joined(
         self, key: str, first: Mapping[str, Any], second: Mapping[str, Any], is_full: bool, written: str = ""
@@ -202,8 +214,8 @@ def is_set(group: Unsupported, name: str, value: Any) -> bool:
     """Whether an option that covey lacks was given a value that asks for anything."""
     default = group.defaults[name]
     is_empty = value is None or (isinstance(value, dict | list | tuple | set) and not value)
-    is_no_learner = name.startswith("num_learner") and is_same(value, 0)
-    return not (is_empty or is_no_learner or is_same(value, default))
+    is_off = name.startswith(("num_learner", "lstm_use_prev")) and is_same(value, 0)
+    return not (is_empty or is_off or is_same(value, default))
 
 
 def require_supported(name: str, value: Any, refused: Mapping[str, Unsupported]) -> None:

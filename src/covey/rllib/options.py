@@ -16,16 +16,18 @@ SUPPORTED: Supported = {
         "clip_actions": (),
         "clip_rewards": (),
         "action_mask_key": (),
+        "env_task_fn": (),
     },
     "rollouts": {
         "num_workers": ("num_rollout_workers", "num_env_runners"),
         "num_envs_per_worker": ("num_envs_per_env_runner",),
-        "rollout_fragment_length": (),
+        "rollout_fragment_length": ("sample_batch_size",),
         "batch_mode": (),
         "observation_filter": (),
         "observation_clip": (),
         "isolate_workers": (),
         "max_replay_steps": (),
+        "env_to_module_connector": (),
     },
     "fault_tolerance": {
         "sample_timeout_s": (),
@@ -42,6 +44,7 @@ SUPPORTED: Supported = {
         "grad_clip": (),
         "model": ("model_config", "model_config_dict"),
         "learner": (),
+        "learner_connector": (),
     },
     "evaluation": {
         "evaluation_interval": (),
@@ -52,9 +55,10 @@ SUPPORTED: Supported = {
         "evaluation_config": (),
         "evaluation_max_episode_steps": (),
         "always_attach_evaluation_results": (),
+        "custom_evaluation_function": ("custom_eval_function",),
     },
     "resources": {
-        "num_gpus": ("num_gpus_per_learner", "num_gpus_per_learner_worker"),
+        "num_gpus": ("num_gpus_per_learner", "num_gpus_per_learner_worker", "num_gpus_per_trainer_worker"),
         "num_cpus_for_driver": ("num_cpus_for_local_worker", "num_cpus_for_main_process"),
         "num_cpus_per_worker": ("num_cpus_per_env_runner",),
         "num_gpus_per_worker": ("num_gpus_per_env_runner",),
@@ -62,9 +66,9 @@ SUPPORTED: Supported = {
     },
     "reporting": {
         "metrics_num_episodes_for_smoothing": ("metrics_smoothing_episodes",),
-        "min_time_s_per_iteration": ("min_iter_time_s",),
-        "min_sample_timesteps_per_iteration": ("timesteps_per_iteration",),
-        "min_train_timesteps_per_iteration": (),
+        "min_time_s_per_iteration": ("min_iter_time_s", "min_time_s_per_reporting"),
+        "min_sample_timesteps_per_iteration": ("timesteps_per_iteration", "min_sample_timesteps_per_reporting"),
+        "min_train_timesteps_per_iteration": ("min_train_timesteps_per_reporting",),
         "keep_per_episode_custom_metrics": (),
         "info_metrics": (),
     },
@@ -73,7 +77,12 @@ SUPPORTED: Supported = {
     "debugging": {"seed": ()},
     "framework": {"framework": ("framework_str",)},
     "callbacks": {"callbacks": ("callbacks_class",)},
+    "rl_module": {"rl_module_spec": ()},
 }
+
+# These are used up by the front door, and never become settings. Their default is None.
+OF_MODELS = "rl_module_spec", "env_to_module_connector", "learner_connector"
+OF_HARNESS = "custom_evaluation_function", "env_task_fn"
 
 # The options inside "multiagent", with their defaults. Each may also stand by itself.
 OF_AGENTS: Mapping[str, Any] = {
@@ -132,7 +141,6 @@ INERT = (
             "log_level": "WARN",
             "log_sys_usage": True,
             "logger_config": None,
-            "logger_creator": None,
             "log_gradients": True,
             "sampler_perf_stats_ema_coef": None,
         },
@@ -140,6 +148,8 @@ INERT = (
     ),
     Unsupported(
         {
+            "use_pytorch": False,
+            "eager": False,
             "eager_tracing": False,
             "eager_max_retraces": 20,
             "tf_session_args": None,
@@ -151,7 +161,9 @@ INERT = (
             "torch_compile_learner_dynamo_mode": None,
             "torch_compile_worker_dynamo_backend": "onnxrt",
             "torch_compile_worker_dynamo_mode": None,
+            "torch_compile_learner_what_to_compile": "forward_train",
             "torch_ddp_kwargs": None,
+            "_tf_policy_handles_more_than_one_loss": False,
             "enable_tf1_exec_eagerly": False,
             "local_gpu_idx": 0,
             "_disable_initialize_loss_from_dummy_batch": False,
@@ -166,6 +178,7 @@ INERT = (
             "_enable_new_api_stack": False,
             "_enable_rl_module_api": False,
             "_enable_learner_api": False,
+            "_enable_rl_trainer_api": False,
             "enable_connectors": True,
             "_disable_preprocessor_api": False,
             "_disable_action_flattening": False,
@@ -190,6 +203,13 @@ INERT = (
             "num_cpus_per_learner": "auto",
             "num_aggregator_actors_per_learner": 0,
             "num_cpus_per_learner_worker": 1,
+            "num_cpus_per_trainer_worker": 1,
+            "in_evaluation": False,
+            "use_env_runner_state_server": False,
+            "memory": 0,
+            "memory_per_worker": 0,
+            "object_store_memory": 0,
+            "object_store_memory_per_worker": 0,
             "max_requests_in_flight_per_env_runner": 1,
             "max_requests_in_flight_per_sampler_worker": 2,
             "max_requests_in_flight_per_learner": 3,
@@ -215,7 +235,13 @@ INERT = (
         "a worker that fails is restarted at once, up to max_num_worker_restarts times",
     ),
     Unsupported(
-        {"evaluation_sample_timeout_s": 180, "metrics_episode_collection_timeout_s": 60},
+        {
+            "evaluation_sample_timeout_s": 180,
+            "evaluation_unhealthy_workers_timeout_s": 0,
+            "metrics_episode_collection_timeout_s": 60,
+            "collect_metrics_timeout": 180,
+            "sync_filters_on_rollout_workers_timeout_s": 60,
+        },
         "sample_timeout_s bounds each call into an env, and evaluation_max_episode_steps each evaluation episode",
     ),
     Unsupported(
@@ -235,6 +261,20 @@ INERT = (
             "replay_mode": "independent",
         },
         "all policies stay in memory, and each learns from its own steps",
+    ),
+    Unsupported(
+        {
+            "input_evaluation": ["is", "wis"],
+            "actions_in_input_normalized": False,
+            "postprocess_inputs": False,
+            "shuffle_buffer_size": 0,
+            "offline_sampling": False,
+            "ope_split_batch_by_episode": True,
+            "output_config": None,
+            "output_compress_columns": ["obs", "new_obs"],
+            "output_max_file_size": 64 * 2**20,
+        },
+        "it is for offline data, and there is none",
     ),
     Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
     Unsupported(
@@ -263,16 +303,9 @@ REFUSED = (
         "covey reads and writes no offline data",
     ),
     Unsupported(
-        {"custom_evaluation_function": None, "custom_eval_function": None},
-        "call evaluate(), or your own code, from the on_train_result callback",
-    ),
-    Unsupported(
         {
-            "env_to_module_connector": None,
             "module_to_env_connector": None,
-            "learner_connector": None,
             "preprocessor_pref": "deepmind",
-            "env_task_fn": None,
             "soft_horizon": False,
             "no_done_at_end": False,
             "is_atari": False,
@@ -282,11 +315,12 @@ REFUSED = (
         },
         "wrap the env, or use observation_filter or a callback",
     ),
-    Unsupported({"rl_module_spec": None}, "covey runs no RLModule; give a torch module as the model's custom_model"),
     Unsupported(
         {
             "learner_class": None,
             "env_runner_cls": None,
+            "worker_cls": None,
+            "rl_trainer_class": None,
             "optimizer": None,
             "learner_config_dict": None,
             "sample_collector": None,
@@ -321,7 +355,10 @@ REFUSED = (
         },
         "workers' filters are merged after every round",
     ),
-    Unsupported({"num_learners": 1, "num_learner_workers": 1}, "there is one learner; raise train_batch_size instead"),
+    Unsupported(
+        {"num_learners": 1, "num_learner_workers": 1, "num_trainer_workers": 0},
+        "there is one learner; raise train_batch_size instead",
+    ),
 )
 
 MODEL_INERT = (
@@ -340,6 +377,16 @@ MODEL_INERT = (
         },
         "it belongs to a part of the model that is not in use",
     ),
+    Unsupported(
+        {
+            "_time_major": False,
+            "_disable_preprocessor_api": False,
+            "_disable_action_flattening": False,
+            "_use_default_native_models": False,
+            "always_check_shapes": False,
+        },
+        "it is for RLlib's own models",
+    ),
     Unsupported({"dim": 84, "grayscale": False, "zero_mean": True}, "images keep their size and colours; wrap the env"),
 )
 
@@ -347,17 +394,21 @@ MODEL_REFUSED = (
     Unsupported(
         {
             "use_attention": False,
-            "no_final_linear": False,
             "fcnet_use_layernorm": False,
+            "head_fcnet_use_layernorm": False,
+            "encoder_latent_dim": None,
         },
         "the built-in networks lack it; write a custom_model",
     ),
+    Unsupported({"lstm_use_prev_action_reward": -1}, "set lstm_use_prev_action and lstm_use_prev_reward"),
+    Unsupported({"custom_preprocessor": None}, "a wrapper can change observations"),
     Unsupported(
-        {"custom_action_dist": None, "custom_preprocessor": None},
-        "distributions follow the action space, and a wrapper can change observations",
-    ),
-    Unsupported(
-        {"fcnet_weights_initializer": None, "fcnet_kernel_initializer": None, "fcnet_bias_initializer": None},
+        {
+            f"{layers}_{part}_initializer{end}": None
+            for layers in ("fcnet", "post_fcnet", "head_fcnet", "conv", "lstm")
+            for part in ("weights", "kernel", "bias")
+            for end in ("", "_config", "_kwargs")
+        },
         "choose between normc and orthogonal with initializer",
     ),
 )

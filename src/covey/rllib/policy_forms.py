@@ -58,7 +58,7 @@ def plain_spec(name: str, spec: Any) -> Any:
     for role in ("observation_space", "action_space"):
         fields[role] = plain_space(fields.get(role), f"{role} of the policy {name!r}")
     given = fields.get("policy_class")
-    if getattr(given, "__module__", "").startswith("covey.rllib.") and isinstance(given, type):
+    if isinstance(given, type) and given.__module__.startswith(("covey.rllib.policy", "covey.rllib.algorithms")):
         fields["policy_class"] = "random" if given.__name__ == "RandomPolicy" else getattr(given, "algorithm", None)
     config: Any = fields.get("config")
     if hasattr(config, "algo_class"):

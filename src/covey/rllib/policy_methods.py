@@ -4,7 +4,7 @@ import abc
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from covey.common.arrays import Floats
 from covey.common.errors import ConfigError
@@ -17,7 +17,9 @@ from covey.rl.kernels.layout import COUNT
 from covey.rl.policy import policy as core
 from covey.rl.settings import Settings
 from covey.rl.trainer import Trainer
-from covey.rllib.policy.policy import NetworkPolicy, Policy, PolicySpec, ScriptPolicy
+from covey.rllib.models.options import policy_for
+from covey.rllib.models.specs import plain_module_spec
+from covey.rllib.policy.policy import NetworkPolicy, Policy, PolicySpec, ScriptPolicy, as_torch
 from covey.rllib.policy.scripted import PolicyClassScript
 from covey.rllib.policy_changes import PolicyChanges
 from covey.rllib.policy_forms import in_plain_form, plain_spec
@@ -27,6 +29,7 @@ class PolicyMethods(abc.ABC):
     config: Any
     _settings: Settings
     _policies: dict[str, core.Policy]  # copies to act with, until the weights change
+    _lent: dict[str, Any]  # torch models that the user holds. They follow training, and training follows their changes
     _policy_changes: PolicyChanges
     _lacking: dict[str, str]  # code that a checkpoint named, and what to say if it is not brought again
 
@@ -57,9 +60,28 @@ class PolicyMethods(abc.ABC):
         return name
 
     def _current_policy(self, policy_id: Any = DEFAULT_POLICY) -> core.Policy:
+        self._take_changes()
         if policy_id not in self._policies:
             self._policies[policy_id] = self._trainer.policy(self._network(policy_id))
         return self._policies[policy_id]
+
+    def _lend(self, name: str) -> Any:
+        if name not in self._lent:
+            self._lent[name] = as_torch(self._trainer.policy(name))
+        return self._lent[name]
+
+    def _take_changes(self) -> None:
+        changed = {name: weights for name, lent in self._lent.items() if (weights := lent.changed_weights())}
+        for name, weights in changed.items():
+            self._trainer.policies[name].learner.set_weights(weights)
+        if changed:
+            self._note_new_weights()
+
+    def _note_new_weights(self) -> None:
+        self._policies.clear()
+        self._lent = {name: lent for name, lent in self._lent.items() if name in self._trainer.policies}
+        for name, lent in self._lent.items():
+            lent.follow(self._trainer.policy(name))
 
     def _explores(self, policy_id: Any, explore: bool | None) -> bool:
         return self._trainer.policies[self._network(policy_id)].settings.explore if explore is None else explore
@@ -122,13 +144,65 @@ class PolicyMethods(abc.ABC):
             )
         name = self._network(policy_id)
         current, set_weights = functools.partial(self._current_policy, name), functools.partial(self._set_weights, name)
-        return NetworkPolicy(current, self._explores(name, None), set_weights)
+        return NetworkPolicy(
+            current, self._explores(name, None), set_weights, functools.partial(self._lend, name), self.config
+        )
 
     def get_module(self, module_id: str = DEFAULT_POLICY) -> Any:
-        raise ConfigError("covey has no RLModule. Act with compute_single_action(observation, explore=False).")
+        """An RLModule: the user's own, or one around the built-in network. It follows training."""
+        return self._lend(self._network(module_id)).module
+
+    def add_module(
+        self,
+        module_id: Any,
+        module_spec: Any,
+        *,
+        config_overrides: Config | None = None,
+        new_agent_to_module_mapping_fn: Any = None,
+        new_should_module_be_updated: Any = None,
+        add_to_learners: bool = True,
+        add_to_env_runners: bool = True,
+        add_to_eval_env_runners: bool = True,
+    ) -> None:
+        """`add_policy`, in the new API stack's words."""
+        if not (add_to_learners and add_to_env_runners):
+            raise ConfigError("A module is added everywhere. To freeze it, give new_should_module_be_updated.")
+        spec = policy_for({"config": config_overrides or {}}, plain_module_spec(module_spec))
+        self.add_policy(
+            module_id,
+            spec.get("policy_class"),
+            config=spec["config"],
+            policy_mapping_fn=new_agent_to_module_mapping_fn,
+            policies_to_train=new_should_module_be_updated,
+            evaluation_workers=add_to_eval_env_runners,
+        )
+
+    def remove_module(
+        self, module_id: Any, *, new_agent_to_module_mapping_fn: Any = None, new_should_module_be_updated: Any = None
+    ) -> None:
+        self.remove_policy(
+            module_id, policy_mapping_fn=new_agent_to_module_mapping_fn, policies_to_train=new_should_module_be_updated
+        )
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Only modules' states, as self-play callbacks copy them. For the rest there is `restore`."""
+        modules: Any = state
+        for key in ("learner_group", "learner", "rl_module"):
+            if set(modules) != {key}:
+                raise ConfigError(
+                    "set_state takes only {'learner_group': {'learner': {'rl_module': ...}}}. Use restore."
+                )
+            modules = modules[key]
+        for name, own in modules.items():
+            self.get_module(name).set_state(own)
+        self._take_changes()
+
+    def export_policy_model(self, export_dir: str, policy_id: str = DEFAULT_POLICY, onnx: int | None = None) -> None:
+        cast(NetworkPolicy, self.get_policy(self._network(policy_id))).export_model(export_dir, onnx)
 
     def get_weights(self, policies: Iterable[Any] | None = None) -> dict[str, dict[str, Floats]]:
         """Copies, by policy id and name. A layer's weight has the shape (units, inputs)."""
+        self._take_changes()
         wanted = [policies] if isinstance(policies, str) else self._trainer.policies if policies is None else policies
         trainers = {
             name: self._trainer.policies[name] for name in (self._network(n) for n in wanted if not self._script(n))
@@ -147,13 +221,14 @@ class PolicyMethods(abc.ABC):
     def _set_weights(self, name: str, weights: Mapping[str, Floats], with_filter: bool) -> None:
         """A frozen policy cannot learn a filter of its own, so it takes the one that comes with the weights."""
         policy, moments = self._trainer.policies[name], getattr(weights, "filter_moments", None)
+        self._take_changes()
         policy.learner.set_weights(weights)
-        self._policies.clear()
         if policy.description.filters_observations and (with_filter or not self._settings.multiagent.is_trained(name)):
             if moments is not None:
                 policy.filter_moments = moments.copy()
             elif not policy.filter_moments[COUNT].any():
                 notify(f"The policy {name!r} got weights without their observation filter. Use set_state(get_state()).")
+        self._note_new_weights()
 
     def add_policy(
         self,

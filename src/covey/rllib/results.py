@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from covey.common.nested import Metrics, flatten, unflatten
+from covey.common.nested import Metrics, flatten, merged, unflatten
 from covey.envs.batch.episodes import REDUCTIONS
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.experiment.progress import ADDED_KEYS
@@ -50,6 +50,8 @@ def episode_metrics(
         for name, values in extras["hist_data"].items():
             histograms[name] += values
         for name, (reduction, values) in extras["logged"].items():
+            if reduction not in REDUCTIONS:  # the algorithm's MetricsLogger keeps those
+                continue
             # A sum is over this iteration's episodes, or the window would count them again and again.
             is_counted = reduction != "sum" or position >= len(episodes) - new_episodes
             logged[name, reduction] += values if is_counted else []
@@ -64,9 +66,15 @@ def episode_metrics(
         by_policy, of_new_stack, returns = agent_results.of_episodes(episodes, agents)
         old, of_lengths, histograms = old | by_policy, of_lengths | of_new_stack, returns | histograms
     new = _spread("episode_return", rewards) | of_lengths | old | {"num_episodes": new_episodes}
-    new |= {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
+    reduced = {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
+    new = merged(new | reduced, unflatten(reduced))  # a tuple of keys reads as a path, and nested
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
     return old | {"hist_stats": hist_stats, "sampler_results": dict(old), "env_runners": new}
+
+
+def under_both_names(metrics: Metrics) -> Metrics:
+    """A custom evaluation's. The new API stack's function returns what belongs under "env_runners"."""
+    return metrics if "env_runners" in metrics else metrics | {"env_runners": dict(metrics)}
 
 
 def _old_form(report: PolicyReport) -> Metrics:

@@ -9,8 +9,11 @@ from covey.common.errors import OptionError
 from covey.common.nested import Config, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.envs import atari
+from covey.ray_names.placeholder import refuse_placeholders
+from covey.rl.policy.custom_model import is_adapter
 from covey.rl.settings import Settings
 from covey.rllib import options
+from covey.rllib.models import options as model_options
 from covey.rllib.multi_agent import as_mapping, multi_agent_settings
 from covey.rllib.option_table import (
     MODEL_INERT,
@@ -28,6 +31,7 @@ from covey.rllib.typed import typed
 def settings_from(table: OptionTable, config: Mapping[str, Any]) -> tuple[Settings, list[str]]:
     """The settings, and a notice for each option that will have no effect."""
     given = table.with_covey_keys(config)
+    refuse_placeholders(given)
     try:
         settings, notices = _settings_from(table, given)
     except OptionError as error:
@@ -38,6 +42,16 @@ def settings_from(table: OptionTable, config: Mapping[str, Any]) -> tuple[Settin
 
 def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     group = _as_dict("multiagent", given.pop("multiagent", None))
+    spec = given.get("rl_module_spec") or {}
+    if "modules" in spec:
+        policies, shared = group.get("policies") or {}, {key: value for key, value in spec.items() if key != "modules"}
+        with_modules = {
+            name: model_options.policy_for(policies.get(name, {}), shared | one)
+            for name, one in spec["modules"].items()
+        }
+        group["policies"], given["rl_module_spec"] = policies | with_modules, None
+        if any(one.get("module_class") for one in spec["modules"].values()):
+            group, given = _with_module_keys(group, given)
     has_agents = any(group.get(name) for name in options.OF_AGENTS)
     spaces = given.get("observation_space"), given.get("action_space")
     if has_agents:  # an env of several agents need not have spaces of its own
@@ -54,6 +68,16 @@ def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[st
     for own in (settings, *(settings.of_policy(name) for name, role in agents.roles.items() if role.overrides)):
         _require_workable(own)
     return settings, notices + remarks
+
+
+def _with_module_keys(group: Config, given: Config) -> tuple[Config, Config]:
+    """The shared `model_config` may hold keys that only the user's modules know."""
+    model = _as_dict("model", given.get("model"))
+    foreign = {key: model.pop(key) for key in list(model) if key not in (*MODEL_KEYS, *options.MODEL_SPELLINGS)}
+    for spec in group["policies"].values():
+        if (own := spec.get("config", {}).get("rl_module_spec", {})).get("module_class"):
+            own["model_config"] = foreign | own["model_config"]
+    return group, given | {"model": model}
 
 
 def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own: Config) -> tuple[Config, list[str]]:
@@ -89,17 +113,16 @@ def _require_workable(settings: Settings) -> None:
 
 
 def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
+    raw_observations, defaults = bool(given.get("_disable_preprocessor_api")), table.default_config()
     notices = drop_unsupported(given, table.all_inert, table.all_refused)
+    for key in options.OF_HARNESS:
+        given.pop(key, None)
     if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:
         raise OptionError(
             f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework"
         )
-    for key, default in table.default_config().items():
-        if isinstance(default, dict):
-            given[key] = _as_dict(key, given.get(key))
-            if key in ("model", "policy_model_config", "q_model_config"):
-                notices += drop_unsupported(given[key], MODEL_INERT, MODEL_REFUSED)
-                given[key] = _model_options(key, given[key])
+    given |= {key: _as_dict(key, given.get(key)) for key, default in defaults.items() if isinstance(default, dict)}
+    model_options.apply_connectors(given)
     is_atari = atari.is_atari(given.get("env"), given["env_config"])
     if (
         is_atari
@@ -107,6 +130,13 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
     ):
         given["clip_rewards"] = True if given.get("clip_rewards") is None else given["clip_rewards"]  # as in RLlib
         given["model"] |= {"framestack": atari.FRAMES} if given["model"].get("framestack", True) is True else {}
+    model_options.apply_module_spec(table.spec.name, given, defaults["model"])
+    model_options.apply_model_v2(table.spec.name, given, defaults, raw_observations)
+    for key in [key for key in ("model", "policy_model_config", "q_model_config") if key in defaults]:
+        notices += drop_unsupported(given[key], MODEL_INERT, MODEL_REFUSED)
+        given[key] = _model_options(key, given[key])
+    if raw_observations and is_adapter(given["model"].get("custom_model")):
+        notices = [notice for notice in notices if not notice.startswith("_disable_preprocessor_api")]
     notices += _keep_evaluation_overrides(table, given)
     notices += table.translate(given)
     _complete_groups(table.spec.defaults, given)
@@ -125,6 +155,8 @@ def _complete_groups(defaults: Settings, given: Config) -> None:
 
 
 def _model_options(key: str, given: Config) -> Config:
+    for name in ("custom_action_dist", "no_final_linear"):  # had either been set, the model would be an adapter
+        given.pop(name, None)
     has_head = bool(given.get("head_fcnet_hiddens"))
     for other, name in options.MODEL_SPELLINGS.items():
         if other in given:

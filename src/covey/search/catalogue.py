@@ -12,10 +12,14 @@ from covey.search.schedulers.asha import AsyncHyperBandScheduler
 from covey.search.schedulers.base import FIFOScheduler, TrialScheduler
 from covey.search.schedulers.hyperband import HyperBandScheduler
 from covey.search.schedulers.median import MedianStoppingRule
+from covey.search.schedulers.pb2 import PB2
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.schedulers.replay import Replay
 from covey.search.searchers.base import BasicVariantGenerator, Searcher
-from covey.search.searchers.optuna import OptunaSearch
+from covey.search.searchers.bayesopt import BayesOptSearch
+from covey.search.searchers.hyperopt import HyperOptSearch
+from covey.search.searchers.optuna import OptunaSearch, TuneBOHB
+from covey.search.searchers.stateless import StatelessSearcher
 
 SCHEDULERS: dict[str, type[TrialScheduler]] = {
     "fifo": FIFOScheduler,
@@ -27,12 +31,17 @@ SCHEDULERS: dict[str, type[TrialScheduler]] = {
     "median_stopping_rule": MedianStoppingRule,
     "medianstopping": MedianStoppingRule,
     "pbt": PopulationBasedTraining,
+    "pb2": PB2,
+    "hb_bohb": HyperBandScheduler,
     "replay": Replay,
 }
-SEARCHERS: dict[str, type] = {
+SEARCHERS: dict[str, Any] = {
     "random": BasicVariantGenerator,
     "variant_generator": BasicVariantGenerator,
     "optuna": OptunaSearch,
+    "hyperopt": HyperOptSearch,
+    "bayesopt": BayesOptSearch,
+    "bohb": TuneBOHB,
 }
 
 
@@ -47,13 +56,13 @@ def _create(
 
 
 def create_scheduler(scheduler: str, **kwargs: Any) -> Any:
-    """By name: "asha", "hyperband", "median", "pbt" or "fifo"."""
-    return _create("scheduler", SCHEDULERS, ("asha", "hyperband", "median", "pbt", "fifo"), scheduler, kwargs)
+    """By name: "asha", "hyperband", "median", "pbt", "pb2" or "fifo"."""
+    return _create("scheduler", SCHEDULERS, ("asha", "hyperband", "median", "pbt", "pb2", "fifo"), scheduler, kwargs)
 
 
 def create_searcher(search_alg: str, **kwargs: Any) -> Any:
-    """By name: "optuna" or "random"."""
-    return _create("searcher", SEARCHERS, ("optuna", "random"), search_alg, kwargs)
+    """By name: "optuna", "hyperopt", "bayesopt", "bohb" or "random"."""
+    return _create("searcher", SEARCHERS, ("optuna", "hyperopt", "bayesopt", "bohb", "random"), search_alg, kwargs)
 
 
 def as_data(chooser: TrialScheduler | Searcher | None) -> dict[str, Any] | None:
@@ -61,6 +70,9 @@ def as_data(chooser: TrialScheduler | Searcher | None) -> dict[str, Any] | None:
     if isinstance(chooser, TrialScheduler):
         arguments = {field.name: getattr(chooser, field.name) for field in dataclasses.fields(chooser)}
         return {"type": chooser.name if type(chooser) in SCHEDULERS.values() else type(chooser), **arguments}
+    if type(chooser) in (HyperOptSearch, BayesOptSearch):
+        assert isinstance(chooser, StatelessSearcher)
+        return {"type": "hyperopt" if type(chooser) is HyperOptSearch else "bayesopt", **chooser.arguments}
     if type(chooser) is OptunaSearch:
         return {"type": "optuna", "metric": chooser._metric, "mode": chooser._mode, **chooser.arguments()}
     return None if chooser is None else {"type": type(chooser)}

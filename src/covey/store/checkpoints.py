@@ -10,10 +10,11 @@ from typing import Any
 
 from covey.common.errors import OutOfRoomError, StorageError, is_out_of_room
 from covey.store.files import FORMAT_VERSION, DamagedError, inside, read_versioned, sync
+from covey.store.names import MANIFEST
+from covey.store.remote import local_copy
 from covey.store.segments import is_segment, known_digest
 from covey.store.state import STATE
 
-MANIFEST = "covey_checkpoint.json"
 OWN_DIGEST = "manifest_sha256"
 
 
@@ -129,7 +130,7 @@ def read_manifest(folder: Path, trust_sizes: bool = False, skip_segments: bool =
 def existing_path(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise StorageError(f"A checkpoint is given as its path or as a Checkpoint; got {given!r}.")
-    path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (it leaves an unknown ~name as it is)
+    path = Path(os.path.expanduser(local_copy(given))).absolute()  # noqa: PTH111 (it leaves an unknown ~name as it is)
     if not os.path.exists(path):  # noqa: PTH110 (it does not raise for a name that no file can have)
         raise StorageError(f"There is no checkpoint at {path}: no such file or folder.")
     return path

@@ -18,14 +18,11 @@ from covey.common.spelled import Spellings
 from covey.common.wording import listed
 from covey.store import files, values
 from covey.store.lock import Lock
+from covey.store.names import HEADER, JOURNAL, LOCK
 from covey.store.records import RESULTS, SavedCheckpoint, Status, TrialRecord
+from covey.store.remote import local_copy
 
-HEADER, JOURNAL, LOCK = "experiment.json", "journal.jsonl", ".lock"
 _TIME_SUFFIX = r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
-
-
-def default_storage() -> Path:
-    return Path(os.environ.get("COVEY_STORAGE_PATH") or "~/covey_results").expanduser().absolute()
 
 
 def dated(stem: str) -> str:
@@ -61,7 +58,7 @@ class StoredExperiment:
     """A folder as it was when read. Opening one runs no code and writes nothing."""
 
     def __init__(self, folder: str | os.PathLike[str], new_header: dict[str, Any] | None = None) -> None:
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = Path(local_copy(folder)).expanduser().absolute()
         if not is_experiment(self.folder):
             inner = max(self.folder.glob(f"*/{HEADER}"), key=lambda path: path.stat().st_mtime, default=None)
             hint = f" The newest one inside it is {inner.parent}." if inner else ""
@@ -127,7 +124,15 @@ class StoredExperiment:
             config, parameters = values.decode(entry["config"]), values.decode(entry["parameters"])
             group = entry.get("group", number)
             self.trials[number] = TrialRecord(
-                number, entry["id"], entry["name"], folder, config, parameters, group, number
+                number,
+                entry["id"],
+                entry["name"],
+                folder,
+                config,
+                parameters,
+                group,
+                number,
+                self.settings["trainable"],
             )
             self.trials[number].use_spellings(self.spellings)
         elif "trial" in entry:

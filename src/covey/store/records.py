@@ -61,6 +61,7 @@ class TrialRecord:
     parameters: dict[str, Any]
     group: int  # shared by trials that differ only in their seed
     origin: int  # the trial whose first config this one's descends from
+    trainable: str = ""  # its name
     status: Status = Status.PENDING
     stop_reason: str = ""
     is_complete: bool = False  # it ended by its own word, so no new stop rule can extend it

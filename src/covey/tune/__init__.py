@@ -1,6 +1,7 @@
 """Hyperparameter tuning, under Ray Tune's names."""
 
-from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig
+from covey import ray_names
+from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig, SyncConfig
 from covey.air.session import (
     checkpoint_dir,
     get_checkpoint,
@@ -33,13 +34,14 @@ from covey.search.stoppers import Stopper
 from covey.tune import logger, registry, schedulers, search, stopper
 from covey.tune.analysis import ExperimentAnalysis
 from covey.tune.callback import Callback
+from covey.tune.experiment import Experiment
 from covey.tune.kinds import with_parameters, with_resources
-from covey.tune.progress_reporter import CLIReporter, JupyterNotebookReporter
+from covey.tune.progress_reporter import CLIReporter, JupyterNotebookReporter, ProgressReporter
 from covey.tune.registry import register_env, register_trainable
 from covey.tune.resources import PlacementGroupFactory
 from covey.tune.result_grid import ResultGrid
 from covey.tune.trainable import Trainable
-from covey.tune.tune import run
+from covey.tune.tune import run, run_experiments
 from covey.tune.tune_config import TuneConfig
 from covey.tune.tuner import Tuner
 
@@ -49,14 +51,17 @@ __all__ = [
     "Checkpoint",
     "CheckpointConfig",
     "Confirmation",
+    "Experiment",
     "ExperimentAnalysis",
     "FailureConfig",
     "JupyterNotebookReporter",
     "PlacementGroupFactory",
+    "ProgressReporter",
     "Result",
     "ResultGrid",
     "RunConfig",
     "Stopper",
+    "SyncConfig",
     "Trainable",
     "TuneConfig",
     "TuneError",
@@ -87,6 +92,7 @@ __all__ = [
     "registry",
     "report",
     "run",
+    "run_experiments",
     "sample_from",
     "schedulers",
     "search",
@@ -95,3 +101,5 @@ __all__ = [
     "with_parameters",
     "with_resources",
 ]
+
+__getattr__ = ray_names.fallback(__name__)

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from covey import ray_names
 from covey.air.checkpoint import Checkpoint
 from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
@@ -10,6 +11,7 @@ from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.notices import notify
 from covey.report.confirmation import Confirmation
 from covey.store.experiment import StoredExperiment
+from covey.store.remote import local_copy
 from covey.tune.leaderboard import Leaderboard
 
 if TYPE_CHECKING:
@@ -27,8 +29,10 @@ class ExperimentAnalysis:
         experiment_checkpoint_path: str | os.PathLike[str] | StoredExperiment,
         default_metric: str | None = None,
         default_mode: str | None = None,
+        *,
+        storage_filesystem: Any = None,
     ) -> None:
-        given = experiment_checkpoint_path
+        given = local_copy(experiment_checkpoint_path, storage_filesystem)
         self._board = Leaderboard(given if isinstance(given, StoredExperiment) else StoredExperiment(given))
         self._board.metric, self._board.mode = default_metric or self._board.metric, default_mode or self._board.mode
         self.trials, self.experiment_path = self._board.results, str(self._board.folder)
@@ -146,6 +150,12 @@ class ExperimentAnalysis:
         """By the trial's folder."""
         return {trial.path: trial.metrics_dataframe for trial in self.trials}
 
+    def fetch_trial_dataframes(self) -> dict[str, "pandas.DataFrame"]:
+        return self.trial_dataframes
+
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> "pandas.DataFrame":
         """A row per trial: its last values, or those of its best iteration by `metric`."""
         return self._board.dataframe(metric, mode)
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from covey import ray_names
 from covey.air.checkpoint import Checkpoint
 from covey.air.result import Result
 from covey.common.nested import Metrics
@@ -100,3 +101,6 @@ class CallbackSubscriber(Subscriber):
     def on_end(self) -> None:
         self._call("on_step_end")
         self._callback.on_experiment_end(trials=self._trials)
+
+
+__getattr__ = ray_names.fallback(__name__)

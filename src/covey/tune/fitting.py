@@ -7,22 +7,29 @@ from covey.common.wording import brief
 from covey.experiment.events import Subscriber
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
+from covey.ray_names.placeholder import refuse_placeholders
 from covey.tune.callback import Callback, CallbackSubscriber
-from covey.tune.progress_reporter import CLIReporter
+from covey.tune.progress_reporter import CLIReporter, ProgressReporter
 
 
 def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
     reporter = CLIReporter() if config.progress_reporter is None else config.progress_reporter
-    if not isinstance(reporter, CLIReporter):
-        raise ConfigError(f"progress_reporter must be a CLIReporter; got {brief(reporter)}. For more, use a Callback.")
+    if not isinstance(reporter, ProgressReporter):
+        raise ConfigError(f"progress_reporter must be a CLIReporter or a ProgressReporter; got {brief(reporter)}.")
     for callback in config.callbacks or ():
+        refuse_placeholders(callback)
         if not isinstance(callback, Callback):
             raise ConfigError(
                 f"callbacks takes instances of tune.Callback; got {brief(callback)}. RLlib's callback classes go to "
                 "config.callbacks(...)."
             )
     verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
-    return [reporter._subscriber(verbosity, launch.spec.ranking), *map(CallbackSubscriber, config.callbacks or ())]
+    rules = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
+    return [
+        *reporter._subscribers(verbosity, launch.spec.ranking),
+        *rules,
+        *map(CallbackSubscriber, config.callbacks or ()),
+    ]
 
 
 def fit(launch: Launch, config: RunConfig) -> ExperimentRun:

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from covey.air.session import Reporter
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.common.spelled import Spellings
 from covey.common.wording import brief
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand
+from covey.ray_names.placeholder import refuse_placeholders
 from covey.tune.registry import get_trainable_cls
 from covey.tune.resources import as_amounts
 from covey.tune.trainable import Trainable
@@ -32,6 +34,7 @@ class Wrapped:
 
 
 def wrapped(trainable: Any) -> Wrapped:
+    refuse_placeholders(trainable)
     found = get_trainable_cls(trainable) if isinstance(trainable, str) else trainable
     return found if isinstance(found, Wrapped) else Wrapped(found)
 
@@ -68,6 +71,8 @@ def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
     name = getattr(getattr(inner, "func", inner), "__name__", type(inner).__name__).strip("<>")
     if inspect.iscoroutinefunction(inner):
         raise ConfigError(f"{name} is async. Tune a plain function that calls asyncio.run on it.")
+    if list(inspect.signature(inner).parameters)[1:2] == ["reporter"]:
+        parameters = {"reporter": Reporter(), **parameters}
     from_covey = {"checkpoint_dir": None} if "checkpoint_dir" in inspect.signature(inner).parameters else {}
     _require_signature(name, inner, ({},), {**from_covey, **parameters})
     return TrialKind(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from covey import ray_names
 from covey.common.errors import ConfigError
 from covey.envs.registry import register_env
 
@@ -17,9 +18,15 @@ def register_trainable(name: str, trainable: Any) -> None:
 
 
 def get_trainable_cls(trainable_name: str) -> Any:
+    return _trainables.get(trainable_name) or get_algorithm_class(trainable_name)
+
+
+def get_algorithm_class(alg: str, return_config: bool = False) -> Any:
     from covey.rllib.absent import algorithm_name
     from covey.rllib.names import algorithm_class
 
-    if trainable_name in _trainables:
-        return _trainables[trainable_name]
-    return algorithm_class(algorithm_name(trainable_name, _trainables))
+    found = algorithm_class(algorithm_name(alg, _trainables))
+    return (found, found.get_default_config()) if return_config else found
+
+
+__getattr__ = ray_names.fallback(__name__)

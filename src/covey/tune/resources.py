@@ -4,6 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from covey import ray_names
 from covey.placement.demand import parse_resources
 
 
@@ -31,3 +32,6 @@ def as_amounts(request: Any) -> Any:
     if isinstance(request, PlacementGroupFactory):
         return request.required_resources
     return (lambda config: as_amounts(request(config))) if callable(request) else request
+
+
+__getattr__ = ray_names.fallback(__name__)

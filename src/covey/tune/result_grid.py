@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from covey import ray_names
 from covey.air.result import Result
 from covey.common.errors import TuneError
 from covey.report.confirmation import Confirmation
 from covey.store.experiment import StoredExperiment
+from covey.tune.analysis import ExperimentAnalysis
 from covey.tune.leaderboard import Leaderboard
 
 if TYPE_CHECKING:
@@ -17,13 +19,20 @@ class ResultGrid(Sequence[Result]):
     """The trials that started, in order."""
 
     def __init__(self, store: StoredExperiment) -> None:
-        self._board = Leaderboard(store)
+        self._store, self._board = store, Leaderboard(store)
 
     def __len__(self) -> int:
         return len(self._board.results)
 
     def __getitem__(self, index: Any) -> Any:
         return self._board.results[index]
+
+    @property
+    def _experiment_analysis(self) -> ExperimentAnalysis:
+        """Private in Ray too, but its own examples use it."""
+        analysis = ExperimentAnalysis(self._store)
+        analysis._board, analysis.trials = self._board, self._board.results
+        return analysis
 
     def get_best_result(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last", filter_nan_and_inf: bool = True
@@ -69,3 +78,6 @@ class ResultGrid(Sequence[Result]):
 
     def __repr__(self) -> str:
         return f"ResultGrid({len(self)} trials, {self.num_errors} failed, path={self.experiment_path!r})"
+
+
+__getattr__ = ray_names.fallback(__name__)

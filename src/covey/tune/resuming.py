@@ -17,11 +17,12 @@ from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpe
 from covey.search import catalogue
 from covey.search.paths import MISSING
 from covey.search.stopping import StopRules, stop_rules
-from covey.store import values
+from covey.store import remote, values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.files import safe_name
 from covey.tune import stored_code
 from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.own_scheduler import SchedulerRule, is_users_own
 from covey.tune.search_settings import search_settings
 from covey.tune.translate import as_budget, as_space
 from covey.tune.tune_config import TuneConfig
@@ -45,14 +46,20 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
     if when not in ("AUTO", "LOCAL") or errored not in _ERRORED:
         raise ConfigError(f"resume must be True, 'AUTO', 'AUTO+ERRORED' or 'AUTO+RESTART_ERRORED'; got {resume!r}.")
     stem = safe_name(spec.name or spec.kind.name, 100)
+    if root := remote.remote_of(spec.storage):
+        remote.fetch_headers(root, stem)
     for folder in earlier_runs(spec.storage, stem, is_dated=not spec.name):
+        if root:
+            remote.fetch(root / folder.name, with_checkpoints=False)
         stored = StoredExperiment(folder)
         if spec.name or not _differences(spec, stored).keys() - spec.kind.adjustable:
             return _continuation(spec, stored, _ERRORED[errored])
     if when == "AUTO":
         return Launch(spec)
     what = f"called {spec.name!r}" if spec.name else f"of {spec.kind.name} with this config"
-    raise StorageError(f"{spec.storage} holds no experiment {what}. With resume='AUTO' a new one would start.")
+    raise StorageError(
+        f"{remote.shown(spec.storage)} holds no experiment {what}. With resume='AUTO' a new one would start."
+    )
 
 
 def _differences(spec: ExperimentSpec, stored: StoredExperiment) -> Config:
@@ -145,7 +152,8 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
             f"{stored.folder} tuned {settings['trainable']}, which is your code and is not stored. "
             f"Pass it: Tuner.restore(path, {settings['trainable']})."
         )
-    if stop is None and settings["stoppers"]:
+    own = [SchedulerRule(brought.scheduler)] if is_users_own(brought.scheduler) else []
+    if stop is None and set(settings["stoppers"]) - set(map(str, own)):
         raise ConfigError(
             f"This experiment stopped by {listed(settings['stoppers'])}, which is not stored. Pass stop=."
         )
@@ -171,11 +179,12 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
     plain["rules_version"] = stored.rules_version
     if brought.time_budget_s is not None:
         plain["time_budget_seconds"] = as_budget(brought.time_budget_s)
+    rules = StopRules(settings["thresholds"]) if stop is None else stop_rules(stop)
     return ExperimentSpec(
         kind=kind,
         space=config,
         storage=stored.folder.parent,
-        stop=StopRules(settings["thresholds"]) if stop is None else stop_rules(stop),
+        stop=StopRules(rules.thresholds, (*rules.stoppers, *own)),
         resources=resources,
         checkpoints=CheckpointRules(*(settings["checkpoints"][f.name] for f in dataclasses.fields(CheckpointRules))),
         start_from=settings["start_from"] and Path(settings["start_from"]),

@@ -1,5 +1,6 @@
 """`search_alg`, `scheduler` and their kin, as fields of an ExperimentSpec."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from covey.common.limits import SEEDS
 from covey.common.wording import brief
 from covey.search.catalogue import create_scheduler, create_searcher
 from covey.search.schedulers.base import FIFOScheduler, TrialScheduler
-from covey.search.searchers.base import BasicVariantGenerator, ConcurrencyLimiter, Searcher, points
+from covey.search.searchers.base import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher, points
+from covey.tune.own_scheduler import is_users_own
 from covey.tune.tune_config import TuneConfig
 
 
@@ -18,10 +20,17 @@ def search_settings(tune: TuneConfig) -> dict[str, Any]:
     settings: dict[str, Any] = {"num_seeds": whole_number("num_seeds", tune.num_seeds, 1, SEEDS)}
     limits = [whole_number("max_concurrent_trials", tune.max_concurrent_trials or 0, 0)]
     searcher = create_searcher(tune.search_alg) if isinstance(tune.search_alg, str) else tune.search_alg
-    if isinstance(limiter := searcher, ConcurrencyLimiter):
+    while isinstance(limiter := searcher, ConcurrencyLimiter | Repeater):
         searcher = limiter.searcher
-        if isinstance(searcher, Searcher):
-            settings |= {"most_open": int(limiter.max_concurrent), "opens_in_batches": bool(limiter.batch)}
+        if isinstance(limiter, Repeater):
+            if tune.num_seeds != 1:
+                raise ConfigError("A Repeater and num_seeds do the same. Use one of them.")
+            settings["num_seeds"] = whole_number("repeat", limiter.repeat, 1, SEEDS)
+            settings["repeat_key"] = "__trial_index__" if limiter.set_index else None
+            continue
+        if isinstance(searcher, Searcher | ConcurrencyLimiter | Repeater):
+            most_open = min(int(limiter.max_concurrent), settings.get("most_open", math.inf))
+            settings |= {"most_open": most_open, "opens_in_batches": bool(limiter.batch)}
         elif limiter.batch:
             raise ConfigError("batch=True is for searchers that learn from results. Leave it out for random search.")
         else:
@@ -41,15 +50,12 @@ def search_settings(tune: TuneConfig) -> dict[str, Any]:
 
 def _scheduler(given: Any) -> TrialScheduler | None:
     scheduler = create_scheduler(given) if isinstance(given, str) else given
-    if scheduler is None or type(scheduler) is FIFOScheduler:
+    if scheduler is None or type(scheduler) is FIFOScheduler or is_users_own(scheduler):
         return None
     if not isinstance(scheduler, TrialScheduler):
         raise ConfigError(f"scheduler must be an instance of one of tune.schedulers; got {brief(scheduler)}.")
-    if hasattr(scheduler, "on_trial_result") or type(scheduler).judge is TrialScheduler.judge:
-        raise ConfigError(
-            f"{type(scheduler).__name__} is your own scheduler, which is not supported: Ray's hooks reach into its "
-            "controller. To end trials by your own rule, pass a tune.Stopper as stop."
-        )
+    if type(scheduler).judge is TrialScheduler.judge:
+        raise ConfigError(f"{type(scheduler).__name__} must define on_trial_result, which returns CONTINUE or STOP.")
     return scheduler
 
 

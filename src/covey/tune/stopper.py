@@ -1,5 +1,6 @@
 """Ray's path for these names."""
 
+from covey import ray_names
 from covey.search.stoppers import (
     CombinedStopper,
     ExperimentPlateauStopper,
@@ -19,3 +20,5 @@ __all__ = [
     "TimeoutStopper",
     "TrialPlateauStopper",
 ]
+
+__getattr__ = ray_names.fallback(__name__)

@@ -21,13 +21,14 @@ _USERS_OWN = ("env_config", "custom_model_config")
 def _loaded(module_name: str, qualified_name: str) -> Any:
     """The object, if its module is loaded and it is vouched for or plainly an env, callbacks, policy or model."""
     from covey.envs.source import is_env_class
-    from covey.rl.policy.custom_model import is_module_class
+    from covey.rl.policy.custom_model import is_adapter, is_module_class
 
     found = values.among_loaded(module_name, qualified_name)
     if (
         is_env_class(found)
         or (inspect.isclass(found) and (hasattr(found, "on_episode_end") or hasattr(found, "compute_actions")))
         or is_module_class(found)
+        or (inspect.isclass(found) and any(map(is_adapter, found.__mro__)))
     ):
         return found
     return found if module_name in vouched_for and getattr(found, "__module__", None) == module_name else None
@@ -83,6 +84,7 @@ def require_loaded(config: Config, given: Config) -> None:
     """Refuse names in a stored algorithm's config, other than under the keys of `given`, that would import a module."""
     from covey.envs.agents.pettingzoo import is_env_module
     from covey.envs.source import is_known_name, split_path
+    from covey.rllib.models.catalog import is_registered
 
     for name in _code_names({key: value for key, value in config.items() if key not in given}):
         module_name, attribute = split_path(name)
@@ -90,6 +92,7 @@ def require_loaded(config: Config, given: Config) -> None:
         is_loaded_id = module and is_known_name(attribute) and not hasattr(module, attribute)
         if not (
             is_known_name(name)
+            or is_registered(name)
             or is_loaded_id
             or _loaded(module_name, attribute)
             or is_env_module(sys.modules.get(name))
@@ -130,11 +133,15 @@ def import_flags(space: Config) -> str | None:
 
     from covey.envs import registry
     from covey.envs.source import is_known_name, split_path
+    from covey.rllib.models.catalog import is_registered
 
     code, modules = values.code_in(values.encode(space)), vouched_for - {"__main__"}
     for name in _code_names(space):
         spec = gymnasium.registry.get(name)
-        if not is_known_name(name):
+        if is_registered(name):
+            if not modules:
+                return None
+        elif not is_known_name(name):
             modules.add(split_path(name)[0])
         elif not modules and (
             name in registry.creators or (spec and not str(spec.entry_point).startswith("gymnasium."))

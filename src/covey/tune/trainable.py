@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from covey import ray_names
 from covey.air.checkpoint import Checkpoint, write_dict
+from covey.air.session import get_trial_resources
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, copy_containers
 from covey.common.spelled import spellings_of
@@ -14,8 +16,17 @@ from covey.experiment.progress import Progress
 from covey.experiment.protocol import TrialKind
 from covey.experiment.runner import current_trial
 from covey.store.checkpoints import checkpoint_name, locate_checkpoint, read_manifest, write_checkpoint
-from covey.store.experiment import dated, default_storage
+from covey.store.experiment import dated
 from covey.store.files import inside, safe_name
+from covey.store.names import default_storage
+
+_OLDER_METHODS = {  # of Ray 0.8
+    "_setup": "setup",
+    "_train": "step",
+    "_save": "save_checkpoint",
+    "_restore": "load_checkpoint",
+    "_stop": "cleanup",
+}
 
 
 class SavedPath(str):
@@ -31,12 +42,21 @@ class Trainable:
 
     _setup_parameters: Mapping[str, Any] = {}  # from `with_parameters`
 
-    def __init__(self, config: Config | None = None) -> None:
+    def __init_subclass__(cls) -> None:
+        for old, new in _OLDER_METHODS.items():
+            if old in vars(cls) and new not in vars(cls) and getattr(cls, new) is getattr(Trainable, new):
+                setattr(cls, new, lambda self, *args, old=old: getattr(self, old)(*args))
+
+    def __init__(self, config: Config | None = None, logger_creator: Any = None) -> None:
         self.config: Any = config if config is not None else {}
         self._trial = current_trial()
         self._progress = Progress(self.trial_id)
-        self._logdir = self._trial.folder if self._trial else None
+        self._logger = logger_creator(self.config) if logger_creator and not self._trial else None
+        self._logdir = self._own_logdir()
         self.setup(spellings_of(config).applied_to(copy_containers(self.config)), **self._setup_parameters)
+
+    def _own_logdir(self) -> Path | None:
+        return self._trial.folder if self._trial else Path(self._logger.logdir) if self._logger else None
 
     def setup(self, config: Any) -> None:
         pass
@@ -86,6 +106,10 @@ class Trainable:
         return self._trial.name if self._trial else "default"
 
     @property
+    def trial_resources(self) -> Any:
+        return get_trial_resources()
+
+    @property
     def logdir(self) -> str:
         """The trial's folder. Outside a trial, a new folder in the default storage."""
         if self._logdir is None:
@@ -104,7 +128,14 @@ class Trainable:
         """One `step`, with iteration counts and times added to its result."""
         started = time.perf_counter()
         metrics = self.step()
-        return self._progress.stamp(metrics, time.perf_counter() - started) | {"config": self._result_config()}
+        result = self._progress.stamp(metrics, time.perf_counter() - started) | {"config": self._result_config()}
+        self._conclude(result)
+        if self._logger:
+            self._logger.on_result(result)
+        return result
+
+    def _conclude(self, result: Metrics) -> None:
+        """The last change to a result before it is logged."""
 
     def _result_config(self) -> Any:
         return self.config
@@ -146,4 +177,9 @@ class Trainable:
         return str(inside(folder, returned) if returned else folder)
 
     def stop(self) -> None:
+        if self._logger:
+            self._logger.close()
         self.cleanup()
+
+
+__getattr__ = ray_names.fallback(__name__)

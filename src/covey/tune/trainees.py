@@ -15,7 +15,8 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.experiment.progress import ADDED_KEYS, Progress
 from covey.experiment.protocol import Step, TrialContext
-from covey.store.checkpoints import MANIFEST, read_manifest, write_checkpoint
+from covey.store.checkpoints import read_manifest, write_checkpoint
+from covey.store.names import MANIFEST
 from covey.tune.trainable import Trainable
 
 UNWIND_SECONDS = 5.0  # for a stopped function's `finally` blocks

@@ -2,9 +2,9 @@
 
 import dataclasses
 import datetime
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,20 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
+from covey.experiment.protocol import TrialKind
 from covey.experiment.spec import CheckpointRules, ExperimentSpec
+from covey.ray_names.installed import is_redirected
+from covey.ray_names.placeholder import refuse_placeholders
 from covey.search.catalogue import own_goal
 from covey.search.ranking import require_mode
 from covey.search.stopping import stop_rules
 from covey.store.checkpoints import existing_path, locate_checkpoint
-from covey.store.experiment import default_storage
 from covey.store.records import TrialRecord
 from covey.tune.kinds import trial_kind, wrapped
+from covey.tune.own_scheduler import SchedulerRule, is_users_own
 from covey.tune.search_settings import search_settings
+from covey.tune.storage import idle_sync_settings, storage_of, upload_rules
+from covey.tune.trackers.wandb import with_key_in_environment
 from covey.tune.tune_config import TuneConfig
 
 
@@ -37,7 +42,8 @@ def experiment_spec(
     start_from: str | os.PathLike[str] | None = None,
     notices: tuple[str, ...] = (),
 ) -> ExperimentSpec:
-    trainable, config = wrapped(trainable), as_space(space)
+    refuse_placeholders([trainable, space, tune, run])
+    trainable, config = wrapped(trainable), with_key_in_environment(as_space(space))
     kind = trial_kind(trainable, spellings_of(space._as_dict() if hasattr(space, "algo_class") else space))
     kind, config = kind.for_space(kind, config)
     failures = _as(FailureConfig, run.failure_config, "failure_config")
@@ -55,23 +61,26 @@ def experiment_spec(
             raise ConfigError(f"{name} must be a result key such as 'episode_reward_mean'; got {brief(key)}.")
     if tune.metric and not tune.mode and tune.metric != kind.default_metric:
         raise ConfigError(f"metric={tune.metric!r} needs a mode, 'max' or 'min', to say which way is better.")
-    if tune.chdir_to_trial_dir:
-        raise ConfigError(
-            "chdir_to_trial_dir=True is not supported: trials keep your working directory. "
-            "tune.get_context().get_trial_dir() gives a trial's folder."
-        )
+    if search["num_seeds"] != tune.num_seeds:
+        tune = dataclasses.replace(tune, num_samples=_groups(tune.num_samples, search["num_seeds"]))
+        search |= {"repeat_key": None} if kind.default_metric else {}
+    stop, storage = stop_rules(run.stop), storage_of(run)
+    if is_users_own(tune.scheduler):
+        stop = dataclasses.replace(stop, stoppers=(*stop.stoppers, SchedulerRule(tune.scheduler)))
     start = None
     if start_from is not None:
         start = locate_checkpoint(start_from) if kind.saves_on_request else existing_path(start_from).resolve()
     return ExperimentSpec(
         kind=kind,
         space=config,
-        storage=_storage(run),
+        storage=storage,
+        uploads=upload_rules(run),
+        changes_folder=_changes_folder(tune.chdir_to_trial_dir, kind),
         name=None if run.name is None else str(run.name),
         num_samples=-1 if tune.num_samples == -1 else whole_number("num_samples", tune.num_samples, 1),
         metric=tune.metric or ("_metric" if tune.mode and not kind.default_metric else None),
         mode=tune.mode,
-        stop=stop_rules(run.stop),
+        stop=stop,
         time_budget_seconds=None if tune.time_budget_s is None else as_budget(tune.time_budget_s),
         resources=trainable.resources,
         resources_origin=resources_origin,
@@ -82,9 +91,20 @@ def experiment_spec(
         start_from=start,
         name_trial=_namer(tune.trial_name_creator),
         name_folder=_namer(tune.trial_dirname_creator),
-        notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request)),
+        notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request), *idle_sync_settings(run, storage)),
         **search,
     )
+
+
+def _groups(num_samples: int, repeats: int) -> int:
+    """Under a Repeater, `num_samples` counts the repeats too."""
+    return -1 if num_samples == -1 else math.ceil(whole_number("num_samples", num_samples, 1) / repeats)
+
+
+def _changes_folder(asked: bool | None, kind: TrialKind) -> bool:
+    """A function for Ray counts on a folder of its own, and would overwrite the other trials' files without it."""
+    as_in_ray = is_redirected() and not kind.default_metric and os.environ.get("RAY_CHDIR_TO_TRIAL_DIR") != "0"
+    return as_in_ray if asked is None else bool(asked)
 
 
 def as_budget(given: float | datetime.timedelta) -> float:
@@ -103,18 +123,6 @@ def _as(cls: Any, given: Any, name: str) -> Any:
     if given is None or isinstance(given, cls):
         return given or cls()
     raise ConfigError(f"{name} must be a {cls.__name__}; got {brief(given)}.")
-
-
-def _storage(run: RunConfig) -> Path:
-    given = [os.fspath(path) for path in (run.storage_path, run.local_dir) if path is not None]
-    if remote := next((path for path in given if "://" in path and not path.startswith("file://")), None):
-        raise ConfigError(
-            f"Results go to a local folder, not to {remote}. Give a path, and copy the folder afterwards."
-        )
-    paths = {Path(path.removeprefix("file://")).expanduser().absolute() for path in given}
-    if len(paths) > 1:
-        raise ConfigError(f"storage_path={given[0]!r} and local_dir={given[1]!r} are one option. Give one of them.")
-    return paths.pop() if paths else default_storage()
 
 
 def _search_seed(config: Config) -> int:
@@ -150,5 +158,3 @@ def _idle_settings(run: RunConfig, checkpoints: CheckpointConfig, saves_on_reque
         yield f"checkpoint_at_end={checkpoints.checkpoint_at_end} has no effect: {why}."
     if run.log_to_file and run.log_to_file is not True:
         yield "The names in log_to_file have no effect: what a trial prints goes to output.log in its folder."
-    if run.sync_config is not None:
-        yield "sync_config has no effect: results are written to the storage path only."

@@ -1,19 +1,24 @@
 """`tune.run`: the Tuner's options as flat arguments."""
 
+import dataclasses
 import datetime
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from covey.air.config import CheckpointConfig, FailureConfig, RunConfig
+from covey import ray_names
+from covey.air.config import CheckpointConfig, FailureConfig, RunConfig, SyncConfig
+from covey.air.result import Result
 from covey.common.arguments import without_effect
 from covey.common.errors import ConfigError, TuneError
 from covey.common.wording import counted
 from covey.store.records import Status
 from covey.tune.analysis import ExperimentAnalysis
 from covey.tune.callback import Callback
+from covey.tune.experiment import Experiment
 from covey.tune.fitting import fit
 from covey.tune.kinds import with_resources, wrapped
+from covey.tune.logger import LegacyLoggerCallback
 from covey.tune.progress_reporter import CLIReporter
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
@@ -25,6 +30,8 @@ INERT_ARGUMENTS = {
     "server_port": "there is no server",
     "export_formats": "use covey.load_policy on the checkpoint",
     "_remote": "the driver always runs in this process",
+    **dict.fromkeys(("with_server", "ray_auto_init"), "there is no server"),
+    **dict.fromkeys(("sync_to_driver", "sync_on_checkpoint"), "a trial's files always reach the driver"),
 }
 
 
@@ -64,6 +71,9 @@ def run(
     reuse_actors: bool | None = None,
     chdir_to_trial_dir: bool | None = None,
     sync_config: Any = None,
+    storage_filesystem: Any = None,
+    upload_dir: str | None = None,
+    loggers: Sequence[Any] | None = None,
     **others: Any,
 ) -> ExperimentAnalysis:
     """Run every trial of `config`. `stop` applies to each trial on its own, and `time_budget_s` to them all.
@@ -71,6 +81,8 @@ def run(
     `restore` starts every trial from one checkpoint. `resume` goes on with the experiment that this call stored
     before: True needs there to be one, and "AUTO" starts afresh otherwise. Add "+ERRORED" to retry failed trials.
     """
+    if isinstance(run_or_experiment, Experiment | list):
+        return _run_experiment(**{key: value for key, value in locals().items() if key != "others"}, **others)
     notices = without_effect("tune.run", others, INERT_ARGUMENTS, run.__kwdefaults__ or ())
     trainable, origin = wrapped(run_or_experiment), "with_resources"
     if resources_per_trial is not None:
@@ -88,13 +100,16 @@ def run(
         storage_path=storage_path,
         local_dir=local_dir,
         stop=stop,
-        callbacks=callbacks,
+        callbacks=[*(callbacks or ()), LegacyLoggerCallback(loggers)] if loggers else callbacks,
+        storage_filesystem=storage_filesystem,
         failure_config=FailureConfig(max_failures, fail_fast),
         checkpoint_config=merged_checkpoint_config(checkpoint_config, flat_checkpoint_arguments),
         progress_reporter=progress_reporter,
         verbose=verbose,
         log_to_file=log_to_file,
-        sync_config=sync_config,
+        sync_config=dataclasses.replace(sync_config or SyncConfig(), upload_dir=upload_dir)
+        if upload_dir
+        else sync_config,
     )
     tune_config = TuneConfig(
         metric=metric,
@@ -110,7 +125,7 @@ def run(
         trial_dirname_creator=trial_dirname_creator,
         chdir_to_trial_dir=chdir_to_trial_dir,
     )
-    spec = experiment_spec(trainable, config, tune_config, run_config, origin, restore, tuple(notices))
+    spec = experiment_spec(trainable, config, tune_config, run_config, origin, restore or None, tuple(notices))
     finished = fit(launch_for(spec, resume), run_config)
     failed = [trial for trial in finished.store.trials.values() if trial.failure]
     was_interrupted = finished.halt and finished.halt.status is Status.INTERRUPTED and not fail_fast
@@ -122,6 +137,32 @@ def run(
     analysis = ExperimentAnalysis(finished.store)
     analysis._board.spec = finished.spec
     return analysis
+
+
+def _run_experiment(run_or_experiment: Experiment | list[Experiment], **given: Any) -> ExperimentAnalysis:
+    experiments = run_or_experiment if isinstance(run_or_experiment, list) else [run_or_experiment]
+    if len(experiments) != 1 or not isinstance(experiments[0], Experiment):
+        raise ConfigError("tune.run takes one Experiment. For several, call it for each, or use run_experiments.")
+    own, defaults = experiments[0].arguments, {"name": None, **(run.__kwdefaults__ or {})}
+    chosen = {key: value for key, value in given.items() if key not in defaults or value is not defaults[key]}
+    for key in sorted(chosen.keys() & own.keys()):
+        if chosen[key] != own[key]:
+            raise ConfigError(f"{key} is given both to the Experiment and beside it. Give it once.")
+    return run(experiments[0].run_identifier, **own | chosen)
+
+
+def run_experiments(
+    experiments: Experiment | Sequence[Experiment] | Mapping[str, Mapping[str, Any]],
+    scheduler: Any = None,
+    *,
+    concurrent: bool = True,
+    **options: Any,
+) -> list[Result]:
+    """The trials of each experiment, one experiment after another. `options` are `tune.run`'s, for all of them."""
+    if isinstance(experiments, Mapping):
+        experiments = [Experiment.from_json(name, spec) for name, spec in experiments.items()]
+    each = [experiments] if isinstance(experiments, Experiment) else experiments
+    return [trial for experiment in each for trial in run(experiment, scheduler=scheduler, **options).trials]
 
 
 def merged_checkpoint_config(given: CheckpointConfig | dict[str, Any] | None, flat: dict[str, Any]) -> CheckpointConfig:
@@ -137,3 +178,6 @@ def merged_checkpoint_config(given: CheckpointConfig | dict[str, Any] | None, fl
                 )
             settings[name] = value
     return CheckpointConfig(**settings)
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from covey import ray_names
+
 
 @dataclass(kw_only=True)
 class TuneConfig:
@@ -25,3 +27,6 @@ class TuneConfig:
     trial_name_creator: Callable[[Any], str] | None = None
     trial_dirname_creator: Callable[[Any], str] | None = None
     chdir_to_trial_dir: bool | None = None
+
+
+__getattr__ = ray_names.fallback(__name__)

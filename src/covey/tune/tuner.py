@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from covey import ray_names
 from covey.air.config import RunConfig
 from covey.common.errors import ConfigError, TuneError
 from covey.common.wording import brief
@@ -13,7 +14,10 @@ from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec
+from covey.ray_names.placeholder import refuse_placeholders
+from covey.store import remote
 from covey.store.experiment import StoredExperiment, is_experiment
+from covey.store.names import HEADER
 from covey.tune.callback import Callback
 from covey.tune.fitting import fit
 from covey.tune.progress_reporter import CLIReporter
@@ -34,6 +38,7 @@ class Tuner:
         tune_config: TuneConfig | None = None,
         run_config: RunConfig | None = None,
     ) -> None:
+        refuse_placeholders(trainable)
         for name, given, cls in (("tune_config", tune_config, TuneConfig), ("run_config", run_config, RunConfig)):
             if given is not None and not isinstance(given, cls):
                 raise ConfigError(f"{name} must be a {cls.__name__}; got {brief(given)}.")
@@ -61,6 +66,7 @@ class Tuner:
         callbacks: Sequence[Callback] | None = None,
         progress_reporter: CLIReporter | None = None,
         verbose: int | None = None,
+        storage_filesystem: Any = None,
     ) -> "Tuner":
         """Open a stored experiment: `get_results` reads it, and `fit` goes on with it.
 
@@ -69,7 +75,7 @@ class Tuner:
         A new `stop` or `time_budget_s` replaces the old one, and trials that it lets go further do so.
         """
         tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
-        tuner._store = StoredExperiment(path)
+        tuner._store = StoredExperiment(remote.local_copy(path, storage_filesystem))
         tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
         folder = tuner._store.folder
         tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg, time_budget_s), None
@@ -77,7 +83,10 @@ class Tuner:
         return tuner
 
     @classmethod
-    def can_restore(cls, path: str | os.PathLike[str]) -> bool:
+    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
+        if remote.is_address(path) or storage_filesystem:
+            with (there := remote.connect(os.fspath(path), storage_filesystem)).reached():
+                return there.read(HEADER) is not None
         return is_experiment(Path(path).expanduser())
 
     def plan(self) -> Plan:
@@ -96,3 +105,6 @@ class Tuner:
         results = ResultGrid(self._store)
         results._board.spec, results._board.brought = self._spec, self._brought
         return results
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -136,7 +136,7 @@ def test_the_defaults_need_no_note():
         ({"stop": {"training_iteration": "many"}}, "must be a number"),
         ({"stop": 5}, "stop must be a dict"),
         ({"local_dir": "a", "storage_path": "b"}, "are one option"),
-        ({"storage_path": "s3://bucket"}, "local folder"),
+        ({"storage_path": "s3://a", "upload_dir": "s3://b"}, "one store"),
         ({"resources_per_trial": {"gpus": 1}}, "write 'gpu'"),
         ({"checkpoint_freq": 2, "checkpoint_config": tune.CheckpointConfig(checkpoint_frequency=3)}, "Give one"),
         ({"callbacks": [print]}, "instances of tune.Callback"),

@@ -21,7 +21,7 @@ def transitions(algorithm, rounds=1):
     trainer, found = algorithm._trainer, []
     trainer._prepare()
     for _ in range(rounds):
-        for fragment in trainer.sampler.sample_round(trainer._snapshots())[0].fragments.values():
+        for fragment in trainer.sampler.sample_round(trainer.snapshots())[0].fragments.values():
             truncated, spans = iter(fragment.truncated_observations), np.cumsum(fragment.spans[:, 0]).tolist()
             for at, (record, ending) in enumerate(zip(fragment.records, fragment.endings, strict=True)):
                 after = next(truncated) if ending == TRUNCATED else None

@@ -14,6 +14,7 @@ from covey.envs.spaces import space_data
 from covey.rl.algorithms.ppo.learner import Batch, UpdateSettings
 from covey.rl.algorithms.ppo.settings import PPOSettings
 from covey.rl.algorithms.ppo.trainer import PPOTrainer, describe_policy
+from covey.rl.policy.description import PolicySpaces
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import ModelSettings
 
@@ -72,7 +73,8 @@ def reference_update(start, model, shape, batch, orders, settings):
 def problem(kind, action_space, model, masked=False):
     rng = np.random.default_rng(0)
     description = describe_policy(
-        PPOSettings(model=model), (space_data(spaces.Box(-9, 9, (INPUTS,)), "o"), space_data(action_space, "a"))
+        PPOSettings(model=model),
+        PolicySpaces(space_data(spaces.Box(-9, 9, (INPUTS,)), "o"), space_data(action_space, "a")),
     )
     shape, network = description.actions, description.network
     named = network.named(network.initial("normc", rng))

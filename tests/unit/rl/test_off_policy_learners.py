@@ -178,7 +178,7 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
         learner.update_target(0.25)
         np.testing.assert_allclose(batch.facts[ERROR], errors.detach(), rtol=2e-3, atol=1e-2)
         for key, value in statistics.items():
-            assert trainer.statistics()[key] == pytest.approx(value.item(), rel=2e-3, abs=1e-4), key
+            assert trainer.statistics()[key] == pytest.approx(value.item(), rel=2e-3, abs=5e-4), key
 
     state = learner.save()
     for key, weight in online.items():

@@ -74,8 +74,8 @@ def test_an_error_in_a_hook_is_not_taken_for_a_fault_of_the_env():
     ("callbacks", "message"),
     [
         (
-            type("Mine", (DefaultCallbacks,), {"on_postprocess_trajectory": print}),
-            "on_postprocess_trajectory is not supported",
+            type("Mine", (DefaultCallbacks,), {"on_learn_on_batch": print}),
+            "on_learn_on_batch is not supported",
         ),
         (type("Mine", (DefaultCallbacks,), {"on_episode_ends": print}), "probably mean 'on_episode_end'"),
         (OldStyle(), "not an instance"),

@@ -68,7 +68,10 @@ def test_the_defaults_are_rllibs():
 def test_the_table_covers_every_setting_and_gives_no_name_two_meanings(algorithm):
     table = options_of(algorithm)
     fields = {field.name.rstrip("_") for field in dataclasses.fields(table.spec.settings_type)}
-    assert set(table.keys.values()) - {"framework", "policy_model_config"} == fields
+    assert (
+        set(table.keys.values()) - {"framework", "policy_model_config", *options.OF_MODELS, *options.OF_HARNESS}
+        == fields
+    )
     groups = *options.SUPPORTED.values(), *table.supported.values()
     names = [*table.paths, *(name for keys in groups for key, others in keys.items() for name in (key, *others))]
     names += [
@@ -124,7 +127,7 @@ def test_no_option_that_covey_lacks_is_silently_ignored(group):
         ({"fcnet_hiddens": [1]}, "belongs inside model"),
         ({"maze_width": 3}, "go in env_config"),
         ({"model": {"fcnet_hidden": [1]}}, "probably mean 'fcnet_hiddens'"),
-        ({"model": {"fcnet_activation": "swish"}}, "fcnet_activation must be 'tanh', 'relu' or 'linear'; got 'swish'"),
+        ({"model": {"fcnet_activation": "swosh"}}, "fcnet_activation must be 'tanh', 'relu' or 'linear'; got 'swosh'"),
         ({"model": {"fcnet_hiddens": 64}}, "fcnet_hiddens must be a list of whole numbers above 0.*; got 64"),
         ({"model": {"fcnet_hiddens": [64, 0]}}, "fcnet_hiddens must be a list of whole numbers above 0"),
         ({"gamma": 1.5}, "gamma must be less than or equal to 1; got 1.5"),

@@ -39,6 +39,9 @@ VALUES = {
     "metrics_num_episodes_for_smoothing": 9,
     "min_time_s_per_iteration": 0.001,
     "min_sample_timesteps_per_iteration": 5,
+    "min_train_timesteps_per_iteration": 5,
+    "rollout_fragment_length": 32,
+    "custom_evaluation_function": max,
     "framework": "tf2",
     "callbacks": DefaultCallbacks,
 }

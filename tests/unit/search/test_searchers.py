@@ -213,7 +213,7 @@ def test_a_searcher_that_stays_silent_ends_the_run(local_mode, capsys):
         (lambda: OptunaSearch(points_to_evaluate=[{"x": 11}]), SPACE, "outside its search space"),
         (lambda: OptunaSearch(points_to_evaluate=[{"z": 1}]), SPACE, "sets z, but only"),
         (lambda: OptunaSearch(metric=["a", "b"]), SPACE, "one metric"),
-        (lambda: "hyperopt", SPACE, "There are optuna and random"),
+        (lambda: "nevergrad", SPACE, "There are .*optuna"),
         (object, SPACE, "search_alg must be"),
     ],
 )

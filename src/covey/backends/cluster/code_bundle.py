@@ -39,7 +39,14 @@ def _import_folders() -> list[Path]:
     libraries = [Path(folder).resolve() for folder in (*installed, *site.getsitepackages(), site.getusersitepackages())]
     own = Path(__file__).resolve().parents[3]
     found = [Path(entry).resolve() for entry in sys.path]
-    found = [path for path in found if path.is_dir() and path != own and not any(map(path.is_relative_to, libraries))]
+    found = [
+        path
+        for path in found
+        if path.is_dir()
+        and not path.is_relative_to(own / "covey")
+        and path != own
+        and not any(map(path.is_relative_to, libraries))
+    ]
     return list(dict.fromkeys(found))
 
 

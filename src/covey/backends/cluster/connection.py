@@ -2,7 +2,6 @@
 
 import atexit
 import concurrent.futures
-import importlib.util
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from covey.backends.cluster.token import TICKET
 from covey.common.errors import ConfigError, ResourceError
+from covey.ray_names.installed import ray_spec
 
 if TYPE_CHECKING:
     from covey.backends.cluster.monitor import ClusterMonitor
@@ -36,7 +36,7 @@ current: Connection | None = None
 
 def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -> None:
     global current
-    if not importlib.util.find_spec("ray"):
+    if not ray_spec():
         raise ConfigError(
             f"Joining {address} needs Ray. Run: pip install ray (the extra covey[ray]), in the cluster's version."
         )

@@ -103,6 +103,12 @@ class Episode:
     def get_rewards(self, indices: Any = None) -> Any:
         return self._rewards.pick(indices)
 
+    def add_temporary_timestep_data(self, key: str, data: Any) -> None:
+        self.user_data.setdefault(key, []).append(data)
+
+    def get_temporary_timestep_data(self, key: str) -> Any:
+        return self.user_data[key]
+
     def last_observation_for(self, agent_id: Any = None) -> Any:
         return self._observations.items[-1]
 

@@ -66,6 +66,8 @@ class Body:
                 *dense,
                 images,
                 frames=model.frames,
+                sees_action=model.lstm_use_prev_action and custom_model.is_adapter(custom),
+                sees_reward=model.lstm_use_prev_reward and custom_model.is_adapter(custom),
                 is_custom=True,
                 custom=custom,
                 custom_config=model.custom_model_config,
@@ -81,7 +83,8 @@ class Body:
             *dense,
             images,
             tuple(
-                _given(model.conv_filters, image) if model.conv_filters else _default(image.size) for image in images
+                _given(model.conv_filters, image) if model.conv_filters else default_filters(image.size)
+                for image in images
             ),
             model.conv_activation,
             model.post_fcnet_hiddens,
@@ -130,7 +133,7 @@ def _point_out_idle(model: ModelSettings, has_images: bool, uses_hidden: bool) -
             notify(f"{name} has no effect, since the env shows only images. Layers after them are post_{name}.")
 
 
-def _default(size: Size) -> tuple[Convolution, ...]:
+def default_filters(size: Size) -> tuple[Convolution, ...]:
     """RLlib's filters for sides of 84 and 42, and their like for any other size."""
     layers = [Convolution(16, (8, 8), (4, 4), True) if min(size) >= 64 else Convolution(16, (4, 4), (2, 2), True)]
     size = layers[0].output(size)

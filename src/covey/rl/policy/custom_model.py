@@ -1,5 +1,6 @@
 """Finding a user's module class, and checking what can be checked without making one."""
 
+import importlib.util
 import inspect
 import sys
 from collections.abc import Mapping
@@ -9,12 +10,14 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
 from covey.envs.source import import_for, split_path
+from covey.envs.spaces import SpaceData, gymnasium_space
 from covey.store.values import Code, among_loaded
 
 CONTRACT = (
     "Give model={'custom_model': Net}, where Net is a torch.nn.Module with __init__(observation_space, num_outputs, "
     "**custom_model_config) and a forward(observation) that returns (policy outputs, values). See docs/networks.md."
 )
+ADAPTERS = "covey.rllib.models."
 _RLLIBS = ("TorchModelV2", "TFModelV2", "ModelV2", "RLModule")
 
 
@@ -30,24 +33,50 @@ def find(given: Any, config: Mapping[str, Any]) -> Any:
         module_name, attribute = split_path(given)
         found = getattr(module_name and import_for(module_name, given, "custom_model"), attribute, None)
         if found is None:
-            raise ConfigError(f"custom_model {given!r} is not the path of a class, as in 'my_models.Net'. {CONTRACT}")
+            raise ConfigError(
+                f"custom_model {given!r} is neither registered nor the path of a class, as in 'my_models.Net'. "
+                f"{CONTRACT}"
+            )
     bases = [base.__name__ for base in getattr(found, "__mro__", ())]
     if rllibs := next((name for name in _RLLIBS if name in bases), None):
-        raise ConfigError(f"{found.__name__} is one of RLlib's {rllibs} classes, which covey does not run. {CONTRACT}")
+        raise ConfigError(
+            f"{found.__name__} derives from the real RLlib's {rllibs}. Import that from covey.rllib instead, or "
+            "start the script with `covey run`."
+        )
     if not is_module_class(found) or found.__module__.startswith("torch."):
         raise ConfigError(f"custom_model is {brief(given)}, which is not a torch module class of your own. {CONTRACT}")
     try:
-        inspect.signature(found.__init__).bind(None, None, None, **config)
+        inspect.signature(found.__init__).bind(None, None, None, **_with_actions(found, config, None))
     except TypeError as error:
         raise ConfigError(f"{found.__name__} cannot be made: {error}. {CONTRACT}") from None
     return found
 
 
-def state_sizes(module_class: Any, arguments: tuple[Any, ...], config: Mapping[str, Any]) -> list[int]:
+def is_adapter(module_class: Any) -> bool:
+    """Whether it is one of covey's own, which wraps a class that was written for another library.
+
+    An adapter is also told the `action_space`, gets images unscaled, and may get the `previous` action and reward.
+    It may have a `distribution(outputs)`, whose result has `sample`, `mode`, `log_prob`, `entropy` and `kl`.
+    """
+    return getattr(module_class, "__module__", "").startswith(ADAPTERS)
+
+
+def _with_actions(module_class: Any, config: Mapping[str, Any], action_space: Any) -> Mapping[str, Any]:
+    return {**config, "action_space": action_space} if is_adapter(module_class) else config
+
+
+def make(module_class: Any, config: Mapping[str, Any], observed: SpaceData, acted: SpaceData, second: Any) -> Any:
+    return module_class(
+        gymnasium_space(observed), second, **_with_actions(module_class, config, gymnasium_space(acted))
+    )
+
+
+def state_sizes(module_class: Any, *arguments: Any) -> list[int]:
+    """`arguments` are those of `make`."""
     from covey.rl.with_torch.devices import Device
 
     with Device().seeded(0):
-        sizes = module_class(*arguments, **config).state_sizes()
+        sizes = make(module_class, *arguments).state_sizes()
     if not (isinstance(sizes, list | tuple) and all(isinstance(size, Integral) and int(size) > 0 for size in sizes)):
         raise ConfigError(
             f"{module_class.__name__}.state_sizes() must return a list such as [64, 64]; got {brief(sizes)}."
@@ -57,7 +86,10 @@ def state_sizes(module_class: Any, arguments: tuple[Any, ...], config: Mapping[s
 
 def require_loaded(code: Code) -> Any:
     module_name, _, qualified_name = code.name.partition(":")
-    if not is_module_class(found := among_loaded(module_name, qualified_name)):
+    if module_name.startswith(ADAPTERS) and importlib.util.find_spec(module_name):
+        importlib.import_module(module_name)
+    found = among_loaded(module_name, qualified_name)
+    if not (is_module_class(found) or (inspect.isclass(found) and any(map(is_adapter, found.__mro__)))):
         raise ConfigError(
             f"The checkpoint's model needs {code}. That is code, which is never loaded on a stored file's word. Import "
             f"it first (on the command line, --import {'FILE.py' if module_name == '__main__' else module_name}), or "

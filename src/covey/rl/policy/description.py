@@ -10,7 +10,7 @@ from covey.common.arrays import Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
 from covey.envs.observations import ObservationEncoder
-from covey.envs.spaces import SpaceData, gymnasium_space
+from covey.envs.spaces import SpaceData
 from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
 from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
@@ -133,8 +133,11 @@ class PolicyDescription:
         body = self.body
         sizes = [body.lstm_cells] * 2 if body.lstm_cells else []
         if hasattr(body.custom, "state_sizes"):
-            arguments = gymnasium_space(self.observation_space), self.actions.outputs - self.free_units
-            sizes = custom_model.state_sizes(body.custom, arguments, body.custom_config)
+            spaces, outputs = (
+                (self.observation_space, self.action_space),
+                self.head.outputs(self.actions) * self.head.atoms,
+            )
+            sizes = custom_model.state_sizes(body.custom, body.custom_config, *spaces, outputs - self.free_units)
         return RowLayout.of(body, self.new_encoder().width, self.actions, sizes)
 
     def acting_parameters(self, weights: Mapping[str, Floats]) -> Any:

@@ -209,7 +209,7 @@ class Policy:
             for env in np.flatnonzero(~memory.is_fresh).tolist():
                 memory.note_rewards(env, rewards[env])
         rows = memory.next_rows(slice(None), frames)
-        noise_seed = int(self._rng.integers(2**62)) if explore and self._description.head.is_noisy else None
+        noise_seed = int(self._rng.integers(2**62)) if explore and self._inference.needs_seed else None
         outputs, values, state = self._inference(rows, with_value, noise_seed)
         chosen = self._choose(outputs, allowed, explore)
         memory.remember(slice(None), rows, chosen, state)

@@ -19,10 +19,7 @@ from covey.rl.with_torch.inference import Inference
 class TorchActor(Actor):
     def __init__(self, description: PolicyDescription, encoder: ObservationEncoder, envs: Slots, duty: Duty) -> None:
         super().__init__(description, encoder, envs, duty)
-        self.needs_rewards, self._draws_weights = (
-            description.body.sees_reward,
-            description.head.is_noisy and duty.explores,
-        )
+        self.needs_rewards, self._explores = description.body.sees_reward, duty.explores
         self._history = History(description.layout, description.actions, len(envs.observations))
         self._device = Device(duty.settings.num_gpus_per_worker, max(1, int(duty.settings.num_cpus_per_worker)))
 
@@ -44,8 +41,9 @@ class TorchActor(Actor):
             rows, places = self._history.next_rows(slots, frames), rollout.cursors[slots, acting.FILLED]
             recorded = current[slots] if self._keeps_raw else rows
             rollout.records[np.arange(first, last), places, : recorded.shape[1]] = recorded
-            # The noise for the first action, which comes from the worker's stream, also seeds that of the weights.
-            seed = int(rollout.records[first, places[0], -1].view(np.uint32)) if self._draws_weights else None
+            # The noise for the first action, which comes from the worker's stream, also seeds the model's own draws.
+            draws = self._explores and self._weights.needs_seed
+            seed = int(rollout.records[first, places[0], -1].view(np.uint32)) if draws else None
             outputs, _, state = self._weights(rows, noise_seed=seed)
             acting.pick(first, outputs, *self._options, *rollout.arrays)
             self._history.remember(slots, rows, rollout.chosen[slots], state)

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
+from covey.envs.actions import ActionShape
 from covey.envs.spaces import FieldPath, SpaceData, gymnasium_space
 from covey.rl.policy.body import Body
-from covey.rl.policy.custom_model import CONTRACT
+from covey.rl.policy.custom_model import CONTRACT, is_adapter, make
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.with_torch.inputs import Inputs, Outputs
 
@@ -18,7 +19,8 @@ class UsersModule(nn.Module):
     def __init__(self, description: PolicyDescription, body: Body, second_argument: Any) -> None:
         super().__init__()
         self._space, self._body, self._columns = description.observation_space, body, description.new_encoder().columns
-        self.custom = body.custom(gymnasium_space(self._space), second_argument, **body.custom_config)
+        self.custom = make(body.custom, body.custom_config, self._space, description.action_space, second_argument)
+        self._is_adapter = is_adapter(body.custom)
         if not any(weight.requires_grad for weight in self.custom.parameters()):
             raise ConfigError(f"{type(self.custom).__name__} has no parameters to train. Set its layers as attributes.")
 
@@ -30,7 +32,7 @@ class UsersModule(nn.Module):
         found = [pair for pair in zip(self._body.images, inputs.images, strict=True) if pair[0].path == path]
         if found:
             image, pixels = found[0]
-            x = pixels.float() / image.highest if image.is_bytes else pixels
+            x = pixels.float() / image.highest if image.is_bytes and not self._is_adapter else pixels.float()
         else:
             x = inputs.vector[:, :, self._columns[path]]
             x = x.reshape(-1, self._body.frames, *space.get("shape", x.shape[2:]))
@@ -47,15 +49,20 @@ class CustomModel(UsersModule):
         if self._free_units:
             self.log_std = nn.Parameter(torch.zeros(self._free_units))
 
+    @property
+    def distribution(self) -> Any:
+        """The module's own, if it has one. Its outputs then mean something only to that."""
+        return getattr(self.custom, "distribution", None) if self._is_adapter else None
+
     def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         observation, state = self._observation(self._space, inputs), inputs.state
-        returned = (
-            self.custom(observation, [part.contiguous() for part in state]) if state else self.custom(observation)
-        )
+        previous = {"previous": inputs.previous} if self._body.sees_action or self._body.sees_reward else {}
+        returned = self.custom(observation, *[[part.contiguous() for part in state]] if state else [], **previous)
         if isinstance(returned, Tensor) and returned.ndim and not self._needs_values:
             returned = returned, returned.new_zeros(len(returned))
-        self._check(returned, (state[0].shape[0], inputs.steps) if state else (inputs.vector.shape[0],), state)
-        heads = returned[0].reshape(-1, self._outputs)
+        if not self.distribution:
+            self._check(returned, (state[0].shape[0], inputs.steps) if state else (inputs.vector.shape[0],), state)
+        heads = returned[0].flatten(0, -2)
         if self._free_units:
             heads = torch.cat([heads, self.log_std.expand(heads.shape[0], -1)], dim=1)
         return Outputs(heads.float(), returned[1].reshape(-1).float(), list(returned[2]) if state else [])
@@ -89,3 +96,14 @@ def _shapes(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_shapes(item) for item in value]
     return tuple(value.shape) if isinstance(value, Tensor) else brief(value)
+
+
+def own_distribution(model: nn.Module) -> Any:
+    return next((part.distribution for part in model.modules() if isinstance(part, CustomModel)), None)
+
+
+def certain_outputs(actions: Tensor, shape: ActionShape) -> Tensor:
+    """Outputs for covey's own distribution, from which any draw gives these rows."""
+    picks = [actions[:, [at]] == torch.arange(size, device=actions.device) for at, size in enumerate(shape.choices)]
+    amounts = actions[:, len(picks) :]
+    return torch.cat([*(torch.where(pick, 0.0, -1e30) for pick in picks), amounts, torch.full_like(amounts, -1e30)], 1)

@@ -11,6 +11,7 @@ from torch import nn
 from covey.common.arrays import Array, Floats
 from covey.rl.policy.dense import require_same_shapes
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.with_torch.custom import certain_outputs, own_distribution
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inputs import Unpacker
 from covey.rl.with_torch.models import QNetwork, initialise, model_for
@@ -46,7 +47,9 @@ class Inference:
         self._device, self._unpack = device or Device(), Unpacker(description)
         self.model = new_model(description, self._device)
         self._shared: object = None
-        self._noise = torch.Generator()
+        self._noise, self._actions = torch.Generator(), description.actions
+        self._distribution = own_distribution(self.model)
+        self.needs_seed = description.head.is_noisy or bool(self._distribution)  # to explore
 
     def load(self, weights: Mapping[str, Array]) -> "Inference":
         if weights is self._shared:
@@ -58,17 +61,22 @@ class Inference:
             else:
                 if self._shared:  # else the learner's own weights would be overwritten
                     self.model, self._shared = copy.deepcopy(self.model), None
+                    self._distribution = own_distribution(self.model)
                 load_weights(self.model, weights)
         return self
 
     def __call__(
         self, rows: Floats, with_values: bool = False, noise_seed: int | None = None
     ) -> tuple[Floats, Floats, list[Floats]]:
-        """The outputs, the values, and the state after this step. `noise_seed` is for noisy layers."""
+        """The outputs, the values, and the state after this step. `noise_seed` is for a model that draws for itself."""
         with self._device.in_use(), torch.no_grad():
             if isinstance(self.model, QNetwork):
                 self.model.draw_noise(None if noise_seed is None else self._noise.manual_seed(noise_seed))
             heads, values, state = self.model(self._unpack(torch.from_numpy(rows).to(self._device.name)), with_values)
+            if self._distribution:
+                with self._device.seeded(noise_seed or 0):
+                    own = self._distribution(heads)
+                    heads = certain_outputs(own.mode() if noise_seed is None else own.sample(), self._actions)
             return as_array(heads), as_array(values), [as_array(part) for part in state]
 
 

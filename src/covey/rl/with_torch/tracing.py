@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from covey.common.arrays import Floats
 from covey.common.errors import ConfigError
+from covey.envs.actions import ActionShape
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.export.graph import OPSET
+from covey.rl.with_torch.custom import certain_outputs, own_distribution
 from covey.rl.with_torch.inference import Inference
 from covey.rl.with_torch.inputs import Inputs, Unpacker
 
@@ -22,8 +24,9 @@ EXAMPLE_ROWS = 5  # the exporter would take a batch of 1 to be fixed
 class _Step(nn.Module):
     """Takes the parts of `Inputs` that are not empty, in their order."""
 
-    def __init__(self, model: nn.Module, example: Inputs) -> None:
+    def __init__(self, model: nn.Module, example: Inputs, actions: ActionShape) -> None:
         super().__init__()
+        self._actions = actions
         self.model, self._images, self._states = model, len(example.images), len(example.state)
         self._has_vector, self._has_previous = bool(example.vector.numel()), bool(example.previous.numel())
 
@@ -33,6 +36,8 @@ class _Step(nn.Module):
         images = [next(rest) for _ in range(self._images)]
         previous = next(rest) if self._has_previous else nothing
         heads, _, state = self.model(Inputs(vector, images, previous, list(rest)), with_values=False)
+        if distribution := own_distribution(self.model):
+            heads = certain_outputs(distribution(heads).mode(), self._actions)
         return [heads, *state]
 
 
@@ -51,7 +56,7 @@ def traced(description: PolicyDescription, weights: Mapping[str, Floats]) -> Any
     example = Unpacker(description)(torch.zeros(EXAMPLE_ROWS, description.input_width))
     tensors = (example.vector, *example.images, example.previous, *example.state)
     parts = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors if tensor.numel()]
-    step = _Step(Inference(description).load(weights).model, example).eval()
+    step = _Step(Inference(description).load(weights).model, example, description.actions).eval()
     shapes = ([{0: torch.export.Dim.DYNAMIC}] * len(parts),)
     try:
         with _quietly():

@@ -2,8 +2,9 @@
 
 import functools
 
+from covey import ray_names
 from covey.rl.algorithms.td3 import trainer
-from covey.rllib import names, replay_options
+from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
@@ -51,4 +52,5 @@ class DDPG(Algorithm):
 DDPGTrainer = DDPG
 DDPGTorchPolicy = built_in("DDPG", "DDPGTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__, "ddpg", "ddpg_torch_policy")
+
+__getattr__ = ray_names.fallback(__name__)

@@ -2,8 +2,9 @@
 
 import functools
 
+from covey import ray_names
 from covey.rl.algorithms.dqn import trainer
-from covey.rllib import names, replay_options
+from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
@@ -48,4 +49,5 @@ class DQN(Algorithm):
 DQNTrainer = DQN
 DQNTorchPolicy = built_in("DQN", "DQNTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__, "dqn", "dqn_torch_policy")
+
+__getattr__ = ray_names.fallback(__name__)

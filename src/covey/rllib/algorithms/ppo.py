@@ -1,7 +1,7 @@
 """PPO, under RLlib's names."""
 
+from covey import ray_names
 from covey.rl.algorithms.ppo import trainer
-from covey.rllib import names
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
@@ -52,4 +52,5 @@ class PPO(Algorithm):
 PPOTrainer = PPO
 PPOTorchPolicy = built_in("PPO", "PPOTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__, "ppo", "ppo_torch_policy")
+
+__getattr__ = ray_names.fallback(__name__)

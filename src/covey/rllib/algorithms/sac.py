@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from covey import ray_names
 from covey.common.nested import Config
 from covey.rl.algorithms.sac import trainer
-from covey.rllib import names, replay_options
+from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
@@ -77,4 +78,5 @@ class SAC(Algorithm):
 SACTrainer = SAC
 SACTorchPolicy = built_in("SAC", "SACTorchPolicy")
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__, "sac", "sac_torch_policy")
+
+__getattr__ = ray_names.fallback(__name__)

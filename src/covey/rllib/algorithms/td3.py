@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 
+from covey import ray_names
 from covey.rl.algorithms.td3 import trainer
-from covey.rllib import names, replay_options
+from covey.rllib import replay_options
 from covey.rllib.algorithms import ddpg
 
 __all__ = ["DEFAULT_CONFIG", "TD3", "TD3Config", "TD3Trainer"]
@@ -29,4 +30,5 @@ class TD3(ddpg.DDPG):
 
 TD3Trainer = TD3
 DEFAULT_CONFIG = OPTIONS.default_config()
-names.also_as_submodule(__name__)
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,68 +1,96 @@
 """A worker's episodes, passed on to the user's hooks under RLlib's argument names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from covey.common.errors import ConfigError
-from covey.common.notices import notify
-from covey.envs.batch.episodes import REDUCTIONS, Episode
-from covey.rllib.callbacks.callbacks import DefaultCallbacks, Hooks
-from covey.rllib.workers import BaseEnv
+import numpy as np
+
+from covey.envs.batch.episodes import Episode
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rllib.callbacks.callbacks import Hooks
+from covey.rllib.callbacks.metrics_logger import WorkerLogger
+from covey.rllib.env import tasks
+from covey.rllib.policy.sample_batch import ReadOnlyBatch
+from covey.rllib.workers import BaseEnv, WorkerConfig, WorkerView
 
 WORKER_HOOKS = (
     "on_sub_environment_created",
     "on_environment_created",
+    "on_episode_created",
     "on_episode_start",
     "on_episode_step",
+    "on_postprocess_trajectory",
     "on_episode_end",
 )
 
 
-class MetricsLogger:
-    """What is logged here appears under env_runners/, reduced over the same episodes as the mean return."""
-
-    def __init__(self, episode: Episode) -> None:
-        self._episode = episode
-
-    def log_value(self, key: str | tuple[str, ...], value: float, *, reduce: str = "mean", **others: Any) -> None:
-        if reduce not in REDUCTIONS:
-            raise ConfigError(f"log_value's reduce must be one of {', '.join(REDUCTIONS)}; got {reduce!r}.")
-        for name in others:
-            notify(f"log_value's {name} has no effect: metrics_num_episodes_for_smoothing sets the window.")
-        name = key if isinstance(key, str) else "/".join(key)
-        self._episode.logged.setdefault(name, (reduce, []))[1].append(float(value))
-
-    def log_dict(self, stats_dict: dict[str, float], **options: Any) -> None:
-        for key, value in stats_dict.items():
-            self.log_value(key, value, **options)
-
-
 class CallbackObserver:
-    def __init__(self, classes: Sequence[type[DefaultCallbacks]], worker: Any) -> None:
-        self._hooks, self._worker, self._base_env = Hooks(classes), worker, BaseEnv(worker)
+    def __init__(
+        self, makers: Sequence[Callable[[], Any]], config: WorkerConfig, env_tasks: Mapping[str, Any], worker: Any
+    ) -> None:
+        self._hooks, self._worker, self._base_env = Hooks(makers), worker, BaseEnv(worker)
+        self._tasks, self._logger = env_tasks, WorkerLogger()
         self._about = {
-            "worker": worker,
-            "env_runner": worker,
+            "worker": WorkerView(worker, config, is_runner=False),
+            "env_runner": WorkerView(worker, config, is_runner=True),
             "base_env": self._base_env,
+            "metrics_logger": self._logger,
             "policies": {},
             "rl_module": None,
         }
 
     def on_env_created(self, env: Any, env_index: int) -> None:
+        key = tasks.key_of(self._worker.worker_index, env_index)
+        if key in self._tasks and not self._worker.streams.place[0]:  # of a resumed or restarted training worker
+            tasks.settable(env).set_task(self._tasks[key])
         about = self._about | {"env_index": env_index, "env_context": self._worker.env_context(env_index)}
         self._hooks.call("on_sub_environment_created", sub_environment=env, **about)
-        self._hooks.call("on_environment_created", env=env, metrics_logger=None, **about)
+        self._hooks.call("on_environment_created", env=env, **about)
 
-    def _call(self, hook: str, episode: Episode) -> None:
+    def _call(self, hook: str, episode: Episode, **more: Any) -> None:
         if self._hooks.has(hook):
-            about = {"env": self._base_env._around(episode.env_id), "env_index": episode.env_id, **self._about}
-            self._hooks.call(hook, episode=episode, metrics_logger=MetricsLogger(episode), **about)
+            self._logger.follow(episode)
+            env = self._base_env._around(episode.env_id)
+            self._hooks.call(hook, episode=episode, env=env, env_index=episode.env_id, **self._about, **more)
 
     def on_start(self, episode: Episode) -> None:
+        self._call("on_episode_created", episode)
         self._call("on_episode_start", episode)
 
     def on_step(self, episode: Episode) -> None:
         self._call("on_episode_step", episode)
 
     def on_end(self, episode: Episode) -> None:
-        self._call("on_episode_end", episode)
+        if self._hooks.has("on_postprocess_trajectory"):
+            by_agent = getattr(episode, "agent_episodes", {"agent0": episode})
+            batches = {agent: (None, _as_batch(own)) for agent, own in by_agent.items() if len(own)}
+            for agent, (_, batch) in batches.items():
+                policy = episode.policy_for(agent) if hasattr(episode, "policy_for") else DEFAULT_POLICY
+                about = {"agent_id": agent, "policy_id": policy, "original_batches": batches}
+                self._call("on_postprocess_trajectory", episode, postprocessed_batch=batch, **about)
+        self._call("on_episode_end", episode, prev_episode_chunks=[])
+
+
+def _as_batch(episode: Episode) -> ReadOnlyBatch:
+    steps, observations = np.arange(len(episode)), episode.get_observations()
+    is_last = steps == steps[-1]
+    columns = {
+        "obs": observations[:-1],
+        "new_obs": observations[1:],
+        "actions": episode.get_actions(),
+        "rewards": episode.get_rewards(),
+        "infos": episode.get_infos()[1:],
+        "terminateds": is_last & episode.is_terminated,
+        "truncateds": is_last & episode.is_truncated,
+        "dones": is_last,
+        "t": steps,
+        "eps_id": np.full(len(steps), episode.episode_id),
+    }
+    arrays = {name: _read_only(column) for name, column in columns.items()}
+    return ReadOnlyBatch(arrays)
+
+
+def _read_only(column: Any) -> Any:
+    array = np.fromiter(column, object) if isinstance(column[0], dict | tuple) else np.array(column)
+    array.flags.writeable = False
+    return array

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from covey import ray_names
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
@@ -222,3 +223,6 @@ class _Copies(MultiAgentEnv):
     def close(self) -> None:
         for env in self._adapted:
             env.close()
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,11 +1,14 @@
 """Policies under RLlib's method names."""
 
+import functools
+import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from covey import ray_names
 from covey.common.arrays import Array, Floats
 from covey.common.errors import ConfigError
 from covey.envs.agents.masks import OBSERVATION
@@ -14,7 +17,9 @@ from covey.envs.spaces import gymnasium_space
 from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy import policy as core
 from covey.rl.policy.policy import Weights
+from covey.rl.with_torch import require_torch
 from covey.rllib.policy.scripted import single_action
+from covey.rllib.utils.spaces import unbatch
 
 __all__ = ["Policy", "PolicySpec"]
 
@@ -74,6 +79,9 @@ class Policy:
         """(actions, next states, extras), for a batch of observations."""
         raise ConfigError(f"{type(self).__name__} must define compute_actions.")
 
+    def compute_actions_from_input_dict(self, input_dict: Mapping[str, Any], explore: bool | None = None) -> Any:
+        return self.compute_actions(unbatch(input_dict["obs"]), explore=explore)
+
     def compute_single_action(
         self,
         obs: Any,
@@ -103,12 +111,28 @@ class NetworkPolicy(Policy):
         current: Callable[[], core.Policy],
         explore: bool,
         set_weights: Callable[[Mapping[str, Floats], bool], None],
+        as_torch: Callable[[], Any],
+        config: Any = None,
     ) -> None:
-        self._current, self._explore, self._set_weights = current, explore, set_weights
+        self._current, self._explore, self._set_weights, self._as_torch = current, explore, set_weights, as_torch
+        self.config = config or {}
 
     @classmethod
     def of(cls, policy: core.Policy) -> "NetworkPolicy":
-        return cls(lambda: policy, True, policy._replace_weights)
+        return cls(lambda: policy, True, policy._replace_weights, functools.cache(lambda: as_torch(policy)))
+
+    @property
+    def model(self) -> Any:  # type: ignore[override]
+        """A TorchModelV2: the user's own, or one around the built-in network."""
+        return self._as_torch().model
+
+    def export_model(self, export_dir: str | os.PathLike[str], onnx: int | None = None) -> None:
+        """model.onnx, as `covey export` writes it, or else the model's state dict as model.pt."""
+        Path(export_dir).mkdir(parents=True, exist_ok=True)
+        if onnx:
+            self._current().export(Path(export_dir, "model.onnx"))
+        else:
+            importlib.import_module("torch").save(self.model.state_dict(), Path(export_dir, "model.pt"))
 
     @property
     def observation_space(self) -> Any:
@@ -166,6 +190,11 @@ class NetworkPolicy(Policy):
         return self._current().act_batch(obs_batch, self._explore if explore is None else explore), [], {}
 
 
+def as_torch(policy: core.Policy) -> Any:
+    require_torch("A policy's model or module")
+    return importlib.import_module("covey.rllib.models.loaded_modules").TorchPolicy(policy)
+
+
 class ScriptPolicy(Policy):
     """A function that plays as a policy, outside any env."""
 
@@ -190,3 +219,6 @@ def built_in(algorithm: str, name: str) -> type[Policy]:
     return type(
         name, (NetworkPolicy,), {"algorithm": algorithm, "__module__": f"covey.rllib.algorithms.{algorithm.lower()}"}
     )
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from covey.common.errors import ConfigError
 from covey.common.rules import CURRENT_RULES
@@ -65,7 +65,10 @@ class Judge:
 
 @dataclass(frozen=True)
 class TrialScheduler:
-    """`metric` and `mode` default to the experiment's."""
+    """`metric` and `mode` default to the experiment's.
+
+    For one of your own, override `on_trial_result`, and return CONTINUE or STOP.
+    """
 
     time_attr: str = "training_iteration"
     metric: str | None = None
@@ -74,6 +77,26 @@ class TrialScheduler:
     name: ClassVar[str]
     default_max_t: ClassVar[float | None] = None
     needs_checkpoints: ClassVar[bool] = False  # each report it wants must come with a checkpoint
+
+    CONTINUE: ClassVar[str] = "CONTINUE"
+    PAUSE: ClassVar[str] = "PAUSE"
+    STOP: ClassVar[str] = "STOP"
+    NOOP: ClassVar[str] = "NOOP"
+
+    def __init_subclass__(cls) -> None:
+        if "on_trial_result" in vars(cls):  # a user's class keeps state of its own
+            cls.__setattr__ = object.__setattr__  # type: ignore[method-assign]
+
+    def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
+        return True
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: Any) -> str:
+        return self.CONTINUE
+
+    def on_trial_add(self, tune_controller: Any, trial: Any, *result: Any) -> None:
+        pass
+
+    on_trial_complete = on_trial_error = on_trial_remove = on_trial_add
 
     def __post_init__(self) -> None:
         if not isinstance(self.time_attr, str):

@@ -18,7 +18,9 @@ class Searcher:
     _mode: str | None = None
     _goal: tuple[str | None, str | None] = None, None  # in effect in the latest run
 
-    def __init__(self, metric: str | None = None, mode: str | None = None) -> None:
+    def __init__(self, metric: str | None = None, mode: str | None = None, max_concurrent: None = None) -> None:
+        if max_concurrent is not None:
+            raise ConfigError("A searcher takes no max_concurrent. Wrap it in a ConcurrencyLimiter.")
         self._metric, self._mode = metric, mode
 
     @property
@@ -90,3 +92,15 @@ class ConcurrencyLimiter:
 
     def __post_init__(self) -> None:
         whole_number("max_concurrent", self.max_concurrent, 1)
+
+
+@dataclass(frozen=True)
+class Repeater:
+    """Ray's way to say `num_seeds=repeat`, where `num_samples` counts the repeats too.
+
+    With `set_index`, a function finds its number in the group under "__trial_index__".
+    """
+
+    searcher: Any
+    repeat: int = 1
+    set_index: bool = True

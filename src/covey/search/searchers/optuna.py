@@ -11,7 +11,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.wording import brief, listed
 from covey.search.paths import label, leaves
-from covey.search.searchers.base import Searcher, points
+from covey.search.searchers.base import ConcurrencyLimiter, Searcher, points
 from covey.search.spaces import Choice, Computed, Normal, Range
 from covey.search.variants import variables
 
@@ -213,3 +213,19 @@ def _value(domain: Any, parameter: Any) -> Any:
     if _is_indexed(domain):
         return domain.categories[parameter]
     return domain.nearest(parameter) if isinstance(domain, Range) else parameter
+
+
+def TuneBOHB(
+    space: Mapping[str, Any] | None = None,
+    bohb_config: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    mode: str | None = None,
+    points_to_evaluate: Sequence[Config] | None = None,
+    seed: int | None = None,
+    max_concurrent: int = 0,
+) -> OptunaSearch | ConcurrencyLimiter:
+    """BOHB's model is a multivariate TPE, so this is Optuna's. Use it with HyperBandForBOHB."""
+    if bohb_config or not (space is None or type(space) is dict):
+        raise ConfigError("TuneBOHB takes no bohb_config and no ConfigSpace. Put tune's own spaces in the config.")
+    searcher = OptunaSearch(space, metric, mode, points_to_evaluate, seed=seed)
+    return ConcurrencyLimiter(searcher, max_concurrent) if max_concurrent else searcher

@@ -1,14 +1,22 @@
 """Searchers, under Ray's names."""
 
-from covey.common.errors import ConfigError
+from covey import ray_names
 from covey.search.catalogue import create_searcher
-from covey.search.searchers.base import BasicVariantGenerator, ConcurrencyLimiter, Searcher
-from covey.search.searchers.optuna import OptunaSearch
+from covey.search.searchers.base import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher
+from covey.search.searchers.bayesopt import BayesOptSearch
+from covey.search.searchers.hyperopt import HyperOptSearch
+from covey.search.searchers.optuna import OptunaSearch, TuneBOHB
 
-__all__ = ["BasicVariantGenerator", "ConcurrencyLimiter", "OptunaSearch", "Searcher", "create_searcher"]
+__all__ = [
+    "BasicVariantGenerator",
+    "BayesOptSearch",
+    "ConcurrencyLimiter",
+    "HyperOptSearch",
+    "OptunaSearch",
+    "Repeater",
+    "Searcher",
+    "TuneBOHB",
+    "create_searcher",
+]
 
-
-def __getattr__(name: str) -> object:
-    if name == "Repeater":
-        raise ConfigError("covey has no Repeater. Pass num_seeds to TuneConfig or tune.run, with any searcher.")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = ray_names.fallback(__name__)

@@ -12,9 +12,10 @@ from covey.common.arrays import Array, Floats, Ints
 from covey.common.errors import DivergenceError
 from covey.rl.algorithms.ppo import minibatches
 from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
-from covey.rl.algorithms.ppo.torch_loss import Targets, distribution, ppo_loss
+from covey.rl.algorithms.ppo.torch_loss import Targets, distribution, own_terms, policy_terms, ppo_loss
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.settings import ModelSettings
+from covey.rl.with_torch.custom import own_distribution
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inference import as_array, load_weights, new_model, weights_of
 from covey.rl.with_torch.inputs import Unpacker
@@ -50,6 +51,7 @@ class TorchLearner:
         self._trained = {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
         self._adam = torch.optim.Adam(self._trained.values(), fused=True)
         self._evaluated: _Evaluated | None = None
+        self._own_distribution = own_distribution(self._model)
         if start:
             self.set_weights(start)
 
@@ -92,6 +94,11 @@ class TorchLearner:
         np.put_along_axis(picks, (batch.actions[:, :choices] + np.cumsum([0, *shape.choices])[:-1]).astype(int), 1, 1)
         arrays = batch.masks, picks, batch.actions[:, choices:], batch.advantages[:, None], batch.value_targets[:, None]
         masks, picked, amounts, advantages, values = map(self._on_device, arrays)
+        if self._own_distribution:
+            rows, nothing = self._on_device(batch.actions), heads[:, :0]
+            with torch.no_grad():
+                old_log_probability = self._own_distribution(heads).log_prob(rows)[:, None]
+            return Targets(nothing, nothing, rows, old_log_probability, heads, nothing, advantages, values)
         old = distribution(heads, masks, shape, self._description.head.log_std_range[1])
         return Targets(masks, picked, amounts, *old, advantages, values)
 
@@ -121,8 +128,12 @@ class TorchLearner:
             if len(real):
                 heads, values, rows = (tensor.index_select(0, real) for tensor in (heads, values, rows))
             targets = Targets(*table.index_select(0, rows).split(widths, dim=1))
-            new = distribution(heads, targets.masks, description.actions, description.head.log_std_range[1])
-            loss, measured = ppo_loss(new, values, targets, settings)
+            if self._own_distribution:
+                terms = own_terms(self._own_distribution, heads, targets)
+            else:
+                new = distribution(heads, targets.masks, description.actions, description.head.log_std_range[1])
+                terms = policy_terms(new, targets)
+            loss, measured = ppo_loss(terms, values, targets, settings)
             loss.backward()
             norm = torch.nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None], foreach=True)
             if settings.grad_clip < math.inf:

@@ -1,7 +1,7 @@
 """PPO's loss, as kernels/loss.py has it. No step of it reads a value back from the device."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ def distribution(heads: Tensor, masks: Tensor, shape: ActionShape, log_std_clip:
     return Distribution(logits, means, log_stds)
 
 
-def _policy_terms(new: Distribution, targets: Targets) -> tuple[Tensor, ...]:
+def policy_terms(new: Distribution, targets: Targets) -> tuple[Tensor, ...]:
     """For each row: the log of the probability ratio, the entropy, and the KL from the old policy."""
     terms = []
     if targets.picks.shape[1]:
@@ -65,13 +65,22 @@ def _policy_terms(new: Distribution, targets: Targets) -> tuple[Tensor, ...]:
     return tuple(term.sum(1) for term in columns)
 
 
-def ppo_loss(new: Distribution, values: Tensor, targets: Targets, settings: UpdateSettings) -> tuple[Tensor, Tensor]:
+def own_terms(own_distribution: Any, heads: Tensor, targets: Targets) -> tuple[Tensor, ...]:
+    """The same under a module's own distribution. `amounts` holds action rows, and `old_means` the old outputs."""
+    new = own_distribution(heads)
+    log_ratio = new.log_prob(targets.amounts) - targets.old_log_probabilities[:, 0]
+    return log_ratio, new.entropy(), own_distribution(targets.old_means).kl(new)
+
+
+def ppo_loss(
+    terms: tuple[Tensor, ...], values: Tensor, targets: Targets, settings: UpdateSettings
+) -> tuple[Tensor, Tensor]:
     """The loss, and its statistics in the order of `Losses`."""
     advantages = targets.advantages[:, 0]
     if settings.standardise_minibatches:
         spread, mean = torch.std_mean(advantages, correction=0)
         advantages = (advantages - mean) / spread.clamp(min=1e-4)
-    log_ratio, entropy, kl = _policy_terms(new, targets)
+    log_ratio, entropy, kl = terms
     ratio = log_ratio.exp()
     surrogate, bounded = ratio * advantages, ratio.detach().clamp(1 - settings.clip, 1 + settings.clip) * advantages
     is_clipped = bounded < surrogate

@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+from covey import ray_names
+
 
 class DefaultModelConfig(dict[str, Any]):
     """As in Ray, it shares layers with the critic unless told otherwise. Keys are checked where it is used."""
@@ -25,3 +27,6 @@ def without_implied(model: Any) -> Any:
         model = copy.copy(model)
         model.pop("vf_share_layers", None)
     return model
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -4,6 +4,7 @@ from typing import Any
 
 from gymnasium import spaces
 
+from covey import ray_names
 from covey.common.errors import ConfigError
 from covey.envs.agents.adapter import kind_of
 from covey.envs.agents.pettingzoo import Parallel, TurnBased
@@ -56,3 +57,6 @@ class ParallelPettingZooEnv(Parallel, MultiAgentEnv):  # type: ignore[misc]
         super().__init__(env)
         self.par_env = env
         _describe(self, env, "ParallelEnv")
+
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,0 +1,1 @@
+"""`covey scan`: what a Ray project uses, read from its source."""

@@ -1,0 +1,28 @@
+"""One use of a name or an option of Ray's, with covey's verdict on it."""
+
+import ast
+import enum
+from dataclasses import dataclass
+
+
+class Verdict(enum.StrEnum):
+    WORKS = "works"
+    DIFFERS = "differs"
+    UNUSED = "unused"  # covey lacks it, and the run does not need it
+    MISSING = "missing"
+
+
+@dataclass(frozen=True)
+class Finding:
+    node: ast.AST
+    subject: str
+    verdict: Verdict = Verdict.WORKS
+    advice: str = ""
+
+
+def missing(node: ast.AST, subject: str, advice: str) -> Finding:
+    return Finding(node, subject, Verdict.MISSING, advice)
+
+
+def differs(node: ast.AST, subject: str, advice: str) -> Finding:
+    return Finding(node, subject, Verdict.DIFFERS, advice)

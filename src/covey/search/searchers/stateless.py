@@ -1,0 +1,85 @@
+"""What searchers share whose library is asked afresh, with all that has been tried, for each suggestion."""
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from covey.common.errors import ConfigError
+from covey.common.nested import Config, Metrics
+from covey.common.wording import listed
+from covey.search.paths import label, leaves
+from covey.search.searchers.base import Searcher, points
+from covey.search.spaces import Computed, is_grid
+from covey.search.variants import variables
+
+
+class StatelessSearcher(Searcher):
+    """A suggestion depends only on the seed and on what came before, so a resumed search repeats exactly."""
+
+    def __init__(
+        self,
+        library: tuple[str, str],
+        space: Mapping[str, Any] | None,
+        metric: str | None,
+        mode: str | None,
+        points_to_evaluate: Sequence[Config] | None,
+        seed: int | None,
+    ) -> None:
+        """`library` is the module's name and the package's."""
+        if not importlib.util.find_spec(library[0]):
+            raise ConfigError(f"{type(self).__name__} needs {library[1]}. Run: pip install {library[1]}")
+        super().__init__(metric, mode)
+        self._space, self._points, self._given_seed = space, points(points_to_evaluate), seed
+        self.arguments: dict[str, Any] = {
+            "space": space,
+            "metric": metric,
+            "mode": mode,
+            "points_to_evaluate": points_to_evaluate,
+        }
+
+    def _check(self, config: Config) -> None:
+        searched = {label(path): domain for path, domain in variables(config) if not isinstance(domain, Computed)}
+        if self._space is not None and searched:
+            raise ConfigError(f"{self} has its own space, but the config also searches {listed(searched)}. Use one.")
+        if self._space is not None:
+            searched = {label(path): domain for path, domain in variables(dict(self._space))}
+        if any(map(is_grid, searched.values())) or not (searched or self._space):
+            raise ConfigError(f"{self} needs spaces such as tune.uniform(0, 1) in the config, and no grid_search.")
+        self._take_space(searched)
+        template = config if self._space is None else dict(self._space)
+        self._queued = [self._encode({label(p): v for p, v in leaves(template, point)}) for point in self._points]
+
+    def set_search_properties(self, metric: str | None, mode: str | None, config: Config, **spec: Any) -> bool:
+        self._goal, self._seed = (metric, mode), spec.get("seed", 0) if self._given_seed is None else self._given_seed
+        self._check(config)
+        self._tried: dict[str, Config] = {}  # in the library's terms, by trial id
+        self._scores: dict[str, float | None] = {}  # higher is better, and None is a failure
+        return True
+
+    def suggest(self, trial_id: str) -> Config:
+        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(len(self._tried),)))
+        point = self._queued.pop(0) if self._queued else self._propose(rng)
+        self._tried[trial_id] = point
+        return self._decode(point)
+
+    def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
+        self._scores[trial_id] = result[str(self.metric)] * (1 if self.mode == "max" else -1) if result else None
+
+    def _require_whole(self, point: Config, names: Any) -> None:
+        if point.keys() != set(names):
+            raise ConfigError(f"Each of points_to_evaluate must set {listed(names)}; one sets {listed(point)}.")
+
+    def _take_space(self, domains: dict[str, Any]) -> None:
+        """`domains` are covey's. There are none if `space` is written in the library's own terms."""
+        raise NotImplementedError
+
+    def _encode(self, point: Config) -> Config:
+        raise NotImplementedError
+
+    def _decode(self, point: Config) -> Config:
+        raise NotImplementedError
+
+    def _propose(self, rng: np.random.Generator) -> Config:
+        raise NotImplementedError

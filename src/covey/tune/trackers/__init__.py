@@ -1,0 +1,1 @@
+"""Sending results to MLflow and to Weights & Biases."""

@@ -1,0 +1,120 @@
+"""The table of Ray's names, against the source of the Ray that is installed."""
+
+import ast
+import importlib
+import pickle
+from typing import Optional
+
+import pytest
+from support import tiny
+
+from covey import ConfigError, tune
+from covey.ray_names import table
+from covey.ray_names.installed import ray_folder
+from covey.ray_names.placeholder import Placeholder
+
+
+@pytest.fixture(scope="module")
+def rays_modules():
+    """Each one's top-level statements, by its path under covey."""
+    files = [file for package in table.PACKAGES for file in (ray_folder() / package).rglob("*.py")]
+    paths = {file: file.relative_to(ray_folder()).with_suffix("").parts for file in files}
+    return {
+        ".".join(("covey", *parts)).removesuffix(".__init__"): ast.parse(file.read_bytes()).body
+        for file, parts in paths.items()
+        if not {"examples", "tests", "tuned_examples", "_internal", "v2"} & set(parts)
+    }
+
+
+def test_every_class_and_function_of_rays_can_be_imported(rays_modules):
+    count = 0
+    for module, statements in rays_modules.items():
+        for statement in statements:
+            if isinstance(statement, ast.ClassDef | ast.FunctionDef) and not statement.name.startswith("_"):
+                exec(f"from {module} import {statement.name}", {})
+                count += 1
+    assert count > 1000
+
+
+def test_constants_have_rays_values(rays_modules):
+    count = 0
+    for module, statements in rays_modules.items():
+        for statement in statements:
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Constant(value)) if name.isupper():
+                    if (entry := table.find(module.removeprefix("covey."), name)) and not entry.home:
+                        assert entry.value == value, (module, name)
+                        count += 1
+    assert count > 200
+
+
+def test_every_entry_leads_somewhere():
+    for _, entries in table.rows():
+        for entry in filter(lambda entry: entry.home, entries.values()):
+            assert hasattr(importlib.import_module(entry.home), entry.attribute)
+
+
+def test_what_is_lacking_can_be_named_and_subclassed_but_not_used():
+    from covey.rllib.models.tf.tf_modelv2 import TFModelV2
+    from covey.rllib.utils.typing import ModelConfigDict
+
+    from covey.rllib.utils.annotations import override
+
+    class Twin(TFModelV2):
+        @override(TFModelV2)
+        def forward(self, config: ModelConfigDict, other: TFModelV2 | None) -> Optional[TFModelV2]:  # noqa: UP045
+            pass
+
+    assert isinstance(pickle.loads(pickle.dumps(TFModelV2)), Placeholder)
+    assert not isinstance(3, TFModelV2)
+    for use in (Twin, TFModelV2, TFModelV2.register_variables, tiny(model={"custom_model": Twin}).build):
+        with pytest.raises(ConfigError, match="covey runs no TensorFlow"):
+            use()
+
+
+def test_a_lacking_constant_gives_no_wrong_answer():
+    from covey.rllib.utils.metrics import NO_SUCH_KEY
+
+    for use in (lambda: {}.get(NO_SUCH_KEY), lambda: f"env_runners/{NO_SUCH_KEY}", lambda: NO_SUCH_KEY == "a"):
+        with pytest.raises(ConfigError, match=r"covey has no .*NO_SUCH_KEY"):
+            use()
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "advice"),
+    [
+        ("rllib.algorithms.dreamerv3", "DreamerV3Config", "Its algorithms are PPO"),
+        ("train.torch", "TorchTrainer", "Ray Train is not supported"),
+        ("rllib.core.learner.torch.torch_learner", "TorchLearner", "no loss, learner or training step"),
+        ("tune.search.ax", "AxSearch", "Use OptunaSearch"),
+        ("tune.stopper.stopper", "TimeoutStoper", "'TimeoutStopper'"),
+    ],
+)
+def test_the_first_use_names_the_alternative(module, name, advice):
+    lacking = getattr(importlib.import_module(f"covey.{module}"), name)
+    with pytest.raises(ConfigError, match=advice):
+        lacking()
+    with pytest.raises(ConfigError, match=advice):
+        tune.run(lambda config: None, search_alg=lacking)
+
+
+def test_a_training_step_that_would_never_run_is_refused():
+    from covey import PPO
+
+    class Mine(PPO):
+        def training_step(self):
+            pass
+
+    for launch in (lambda: Mine(tiny()), lambda: tune.run(Mine, config=tiny())):
+        with pytest.raises(ConfigError, match="Mine defines training_step"):
+            launch()
+
+
+def test_rays_class_serves_as_a_buffers_type():
+    from covey.rllib.utils.replay_buffers import MultiAgentReplayBuffer
+
+    from covey import DQNConfig
+
+    config = DQNConfig().training(replay_buffer_config={"type": MultiAgentReplayBuffer})
+    config.validate()
+    assert config.replay_buffer_config["type"] == "MultiAgentReplayBuffer"
