@@ -256,3 +256,10 @@ def test_lightning_reports_and_saves():
         print("got", list(result.metrics_dataframe["loss"]), stored.item())
     """)
     assert "got [7.0, 6.0, 5.0] 5.0" in output
+
+
+def test_a_function_runs_on_the_workers_that_are_named():
+    workers = levels(num_workers=3).build().workers
+    assert workers.healthy_worker_ids() == workers.foreach_worker(lambda worker: worker.worker_index) == [1, 2, 3]
+    workers.foreach_worker(lambda worker: worker.env.set_task(5), remote_worker_ids=[2])
+    assert workers.foreach_env(lambda env: env.get_task()) == [[1], [5], [1]]

@@ -67,7 +67,7 @@ def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket,
     assert_unbroken(result.path, done + 3)
     on_another_machine(monkeypatch, "third")
     assert same_bits(covey.load_policy(bucket.run).weights, trained(small(algorithm), done + 3)[0])
-    assert sum(key.endswith("/manifest.json") for key in bucket.keys()) == 2
+    assert sum(key.endswith("/covey_checkpoint.json") for key in bucket.keys()) == 2
     on_another_machine(monkeypatch, "fourth")
     assert "TERMINATED" in command("status", bucket.run)
     assert "report.html" in command("report", bucket.run)

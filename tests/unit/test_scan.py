@@ -96,6 +96,20 @@ args = parser.parse_args()
 class Twin(TFModelV2): pass
 model = Twin if args.framework != "torch" else None
 tune.run(args.run)  # stops
+parser.add_argument("--distill", action="store_true")
+parser.add_argument("--quick", dest="slow", action="store_false")
+if args.distill and Twin:
+    tune.run("MARWIL")
+if not args.slow or args.distill:
+    tune.run("ARS")
+if args.slow and Twin:
+    tune.run("ARS")  # stops
+if args.distill or Twin:
+    tune.run("ARS")  # stops
+parser.add_argument("--later", default=None)
+args.later = 1
+if args.later is not None:
+    tune.run("ARS")  # stops
 """,
     "a name that hides Ray's": """
 from ray import train

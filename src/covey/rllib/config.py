@@ -183,6 +183,8 @@ class AlgorithmConfig:
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
+    pop = get  # as in RLlib, it removes nothing
+
     def keys(self) -> KeysView[str]:
         return self._values.keys()
 

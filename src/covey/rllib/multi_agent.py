@@ -189,7 +189,7 @@ def multi_agent_settings(
     if isinstance(trained, list) and (roles or not mapping):
         notices += _about_trained(trained, roles or {DEFAULT_POLICY: Role()})
     values = {name: given[name] for name in ("count_steps_by", "centralized_critic")} | {
-        "policies": roles,
+        "policies": roles or None,
         "policy_mapping_fn": mapping,
         "policies_to_train": None
         if isinstance(trained, Code)

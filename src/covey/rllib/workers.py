@@ -3,7 +3,7 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -174,7 +174,11 @@ class WorkerView:
         setattr(self._worker, name, value)
 
 
-def _apply(func: Callable[[Any], Any], view_arguments: tuple[Any, ...], worker: Any) -> tuple[Any, Config]:
+def _apply(
+    func: Callable[[Any], Any], view_arguments: tuple[Any, ...], only: Collection[int] | None, worker: Any
+) -> tuple[Any, Config] | None:
+    if only is not None and worker.worker_index and worker.worker_index not in only:
+        return None
     view = WorkerView(worker, *view_arguments)
     return func(view), view._requests
 
@@ -185,7 +189,7 @@ class WorkerSet:
     def __init__(self, algorithm: Any, is_evaluation: bool) -> None:
         self._algorithm, self._is_evaluation = algorithm, is_evaluation
 
-    def _each(self, func: Callable[[Any], Any], is_runner: bool) -> list[Any]:
+    def _each(self, func: Callable[[Any], Any], is_runner: bool, only: Collection[int] | None = None) -> list[Any]:
         algorithm, to_play = self._algorithm, None
         trainer = algorithm._with_envs()
         if self._is_evaluation:
@@ -197,22 +201,39 @@ class WorkerSet:
                 (1 + trainer.counters.evaluations) * MOST_SAMPLES + calls[trainer.counters.evaluations],
             )
         pool = trainer.sampler.evaluation if self._is_evaluation else trainer.sampler.sampling
-        call = functools.partial(_apply, func, (algorithm._for_workers(), is_runner, to_play))
-        returned, requests = zip(*pool.call("apply", call), strict=True)
-        if asked := next(filter(None, requests), None):
+        call = functools.partial(_apply, func, (algorithm._for_workers(), is_runner, to_play), only)
+        answers = list(filter(None, pool.call("apply", call)))
+        if asked := next((requests for _, requests in answers if requests), None):
             algorithm._take_requests(asked, self._is_evaluation)
-        return list(returned)
+        return [returned for returned, _ in answers]
 
     def foreach_worker(
-        self, func: Callable[[RolloutWorker], Any], *, local_worker: bool = True, local_env_runner: bool = True
+        self,
+        func: Callable[[RolloutWorker], Any],
+        *,
+        remote_worker_ids: Collection[int] | None = None,
+        local_worker: bool = True,
+        local_env_runner: bool = True,
+        healthy_only: bool = True,
     ) -> list[Any]:
-        """Every worker that has envs. There is no idle local one for the other two arguments to leave out."""
-        return self._each(func, is_runner=False)
+        """Every worker that has envs. None is idle or down, for the last three arguments to leave out."""
+        return self._each(func, False, remote_worker_ids)
 
     def foreach_env_runner(
-        self, func: Callable[[RolloutWorker], Any], *, local_worker: bool = True, local_env_runner: bool = True
+        self,
+        func: Callable[[RolloutWorker], Any],
+        *,
+        remote_worker_ids: Collection[int] | None = None,
+        local_worker: bool = True,
+        local_env_runner: bool = True,
+        healthy_only: bool = True,
     ) -> list[Any]:
-        return self._each(func, is_runner=True)
+        return self._each(func, True, remote_worker_ids)
+
+    def healthy_worker_ids(self) -> list[int]:
+        return list(range(1, self.num_remote_workers() + 1))
+
+    healthy_env_runner_ids = healthy_worker_ids
 
     def foreach_worker_with_id(self, func: Callable[[int, RolloutWorker], Any], **local: bool) -> list[Any]:
         return self.foreach_worker(lambda worker: func(worker.worker_index, worker), **local)
@@ -311,7 +332,8 @@ _OF_ALGORITHM = "config", "get_policy", "get_weights", "set_weights", "set_polic
 
 def collect_episodes(workers: WorkerSet, remote_worker_ids: Any = None, timeout_seconds: Any = None) -> PlayedEpisodes:
     """Those that `sample` has played since the last call."""
-    return PlayedEpisodes(episode for own in workers._each(WorkerView.get_metrics, False) for episode in own)
+    played = workers._each(WorkerView.get_metrics, False, remote_worker_ids)
+    return PlayedEpisodes(episode for own in played for episode in own)
 
 
 def summarize_episodes(episodes: Sequence[EpisodeSummary], new_episodes: Any = None) -> Metrics:
@@ -320,5 +342,5 @@ def summarize_episodes(episodes: Sequence[EpisodeSummary], new_episodes: Any = N
 
 
 def collect_metrics(workers: WorkerSet, remote_worker_ids: Any = None, timeout_seconds: Any = None) -> Metrics:
-    episodes, trainer = collect_episodes(workers), workers._algorithm._trainer
+    episodes, trainer = collect_episodes(workers, remote_worker_ids), workers._algorithm._trainer
     return results.episode_metrics(episodes, len(episodes), trainer.settings, trainer.agents_report())

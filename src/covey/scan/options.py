@@ -124,7 +124,7 @@ class Options:
         try:
             key = name if name == "logger_creator" else table.key_of(name)
         except ConfigError as error:
-            yield missing(value, name, str(error))
+            yield Finding(value, name) if name in self._origins.popped_keys else missing(value, name, str(error))
             return
         if key in table.all_inert or key in table.all_refused:
             yield self._unsupported(name, value, table.all_inert.get(key), table.all_refused.get(key))

@@ -16,6 +16,8 @@ UNKNOWN: Any = object()
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
     ast.In: lambda item, holder: item in holder,
     ast.NotIn: lambda item, holder: item not in holder,
 }
@@ -38,6 +40,7 @@ class Origins:
         self._defaults: dict[str, list[ast.expr]] = collections.defaultdict(list)  # of command-line arguments
         self._known: dict[ast.AST, list[Origin]] = {}
         self.assigned_attributes: set[str] = set()  # a script may hang its own on any object
+        self.popped_keys: set[str] = set()  # a config may carry one of the script's own for a while
         self._lent: dict[str, Path] = {}  # by the module's full name, as in `import ray.tune.examples.mnist_pytorch`
         self.imports: dict[ast.alias, str] = {}  # of Ray's names
         for source in project.sources.values():
@@ -59,10 +62,11 @@ class Origins:
                     self._bound[self._scope(node), name].append(node)
             case ast.For(ast.Name(name)) | ast.comprehension(ast.Name(name)):
                 self._bound[self._scope(node), name].append(node)
-            case ast.Call(ast.Attribute(attr="add_argument"), flags, keywords):
-                names = [str(flag.value) for flag in flags if isinstance(flag, ast.Constant)]
-                defaults = [keyword.value for keyword in keywords if keyword.arg == "default"]
-                self._defaults[max(names, key=len, default="").lstrip("-").replace("-", "_")] += defaults
+            case ast.Call(ast.Attribute(attr="add_argument")):
+                name, defaults = _argument(node)
+                self._defaults[name] += defaults
+            case ast.Call(ast.Attribute(attr="pop"), [ast.Constant(str(key)), *_]):
+                self.popped_keys.add(key)
 
     def _is_fallback(self, node: ast.AST) -> bool:
         """Every import of Ray's succeeds, so the one for another version of Ray is never tried."""
@@ -184,14 +188,22 @@ class Origins:
         return []
 
     def by_default(self, test: ast.expr) -> bool | None:
-        """The outcome of a test on a command-line argument that is left at its default."""
+        """The outcome of a test on command-line arguments that are left at their defaults."""
         match test:
-            case ast.Compare(left, [comparison], [right]) if self._argument_defaults(left):
-                values = self.literal(left), self.literal(right)
-                if UNKNOWN not in values and type(comparison) in _COMPARISONS:
-                    with contextlib.suppress(TypeError):
-                        return bool(_COMPARISONS[type(comparison)](*values))
-        return None
+            case ast.UnaryOp(ast.Not(), operand):
+                return None if (outcome := self.by_default(operand)) is None else not outcome
+            case ast.BoolOp(kind, operands):
+                outcomes, deciding = set(map(self.by_default, operands)), isinstance(kind, ast.Or)
+                return deciding if deciding in outcomes else None if None in outcomes else not deciding
+            case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
+                values = self._default_of(left), self.literal(right)
+                with contextlib.suppress(TypeError):
+                    return None if UNKNOWN in values else bool(_COMPARISONS[type(comparison)](*values))
+        return None if (value := self._default_of(test)) is UNKNOWN else bool(value)
+
+    def _default_of(self, node: ast.expr) -> Any:
+        is_kept = isinstance(node, ast.Attribute) and node.attr not in self.assigned_attributes
+        return self.literal(node) if is_kept and self._argument_defaults(node) else UNKNOWN
 
     def literal(self, node: ast.AST) -> Any:
         """Its value if there is just one, and that is written out, or else UNKNOWN."""
@@ -217,3 +229,14 @@ class Origins:
     def keywords(self, call: ast.Call, depth: int = 5) -> Iterator[tuple[str, ast.expr]]:
         for keyword in call.keywords:
             yield from [(keyword.arg, keyword.value)] if keyword.arg else self.items(keyword.value, depth)
+
+
+def _argument(call: ast.Call) -> tuple[str, list[ast.expr]]:
+    """The name and the default of what argparse's `add_argument` adds. A switch has one without saying so."""
+    given = {keyword.arg: keyword.value for keyword in call.keywords}
+    texts = {name: str(value.value) for name, value in given.items() if isinstance(value, ast.Constant)}
+    flags = [str(flag.value) for flag in call.args if isinstance(flag, ast.Constant)]
+    name = texts.get("dest") or max(flags, key=len, default="").lstrip("-").replace("-", "_")
+    if texts.get("action") in ("store_true", "store_false"):
+        given.setdefault("default", ast.copy_location(ast.Constant(texts["action"] == "store_false"), call))
+    return name, [given["default"]] if "default" in given else []

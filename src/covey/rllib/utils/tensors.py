@@ -31,5 +31,13 @@ def sequence_mask(lengths: Tensor, maxlen: int | None = None, dtype: Any = None,
     return (mask.T if time_major else mask).to(dtype or torch.bool)
 
 
+def huber_loss(x: Tensor, delta: float = 1.0) -> Tensor:
+    return torch.nn.functional.huber_loss(x, torch.zeros_like(x), reduction="none", delta=delta)
+
+
+def l2_loss(x: Tensor) -> Tensor:
+    return 0.5 * x.square().sum()
+
+
 def explained_variance(y: Tensor, pred: Tensor) -> Tensor:
     return (1 - (y - pred).var(0) / y.var(0)).clamp(min=-1)
