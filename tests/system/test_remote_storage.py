@@ -34,7 +34,7 @@ def bucket(server, monkeypatch):
         monkeypatch.setattr(remote, "_known", {})
         made = boto3.resource("s3", endpoint_url=f"http://127.0.0.1:{server}").create_bucket(Bucket=os.urandom(6).hex())
         made.relay, made.address = relay, f"s3://{made.name}/runs?region=us-east-1"
-        made.keys = lambda: [stored.key for stored in made.objects.all()]
+        made.names = lambda: [stored.key for stored in made.objects.all()]
         made.run = f"s3://{made.name}/runs/a?region=us-east-1"
         yield made
 
@@ -59,7 +59,7 @@ def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket,
                  keep_checkpoints_num=2, stop={{"training_iteration": 10_000}}, callbacks=[Pause()])
     """
     with Background(write("first.py", source)) as first:
-        first.until(lambda: "runs/a/journal.jsonl" in bucket.keys() and b"checkpoint_saved" in journal(bucket))
+        first.until(lambda: "runs/a/journal.jsonl" in bucket.names() and b"checkpoint_saved" in journal(bucket))
     on_another_machine(monkeypatch, "second")
     done = tune.ExperimentAnalysis(bucket.run).trials[0].last_result["training_iteration"]
     (result,) = tune.Tuner.restore(bucket.run, stop={"training_iteration": done + 3}).fit()
@@ -67,7 +67,7 @@ def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket,
     assert_unbroken(result.path, done + 3)
     on_another_machine(monkeypatch, "third")
     assert same_bits(covey.load_policy(bucket.run).weights, trained(small(algorithm), done + 3)[0])
-    assert sum(key.endswith("/covey_checkpoint.json") for key in bucket.keys()) == 2
+    assert sum(key.endswith("/covey_checkpoint.json") for key in bucket.names()) == 2
     on_another_machine(monkeypatch, "fourth")
     assert "TERMINATED" in command("status", bucket.run)
     assert "report.html" in command("report", bucket.run)
@@ -117,7 +117,7 @@ def test_credentials_reach_no_file_and_no_output(bucket, capsys):
     stored = [one.get()["Body"].read() for one in bucket.objects.all()]
     assert len(stored) > 5
     local = [str(path).encode() + path.read_bytes() for path in Path().rglob("*") if path.is_file()]
-    texts = "".join([*capsys.readouterr(), str(failure.value), *bucket.keys()]).encode()
+    texts = "".join([*capsys.readouterr(), str(failure.value), *bucket.names()]).encode()
     assert not any(SECRET.encode() in content for content in (*stored, *local, texts))
 
 
@@ -125,7 +125,7 @@ def test_another_machine_takes_no_name_that_the_bucket_has(bucket, monkeypatch, 
     for machine in ("first", "second"):
         on_another_machine(monkeypatch, machine)
         tune.run(Grower, "a", config={"rate": 1}, upload_dir=bucket.address, stop={"training_iteration": 1}, verbose=0)
-    assert sum(key.endswith("journal.jsonl") for key in bucket.keys()) == 2
+    assert sum(key.endswith("journal.jsonl") for key in bucket.names()) == 2
 
 
 def test_any_file_system_of_fsspec_serves(monkeypatch, local_mode):

@@ -235,7 +235,7 @@ class WorkerSet:
 
     healthy_env_runner_ids = healthy_worker_ids
 
-    def foreach_worker_with_id(self, func: Callable[[int, RolloutWorker], Any], **local: bool) -> list[Any]:
+    def foreach_worker_with_id(self, func: Callable[[int, RolloutWorker], Any], **local: Any) -> list[Any]:
         return self.foreach_worker(lambda worker: func(worker.worker_index, worker), **local)
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
