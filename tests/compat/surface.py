@@ -80,9 +80,10 @@ def options():
     """Every name that a config or an experiment file takes. For a config, with its default."""
     from covey.cli.experiment_file import KEYS
     from covey.rllib.algorithms.ppo import OPTIONS
+    from covey.rllib.options import OF_AGENTS, OF_HARNESS, OF_MODELS
 
     config = covey.PPOConfig()
-    names = [*OPTIONS.keys, *OPTIONS.all_inert, *OPTIONS.all_refused]
+    names = [*OPTIONS.keys, *OPTIONS.all_inert, *OPTIONS.all_refused, *OF_AGENTS, *OF_HARNESS, *OF_MODELS]
     defaults = {name: repr(config[name]) for name in names if OPTIONS.keys.get(name) != "model"}
     return defaults | {f"model/{k}": repr(v) for k, v in config.model.items()} | {f"file/{key}": "" for key in KEYS}
 

@@ -89,7 +89,7 @@ def test_the_public_names_are_those_listed():
     for name, members in listed.items():
         module = importlib.import_module(name)
         assert all(hasattr(module, member) for member in members)
-        assert sorted(members) == sorted(getattr(module, "__all__", members)), name
+        assert sorted(members) == sorted(vars(module).get("__all__", members)), name
 
 
 def blocks(language):

@@ -16,7 +16,7 @@ from support import rows_of, script, tiny, trained
 from toy_envs import Toy
 from toy_trainables import CtrlC
 
-from covey import PPO, ConfigError, tune
+from covey import PPO, ConfigError, PPOConfig, tune
 from covey.rllib.algorithms import Algorithm
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
 from covey.tune.logger import DEFAULT_LOGGERS, Logger, UnifiedLogger
@@ -263,3 +263,43 @@ def test_a_function_runs_on_the_workers_that_are_named():
     assert workers.healthy_worker_ids() == workers.foreach_worker(lambda worker: worker.worker_index) == [1, 2, 3]
     workers.foreach_worker(lambda worker: worker.env.set_task(5), remote_worker_ids=[2])
     assert workers.foreach_env(lambda env: env.get_task()) == [[1], [5], [1]]
+
+
+def test_an_episodes_media_reach_the_result_or_are_said_not_to(capsys):
+    class Drawing(DefaultCallbacks):
+        def on_episode_end(self, *, episode, **kwargs):
+            episode.media |= {"grid": np.eye(2) * episode.length, "film": object()}
+
+    result = PPO(levels(callbacks=Drawing)).train()
+    assert result["episode_media"]["grid"] == [[[4, 0], [0, 4]]] * result["episodes_this_iter"]
+    assert "episode.media['film'] is left out" in capsys.readouterr().err
+
+
+def test_a_torch_checkpoint_gives_back_its_module():
+    import torch
+    from covey.train.torch import TorchCheckpoint
+
+    def train(config):
+        layer = torch.nn.Linear(1, 1)
+        torch.nn.init.constant_(layer.weight, 3)
+        tune.report({"loss": 1}, checkpoint=TorchCheckpoint.from_state_dict(layer.state_dict()))
+
+    stored = TorchCheckpoint.from_checkpoint(tune.run(train, verbose=0).trials[0].checkpoint)
+    assert stored.get_model(torch.nn.Linear(1, 1)).weight.item() == 3
+    with pytest.raises(ConfigError, match="state dict"):
+        stored.get_model()
+    assert TorchCheckpoint.from_model(torch.nn.Linear(2, 1)).get_model().in_features == 2
+
+
+def test_a_request_goes_back_in_as_a_dict():
+    request = PPO.default_resource_request({"num_workers": 1, "num_cpus_per_worker": 0.5}).to_json()
+    assert request == {"cpu": 1.5}
+
+
+def test_a_logger_creator_is_an_option_too(capsys):
+    Path("mine").mkdir()
+    config = PPOConfig.from_dict(tiny()).debugging(logger_creator=lambda config: UnifiedLogger(config, "mine"))
+    config.build().train()
+    assert len(rows_of(Path("mine"))) == 1
+    tune.run("PPO", config=config, stop={"training_iteration": 1})
+    assert "logger_creator has no effect in a trial" in "".join(capsys.readouterr())

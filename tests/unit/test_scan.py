@@ -28,6 +28,11 @@ class Twin(TFModelV2):
     def forward(self): pass
 f(None)
 """,
+    "a package as a value": """
+callbacks = [print] if tune else []
+tune.run(print, export_formats=[tune.trial.ExportFormat.MODEL])
+print(tune.automl)  # stops
+""",
     "a class that is used": """
 class Twin(TFModelV2):  # stops
     pass
@@ -98,13 +103,13 @@ model = Twin if args.framework != "torch" else None
 tune.run(args.run)  # stops
 parser.add_argument("--distill", action="store_true")
 parser.add_argument("--quick", dest="slow", action="store_false")
-if args.distill and Twin:
+if args.distill and len(dir()):
     tune.run("MARWIL")
 if not args.slow or args.distill:
     tune.run("ARS")
-if args.slow and Twin:
+if args.slow and len(dir()):
     tune.run("ARS")  # stops
-if args.distill or Twin:
+if args.distill or len(dir()):
     tune.run("ARS")  # stops
 parser.add_argument("--later", default=None)
 args.later = 1

@@ -82,7 +82,7 @@ SUPPORTED: Supported = {
 
 # These are used up by the front door, and never become settings. Their default is None.
 OF_MODELS = "rl_module_spec", "env_to_module_connector", "learner_connector"
-OF_HARNESS = "custom_evaluation_function", "env_task_fn"
+OF_HARNESS = "custom_evaluation_function", "env_task_fn", "logger_creator"
 
 # The options inside "multiagent", with their defaults. Each may also stand by itself.
 OF_AGENTS: Mapping[str, Any] = {

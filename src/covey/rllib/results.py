@@ -43,12 +43,15 @@ def episode_metrics(
     rewards, lengths = [episode.total_reward for episode in episodes], [episode.length for episode in episodes]
     custom: dict[str, list[float]] = collections.defaultdict(list)
     histograms: dict[str, list[float]] = collections.defaultdict(list)
+    media: dict[str, list[object]] = collections.defaultdict(list)
     logged: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
     for position, extras in [(position, episode.extras) for position, episode in enumerate(episodes) if episode.extras]:
         for name, value in extras["custom_metrics"].items():
             custom[name] += [] if value != value else [value]
         for name, values in extras["hist_data"].items():
             histograms[name] += values
+        for name, value in extras.get("media", {}).items():
+            media[name].append(value)
         for name, (reduction, values) in extras["logged"].items():
             if reduction not in REDUCTIONS:  # the algorithm's MetricsLogger keeps those
                 continue
@@ -69,7 +72,7 @@ def episode_metrics(
     reduced = {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
     new = merged(new | reduced, unflatten(reduced))  # a tuple of keys reads as a path, and nested
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
-    return old | {"hist_stats": hist_stats, "sampler_results": dict(old), "env_runners": new}
+    return old | {"hist_stats": hist_stats, "episode_media": dict(media), "sampler_results": dict(old), "env_runners": new}
 
 
 def under_both_names(metrics: Metrics) -> Metrics:

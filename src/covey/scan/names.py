@@ -27,7 +27,7 @@ def _verdict_on(node: ast.AST, dotted: str) -> Finding:
     module, _, last = (path := name.partition(".")[2]).rpartition(".")
     if isinstance(value, Placeholder):
         is_core = path.partition(".")[0] not in table.PACKAGES and not table.is_former_core(path)
-        if last.upper() in ALGORITHMS and last.islower():
+        if path in table.PACKAGES or (last.upper() in ALGORITHMS and last.islower()):
             return Finding(node, name)
         if is_core and ray_spec() and not path.startswith("util.client"):
             return differs(node, name, _WITH_RAY)

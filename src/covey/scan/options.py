@@ -122,7 +122,7 @@ class Options:
 
     def _entry(self, table: OptionTable, name: str, value: ast.expr) -> Iterator[Finding]:
         try:
-            key = name if name == "logger_creator" else table.key_of(name)
+            key = table.key_of(name)
         except ConfigError as error:
             yield Finding(value, name) if name in self._origins.popped_keys else missing(value, name, str(error))
             return

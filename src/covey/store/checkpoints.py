@@ -137,14 +137,15 @@ def existing_path(given: str | os.PathLike[str]) -> Path:
 
 
 def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) -> Path:
-    """The checkpoint at `given`, which may also be a file in it, or a folder of them (then the newest)."""
+    """The checkpoint at `given`, which may also be a file in it, or one trial's folder or run (then the newest)."""
     path = existing_path(given)
     path = path.parent if path.is_file() else path
     while not (path / holding).exists():
         numbered = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
-        if not numbered:
+        trials = [] if numbered else [params.parent for params in path.glob("*/params.json")]
+        if not numbered and len(trials) != 1:
             raise StorageError(_why_no_checkpoint(path, holding))
-        path = max(numbered, key=_number)
+        path = max(numbered, key=_number) if numbered else trials[0]
     return path
 
 

@@ -26,6 +26,10 @@ class Verbosity(enum.IntEnum):
     V0_MINIMAL, V1_EXPERIMENT, V2_TRIAL_NORM, V3_TRIAL_DETAILS = range(4)
 
 
+class ExportFormat:
+    CHECKPOINT, MODEL, ONNX, H5 = "checkpoint", "model", "onnx", "h5"
+
+
 class _KindOfRange(type):
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, Range) and value.is_integer == (cls is Integer)

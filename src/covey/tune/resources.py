@@ -23,6 +23,10 @@ class PlacementGroupFactory:
                 total[name.upper() if name in ("cpu", "gpu") else name] += amount
         return dict(total)
 
+    def to_json(self) -> dict[str, float]:
+        """As `resources_per_trial` takes it."""
+        return {name.lower() if name in ("CPU", "GPU") else name: n for name, n in self.required_resources.items()}
+
     def __repr__(self) -> str:
         return f"PlacementGroupFactory({self.bundles})"
 

@@ -12,8 +12,11 @@ from covey.air.session import get_trial_resources
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, copy_containers
 from covey.common.spelled import spellings_of
+from covey.common.notices import notify
 from covey.experiment.progress import Progress
+from covey.common.notices import notify
 from covey.experiment.protocol import TrialKind
+from covey.common.notices import notify
 from covey.experiment.runner import current_trial
 from covey.store.checkpoints import checkpoint_name, locate_checkpoint, read_manifest, write_checkpoint
 from covey.store.experiment import dated
@@ -52,6 +55,8 @@ class Trainable:
         self._trial = current_trial()
         self._progress = Progress(self.trial_id)
         self._logger = logger_creator(self.config) if logger_creator and not self._trial else None
+        if logger_creator and self._trial:
+            notify("logger_creator has no effect in a trial, whose logs are the run's. Pass a LoggerCallback to it.")
         self._logdir = self._own_logdir()
         self.setup(spellings_of(config).applied_to(copy_containers(self.config)), **self._setup_parameters)
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from covey.common.errors import ConfigError
 from covey.common.nested import flatten
-from covey.store.values import plain
+from covey.common.notices import notify
+from covey.store.values import LARGEST_ARRAY, plain
 
 REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "last": lambda values: values[-1],
@@ -61,6 +62,7 @@ class Episode:
         self.custom_data = self.user_data
         self.custom_metrics: dict[str, Any] = {}
         self.hist_data: dict[str, list[float]] = {}
+        self.media: dict[str, Any] = {}
         self.logged: dict[str, tuple[str, list[float]]] = {}  # by key: the reduction and the values
         self.is_terminated = self.is_truncated = False
         self.total_reward, self.length = 0.0, 0
@@ -134,7 +136,18 @@ class Episode:
                 metrics[name] = float(np.mean(value))
             except (TypeError, ValueError):
                 raise ConfigError(f"episode.custom_metrics[{name!r}] must be a number; got {value!r}.") from None
-        return {"custom_metrics": metrics, "hist_data": plain(self.hist_data), "logged": plain(self.logged)}
+        extras = {"custom_metrics": metrics, "hist_data": plain(self.hist_data), "logged": plain(self.logged)}
+        return extras | ({"media": self._plain_media()} if self.media else {})
+
+    def _plain_media(self) -> dict[str, Any]:
+        media: dict[str, Any] = plain(self.media)
+        for (name, stored), given in zip(media.items(), self.media.values(), strict=True):
+            if isinstance(stored, str) and not isinstance(given, str):
+                notify(
+                    f"episode.media[{name!r}] is left out of results, which hold text, numbers and arrays of up to "
+                    f"{LARGEST_ARRAY:,} values. Save it from the callback, and put its path there."
+                )
+        return media
 
 
 def _copied(value: Any) -> Any:
