@@ -74,7 +74,7 @@ SUPPORTED: Supported = {
     },
     "multi_agent": {"multiagent": ()},
     "exploration": {"explore": ()},
-    "debugging": {"seed": ()},
+    "debugging": {"seed": (), "logger_creator": ()},
     "framework": {"framework": ("framework_str",)},
     "callbacks": {"callbacks": ("callbacks_class",)},
     "rl_module": {"rl_module_spec": ()},

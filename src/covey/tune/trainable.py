@@ -11,12 +11,10 @@ from covey.air.checkpoint import Checkpoint, write_dict
 from covey.air.session import get_trial_resources
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, copy_containers
+from covey.common.notices import notify
 from covey.common.spelled import spellings_of
-from covey.common.notices import notify
 from covey.experiment.progress import Progress
-from covey.common.notices import notify
 from covey.experiment.protocol import TrialKind
-from covey.common.notices import notify
 from covey.experiment.runner import current_trial
 from covey.store.checkpoints import checkpoint_name, locate_checkpoint, read_manifest, write_checkpoint
 from covey.store.experiment import dated
