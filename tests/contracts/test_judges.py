@@ -223,7 +223,7 @@ def test_a_mutation_scales_within_the_range_or_moves_to_a_neighbour(value, given
         (lambda: PopulationBasedTraining(**PBT, quantile_fraction=0.7), "from 0 to 0.5"),
         (lambda: tune.create_scheduler("ahsa"), "asha"),
         (lambda: tune.create_scheduler("asha", grace=1), "no argument 'grace'"),
-        (lambda: tune.schedulers.PB2, "Use PopulationBasedTraining"),
+        (lambda: tune.schedulers.PB2(), "needs hyperparam_bounds"),
     ],
 )
 def test_bad_settings_are_named(make, message):

@@ -25,6 +25,7 @@ from support import (
     wait_until,
     write,
 )
+from toy_agents import Nim
 from toy_envs import Slow
 from toy_trainables import CtrlC, Grower, grow
 
@@ -201,6 +202,20 @@ def test_replay_buffers_move_between_nodes_and_share_their_segments_on_the_drive
     for remote, local in zip(there, run(), strict=True):
         assert same_bits(saved_weights(remote.checkpoint), saved_weights(local.checkpoint))
         assert covey.DQN.from_checkpoint(remote.checkpoint).train()["info"]["replay_buffer_size"] == 20_000
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN"])
+def test_several_agents_train_on_a_cluster_to_the_same_bits(cluster, name):
+    def run():
+        config = small(name, env=Nim, self_play={"interval": 1, "games": 4}, num_workers=2, isolate_workers=True)
+        [trial] = tune.run(name, config=config, stop={"training_iteration": 3}).trials
+        return trial.last_result["self_play"], saved_weights(trial.checkpoint)
+
+    ratings, there = run()
+    covey.init(num_cpus=2)
+    local_ratings, here = run()
+    assert same_bits(there, here)
+    assert ratings == local_ratings
 
 
 class Located(Slow):

@@ -56,20 +56,26 @@ class _ByCaller:
         self._name = name
         self._insiders = tuple(filter(None, (ray_folder(), Path(__file__).parents[1] / "backends")))
 
+    def _is_insider(self, caller: types.FrameType) -> bool:
+        file = Path(caller.f_globals.get("__file__") or "")
+        return any(map(file.is_relative_to, self._insiders)) and "examples" not in file.parts[-6:]
+
     def __get__(self, package: _RayPackage, owner: type) -> Any:
         caller = sys._getframe(1)
         while caller.f_back and caller.f_globals.get("__name__", "").startswith("importlib"):
             caller = caller.f_back
-        module, file = caller.f_globals.get("__name__", ""), Path(caller.f_globals.get("__file__") or "")
-        if (self._name, module) == ("init", "ray._private.auto_init_hook"):
+        if (self._name, caller.f_globals.get("__name__")) == ("init", "ray._private.auto_init_hook"):
             return importlib.import_module("covey.backends.ray_core").start
-        if any(map(file.is_relative_to, self._insiders)) and "examples" not in file.parts[-6:]:
+        if self._is_insider(caller):
             package._load_core()
             return vars(package)[self._name]
         return vars(self).get("replacement") or modules.value_of("ray", self._name)
 
     def __set__(self, package: _RayPackage, value: Any) -> None:
-        self.replacement = value  # as a project's tests do, with a mock
+        if self._is_insider(sys._getframe(1)):  # Ray wraps its own functions as it loads
+            vars(package)[self._name] = value
+        else:  # a project's tests put a mock there
+            self.replacement = value
 
 
 class _CoreLoader:
