@@ -304,9 +304,7 @@ def test_a_class_can_be_given_again_under_another_name():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ({"custom_model": type("Net", (type("TorchModelV2", (), {}), Small), {})}, "RLlib's TorchModelV2"),
-        ({"custom_model": type("Net", (type("RLModule", (), {}), Small), {})}, "RLlib's RLModule"),
-        ({"custom_model": "my_model"}, "is not the path of a class"),
+        ({"custom_model": "my_model"}, "nor the path of a class"),
         ({"custom_model": "subprocess.Popen"}, "not a torch module class"),
         ({"custom_model": Small(spaces.Box(0, 1, (2,)), 2)}, "not a torch module class"),
         ({"custom_model": Small, "custom_model_config": {"widht": 3}}, "unexpected keyword argument 'widht'"),
@@ -318,10 +316,10 @@ def test_a_module_that_breaks_the_contract_is_pointed_to_it(model, message):
         trained(tiny(Sign, model=model), 1)
 
 
-@pytest.mark.parametrize("module", ["models.torch.torch_modelv2", "core.rl_module.rl_module"])
-def test_importing_rllibs_model_classes_points_to_the_contract(module):
-    with pytest.raises(ImportError, match=r"docs/networks.md"):
-        __import__(f"covey.rllib.{module}")
+@pytest.mark.parametrize("base", ["TorchModelV2", "RLModule"])
+def test_a_class_of_the_real_rllibs_is_pointed_to_covey_run(base):
+    with pytest.raises(ConfigError, match=f"RLlib's {base}.*covey run"):
+        trained(tiny(Sign, model={"custom_model": type("Net", (type(base, (), {}), Small), {})}), 1)
 
 
 def standard_pong(config):

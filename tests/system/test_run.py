@@ -147,3 +147,17 @@ def test_a_project_runs_on_a_cluster(project, three_nodes, monkeypatch):
 def test_what_is_no_script_is_refused():
     assert "There is no script none.py" in command("run", "none.py", code=1)
     assert "covey tune a.yaml" in command("run", write("a.yaml", ""), code=1)
+
+
+def test_a_traceback_shows_the_scripts_own_line():
+    source = """
+        from ray import tune
+
+        def trial(config):
+            return {"score": 1 / config["x"]}
+
+        tune.run(trial, config={"x": 0}, raise_on_failed_trial=False)
+    """
+    output = command("run", write("divide.py", source))
+    assert 'divide.py", line' in output
+    assert '1 / config["x"]' in output

@@ -33,6 +33,14 @@ callbacks = [print] if tune else []
 tune.run(print, export_formats=[tune.trial.ExportFormat.MODEL])
 print(tune.automl)  # stops
 """,
+    "values of arguments": """
+from ray.rllib.core.rl_module import RLModuleSpec
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
+RLModuleSpec(catalog_class=PPOCatalog, load_state_path=None)
+RLModuleSpec(load_state_path=input())  # stops
+tune.search.OptunaSearch(metric="a")
+tune.search.OptunaSearch(metric=["a", "b"])  # stops
+""",
     "a class that is used": """
 class Twin(TFModelV2):  # stops
     pass
@@ -43,6 +51,8 @@ register()
 config = ppo.PPOConfig().environment("CartPole-v1").training(lr=0.1, grad_clip_by="global_norm")
 config = config.training(grad_clip_by="value")  # stops
 config.training(dueling=True)  # stops
+config.env_runners(num_env_runners=1).training(lr=1).rollouts(num_rollout_workers=6)  # stops
+config.env_runners(num_env_runners=1).rollouts(num_rollout_workers=1).rollouts(num_env_runners=len(dir()))
 config.lr_shedule = None  # stops
 DQNConfig().training(dueling=True, model={"fcnet_hiddens": [3], "use_attention": False})
 DQNConfig().training(model={"use_attention": True})  # stops

@@ -7,13 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
-
 from covey.backends import process_tree
 from covey.backends.process import HostProcess, Process
 from covey.backends.protocol import OutputSink, Reply, Slot
 from covey.backends.reaper import Reaper
-from covey.common import open_files
+from covey.common import open_files, pickling
 from covey.common.errors import ConfigError
 from covey.common.tracebacks import Failure
 
@@ -23,7 +21,7 @@ RELEASE = pickle.dumps(("release",))
 
 def pack(value: Any) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return pickling.pack(value)
     except Exception as error:
         raise ConfigError(
             f"Something that a worker process needs cannot be sent to it: {error}. Create open files, locks and "

@@ -37,11 +37,11 @@ class _Packed:
     """A creator that is unpacked when first called, so that one which cannot travel troubles only its own users."""
 
     def __init__(self, name: str, creator: Callable[..., Any]) -> None:
-        import cloudpickle
+        from covey.common import pickling
 
         self._packed: bytes | str
         try:
-            self._packed = cloudpickle.dumps(creator)
+            self._packed = pickling.pack(creator)
         except Exception as error:
             self._packed = (
                 f"The env {name!r} cannot be sent to a worker process: {error}. Create such objects inside the "

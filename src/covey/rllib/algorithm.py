@@ -38,7 +38,7 @@ from covey.rllib.option_table import OptionTable, is_same
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
-from covey.rllib.workers import LearnerGroup, LocalWorker, WorkerConfig, WorkerSet
+from covey.rllib.workers import LearnerGroup, LocalEnvRunner, LocalWorker, WorkerConfig, WorkerSet
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
 from covey.store.state import STATE, State, write_state
@@ -368,8 +368,8 @@ class Algorithm(PolicyMethods, Trainable):
         return LearnerGroup(self)
 
     @functools.cached_property
-    def env_runner(self) -> LocalWorker:
-        return LocalWorker(self)
+    def env_runner(self) -> LocalEnvRunner:
+        return LocalEnvRunner(LocalWorker(self))
 
     @property
     def env_creator(self) -> Callable[[Config], Any]:

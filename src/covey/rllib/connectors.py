@@ -17,9 +17,9 @@ class FlattenObservations(_Connector):
     """Built-in networks always see flat rows, so this matters only to an RLModule."""
 
     def __init__(self, *spaces: Any, multi_agent: bool = False, **named_spaces: Any) -> None:
-        if named_spaces.get("agent_ids") or named_spaces.get("keys_to_remove"):
-            raise OptionError("FlattenObservations takes no agent_ids or keys_to_remove here. Wrap the env.")
-        self.options = {"flattens": True}
+        if named_spaces.get("keys_to_remove"):
+            raise OptionError("FlattenObservations takes no keys_to_remove here. Wrap the env.")
+        self.options = {"flattens": "some" if named_spaces.get("agent_ids") else True}
 
 
 class MeanStdFilter(_Connector):

@@ -72,7 +72,12 @@ def episode_metrics(
     reduced = {name: REDUCTIONS[reduction](values) for (name, reduction), values in logged.items() if values}
     new = merged(new | reduced, unflatten(reduced))  # a tuple of keys reads as a path, and nested
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
-    return old | {"hist_stats": hist_stats, "episode_media": dict(media), "sampler_results": dict(old), "env_runners": new}
+    return old | {
+        "hist_stats": hist_stats,
+        "episode_media": dict(media),
+        "sampler_results": dict(old),
+        "env_runners": new,
+    }
 
 
 def under_both_names(metrics: Metrics) -> Metrics:

@@ -261,9 +261,11 @@ class WorkerSet:
     num_healthy_remote_workers = num_remote_env_runners = num_healthy_remote_env_runners = num_remote_workers
 
     def local_worker(self) -> Any:
-        return self._algorithm.env_runner
+        return self.local_env_runner.worker
 
-    local_env_runner = property(local_worker)
+    @property
+    def local_env_runner(self) -> Any:
+        return self._algorithm.env_runner
 
     def sync_weights(self, policies: Any = None, **others: Any) -> None:
         """There is nothing to wait for: workers get the weights as they are with every round."""
@@ -307,6 +309,24 @@ class LocalWorker:
         if name in _OF_ALGORITHM:
             return getattr(self._algorithm, name)
         raise AttributeError(f"The local worker has no {name}. Use the algorithm, or algorithm.workers.foreach_worker.")
+
+
+class LocalEnvRunner:
+    """The same in the new API stack, where its env is a vector of one."""
+
+    def __init__(self, worker: LocalWorker) -> None:
+        self.worker = worker
+
+    @property
+    def envs(self) -> list[Any]:
+        return [self.worker.env]
+
+    @property
+    def env(self) -> Any:
+        return BaseEnv(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.worker, name)
 
 
 class LearnerGroup:

@@ -12,11 +12,12 @@ from covey.common.wording import suggestion
 from covey.ray_names import table
 from covey.ray_names.installed import ray_spec
 from covey.ray_names.placeholder import Placeholder
-from covey.rllib.models.specs import is_stock
+from covey.rllib.models.specs import REFUSED_FIELDS, RLModuleSpec, is_stock
 from covey.rllib.names import ALGORITHMS
 from covey.rllib.utils.annotations import override
 from covey.scan.findings import Finding, Verdict, differs, missing
 from covey.scan.objects import Objects, has_member, ray_value
+from covey.search.searchers.optuna import ONE_METRIC, OptunaSearch
 
 _IN_TYPES = "Type", "Optional", "Union", "List", "Dict", "Tuple", "Callable", "Sequence", "type", "list", "dict"
 _WITH_RAY = "It is Ray Core's own, or another of Ray's libraries, and runs in the installed Ray."
@@ -145,9 +146,23 @@ def _keywords(objects: Objects, call: ast.Call, called: Any) -> Iterator[Finding
         subject = f"{called.__name__}({name}=)"
         if name in inert:
             yield differs(value, subject, f"It has no effect: {inert[name]}.")
+        elif instead := _refusal(objects, called, name, value):
+            yield missing(value, subject, instead)
         elif name in known:
             yield Finding(value, subject)
         else:
             yield missing(
                 value, subject, f"covey's takes no such argument.{suggestion(name, known) or ' Leave it out.'}"
             )
+
+
+def _refusal(objects: Objects, called: Any, name: str, value: ast.expr) -> str | None:
+    """For an argument that is taken, but not with this value."""
+    if called is RLModuleSpec and name in REFUSED_FIELDS:
+        is_harmless = not objects.origins.literal(value) or any(map(is_stock, objects.of(value)))
+        return None if is_harmless else f"{REFUSED_FIELDS[name]}."
+    if (called, name) == (OptunaSearch, "metric") and any(
+        isinstance(one, ast.List) for one in objects.origins.of(value)
+    ):
+        return ONE_METRIC
+    return None

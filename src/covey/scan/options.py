@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from covey.rllib.callbacks.callbacks import HOOKS, no_such_hook
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from covey.rllib.models.options import RAYS_DEFAULTS
-from covey.rllib.option_table import MODEL_INERT, MODEL_KEYS, MODEL_REFUSED, OptionTable, is_set
+from covey.rllib.option_table import MODEL_INERT, MODEL_KEYS, MODEL_REFUSED, OptionTable, disagreement, is_set
 from covey.rllib.options import Unsupported
 from covey.rllib.validation import settings_from
 from covey.scan.findings import Finding, Verdict, differs, missing
@@ -65,6 +66,18 @@ class Options:
                 yield from self._config(config, _algorithms(configs))
         elif configs and method.attr != "copy" and hasattr(AlgorithmConfig, method.attr):
             yield from self._entries(self._origins.keywords(call), _algorithms(configs))
+            yield from self._disagreements(call, next(iter(_tables(_algorithms(configs)))))
+
+    def _disagreements(self, call: ast.Call, table: OptionTable) -> Iterator[Finding]:
+        """Between this call and the earlier ones of its chain."""
+        earlier: ast.expr = call
+        while isinstance(earlier, ast.Call) and isinstance(earlier.func, ast.Attribute):
+            for (name, value), (other, given) in itertools.product(*map(self._origins.keywords, (call, earlier))):
+                if name != other and (key := table.keys.get(name)) and key == table.keys.get(other):
+                    new, old = self._origins.literal(value), self._origins.literal(given)
+                    if UNKNOWN not in (new, old) and new != old and not table.merges(key):
+                        yield missing(value, name, str(disagreement(other, old, name, new)))
+            earlier = earlier.func.value
 
     def in_dict(self, node: ast.Dict) -> Iterator[Finding]:
         """Call it after `in_call` has seen every call."""

@@ -86,6 +86,8 @@ def apply_module_spec(algorithm: str, given: Config, defaults: Config) -> None:
             "as the model's custom_model.",
             "rl_module_spec",
         )
+    if flattens == "some":
+        raise OptionError("With an RLModule of yours, FlattenObservations takes no agent_ids. Flatten in the module.")
     written = {
         key: value for key, value in model.items() if key in spec.get("written", ()) or value != defaults.get(key, ...)
     }

@@ -10,6 +10,12 @@ from covey.common.wording import brief
 from covey.ray_names.placeholder import Placeholder
 from covey.search.spaces import Domain, is_grid
 
+REFUSED_FIELDS = {
+    "catalog_class": "Subclass TorchRLModule, and build its layers with torch.nn",
+    "load_state_path": "After building, call get_module().set_state(RLModule.from_checkpoint(...).get_state())",
+    "learner_only": "Each module belongs to a policy that acts",
+}
+
 
 class RandomRLModule:
     """As a `module_class`, it plays at random, within any action mask."""
@@ -73,11 +79,7 @@ def plain_module_spec(spec: Any) -> Any:
         return {"modules": {str(name): plain_module_spec(own) for name, own in spec.rl_module_specs.items()}}
     if not isinstance(spec, RLModuleSpec):
         raise OptionError(f"rl_module_spec must be an RLModuleSpec or a MultiRLModuleSpec; got {brief(spec)}.")
-    for name, instead in (
-        ("catalog_class", "Subclass TorchRLModule, and build its layers with torch.nn"),
-        ("load_state_path", "After building, call get_module().set_state(RLModule.from_checkpoint(...).get_state())"),
-        ("learner_only", "Each module belongs to a policy that acts"),
-    ):
+    for name, instead in REFUSED_FIELDS.items():
         if getattr(spec, name) and not is_stock(getattr(spec, name)):
             raise OptionError(f"An RLModuleSpec's {name} is not supported. {instead}.", "rl_module_spec")
     module_class = None if is_stock(spec.module_class) else spec.module_class

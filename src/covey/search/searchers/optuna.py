@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _PRIMITIVES = (str, int, float, bool, type(None))
 
+ONE_METRIC = "OptunaSearch takes one metric. Report a weighted sum of them, and search on that."
+
 
 @contextlib.contextmanager
 def quiet_optuna() -> Iterator[None]:
@@ -58,7 +60,7 @@ class OptunaSearch(Searcher):
         evaluated_rewards: Sequence[float] | None = None,
     ) -> None:
         if isinstance(metric, list | tuple) or isinstance(mode, list | tuple):
-            raise ConfigError("OptunaSearch takes one metric. Report a weighted sum of them, and search on that.")
+            raise ConfigError(ONE_METRIC)
         if storage is not None:
             raise ConfigError("OptunaSearch takes no storage: the experiment's journal keeps the study. Leave it out.")
         if sampler is not None and not hasattr(sampler, "sample_independent"):
