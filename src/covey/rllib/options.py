@@ -306,14 +306,16 @@ REFUSED = (
         {
             "module_to_env_connector": None,
             "preprocessor_pref": "deepmind",
-            "soft_horizon": False,
-            "no_done_at_end": False,
             "is_atari": False,
             "add_default_connectors_to_env_to_module_pipeline": True,
             "add_default_connectors_to_module_to_env_pipeline": True,
             "add_default_connectors_to_learner_pipeline": True,
         },
         "wrap the env, or use observation_filter or a callback",
+    ),
+    Unsupported(
+        {"soft_horizon": False, "no_done_at_end": False},
+        "the env says how an episode ends. To have the return go on past that end, let the env report it as truncated",
     ),
     Unsupported(
         {
