@@ -296,6 +296,12 @@ def test_a_request_goes_back_in_as_a_dict():
     assert request == {"cpu": 1.5}
 
 
+def test_a_request_names_the_keys_that_are_a_functions_own_and_counts_the_rest(capsys):
+    request = PPO.default_resource_request({"num_workers": 2, "rounds": 5})
+    assert request.required_resources["CPU"] == 3
+    assert "'rounds' is not a config key" in capsys.readouterr().err
+
+
 def test_a_logger_creator_is_an_option_too(capsys):
     Path("mine").mkdir()
     config = PPOConfig.from_dict(tiny()).debugging(logger_creator=lambda config: UnifiedLogger(config, "mine"))

@@ -238,8 +238,10 @@ class Algorithm(PolicyMethods, Trainable):
     @classmethod
     def default_resource_request(cls, config: AlgorithmConfig | Config) -> PlacementGroupFactory:
         """What Ray would reserve for one trial. This only computes: it sets nothing."""
-        misplaced = [key for key in ("cpu", "gpu") if key in config]
-        aside = f" ({' and '.join(map(repr, misplaced))} are not config keys)" if misplaced else ""
+        # A function that builds the algorithm may keep settings of its own in the same dict.
+        misplaced = [key for key, _ in config.items() if not cls._table().knows(key)]
+        verb = "are not config keys" if misplaced[1:] else "is not a config key"
+        aside = f" ({' and '.join(map(repr, misplaced))} {verb})" if misplaced else ""
         notify(
             f"default_resource_request only returns what a config asks for, and sets nothing{aside}"
             ". To set a trial's share, pass resources_per_trial={'cpu': 1, 'gpu': 0} to tune.run, or use "

@@ -95,11 +95,13 @@ class OptionTable:
     def supports(self, name: Any) -> bool:
         return name in self.keys or name in self.paths
 
+    def knows(self, name: Any) -> bool:
+        return self.supports(name) or name in self.all_inert or name in self.all_refused
+
     def key_of(self, name: Any) -> str:
-        known = self.keys, self.paths, self.all_inert, self.all_refused
-        if any(name in group for group in known):
+        if self.knows(name):
             return str(self.keys.get(name, name))
-        hint = suggestion(name, [one for group in known for one in group])
+        hint = suggestion(name, [*self.keys, *self.paths, *self.all_inert, *self.all_refused])
         holders = [key for key, inner in self._defaults.items() if isinstance(inner, dict) and name in inner]
         if holder := "model" if name in MODEL_REFUSED else next(iter(holders), None):
             hint = f" It belongs inside {holder}: {holder}={{{name!r}: ...}}."

@@ -1,7 +1,6 @@
 """Verdicts on algorithms and their options, from the same tables that a run checks them by."""
 
 import ast
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -85,7 +84,7 @@ class Options:
         if "run" in entries and entries.keys() & {"config", "env", "stop"}:
             yield from self._launch([entries["run"]], entries)
         elif node not in self._configs and self._objects.uses_rllib and len(_TELLING & entries.keys()) > 1:
-            known = [(name, value) for name, value in entries.items() if any(_knows(t, name) for t in _tables(()))]
+            known = [(name, value) for name, value in entries.items() if any(t.knows(name) for t in _tables(()))]
             yield from self._entries(known, ())
 
     def in_assignment(self, target: ast.expr, value: ast.expr) -> Iterator[Finding]:
@@ -102,7 +101,7 @@ class Options:
         configs = self._objects.instances(node.value, AlgorithmConfig)
         if configs and isinstance(node.ctx, ast.Load) and not has_member(AlgorithmConfig, node.attr):
             found = _best(self._entry(table, node.attr, node) for table in _tables(_algorithms(configs)))
-            if not any(_knows(table, node.attr) for table in _tables(_algorithms(configs))):
+            if not any(table.knows(node.attr) for table in _tables(_algorithms(configs))):
                 yield from found
 
     def _owners(self, config: ast.expr) -> Sequence[str] | None:
@@ -199,12 +198,6 @@ def _algorithms(classes: Iterable[Any]) -> list[str]:
 
 def _tables(algorithms: Sequence[str]) -> list[OptionTable]:
     return [names.options_of(name) for name in dict.fromkeys(algorithms or names.ALGORITHMS)]
-
-
-def _knows(table: OptionTable, name: str) -> bool:
-    with contextlib.suppress(ConfigError):
-        return bool(table.key_of(name))
-    return False
 
 
 def _best(each: Iterable[Iterator[Finding]]) -> list[Finding]:
