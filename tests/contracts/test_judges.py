@@ -224,8 +224,14 @@ def test_a_mutation_scales_within_the_range_or_moves_to_a_neighbour(value, given
         (lambda: tune.create_scheduler("ahsa"), "asha"),
         (lambda: tune.create_scheduler("asha", grace=1), "no argument 'grace'"),
         (lambda: tune.schedulers.PB2(), "needs hyperparam_bounds"),
+        (lambda: tune.schedulers.PB2(hyperparam_bounds={"lr": [0.1, "1"]}), r"must be \[low, high\]"),
     ],
 )
 def test_bad_settings_are_named(make, message):
     with pytest.raises(covey.ConfigError, match=message):
         make()
+
+
+def test_pb2_takes_bounds_in_either_order():
+    ranges = tune.schedulers.PB2(hyperparam_bounds={"lr": [1e-3, 1e-5], "batch": [64, 8]}).ranges
+    assert ranges == {"lr": tune.uniform(1e-5, 1e-3), "batch": tune.randint(8, 65)}

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -48,10 +49,11 @@ class PB2(PopulationBasedTraining):
     def ranges(self) -> dict[str, Range]:
         ranges = {}
         for name, pair in flatten(self.hyperparam_bounds or {}).items():
-            if not (isinstance(pair, list | tuple) and len(pair) == 2):
+            if not (isinstance(pair, list | tuple) and [isinstance(end, Real) for end in pair] == [True, True]):
                 raise ConfigError(f"hyperparam_bounds[{name!r}] must be [low, high]; got {brief(pair)}.")
-            is_whole = all(type(end) is int for end in pair) and pair[1] - pair[0] > 1
-            ranges[name] = randint(pair[0], pair[1] + 1) if is_whole else uniform(*pair)
+            low, high = sorted(pair)  # learning rates are often written from high to low
+            is_whole = all(type(end) is int for end in pair) and high - low > 1
+            ranges[name] = randint(low, high + 1) if is_whole else uniform(low, high)
         return ranges
 
     def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
