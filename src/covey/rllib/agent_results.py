@@ -41,7 +41,8 @@ def of_episodes(episodes: Sequence[EpisodeSummary], report: AgentsReport) -> tup
         "module_episode_returns_mean": {name: _mean(own) for name, own in summed.items()},
         "agent_episode_returns_mean": {agent: _mean(own) for agent, own in by_agent.items()},
     }
-    return old, new, {f"policy_{name}_reward": own for name, own in each.items()}
+    # Scripts divide by the length of each list that they find there.
+    return old, new, {f"policy_{name}_reward": own for name, own in each.items() if own}
 
 
 def step_counts(report: AgentsReport) -> Metrics:

@@ -159,6 +159,7 @@ def test_batches_may_count_agent_steps_and_an_absent_agent_counts_as_none():
     assert (result["timesteps_total"], result["num_agent_steps_sampled"]) == (128, 256)
     assert result["env_runners"]["num_agent_steps_sampled_lifetime"] == {"A": 128, "B": 128, "C": 0}
     assert np.isnan(result["learners"]["C"]["policy_loss"])
+    assert "policy_C_reward" not in result["hist_stats"]
     assert np.isfinite(result["learners"]["A"]["curr_kl_coeff"])
 
 
