@@ -157,6 +157,21 @@ def test_an_env_that_fails_every_trial_ends_the_search_early(monkeypatch, local_
         covey.auto(Fragile, "1h", verbose=0)
 
 
+def test_an_env_of_several_agents_is_refused(local_mode):
+    with pytest.raises(covey.ConfigError, match="envs of one agent"):
+        covey.auto("pettingzoo.classic.tictactoe_v3", "1h", verbose=0)
+    assert not Path("results").exists()
+
+
+def test_a_search_that_stops_before_its_first_evaluation_says_so(local_mode):
+    config = TINY | {"env": "CartPole-v1", "evaluation_interval": 5}
+    analysis = tune.run("PPO", config=config, stop={"training_iteration": 1}, verbose=0)
+    with pytest.raises(covey.TuneError, match="no trial has been evaluated yet"):
+        tune.Tuner.restore(analysis.experiment_path).get_results().get_best_result(
+            "evaluation/episode_reward_mean", "max"
+        )
+
+
 def test_the_command_names_a_wrong_env_or_budget():
     assert "CartPole-v1" in command("auto", "CartPol-v1", code=1)
     assert "The budget is too small" in command("auto", "CartPole-v1", "--budget", "2s", code=1)

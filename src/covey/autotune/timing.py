@@ -5,6 +5,7 @@ import statistics
 from time import perf_counter
 
 from covey.autotune.space import FIXED, USUAL
+from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.common.notices import collecting
 from covey.experiment.site import new_backend
@@ -36,6 +37,11 @@ def _timed(base: Config, batch: int, deadline: float) -> float:
             Trainer(OPTIONS.spec, settings, Resources(1, None if is_local_mode() else new_backend))
         ) as trainer,
     ):
+        if len(trainer.sampler.agents) > 1:
+            raise ConfigError(
+                "covey auto takes envs of one agent. It would rank by the sum of all agents' returns, which says "
+                "nothing where they compete. Use covey tune, with self_play or a metric by policy if they do."
+            )
         while not costs or perf_counter() < deadline:
             iteration = trainer.iterate()
             costs.append(sum(iteration.seconds.values()) / iteration.env_steps)
