@@ -134,7 +134,9 @@ def test_a_second_sigterm_leaves_with_its_own_status():
 def test_signal_handlers_are_put_back_and_a_thread_may_run_an_experiment():
     output = python(
         "-c",
-        "import signal, threading; from covey import tune; tune.run(lambda c: 1, verbose=0);"
+        "import signal, threading; from covey import tune;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"  # a background job starts with it ignored
+        "tune.run(lambda c: 1, verbose=0);"
         "assert signal.getsignal(signal.SIGINT) is signal.default_int_handler;"
         "threading.Thread(target=lambda: print(tune.run(lambda c: 1, verbose=0).trials[0].status)).start()",
     )

@@ -186,7 +186,9 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
         np.testing.assert_allclose(
             state["adam_first"][key], expected, atol=1e-7 + 5e-3 * np.abs(expected).max(), err_msg=key
         )
-        assert np.mean(np.abs(state["weights"][key] - weight.detach().numpy()) < 2e-5) > 0.97, key
+        # Where an action saturates, 1 - tanh² has few good digits in float32.
+        near = 1e-4 if name == "SAC" and space is BOX and key.startswith("policy") else 2e-5
+        assert np.mean(np.abs(state["weights"][key] - weight.detach().numpy()) < near) > 0.97, key
         if name != "SAC" or key.startswith("q"):
             assert np.mean(np.abs(state["target"][key] - target[key].numpy()) < 2e-5) > 0.97, key
 

@@ -74,7 +74,7 @@ def test_any_spelling_of_any_option_reads_back(name, key, as_dict):
     assert best.config["env_config"] == {"same": True}
     algorithm = covey.PPO.from_checkpoint(best.checkpoint)
     seen += [config, PPOConfig.from_dict(written).to_dict(), analysis.trials[0].config]
-    if key != "callbacks":  # what is stored holds no code
+    if not callable(value):  # what is stored holds no code
         seen += [best.config, best.metrics["config"], algorithm.config, algorithm.train()["config"]]
     for found in seen:
         assert name in found

@@ -62,7 +62,11 @@ def _model_class(given: Any) -> Any:
 
 
 def apply_connectors(given: Config) -> None:
-    chosen = (given.pop("learner_connector", None) or {}) | (given.pop("env_to_module_connector", None) or {})
+    chosen: Config = {}
+    for option in ("learner_connector", "env_to_module_connector"):
+        if not isinstance(own := given.pop(option, None) or {}, dict):
+            raise OptionError(f"{option} must be a function that makes connectors; got {brief(own)}.", option)
+        chosen |= own
     given |= {key: chosen.pop(key) for key in ("observation_filter", "observation_clip") if key in chosen}
     given["model"] = {**(given.get("model") or {}), **chosen}
     if any(chosen.get(f"lstm_use_prev_{name}") for name in ("action", "reward")) and not given["model"].get("use_lstm"):
