@@ -221,7 +221,7 @@ def _launch(name: str, entry: Config, flags: Flags) -> FileLaunch:
     config = entry.get("config") or {}
     if not isinstance(config, dict):
         raise ConfigError(f"config must be a mapping of options; got {brief(config)}.")
-    if "env" in entry and config.get("env", entry["env"]) != entry["env"]:
+    if "env" in entry and "env" in config and config["env"] != entry["env"]:
         raise disagreement("config's env", config["env"], "env", entry["env"])
     if env := flags.env or entry.get("env"):
         config = config | {"env": env}

@@ -14,6 +14,7 @@ from covey.rl.policy.custom_model import is_adapter
 from covey.rl.settings import Settings
 from covey.rllib import options
 from covey.rllib.models import options as model_options
+from covey.rllib.models.specs import checked_module_spec
 from covey.rllib.multi_agent import as_mapping, multi_agent_settings
 from covey.rllib.option_table import (
     MODEL_INERT,
@@ -42,7 +43,7 @@ def settings_from(table: OptionTable, config: Mapping[str, Any]) -> tuple[Settin
 
 def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     group = _as_dict("multiagent", given.pop("multiagent", None))
-    spec = given.get("rl_module_spec") or {}
+    spec = checked_module_spec(given.get("rl_module_spec"))
     if "modules" in spec:
         policies, shared = group.get("policies") or {}, {key: value for key, value in spec.items() if key != "modules"}
         with_modules = {

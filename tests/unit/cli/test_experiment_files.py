@@ -251,6 +251,18 @@ def test_so_does_any_value_under_any_key(path, value):
     read_or_refuse(yaml.safe_dump({"sweep": entry}))
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("learner_connector", True),
+        *(("rl_module_spec", spec) for spec in ({"modules": 1}, {"modules": {"a": 1}}, {"model_config": 1}, {"x": 1})),
+    ],
+)
+def test_options_that_take_code_refuse_other_data(key, value):
+    with pytest.raises(ConfigError, match=f"{key} must be"):
+        read(yaml.safe_dump({"sweep": {"run": "PPO", "env": "CartPole-v1", "config": {key: value}}}))
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
 @settings(max_examples=300)
 @given(data=st.data())

@@ -12,7 +12,7 @@ from covey.common.wording import brief
 from covey.ray_names.placeholder import refuse_placeholders
 from covey.rl.with_torch import require_torch
 from covey.rllib.models.catalog import registered
-from covey.rllib.models.specs import RandomRLModule
+from covey.rllib.models.specs import RandomRLModule, checked_module_spec
 from covey.rllib.policy.policy import Policy
 
 # What a TorchModelV2 finds in its `model_config`, besides covey's own options.
@@ -74,7 +74,7 @@ def apply_connectors(given: Config) -> None:
 
 
 def apply_module_spec(algorithm: str, given: Config, defaults: Config) -> None:
-    spec, model = given.pop("rl_module_spec", None) or {}, given["model"]
+    spec, model = checked_module_spec(given.pop("rl_module_spec", None)), given["model"]
     flattens, module_class = model.pop("flattens", False), spec.get("module_class")
     refuse_placeholders(module_class)
     if module_class is None or is_scripted(module_class):

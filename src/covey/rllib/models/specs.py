@@ -86,6 +86,20 @@ def plain_module_spec(spec: Any) -> Any:
     return {"module_class": module_class, "model_config": dict(spec.model_config or spec.model_config_dict or {})}
 
 
+def checked_module_spec(spec: Any) -> dict[str, Any]:
+    """A user may have written the plain form by hand."""
+    kinds = {"module_class": object, "model_config": Mapping, "modules": Mapping, "written": object}
+    if not isinstance(spec := spec or {}, Mapping) or not all(
+        key in kinds and isinstance(value, kinds[key]) for key, value in spec.items()
+    ):
+        raise OptionError(
+            f"rl_module_spec must be an RLModuleSpec or a MultiRLModuleSpec; got {brief(spec)}.", "rl_module_spec"
+        )
+    if "modules" in spec:
+        return {**spec, "modules": {name: checked_module_spec(own) for name, own in spec["modules"].items()}}
+    return dict(spec)
+
+
 def is_stock(given: Any) -> bool:
     """RLlib's own module or catalog for an algorithm stands for the built-in network."""
     is_ours = isinstance(given, Placeholder) or (isinstance(given, type) and given.__module__.startswith("covey."))
