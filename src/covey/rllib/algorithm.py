@@ -26,7 +26,7 @@ from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
 from covey.rl.with_torch import has_torch
-from covey.rllib import description, names, results
+from covey.rllib import description, names, results, stored_config
 from covey.rllib.absent import refuse_own_training
 from covey.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.rllib.callbacks.metrics_logger import MetricsLogger
@@ -43,12 +43,8 @@ from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
 from covey.store.state import STATE, State, write_state
 from covey.store.trial_logs import TrialLogs
-from covey.tune import stored_code
 from covey.tune.resources import PlacementGroupFactory
 from covey.tune.trainable import SavedPath, Trainable
-
-_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
-_GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 
 class Algorithm(PolicyMethods, Trainable):
@@ -170,7 +166,7 @@ class Algorithm(PolicyMethods, Trainable):
     def _with_envs(self) -> Trainer:
         """An algorithm from a checkpoint can act without its env's code. For anything more, that must be found."""
         if self._stored_config is not None:
-            config = self._with_code(self._stored_config, self._changes)
+            config = stored_config.with_code(self._stored_config, self._changes)
             if self._rules_version == FIRST_RULES:
                 config = under_first_rules(config, config)
             self._stored_config = None
@@ -182,16 +178,6 @@ class Algorithm(PolicyMethods, Trainable):
         elif self._awaits_checkpoint:  # a resumed function built this one, and did not restore it
             self._announce()
         return self._trainer
-
-    @staticmethod
-    def _with_code(stored: Config, changes: Config) -> Config:
-        """One option for agents that is passed again leaves the others as they were."""
-        given = changes.get("multiagent") or {}
-        kept = {key: value for key, value in (stored.get("multiagent") or {}).items() if key not in given}
-        changes = {key: value for key, value in changes.items() if key != "multiagent"}
-        config = stored_code.restored_config(stored | {"multiagent": kept}, changes)
-        stored_code.require_loaded(config, changes)
-        return config | {"multiagent": config["multiagent"] | given}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: str | os.PathLike[str], policy_ids: Any = None, **changes: Any) -> Self:
@@ -207,11 +193,11 @@ class Algorithm(PolicyMethods, Trainable):
         kind._require_own(state["algorithm"])
         algorithm: Self = kind.__new__(kind)
         algorithm._stored_config, given = state["config"], kind._table().with_covey_keys(changes)
-        algorithm._changes = kind._with_stored_rest(given, state["config"])
+        algorithm._changes = stored_config.with_stored_rest(given, state["config"])
         if state["config"].get("learner") == "torch" and "learner" not in changes and not has_torch():
             notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
             algorithm._changes["learner"] = "auto"
-        algorithm.__init__(_enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
+        algorithm.__init__(stored_config.enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
         algorithm.restore(checkpoint)
         kept = None if policy_ids is None else set(map(stored.policy_name, policy_ids))
         for name in [name for name in state["policies"] if kept is not None and name not in kept]:
@@ -224,12 +210,6 @@ class Algorithm(PolicyMethods, Trainable):
             raise ConfigError(
                 f"This checkpoint is {name}'s, not {cls._algorithm_name}'s. Use Algorithm.from_checkpoint."
             )
-
-    @classmethod
-    def _with_stored_rest(cls, changes: Config, stored: Config) -> Config:
-        """A change to one option of a group, such as the buffer's capacity, leaves the others as they were."""
-        groups = [key for key in changes if key in _GROUPS and "type" not in changes[key]]
-        return changes | {key: values.decode(stored[key]) | changes[key] for key in groups}
 
     @classmethod
     def get_default_config(cls) -> Any:
@@ -457,19 +437,3 @@ class Algorithm(PolicyMethods, Trainable):
         self._close_logs()
         if self._running:
             self._running.close()
-
-
-def _enough_to_act(stored: Config, changes: Config) -> Config:
-    """Of all the code that a stored config names, acting needs only its models."""
-
-    def with_models(own: Config, given: Config) -> Config:
-        models = stored_code.restored_config({key: value for key, value in own.items() if key in _MODEL_KEYS}, given)
-        stored_code.require_loaded(models, given)
-        return models
-
-    config: Config = stored_code.without_code(values.decode(stored))
-    group = (config.get("multiagent") or {}) | (changes.get("multiagent") or {})
-    for spec in () if "policies" in (changes.get("multiagent") or {}) else (group.get("policies") or {}).values():
-        if "config" in spec and "policy_class" not in spec:
-            spec["config"] |= with_models(values.encode(spec["config"]), {})
-    return config | with_models(stored, changes) | {"multiagent": group}

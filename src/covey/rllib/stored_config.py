@@ -1,0 +1,40 @@
+"""A checkpoint's config, joined with the options and the code that are passed again."""
+
+from covey.common.nested import Config
+from covey.store import values
+from covey.tune import stored_code
+
+_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
+_GROUPS = "replay_buffer_config", "exploration_config", "optimization"
+
+
+def with_stored_rest(changes: Config, stored: Config) -> Config:
+    """A change to one option of a group, such as the buffer's capacity, leaves the others as they were."""
+    groups = [key for key in changes if key in _GROUPS and "type" not in changes[key]]
+    return changes | {key: values.decode(stored[key]) | changes[key] for key in groups}
+
+
+def enough_to_act(stored: Config, changes: Config) -> Config:
+    """Of all the code that a stored config names, acting needs only its models."""
+
+    def with_models(own: Config, given: Config) -> Config:
+        models = stored_code.restored_config({key: value for key, value in own.items() if key in _MODEL_KEYS}, given)
+        stored_code.require_loaded(models, given)
+        return models
+
+    config: Config = stored_code.without_code(values.decode(stored))
+    group = (config.get("multiagent") or {}) | (changes.get("multiagent") or {})
+    for spec in () if "policies" in (changes.get("multiagent") or {}) else (group.get("policies") or {}).values():
+        if "config" in spec and "policy_class" not in spec:
+            spec["config"] |= with_models(values.encode(spec["config"]), {})
+    return config | with_models(stored, changes) | {"multiagent": group}
+
+
+def with_code(stored: Config, changes: Config) -> Config:
+    """One option for agents that is passed again leaves the others as they were."""
+    given = changes.get("multiagent") or {}
+    kept = {key: value for key, value in (stored.get("multiagent") or {}).items() if key not in given}
+    changes = {key: value for key, value in changes.items() if key != "multiagent"}
+    config = stored_code.restored_config(stored | {"multiagent": kept}, changes)
+    stored_code.require_loaded(config, changes)
+    return config | {"multiagent": config["multiagent"] | given}
