@@ -113,6 +113,7 @@ def td3(config, online, target, now, later, masks, actions, rewards, discounts, 
 
 
 WIDE = {"model": {"fcnet_hiddens": [40, 128]}}
+SATURATING = WIDE | {"initial_alpha": 0.3}  # with the test's noise on its weights, some actions reach their bounds
 TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
 
 
@@ -124,7 +125,7 @@ TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
         ("DQN", CHOICE, False, {"dueling": False, "double_q": False, "td_error_loss_fn": "mse", "grad_clip": 5}),
         ("DQN", spaces.Discrete(3), True, {"hiddens": [], "double_q": False}),
         ("DQN", spaces.Discrete(2), False, {"hiddens": [], "model": {"fcnet_hiddens": []}}),
-        ("SAC", BOX, False, WIDE | {"initial_alpha": 0.3}),
+        ("SAC", BOX, False, SATURATING),
         ("SAC", BOX, False, {"twin_q": False, "grad_clip": 0.05, "q_model_config": {"fcnet_hiddens": []}}),
         ("SAC", CHOICE, True, WIDE),
         ("SAC", CHOICE, False, {"twin_q": False, "use_huber": False}),
@@ -187,7 +188,7 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
             state["adam_first"][key], expected, atol=1e-7 + 5e-3 * np.abs(expected).max(), err_msg=key
         )
         # Where an action saturates, 1 - tanh² has few good digits in float32.
-        near = 1e-4 if name == "SAC" and space is BOX and key.startswith("policy") else 2e-5
+        near = 1e-4 if options is SATURATING and key.startswith("policy") else 2e-5
         assert np.mean(np.abs(state["weights"][key] - weight.detach().numpy()) < near) > 0.97, key
         if name != "SAC" or key.startswith("q"):
             assert np.mean(np.abs(state["target"][key] - target[key].numpy()) < 2e-5) > 0.97, key

@@ -14,8 +14,15 @@ import covey
 from covey import PPOConfig, tune
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
 from covey.rllib.algorithms.ppo import OPTIONS
+from covey.store.values import Code
+from covey.tune import stored_code
 from covey.tune.schedulers import PopulationBasedTraining
 from covey.tune.search.optuna import OptunaSearch
+
+
+def own_evaluation(algorithm, workers):
+    return {}
+
 
 # For each option that has several names, a value that is not its default.
 VALUES = {
@@ -41,7 +48,7 @@ VALUES = {
     "min_sample_timesteps_per_iteration": 5,
     "min_train_timesteps_per_iteration": 5,
     "rollout_fragment_length": 32,
-    "custom_evaluation_function": max,
+    "custom_evaluation_function": own_evaluation,
     "framework": "tf2",
     "callbacks": DefaultCallbacks,
 }
@@ -50,12 +57,15 @@ ONE_ITERATION = {"stop": {"training_iteration": 1}, "verbose": 0}
 
 
 def is_value(found, expected):
+    if isinstance(found, Code):  # what is stored names a function
+        return found.name == f"{expected.__module__}:{expected.__name__}"
     return expected.items() <= dict(found).items() if isinstance(expected, dict) else found == expected
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
 @pytest.mark.parametrize(("name", "key"), OTHER_NAMES)
-def test_any_spelling_of_any_option_reads_back(name, key, as_dict):
+def test_any_spelling_of_any_option_reads_back(name, key, as_dict, monkeypatch):
+    monkeypatch.setattr(stored_code, "vouched_for", {__name__})  # as --import does, for `own_evaluation`
     covey.init(num_cpus=2, num_gpus=0, resources={"licence": 9}, local_mode=True)
     value, seen = VALUES[key], []
     written = {"env": Toy, "train_batch_size": 128, "num_sgd_iter": 1, "model": {"fcnet_hiddens": [4]}}
@@ -74,7 +84,7 @@ def test_any_spelling_of_any_option_reads_back(name, key, as_dict):
     assert best.config["env_config"] == {"same": True}
     algorithm = covey.PPO.from_checkpoint(best.checkpoint)
     seen += [config, PPOConfig.from_dict(written).to_dict(), analysis.trials[0].config]
-    if not callable(value):  # what is stored holds no code
+    if key != "callbacks":  # what is stored holds no code
         seen += [best.config, best.metrics["config"], algorithm.config, algorithm.train()["config"]]
     for found in seen:
         assert name in found
