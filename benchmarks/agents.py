@@ -24,22 +24,24 @@ def train(name, seeds, storage, **changes):
     return [covey.load_policy(trial.checkpoint) for trial in trials], trials[0].last_result["timesteps_total"]
 
 
-def spread_return(policy):
+def spread_return(act_batch):
     env, total = simple_spread_v4.parallel_env(), 0.0
     for episode in range(SPREAD_EPISODES):
         observations, _ = env.reset(seed=1_000_000 + episode)
         while env.agents:
-            actions = dict(zip(observations, policy.act_batch(observations.values()), strict=True))
+            actions = dict(zip(observations, act_batch(observations.values()), strict=True))
             observations, rewards, *_ = env.step(actions)
             total += sum(rewards.values())
     return total / SPREAD_EPISODES
 
 
 def spread(seeds, storage):
+    rng = np.random.default_rng(0)
+    print(f"simple_spread, random actions: {spread_return(lambda seen: rng.integers(5, size=len(seen))):.1f}")
     for label, is_central in (("shared PPO", False), ("MAPPO", True)):
         started = time.time()
         policies, steps = train("spread", seeds, storage, centralized_critic=is_central)
-        seconds, returns = time.time() - started, [spread_return(policy) for policy in policies]
+        seconds, returns = time.time() - started, [spread_return(policy.act_batch) for policy in policies]
         mean = statistics.fmean(returns)
         print(
             f"simple_spread, {label}: {mean:.1f} in {steps:,} steps; seeds {np.round(returns, 1).tolist()}; "
