@@ -113,7 +113,7 @@ def test_pbt_and_searchers_take_any_spelling(local_mode):
     scheduler = PopulationBasedTraining(
         "training_iteration", perturbation_interval=1, custom_explore_fn=explore, synch=True
     )
-    config = tiny(lr=tune.grid_search([0, 0.01]), seed=None).training(num_epochs=2)
+    config = tiny(seed=tune.grid_search([0, 1])).training(num_epochs=2)  # random seeds may tie, and then none is copied
     trials = tune.run("PPO", config=config, scheduler=scheduler, stop={"training_iteration": 2}, verbose=0).trials
     assert sorted(covey.PPO.from_checkpoint(trial.checkpoint).config.num_epochs for trial in trials) == [2, 3]
     searcher = OptunaSearch(points_to_evaluate=[{"num_epochs": 7}])
