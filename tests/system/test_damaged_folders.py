@@ -234,12 +234,12 @@ def test_a_mount_without_file_locks_or_folder_syncs_works_and_still_admits_one_d
 
 def test_a_truncated_kernel_is_compiled_again(monkeypatch):
     copy = Path(shutil.copytree(cache_folder(), Path("cache", cache_folder().name)))
-    smallest = min(copy.rglob("*.nbc"), key=lambda path: path.stat().st_size)
-    whole = smallest.stat().st_size
-    os.truncate(smallest, whole // 2)
+    kernel = next(copy.rglob("acting.act-*.nbc"))
+    whole = kernel.stat().st_size
+    os.truncate(kernel, whole // 2)
     monkeypatch.setenv("COVEY_CACHE_DIR", str(copy.parent.absolute()))
     assert python("-c", "from support import *; print(trained(tiny(), 1)[1][0]['timesteps_total'])").endswith("128\n")
-    assert smallest.stat().st_size > whole // 2
+    assert kernel.stat().st_size > whole // 2
 
 
 def test_a_state_is_read_back_as_it_was_written(tmp_path):

@@ -29,14 +29,17 @@ def learner_line(config, resources=None):
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        ({}, "native (compiled, on one CPU thread): it is the faster"),
+        ({}, "native (compiled, on idle CPUs too if that is faster): it is the faster"),
         (LARGE, "native"),
         (
             {"num_gpus": 1},
-            "native (compiled, on one CPU thread): an MLP this small trains faster that way than on a GPU",
+            "native (compiled, on idle CPUs too if that is faster): an MLP this small trains faster that way than on a GPU",
         ),
         ({"num_gpus": 0.5} | LARGE, "torch, on the GPU: an MLP this large"),
-        ({"num_gpus": 1, "learner": "native"} | LARGE, "native (compiled, on one CPU thread): learner='native'"),
+        (
+            {"num_gpus": 1, "learner": "native"} | LARGE,
+            "native (compiled, on idle CPUs too if that is faster): learner='native'",
+        ),
         ({"learner": "torch"}, "torch, on the CPU: learner='torch'"),
         ({"model": {"use_lstm": True}, "num_gpus": 1}, "torch, on the GPU: use_lstm needs it"),
         ({"model": {"use_lstm": True}, "num_gpus_per_worker": 0.5}, "torch, on the CPU"),

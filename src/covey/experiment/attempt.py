@@ -51,8 +51,15 @@ class _Failed(Exception):
 class Attempt:
     """`life` reads top to bottom. It yields whenever a request is open, and is resumed with the Reply."""
 
-    def __init__(self, run: ExperimentRun, trial: LiveTrial, grant: Grant, dispatcher: EventDispatcher) -> None:
-        self.grant = grant
+    def __init__(
+        self,
+        run: ExperimentRun,
+        trial: LiveTrial,
+        grant: Grant,
+        dispatcher: EventDispatcher,
+        loan: Callable[[Grant], int],
+    ) -> None:
+        self.grant, self._loan = grant, loan
         self.run, self.trial, self.record, self._dispatcher = run, trial, trial.record, dispatcher
         self.host: Host | None = None
         self.is_stepping = False
@@ -169,7 +176,7 @@ class Attempt:
         run, record, scheduling = self.run, self.record, self.run.scheduling
         if ending := self._halted():
             return ending
-        self.host.call("step")
+        self._ask_for_step()
         while not ending:
             self.is_stepping = True
             step: Step = yield from self._answer()
@@ -199,7 +206,7 @@ class Attempt:
             if is_asked or is_recovery:
                 self.host.call("save", folder)
             elif not ending:
-                self.host.call("step")
+                self._ask_for_step()
             self._record(result, flat)
             if is_asked or is_recovery:
                 yield from self._answer()
@@ -208,8 +215,12 @@ class Attempt:
                     scheduling.report(record, flat)
                     ending = ending or self._scheduled_ending(flat, may_yield=True)
                 if not (ending := ending or self._halted()):
-                    self.host.call("step")
+                    self._ask_for_step()
         return ending
+
+    def _ask_for_step(self) -> None:
+        assert self.host is not None
+        self.host.call("step", self._loan(self.grant) if self.trial.description.demand.borrows_cpus else 0)
 
     def _halted(self) -> Ending | None:
         return Ending(halt.status, halt.reason) if (halt := self.run.halt) else None

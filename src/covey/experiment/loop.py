@@ -141,7 +141,7 @@ class Loop:
             if position in grants:
                 run.waiting.remove(trial)
                 run.running.append(trial)
-                attempt = Attempt(run, trial, grants[position], self._dispatcher)
+                attempt = Attempt(run, trial, grants[position], self._dispatcher, lambda own: self._ledger.loan(own))
                 self._resume(attempt, attempt.life(self._backend, self._factories[run]), None)
             else:
                 trial.waits_for = self._ledger.waits_for(demands[position], self._most_at_once)

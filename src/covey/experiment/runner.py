@@ -11,12 +11,18 @@ from covey.placement import machine
 from covey.store.values import plain_metrics
 
 _running: list[TrialContext] = []
+_lent_cpus: list[int] = []
 closers: list[Callable[[], object]] = []  # called when the trial ends
 
 
 def current_trial() -> TrialContext | None:
     """The trial that this process is running, if any."""
     return _running[-1] if _running else None
+
+
+def lent_cpus() -> int:
+    """Idle CPUs that the trial may use during this step, besides its own."""
+    return sum(_lent_cpus)
 
 
 class TrialRunner:
@@ -40,7 +46,8 @@ class TrialRunner:
             self._leave()
             raise
 
-    def step(self) -> Step:
+    def step(self, lent_cpus: int = 0) -> Step:
+        _lent_cpus[:] = [lent_cpus]
         step = self._trainee.step()
         if step.result is None:
             return step
@@ -60,5 +67,6 @@ class TrialRunner:
     def _leave(self) -> None:
         machine.overrides = self._outer_overrides
         _running.pop()
+        _lent_cpus.clear()
         if self._outer_folder:
             os.chdir(self._outer_folder)

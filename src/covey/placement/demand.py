@@ -22,6 +22,7 @@ class Demand:
     custom: Mapping[str, float] = field(default_factory=dict)
     useful_cpus: float = 0  # it can use this many in all, if they are spare
     roaming_cpus: float = 0  # up to this many in all, spare ones serve it on other nodes too
+    borrows_cpus: bool = False  # its threads can use idle ones of its node, and give them back at any step
     expected_memory: int = PROCESS_MEMORY
     memory_per_spare_cpu: int = 0
     least_memory: Mapping[str, int] = field(default_factory=dict)  # by what needs it: less, and it cannot run at all
@@ -39,7 +40,7 @@ class Demand:
         said = f"{origin}={dict(resources)}"
         changes: dict[str, Any] = {"origins": {**self.origins, **dict.fromkeys(amounts, said)}}
         if "cpu" in amounts:
-            changes |= {"cpus": amounts.pop("cpu"), "useful_cpus": 0, "roaming_cpus": 0}
+            changes |= {"cpus": amounts.pop("cpu"), "useful_cpus": 0, "roaming_cpus": 0, "borrows_cpus": False}
         if "gpu" in amounts:
             changes["gpus"] = amounts.pop("gpu")
         if "memory" in amounts:

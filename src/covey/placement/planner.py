@@ -90,6 +90,11 @@ class Ledger:
     def release(self, grant: Grant) -> None:
         self._take(grant, -1)
 
+    def loan(self, grant: Grant) -> int:
+        """A running trial's even share of its node's idle CPUs. They stay free for any trial that is to start."""
+        free = self._by_id.get(grant.node)
+        return max(0, math.floor(free.cpus / max(1, free.trials) + TOLERANCE)) if free else 0
+
     def admit(self, waiting: Sequence[Demand], most_at_once: int | None = None) -> dict[int, Grant]:
         """Grants by position in `waiting`. CPUs go to as many trials as fit; only then are spare ones dealt out."""
         if not waiting:

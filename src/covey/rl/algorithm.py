@@ -15,6 +15,7 @@ from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import Settings
+from covey.rl.threads import Threads
 from covey.store.state import State
 
 
@@ -44,6 +45,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
         self.settings, self.description, self.resources = settings, description, resources
         self.filter_moments = moments.empty(description.vector_size)
+        self.threads = Threads(resources.helpers, settings.update_flop)
         self.learner = self._new_learner()
         self.steps_trained = 0
 

@@ -1,6 +1,7 @@
 """Where compiled kernels are kept, and compiling them once before any worker needs them."""
 
 import functools
+import gc
 import getpass
 import hashlib
 import importlib.util
@@ -9,15 +10,21 @@ import platform
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from covey.common.errors import ConfigError, CoveyError, StorageError
+from covey.placement.machine import current_machine
 from covey.store.lock import Lock
 
 ACTING = "covey.rl.kernels.acting"
-NO_JIT = "NUMBA_DISABLE_JIT is set, but PPO's kernels exist only as compiled code. Unset it for this run."
+NO_JIT = "NUMBA_DISABLE_JIT is set, but covey's kernels exist only as compiled code. Unset it for this run."
+MOST_COMPILERS = 4  # each takes a second to start, and about 200 MB
+
+to_compile: list[Any] | None = None  # in a compiling process, kernels wait here instead of being loaded on import
 
 
 @functools.cache
@@ -73,9 +80,35 @@ def ensure_compiled(*modules: str) -> None:
         if all(mark.exists() for mark in marks.values()):
             return
         print(f"Compiling covey's kernels for this machine, once (kept in {cache_folder()}) ...", file=sys.stderr)
-        code = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__}; {__name__}.load_kernels(*{modules!r})"
-        done = subprocess.run([sys.executable, "-c", code, *sys.path], capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise CoveyError(f"Numba could not compile the kernels. Try `pip install -U numba`.\n{done.stderr[-3000:]}")
+        _compile(modules)
         for mark in marks.values():
             mark.touch()
+
+
+def _compile(modules: tuple[str, ...]) -> None:
+    code = (
+        f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as own; own.compile_some(sys.argv[1], {modules!r})"
+    )
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as claims, ThreadPoolExecutor(MOST_COMPILERS) as pool:
+        command = [sys.executable, "-c", code, claims, *sys.path]
+        run = functools.partial(subprocess.run, capture_output=True, text=True, check=False)
+        for done in pool.map(run, [command] * min(MOST_COMPILERS, max(1, int(current_machine().cpus)))):
+            if done.returncode:
+                raise CoveyError(
+                    f"Numba could not compile the kernels. Try `pip install -U numba`.\n{done.stderr[-3000:]}"
+                )
+
+
+def compile_some(claims: str, modules: tuple[str, ...]) -> None:
+    """Those that no other process has claimed, the longest first. This ends the process."""
+    global to_compile
+    gc.disable()  # it would take a tenth of the time
+    to_compile = []
+    load_kernels(*modules)
+    for kernel in sorted(to_compile, key=lambda kernel: -len(kernel.function.__code__.co_code)):
+        try:
+            Path(claims, kernel.name).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        kernel.load()
+    os._exit(0)  # freeing what Numba has built takes half a second

@@ -21,12 +21,9 @@ class Choice:
     reason: str
 
     def __str__(self) -> str:
-        how = (
-            f"torch, on the {'GPU' if self.on_gpu else 'CPU'}"
-            if self.is_torch
-            else "native (compiled, on one CPU thread)"
-        )
-        return f"{how}: {self.reason}"
+        if self.is_torch:
+            return f"torch, on the {'GPU' if self.on_gpu else 'CPU'}: {self.reason}"
+        return f"native (compiled, on idle CPUs too if that is faster): {self.reason}"
 
 
 def choose(settings: Settings, sees_images: bool, gpus: float) -> Choice:

@@ -145,6 +145,7 @@ class Trainer:
                 notify("No policy is among policies_to_train, so nothing learns.")
             if evaluates and settings.evaluation_parallel_to_training:
                 self._start_evaluation()  # of the weights as they are now, wherever and whenever it runs
+            self._resources.helpers.cpus = self.sampler.learning_cpus(evaluates)
             is_brief = all(policy.learns_briefly for policy in learning.values())
             with self.sampler.kept_ready() if is_brief else contextlib.nullcontext():
                 self._train(iteration, learning)

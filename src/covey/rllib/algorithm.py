@@ -17,6 +17,7 @@ from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
+from covey.experiment.runner import lent_cpus
 from covey.experiment.site import new_backend
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine, is_local_mode
@@ -151,6 +152,7 @@ class Algorithm(PolicyMethods, Trainable):
             observer=functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
             if observes
             else None,
+            lent_cpus=lent_cpus,
             remote_cpus=self._trial.grant.remote_cpus if self._trial else {},
             gpus=self._trial.grant.gpus
             if self._trial

@@ -186,6 +186,7 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
         custom=custom,
         useful_cpus=max(math.ceil(at_once * each), threads),
         roaming_cpus=0 if settings.num_gpus_per_worker or custom else math.ceil(samplers * each),
+        borrows_cpus=not is_torch,
         expected_memory=processes * process_memory + max(batch_memory, sum(least.values())),
         least_memory=least,
         least_roaming_memory={isolated: (processes - 1) * LEAST_PROCESS_MEMORY},

@@ -9,6 +9,7 @@ from support import python, write
 from covey.rl.algorithms.ppo.kernels.update import predict
 from covey.rl.kernels.layout import UNITS, aligned_zeros
 from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
+from covey.rl.threads import new_team
 
 
 def dense(hidden, activation, inputs, outputs):
@@ -18,7 +19,9 @@ def dense(hidden, activation, inputs, outputs):
 
 def heads(network, parameters, inputs):
     out = np.empty((len(inputs), network.tables["policy"][-1, UNITS]), np.float32)
-    predict(network.tables["policy"], parameters, inputs.ravel(), aligned_zeros(network.activations_size), out)
+    predict(
+        new_team(1), network.tables["policy"], parameters, inputs.ravel(), aligned_zeros(network.activations_size), out
+    )
     return out
 
 

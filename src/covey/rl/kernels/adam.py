@@ -1,37 +1,64 @@
-"""Adam over a flat parameter vector, with clipping by the global norm."""
+"""Adam over a flat parameter vector, with clipping by the global norm. Lengths are multiples of LANES."""
 
 import math
 
-import numpy as np
-
-from covey.common.arrays import Floats
-from covey.rl.kernels.jit import inner
-from covey.rl.kernels.layout import NORM_LANES
-from covey.rl.kernels.simd import multiply_add
+from covey.common.arrays import Floats, Ints
+from covey.rl.kernels.jit import POINTER, shared
+from covey.rl.kernels.layout import LANES, NORM_LANES
+from covey.rl.kernels.simd import Lanes, at, lanewise
+from covey.rl.kernels.team import TEAM, in_parts, share_of
 
 BETA1, BETA2 = 0.9, 0.999
-ZERO = np.float32(0)
 # A moment that decays for long would turn denormal, which some CPUs multiply very slowly.
-NEGLIGIBLE = np.float32(1e-30)
+NEGLIGIBLE = 1e-30
 
 
-@inner
-def norm(gradient: Floats, scratch: Floats) -> float:
+@lanewise
+def _clear(sums: Lanes) -> None:
+    sums.set(0)
+
+
+@lanewise
+def _add_squares(sums: Lanes, values: Lanes) -> None:
+    sums.set(values.multiply_add(values, sums))
+
+
+@shared(f"void(i8, i8, {POINTER}, i8, {POINTER})")
+def _squares_part(part: int, parts: int, gradient: Floats, length: int, scratch: Floats) -> None:
+    first, lanes = share_of(NORM_LANES, LANES, part, parts)
+    _clear(lanes, at(scratch, first))
+    for start in range(first, length, NORM_LANES):
+        _add_squares(min(lanes, length - start), at(scratch, first), at(gradient, start))
+
+
+_squares = in_parts(_squares_part)
+
+
+@shared(f"f8({TEAM}, {POINTER}, i8, {POINTER})")
+def norm(team: Ints, gradient: Floats, length: int, scratch: Floats) -> float:
     """Summed in NORM_LANES separate lanes, which vectorises without reordering any sum."""
-    for lane in range(NORM_LANES):
-        scratch[lane] = ZERO
-    for start in range(0, len(gradient), NORM_LANES):
-        part = gradient[start : start + NORM_LANES]
-        for lane in range(len(part)):
-            scratch[lane] = multiply_add(part[lane], part[lane], scratch[lane])
+    _squares(team, gradient, length, scratch)
     total = 0.0
     for lane in range(NORM_LANES):
         total += scratch[lane]
     return math.sqrt(total)
 
 
-@inner
-def adam_step(
+@lanewise
+def _step(weight: Lanes, gradient: Lanes, first: Lanes, second: Lanes, size: Lanes, floor: Lanes, scale: Lanes) -> None:
+    slope = gradient * scale
+    mean = (slope - first).multiply_add(1 - BETA1, first)
+    square = (slope * slope - second).multiply_add(1 - BETA2, second)
+    first.set(abs(mean).choose("<", NEGLIGIBLE, 0, mean))
+    second.set(square.choose("<", NEGLIGIBLE, 0, square))
+    weight.set(size.multiply_add(mean / (square.sqrt() + floor), weight))
+
+
+@shared(f"void(i8, i8, i8, {POINTER}, {POINTER}, {POINTER}, {POINTER}, i8, f8, f8, f8)")
+def _adam_part(
+    part: int,
+    parts: int,
+    length: int,
     parameters: Floats,
     gradient: Floats,
     first: Floats,
@@ -43,12 +70,18 @@ def adam_step(
 ) -> None:
     """Take step number `step`, counted from 1."""
     correction = math.sqrt(1 - math.pow(BETA2, float(step)))
-    step_size = np.float32(-learning_rate * correction / (1 - math.pow(BETA1, float(step))))
-    floor, scale = np.float32(epsilon * correction), np.float32(gradient_scale)
-    for index in range(len(parameters)):
-        slope = gradient[index] * scale
-        mean = multiply_add(np.float32(1 - BETA1), slope - first[index], first[index])
-        square = multiply_add(np.float32(1 - BETA2), slope * slope - second[index], second[index])
-        first[index] = ZERO if abs(mean) < NEGLIGIBLE else mean
-        second[index] = ZERO if square < NEGLIGIBLE else square
-        parameters[index] = multiply_add(step_size, mean / (np.sqrt(square) + floor), parameters[index])
+    size, floor = -learning_rate * correction / (1 - math.pow(BETA1, float(step))), epsilon * correction
+    start, own = share_of(length, LANES, part, parts)
+    _step(
+        own,
+        at(parameters, start),
+        at(gradient, start),
+        at(first, start),
+        at(second, start),
+        size,
+        floor,
+        gradient_scale,
+    )
+
+
+adam_step = in_parts(_adam_part)

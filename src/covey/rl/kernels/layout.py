@@ -5,6 +5,7 @@ import numpy as np
 from covey.common.arrays import Floats
 
 LANES = 16  # Layers are padded to whole vectors of this many floats. The padding is zero and stays zero.
+PANEL = 4 * LANES  # A product is fastest on whole panels of this many columns.
 CHUNK_ROWS = 128  # Rows go through a network this many at a time, so that their activations stay in cache.
 NORM_LANES = 256  # of scratch, for the length of a gradient
 
@@ -14,6 +15,10 @@ ACTIVATIONS = {"linear": LINEAR, "tanh": TANH, "relu": RELU}
 # Columns of a layer table. WEIGHTS and BIASES index the parameters; OUTPUT indexes the activation buffer.
 # The weight from input i to unit u lies at WEIGHTS + i * INPUT_STEP + u * UNIT_STEP.
 INPUTS, UNITS, WIDTH, STRIDE, WEIGHTS, INPUT_STEP, UNIT_STEP, BIASES, OUTPUT, ACTIVATION = range(10)
+
+# A team of threads has a row for each, and one more. A row holds the state of that thread's part, and from its next
+# cache lines on a call. The last row also says how many parts there are, and how many words the call has.
+STATE, PARTS, CALL_WORDS, CALL, TEAM_COLUMNS = 0, 1, 2, 16, 96
 
 # Rows of running moments: how many values, their mean, and their summed squared deviation.
 COUNT, MEAN, SQUARES = range(3)

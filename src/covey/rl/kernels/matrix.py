@@ -5,25 +5,23 @@ neither on the other rows of its batch nor on a thread count.
 """
 
 from covey.common.arrays import Floats
-from covey.rl.kernels.jit import inner
-from covey.rl.kernels.layout import LANES
-from covey.rl.kernels.simd import HAS_AVX512, TRANSPOSE_BLOCK, product_tile, transpose_block
+from covey.rl.kernels.jit import POINTER, shared
+from covey.rl.kernels.layout import LANES, PANEL
+from covey.rl.kernels.simd import HAS_AVX512, TRANSPOSE_BLOCK, at, product_tile, transpose_block
 
 # A block's sums must fit the vector registers: 24 of AVX-512's 32, 12 of AVX2's 16, 24 of NEON's 32.
 BLOCK_ROWS, BLOCK_VECTORS = 6, 4 if HAS_AVX512 else 1
-PANEL_VECTORS = 4
-PANEL = PANEL_VECTORS * LANES
 PAIR_VECTORS = 4 if HAS_AVX512 else 2
 NARROW_ROWS = 8 if HAS_AVX512 else 6
 
 _block = product_tile(BLOCK_ROWS, BLOCK_VECTORS)
 _pair = product_tile(2, PAIR_VECTORS)
-_single = product_tile(1, PANEL_VECTORS)
+_single = product_tile(1, PANEL // LANES)
 _narrow_block = product_tile(NARROW_ROWS, 1)
 _narrow_single = product_tile(1, 1)
 
 
-@inner
+@shared(f"void({POINTER}, {POINTER}, i8, i8, {POINTER}, {POINTER}, i8, i8, i8, i8, i8, b1)")
 def product(
     out: Floats,
     a: Floats,
@@ -36,7 +34,7 @@ def product(
     depth: int,
     width: int,
     stride: int,
-    is_relu: int,
+    is_relu: bool,
 ) -> None:
     """out[r, c] = start[r * start_row + c] + sum over k of a[r * a_row + k * a_step] * b[k, c].
 
@@ -62,10 +60,10 @@ def product(
             _narrow_single(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
 
 
-@inner
+@shared(f"void({POINTER}, i8, {POINTER}, i8, i8, i8)")
 def transpose(target: Floats, target_stride: int, source: Floats, source_stride: int, rows: int, columns: int) -> None:
     """Transpose `rows` x `columns` of `source`, each count rounded up to whole blocks."""
     for column in range(0, columns, TRANSPOSE_BLOCK):
         for row in range(0, rows, TRANSPOSE_BLOCK):
-            into, block = target[column * target_stride + row :], source[row * source_stride + column :]
+            into, block = at(target, column * target_stride + row), at(source, row * source_stride + column)
             transpose_block(into, target_stride, block, source_stride)

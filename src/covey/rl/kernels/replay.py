@@ -216,7 +216,7 @@ def _stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles
         for column in range(width):
             target[column] = source[column]
         if moments.shape[1]:
-            normalise(moments, clip, source[: moments.shape[1]], target)
+            normalise(moments, clip, source, target)
         if frame:
             place = (place - links[place, BEFORE]) % len(rows)
 

@@ -11,9 +11,11 @@ import numpy as np
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.kernels import mlp
 from covey.rl.kernels.adam import adam_step, norm
-from covey.rl.kernels.jit import entry, inlined, inner
-from covey.rl.kernels.layout import OUTPUT, STRIDE
-from covey.rl.kernels.simd import multiply_add
+from covey.rl.kernels.jit import POINTER, inlined, shared
+from covey.rl.kernels.layout import LANES, OUTPUT, STRIDE
+from covey.rl.kernels.mlp import LAYERS
+from covey.rl.kernels.simd import Lanes, at, lanewise
+from covey.rl.kernels.team import TEAM, in_parts, share_of
 
 PARAMETERS, TARGETS, GRADIENT, FIRST_MOMENT, SECOND_MOMENT = range(5)
 ACTIVATIONS, DELTAS, SCRATCH, CRITIC_INPUTS = range(4)
@@ -21,7 +23,9 @@ START, STOP, STEPS = range(3)  # of a group
 RATE, NORM = range(2)  # of a group too
 NEGLIGIBLE = 1e-20  # smaller slopes would become denormal numbers, which some CPUs multiply very slowly
 
-LEARNER = "f4[:, ::1], f4[:, ::1], f4[::1], i8[:, ::1], f8[:, ::1], f8[::1]"  # the arguments of `NativeLearner._bound`
+Own = tuple[Ints, Floats, Floats, Floats]  # the team, the state, the work, the constants
+OWN = f"Tuple(({TEAM}, f4[:, ::1], f4[:, ::1], f4[::1]))"
+LEARNER = f"{OWN}, i8[:, ::1], f8[:, ::1], f8[::1]"  # the first arguments of `NativeLearner._call`
 BATCH = "f4[:, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1]"  # its observations are flat on each side
 
 
@@ -43,56 +47,58 @@ def huber(error: float, threshold: float) -> tuple[float, float]:
     return clipped * (error - 0.5 * clipped), clipped
 
 
-@inner
-def forward(layers: Ints, parameters: Floats, inputs: Floats, rows: int, work: Floats) -> None:
-    mlp.forward(layers, parameters, inputs, rows, work[ACTIVATIONS])
+@shared(f"void({OWN}, {LAYERS}, i8, {POINTER}, i8)")
+def forward(own: Own, layers: Ints, weights: int, inputs: Floats, rows: int) -> None:
+    """`weights` is PARAMETERS or TARGETS."""
+    team, state, work, _ = own
+    mlp.forward(team, layers, state[weights], inputs, rows, work[ACTIVATIONS])
 
 
-@inner
-def backward(
-    layers: Ints, inputs: Floats, rows: int, adds: bool, state: Floats, work: Floats, constants: Floats
-) -> None:
-    activations, deltas, scratch = work[ACTIVATIONS], work[DELTAS], work[SCRATCH]
-    mlp.backward(
-        layers, state[PARAMETERS], inputs, rows, activations, deltas, state[GRADIENT], adds, constants, scratch
-    )
+@shared(f"void({OWN}, {LAYERS}, {POINTER}, i8, b1)")
+def backward(own: Own, layers: Ints, inputs: Floats, rows: int, adds: bool) -> None:
+    team, state, work, constants = own
+    activations, deltas, scratch, gradient = work[ACTIVATIONS], work[DELTAS], work[SCRATCH], state[GRADIENT]
+    mlp.backward(team, layers, state[PARAMETERS], inputs, rows, activations, deltas, gradient, adds, constants, scratch)
 
 
-@inner
-def add_action_slopes(layers: Ints, rows: int, state: Floats, work: Floats, constants: Floats, slopes: Floats) -> None:
+@shared(f"void({OWN}, {LAYERS}, i8, f4[:, ::1])")
+def add_action_slopes(own: Own, layers: Ints, rows: int, slopes: Floats) -> None:
+    team, state, work, constants = own
     activations, deltas = work[ACTIVATIONS], work[DELTAS]
-    mlp.add_input_slopes(layers, state[PARAMETERS], rows, activations, deltas, constants, work[SCRATCH], slopes)
+    mlp.add_input_slopes(team, layers, state[PARAMETERS], rows, activations, deltas, constants, work[SCRATCH], slopes)
 
 
-@inner
+@shared(f"void({POINTER}, i8, i8, f4[:, ::1], {POINTER})")
 def lay_out_for_critics(observations: Floats, size: int, rows: int, actions: Floats, inputs: Floats) -> None:
     """Each row of `inputs` gets an observation, and then an action."""
     count = actions.shape[1]
     for row in range(rows):
-        source, target = observations[row * size :], inputs[row * (size + count) :]
+        source, target = at(observations, row * size), at(inputs, row * (size + count))
         for column in range(size):
             target[column] = source[column]
         for column in range(count):
             target[size + column] = actions[row, column]
 
 
-@inner
-def optimise(
-    state: Floats, work: Floats, groups: Ints, numbers: Doubles, first: int, grad_clip: float, epsilon: float
-) -> bool:
+@shared(f"b1({OWN}, i8[:, ::1], f8[:, ::1], i8, f8, f8)")
+def optimise(own: Own, groups: Ints, numbers: Doubles, first: int, grad_clip: float, epsilon: float) -> bool:
     """An Adam step for each group from `first` on. Returns False, and takes none, if a gradient is not finite."""
+    team, state, work, _ = own
     for group in range(first, len(groups)):
-        numbers[group, NORM] = norm(state[GRADIENT, groups[group, START] : groups[group, STOP]], work[SCRATCH])
+        start = groups[group, START]
+        numbers[group, NORM] = norm(team, at(state[GRADIENT], start), groups[group, STOP] - start, work[SCRATCH])
         if not math.isfinite(numbers[group, NORM]):
             return False
     for group in range(first, len(groups)):
-        start, stop = groups[group, START], groups[group, STOP]
+        start = groups[group, START]
         groups[group, STEPS] += 1
         adam_step(
-            state[PARAMETERS, start:stop],
-            state[GRADIENT, start:stop],
-            state[FIRST_MOMENT, start:stop],
-            state[SECOND_MOMENT, start:stop],
+            team,
+            groups[group, STOP] - start,
+            at(state[PARAMETERS], start),
+            at(state[GRADIENT], start),
+            at(state[FIRST_MOMENT], start),
+            at(state[SECOND_MOMENT], start),
             groups[group, STEPS],
             numbers[group, RATE],
             epsilon,
@@ -109,12 +115,28 @@ def total_norm(numbers: Doubles, first: int) -> float:
     return math.sqrt(total)
 
 
-@entry("void(f4[::1], f4[::1], f8)")
-def blend(targets: Floats, parameters: Floats, tau: float) -> None:
-    share = np.float32(tau)
+@lanewise
+def _copy(target: Lanes, weight: Lanes) -> None:
+    target.set(weight)
+
+
+@lanewise
+def _move(target: Lanes, weight: Lanes, share: Lanes) -> None:
+    target.set(share.multiply_add(weight - target, target))
+
+
+@shared(f"void(i8, i8, i8, {POINTER}, {POINTER}, f8)")
+def _blend_part(part: int, parts: int, length: int, targets: Floats, parameters: Floats, tau: float) -> None:
+    start, own = share_of(length, LANES, part, parts)
     if tau == 1:
-        for index in range(len(targets)):
-            targets[index] = parameters[index]
+        _copy(own, at(targets, start), at(parameters, start))
     else:
-        for index in range(len(targets)):
-            targets[index] = multiply_add(share, parameters[index] - targets[index], targets[index])
+        _move(own, at(targets, start), at(parameters, start), tau)
+
+
+_blend = in_parts(_blend_part)
+
+
+@shared(f"void({TEAM}, f4[::1], f4[::1], f8)")
+def blend(team: Ints, targets: Floats, parameters: Floats, tau: float) -> None:
+    _blend(team, len(targets), targets, parameters, tau)

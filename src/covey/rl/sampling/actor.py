@@ -11,7 +11,7 @@ from covey.common.arrays import Array, Doubles, Floats
 from covey.envs.observations import ObservationEncoder
 from covey.rl.data import moments
 from covey.rl.kernels import acting
-from covey.rl.kernels.jit import bound
+from covey.rl.kernels.calls import Call
 from covey.rl.kernels.layout import CHUNK_ROWS, LANES, aligned_zeros
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration
@@ -51,7 +51,6 @@ class Actor(abc.ABC):
             np.array(switches, np.int64),
             self._limits,
         )
-        self._seeing: tuple[Array, Array, Array] = self._moments, encoder.bounds, self.digests
         self._weights: Any = None
         self._calls: dict[tuple[int, int], Callable[[], int]] = {}
 
@@ -84,23 +83,24 @@ class Actor(abc.ABC):
             call = self._calls[first, last] = self._acting(first, last)
         return call
 
-    def as_recorded(self, slot: int, observation: Floats) -> Floats:
-        """For an observation that is not acted on. It may change `observation`, but leaves the filter as it is."""
+    def filtered(self, rows: Floats) -> Floats:
+        """Observations that are not acted on, as they are recorded. It changes `rows`, but not the filter."""
         if self._filter != acting.NO_FILTER and not self._keeps_raw:
-            clip = self._description.observation_clip
-            acting.normalise(self._moments[0], clip, observation[: self._encoder.size], observation)
-        return observation
+            acting.normalise_rows(self._moments[0], self._description.observation_clip, rows)
+        return rows
+
+    def as_recorded(self, slot: int, observation: Floats) -> Floats:
+        return self.filtered(observation[None])[0]  # type: ignore[no-any-return]
 
     def last_observations(self) -> Floats:
-        rows = self._envs.observations.copy()
-        return rows if self._keeps_raw else np.array([self.as_recorded(*pair) for pair in enumerate(rows)])
+        return self.filtered(self._envs.observations.copy())
 
     def fold_observation(self, slot: int) -> None:
-        self.digests[slot] = acting.fold(self.digests[slot], self._envs.observations[slot])
+        self.digests[slot] = acting.fold(self.digests[slot], self._envs.observations, slot)
 
     def checksum(self, slot: int) -> str:
         """Of the observations of its episode so far."""
-        return f"{acting.fold(self.digests[slot], self._envs.observations[slot]):x}"
+        return f"{acting.fold(self.digests[slot], self._envs.observations, slot):x}"
 
     def new_moments(self) -> Doubles | None:
         return self._moments[1].copy() if self._filter == acting.LEARNING_FILTER else None
@@ -125,8 +125,8 @@ class NativeActor(Actor):
         return aligned_zeros(self._description.network.spans["policy"].stop)
 
     @functools.cached_property
-    def _scratch(self) -> Floats:
-        return aligned_zeros(self._description.network.activations_size + CHUNK_ROWS * self._encoder.size)
+    def _scratch(self) -> tuple[Floats, Floats]:
+        return aligned_zeros(CHUNK_ROWS * self._encoder.size), aligned_zeros(self._description.network.activations_size)
 
     def load(self, parameters: Floats) -> Floats:
         """A learner in this process lends its own."""
@@ -135,6 +135,7 @@ class NativeActor(Actor):
         self._aligned_copy[:] = parameters
         return self._aligned_copy
 
-    def _acting(self, first: int, last: int) -> Callable[[], int]:
-        network = self._description.network.tables["policy"], self._weights, self._scratch
-        return bound(acting.act, first, last, *network, *self._options, *self._seeing, *self.rollout.arrays)
+    def _acting(self, first: int, last: int) -> Call:
+        network = self._description.network.tables["policy"], self._weights, *self._scratch
+        seeing = self._moments, self._encoder.bounds, self.digests
+        return Call.of(acting.act, first, last, *network, *self._options, *seeing, *self.rollout.arrays)

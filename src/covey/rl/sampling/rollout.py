@@ -35,7 +35,7 @@ class Rollout:
         self._envs, self._vector_size, self._most_played = envs, vector_size, most_played
         self.chosen = np.zeros((slots, action_width), np.float32)
         self.drifts = np.zeros((slots, action_width), np.float32)  # of noise that is carried from step to step
-        self.cursors = np.zeros((slots, 4), np.int64)
+        self.cursors = np.zeros((slots, 5), np.int64)
         self.records = np.zeros((slots, 0, record_width), np.float32)
         self.outcomes = np.zeros((slots, 0, 2))
         self._played, self._longest_episode = np.zeros((slots, 0, action_width), np.float32), 0

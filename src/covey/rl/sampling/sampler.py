@@ -28,6 +28,7 @@ from covey.rl.sampling.layout import ProcessLayout, lay_out
 from covey.rl.sampling.pool import WorkerPool
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.rl.settings import Settings, least_memory
+from covey.rl.threads import Helpers
 from covey.store.state import State
 
 GENERATIONS_PER_BATCH = 1_000_000  # keeps the seeds of workers started at different times apart
@@ -42,6 +43,8 @@ class Resources:
     observer: Callable[[Any], EpisodeObserver] | None = None
     gpus: float = 0
     remote_cpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # spare CPUs by node
+    lent_cpus: Callable[[], float] = float  # that nobody needs at the moment. Only the learner's threads use them
+    helpers: Helpers = dataclasses.field(default_factory=Helpers)
 
 
 class Sampler:
@@ -155,6 +158,12 @@ class Sampler:
     def processes(self) -> int:
         """How many the sampling workers are spread over."""
         return self.layout.sampling.processes if self.layout else 0
+
+    def learning_cpus(self, evaluates: bool) -> int:
+        """Samplers wait while the learner works, but an evaluation may run beside it."""
+        pool = self.layout.evaluation if self.layout and self._settings.evaluation_parallel_to_training else None
+        busy = pool.processes * pool.threads if pool and evaluates and not pool.includes_own else 0
+        return max(1, math.floor(self._resources.cpus + self._resources.lent_cpus() - busy + 1e-9))
 
     def kept_ready(self) -> contextlib.AbstractContextManager[None]:
         group = self.sampling.only_group

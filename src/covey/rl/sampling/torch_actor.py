@@ -35,17 +35,19 @@ class TorchActor(Actor):
 
     def _act(self, first: int, last: int) -> int:
         slots, rollout, current = slice(first, last), self.rollout, self._envs.observations
-        frames = current[slots].copy()
-        suspect = acting.observe(first, last, *self._options, *self._seeing, current, frames)
+        (choices, switches, limits), cursors = self._options, rollout.cursors
+        suspect = acting.first_suspect(first, last, choices, switches, self._encoder.bounds, cursors, current)
         if suspect == acting.ALL_WELL:
-            rows, places = self._history.next_rows(slots, frames), rollout.cursors[slots, acting.FILLED]
+            frames = current[slots].copy()
+            acting.observe(first, last, switches, limits, self._moments, self.digests, cursors, current, frames.ravel())
+            rows, places = self._history.next_rows(slots, frames), cursors[slots, acting.FILLED]
             recorded = current[slots] if self._keeps_raw else rows
             rollout.records[np.arange(first, last), places, : recorded.shape[1]] = recorded
             # The noise for the first action, which comes from the worker's stream, also seeds the model's own draws.
             draws = self._explores and self._weights.needs_seed
             seed = int(rollout.records[first, places[0], -1].view(np.uint32)) if draws else None
             outputs, _, state = self._weights(rows, noise_seed=seed)
-            acting.pick(first, outputs, *self._options, *rollout.arrays)
+            acting.pick(first, last, outputs.ravel(), 0, outputs.shape[1], *self._options, *rollout.arrays)
             self._history.remember(slots, rows, rollout.chosen[slots], state)
         return suspect
 
@@ -56,6 +58,10 @@ class TorchActor(Actor):
     def as_recorded(self, slot: int, observation: Floats) -> Floats:
         frame = super().as_recorded(slot, observation)
         return frame if self._keeps_raw else self._history.next_rows(slice(slot, slot + 1), frame[None])[0]
+
+    def last_observations(self) -> Floats:
+        frames = super().last_observations()
+        return frames if self._keeps_raw else self._history.next_rows(slice(0, len(frames)), frames)
 
     def note_rewards(self, first: int, last: int) -> None:
         self._history.note_rewards(slice(first, last), self._envs.rewards[first:last])

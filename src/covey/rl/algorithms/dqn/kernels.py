@@ -3,7 +3,7 @@
 import math
 
 from covey.common.arrays import Doubles, Floats, Ints
-from covey.rl.kernels.jit import entry, inlined
+from covey.rl.kernels.jit import inlined, shared
 from covey.rl.kernels.layout import CHUNK_ROWS, DISCOUNT, ERROR, INPUTS, REWARD, UNITS, WEIGHT
 from covey.rl.off_policy.kernels import (
     ACTIVATIONS,
@@ -14,6 +14,7 @@ from covey.rl.off_policy.kernels import (
     NORM,
     PARAMETERS,
     TARGETS,
+    Own,
     backward,
     forward,
     head_at,
@@ -43,11 +44,9 @@ def _best_allowed(head: Floats, options: int, mask: Floats) -> int:
     return max(best, 0)  # an episode's last observation may allow nothing
 
 
-@entry(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[::1], f8[::1], b1, b1, f8, f8, f8, f8)")
+@shared(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[::1], f8[::1], b1, b1, f8, f8, f8, f8)")
 def update(
-    state: Floats,
-    work: Floats,
-    constants: Floats,
+    own: Own,
     groups: Ints,
     numbers: Doubles,
     measured: Doubles,
@@ -66,21 +65,22 @@ def update(
     epsilon: float,
 ) -> bool:
     """`later` is room for a chunk's next options, and then their values. Returns whether all was finite."""
+    _, state, work, _ = own
     size, options, total = layers[0, INPUTS], layers[-1, UNITS] - is_dueling, len(actions)
     outputs, deltas = work[ACTIVATIONS], work[DELTAS]
     loss = q_sum = error_sum = absolute_sum = 0.0
     least, most = math.inf, -math.inf
     for start in range(0, total, CHUNK_ROWS):
         rows, inputs = min(CHUNK_ROWS, total - start), observations[0, start * size :]
-        forward(layers, state[PARAMETERS if is_double else TARGETS], observations[1, start * size :], rows, work)
+        forward(own, layers, PARAMETERS if is_double else TARGETS, observations[1, start * size :], rows)
         for row in range(rows):
             later[row] = _best_allowed(outputs[head_at(layers, row) :], options, masks[1, start + row])
         if is_double:
-            forward(layers, state[TARGETS], observations[1, start * size :], rows, work)
+            forward(own, layers, TARGETS, observations[1, start * size :], rows)
         for row in range(rows):
             later[row] = _q_value(outputs[head_at(layers, row) :], int(later[row]), options, is_dueling)
 
-        forward(layers, state[PARAMETERS], inputs, rows, work)
+        forward(own, layers, PARAMETERS, inputs, rows)
         for row in range(rows):
             sample, at = start + row, head_at(layers, row)
             action = int(actions[sample, 0])
@@ -96,11 +96,11 @@ def update(
                 deltas[at + options] = slope(by_q)
             loss, q_sum, least, most = loss + weight * amount, q_sum + q_value, min(least, q_value), max(most, q_value)
             error_sum, absolute_sum = error_sum + error, absolute_sum + abs(error)
-        backward(layers, inputs, rows, start > 0, state, work, constants)
+        backward(own, layers, inputs, rows, start > 0)
 
     for index in held_at_zero:
         state[GRADIENT, index] = 0
-    if not (absolute_sum < 1e38 and optimise(state, work, groups, numbers, 0, grad_clip, epsilon)):
+    if not (absolute_sum < 1e38 and optimise(own, groups, numbers, 0, grad_clip, epsilon)):
         return False
     figures = loss, q_sum / total, least, most, error_sum / total, absolute_sum / total, numbers[0, NORM]
     for index, figure in enumerate(figures):

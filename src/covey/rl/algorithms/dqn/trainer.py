@@ -33,7 +33,7 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
             from covey.rl.algorithms.dqn.torch_learner import TorchDQN
 
             return TorchDQN(description, settings, device, rng)
-        return NativeDQN(description, settings, rng)
+        return NativeDQN(description, settings, rng, self.threads)
 
     def exploration(self, env_steps: int) -> Exploration:
         if (own := self.settings.exploration_config).type == "SoftQ":

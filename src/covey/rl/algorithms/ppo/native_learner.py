@@ -1,6 +1,7 @@
-"""The learner for MLPs on a CPU. It needs no framework: a whole update is one call of compiled code."""
+"""The learner for MLPs on a CPU. It needs no framework: all of an update is compiled code."""
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,13 +12,18 @@ from covey.common.errors import DivergenceError
 from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
 from covey.rl.kernels.layout import CHUNK_ROWS, INPUTS, UNITS, aligned_zeros
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.threads import Threads
 from covey.store.state import State
+
+FLOP_PER_WEIGHT = 6  # and row: a multiplication and an addition, forward and twice backward
+STRETCH_FLOP = 1e9  # Python gets its turn, for Ctrl-C and to choose the threads, after about this much
 
 
 class NativeLearner:
     """Kernels are imported by the methods that use them, so holding weights does not load Numba."""
 
-    def __init__(self, description: PolicyDescription, parameters: Floats) -> None:
+    def __init__(self, description: PolicyDescription, parameters: Floats, threads: Threads | None = None) -> None:
+        self._threads = threads or Threads()
         self._network, self._log_std_clip = description.network, float(description.head.log_std_range[1])
         self._outputs, self._free_units = description.actions.outputs, description.free_units
         self._policy_layers = self._network.tables["policy"]
@@ -42,7 +48,9 @@ class NativeLearner:
         from covey.rl.algorithms.ppo.kernels.update import predict
 
         heads = np.empty((len(observations), layers[-1, UNITS]), np.float32)
-        predict(layers, self._parameters, observations[:, : layers[0, INPUTS]].ravel(), self._buffers[1], heads)
+        inputs = observations[:, : layers[0, INPUTS]].ravel()
+        self._threads.wake()
+        predict(self._threads.team, layers, self._parameters, inputs, self._buffers[1], heads)
         return heads
 
     def values(self, observations: Floats) -> Floats:
@@ -51,6 +59,7 @@ class NativeLearner:
 
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
         from covey.rl.algorithms.ppo.kernels import loss, update
+        from covey.rl.kernels.jit import bound
 
         old = np.empty((len(batch.actions), 2, self._outputs))
         heads = self._head(self._policy_layers, batch.observations)
@@ -60,19 +69,26 @@ class NativeLearner:
         slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight, settings.entropy_weight
         slots[[loss.KL_WEIGHT, loss.GRAD_CLIP]] = settings.kl_weight, settings.grad_clip
         slots[[loss.LEARNING_RATE, loss.ADAM_EPSILON]] = settings.learning_rate, settings.adam_epsilon
-        steps_before = self._steps
-        self._steps, status = update.train_epochs(
+        train = bound(
+            update.train,
+            self._threads.team,
             (self._policy_layers, self._value_layers, self._choices, self._free_units),
             (self._parameters, self._first_moment, self._second_moment),
-            self._steps,
             (batch.observations, batch.masks, batch.actions, old, batch.advantages, batch.value_targets),
-            orders,
             settings.minibatch_size,
             settings.standardise_minibatches,
             slots,
             self._buffers,
             sums,
         )
+        steps_before, status = self._steps, update.FINITE
+        minibatch_flop = FLOP_PER_WEIGHT * self._network.size * settings.minibatch_size
+        stretch = math.ceil(STRETCH_FLOP / minibatch_flop) * settings.minibatch_size
+        for rows in (order[start : start + stretch] for order in orders for start in range(0, len(order), stretch)):
+            with self._threads.timed(len(rows)):
+                self._steps, status = train(rows, self._steps)
+            if status != update.FINITE:
+                break
         steps = self._steps - steps_before
         if status != update.FINITE or not np.isfinite(self._parameters).all():
             del self._buffers  # NaN may have reached their padding

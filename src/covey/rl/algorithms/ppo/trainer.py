@@ -50,7 +50,7 @@ class PPOTrainer(PolicyTrainer[PPOSettings, Learner]):
             from covey.rl.algorithms.ppo.torch_learner import TorchLearner
 
             return TorchLearner(description, settings.model, device, rng)
-        return NativeLearner(description, description.network.initial(settings.model.initializer, rng))
+        return NativeLearner(description, description.network.initial(settings.model.initializer, rng), self.threads)
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, rows = self.settings, sum(len(fragment.rewards) for fragment in fragments)

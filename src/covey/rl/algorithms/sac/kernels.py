@@ -6,7 +6,7 @@ import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.algorithms.sac.settings import ADAM_EPSILON, LOG_STD_RANGE, SQUASH_EPSILON
-from covey.rl.kernels.jit import entry, inlined, inner
+from covey.rl.kernels.jit import inlined, shared
 from covey.rl.kernels.layout import CHUNK_ROWS, DISCOUNT, ERROR, INPUTS, REWARD, UNITS, WEIGHT
 from covey.rl.off_policy.kernels import (
     ACTIVATIONS,
@@ -18,6 +18,7 @@ from covey.rl.off_policy.kernels import (
     PARAMETERS,
     START,
     TARGETS,
+    Own,
     add_action_slopes,
     backward,
     forward,
@@ -38,7 +39,7 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 LEAST_LOG_STD, MOST_LOG_STD = LOG_STD_RANGE
 
 
-@inner
+@shared("void(i8[:, ::1], f4[::1], f4[:, ::1], f4[:, :, ::1], f8[::1])")
 def _draw_actions(policy: Ints, outputs: Floats, noise: Floats, drawn: Floats, log_probabilities: Doubles) -> None:
     count = noise.shape[1]
     for row in range(len(noise)):
@@ -54,7 +55,7 @@ def _draw_actions(policy: Ints, outputs: Floats, noise: Floats, drawn: Floats, l
         log_probabilities[row] = total
 
 
-@inner
+@shared("void(f4[::1], f4[::1], f8[::1])")
 def _log_softmax(logits: Floats, mask: Floats, out: Doubles) -> None:
     """A masked option gets -1e30, whose exp is 0."""
     highest, total = -1e30, 0.0
@@ -72,7 +73,7 @@ def _least_q(critics: Ints, outputs: Floats, row: int, option: int) -> float:
     return float(min(outputs[head_at(critics[0], row) + option], outputs[head_at(critics[-1], row) + option]))
 
 
-@inner
+@shared("void(i8[:, :, ::1], f4[:, ::1], i8, f8[::1], f4[:, ::1], f4[:, ::1], b1, f8, f8[::1])")
 def _critic_slopes(
     critics: Ints,
     work: Floats,
@@ -105,7 +106,7 @@ def _critic_slopes(
         sums[MEAN_ERROR] += share * errors
 
 
-@inner
+@shared("void(i8[:, ::1], f4[:, ::1], i8, f4[:, :, ::1], f8)")
 def _squashed_slopes(policy: Ints, work: Floats, rows: int, drawn: Floats, by_log_probability: float) -> None:
     count = drawn.shape[2]
     for row in range(rows):
@@ -122,7 +123,7 @@ def _squashed_slopes(policy: Ints, work: Floats, rows: int, drawn: Floats, by_lo
             work[DELTAS, at + count + column] = slope(by_log_std if is_free else 0.0)
 
 
-@inner
+@shared("void(i8[:, ::1], i8[:, :, ::1], f4[:, ::1], i8, f8[::1], f8, f8, f8[::1])")
 def _choice_slopes(
     policy: Ints, critics: Ints, work: Floats, row: int, logs: Doubles, alpha: float, share: float, sums: Doubles
 ) -> None:
@@ -138,11 +139,9 @@ def _choice_slopes(
     sums[ACTOR_LOSS] += share * expected
 
 
-@entry(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8, f8, f8)")
+@shared(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8, f8, f8)")
 def update(
-    state: Floats,
-    work: Floats,
-    constants: Floats,
+    own: Own,
     groups: Ints,
     numbers: Doubles,
     sums: Doubles,
@@ -160,6 +159,7 @@ def update(
     threshold: float,
 ) -> bool:
     """`noise` has no columns if the action is discrete. Returns whether all was finite."""
+    _, state, work, _ = own
     size, total, options, is_discrete = policy[0, INPUTS], len(actions), policy[-1, UNITS], noise.shape[2] == 0
     outputs, log_alpha, share = work[ACTIVATIONS], float(state[PARAMETERS, groups[-1, START]]), 1 / len(actions)
     alpha, logs = math.exp(log_alpha), room[1, :options] if is_discrete else room[1]
@@ -170,12 +170,12 @@ def update(
         rows = min(CHUNK_ROWS, total - start)
         now, after, later = observations[0, start * size :], observations[1, start * size :], room[0, :rows]
 
-        forward(policy, state[PARAMETERS], after, rows, work)
+        forward(own, policy, PARAMETERS, after, rows)
         if not is_discrete:
             _draw_actions(policy, outputs, noise[1, start : start + rows], drawn, logs)
             lay_out_for_critics(after, size, rows, drawn[ACTION], work[CRITIC_INPUTS])
-        for critic in critics:
-            forward(critic, state[TARGETS], after if is_discrete else work[CRITIC_INPUTS], rows, work)
+        for number in range(len(critics)):
+            forward(own, critics[number], TARGETS, after if is_discrete else work[CRITIC_INPUTS], rows)
         for row in range(rows):
             if is_discrete:
                 _log_softmax(outputs[head_at(policy, row) :][:options], masks[1, start + row], logs)
@@ -190,13 +190,13 @@ def update(
         inputs = now if is_discrete else work[CRITIC_INPUTS]
         if not is_discrete:
             lay_out_for_critics(now, size, rows, actions[start:], inputs)
-        for critic in critics:
-            forward(critic, state[PARAMETERS], inputs, rows, work)
+        for number in range(len(critics)):
+            forward(own, critics[number], PARAMETERS, inputs, rows)
         _critic_slopes(critics, work, start, later, actions, facts, is_discrete, threshold, sums)
-        for critic in critics:
-            backward(critic, inputs, rows, start > 0, state, work, constants)
+        for number in range(len(critics)):
+            backward(own, critics[number], inputs, rows, start > 0)
 
-        forward(policy, state[PARAMETERS], now, rows, work)
+        forward(own, policy, PARAMETERS, now, rows)
         if is_discrete:
             for row in range(rows):
                 _log_softmax(outputs[head_at(policy, row) :][:options], masks[0, start + row], logs)
@@ -204,23 +204,23 @@ def update(
         else:
             _draw_actions(policy, outputs, noise[0, start : start + rows], drawn, logs)
             lay_out_for_critics(now, size, rows, drawn[ACTION], inputs)
-            for critic in critics:
-                forward(critic, state[PARAMETERS], inputs, rows, work)
+            for number in range(len(critics)):
+                forward(own, critics[number], PARAMETERS, inputs, rows)
             for row in range(rows):
                 first, last = head_at(critics[0], row), head_at(critics[-1], row)
                 work[DELTAS, first] = work[DELTAS, last] = 0
                 work[DELTAS, last if outputs[last] < outputs[first] else first] = -share
                 sums[ACTOR_LOSS] += share * (alpha * logs[row] - _least_q(critics, outputs, row, 0))
                 sums[LOG_P] += share * logs[row]
-            for critic in critics:
-                add_action_slopes(critic, rows, state, work, constants, drawn[SLOPE])
+            for number in range(len(critics)):
+                add_action_slopes(own, critics[number], rows, drawn[SLOPE])
             _squashed_slopes(policy, work, rows, drawn, share * alpha)
-        backward(policy, now, rows, start > 0, state, work, constants)
+        backward(own, policy, now, rows, start > 0)
 
     state[GRADIENT, groups[-1, START]] = np.float32(-(sums[LOG_P] + target_entropy))
     sums[ALPHA_LOSS], sums[ALPHA] = -log_alpha * (sums[LOG_P] + target_entropy), alpha
     sums[CRITIC_LOSS] = (sums[FIRST_LOSS] + sums[TWIN_LOSS]) / len(critics)
-    if not (sums[MEAN_ERROR] * total < 1e38 and optimise(state, work, groups, numbers, 0, grad_clip, ADAM_EPSILON)):
+    if not (sums[MEAN_ERROR] * total < 1e38 and optimise(own, groups, numbers, 0, grad_clip, ADAM_EPSILON)):
         return False
     sums[LENGTH] = total_norm(numbers, 0)
     return True

@@ -1,7 +1,7 @@
 """SAC for MLPs on a CPU."""
 
 import math
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,19 +10,26 @@ from covey.rl.data.replay_buffer import Transitions
 from covey.rl.kernels.layout import CHUNK_ROWS
 from covey.rl.off_policy.native_learner import NativeLearner
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.threads import Threads
+
+if TYPE_CHECKING:
+    from covey.rl.kernels.calls import Call
 
 
 class NativeSAC(NativeLearner):
-    def __init__(self, description: PolicyDescription, settings: SACSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        description: PolicyDescription,
+        settings: SACSettings,
+        rng: np.random.Generator,
+        threads: Threads | None = None,
+    ) -> None:
         parameters = description.network.initial(settings.model.initializer, rng)
-        super().__init__(description, parameters, settings.groups, settings.critics, STATISTICS)
+        super().__init__(description, parameters, settings.groups, settings.critics, STATISTICS, threads)
         self._settings = settings
-        self._noise = np.zeros((2, settings.train_batch_size, description.actions.continuous), np.float32)
+        self.noise = np.zeros((2, settings.train_batch_size, description.actions.continuous), np.float32)
 
-    def _draw_noise(self, rng: np.random.Generator) -> None:
-        rng.standard_normal(dtype=np.float32, out=self._noise)
-
-    def _prepare(self, batch: Transitions) -> Callable[[], bool]:
+    def _prepare(self, batch: Transitions) -> "Call":
         from covey.rl.algorithms.sac.kernels import update
 
         actions, tables = self._description.actions, (self._network.tables["policy"], self._critic_tables())
@@ -31,4 +38,4 @@ class NativeSAC(NativeLearner):
             np.zeros((2, max(CHUNK_ROWS, actions.outputs))),
         )
         numbers = self._settings.entropy_target(actions), self._settings.grad_clip or math.inf
-        return self._bound(update, batch, *tables, self._noise, *room, *numbers, self._settings.threshold)
+        return self._call(update, batch, *tables, self.noise, *room, *numbers, self._settings.threshold)

@@ -36,7 +36,7 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
 
             learner = TorchSAC(description, settings, device, rng)
         else:
-            learner = NativeSAC(description, settings, rng)
+            learner = NativeSAC(description, settings, rng, self.threads)
         learner.set_weights(
             learner.get_weights() | {TEMPERATURE: np.array([math.log(settings.initial_alpha)], np.float32)}
         )

@@ -28,7 +28,7 @@ class TD3Trainer(OffPolicyTrainer[DDPGSettings]):
             from covey.rl.algorithms.td3.torch_learner import TorchTD3
 
             return TorchTD3(description, settings, device, rng)
-        return NativeTD3(description, settings, rng)
+        return NativeTD3(description, settings, rng, self.threads)
 
     def exploration(self, env_steps: int) -> Exploration:
         noise = self.settings.exploration_config
