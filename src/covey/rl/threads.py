@@ -9,7 +9,7 @@ from covey.common.arrays import Ints
 from covey.rl.kernels.layout import PARTS, TEAM_COLUMNS
 
 MOST_THREADS = 16
-LEAST_FLOP = 5e6  # of an update. Less takes about as long as moving its arrays between cores
+LEAST_FLOP = 2e6  # of an update. Less takes about as long as moving its arrays between cores
 PATIENCE = 30_000  # a helper's looks for work before it sleeps: under a millisecond on most CPUs
 IDLE_SECONDS = 5.0  # after which it ends
 SLICE_SECONDS = 0.02  # of learning, to time one number of threads
@@ -18,8 +18,8 @@ LONGEST_WAIT = 128  # slices between two tries
 
 
 def new_team(threads: int) -> Ints:
-    team = np.zeros((threads + 1, TEAM_COLUMNS), np.int64)
-    team[-1, PARTS] = 1
+    team = np.zeros((threads, TEAM_COLUMNS), np.int64)
+    team[0, PARTS] = 1
     return team
 
 
@@ -28,25 +28,19 @@ class Helpers:
 
     def __init__(self, cpus: int = 1) -> None:
         self.cpus, self.team = cpus, new_team(MOST_THREADS)
-        self._threads: dict[int, tuple[threading.Thread, threading.Event]] = {}
+        self._threads: dict[int, threading.Thread] = {}
 
     def wake(self, parts: int) -> None:
-        self.team[-1, PARTS] = parts
-        for part in range(1, parts):
-            if part not in self._threads or not self._threads[part][0].is_alive():
-                alarm = threading.Event()
-                thread = threading.Thread(target=self._serve, args=(part, alarm), name="covey-learner", daemon=True)
-                self._threads[part] = thread, alarm
-                thread.start()
-            if not (alarm := self._threads[part][1]).is_set():
-                alarm.set()
+        self.team[0, PARTS] = parts
+        if parts > 1:
+            from covey.rl.kernels import team
 
-    def _serve(self, part: int, alarm: threading.Event) -> None:
-        from covey.rl.kernels.team import serve
-
-        while alarm.wait(IDLE_SECONDS):
-            alarm.clear()
-            serve(self.team, part, PATIENCE)
+            team.wake(self.team)
+            for part in range(1, parts):
+                if part not in self._threads or not self._threads[part].is_alive():
+                    arguments = self.team, part, PATIENCE, int(IDLE_SECONDS * 1e6)
+                    self._threads[part] = threading.Thread(None, team.serve, "covey-learner", arguments, daemon=True)
+                    self._threads[part].start()
 
 
 class ThreadCount:
@@ -119,8 +113,8 @@ class Threads:
         return self
 
     def __enter__(self) -> None:
-        self.wake()
         self._started = perf_counter()
+        self.wake()
 
     def __exit__(self, *error: object) -> None:
         if self._helpers:

@@ -2,11 +2,11 @@
 
 import math
 
-from covey.common.arrays import Floats, Ints
+from covey.common.arrays import Floats
 from covey.rl.kernels.jit import POINTER, shared
 from covey.rl.kernels.layout import LANES, NORM_LANES
 from covey.rl.kernels.simd import Lanes, at, lanewise
-from covey.rl.kernels.team import TEAM, in_parts, share_of
+from covey.rl.kernels.team import TEAM, Team, in_parts, share_of
 
 BETA1, BETA2 = 0.9, 0.999
 # A moment that decays for long would turn denormal, which some CPUs multiply very slowly.
@@ -23,25 +23,32 @@ def _add_squares(sums: Lanes, values: Lanes) -> None:
     sums.set(values.multiply_add(values, sums))
 
 
-@shared(f"void(i8, i8, {POINTER}, i8, {POINTER})")
-def _squares_part(part: int, parts: int, gradient: Floats, length: int, scratch: Floats) -> None:
+@shared(f"void(i8, i8, {POINTER}, i8, i8, {POINTER})")
+def _squares_part(part: int, parts: int, gradient: Floats, start: int, stop: int, sums: Floats) -> None:
+    """Summed in NORM_LANES separate lanes, which vectorises without reordering any sum. A start of 0 clears them."""
     first, lanes = share_of(NORM_LANES, LANES, part, parts)
-    _clear(lanes, at(scratch, first))
-    for start in range(first, length, NORM_LANES):
-        _add_squares(min(lanes, length - start), at(scratch, first), at(gradient, start))
+    if not start:
+        _clear(lanes, at(sums, first))
+    for block in range(start - start % NORM_LANES + first, stop, NORM_LANES):
+        skipped = max(0, start - block)
+        _add_squares(min(lanes, stop - block) - skipped, at(sums, first + skipped), at(gradient, block + skipped))
 
 
-_squares = in_parts(_squares_part)
+add_squares = in_parts(_squares_part)
+
+
+@shared(f"f8({POINTER})")
+def root_of(sums: Floats) -> float:
+    total = 0.0
+    for lane in range(NORM_LANES):
+        total += sums[lane]
+    return math.sqrt(total)
 
 
 @shared(f"f8({TEAM}, {POINTER}, i8, {POINTER})")
-def norm(team: Ints, gradient: Floats, length: int, scratch: Floats) -> float:
-    """Summed in NORM_LANES separate lanes, which vectorises without reordering any sum."""
-    _squares(team, gradient, length, scratch)
-    total = 0.0
-    for lane in range(NORM_LANES):
-        total += scratch[lane]
-    return math.sqrt(total)
+def norm(team: Team, gradient: Floats, length: int, scratch: Floats) -> float:
+    add_squares(team, gradient, 0, length, scratch)
+    return root_of(scratch)
 
 
 @lanewise

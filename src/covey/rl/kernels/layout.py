@@ -16,9 +16,9 @@ ACTIVATIONS = {"linear": LINEAR, "tanh": TANH, "relu": RELU}
 # The weight from input i to unit u lies at WEIGHTS + i * INPUT_STEP + u * UNIT_STEP.
 INPUTS, UNITS, WIDTH, STRIDE, WEIGHTS, INPUT_STEP, UNIT_STEP, BIASES, OUTPUT, ACTIVATION = range(10)
 
-# A team of threads has a row for each, and one more. A row holds the state of that thread's part, and from its next
-# cache lines on a call. The last row also says how many parts there are, and how many words the call has.
-STATE, PARTS, CALL_WORDS, CALL, TEAM_COLUMNS = 0, 1, 2, 16, 96
+# A thread's row begins with the state of its part, and holds a call from a later cache line on. The first row also
+# says how many threads are to work.
+PARTS, IS_ASLEEP, LOCK, CALL, TEAM_COLUMNS = 1, 2, 3, 16, 208
 
 # Rows of running moments: how many values, their mean, and their summed squared deviation.
 COUNT, MEAN, SQUARES = range(3)

@@ -20,7 +20,7 @@ from covey.rl.kernels.layout import (
 )
 from covey.rl.kernels.matrix import product, transpose
 from covey.rl.kernels.simd import Lanes, at, dot, lanewise
-from covey.rl.kernels.team import TEAM, column_share, in_parts, share_of
+from covey.rl.kernels.team import TEAM, Team, column_share, in_parts, share_of
 
 LAYERS = "i8[:, ::1]"
 
@@ -165,7 +165,7 @@ _backward, _pass_down = in_parts(_backward_part), in_parts(_pass_down_part)
 
 @shared(f"void({TEAM}, {LAYERS}, {_BACKWARD})")
 def backward(
-    team: Ints,
+    team: Team,
     layers: Ints,
     parameters: Floats,
     inputs: Floats,
@@ -181,15 +181,13 @@ def backward(
 
     That slope is in `deltas`, which is laid out like `activations`. `constants` is a row of zeros followed by a one.
     """
-    for depth in range(len(layers) - 1, -1, -1):
-        _backward(
-            team, layers, depth, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch
-        )
+    for top in range(len(layers) - 1, -1, -1):
+        _backward(team, layers, top, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
 
 
 @shared(f"void({TEAM}, {LAYERS}, {POINTER}, i8, {POINTER}, {POINTER}, {POINTER}, {POINTER}, f4[:, ::1])")
 def add_input_slopes(
-    team: Ints,
+    team: Team,
     layers: Ints,
     parameters: Floats,
     rows: int,

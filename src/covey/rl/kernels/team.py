@@ -1,24 +1,29 @@
 """Sharing a kernel's work among threads. Its first two arguments say which of how many parts it is to do.
 
-A team is an array with a row for each thread, and one more that holds the call. The learner's thread posts a part for
-each helper, does its own, and then takes back those that no helper has begun. So it never waits for one to wake.
+Each thread has a row in an array, and a team is some of those rows. The first is its leader's, who posts a call in
+each of the others, does its own part, and then takes back those that no helper has begun. So it never waits for one
+to wake.
 """
 
+import ctypes
 import platform
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
 from covey.common.arrays import Ints
-from covey.rl.kernels.calls import FIRST_ARGUMENT, WORD, call, emit_unpacker
-from covey.rl.kernels.jit import Kernel, entry, inlined, inner, shared
-from covey.rl.kernels.layout import CALL, CALL_WORDS, LANES, PANEL, PARTS, STATE, TEAM_COLUMNS
+from covey.rl.kernels.calls import WORD, call, emit_unpacker
+from covey.rl.kernels.jit import Kernel, entry, shared
+from covey.rl.kernels.layout import CALL, IS_ASLEEP, LANES, LOCK, PANEL, PARTS, TEAM_COLUMNS
 
 DONE, POSTED, TAKEN = range(3)  # the states of a part
-TEAM = "i8[:, ::1]"
+ROW_BYTES = 8 * TEAM_COLUMNS
+
+Team = tuple[int, int, int]  # the address of its first row, its size, and the bytes from one member's row to the next
+TEAM, THREADS = "UniTuple(i8, 3)", "i8[:, ::1]"
 
 
 def _word_at(builder: Any, address: Any) -> Any:
@@ -58,43 +63,85 @@ def _pause(typing_context: Any) -> Any:
     return types.void(), generate
 
 
-@inlined
-def _address(team: Ints, row: int, column: int) -> int:
-    return int(team.ctypes.data) + 8 * (row * team.shape[1] + column)
+@shared(f"{TEAM}({THREADS})")
+def everyone(threads: Ints) -> Team:
+    return threads.ctypes.data, threads[0, PARTS], ROW_BYTES
 
 
-@inner
-def _do_part(team: Ints, thread: int, part: int) -> None:
-    for column in range(CALL, CALL + team[-1, CALL_WORDS]):
-        team[thread, column] = team[-1, column]
-    team[thread, CALL + FIRST_ARGUMENT] = part
-    call(_address(team, thread, CALL))
-    _replace(_address(team, part, STATE), TAKEN, DONE)
+@shared(f"{TEAM}({TEAM}, i8, i8)")
+def subteam(team: Team, part: int, parts: int) -> Team:
+    """One of `parts` that `team` is divided into. With a `part` of -1, the team of their leaders."""
+    address, size, step = team
+    each = size // parts
+    if part < 0:
+        return address, parts, each * step
+    return address + part * each * step, size - part * each if part == parts - 1 else each, step
+
+
+@shared("void(i8, i8, i8)")
+def signal(address: int, old: int, new: int) -> None:
+    _replace(address, old, new)
+
+
+@shared("void(i8, i8)")
+def wait_for(address: int, value: int) -> None:
+    """Until another thread has signalled it. What that wrote before can then be read."""
+    while _read(address) != value:
+        _pause()
+
+
+@shared("b1(i8)")
+def _do_if_posted(row: int) -> bool:
+    if _read(row) != POSTED or not _replace(row, POSTED, TAKEN):
+        return False
+    call(row + 8 * CALL)
+    _replace(row, TAKEN, DONE)
+    return True
 
 
 @shared(f"void({TEAM})")
-def _do_all_parts(team: Ints) -> None:
-    for part in range(1, team[-1, PARTS]):
-        _replace(_address(team, part, STATE), DONE, POSTED)
-    call(_address(team, len(team) - 1, CALL))
-    for part in range(1, team[-1, PARTS]):
-        if _replace(_address(team, part, STATE), POSTED, TAKEN):
-            _do_part(team, 0, part)
-    for part in range(1, team[-1, PARTS]):
-        while _read(_address(team, part, STATE)) != DONE:
+def _finish(team: Team) -> None:
+    address, size, step = team
+    for part in range(1, size):
+        _do_if_posted(address + part * step)
+    for part in range(1, size):
+        wait_for(address + part * step, DONE)
+
+
+def _from_python(name: str, signature: Any) -> Any:
+    binding.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    return types.ExternalFunction(name, signature)
+
+
+# Python's own locks work on every system, and without the GIL. Handing that over can cost the learner a millisecond.
+_new_lock = _from_python("PyThread_allocate_lock", types.int64())
+_acquire = _from_python("PyThread_acquire_lock_timed", types.int32(types.int64, types.int64, types.int32))
+_release = _from_python("PyThread_release_lock", types.void(types.int64))
+
+
+@entry(f"void({THREADS}, i8, i8, i8)")
+def serve(threads: Ints, thread: int, patience: int, idle_microseconds: int) -> None:
+    """A helper's life. It sleeps once it has looked `patience` times in vain, and ends if nobody wakes it."""
+    row = threads.ctypes.data + thread * ROW_BYTES
+    if not threads[thread, LOCK]:
+        threads[thread, LOCK] = _new_lock()
+        _acquire(threads[thread, LOCK], 0, 0)
+    while True:
+        looks = 0
+        while looks < patience:
+            looks = 0 if _do_if_posted(row) else looks + 1
             _pause()
+        _replace(row + 8 * IS_ASLEEP, 0, 1)
+        while not _acquire(threads[thread, LOCK], idle_microseconds, 0):
+            if _replace(row + 8 * IS_ASLEEP, 1, 0):
+                return
 
 
-@entry(f"void({TEAM}, i8, i8)")
-def serve(team: Ints, thread: int, patience: int) -> None:
-    """A helper's loop. It returns once it has looked `patience` times in vain."""
-    state, looks = _address(team, thread, STATE), 0
-    while looks < patience:
-        looks += 1
-        if _read(state) == POSTED and _replace(state, POSTED, TAKEN):
-            _do_part(team, thread, thread)
-            looks = 0
-        _pause()
+@entry(f"void({THREADS})")
+def wake(threads: Ints) -> None:
+    for thread in range(1, threads[0, PARTS]):
+        if _replace(threads.ctypes.data + thread * ROW_BYTES + 8 * IS_ASLEEP, 1, 0):
+            _release(threads[thread, LOCK])
 
 
 def in_parts(kernel: Any) -> Any:
@@ -104,18 +151,15 @@ def in_parts(kernel: Any) -> Any:
     def define(typing_context: Any, *given_types: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             team, *given = cgutils.unpack_tuple(builder, packed[0])
-            array = context.make_array(given_types[0])(context, builder, team)
-            rows, columns = cgutils.unpack_tuple(builder, array.shape)
-            last_row = builder.gep(array.data, [builder.mul(builder.sub(rows, WORD(1)), columns)])
-            parts, function = builder.load(builder.gep(last_row, [WORD(PARTS)])), own.emit_address(context, builder)
-            arguments = [WORD(0), parts, *own.emit_arguments(context, builder, given_types[1:], given, skipped=2)]
-            with builder.if_else(builder.icmp_signed("==", parts, WORD(1))) as (alone, together):
-                with alone:
-                    context.call_conv.call_function(builder, function, types.void, own.argument_types, arguments)
-                with together:
-                    _emit_post(context, builder, own, function, arguments, last_row)
-                    everyone = _do_all_parts.emit_address(context, builder)  # type: ignore[attr-defined]
-                    context.call_conv.call_function(builder, everyone, types.void, given_types[:1], [team])
+            (address, size, step), function = cgutils.unpack_tuple(builder, team), own.emit_address(context, builder)
+            others = [size, *own.emit_arguments(context, builder, given_types[1:], given, skipped=2)]
+            with cgutils.for_range(builder, size, start=WORD(1)) as loop:
+                row = _word_at(builder, builder.add(address, builder.mul(loop.index, step)))
+                _emit_post(context, builder, own, function, [loop.index, *others], row)
+            context.call_conv.call_function(builder, function, types.void, own.argument_types, [WORD(0), *others])
+            with builder.if_then(builder.icmp_signed(">", size, WORD(1))):
+                finish = _finish.emit_address(context, builder)  # type: ignore[attr-defined]
+                context.call_conv.call_function(builder, finish, types.void, given_types[:1], [team])
             return context.get_dummy_value()
 
         return types.void(StarArgTuple.from_types(given_types)), generate
@@ -124,13 +168,13 @@ def in_parts(kernel: Any) -> Any:
 
 
 def _emit_post(context: Any, builder: Any, kernel: Kernel, function: Any, arguments: list[Any], row: Any) -> None:
-    name = builder.module.get_unique_name("unpack")
-    unpacker = emit_unpacker(context, builder.module, function.type.pointee, name)
+    unpacker = emit_unpacker(context, builder.module, function.type.pointee, builder.module.get_unique_name("unpack"))
     unpacker.linkage = "internal"
     words = [unpacker, function, *context.get_arg_packer(kernel.argument_types).as_arguments(builder, arguments)]
     assert CALL + len(words) <= TEAM_COLUMNS, kernel.name
-    for column, word in [(CALL_WORDS, WORD(len(words))), *enumerate(words, CALL)]:
+    for column, word in enumerate(words, CALL):
         builder.store(word, builder.bitcast(builder.gep(row, [WORD(column)]), word.type.as_pointer()))
+    builder.store_atomic(WORD(POSTED), row, "release", 8)
 
 
 @shared("UniTuple(i8, 2)(i8, i8, i8, i8)")

@@ -15,7 +15,7 @@ from covey.rl.kernels.jit import POINTER, inlined, shared
 from covey.rl.kernels.layout import LANES, OUTPUT, STRIDE
 from covey.rl.kernels.mlp import LAYERS
 from covey.rl.kernels.simd import Lanes, at, lanewise
-from covey.rl.kernels.team import TEAM, in_parts, share_of
+from covey.rl.kernels.team import THREADS, everyone, in_parts, share_of
 
 PARAMETERS, TARGETS, GRADIENT, FIRST_MOMENT, SECOND_MOMENT = range(5)
 ACTIVATIONS, DELTAS, SCRATCH, CRITIC_INPUTS = range(4)
@@ -23,8 +23,8 @@ START, STOP, STEPS = range(3)  # of a group
 RATE, NORM = range(2)  # of a group too
 NEGLIGIBLE = 1e-20  # smaller slopes would become denormal numbers, which some CPUs multiply very slowly
 
-Own = tuple[Ints, Floats, Floats, Floats]  # the team, the state, the work, the constants
-OWN = f"Tuple(({TEAM}, f4[:, ::1], f4[:, ::1], f4[::1]))"
+Own = tuple[Ints, Floats, Floats, Floats]  # the threads, the state, the work, the constants
+OWN = f"Tuple(({THREADS}, f4[:, ::1], f4[:, ::1], f4[::1]))"
 LEARNER = f"{OWN}, i8[:, ::1], f8[:, ::1], f8[::1]"  # the first arguments of `NativeLearner._call`
 BATCH = "f4[:, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1]"  # its observations are flat on each side
 
@@ -50,22 +50,36 @@ def huber(error: float, threshold: float) -> tuple[float, float]:
 @shared(f"void({OWN}, {LAYERS}, i8, {POINTER}, i8)")
 def forward(own: Own, layers: Ints, weights: int, inputs: Floats, rows: int) -> None:
     """`weights` is PARAMETERS or TARGETS."""
-    team, state, work, _ = own
-    mlp.forward(team, layers, state[weights], inputs, rows, work[ACTIVATIONS])
+    threads, state, work, _ = own
+    mlp.forward(everyone(threads), layers, state[weights], inputs, rows, work[ACTIVATIONS])
 
 
 @shared(f"void({OWN}, {LAYERS}, {POINTER}, i8, b1)")
 def backward(own: Own, layers: Ints, inputs: Floats, rows: int, adds: bool) -> None:
-    team, state, work, constants = own
+    threads, state, work, constants = own
     activations, deltas, scratch, gradient = work[ACTIVATIONS], work[DELTAS], work[SCRATCH], state[GRADIENT]
-    mlp.backward(team, layers, state[PARAMETERS], inputs, rows, activations, deltas, gradient, adds, constants, scratch)
+    mlp.backward(
+        everyone(threads),
+        layers,
+        state[PARAMETERS],
+        inputs,
+        rows,
+        activations,
+        deltas,
+        gradient,
+        adds,
+        constants,
+        scratch,
+    )
 
 
 @shared(f"void({OWN}, {LAYERS}, i8, f4[:, ::1])")
 def add_action_slopes(own: Own, layers: Ints, rows: int, slopes: Floats) -> None:
-    team, state, work, constants = own
+    threads, state, work, constants = own
     activations, deltas = work[ACTIVATIONS], work[DELTAS]
-    mlp.add_input_slopes(team, layers, state[PARAMETERS], rows, activations, deltas, constants, work[SCRATCH], slopes)
+    mlp.add_input_slopes(
+        everyone(threads), layers, state[PARAMETERS], rows, activations, deltas, constants, work[SCRATCH], slopes
+    )
 
 
 @shared(f"void({POINTER}, i8, i8, f4[:, ::1], {POINTER})")
@@ -83,17 +97,19 @@ def lay_out_for_critics(observations: Floats, size: int, rows: int, actions: Flo
 @shared(f"b1({OWN}, i8[:, ::1], f8[:, ::1], i8, f8, f8)")
 def optimise(own: Own, groups: Ints, numbers: Doubles, first: int, grad_clip: float, epsilon: float) -> bool:
     """An Adam step for each group from `first` on. Returns False, and takes none, if a gradient is not finite."""
-    team, state, work, _ = own
+    threads, state, work, _ = own
     for group in range(first, len(groups)):
         start = groups[group, START]
-        numbers[group, NORM] = norm(team, at(state[GRADIENT], start), groups[group, STOP] - start, work[SCRATCH])
+        numbers[group, NORM] = norm(
+            everyone(threads), at(state[GRADIENT], start), groups[group, STOP] - start, work[SCRATCH]
+        )
         if not math.isfinite(numbers[group, NORM]):
             return False
     for group in range(first, len(groups)):
         start = groups[group, START]
         groups[group, STEPS] += 1
         adam_step(
-            team,
+            everyone(threads),
             groups[group, STOP] - start,
             at(state[PARAMETERS], start),
             at(state[GRADIENT], start),
@@ -137,6 +153,6 @@ def _blend_part(part: int, parts: int, length: int, targets: Floats, parameters:
 _blend = in_parts(_blend_part)
 
 
-@shared(f"void({TEAM}, f4[::1], f4[::1], f8)")
-def blend(team: Ints, targets: Floats, parameters: Floats, tau: float) -> None:
-    _blend(team, len(targets), targets, parameters, tau)
+@shared(f"void({THREADS}, f4[::1], f4[::1], f8)")
+def blend(threads: Ints, targets: Floats, parameters: Floats, tau: float) -> None:
+    _blend(everyone(threads), len(targets), targets, parameters, tau)

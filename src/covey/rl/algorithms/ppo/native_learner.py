@@ -10,7 +10,7 @@ import numpy as np
 from covey.common.arrays import Floats, Ints
 from covey.common.errors import DivergenceError
 from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
-from covey.rl.kernels.layout import CHUNK_ROWS, INPUTS, UNITS, aligned_zeros
+from covey.rl.kernels.layout import CHUNK_ROWS, INPUTS, UNITS, aligned_rows, aligned_zeros
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.threads import Threads
 from covey.store.state import State
@@ -29,28 +29,23 @@ class NativeLearner:
         self._policy_layers = self._network.tables["policy"]
         self._value_layers = self._network.tables.get("value", self._policy_layers[:0])  # none if they are shared
         self._choices = np.array(description.actions.choices, np.int64)
-        self._parameters, self._steps = parameters, 0
+        self._parameters, self._acting, self._steps = parameters, parameters[self._network.spans["policy"]], 0
         self._first_moment, self._second_moment = aligned_zeros(len(parameters)), aligned_zeros(len(parameters))
 
     @functools.cached_property
     def _buffers(self) -> tuple[Any, ...]:
         network, inputs = self._network, max(tower.inputs for tower in self._network.towers.values())
-        sizes = (
-            CHUNK_ROWS * inputs,
-            network.activations_size,
-            network.activations_size,
-            network.size,
-            network.scratch_size,
-        )
-        return *map(aligned_zeros, sizes), np.zeros((2, self._outputs)), network.constants()
+        widest = max(CHUNK_ROWS * inputs, network.activations_size, network.scratch_size)
+        work = aligned_rows(2 * 5, widest).reshape(2, 5, -1)
+        return work, aligned_zeros(network.size), np.zeros((2, self._outputs)), network.constants()
 
     def _head(self, layers: Ints, observations: Floats) -> Floats:
-        from covey.rl.algorithms.ppo.kernels.update import predict
+        from covey.rl.algorithms.ppo.kernels.update import ACTIVATIONS, predict
 
         heads = np.empty((len(observations), layers[-1, UNITS]), np.float32)
         inputs = observations[:, : layers[0, INPUTS]].ravel()
         self._threads.wake()
-        predict(self._threads.team, layers, self._parameters, inputs, self._buffers[1], heads)
+        predict(self._threads.team, layers, self._parameters, inputs, self._buffers[0][0, ACTIVATIONS], heads)
         return heads
 
     def values(self, observations: Floats) -> Floats:
@@ -64,7 +59,7 @@ class NativeLearner:
         old = np.empty((len(batch.actions), 2, self._outputs))
         heads = self._head(self._policy_layers, batch.observations)
         update.distributions(heads, batch.masks, self._choices, self._log_std_clip, old)
-        slots, sums = np.empty(loss.SETTINGS), np.zeros(loss.STATISTICS)
+        slots, sums = np.empty(loss.SETTINGS), np.zeros((3, 4 * loss.STATISTICS))  # rows share no cache line
         slots[[loss.CLIP, loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.clip, settings.vf_clip, self._log_std_clip
         slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight, settings.entropy_weight
         slots[[loss.KL_WEIGHT, loss.GRAD_CLIP]] = settings.kl_weight, settings.grad_clip
@@ -98,16 +93,18 @@ class NativeLearner:
                 update.GRADIENT_NOT_FINITE: "the gradient",
             }.get(status, "a weight")
             raise DivergenceError(f"{culprit} stopped being finite after {steps} minibatches")
-        return Losses(*(sums / steps).tolist())  # its fields are in the order of the kernel's sums
+        return Losses(
+            *(sums[:2, : loss.STATISTICS].sum(axis=0) / steps).tolist()
+        )  # its fields are in the order of the kernel's sums
 
     def acting_parameters(self) -> Floats:
-        return self._parameters[self._network.spans["policy"]]
+        return self._acting
 
     def get_weights(self) -> dict[str, Floats]:
         return self._network.named(self._parameters)
 
     def set_weights(self, weights: Mapping[str, Floats]) -> None:
-        self._parameters = self._network.flat(weights)
+        self._parameters[:] = self._network.flat(weights)
 
     def save(self) -> State:
         named = self._network.named

@@ -10,6 +10,7 @@ from covey.rl.kernels.adam import norm
 from covey.rl.kernels.jit import shared
 from covey.rl.kernels.layout import BIASES, CHUNK_ROWS, DISCOUNT, ERROR, INPUTS, REWARD, WEIGHT, WEIGHTS
 from covey.rl.kernels.simd import multiply_add
+from covey.rl.kernels.team import everyone
 from covey.rl.off_policy.kernels import (
     ACTIVATIONS,
     BATCH,
@@ -41,10 +42,10 @@ ACTION, SLOPE = range(2)
 @shared(f"f8({OWN}, i8[:, ::1], f8)")
 def _decay(own: Own, layers: Ints, l2: float) -> float:
     """Add the gradient of half the weights' squares, times `l2`, and return that penalty. Biases are left out."""
-    (team, state, work, _), penalty = own, 0.0
+    (threads, state, work, _), penalty = own, 0.0
     for layer in layers:
         weights, gradient = state[PARAMETERS, layer[WEIGHTS] : layer[BIASES]], state[GRADIENT, layer[WEIGHTS] :]
-        penalty += 0.5 * l2 * norm(team, weights, len(weights), work[SCRATCH]) ** 2
+        penalty += 0.5 * l2 * norm(everyone(threads), weights, len(weights), work[SCRATCH]) ** 2
         for index in range(len(weights)):
             # The decay alone would take an unused weight down among the denormal numbers.
             weight = weights[index] if abs(weights[index]) > np.float32(1e-10) else np.float32(0)

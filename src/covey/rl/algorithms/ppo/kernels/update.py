@@ -6,33 +6,45 @@ import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.algorithms.ppo.kernels import loss
-from covey.rl.kernels.adam import adam_step, norm
-from covey.rl.kernels.jit import entry, shared
-from covey.rl.kernels.layout import CHUNK_ROWS, INPUT_STEP, INPUTS, OUTPUT, STRIDE, UNIT_STEP, UNITS, WEIGHTS
+from covey.rl.kernels.adam import adam_step, add_squares, root_of
+from covey.rl.kernels.jit import POINTER, entry, shared
+from covey.rl.kernels.layout import (
+    BIASES,
+    CHUNK_ROWS,
+    INPUT_STEP,
+    INPUTS,
+    OUTPUT,
+    PARTS,
+    STRIDE,
+    UNIT_STEP,
+    UNITS,
+    WEIGHTS,
+)
 from covey.rl.kernels.mlp import LAYERS, backward, forward
 from covey.rl.kernels.simd import at
-from covey.rl.kernels.team import TEAM
+from covey.rl.kernels.team import TEAM, THREADS, Team, everyone, in_parts, signal, subteam, wait_for
 
 FINITE, POLICY_NOT_FINITE, VALUE_NOT_FINITE, GRADIENT_NOT_FINITE = range(4)
 
 Model = tuple[Ints, Ints, Ints, int]  # policy layers, value layers (none if shared), choices, free log-std units
 Rows = tuple[Floats, Floats, Floats, Doubles, Floats, Floats]  # observations, masks, actions, old, advantages, targets
-Buffers = tuple[
-    Floats, Floats, Floats, Floats, Floats, Doubles, Floats
-]  # inputs, activations, deltas, gradient, scratch, new distribution, constants
+Buffers = tuple[Floats, Floats, Doubles, Floats]  # work, gradient, new distribution, constants
+OBSERVED, ACTIVATIONS, DELTAS, SCRATCH, SQUARES = range(5)  # rows of the work, of which each tower has its own
 
 _MODEL = "Tuple((i8[:, ::1], i8[:, ::1], i8[::1], i8))"
 _ROWS = "Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f4[::1], f4[::1]))"
-_BUFFERS = "Tuple((f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f8[:, ::1], f4[::1]))"
+_BUFFERS = "Tuple((f4[:, :, ::1], f4[::1], f8[:, ::1], f4[::1]))"
 
 
-@entry(f"void({TEAM}, {LAYERS}, f4[::1], f4[::1], f4[::1], f4[:, ::1])")
-def predict(team: Ints, layers: Ints, parameters: Floats, inputs: Floats, activations: Floats, heads: Floats) -> None:
+@entry(f"void({THREADS}, {LAYERS}, f4[::1], f4[::1], f4[::1], f4[:, ::1])")
+def predict(
+    threads: Ints, layers: Ints, parameters: Floats, inputs: Floats, activations: Floats, heads: Floats
+) -> None:
     """One tower's head for any number of rows."""
     output, stride = layers[-1, OUTPUT], layers[-1, STRIDE]
     for start in range(0, len(heads), CHUNK_ROWS):
         rows = min(CHUNK_ROWS, len(heads) - start)
-        forward(team, layers, parameters, at(inputs, start * layers[0, INPUTS]), rows, activations)
+        forward(everyone(threads), layers, parameters, at(inputs, start * layers[0, INPUTS]), rows, activations)
         for row in range(rows):
             for unit in range(heads.shape[1]):
                 heads[start + row, unit] = activations[output + row * stride + unit]
@@ -44,7 +56,7 @@ def distributions(heads: Floats, masks: Floats, choices: Ints, log_std_clip: flo
         loss.distribution(at(heads, row * heads.shape[1]), masks[row], choices, log_std_clip, out[row, 0], out[row, 1])
 
 
-@shared("void(f4[:, ::1], i8[::1], i8, f4[::1])")
+@shared(f"void(f4[:, ::1], i8[::1], i8, {POINTER})")
 def _gather(observations: Floats, chunk: Ints, size: int, inputs: Floats) -> None:
     for row in range(len(chunk)):
         source, target = at(observations, chunk[row] * observations.shape[1]), at(inputs, row * size)
@@ -52,7 +64,7 @@ def _gather(observations: Floats, chunk: Ints, size: int, inputs: Floats) -> Non
             target[column] = source[column]
 
 
-@shared(f"void({_MODEL}, {_ROWS}, i8[::1], f8, UniTuple(f8, 2), f8[::1], {_BUFFERS}, f8[::1])")
+@shared(f"void({_MODEL}, {_ROWS}, i8[::1], f8, UniTuple(f8, 2), f8[::1], {POINTER}, {POINTER}, f8[:, ::1], f8[::1])")
 def _policy_slopes(
     model: Model,
     data: Rows,
@@ -60,12 +72,13 @@ def _policy_slopes(
     weight: float,
     advantage_scaling: tuple[float, float],
     settings: Doubles,
-    buffers: Buffers,
+    activations: Floats,
+    deltas: Floats,
+    new: Doubles,
     sums: Doubles,
 ) -> None:
     policy, _, choices, _ = model
     _, masks, actions, old, advantages, _ = data
-    _, activations, deltas, _, _, new, _ = buffers
     output, stride, log_std_clip = policy[-1, OUTPUT], policy[-1, STRIDE], settings[loss.LOG_STD_CLIP]
     for row in range(len(chunk)):
         sample, head, slopes = chunk[row], at(activations, output + row * stride), at(deltas, output + row * stride)
@@ -74,37 +87,73 @@ def _policy_slopes(
         loss.policy_loss(new, old[sample], actions[sample], advantage, choices, settings, weight, slopes, sums)
 
 
-@shared(f"void({TEAM}, {_MODEL}, f4[::1], {_ROWS}, i8[::1], b1, f8, UniTuple(f8, 2), f8[::1], {_BUFFERS}, f8[::1])")
-def _chunk_gradient(
-    team: Ints,
+@shared(f"void({LAYERS}, f4[::1], i8[::1], f8, f8[::1], {POINTER}, {POINTER}, f8[::1])")
+def _value_slopes(
+    critic: Ints,
+    targets: Floats,
+    chunk: Ints,
+    weight: float,
+    settings: Doubles,
+    activations: Floats,
+    deltas: Floats,
+    sums: Doubles,
+) -> None:
+    for row in range(len(chunk)):
+        place = critic[-1, OUTPUT] + critic[-1, UNITS] - 1 + row * critic[-1, STRIDE]
+        deltas[place] = loss.value_loss(activations[place], targets[chunk[row]], settings, weight, sums)
+
+
+@shared(f"void({LAYERS}, i8, i8, {POINTER})")
+def _hold_free_units(policy: Ints, outputs: int, free_units: int, gradient: Floats) -> None:
+    """A free log-std is a bias alone."""
+    head = policy[-1]
+    for unit in range(outputs - free_units, outputs):
+        for index in range(head[INPUTS]):
+            gradient[head[WEIGHTS] + index * head[INPUT_STEP] + unit * head[UNIT_STEP]] = np.float32(0)
+
+
+@shared(
+    f"void(i8, i8, {TEAM}, {_MODEL}, {POINTER}, {_ROWS}, i8[::1], UniTuple(f8, 2), f8[::1], {_BUFFERS}, f8[:, ::1], i8)"
+)
+def _gradient_part(
+    part: int,
+    parts: int,
+    whole: Team,
     model: Model,
     parameters: Floats,
     data: Rows,
-    chunk: Ints,
-    adds: bool,
-    weight: float,
-    advantage_scaling: tuple[float, float],
+    minibatch: Ints,
+    scaling: tuple[float, float],
     settings: Doubles,
     buffers: Buffers,
-    sums: Doubles,
+    all_sums: Doubles,
+    turn: int,
 ) -> None:
-    (policy, value, _, _), (observations, _, _, _, _, targets), rows = model, data, len(chunk)
-    inputs, activations, deltas, gradient, scratch, _, constants = buffers
-    _gather(observations, chunk, policy[0, INPUTS], inputs)
-    forward(team, policy, parameters, inputs, rows, activations)
-    _policy_slopes(model, data, chunk, weight, advantage_scaling, settings, buffers, sums)
-    critic = policy
-    if len(value):
-        backward(team, policy, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
-        if value[0, INPUTS] != policy[0, INPUTS]:  # a centralised critic sees more
-            _gather(observations, chunk, value[0, INPUTS], inputs)
-        forward(team, value, parameters, inputs, rows, activations)
-        critic = value
-    output, stride = critic[-1, OUTPUT] + critic[-1, UNITS] - 1, critic[-1, STRIDE]
-    for row in range(rows):
-        place = output + row * stride
-        deltas[place] = loss.value_loss(activations[place], targets[chunk[row]], settings, weight, sums)
-    backward(team, critic, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
+    """A part is a tower, so that its weights stay in one core's cache. The squares must still be summed in order."""
+    (policy, value, _, free_units), (observations, _, _, _, _, targets) = model, data
+    (works, gradient, new, constants), team, weight = buffers, subteam(whole, part, parts), 1 / len(minibatch)
+    inputs, activations = at(works[part, OBSERVED], 0), at(works[part, ACTIVATIONS], 0)
+    deltas, scratch = at(works[part, DELTAS], 0), at(works[part, SCRATCH], 0)
+    for tower in range(part, 2 if len(value) else 1, parts):
+        layers, sums = value if tower else policy, all_sums[tower]
+        for offset in range(0, len(minibatch), CHUNK_ROWS):
+            chunk, adds = minibatch[offset : offset + CHUNK_ROWS], offset > 0
+            rows = len(chunk)
+            _gather(observations, chunk, layers[0, INPUTS], inputs)  # a centralised critic sees more
+            forward(team, layers, parameters, inputs, rows, activations)
+            if not tower:
+                _policy_slopes(model, data, chunk, weight, scaling, settings, activations, deltas, new, sums)
+            if tower or not len(value):
+                _value_slopes(layers, targets, chunk, weight, settings, activations, deltas, sums)
+            backward(team, layers, parameters, inputs, rows, activations, deltas, gradient, adds, constants, scratch)
+        if not tower:
+            _hold_free_units(policy, new.shape[1], free_units, gradient)
+        wait_for(turn, tower)
+        add_squares(team, gradient, layers[0, WEIGHTS], layers[-1, BIASES] + layers[-1, STRIDE], works[0, SQUARES])
+        signal(turn, tower, 1 - tower if len(value) else 0)
+
+
+_gradient = in_parts(_gradient_part)
 
 
 @shared("UniTuple(f8, 2)(f4[::1], i8[::1])")
@@ -118,11 +167,11 @@ def _standardising(advantages: Floats, minibatch: Ints) -> tuple[float, float]:
 
 
 @entry(
-    f"UniTuple(i8, 2)({TEAM}, {_MODEL}, UniTuple(f4[::1], 3), {_ROWS}, i8, b1, f8[::1], {_BUFFERS}, f8[::1], "
+    f"UniTuple(i8, 2)({THREADS}, {_MODEL}, UniTuple(f4[::1], 3), {_ROWS}, i8, b1, f8[::1], {_BUFFERS}, f8[:, ::1], "
     "i8[::1], i8)"
 )
 def train(
-    team: Ints,
+    threads: Ints,
     model: Model,
     state: tuple[Floats, Floats, Floats],
     data: Rows,
@@ -136,29 +185,25 @@ def train(
 ) -> tuple[int, int]:
     """Take an Adam step per minibatch of `order`. Returns the steps taken in all, and a status.
 
-    It stops before a step that would spoil the parameters. `sums` gains each minibatch's mean statistics.
+    It stops before a step that would spoil the parameters. `sums` gains each minibatch's mean statistics, in a row
+    for each tower. Its third row is for them to take turns by.
     """
-    parameters, first_moment, second_moment = state
-    (policy, _, _, free_units), (_, _, _, _, advantages, _), (_, _, _, gradient, scratch, new, _) = model, data, buffers
-    head, outputs, size = policy[-1], new.shape[1], len(parameters)
+    (parameters, first_moment, second_moment), (works, gradient, _, _) = state, buffers
+    (_, value, _, _), (_, _, _, _, advantages, _), team = model, data, everyone(threads)
+    leaders = subteam(team, -1, 2 if len(value) and threads[0, PARTS] > 1 else 1)
+    size, turn = len(parameters), sums[2].ctypes.data
     for start in range(0, len(order), minibatch_size):
         minibatch = order[start : start + minibatch_size]
         scaling = _standardising(advantages, minibatch) if standardise_minibatches else (0.0, 1.0)
-        for offset in range(0, len(minibatch), CHUNK_ROWS):
-            chunk, weight = minibatch[offset : offset + CHUNK_ROWS], 1 / len(minibatch)
-            _chunk_gradient(team, model, parameters, data, chunk, offset > 0, weight, scaling, settings, buffers, sums)
-        for unit in range(outputs - free_units, outputs):
-            for index in range(head[INPUTS]):
-                gradient[head[WEIGHTS] + index * head[INPUT_STEP] + unit * head[UNIT_STEP]] = np.float32(0)
-
-        length = norm(team, gradient, size, scratch)
-        if not math.isfinite(sums[loss.POLICY_LOSS] + sums[loss.KL] + sums[loss.ENTROPY]):
+        _gradient(leaders, team, model, parameters, data, minibatch, scaling, settings, buffers, sums, turn)
+        length = root_of(works[0, SQUARES])
+        if not math.isfinite(sums[0, loss.POLICY_LOSS] + sums[0, loss.KL] + sums[0, loss.ENTROPY]):
             return steps_taken, POLICY_NOT_FINITE
-        if not math.isfinite(sums[loss.VF_LOSS_UNCLIPPED]):
+        if not math.isfinite(sums[0, loss.VF_LOSS_UNCLIPPED] + sums[1, loss.VF_LOSS_UNCLIPPED]):
             return steps_taken, VALUE_NOT_FINITE
         if not math.isfinite(length):
             return steps_taken, GRADIENT_NOT_FINITE
-        sums[loss.GRAD_NORM] += length
+        sums[0, loss.GRAD_NORM] += length
         steps_taken += 1
         scale = min(1.0, settings[loss.GRAD_CLIP] / (length + 1e-6))
         rate, epsilon = settings[loss.LEARNING_RATE], settings[loss.ADAM_EPSILON]
