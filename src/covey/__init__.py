@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         StorageError,
         TuneError,
     )
+    from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
     from covey.rl.checkpoint import load_policy
     from covey.rl.policy.policy import Policy
@@ -38,6 +39,7 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "CompiledEnv",
     "ConfigError",
     "CoveyError",
     "DDPGConfig",
@@ -75,6 +77,7 @@ __all__ = [
 _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
+    "envs.compiled.env": ["CompiledEnv"],
     "envs.registry": ["register_env"],
     "rl.checkpoint": ["load_policy"],
     "rl.policy.policy": ["Policy"],

@@ -1,6 +1,7 @@
 """One way to call an env, whichever generation of the Gym API it follows."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -44,6 +45,11 @@ class BaseAdapter:
         self._takes_seed = all(map(takes_seed, called))
         needed = [p.name for one in called for p in reset_parameters(one).values() if p.default is p.empty]
         self._reset_arguments = {name: None for name in ("seed", "options") if name in needed}
+
+    @property
+    def is_compiled(self) -> bool:
+        module = sys.modules.get("covey.envs.compiled.env")  # importing it would import Gymnasium
+        return bool(module and isinstance(self.unwrapped, module.CompiledEnv))
 
     def _reset(self, seed: int | None) -> Any:
         if self._takes_seed:

@@ -12,6 +12,7 @@ from covey.common import notices
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
+from covey.envs.adapter import BaseAdapter
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.random_play import Declare, RandomAgents
 from covey.envs.random_play import RandomPlayer
@@ -41,6 +42,7 @@ class Probe:
     mask_key: str | None
     timeout_seconds: float | None
     declare: Callable[[Cast], Declare] | None = None  # for agents whose spaces the env does not give
+    prepare: Callable[[BaseAdapter], None] = lambda env: None
 
     def run(self, check_sharing: bool) -> Findings:
         """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first."""
@@ -88,6 +90,7 @@ class Probe:
         with global_random:
             env = self.source.make(EnvContext(self.source.config, worker, vector, self.num_workers))
         try:
+            self.prepare(env)
             if isinstance(env, AgentsEnv):
                 return contextlib.closing(RandomAgents(env, global_random, position, self.mask_key, self.declare))
             return contextlib.closing(RandomPlayer(env, global_random, position, self.mask_key))

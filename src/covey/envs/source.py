@@ -102,7 +102,7 @@ def is_known_name(name: str) -> bool:
 
     is_game = name.startswith("ALE/") or atari.is_game(name)
     is_registered = name in registry.creators or name in gymnasium.registry or _newest_version(name) is not None
-    return is_game or is_registered or pettingzoo.is_farama_path(name)
+    return is_game or is_registered or name.startswith("covey/") or pettingzoo.is_farama_path(name)
 
 
 def split_path(name: str) -> tuple[str, str]:
@@ -123,6 +123,8 @@ def _find_by_name(name: str) -> Any:
 
     if name in registry.creators:
         return registry.creators[name]
+    if name.startswith("covey/"):
+        importlib.import_module("covey.examples")
     if pettingzoo.is_farama_path(name):
         return pettingzoo.import_env_module(name)
     if name.startswith("ALE/") or atari.is_game(name):

@@ -17,10 +17,11 @@ from typing import Any
 import platformdirs
 
 from covey.common.errors import ConfigError, CoveyError, StorageError
+from covey.envs.adapter import BaseAdapter
 from covey.placement.machine import current_machine
 from covey.store.lock import Lock
 
-ACTING = "covey.rl.kernels.acting"
+ACTING, ENV_STEPS = "covey.rl.kernels.acting", "covey.rl.kernels.env_steps"
 NO_JIT = "NUMBA_DISABLE_JIT is set, but covey's kernels exist only as compiled code. Unset it for this run."
 MOST_COMPILERS = 4  # each takes a second to start, and about 200 MB
 
@@ -36,7 +37,8 @@ def cache_folder() -> Path:
     numba = importlib.util.find_spec("numba")
     here = Path(__file__).parent
     constants = (
-        here.parent / "envs/batch/protocol.py",
+        *(here.parent / f"envs/{name}.py" for name in ("batch/protocol", "batch/compiled_batch", "compiled/buffers")),
+        here / "env_compiler.py",
         *sorted(here.glob("algorithms/*/settings.py")),
     )  # compiled in too
     kernels = {*here.rglob("kernels/*.py"), *here.rglob("kernels.py")}
@@ -83,6 +85,15 @@ def ensure_compiled(*modules: str) -> None:
         _compile(modules)
         for mark in marks.values():
             mark.touch()
+
+
+def compile_if_asked(env: BaseAdapter) -> None:
+    """A CompiledEnv runs as Python until this is called."""
+    if env.is_compiled:
+        ensure_compiled()
+        from covey.rl.env_compiler import compile_env
+
+        compile_env(env.unwrapped)
 
 
 def _compile(modules: tuple[str, ...]) -> None:

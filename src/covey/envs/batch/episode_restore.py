@@ -64,3 +64,11 @@ def restore_slot(
             problem = replay()
     restore_env(slot, saved["env"])
     return problem
+
+
+def restore_copy(slot: BaseSlot[Any], saved: Any, global_random: GlobalRandom) -> str:
+    """For an env whose `get_state` gives all of it."""
+    with global_random:
+        slot.begin_episode(0, None)
+    restore_env(slot, saved)
+    return "" if saved else "its state was not saved"

@@ -181,6 +181,9 @@ class InfoMetrics:
             self._reductions = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, "last")
         self._seen: dict[int, dict[tuple[str, str], list[float]]] = {}
 
+    def reduction_of(self, name: str) -> str | None:
+        return "last" if self._takes_all else self._reductions.get(name)
+
     def on_env_created(self, env: Any, env_index: int) -> None:
         pass
 

@@ -5,11 +5,11 @@ those and calls the kernel. It hands on an exception, and a result that is a who
 """
 
 import functools
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
@@ -69,6 +69,33 @@ def call(typing_context: Any, address: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _pointer_maker(kind: Any) -> Any:
+    def define(typing_context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(kind)(types.int64), generate
+
+    return intrinsic(define)
+
+
+doubles_at, ints_at = _pointer_maker(types.float64), _pointer_maker(types.int64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def ticks(typing_context: Any) -> Any:
+    """A clock in no particular unit, to divide a time that Python has measured."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if binding.get_process_triple().startswith(("aarch64", "arm64")):  # older LLVMs read a privileged counter
+            return builder.asm(ir.FunctionType(WORD, []), "mrs $0, cntvct_el0", "=r", [], side_effect=True)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(WORD, []), "llvm.readcyclecounter"), []
+        )
+
+    return types.int64(), generate
+
+
 @entry("i8(i8)")
 def _call(address: int) -> int:
     return call(address)  # type: ignore[no-any-return]
@@ -77,7 +104,7 @@ def _call(address: int) -> int:
 def _words(value: Any, kind: Any) -> Iterator[int]:
     """Nothing here is counted as a reference, so owners and parents are null."""
     if isinstance(kind, types.Array):
-        assert numba.typeof(value) == kind, (numba.typeof(value), kind)
+        assert value.flags.c_contiguous and (value.ndim, value.dtype.name) == (kind.ndim, kind.dtype.name), kind
         yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
     elif isinstance(kind, types.BaseTuple):
         for pair in zip(value, kind, strict=True):
@@ -86,6 +113,8 @@ def _words(value: Any, kind: Any) -> Iterator[int]:
         own = value.bit_generator.ctypes
         pointers = own.state, own.next_uint64, own.next_uint32, own.next_double, own.bit_generator
         yield from (0, own.state_address, *(struct.unpack("q", bytes(pointer))[0] for pointer in pointers), 0, 0)
+    elif isinstance(value, Call):
+        yield value.address
     elif isinstance(kind, types.Record):
         yield value.ctypes.data  # of an array that holds only it
     else:
@@ -109,3 +138,15 @@ class Call(functools.partial[int]):
         made = cls(bound(_call), words.ctypes.data)
         made.address, made._kept = words.ctypes.data, (words, compiled, arguments)
         return made
+
+
+class Calls:
+    """Keeps each kernel's last call, for as long as it is asked for with the very same arguments."""
+
+    def __init__(self) -> None:
+        self._last: dict[Any, tuple[tuple[Any, ...], Call]] = {}
+
+    def of(self, kernel: Callable[..., Any], *arguments: Any) -> Call:
+        if not (last := self._last.get(kernel)) or not all(map(operator.is_, last[0], arguments)):
+            last = self._last[kernel] = arguments, Call.of(kernel, *arguments)
+        return last[1]

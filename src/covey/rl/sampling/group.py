@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from covey.common.global_random import Turns
+from covey.common.notices import notify
 from covey.common.watchdog import Watchdog
+from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
-from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.kernel_cache import ENV_STEPS, ensure_compiled
+from covey.rl.policy.description import PolicySpaces
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.store.state import State
 
@@ -37,15 +40,20 @@ class WorkerGroup:
 
     def _new_worker(self, recipe: WorkerRecipe, index: int, generation: int) -> "RolloutWorker[Any]":
         """Workers load Numba, and only a group's own process needs that."""
-        from covey.rl.sampling.worker import Streams, env_context
+        from covey.rl.sampling.worker import Streams, env_context, make_env
 
         streams = Streams(recipe, index, generation)
         with streams.global_random:
-            first = recipe.source.make(env_context(recipe, index, 0, generation > 0))
+            first = make_env(recipe, env_context(recipe, index, 0, generation > 0))
         if isinstance(first, AgentsEnv):
             from covey.rl.sampling.agents_worker import AgentsWorker
 
             return AgentsWorker(recipe, streams, self._watchdog, first)
+        if first.is_compiled and _can_compile_loop(recipe, first):
+            ensure_compiled(ENV_STEPS)
+            from covey.rl.sampling.compiled_worker import CompiledWorker
+
+            return CompiledWorker(recipe, streams, self._watchdog, first)
         from covey.rl.sampling.single_agent_worker import SingleAgentWorker
 
         return SingleAgentWorker(recipe, streams, self._watchdog, first)
@@ -119,3 +127,25 @@ class WorkerGroup:
             while self._workers:
                 self._watchdog.feed()
                 self._workers.pop().close()
+
+
+def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
+    from covey.envs.compiled.env import CompiledEnv
+
+    own = env.env
+    obstacles = {
+        "it is wrapped": own is not env.unwrapped,
+        "it has its own reset() or step() method": any(
+            getattr(getattr(own, name), "__func__", None) is not getattr(CompiledEnv, name)
+            for name in ("reset", "step")
+        ),
+        "callbacks or env_task_fn watch its episodes": recipe.observer,
+        "the network needs torch": not recipe.describe(
+            recipe.settings, PolicySpaces(env.observation_space, env.action_space)
+        ).is_mlp,
+    }
+    if reason := next((reason for reason, applies in obstacles.items() if applies), ""):
+        notify(
+            f"{env.name} is compiled, but each of its steps goes through Python, since {reason}.", topic="plain loop"
+        )
+    return not reason

@@ -12,6 +12,7 @@ from covey.envs.probe import Findings, Probe
 from covey.envs.source import EnvSource
 from covey.placement.layout import worthwhile_processes
 from covey.rl.agents.lineup import Lineup, Seating
+from covey.rl.kernel_cache import compile_if_asked
 from covey.rl.sampling.pool import PoolLayout
 from covey.rl.settings import Settings
 
@@ -75,7 +76,7 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
     """
     checks, rest = (
         settings.isolate_workers is None,
-        (settings.action_mask_key, settings.sample_timeout_s, _declaring(settings)),
+        (settings.action_mask_key, settings.sample_timeout_s, _declaring(settings), compile_if_asked),
     )
     training = Probe(settings.find_env(), settings.num_workers, *rest)
     has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})

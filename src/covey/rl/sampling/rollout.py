@@ -76,6 +76,10 @@ class Rollout:
         if final_observation is not None:
             self._truncated.append((slot, final_observation))
 
+    def set_truncated(self, final_observations: Floats) -> None:
+        """All of the fragment's, in order."""
+        self._truncated = [(0, row) for row in final_observations]
+
     def drop_episode(self, slot: int) -> None:
         """Forget its rows in this fragment."""
         cursors = self.cursors[slot]

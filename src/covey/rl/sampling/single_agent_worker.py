@@ -25,10 +25,13 @@ STRETCH = 256  # steps prepared at a time when it is not known how many are need
 
 
 class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
+    def _new_batch(self) -> EnvBatch:
+        return GymnasiumBatch(self._adapted, self._owner)
+
     def _connect(self, observers: list[EpisodeObserver]) -> None:
         settings, recipe = self._settings, self._recipe
-        self._envs: EnvBatch = GymnasiumBatch(self._adapted, self._owner)
-        description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
+        self._envs = self._new_batch()
+        description = self._description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
         encoder = description.new_encoder()
         self._envs.connect(encoder, description.new_decoder(), observers)
         self.actor = new_actor(
@@ -54,9 +57,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
     def sample(self, weights: Any, snapshots: Mapping[str, Snapshot], steps: int) -> Sample:
         actor, envs, restarts_before, started = self.actor, self._envs, self._owner.restarts, perf_counter()
         actor.begin(weights, snapshots[DEFAULT_POLICY])
-        self._inference_seconds, self._is_even = 0.0, self._settings.batch_mode == "truncate_episodes"
-        self._advance(0, self._slots, 0, steps)
-        rows = steps * self._slots if self._is_even else sum(self._complete(slot, steps) for slot in range(self._slots))
+        self._inference_seconds = 0.0
+        rows, finished = self._fill(steps), self._take_finished()
         try:
             records, rewards, endings, spans, truncated = self._rollout.close_fragment(rows)
         except NotFiniteError as error:
@@ -65,8 +67,19 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         finals = np.array(truncated) if truncated else self._no_observations
         fragment = Fragment(records, rewards, endings, spans, finals, actor.last_observations(), actor.new_moments())
         restarts, seconds = self._owner.restarts - restarts_before, perf_counter() - started
-        finished = envs.take_finished()
         return Sample({DEFAULT_POLICY: fragment}, rows, finished, restarts, seconds, self._inference_seconds, rows)
+
+    def _fill(self, steps: int) -> int:
+        """Returns the fragment's rows."""
+        self._is_even = self._settings.batch_mode == "truncate_episodes"
+        self._advance(0, self._slots, 0, steps)
+        return steps * self._slots if self._is_even else self.complete_all(steps)
+
+    def _take_finished(self) -> list[EpisodeSummary]:
+        return self._envs.take_finished()
+
+    def complete_all(self, steps: int) -> int:
+        return sum(self._complete(slot, steps) for slot in range(self._slots))
 
     def _complete(self, slot: int, steps: int) -> int:
         """Returns its rows."""
@@ -90,7 +103,7 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
             while len(finished) < episodes and steps > 0:
                 self._rollout.clear()
                 self._advance(0, 1, 0, int(min(STRETCH, steps)), until_episode_ends=True)
-                finished += self._envs.take_finished()
+                finished += self._take_finished()
                 steps -= self._rollout.rows(0)
         return finished
 

@@ -18,6 +18,7 @@ from covey.envs.batch.slot import Adapter
 from covey.envs.observations import ObservationEncoder
 from covey.envs.source import EnvContext
 from covey.rl.data.fragment import Sample
+from covey.rl.kernel_cache import compile_if_asked
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.actor import Actor, Duty, NativeActor
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
@@ -73,6 +74,12 @@ def env_context(recipe: WorkerRecipe, worker_index: int, index: int, is_replacem
     return EnvContext(recipe.source.config, worker_index, index, recipe.num_workers, is_replacement)
 
 
+def make_env(recipe: WorkerRecipe, context: EnvContext) -> Any:
+    env = recipe.source.make(context)
+    compile_if_asked(env)
+    return env
+
+
 def new_actor(description: PolicyDescription, encoder: ObservationEncoder, slots: Slots, duty: Duty) -> Actor:
     if description.is_mlp:
         return NativeActor(description, encoder, slots, duty)
@@ -122,7 +129,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     def _make_env(self, index: int, is_replacement: bool) -> Any:
         self._is_replacement |= is_replacement
-        return self._recipe.source.make(self.env_context(index))
+        return make_env(self._recipe, self.env_context(index))
 
     @abc.abstractmethod
     def _connect(self, observers: list[EpisodeObserver]) -> None: ...

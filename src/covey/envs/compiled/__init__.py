@@ -1,0 +1,1 @@
+"""Envs whose `reset` and `step` are plain functions, which training compiles."""

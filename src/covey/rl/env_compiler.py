@@ -1,0 +1,155 @@
+"""Compiling a CompiledEnv's functions, once for each version of them."""
+
+import functools
+import os
+import pickle
+import re
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import compiler, compiler_machinery, lowering, serialize, typed_passes, types
+from numba.core.registry import cpu_target
+
+from covey.common.errors import CoveyError, EnvError
+from covey.envs.compiled.env import RETURNS, CompiledEnv, Core
+from covey.envs.compiled.functions import Copies, at_line
+from covey.rl.kernel_cache import cache_folder
+from covey.rl.kernels.calls import Call
+
+MOST_REASON_LINES = 3
+_loaded: dict[str, list[Any]] = {}
+
+
+class _Lower(lowering.Lower):  # type: ignore[misc]
+    """Numba names the line only where the code says `raise`. Here a bad index or a division by zero does too."""
+
+    def lower_inst(self, inst: Any) -> None:
+        convention = self.context.call_conv
+        outer = convention.set_static_user_exc
+
+        def located(builder: Any, exc: Any, exc_args: Any = None, loc: Any = None, func_name: Any = None) -> None:
+            is_here = builder is self.builder and loc is None
+            outer(
+                builder, exc, exc_args, *((inst.loc, self.func_ir.func_id.func_name) if is_here else (loc, func_name))
+            )
+
+        convention.set_static_user_exc = located
+        try:
+            super().lower_inst(inst)
+        finally:
+            convention.set_static_user_exc = outer
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name, lowering_class = "covey_lowering", _Lower
+
+
+class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [
+            (_Lowering if one is typed_passes.NativeLowering else one, why) for one, why in manager.passes
+        ]
+        manager.finalize()
+        return [manager]
+
+
+_jit = numba.njit(boundscheck=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, pipeline_class=_Compiler)
+
+
+def compile_env(env: CompiledEnv) -> None:
+    env._core.compiler = _calls
+    env._core.calls()
+
+
+def _calls(core: Core) -> tuple[Call, Call]:
+    of_reset = core.state, core.parameters, core.rng, core.observation.array
+    of_step = core.state, core.action.array, *of_reset[1:], core.outcome
+    signatures = [tuple(map(_type_of, arguments)) for arguments in (of_reset, of_step)]
+    copies = Copies(_jit)
+    reset, step = map(copies.of, core.functions.values())
+    recorded = copies.of(_recording(step, core.action.is_one_number))
+    copies.note(list(map(str, signatures[1])), core.parameters._fields, core.action.is_one_number)
+    copies.note(cpu_target.target_context.codegen().magic_tuple(), np.__version__)
+    if (key := copies.digest[:24]) not in _loaded:
+        for function in copies.functions:  # or the linker could take another version's code for theirs
+            function.__qualname__ = f"{function.__name__}_{key}"
+        _loaded[key] = _cached(key, functools.partial(_compiled, core, reset, step, recorded, signatures))
+    return Call.of_compiled(_loaded[key][0], of_reset), Call.of_compiled(_loaded[key][1], of_step)
+
+
+def _type_of(value: Any) -> Any:
+    return numba.typeof(value[0] if isinstance(value, np.ndarray) and value.dtype.names is not None else value)
+
+
+def _recording(step: Any, is_one_number: bool) -> Callable[..., None]:
+    def record(state: Any, action: Any, parameters: Any, rng: Any, observation: Any, outcome: Any) -> None:
+        outcome[0], outcome[1], outcome[2] = step(state, action, parameters, rng, observation)
+
+    def record_one(state: Any, action: Any, parameters: Any, rng: Any, observation: Any, outcome: Any) -> None:
+        outcome[0], outcome[1], outcome[2] = step(state, action[0], parameters, rng, observation)
+
+    return record_one if is_one_number else record
+
+
+def _compiled(core: Core, reset: Any, step: Any, recorded: Any, signatures: list[tuple[Any, ...]]) -> list[Any]:
+    state, action, *others, _ = signatures[1]
+    of_reset = _compile(reset, signatures[0])
+    returned = _compile(
+        step, (state, action.dtype if core.action.is_one_number else action, *others)
+    ).signature.return_type
+    is_triple = isinstance(returned, types.BaseTuple) and len(returned) == 3
+    is_right = {
+        "reset": of_reset.signature.return_type == types.none,
+        "step": is_triple and all(isinstance(one, types.Float | types.Integer | types.Boolean) for one in returned),
+    }
+    for role, function in (("reset", reset), ("step", step)):
+        if not is_right[role]:
+            code = function.py_func.__code__
+            raise EnvError(f"A CompiledEnv's {role} {RETURNS[role]}.{at_line(code.co_filename, code.co_firstlineno)}")
+    return [of_reset, _compile(recorded, signatures[1])]
+
+
+def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+    try:
+        function.compile(signature)
+    except CoveyError:
+        raise
+    except Exception as error:  # not all that Numba raises is of its own classes
+        raise EnvError(_shortened(re.sub(r"\x1b\[\d+m", "", str(error)), function.py_func.__code__)) from None
+    return function.overloads[signature]._replace(type_annotation=None, entry_point=function)  # which owns its code
+
+
+def _shortened(report: str, code: Any) -> str:
+    """Numba's report goes from the innermost call outwards, and lists every overload that it has tried."""
+    places = [(file, int(line)) for file, line in re.findall(r'File "(.+)", line (\d+)', report)]
+    own = (place for place in places if not os.path.abspath(place[0]).startswith(numba.__path__[0]))
+    lines = [line.strip() for line in report.splitlines() if line.strip() and not line.startswith("Failed in")]
+    ends = (at for at, line in enumerate(lines) if line.startswith(("File ", "During", "There are", "Raised", "Numba")))
+    reason = " ".join(lines[: min(next(ends, MOST_REASON_LINES), MOST_REASON_LINES) or 1])
+    reason = re.sub(r"Function\(<(?:built-in )?\w+ (\w+)[^>]*>\)", r"\1", reason)
+    reason = re.sub(r"Record\(.*?;\d+;(True|False)\)", "the record", reason)
+    return (
+        f"{code.co_name}() cannot be compiled: {reason[:400]}"
+        f"{at_line(*next(own, (code.co_filename, code.co_firstlineno)))}\n"
+        "It may use numbers, NumPy arrays, tuples, loops, math, and functions that do the same."
+    )
+
+
+def _cached(key: str, compile_now: Callable[[], list[Any]]) -> list[Any]:
+    """Numba's own cache notices no change in a helper or a constant."""
+    path, context = cache_folder() / f"env-{key}.nbc", cpu_target.target_context
+    context.refresh()
+    try:
+        return [compiler.CompileResult._rebuild(context, *parts) for parts in pickle.loads(path.read_bytes())]
+    except Exception:  # unpickling a damaged file can raise anything
+        results = compile_now()
+    if not any(result.library.has_dynamic_globals for result in results):  # such as a large global array's address
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(serialize.dumps([result._reduce() for result in results]))
+        os.replace(file.name, path)
+    return results
