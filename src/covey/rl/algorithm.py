@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from covey.common.arrays import Floats
+from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
@@ -33,6 +34,17 @@ class Weights(Protocol):
         """Weights and the optimiser's state, by name."""
 
     def load(self, state: State) -> None: ...
+
+
+class Rounds(NamedTuple):
+    """Those that a policy has both sampled and learned from."""
+
+    count: int
+    steps: int
+    episodes: list[EpisodeSummary]
+    restarts: int
+    sampling_seconds: float
+    inference_seconds: float  # a part of those
 
 
 Learner = TypeVar("Learner", bound=Weights)
@@ -68,6 +80,14 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
     def learns_briefly(self) -> bool:
         """Whether `learn` takes milliseconds at most, and runs no code of the user's."""
         return False
+
+    @property
+    def has_rounds(self) -> bool:
+        return False
+
+    def learn_in_rounds(self, worker: Any, env_steps: int, wanted_steps: int) -> Rounds | None:
+        """With the only worker, whose loop is compiled. None leaves the next round to the trainer."""
+        return None
 
     def counts(self) -> dict[str, int]:
         """Further counters for the results."""

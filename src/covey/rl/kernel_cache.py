@@ -21,7 +21,7 @@ from covey.envs.adapter import BaseAdapter
 from covey.placement.machine import current_machine
 from covey.store.lock import Lock
 
-ACTING, ENV_STEPS = "covey.rl.kernels.acting", "covey.rl.kernels.env_steps"
+ACTING, ENV_STEPS, ROUNDS = (f"covey.rl.kernels.{name}" for name in ("acting", "env_steps", "rounds"))
 NO_JIT = "NUMBA_DISABLE_JIT is set, but covey's kernels exist only as compiled code. Unset it for this run."
 MOST_COMPILERS = 4  # each takes a second to start, and about 200 MB
 
@@ -81,7 +81,7 @@ def ensure_compiled(*modules: str) -> None:
     with Lock(cache_folder() / "compiling.lock"):
         if all(mark.exists() for mark in marks.values()):
             return
-        print(f"Compiling covey's kernels for this machine, once (kept in {cache_folder()}) ...", file=sys.stderr)
+        _announce()
         _compile(modules)
         for mark in marks.values():
             mark.touch()
@@ -94,6 +94,11 @@ def compile_if_asked(env: BaseAdapter) -> None:
         from covey.rl.env_compiler import compile_env
 
         compile_env(env.unwrapped)
+
+
+@functools.cache
+def _announce() -> None:
+    print(f"Compiling covey's kernels for this machine, once (kept in {cache_folder()}) ...", file=sys.stderr)
 
 
 def _compile(modules: tuple[str, ...]) -> None:

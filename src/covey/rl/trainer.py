@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from covey.common import limits
-from covey.common.errors import ConfigError, CoveyError, DivergenceError
+from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import notify
 from covey.common.wording import listed
 from covey.envs.batch.protocol import EpisodeSummary
@@ -20,8 +20,7 @@ from covey.rl import checkpoint
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
-from covey.rl.data import moments
-from covey.rl.data.fragment import DEFAULT_POLICY, Fragment
+from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport, SeatCounts
 from covey.rl.kernel_cache import ensure_compiled, load_kernels
 from covey.rl.policy.description import PolicyDescription
@@ -31,6 +30,7 @@ from covey.rl.sampling.sampler import Resources, Sampler
 from covey.rl.self_play import SelfPlay
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
+from covey.rl.training import Training
 from covey.store.state import State
 
 
@@ -53,6 +53,7 @@ class Trainer:
         if stored:
             self.load(stored)
             return
+        ensure_compiled(*spec.kernels)  # with those that act, which is faster than one after the other
         try:
             self._begin_self_play(None)
             self._line_up()
@@ -148,7 +149,9 @@ class Trainer:
             self._resources.helpers.cpus = self.sampler.learning_cpus(evaluates)
             is_brief = all(policy.learns_briefly for policy in learning.values())
             with self.sampler.kept_ready() if is_brief else contextlib.nullcontext():
-                self._train(iteration, learning)
+                Training(self.settings, self.sampler, self.counters, self.seats, iteration, learning).run(
+                    self.snapshots()
+                )
             trained = perf_counter()
             if evaluates:
                 if not settings.evaluation_parallel_to_training:
@@ -184,61 +187,6 @@ class Trainer:
         by_agent = dict.fromkeys(map(str, agents[: limits.REPORTED_AGENTS]), 0) | self.seats.by_agent()
         scores = self._self_play.scores if self._self_play else {}
         return AgentsReport(by_policy, by_agent, scores, len(self._lineup.versions))
-
-    def _train(self, iteration: Iteration, policies: Mapping[str, PolicyTrainer[Any, Any]]) -> None:
-        """Sample and learn in turn. Some algorithms do that for every env step, so each line here counts."""
-        settings, counters, counts_agents = (
-            self.settings,
-            self.counters,
-            self.settings.multiagent.count_steps_by == "agent_steps",
-        )
-        least_steps, least_batch_steps = settings.least_iteration_steps, settings.least_batch_steps
-        waited = worked = inferred = 0.0
-        now = started = perf_counter()
-        clock = first_clock = self.steps
-        snapshots = self.snapshots()  # those of the policies that do not learn serve for the whole iteration
-        while clock - first_clock < least_steps or now - started < (settings.min_time_s_per_iteration or 0):
-            fragments: dict[str, list[Fragment]] = {name: [] for name in policies}
-            env_steps = agent_steps = steps = 0
-            while steps < least_batch_steps:
-                for name, policy in policies.items():
-                    snapshots[name] = policy.snapshot(clock)
-                for sample in self.sampler.sample_round(snapshots):
-                    for name, fragment in sample.fragments.items():
-                        fragments[name].append(fragment)
-                        if fragment.moments is not None:
-                            policies[name].filter_moments = moments.merged(
-                                policies[name].filter_moments, fragment.moments
-                            )
-                    env_steps += sample.env_steps
-                    agent_steps += sample.agent_steps
-                    worked += sample.seconds
-                    inferred += sample.inference_seconds
-                    if sample.seats:
-                        self.seats.add(sample.seats)
-                    if sample.episodes or sample.restarts:
-                        iteration.episodes += sample.episodes
-                        iteration.restarts += sample.restarts
-                        counters.episodes += len(sample.episodes)
-                        counters.restarts += sample.restarts
-                steps = agent_steps if counts_agents else env_steps
-            waited += perf_counter() - now
-            try:
-                for name, policy in policies.items():
-                    policy.learn(fragments[name], clock, steps)
-            except DivergenceError as error:
-                who = f"The policy {name!r}" if len(self.policies) > 1 else "Training"
-                raise DivergenceError(f"{who} diverged in iteration {counters.iterations + 1}: {error}") from None
-            counters.batches += 1
-            counters.env_steps += env_steps
-            counters.agent_steps += agent_steps
-            iteration.env_steps += env_steps
-            iteration.agent_steps += agent_steps
-            clock += steps
-            now = perf_counter()
-        # Workers' own clocks overlap, so they only say how to divide the time that was waited here.
-        inference = waited * inferred / worked
-        iteration.seconds |= {"env": waited - inference, "inference": inference, "learning": now - started - waited}
 
     def snapshots(self) -> dict[str, Snapshot]:
         snapshots = {name: policy.snapshot(self.steps) for name, policy in self.policies.items()}

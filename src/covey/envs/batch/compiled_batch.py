@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from covey.common.arrays import Doubles
+from covey.common.errors import EnvError
 from covey.common.global_random import GlobalRandom
 from covey.envs.actions import Decode
 from covey.envs.batch import episode_restore
@@ -29,6 +30,8 @@ class CompiledBatch(GymnasiumBatch):
     def connect(self, encoder: ObservationEncoder, decode: Decode, observers: Sequence[EpisodeObserver]) -> None:
         super().connect(encoder, decode, ())
         self.core: Core = self._envs[0].env._core
+        if len({(type(env.env), getattr(env.env, "_core", self.core).state.dtype) for env in self._envs}) > 1:
+            raise EnvError(f"The {self.name} envs of one worker must be of one class, with the same fields of state.")
         metrics = [observer for observer in observers if isinstance(observer, InfoMetrics)]
         wanted = {name: own.reduction_of(name) for own in metrics for name in self.core.info}
         self._reductions, self._has_extras = {name: how for name, how in wanted.items() if how}, bool(metrics)

@@ -35,3 +35,4 @@ class Sample(NamedTuple):
     inference_seconds: float
     agent_steps: int
     seats: dict[tuple[str, str], int] | None = None  # where there are several agents: steps by policy and agent
+    lacking: int = 0  # of the steps that were asked for: a vector env's next step would have been too many

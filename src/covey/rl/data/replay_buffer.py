@@ -2,19 +2,23 @@
 
 import dataclasses
 import functools
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.data.fragment import Fragment
-from covey.rl.kernels.layout import BLOCK, DRAWABLE, END, ERROR, OLDEST
+from covey.rl.kernels.layout import BETA, BLOCK, DRAWABLE, END, ERROR, HIGHEST_PRIORITY, OLDEST
 from covey.store.segments import SegmentFiles
 from covey.store.state import State
+
+if TYPE_CHECKING:
+    from covey.rl.kernels.calls import Call, Calls
 
 MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
 _NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
@@ -53,6 +57,16 @@ class Transitions(NamedTuple):
     facts: Floats  # by REWARD, DISCOUNT, WEIGHT and ERROR
 
 
+def _kernels() -> Any:
+    return importlib.import_module("covey.rl.kernels.replay")
+
+
+def _bound(kernel: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    from covey.rl.kernels.jit import bound
+
+    return bound(kernel, *arguments)
+
+
 class ReplayBuffer:
     """Memory is taken as rows arrive. Kernels are imported when first needed, so making one loads no Numba."""
 
@@ -64,7 +78,7 @@ class ReplayBuffer:
         self._tree = np.zeros((0 if drawing.alpha is None else 2 * leaves, 2))
         self._sizes = np.array([0, 0, 0, shape.frame_width, shape.frames], np.int64)
         self._waiting = np.full((0, 2), -1, np.int64)
-        self._highest_priority = 1.0
+        self.numbers = np.array([1.0, 0.0])
         self.steps_added = 0  # its owner counts them, since a step may bring any number of rows
         size, masks = drawing.batch_size, shape.mask.stop - shape.mask.start
         self.batch = Transitions(
@@ -73,38 +87,57 @@ class ReplayBuffer:
             np.zeros((size, shape.action_width), np.float32),
             np.zeros((4, size), np.float32),
         )
-        self._uniforms: Doubles = np.zeros(size)
+        self.uniforms: Doubles = np.zeros(size)
         self._places: Ints = np.zeros(size, np.int64)
         self._files = SegmentFiles()
         self._sealed: dict[int, tuple[int, str]] = {}  # by the number after a segment's last row: its first, its file
         self._segment_rows = max(-(-capacity // MOST_SEGMENTS), LEAST_SEGMENT_BYTES // shape.stored_bytes, 1)
 
-    def _bound(self, kernel: str, *arguments: Any) -> Callable[..., Any]:
-        from covey.rl.kernels import jit, replay
-
-        ring = self._rows, self._links, self._priorities, self._tree, self._sizes
-        if self._needs_rebuilding:
-            self._needs_rebuilding = False
-            replay.rebuild(*ring)
-        return jit.bound(getattr(replay, kernel), *ring, *arguments)
-
     _needs_rebuilding = False
 
     @functools.cached_property
+    def _ring(self) -> tuple[Any, ...]:
+        ring = self._rows, self._links, self._priorities, self._tree, self._sizes
+        if self._needs_rebuilding:
+            _kernels().rebuild(*ring)
+        return ring
+
+    @functools.cached_property
+    def _calls(self) -> "Calls":
+        from covey.rl.kernels.calls import Calls
+
+        return Calls()
+
+    @functools.cached_property
     def _add(self) -> Callable[..., bool]:
-        return self._bound("add", self._waiting)
+        return _bound(_kernels().add, *self._ring, self._waiting, self.numbers)
 
     @functools.cached_property
-    def _draw(self) -> Callable[[Doubles, float], None]:
-        drawing, arrays = self._drawing, (self._uniforms, self._places, *self.batch)
+    def _of_drawing(self) -> tuple[Any, ...]:
+        drawing, arrays = self._drawing, (self.uniforms, self._places, *self.batch)
         clips = drawing.reward_clip, drawing.observation_clip
-        return self._bound("draw", *arrays, self._shape.mask.start, *drawing.steps, drawing.gamma, *clips)
+        return *self._ring, *arrays, self._shape.mask.start, *drawing.steps, drawing.gamma, *clips, self.numbers
 
     @functools.cached_property
-    def _reprioritise(self) -> Callable[[], float]:
-        return self._bound(
-            "reprioritise", self._places, self.batch.facts[ERROR], self._drawing.alpha, self._drawing.epsilon
-        )
+    def _draw(self) -> Callable[[Doubles], None]:
+        return _bound(_kernels().draw, *self._of_drawing)
+
+    @functools.cached_property
+    def _reprioritise(self) -> "Call | None":
+        if self._drawing.alpha is None:
+            return None
+        own = self._places, self.batch.facts[ERROR], self._drawing.alpha, self._drawing.epsilon, self.numbers
+        return self._calls.of(_kernels().reprioritise, *self._ring, *own)
+
+    def adding_call(self, streams: int, *fragment: Any) -> "Call":
+        """It adds what the arrays of `fragment` then hold."""
+        self._make_room(streams)
+        return self._calls.of(_kernels().add, *self._ring, self._waiting, self.numbers, *fragment)
+
+    def drawing_calls(self, filter_moments: Doubles | None) -> "tuple[Call, Call | None]":
+        """For `draw`, from what `uniforms` and `numbers` then hold, and for `reprioritise`."""
+        moments = _NO_FILTER if filter_moments is None else filter_moments
+        return self._calls.of(_kernels().draw, *self._of_drawing, moments), self._reprioritise
 
     def __len__(self) -> int:
         """Its rows: one for each step, and one for the last observation of each episode that was cut short."""
@@ -113,27 +146,31 @@ class ReplayBuffer:
     @property
     def can_draw(self) -> bool:
         if self._needs_rebuilding:
-            self._add  # noqa: B018 (binding a kernel counts the rows that were loaded)
+            self._ring  # noqa: B018 (which counts the rows that were loaded)
         return bool(self._sizes[DRAWABLE])
+
+    def _make_room(self, streams: int) -> None:
+        if streams > len(self._waiting):
+            self._waiting = np.pad(self._waiting, ((0, streams - len(self._waiting)), (0, 0)), constant_values=-1)
+            vars(self).pop("_add", None)
 
     def add(self, fragments: Sequence[Fragment]) -> None:
         """Those of one round, in worker order. Each row enters at the highest priority so far."""
         for fragment in fragments:
-            if not self._add(self._highest_priority, *fragment[:6]):  # it has more streams than there is room for
-                lacking = int(fragment.spans[:, 2].max()) + 1 - len(self._waiting)
-                self._waiting = np.pad(self._waiting, ((0, lacking), (0, 0)), constant_values=-1)
-                del self._add
-                self._add(self._highest_priority, *fragment[:6])
+            if not self._add(*fragment[:6]):
+                self._make_room(int(fragment.spans[:, 2].max()) + 1)
+                self._add(*fragment[:6])
 
     def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
-        rng.random(None, _FLOAT64, self._uniforms)
-        self._draw(_NO_FILTER if filter_moments is None else filter_moments, beta)
+        rng.random(None, _FLOAT64, self.uniforms)
+        self.numbers[BETA] = beta
+        self._draw(_NO_FILTER if filter_moments is None else filter_moments)
         return self.batch
 
     def reprioritise(self) -> None:
         """By the errors that the learner has left in the batch."""
-        if self._drawing.alpha is not None:
-            self._highest_priority = max(self._highest_priority, self._reprioritise())
+        if self._reprioritise:
+            self._reprioritise()
 
     def save(self, checkpoint: Path) -> State:
         """A full segment is written once. Later checkpoints link to it."""
@@ -153,7 +190,7 @@ class ReplayBuffer:
         if self._drawing.alpha is not None:
             in_order = np.roll(self._priorities, -oldest)[: end - oldest]
             priorities = {"file": self._files.write(checkpoint, {"priorities": in_order}), "alpha": self._drawing.alpha}
-            priorities["highest"] = self._highest_priority
+            priorities["highest"] = float(self.numbers[HIGHEST_PRIORITY])
         counts = {"oldest": oldest, "end": end, "steps_added": self.steps_added}
         return counts | {"segments": segments, "priorities": priorities, "waiting": self._waiting.copy()}
 
@@ -187,5 +224,5 @@ class ReplayBuffer:
             return 1.0
         priorities = self._files.read(checkpoint, stored["file"])["priorities"][oldest - state["oldest"] :]
         exponent = alpha / stored["alpha"]
-        self._highest_priority = min(stored["highest"] ** exponent, 1e30)
+        self.numbers[HIGHEST_PRIORITY] = min(stored["highest"] ** exponent, 1e30)
         return priorities if exponent == 1 else (priorities.astype(np.float64) ** exponent).clip(1e-30, 1e30)

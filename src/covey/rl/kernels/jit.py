@@ -34,13 +34,8 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def inner(function: Function) -> Function:
-    """A kernel that is compiled anew into each kernel that calls it."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
-
-
 def inlined(function: Function) -> Function:
-    """An inner kernel that runs once per row, where passing its arrays would cost more than its work."""
+    """It is compiled into each kernel that calls it: for work that costs less than passing its arrays would."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 

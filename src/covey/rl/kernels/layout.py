@@ -27,6 +27,7 @@ COUNT, MEAN, SQUARES = range(3)
 KIND, NEXT, BEFORE = range(3)
 ONLY_OBSERVATION, STEP, LAST_STEP = range(3)
 OLDEST, END, DRAWABLE, FRAME_WIDTH, FRAMES = range(5)
+HIGHEST_PRIORITY, BETA = range(2)  # slots of its numbers
 BLOCK = 16  # priorities under one leaf of the sum tree
 # Rows of a drawn batch's facts. The learner fills in the last.
 REWARD, DISCOUNT, WEIGHT, ERROR = range(4)

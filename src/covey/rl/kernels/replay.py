@@ -11,15 +11,17 @@ import numpy as np
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.rl.kernels.acting import normalise
-from covey.rl.kernels.jit import entry, inlined, inner
+from covey.rl.kernels.jit import entry, inlined, shared
 from covey.rl.kernels.layout import (
     BEFORE,
+    BETA,
     BLOCK,
     DISCOUNT,
     DRAWABLE,
     END,
     FRAME_WIDTH,
     FRAMES,
+    HIGHEST_PRIORITY,
     KIND,
     LAST_STEP,
     NEXT,
@@ -35,7 +37,7 @@ _RING = "f4[:, ::1], i4[:, ::1], f4[::1], f8[:, ::1], i8[::1]"
 SUM, MOST_INVERSE = range(2)  # of the priorities below a node. An empty node is all zeros
 
 
-@inner
+@shared("i8(f4[::1], f8[:, ::1], i8)")
 def _sum_block(priorities: Floats, tree: Doubles, block: int) -> int:
     total, least, node = 0.0, math.inf, len(tree) // 2 + block
     for priority in priorities[block * BLOCK : (block + 1) * BLOCK]:
@@ -52,7 +54,7 @@ def _sum_children(tree: Doubles, node: int) -> None:
     tree[node, MOST_INVERSE] = max(tree[2 * node, MOST_INVERSE], tree[2 * node + 1, MOST_INVERSE])
 
 
-@inner
+@shared("void(f4[::1], f8[:, ::1], i8[::1], i8, f8)")
 def _set_priority(priorities: Floats, tree: Doubles, sizes: Ints, place: int, priority: float) -> None:
     """A row of priority 0 is never drawn. Uniform replay has no tree."""
     sizes[DRAWABLE] += int(priority > 0) - int(priorities[place] > 0)
@@ -73,7 +75,7 @@ def _has_its_frames(links: Array, sizes: Ints, number: int) -> bool:
     return True
 
 
-@inner
+@shared(f"i8(Tuple(({_RING})), f4[::1], i8)")
 def _append(ring: Ring, observation: Floats, before: int) -> int:
     """Returns its number. `before` is that of the row which it follows, or -1."""
     rows, links, priorities, tree, sizes = ring
@@ -104,7 +106,7 @@ def _is_same(first: Floats, second: Floats, width: int) -> bool:
     return same
 
 
-@entry(f"b1({_RING}, i8[:, ::1], f8, f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
+@entry(f"b1({_RING}, i8[:, ::1], f8[::1], f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
 def add(
     rows: Floats,
     links: Array,
@@ -112,7 +114,7 @@ def add(
     tree: Doubles,
     sizes: Ints,
     waiting: Ints,
-    priority: float,
+    numbers: Doubles,
     records: Floats,
     rewards: Doubles,
     endings: Array,
@@ -152,7 +154,7 @@ def add(
                 row[len(row) - 1] = rewards[at]
                 links[place, KIND], links[place, NEXT] = LAST_STEP if ending == TERMINATED else STEP, after - number
                 if _has_its_frames(links, sizes, number):
-                    _set_priority(priorities, tree, sizes, place, priority)
+                    _set_priority(priorities, tree, sizes, place, numbers[HIGHEST_PRIORITY])
             number, step = (-1, 0) if ending == TERMINATED or is_truncated else (after, step + 1)
             at += 1
         stream[0], stream[1] = number, step
@@ -223,7 +225,7 @@ def _stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles
 
 @entry(
     f"void({_RING}, f8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, f8, f8, f8, "
-    "f8[:, ::1], f8)"
+    "f8[::1], f8[:, ::1])"
 )
 def draw(
     rows: Floats,
@@ -243,8 +245,8 @@ def draw(
     gamma: float,
     reward_clip: float,
     observation_clip: float,
+    numbers: Doubles,
     moments: Doubles,
-    beta: float,
 ) -> None:
     """A row of the batch for each of `uniforms`. A `reward_clip` of 0 keeps only a reward's sign."""
     capacity, width = len(rows), sizes[FRAME_WIDTH]
@@ -267,7 +269,7 @@ def draw(
             if links[later, KIND] == ONLY_OBSERVATION:
                 break
         facts[REWARD, at], facts[DISCOUNT, at] = total, discount
-        facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -beta if len(tree) else 1.0
+        facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -numbers[BETA] if len(tree) else 1.0
         for column in range(actions.shape[1]):
             actions[at, column] = rows[place, width + column]
         for side in range(2):
@@ -277,7 +279,7 @@ def draw(
                 masks[side, at, column] = rows[source, mask_start + column]
 
 
-@entry(f"f8({_RING}, i8[::1], f4[::1], f8, f8)")
+@shared(f"void({_RING}, i8[::1], f4[::1], f8, f8, f8[::1])")
 def reprioritise(
     rows: Floats,
     links: Array,
@@ -288,11 +290,9 @@ def reprioritise(
     errors: Floats,
     alpha: float,
     epsilon: float,
-) -> float:
-    """Returns the highest of the new priorities."""
-    highest = 0.0
+    numbers: Doubles,
+) -> None:
     for at in range(len(places)):
         priority = min(max((abs(errors[at]) + epsilon) ** alpha, 1e-30), 1e30)
         _set_priority(priorities, tree, sizes, places[at], priority)
-        highest = max(highest, priority)
-    return highest
+        numbers[HIGHEST_PRIORITY] = max(numbers[HIGHEST_PRIORITY], priority)

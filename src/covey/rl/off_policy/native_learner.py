@@ -42,7 +42,7 @@ class NativeLearner(abc.ABC):
         self._acting = self._state[0, spans["policy"]]
         self._with_targets = slice(spans[with_targets[0]].start, spans[with_targets[-1]].stop)
         self._groups = np.array([(spans[group[0]].start, spans[group[-1]].stop, 0) for group in groups], np.int64)
-        self._numbers, self._measured = np.full((len(groups), 2), math.nan), np.full(len(statistics), math.nan)
+        self.group_numbers, self._measured = np.full((len(groups), 2), math.nan), np.full(len(statistics), math.nan)
         self._update: Call | None = None
         self._blends: dict[float, Call] = {}
         self.noise = np.zeros(0, np.float32)  # standard normal, drawn anew for each update
@@ -58,13 +58,17 @@ class NativeLearner(abc.ABC):
         work = aligned_rows(4, max(network.activations_size, network.scratch_size, inputs))
         own = self.threads.team, self._state, work, network.constants()
         rows = batch.observations.reshape(2, -1), *batch[1:]
-        return Call.of(kernel, own, self._groups, self._numbers, self._measured, *rows, *others)
+        return Call.of(kernel, own, self._groups, self.group_numbers, self._measured, *rows, *others)
 
     def _critic_tables(self) -> Any:
         return np.array([table for name, table in self._network.tables.items() if name != "policy"])
 
     def set_rates(self, *rates: float) -> None:
-        self._numbers[:, 0] = rates
+        self.group_numbers[:, 0] = rates
+
+    @property
+    def flat_noise(self) -> Floats:
+        return self.noise.reshape(-1)
 
     def update_call(self, batch: Transitions) -> "Call":
         """It makes one update from what `batch` and `noise` then hold, and says whether all was finite."""

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from covey.common.arrays import Doubles
 from covey.common.errors import ConfigError, DivergenceError, EnvError
 from covey.common.notices import notify
 from covey.envs.actions import UNBOUNDED, action_shape, discrete_options
 from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
-from covey.rl.algorithm import PolicyTrainer, Weights
+from covey.rl.algorithm import PolicyTrainer, Rounds, Weights
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
+from covey.rl.kernel_cache import ROUNDS, ensure_compiled
 from covey.rl.off_policy.native_learner import NativeLearner
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.description import PolicyDescription
@@ -21,6 +23,9 @@ from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
+
+if TYPE_CHECKING:
+    from covey.rl.off_policy.compiled_rounds import CompiledRounds
 
 COUNTS = ("num_updates", "num_target_updates", "last_target_update_ts", "replay_buffer_size")
 BRIEF_FLOP = 1e9
@@ -61,6 +66,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
         self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
+        self._target_interval = settings.target_network_update_freq
+        self._rounds: CompiledRounds | None = None
         self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
 
     def _initial_parameters_rng(self) -> np.random.Generator:
@@ -79,28 +86,82 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         buffer.add(fragments)
         buffer.steps_added += new_steps
         self.env_steps = now
-        owed = int(now * self._rate + 1e-9) - int(env_steps * self._rate + 1e-9)
-        if not owed or buffer.steps_added <= settings.num_steps_sampled_before_learning_starts or not buffer.can_draw:
+        owed, blends = self._due(env_steps, now, buffer.steps_added) if buffer.can_draw else (0, 0)
+        if not owed:
             return
-        if self._has_schedule or not self._rates:
-            self._rates = tuple(scheduled(rate, now) for rate in settings.learning_rates)
+        if self._has_schedule or not self._rates or self._rounds:
+            self._rates = self._rates_at(now)
             learner.set_rates(*self._rates)
         moments = self.filter_moments if self.description.filters_observations else None
-        beta, interval = settings.replay_buffer_config.beta(now), settings.target_network_update_freq
-        for _ in range(owed):
+        beta = settings.replay_buffer_config.beta(now)
+        for update in range(owed):
             try:
                 learner.update(buffer.draw(self._rng, moments, beta), self._rng)
             except DivergenceError as error:
-                raise DivergenceError(
-                    f"{error} after {self._updates:,} updates. Lower the learning rate (now {max(self._rates):g}), set "
-                    "grad_clip, or scale the env's observations and rewards down."
-                ) from None
+                raise self._diverged(error) from None
             buffer.reprioritise()
-            self._updates += 1
-            self.steps_trained += settings.train_batch_size
-            if not interval or now // interval != self._last_target_update // interval:
+            self._count_updates(1)
+            if update < blends:
                 learner.update_target(settings.tau)
-                self._target_updates, self._last_target_update = self._target_updates + 1, now
+
+    def _due(self, before: int, now: int, steps_added: int) -> tuple[int, int]:
+        """The updates after a round, and how many of them the targets follow. Those are counted as done."""
+        owed, interval = int(now * self._rate + 1e-9) - int(before * self._rate + 1e-9), self._target_interval
+        if not owed or steps_added <= self.settings.num_steps_sampled_before_learning_starts:
+            return 0, 0
+        if blends := int(now // interval != self._last_target_update // interval) if interval else owed:
+            self._target_updates, self._last_target_update = self._target_updates + blends, now
+        return owed, blends
+
+    def _rates_at(self, env_steps: int) -> tuple[float, ...]:
+        return tuple(scheduled(rate, env_steps) for rate in self.settings.learning_rates)
+
+    def _count_updates(self, count: int) -> None:
+        self._updates += count
+        self.steps_trained += count * self.settings.train_batch_size
+
+    def _diverged(self, error: DivergenceError) -> DivergenceError:
+        return DivergenceError(
+            f"{error} after {self._updates:,} updates. Lower the learning rate (now {max(self._rates):g}), set "
+            "grad_clip, or scale the env's observations and rewards down."
+        )
+
+    @property
+    def has_rounds(self) -> bool:
+        return self.settings.batch_mode == "truncate_episodes"
+
+    def learn_in_rounds(self, worker: Any, env_steps: int, wanted_steps: int) -> Rounds | None:
+        settings, buffer, learner = self.settings, self.buffer, self.learner
+        if not (isinstance(learner, NativeLearner) and buffer.can_draw):
+            return None
+        if not self._rounds or self._rounds.worker is not worker:
+            ensure_compiled(ROUNDS)
+            from covey.rl.off_policy.compiled_rounds import CompiledRounds
+
+            self._rounds = CompiledRounds(worker, settings.fragment_lengths[0], settings.explore)
+        rounds, snapshot = self._rounds, self.snapshot(env_steps)
+        count = min(rounds.pace.count, math.ceil(wanted_steps / rounds.rows) if wanted_steps > 0 else rounds.pace.count)
+        plan = self._plan(env_steps, count, rounds.rows)
+        try:
+            return rounds.run(plan, snapshot, buffer, learner, learner.target_call(settings.tau), self._rng)
+        except DivergenceError as error:
+            self._count_updates(rounds.take_updates())
+            raise self._diverged(error) from None
+        finally:
+            self._count_updates(rounds.take_updates())
+            if self.description.filters_observations:
+                self.filter_moments = rounds.filter_moments.copy()
+
+    def _plan(self, env_steps: int, count: int, steps: int) -> Doubles:
+        """A row for each of the next rounds, with all that `learn` and the workers would be told in it."""
+        plan: list[float] = []
+        beta, added, rates = self.settings.replay_buffer_config.beta, self.buffer.steps_added, self._rates_at(env_steps)
+        for now in range(env_steps + steps, env_steps + (count + 1) * steps, steps):
+            rates = self._rates_at(now) if self._has_schedule else rates
+            plan += self.exploration(now - steps)
+            plan += *self._due(now - steps, now, added + now - env_steps), beta(now), *rates
+        self.env_steps, self.buffer.steps_added, self._rates = now, added + count * steps, rates
+        return np.array(plan, np.float64).reshape(count, -1)
 
     def follow(self, description: PolicyDescription) -> None:
         super().follow(description)

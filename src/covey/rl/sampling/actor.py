@@ -39,17 +39,18 @@ class Actor(abc.ABC):
         most_played = duty.settings.max_replay_steps
         self.rollout = Rollout(envs, self.recorded_width + masks + actions, actions, size, most_played)
         self.digests = np.zeros(len(envs.observations), np.uint64)  # of each episode's observations so far
-        self._moments = np.array([moments.empty(size), moments.empty(size)])
+        self.moments = np.array([moments.empty(size)] * 3)  # those in use, the new ones, and the snapshot's
         self._filter = acting.NO_FILTER
         if description.filters_observations:
             self._filter = acting.LEARNING_FILTER if duty.is_learning else acting.FROZEN_FILTER
-        self._exploration = Exploration()
+        self.has_filter = description.filters_observations
+        self._exploration: Exploration | None = None
         switches = self._filter, duty.explores, mask.start, masks, acting.HEADS[description.head.kind], self._keeps_raw
-        self._limits = np.array([description.observation_clip, *description.head.log_std_range, *self._exploration])
+        self.limits = np.array([description.observation_clip, *description.head.log_std_range, *Exploration()])
         self._options: tuple[Array, Array, Array] = (
             np.array(description.actions.choices, np.int64),
             np.array(switches, np.int64),
-            self._limits,
+            self.limits,
         )
         self._weights: Any = None
         self._calls: dict[tuple[int, int], Callable[[], int]] = {}
@@ -65,9 +66,13 @@ class Actor(abc.ABC):
         if weights is not self._weights:
             self._weights, self._calls = weights, {}
         if self._filter != acting.NO_FILTER:
-            self._moments[0], self._moments[1] = snapshot.filter_moments, 0
+            self.moments[::2], self.moments[1] = snapshot.filter_moments, 0
         if snapshot.exploration != self._exploration:
-            self._limits[acting.RANDOM_SHARE :] = self._exploration = snapshot.exploration
+            self.limits[acting.RANDOM_SHARE :] = self._exploration = snapshot.exploration
+
+    def forget_exploration(self) -> None:
+        """After something else has written to `limits`."""
+        self._exploration = None
 
     def begin_episode(self, slot: int) -> None:
         self.digests[slot] = 0
@@ -86,7 +91,7 @@ class Actor(abc.ABC):
     def filtered(self, rows: Floats) -> Floats:
         """Observations that are not acted on, as they are recorded. It changes `rows`, but not the filter."""
         if self._filter != acting.NO_FILTER and not self._keeps_raw:
-            acting.normalise_rows(self._moments[0], self._description.observation_clip, rows)
+            acting.normalise_rows(self.moments[0], self._description.observation_clip, rows)
         return rows
 
     def as_recorded(self, slot: int, observation: Floats) -> Floats:
@@ -103,7 +108,7 @@ class Actor(abc.ABC):
         return f"{acting.fold(self.digests[slot], self._envs.observations, slot):x}"
 
     def new_moments(self) -> Doubles | None:
-        return self._moments[1].copy() if self._filter == acting.LEARNING_FILTER else None
+        return self.moments[1].copy() if self._filter == acting.LEARNING_FILTER else None
 
     # An MLP remembers nothing from one step to the next.
 
@@ -137,5 +142,5 @@ class NativeActor(Actor):
 
     def _acting(self, first: int, last: int) -> Call:
         network = self._description.network.tables["policy"], self._weights, *self._scratch
-        seeing = self._moments, self._encoder.bounds, self.digests
+        seeing = self.moments, self._encoder.bounds, self.digests
         return Call.of(acting.act, first, last, *network, *self._options, *seeing, *self.rollout.arrays)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from covey.common.arrays import Floats
 from covey.envs.batch.compiled_batch import CompiledBatch
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.kernels import env_steps
-from covey.rl.kernels.acting import ALL_WELL, EARLIER_STEPS, FIRST_STEP
+from covey.rl.kernels.acting import EARLIER_STEPS, FIRST_STEP
 from covey.rl.kernels.calls import Call, Calls
 from covey.rl.kernels.env_steps import ACTING, FINISHED, FIRST, INFERENCE_TICKS, SLOT, STEPS_LEFT, TICKS, TRUNCATIONS
 from covey.rl.sampling.single_agent_worker import SingleAgentWorker
@@ -30,6 +31,7 @@ class Pace:
 
 
 class CompiledWorker(SingleAgentWorker):
+    is_compiled = True
     _envs: CompiledBatch
 
     def _new_batch(self) -> CompiledBatch:
@@ -92,8 +94,16 @@ class CompiledWorker(SingleAgentWorker):
     def inference_share(self) -> float:
         return min(1.0, int(self.progress[INFERENCE_TICKS]) / max(1, int(self.progress[TICKS])))
 
-    def run(self, first_call: Callable[[], int], advance: Call, later_steps: int) -> bool:
-        """`first_call` is `advance`, or calls it. If that stops early, this finishes its steps and returns False."""
+    @property
+    def observations(self) -> Floats:
+        return self._envs.observations
+
+    @property
+    def restarts(self) -> int:
+        return self._owner.restarts
+
+    def run(self, first_call: Callable[[], int], advance: Call, later_steps: int) -> int | None:
+        """Returns what `first_call` does, which is `advance` or calls it. If that stops, it is finished instead."""
         attempt, progress = first_call, self.progress
         self._watchdog.feed()
         while True:
@@ -105,12 +115,18 @@ class CompiledWorker(SingleAgentWorker):
                 progress[SLOT] += 1
                 progress[STEPS_LEFT] = 1 if progress[env_steps.STOPS_AT_END] else progress[STEPS_LEFT]
             else:
-                if status == ALL_WELL:
-                    return first_call is attempt
                 if status == env_steps.BAD_VALUE:
                     raise self._envs.bad_value(int(progress[SLOT]))
+                if status < 0:
+                    return status if attempt is first_call else None
                 self._envs.inspect(status)
             attempt = advance
+
+    def complete_all(self, steps: int) -> int:
+        """`progress` is left as it was, for whoever goes on with all slots."""
+        kept = self.progress[: SLOT + 1].copy()
+        rows, self.progress[: SLOT + 1] = super().complete_all(steps), kept
+        return rows
 
     def _take_finished(self) -> list[EpisodeSummary]:
         self.collect_call()()

@@ -58,6 +58,10 @@ class WorkerGroup:
 
         return SingleAgentWorker(recipe, streams, self._watchdog, first)
 
+    @property
+    def lone_compiled_worker(self) -> Any:
+        return self._workers[0] if len(self._workers) == 1 and self._workers[0].is_compiled else None
+
     def seen(self) -> list[Seen]:
         return [worker.seen() for worker in self._workers]
 
@@ -81,6 +85,13 @@ class WorkerGroup:
             self._is_ready = False
         for worker in self._workers:
             worker.streams.note_use_of_globals()
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """While the learner itself runs the lone worker."""
+        with contextlib.nullcontext() if self._is_ready else self.kept_ready():
+            self._turns.give_to(self._workers[0].streams.global_random)
+            yield
 
     def sample(self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int]) -> list[Sample]:
         if not self._is_ready:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.rl.kernels import acting
 from covey.rl.kernels.acting import EARLIER_STEPS, EPISODE_START, FILLED, FIRST_STEP
+from covey.rl.kernels.calls import Call, Calls
 from covey.rl.kernels.jit import bound
 
 _FLOAT32, _UINT8, _INT64 = map(np.dtype, ("float32", "uint8", "int64"))  # which NumPy takes faster than their types
@@ -42,6 +43,7 @@ class Rollout:
         self._truncated: list[tuple[int, Floats]] = []
         # What the last fragment needed, since the next will most likely need the same.
         self._close: Callable[..., int] | None = None
+        self._calls = Calls()
         self._safe_length = 0.0  # of an episode, for the next fragment of it to fit `_played`
         self._noise: tuple[tuple[int, ...], Floats, Floats] = (), self.chosen, self.chosen
 
@@ -107,13 +109,23 @@ class Rollout:
         return records, rewards, endings, spans, truncated
 
     def _prepare_closing(self) -> Callable[..., int]:
-        needed = min(self._most_played, self._longest_episode + self.records.shape[1])
+        return bound(acting.close_fragment, *self._of_closing(self.records.shape[1]))
+
+    def _of_closing(self, steps: int) -> tuple[Any, ...]:
+        needed = min(self._most_played, self._longest_episode + steps)
         if needed > self._played.shape[1]:
             self._played = _longer(self._played, needed - self._played.shape[1])
         room = self._played.shape[1]
         self._safe_length = room - self.records.shape[1] if room < self._most_played else math.inf
         ours = self._envs.observations, self._envs.rewards, self.cursors, self.records, self.outcomes, self._played
-        return bound(acting.close_fragment, self.first_stream, self._vector_size, *ours)
+        return self.first_stream, self._vector_size, *ours
+
+    def closing_call(self, steps: int, *out: Array) -> Call:
+        """For fragments of `steps` in all, which compiled code closes into `out`. Call `note_closed` after them."""
+        return self._calls.of(acting.close_fragment, *self._of_closing(steps), *out)
+
+    def note_closed(self) -> None:
+        self._longest_episode, self._close = int(self.cursors[:, EARLIER_STEPS].max()), None
 
     def played(self, slot: int) -> Floats | None:
         """The actions of its episode so far, unless they are too many. Call this between fragments."""

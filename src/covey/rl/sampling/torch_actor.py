@@ -39,7 +39,7 @@ class TorchActor(Actor):
         suspect = acting.first_suspect(first, last, choices, switches, self._encoder.bounds, cursors, current)
         if suspect == acting.ALL_WELL:
             frames = current[slots].copy()
-            acting.observe(first, last, switches, limits, self._moments, self.digests, cursors, current, frames.ravel())
+            acting.observe(first, last, switches, limits, self.moments, self.digests, cursors, current, frames.ravel())
             rows, places = self._history.next_rows(slots, frames), cursors[slots, acting.FILLED]
             recorded = current[slots] if self._keeps_raw else rows
             rollout.records[np.arange(first, last), places, : recorded.shape[1]] = recorded

@@ -92,6 +92,8 @@ def new_actor(description: PolicyDescription, encoder: ObservationEncoder, slots
 class RolloutWorker(abc.ABC, Generic[Adapter]):
     """Its first env is made before it, since that decides its kind. Call `start` next, and `close` in any case."""
 
+    is_compiled = False  # with its whole loop
+
     def __init__(self, recipe: WorkerRecipe, streams: Streams, watchdog: Watchdog, first: Adapter) -> None:
         self._recipe, self._settings, self.streams, self._watchdog = recipe, recipe.settings, streams, watchdog
         self.worker_index, self._is_replacement = streams.worker_index, streams.place[-1] > 0

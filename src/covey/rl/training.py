@@ -1,0 +1,109 @@
+"""The part of an iteration that samples and learns in turn."""
+
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from covey.common.errors import DivergenceError
+from covey.envs.batch.protocol import EpisodeSummary
+from covey.rl.algorithm import PolicyTrainer
+from covey.rl.data import moments
+from covey.rl.data.fragment import Fragment
+from covey.rl.iteration import Counters, Iteration, SeatCounts
+from covey.rl.sampling.group import WorkerGroup
+from covey.rl.sampling.recipe import Snapshot
+from covey.rl.sampling.sampler import Sampler
+from covey.rl.settings import Settings
+
+
+class Training:
+    """It adds what it does to `counters`, `seats` and `iteration`. `policies` are those that learn."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sampler: Sampler,
+        counters: Counters,
+        seats: SeatCounts,
+        iteration: Iteration,
+        policies: Mapping[str, PolicyTrainer[Any, Any]],
+    ) -> None:
+        self._settings, self._sampler, self._policies = settings, sampler, policies
+        self._counters, self._seats, self._iteration = counters, seats, iteration
+        self._counts_agents = settings.multiagent.count_steps_by == "agent_steps"
+        self._clock = counters.agent_steps if self._counts_agents else counters.env_steps
+        self._least_batch_steps, self._learner = settings.least_batch_steps, ""
+        self._waited = self._worked = self._inferred = 0.0
+
+    def run(self, snapshots: dict[str, Snapshot]) -> None:
+        """The snapshots of policies that do not learn serve throughout."""
+        settings, group, started = self._settings, self._sampler.sampling.only_group, perf_counter()
+        has_rounds = group and group.lone_compiled_worker and any(one.has_rounds for one in self._policies.values())
+        goal, deadline = (
+            self._clock + settings.least_iteration_steps,
+            started + (settings.min_time_s_per_iteration or 0),
+        )
+        try:
+            while self._clock < goal or perf_counter() < deadline:
+                if not (group and has_rounds and self._take_rounds(group, goal - self._clock)):
+                    self._take_batch(snapshots)
+        except DivergenceError as error:
+            who = f"The policy {self._learner!r}" if len(snapshots) > 1 else "Training"
+            raise DivergenceError(f"{who} diverged in iteration {self._counters.iterations + 1}: {error}") from None
+        # Workers' own clocks overlap, so they only say how to divide the time that was waited here.
+        inference, learning = self._waited * self._inferred / self._worked, perf_counter() - started - self._waited
+        self._iteration.seconds |= {"env": self._waited - inference, "inference": inference, "learning": learning}
+
+    def _take_batch(self, snapshots: dict[str, Snapshot]) -> None:
+        """Some algorithms take one for every env step, so each line here counts."""
+        policies, clock, started = self._policies, self._clock, perf_counter()
+        fragments: dict[str, list[Fragment]] = {name: [] for name in policies}
+        env_steps = agent_steps = steps = lacking = 0
+        while steps + lacking < self._least_batch_steps:
+            for name, policy in policies.items():
+                snapshots[name] = policy.snapshot(clock)
+            for sample in self._sampler.sample_round(snapshots):
+                for name, fragment in sample.fragments.items():
+                    fragments[name].append(fragment)
+                    if fragment.moments is not None:
+                        policies[name].filter_moments = moments.merged(policies[name].filter_moments, fragment.moments)
+                env_steps += sample.env_steps
+                agent_steps += sample.agent_steps
+                lacking += sample.lacking
+                self._worked += sample.seconds
+                self._inferred += sample.inference_seconds
+                if sample.seats:
+                    self._seats.add(sample.seats)
+                if sample.episodes or sample.restarts:
+                    self._count_episodes(sample.episodes, sample.restarts)
+            steps = agent_steps if self._counts_agents else env_steps
+        self._waited += perf_counter() - started
+        for self._learner, policy in policies.items():
+            policy.learn(fragments[self._learner], clock, steps)
+        self._count_steps(1, env_steps, agent_steps)
+
+    def _take_rounds(self, group: WorkerGroup, wanted_steps: int) -> bool:
+        (policy,) = self._policies.values()
+        with group.lent():
+            rounds = policy.learn_in_rounds(group.lone_compiled_worker, self._clock, wanted_steps)
+        if rounds:
+            self._count_steps(rounds.count, rounds.steps, rounds.steps)
+            self._count_episodes(rounds.episodes, rounds.restarts)
+            self._waited += rounds.sampling_seconds
+            self._worked += rounds.sampling_seconds
+            self._inferred += rounds.inference_seconds
+        return bool(rounds)
+
+    def _count_steps(self, batches: int, env_steps: int, agent_steps: int) -> None:
+        self._clock += agent_steps if self._counts_agents else env_steps
+        self._counters.batches += batches
+        self._counters.env_steps += env_steps
+        self._counters.agent_steps += agent_steps
+        self._iteration.env_steps += env_steps
+        self._iteration.agent_steps += agent_steps
+
+    def _count_episodes(self, episodes: list[EpisodeSummary], restarts: int) -> None:
+        self._iteration.episodes += episodes
+        self._iteration.restarts += restarts
+        self._counters.episodes += len(episodes)
+        self._counters.restarts += restarts
