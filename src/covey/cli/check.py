@@ -6,31 +6,40 @@ import statistics
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from covey.backends.protocol import Backend, Reply, Slot
 from covey.common.errors import CoveyError, EnvError
+from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
 from covey.common.wording import counted, listed
+from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.agents.random_play import RandomAgents
+from covey.envs.comparison import Agreement, compare
 from covey.envs.observations import ObservationEncoder
 from covey.envs.probe import Player, Probe
 from covey.envs.random_play import RandomPlayer
-from covey.envs.source import EnvSource, find_env
+from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SpaceData, space_text
+from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.report.screen import Lines
+from covey.rl.kernel_cache import compile_if_asked
 from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import Settings
 
 ENOUGH_EPISODES, MOST_KINDS = 100, 6
 
 
-def check(env: str, env_config: dict[str, Any], seconds: float, timeout_seconds: float) -> tuple[str, Lines]:
+def check(
+    env: str, env_config: dict[str, Any], seconds: float, timeout_seconds: float, against: str | None = None
+) -> tuple[str, Lines]:
     """The env runs in another process, so that a crash or a hang can be reported too."""
-    source = find_env(env, env_config)
+    source, original = find_env(env, env_config), find_env(against, env_config) if against else None
     with contextlib.closing(new_backend()) as backend:
         host = backend.host(_Examiner, (), Slot(), lambda text: None)
         _reply(backend)
-        host.call("examine", source, seconds, timeout_seconds)
+        host.call("examine", source, original, seconds, timeout_seconds)
         reply = _reply(backend)
     return f"{source.name} can be trained", reply.value + [("Note", notice.text) for notice in reply.notices]
 
@@ -44,20 +53,59 @@ def _reply(backend: Backend) -> Reply:
 
 
 class _Examiner:
-    def examine(self, source: EnvSource, seconds: float, timeout_seconds: float) -> list[tuple[str, str]]:
-        return _examine(source, seconds, timeout_seconds)
+    def examine(
+        self, source: EnvSource, original: EnvSource | None, seconds: float, timeout_seconds: float
+    ) -> list[tuple[str, str]]:
+        lines = _examine(source, seconds, timeout_seconds)
+        if original:
+            found = _compared(source, original, seconds, timeout_seconds)
+            if found.difference:
+                advice = (
+                    " If they draw random numbers, both must draw the same, in order, from the env's own generator."
+                )
+                advice *= "reset(seed" in found.difference
+                raise EnvError(f"{source.name} differs from {original.name}. {found.difference}.{advice}")
+            lines.append(("Against", f"{original.name}: {_agreement(found)}"))
+        return lines
 
     def close(self) -> None:
         pass
 
 
+def _compared(source: EnvSource, other: EnvSource, seconds: float, timeout_seconds: float) -> Agreement:
+    """The first is compiled if it can be."""
+    with contextlib.ExitStack() as stack:
+        envs: list[Any] = []
+        for one in (source, other):
+            with GlobalRandom(np.random.SeedSequence(0)):
+                envs.append(stack.enter_context(contextlib.closing(one.make(EnvContext(one.config, 1, 0, 2)))))
+            if isinstance(envs[-1], AgentsEnv | VectorEnvAdapter) and source is not other:
+                raise EnvError(f"--against compares single envs with one agent, and {one.name} is none.")
+        compile_if_asked(envs[0])
+        return compare(
+            envs, Settings.action_mask_key, seconds, ENOUGH_EPISODES, stack.enter_context(Watchdog(timeout_seconds))
+        )
+
+
+def _agreement(found: Agreement) -> str:
+    within = f"the same to within {found.largest_difference:.0e}" if found.largest_difference else "exactly the same"
+    return f"{within}, over {counted(found.steps, 'step')} and {counted(found.episodes, 'episode')}"
+
+
 def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[tuple[str, str]]:
-    probe = Probe(source, 2, Settings.action_mask_key, timeout_seconds)
+    probe = Probe(source, 2, Settings.action_mask_key, timeout_seconds, prepare=compile_if_asked)
     with probe.player(0) as player:
         _play(player, seconds, timeout_seconds)
         lines = _of_agents(player) if isinstance(player, RandomAgents) else _of_one_agent(player)
     findings, step_seconds = probe.run(check_sharing=True), statistics.median(player.step_seconds)
     lines.append(("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"))
+    if isinstance(player.env, VectorEnvAdapter):
+        resets = {"NextStep": "at its next step", "SameStep": "at once", "Disabled": "by covey"}[player.env.mode]
+        lines.append(("Vector", f"its first env was played. One that has ended is reset {resets}"))
+    if player.env.is_compiled:
+        found = _compared(source, source, seconds / 2, timeout_seconds)
+        differs = f"it differs from its functions run as Python, if only by rounding that has grown. {found.difference}"
+        lines.append(("Compiled", differs if found.difference else f"as in Python: {_agreement(found)}"))
     if player.episodes:
         returns, lengths = zip(*player.episodes, strict=True)
         lines += [

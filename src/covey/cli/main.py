@@ -294,12 +294,15 @@ def check(
     env_config: EnvConfig = None,
     seconds: Annotated[float, typer.Option(min=0, help="Play for this long at most.")] = 2.0,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds that one call into the env may take.")] = 60.0,
+    against: Annotated[
+        str | None, typer.Option(metavar="ENV", help="Also compare it, step by step, with this env.")
+    ] = None,
 ) -> None:
     """Play ENV at random, with every check that training applies, and describe it."""
     from covey.cli import check
 
     prepare(imports)
-    _show(*check.check(env, assignments("--env-config", env_config), seconds, timeout))
+    _show(*check.check(env, assignments("--env-config", env_config), seconds, timeout, against))
 
 
 def main() -> None:

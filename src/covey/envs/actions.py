@@ -13,7 +13,7 @@ from covey.common.arrays import Array, Doubles, Floats
 from covey.common.errors import EnvError
 from covey.common.wording import counted
 from covey.envs.observations import BadValueError
-from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
+from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaf_shape, leaves
 
 MOST_INTEGER_OPTIONS = 1024
 UNBOUNDED = 1e30  # envs write float32's maximum to mean "no bound"
@@ -107,23 +107,52 @@ def action_decoder(space: SpaceData, rescale: bool = True, clip: bool = False) -
 
     With `rescale`, -1 to 1 spans a Box's bounds. With either option, values are clipped to the bounds.
     """
-    next_column = {"choice": 0, "continuous": len(action_shape(space).choices)}
 
-    def take(kind: str, count: int) -> slice:
-        next_column[kind] += count
-        return slice(next_column[kind] - count, next_column[kind])
+    def of_leaf(leaf: SpaceData, columns: slice) -> Decode:
+        if leaf["kind"] != "Discrete":
+            batch = _leaf_decoder(leaf, columns, rescale, clip)
+            return batch if leaf_shape(leaf) else lambda rows: map(np.asarray, batch(rows))
+        # A look-up is several times faster than making NumPy scalars, which is what Discrete.sample() gives envs.
+        number = np.dtype(leaf.get("dtype", np.int64)).type
+        action_of, column = (
+            {float(at): number(leaf["start"] + at) for at in range(leaf["n"])}.__getitem__,
+            columns.start,
+        )
+        return lambda rows: map(action_of, rows[:, column].tolist())
+
+    return _decoder(space, of_leaf, _one_by_one)
+
+
+def batch_decoder(space: SpaceData, rescale: bool, clip: bool) -> Decode:
+    """Likewise, to the actions of a vector env: arrays with a row for each env, in the space's dicts and tuples."""
+
+    def together(parts: list[Decode], keys: list[Any] | None) -> Decode:
+        if keys is None:
+            return lambda rows: tuple(part(rows) for part in parts)
+        return lambda rows: {key: part(rows) for key, part in zip(keys, parts, strict=True)}
+
+    return _decoder(space, lambda leaf, columns: _leaf_decoder(leaf, columns, rescale, clip), together)
+
+
+def _decoder(
+    space: SpaceData,
+    of_leaf: Callable[[SpaceData, slice], Decode],
+    of_parts: Callable[[list[Decode], list[Any] | None], Decode],
+) -> Decode:
+    next_column = {"choice": 0, "continuous": len(action_shape(space).choices)}
 
     def decoder(part: SpaceData) -> Decode:
         if "parts" in part:
-            return _composite_decoder([decoder(inner) for inner in part["parts"]], part.get("keys"))
-        if (options := discrete_options(part)) is None:
-            return _box_decoder(part, take("continuous", math.prod(part["shape"])), rescale, clip)
-        return _choice_decoder(part, take("choice", options[0].size), options[1])
+            return of_parts([decoder(inner) for inner in part["parts"]], part.get("keys"))
+        options = discrete_options(part)
+        kind, count = ("choice", options[0].size) if options else ("continuous", math.prod(part["shape"]))
+        next_column[kind] += count
+        return of_leaf(part, slice(next_column[kind] - count, next_column[kind]))
 
     return decoder(space)
 
 
-def _composite_decoder(parts: list[Decode], keys: list[Any] | None) -> Decode:
+def _one_by_one(parts: list[Decode], keys: list[Any] | None) -> Decode:
     def decode(rows: Floats) -> Iterable[Any]:
         actions = zip(*(part(rows) for part in parts), strict=True) if parts else [()] * len(rows)
         return actions if keys is None else [dict(zip(keys, action, strict=True)) for action in actions]
@@ -131,13 +160,19 @@ def _composite_decoder(parts: list[Decode], keys: list[Any] | None) -> Decode:
     return decode
 
 
-def _choice_decoder(leaf: SpaceData, columns: slice, lowest: Array) -> Decode:
-    if leaf["kind"] == "Discrete":
-        # A look-up is several times faster than making NumPy scalars, which is what Discrete.sample() gives envs.
-        action_of = {float(index): lowest.dtype.type(leaf["start"] + index) for index in range(leaf["n"])}.__getitem__
-        column = columns.start
-        return lambda rows: map(action_of, rows[:, column].tolist())
-    return lambda rows: _split((rows[:, columns].reshape(-1, *lowest.shape) + lowest).astype(lowest.dtype))
+def _leaf_decoder(leaf: SpaceData, columns: slice, rescale: bool, clip: bool) -> Decode:
+    if options := discrete_options(leaf):
+        lowest = options[1]
+        return lambda rows: (rows[:, columns].reshape(-1, *lowest.shape) + lowest).astype(lowest.dtype)
+    scale, centre, low, high = box_scaling(leaf, rescale, clip)
+    dtype, shape = np.dtype(leaf["dtype"]), (-1, *leaf["shape"])
+
+    def decode(rows: Floats) -> Iterable[Any]:
+        actions = np.multiply(rows[:, columns], scale, dtype=dtype)
+        actions += centre
+        return np.minimum(np.maximum(actions, low, out=actions), high, out=actions).reshape(shape)  # type: ignore[no-any-return]
+
+    return decode
 
 
 def box_scaling(box: SpaceData, rescale: bool, clip: bool) -> tuple[Array, Array, Array, Array]:
@@ -149,19 +184,3 @@ def box_scaling(box: SpaceData, rescale: bool, clip: bool) -> tuple[Array, Array
         low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
     dtype = box["dtype"]
     return ((top - bottom) / 2).astype(dtype), ((top + bottom) / 2).astype(dtype), low.astype(dtype), high.astype(dtype)
-
-
-def _box_decoder(box: SpaceData, columns: slice, rescale: bool, clip: bool) -> Decode:
-    scale, centre, low, high = box_scaling(box, rescale, clip)
-    dtype, shape = np.dtype(box["dtype"]), (-1, *box["shape"])
-
-    def decode(rows: Floats) -> Iterable[Any]:
-        actions = np.multiply(rows[:, columns], scale, dtype=dtype)
-        actions += centre
-        return _split(np.minimum(np.maximum(actions, low, out=actions), high, out=actions).reshape(shape))
-
-    return decode
-
-
-def _split(batch: Array) -> Iterable[Array]:
-    return batch if batch.ndim > 1 else map(np.asarray, batch)

@@ -14,14 +14,6 @@ from covey.envs.spaces import SpaceData, require_moderate, space_data
 Step = tuple[Any, Any, Any, Any, Any]
 
 
-def refuse_vector_env(env_class: type, name: str) -> None:
-    for base in env_class.__mro__:
-        if base.__name__ in ("VectorEnv", "VecEnv"):
-            raise EnvError(
-                f"{name} is a vector of envs ({base.__name__}). Give one env, and set num_envs_per_worker for more."
-            )
-
-
 def reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(env.reset).parameters
@@ -87,15 +79,16 @@ class AdaptedEnv(BaseAdapter):
     Whoever steps the env also applies `time_limit`.
     """
 
+    space_prefix = ""
+
     def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
         super().__init__(env, name, time_limit, env)
         try:
-            refuse_vector_env(type(env), name)
-            refuse_vector_env(type(self.unwrapped), name)
             if not (hasattr(env, "reset") and hasattr(env, "step")):
                 raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
-            self.observation_space: SpaceData = space_data(getattr(env, "observation_space", None), "observation_space")
-            self.action_space: SpaceData = space_data(getattr(env, "action_space", None), "action_space")
+            observed, acted = (self.space_prefix + role for role in ("observation_space", "action_space"))
+            self.observation_space: SpaceData = space_data(getattr(env, observed, None), observed)
+            self.action_space: SpaceData = space_data(getattr(env, acted, None), acted)
             require_moderate(self.observation_space, "observation_space")
             require_moderate(self.action_space, "action_space")
         except EnvError:

@@ -9,6 +9,8 @@ from covey.common.errors import ConfigError
 from covey.envs import registry
 
 FRAMES = 4
+# For ALE's vector env. Rewards are clipped and frames are stacked later, as they are for a single env.
+AS_PREPROCESSED = {"frameskip": 4, "stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
 _OLDER_ID = re.compile(r"[A-Z][A-Za-z]+(-ram\w*)?-v[04]")  # as in Pong-v4 and PongNoFrameskip-v4
 
 

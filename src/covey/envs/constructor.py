@@ -51,6 +51,11 @@ def takes_config(creator: Callable[..., Any], config: Mapping[str, Any], is_regi
     )
 
 
+def needs_keyword(creator: Callable[..., Any], name: str) -> bool:
+    parameter = signature.parameters.get(name) if (signature := _signature(creator)) else None
+    return parameter is not None and parameter.default is parameter.empty
+
+
 def _is_config(first: Parameter, later: list[str], config: Mapping[str, Any], takes_keywords: bool) -> bool:
     annotation = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
     is_no_dict = _NO_DICT.fullmatch(annotation) or isinstance(first.default, int | float | str | os.PathLike)

@@ -3,7 +3,9 @@
 Images that are to be convolved come after the rest, and bytes stay bytes.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +43,10 @@ class _Field:
     def element(self, index: int) -> str:
         return self.name + (str([int(i) for i in np.unravel_index(index, self.shape)]) if self.shape else "")
 
+    @functools.cached_property
+    def elements(self) -> list[str]:
+        return list(map(self.element, range(math.prod(self.shape))))
+
     def write(self, observation: Any, row: Floats) -> None:
         try:
             for key in self.path:
@@ -71,6 +77,28 @@ class _Field:
             )
         row[self.columns] = 0
         row[self.offsets + picks.astype(np.int64)] = 1
+
+    def write_rows(self, observations: Any, rows: Floats) -> bool:
+        """Those of a vector env, unless anything is unusual. Then `write` must look at each."""
+        try:
+            values = np.asarray(functools.reduce(operator.getitem, self.path, observations))
+        except (LookupError, TypeError, ValueError):
+            return False
+        if values.shape != (len(rows), *self.shape) or values.dtype.kind not in "biuf":
+            return False
+        values = values.reshape(len(rows), -1)
+        if self.is_bytes:
+            rows.view(np.uint8)[:, 4 * self.columns.start :][:, : values.shape[1]] = values
+            return bool(values.dtype == np.uint8)
+        if self.sizes is None:
+            rows[:, self.columns] = values
+            return True
+        picks = values - self.starts
+        if not ((picks >= 0) & (picks < self.sizes) & (picks == np.floor(picks))).all():
+            return False
+        rows[:, self.columns] = 0
+        rows[np.arange(len(rows))[:, None], self.offsets + picks.astype(np.int64)] = 1
+        return True
 
     def require_finite(self, row: Floats) -> None:
         if not (is_finite := np.isfinite(values := row[self.columns])).all():
@@ -147,6 +175,12 @@ class ObservationEncoder:
             if not field.is_bytes:
                 field.require_finite(row)
 
+    def write_rows(self, observations: Any, rows: Floats) -> bool:
+        for field in self._fields + self._images:
+            if not field.write_rows(observations, rows):
+                return False
+        return all(field.is_bytes or np.isfinite(rows[:, field.columns]).all() for field in self._images)
+
     def _fast_writer(self, space: SpaceData) -> Callable[[Any, Floats], None]:
         """The commonest spaces skip the general path unless something is off."""
         general, shape, size, ndarray = self._write_fields, (self.size,), self.size, np.ndarray
@@ -177,6 +211,16 @@ class ObservationEncoder:
         if not np.isfinite(row[: self.size]).all():
             for field in self._fields:
                 field.require_finite(row)
+
+    def by_name(self, row: Floats) -> dict[str, float]:
+        """The values that a row without images was made from."""
+        named = {}
+        for field in self._fields:
+            values = row[field.columns]
+            if field.sizes is not None:
+                values = np.flatnonzero(row[field.columns]) + field.columns.start - field.offsets + field.starts
+            named |= dict(zip(field.elements, values.tolist(), strict=True))
+        return named
 
     def require_usable(self, row: Floats) -> None:
         self.require_finite(row)

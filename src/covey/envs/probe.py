@@ -17,6 +17,7 @@ from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.random_play import Declare, RandomAgents
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource
+from covey.envs.vector import VectorEnvAdapter
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
 Trace = list[bytes]
@@ -31,6 +32,7 @@ class Findings:
     seconds_per_step: float
     conflict: str = ""  # why two of these envs cannot share a process
     trace: Trace | None = None  # what the env shows by itself, if it has shown that twice
+    is_vector: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Probe:
     timeout_seconds: float | None
     declare: Callable[[Cast], Declare] | None = None  # for agents whose spaces the env does not give
     prepare: Callable[[BaseAdapter], None] = lambda env: None
+    num_envs: int = 1  # if it is a vector
 
     def run(self, check_sharing: bool) -> Findings:
         """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first."""
@@ -58,7 +61,8 @@ class Probe:
             seconds = statistics.median(first.step_seconds) if first.step_seconds else 0.0
             conflict, repeats = self._conflict(alone) if check_sharing else ("", False)
         _has_met_conflict |= bool(conflict)
-        return Findings(seconds, conflict, alone if repeats else None)
+        size = first.env.size if isinstance(first.env, VectorEnvAdapter) else 0
+        return Findings(seconds / (size or 1), conflict, alone if repeats else None, bool(size))
 
     def _conflict(self, alone: Trace) -> tuple[str, bool]:
         """Also whether the env repeated itself."""
@@ -88,7 +92,9 @@ class Probe:
         worker, vector = (position + 1, 0) if position < self.num_workers else (self.num_workers, position)
         global_random = GlobalRandom(np.random.SeedSequence(position))
         with global_random:
-            env = self.source.make(EnvContext(self.source.config, worker, vector, self.num_workers))
+            env = self.source.make(
+                EnvContext(self.source.config, worker, vector, self.num_workers, False, self.num_envs)
+            )
         try:
             self.prepare(env)
             if isinstance(env, AgentsEnv):

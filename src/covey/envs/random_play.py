@@ -58,7 +58,8 @@ class RandomPlayer:
         seen, action = self._row.tobytes(), self._draw_action()
         started = perf_counter()
         observation, reward, terminated, truncated, _ = self.env.step(action)
-        self.step_seconds.append(perf_counter() - started)
+        seconds = perf_counter() - started
+        self.step_seconds.append((self.env.is_compiled and self.env.unwrapped._core.step_seconds) or seconds)
         self._length += 1
         self._return += as_reward(reward)
         seen += repr(self._return).encode()

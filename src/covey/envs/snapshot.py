@@ -22,20 +22,20 @@ class Snapshots:
             for name, value in attributes.items()
             if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
         ]
-        self._has_state = False
+        self.has_state = False
         with contextlib.suppress(AttributeError, TypeError, ValueError):
             inspect.signature(env.get_state).bind()
             inspect.signature(env.set_state).bind("state")
-            self._has_state = True
+            self.has_state = True
 
     def take(self) -> dict[str, Any]:
         snapshot: dict[str, Any] = {"generators": {name: _state(getattr(self._env, name)) for name in self._names}}
-        if self._has_state:
+        if self.has_state:
             snapshot["state"] = copy.deepcopy(self._env.get_state())
         return snapshot
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        if self._has_state and "state" in snapshot:
+        if self.has_state and "state" in snapshot:
             self._env.set_state(copy.deepcopy(snapshot["state"]))
         for name in self._names:
             if (state := snapshot["generators"].get(name)) is not None:

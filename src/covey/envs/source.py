@@ -15,10 +15,11 @@ from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
 from covey.envs import atari, registry, specs
-from covey.envs.adapter import AdaptedEnv, refuse_vector_env
+from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents import pettingzoo
 from covey.envs.agents.adapter import AgentsEnv, adapted
-from covey.envs.constructor import construct, takes_config
+from covey.envs.constructor import construct, needs_keyword, takes_config
+from covey.envs.vector import VectorEnvAdapter, vector_kind
 
 
 class EnvContext(dict[str, Any]):
@@ -31,10 +32,17 @@ class EnvContext(dict[str, Any]):
         vector_index: int = 0,
         num_workers: int = 0,
         recreated_worker: bool = False,
+        num_envs: int = 1,
     ) -> None:
         super().__init__(copy_containers(dict(env_config or {})))
         self.worker_index, self.vector_index, self.num_workers = worker_index, vector_index, num_workers
-        self.recreated_worker = recreated_worker
+        self.recreated_worker, self.num_envs = recreated_worker, num_envs
+
+    def __missing__(self, key: str) -> Any:
+        """For the factory of a vector env. It is no real key, since a plain env may pass all of those on."""
+        if key == "num_envs":
+            return self.num_envs
+        raise KeyError(key)
 
 
 @dataclass(frozen=True)
@@ -47,14 +55,37 @@ class EnvSource:
     horizon: int | None = None
     is_atari: bool = False
     as_agents: bool = False  # even if it has only one
+    vectorize: bool = False
 
     def make(self, context: EnvContext) -> AdaptedEnv | AgentsEnv:
+        """A vector env that has missed `num_envs`, as config.get() does, is made again with that as a real key."""
+        again = EnvContext(context, **vars(context))
+        again.setdefault("num_envs", context.num_envs)
+        if self.vectorize or (self.creator and _takes_size(self.creator)):
+            env = self._make(again)
+        elif _is_missized(env := self._make(context), context) and "num_envs" not in self.config:
+            env.close()
+            try:
+                env = self._make(again)
+            except CoveyError:  # it has a size of its own, and a worker will say if that is wrong
+                env = self._make(EnvContext(self.config, **vars(context)))
+        if self.vectorize and not isinstance(env, VectorEnvAdapter):
+            env.close()
+            raise EnvError(
+                f"vectorize=True, but {self.name} gave a single env. Return a vector env, or leave that out."
+            )
+        return env
+
+    def _make(self, context: EnvContext) -> AdaptedEnv | AgentsEnv:
+        time_limit = None
         try:
-            if self.creator is None:
+            if self.creator is not None:
+                env = construct(registry.unpacked(self.creator), context, self.is_registered)
+            elif self.vectorize or self.spec.entry_point is None:
+                env = specs.make_vector(self.spec, context)
+            else:
                 env, time_limit = specs.make(self.spec, context)
                 env = atari.preprocessed(env) if self.is_atari else env
-            else:
-                env, time_limit = construct(registry.unpacked(self.creator), context, self.is_registered), None
         except CoveyError:
             raise
         except (Exception, SystemExit) as error:
@@ -62,15 +93,29 @@ class EnvSource:
         return adapted(env, self.name, min(filter(None, (time_limit, self.horizon)), default=None), self.as_agents)
 
 
+def _takes_size(creator: Callable[..., Any]) -> bool:
+    return needs_keyword(creator := registry.unpacked(creator), "num_envs") and (
+        not inspect.isclass(creator) or bool(vector_kind(creator))
+    )
+
+
+def _is_missized(env: Any, context: EnvContext) -> bool:
+    return isinstance(env, VectorEnvAdapter) and env.size != context.num_envs
+
+
 def env_name(env: Any) -> str:
     return env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
 
 
 def find_env(
-    env: Any, config: Mapping[str, Any] | None = None, horizon: int | None = None, atari_preprocessing: bool = True
+    env: Any,
+    config: Mapping[str, Any] | None = None,
+    horizon: int | None = None,
+    atari_preprocessing: bool = True,
+    vectorize: bool = False,
 ) -> EnvSource:
     """Look the env up and check what can be checked without making one."""
-    source = EnvSource(env_name(env), dict(config or {}), horizon=horizon)
+    source = EnvSource(env_name(env), dict(config or {}), horizon=horizon, vectorize=vectorize)
     if env is None:
         raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
     found = _find_by_name(env) if isinstance(env, str) else env
@@ -79,20 +124,22 @@ def find_env(
         if isinstance(found.entry_point, str):
             user_modules.make_importable(found.entry_point.partition(":")[0])
         is_atari = atari_preprocessing and atari.is_atari(env, source.config)
-        if is_atari:  # the wrapper skips frames, so the emulator must not
+        if vectorize:
+            found = specs.for_vector(found, atari.AS_PREPROCESSED if is_atari else {})
+        elif is_atari:  # the wrapper skips frames, so the emulator must not
             atari.require("cv2")
             found = dataclasses.replace(found, kwargs=found.kwargs | {"frameskip": 1})
         return dataclasses.replace(source, name=found.id, spec=found, is_atari=is_atari)
     if pettingzoo.is_env_module(found):
         found = pettingzoo.ModuleEnv(found.__name__)
-    refuse_vector_env(found if isinstance(found, type) else type(found), source.name)
     if not callable(found):
         raise ConfigError(
             f"env is {brief(env)}, but each worker must make its own. Give a Gymnasium id, a registered name, the "
             "env's class, or a function that makes one."
         )
     is_registered = isinstance(env, str) and env in registry.creators
-    takes_config(registry.unpacked(found), source.config, is_registered)
+    size = {"num_envs": 1} if vectorize or _takes_size(found) else {}
+    takes_config(registry.unpacked(found), {**size, **source.config}, is_registered)
     return dataclasses.replace(source, creator=found, is_registered=is_registered)
 
 

@@ -63,6 +63,10 @@ def leaves(space: SpaceData, path: FieldPath = ()) -> Iterator[tuple[FieldPath, 
         yield from leaves(part, (*path, key))
 
 
+def leaf_shape(leaf: SpaceData) -> tuple[int, ...]:
+    return np.shape(leaf["n"]) if "n" in leaf else tuple(leaf["shape"])
+
+
 def value_count(space: SpaceData) -> int:
     """With each option of a choice counted, as a network sees them."""
     return sum(

@@ -62,3 +62,19 @@ def make(spec: Any, context: dict[str, Any]) -> tuple[Any, int | None]:
     if env.spec:
         env.spec.max_episode_steps = time_limit or env.spec.max_episode_steps
     return env, time_limit
+
+
+def for_vector(spec: Any, keywords: Mapping[str, Any]) -> Any:
+    if not spec.vector_entry_point:
+        raise ConfigError(
+            f"vectorize=True needs an id that was registered with a vector_entry_point, and {spec.id} has none. Leave "
+            "it out: covey then steps the envs itself, which is faster than Gymnasium's SyncVectorEnv."
+        )
+    return dataclasses.replace(spec, kwargs={**spec.kwargs, **keywords})
+
+
+def make_vector(spec: Any, context: Any) -> Any:
+    import gymnasium
+
+    keywords = {key: value for key, value in context.items() if key not in ("num_envs", "disable_env_checker")}
+    return gymnasium.make_vec(spec, context["num_envs"], "vector_entry_point", **keywords)

@@ -73,6 +73,7 @@ class Iteration:
     evaluation: list[EpisodeSummary] | None = None
     policies: dict[str, PolicyReport] = field(default_factory=dict)  # those that learned
     agents: AgentsReport | None = None
+    env_kind: str = "plain"
     seconds: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("env", "inference", "learning", "evaluation"), 0.0)
     )

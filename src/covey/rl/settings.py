@@ -137,6 +137,7 @@ class Settings:
     # Sampling
     num_workers: Whole = 2
     num_envs_per_worker: Count = 1
+    vectorize: bool = False
     rollout_fragment_length: Count | Literal["auto"] = "auto"
     batch_mode: Literal["truncate_episodes", "complete_episodes"] = "truncate_episodes"
     observation_filter: Literal["NoFilter", "MeanStdFilter"] = "NoFilter"
@@ -205,7 +206,7 @@ class Settings:
         return replace(self, **overrides) if overrides else self
 
     def find_env(self) -> EnvSource:
-        source = find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing)
+        source = find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing, self.vectorize)
         return replace(source, as_agents=self.multiagent.needs_agents)
 
     @property
@@ -287,6 +288,13 @@ class Settings:
                 "learner",
                 f"learner='native' trains only MLPs, and {self.beyond_native} needs torch. Leave learner out.",
             )
+        of_one_env = {
+            "horizon": self.horizon,
+            "batch_mode='complete_episodes'": self.batch_mode == "complete_episodes",
+            "multi_agent()": self.multiagent.needs_agents,
+        }
+        for option in (option for option, is_set in of_one_env.items() if is_set and self.vectorize):
+            yield "vectorize", f"With vectorize=True all envs step together, which {option} does not allow. Drop one."
         if self.model.custom_model and self.model.use_lstm:
             yield "use_lstm", "use_lstm does not wrap a custom_model. Put the LSTM into it, with state_sizes()."
 

@@ -167,7 +167,7 @@ class Trainer:
         self.counters.iterations += 1
         self._recent.extend(iteration.episodes)
         iteration.recent_episodes = max(list(self._recent), iteration.episodes, key=len)
-        iteration.agents = self.agents_report()
+        iteration.agents, iteration.env_kind = self.agents_report(), self.sampler.env_kind
         for name, policy in learning.items():
             new = policy.steps_trained - trained_before[name]
             iteration.policies[name] = PolicyReport(policy.statistics(), policy.counts(), policy.steps_trained, new)

@@ -117,6 +117,11 @@ def describe(
     facts = policies.facts()
     if source.is_atari:
         facts["Env"] = "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"
+    if is_vector := seen.is_vector or settings.vectorize:
+        facts["Vector"] = (
+            f"each worker steps its {counted(settings.num_envs_per_worker, 'env')} in one call. A resume starts new "
+            "episodes, unless the env has get_state() and set_state()"
+        )
     has_user_code = (
         bool(callback_classes(settings.callbacks) or table.with_covey_keys(config).get("custom_evaluation_function"))
         or is_subclass
@@ -131,8 +136,9 @@ def describe(
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
         explain_grant=functools.partial(_explain_grant, settings),
         result_keys=result_keys(table, not needs_sizes, *features, policies.expected),
-        steps_per_iteration=settings.iteration_steps if counts_env_steps else None,
-        steps_are_exact=settings.batch_mode == "truncate_episodes" and not settings.min_time_s_per_iteration,
+        steps_per_iteration=settings.iteration_steps if counts_env_steps and not is_vector else None,
+        steps_are_exact=settings.batch_mode == "truncate_episodes"
+        and not (settings.min_time_s_per_iteration or is_vector),
         steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
@@ -226,7 +232,7 @@ def _closing_lines(learning_advice: str, latest: Metrics, checkpoint: Path | Non
     shares = {part: latest.get(f"time_share/{part}", 0.0) for part in ("env", "inference", "learning", "evaluation")}
     bottleneck = max(shares, key=shares.__getitem__)
     advice = {
-        "env": "a faster step() would help, and a slow one gains from more workers and CPUs",
+        "env": _env_advice(shares["env"], latest.get("env_kind"), len(returns) > 0),
         "inference": "more envs per worker would help",
         "learning": learning_advice,
         "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",
@@ -235,3 +241,10 @@ def _closing_lines(learning_advice: str, latest: Metrics, checkpoint: Path | Non
         advice = "fewer games or a longer rating_interval in self_play would help"
     spent = ", ".join(f"{share:.0%} {part}" for part, share in shares.items() if share)
     return lines | {"Time": f"{spent}. The bottleneck is {'the env' if bottleneck == 'env' else bottleneck}: {advice}"}
+
+
+def _env_advice(share: float, kind: str | None, has_agents: bool) -> str:
+    if kind == "compiled" or has_agents:
+        return "a faster step() would help, and a slow one gains from more workers and CPUs"
+    gain = f"up to {1 / (1 - share):.2g} times" if share < 0.98 else "over 50 times"
+    return f"as a covey.CompiledEnv it could train {gain} as fast. A slow env also gains from more workers and CPUs"

@@ -21,6 +21,7 @@ SUPPORTED: Supported = {
     "rollouts": {
         "num_workers": ("num_rollout_workers", "num_env_runners"),
         "num_envs_per_worker": ("num_envs_per_env_runner",),
+        "vectorize": (),
         "rollout_fragment_length": ("sample_batch_size",),
         "batch_mode": (),
         "observation_filter": (),

@@ -10,6 +10,7 @@ from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.pettingzoo import ModuleEnv
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
+from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.rllib.option_table import is_same
 
@@ -24,6 +25,7 @@ class Seen(NamedTuple):
     actions: SpaceData | None = None
     is_own: bool = False  # whether they were seen under this env_config
     cast: Cast | None = None  # in the place of the spaces, where there are several agents
+    is_vector: bool = False
 
 
 class Preview:
@@ -35,7 +37,9 @@ class Preview:
     def spaces(self, source: EnvSource, num_workers: int, may_make: bool, needs_sizes: bool) -> Seen:
         """Without `needs_sizes`, any space with the same images may stand for the observations."""
         entry_point = str(source.spec.entry_point) if source.spec and not source.spec.additional_wrappers else ""
-        is_gymnasiums = entry_point.startswith("gymnasium.envs.") and "car_racing" not in entry_point
+        is_gymnasiums = (
+            entry_point.startswith(("gymnasium.envs.", "covey.examples.")) and "car_racing" not in entry_point
+        )
         if is_gymnasiums and not (needs_sizes or source.as_agents):
             return Seen(_NO_IMAGE, None, True)
         if source.is_atari and not source.as_agents:
@@ -54,7 +58,9 @@ class Preview:
 class _Looker:
     def look(self, source: EnvSource, context: EnvContext) -> Seen:
         with contextlib.closing(source.make(context)) as env:
-            return Seen(cast=env.cast) if isinstance(env, AgentsEnv) else Seen(env.observation_space, env.action_space)
+            if isinstance(env, AgentsEnv):
+                return Seen(cast=env.cast)
+            return Seen(env.observation_space, env.action_space, is_vector=isinstance(env, VectorEnvAdapter))
 
     def close(self) -> None:
         pass

@@ -141,6 +141,8 @@ def iteration_result(
             "training_iteration_time_ms": 1000 * sum(seconds.values()),
         },
     }
+    if iteration.env_kind != "plain":
+        result["env_kind"] = iteration.env_kind
     if agents := iteration.agents:
         result["env_runners"] |= agent_results.step_counts(agents)
         result |= {"num_agent_steps_sampled_lifetime": dict(agents.steps_by_agent)}
@@ -162,7 +164,7 @@ def result_keys(
     """Read off a result that is built like any other, so that the list cannot go stale."""
     report = PolicyReport(dict.fromkeys(table.spec.statistics, 0.0), dict.fromkeys(table.spec.counts, 0))
     iteration = Iteration(policies=dict.fromkeys(agents.trained, report), agents=agents.report())
-    iteration.seconds["env"] = 1.0
+    iteration.seconds["env"], iteration.env_kind = 1.0, "compiled"
     known = frozenset(flatten(iteration_result(table, iteration, Counters(), table.spec.defaults, [], 1))) | ADDED_KEYS
     step_keys = frozenset(SAMPLED_KEYS + TRAINED_KEYS if trains_on_each_step else SAMPLED_KEYS)
     step_keys = frozenset(key for key in step_keys if not (agents.has_several and "agent" in key))

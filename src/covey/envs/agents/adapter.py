@@ -16,6 +16,7 @@ from covey.envs.adapter import AdaptedEnv, BaseAdapter
 from covey.envs.agents.pettingzoo import ALL, AgentsStep, ByAgent, Parallel, TurnBased
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import SpaceData, require_moderate, space_data
+from covey.envs.vector import VecEnvAdapter, VectorEnvAdapter, vector_kind
 
 ONLY_AGENT = "agent0"  # RLlib's name for the agent of a Gymnasium env
 COMMON = "__common__"  # the key of an info that is no agent's
@@ -59,6 +60,14 @@ def adapted(env: Any, name: str, time_limit: int | None, as_agents: bool) -> "Ad
     if kind := kind_of(env):
         inner = Parallel(env) if kind == "ParallelEnv" else TurnBased(env) if kind == "AECEnv" else env
         return AgentsEnv(env, name, time_limit, inner)
+    if kind := vector_kind(type(env)):
+        vector = (VecEnvAdapter if kind == "VecEnv" else VectorEnvAdapter)(env, name, time_limit)
+        if as_agents:
+            vector.close()
+            raise EnvError(f"{name} is a vector env, which takes no multi_agent() options. Give it as a single env.")
+        return vector
+    if vector_kind(type(getattr(env, "unwrapped", env))):
+        raise EnvError(f"{name} is a vector env inside a wrapper for single envs. Use gymnasium.wrappers.vector's.")
     single = AdaptedEnv(env, name, time_limit)
     return AgentsEnv(env, name, time_limit, _OneAgent(single)) if as_agents else single
 

@@ -92,6 +92,9 @@ class EnvSlot(BaseSlot[AdaptedEnv]):
         self.total_reward = 0.0
         observation, info = self.env.reset(seed)
         self.encoder.write(observation, self.row)
+        self.open_episode(observation, info)
+
+    def open_episode(self, observation: Any, info: Any) -> None:
         if self.observers:
             row_bytes = self.row.nbytes if self._has_callbacks else None
             self.episode = Episode(self._episode_id(), self.index, observation, info, row_bytes)

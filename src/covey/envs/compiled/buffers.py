@@ -13,7 +13,7 @@ from covey.common.errors import EnvError
 from covey.common.wording import brief, suggestion
 from covey.envs.actions import box_scaling, discrete_options
 from covey.envs.observations import LARGEST, BadValueError
-from covey.envs.spaces import SpaceData, leaves
+from covey.envs.spaces import SpaceData, leaf_shape, leaves
 
 # Columns of the tables that tell kernels how an action row becomes an action, and an observation a row.
 WORD, IS_CHOICE, IS_SINGLE, SCALE, CENTRE, LOW, HIGH = range(7)
@@ -113,8 +113,10 @@ class Buffer:
             raise EnvError(f"A CompiledEnv's {role}_space cannot be float16. Use float32.")
         _require_names(f"{role}_space", space.get("keys", ()))
         is_whole = {key: role == "action" and _dtype(leaf).kind != "f" for key, leaf in self._leaves}
-        fields = {key: (np.int64 if is_whole[key] else np.float64, _shape(leaf)) for key, leaf in self._leaves}
+        fields = {key: (np.int64 if is_whole[key] else np.float64, leaf_shape(leaf)) for key, leaf in self._leaves}
         self.array = _record(fields) if self._is_dict else np.zeros(fields[""][1] or 1, fields[""][0])  # type: ignore[arg-type]
+        is_vector = space["kind"] == "Box" and self.array.size and space["shape"] and "float" in space["dtype"]
+        self._vector_dtype = space["dtype"] if is_vector else None
         self.is_one_number = role == "action" and not (self._is_dict or fields[""][1])
 
     @property
@@ -124,7 +126,7 @@ class Buffer:
 
     def _parts(self) -> Iterator[tuple[Any, SpaceData, Array]]:
         for key, leaf in self._leaves:
-            yield key, leaf, (self.array[key] if self._is_dict else self.array).reshape(_shape(leaf))
+            yield key, leaf, (self.array[key] if self._is_dict else self.array).reshape(leaf_shape(leaf))
 
     def _name(self, key: str, values: Array, at: int) -> str:
         index = str([int(one) for one in np.unravel_index(at, values.shape)]) if values.shape else ""
@@ -134,11 +136,16 @@ class Buffer:
         self.array.view(np.float64)[...] = math.nan
 
     def write(self, action: Any) -> None:
+        if self.is_one_number and isinstance(action, int | np.integer):
+            self.array[0] = action
+            return
         for key, _, values in self._parts():
             values[...] = np.reshape(action[key] if self._is_dict else action, values.shape)
 
     def read(self) -> Any:
         """An observation, as the space has it."""
+        if self._vector_dtype and np.abs(self.array).max() <= LARGEST:
+            return self.array.astype(self._vector_dtype)
         parts = {}
         for key, leaf, values in self._parts():
             if not (is_finite := np.abs(values) <= LARGEST).all():
@@ -179,7 +186,7 @@ class Buffer:
         for _, leaf in self._leaves:
             dtype = _dtype(leaf)
             span = (-LARGEST, LARGEST) if dtype.kind == "f" else (0, 1) if dtype.kind == "b" else _range(dtype)
-            for at in range(math.prod(_shape(leaf))):
+            for at in range(math.prod(leaf_shape(leaf))):
                 options, start = (int(np.ravel(leaf[key])[at]) for key in ("n", "start")) if "n" in leaf else (0, 0)
                 table.append((column, options, dtype.kind != "f", *((start, start + options - 1) if options else span)))
                 column += options or 1
@@ -188,10 +195,6 @@ class Buffer:
 
 def _range(dtype: Any) -> tuple[int, int]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
-
-
-def _shape(leaf: SpaceData) -> tuple[int, ...]:
-    return np.shape(leaf["n"]) if "n" in leaf else tuple(leaf["shape"])
 
 
 def _dtype(leaf: SpaceData) -> np.dtype[Any]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter
 from typing import Any, ClassVar
 
 import gymnasium
@@ -38,6 +39,7 @@ class Core:
         self.state, self.parameters = state_record(state), parameter_tuple(parameters)
         self.rng, self.outcome = np.random.default_rng(), np.zeros(3)
         self.compiler: Callable[[Core], tuple[Any, Any]] | None = None
+        self.step_seconds = 0.0  # of the last compiled step, without the Python around it
         self._calls: tuple[Any, Any] | None = None
         for role, function in functions.items():
             if not inspect.isfunction(plain := getattr(function, "py_func", function)):
@@ -73,7 +75,9 @@ class Core:
     def step(self) -> Sequence[Any]:
         self.observation.clear()
         if calls := self.calls():
+            started = perf_counter()
             calls[1]()
+            self.step_seconds = perf_counter() - started
             return self.outcome.tolist()  # type: ignore[no-any-return]
         state, action, observation = Fields(self.state), self.action.argument, self.observation.argument
         returned = self.functions["step"](state, action, self.parameters, self.rng, observation)

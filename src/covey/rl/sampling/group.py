@@ -10,6 +10,7 @@ from covey.common.watchdog import Watchdog
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.vector import VectorEnvAdapter
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
 from covey.rl.kernel_cache import ENV_STEPS, ensure_compiled
@@ -49,6 +50,10 @@ class WorkerGroup:
             from covey.rl.sampling.agents_worker import AgentsWorker
 
             return AgentsWorker(recipe, streams, self._watchdog, first)
+        if isinstance(first, VectorEnvAdapter) and not recipe.is_evaluation:
+            from covey.rl.sampling.vector_worker import VectorWorker
+
+            return VectorWorker(recipe, streams, self._watchdog, first)
         if first.is_compiled and _can_compile_loop(recipe, first):
             ensure_compiled(ENV_STEPS)
             from covey.rl.sampling.compiled_worker import CompiledWorker

@@ -78,7 +78,7 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
         settings.isolate_workers is None,
         (settings.action_mask_key, settings.sample_timeout_s, _declaring(settings), compile_if_asked),
     )
-    training = Probe(settings.find_env(), settings.num_workers, *rest)
+    training = Probe(settings.find_env(), settings.num_workers, *rest, settings.num_envs_per_worker)
     has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})
     try:
         findings = training.run(checks)
@@ -106,7 +106,7 @@ def _declaring(settings: Settings) -> Callable[[Cast], Declare]:
 
 def _explain(settings: Settings, source: EnvSource, findings: Findings) -> None:
     cause = f"Two {source.name} envs cannot share a process: {findings.conflict}."
-    if settings.num_envs_per_worker > 1:
+    if settings.num_envs_per_worker > 1 and not findings.is_vector:
         raise EnvError(
             f"{cause} Set num_envs_per_worker=1 and use more workers; each then gets a process. To skip this check, "
             "set rollouts(isolate_workers=False)."

@@ -29,6 +29,7 @@ class Seen(NamedTuple):
 
     spaces: list[dict[str, PolicySpaces]]  # by policy, for one env or for each
     cast: Cast | None  # None for a Gymnasium env
+    kind: str = "plain"  # or "vector", or "compiled"
 
 
 class Quota(NamedTuple):

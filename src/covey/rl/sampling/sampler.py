@@ -59,6 +59,7 @@ class Sampler:
         self._generation = 0
         self._lineup = Lineup(settings.multiagent)
         self.layout: ProcessLayout | None = None
+        self.env_kind = "plain"
         self.descriptions: dict[
             str, PolicyDescription
         ] = {}  # with the spaces of the training envs, once those are seen
@@ -111,6 +112,7 @@ class Sampler:
     def _take_spaces(self, recipe: WorkerRecipe, seen: list[Seen]) -> None:
         self.cast = self.cast if recipe.is_evaluation and self.cast else seen[0].cast
         if not recipe.is_evaluation:
+            self.env_kind = seen[0].kind
             for name, spaces in seen[0].spaces[0].items():
                 if name not in self.descriptions or self.descriptions[name].spaces != spaces:
                     self.descriptions[name] = self._describe(self._settings.of_policy(name), spaces)

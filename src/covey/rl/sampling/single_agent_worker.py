@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from covey.envs.actions import Decode
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.batch.episode_restore import DIFFERS
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.gymnasium_batch import GymnasiumBatch
-from covey.envs.batch.protocol import BROKEN, Ending, EnvBatch, EpisodeSummary
+from covey.envs.batch.protocol import BROKEN, CONTINUES, Ending, EnvBatch, EpisodeSummary
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
 from covey.rl.kernels.acting import ALL_WELL
 from covey.rl.policy.description import PolicySpaces
@@ -25,15 +26,20 @@ STRETCH = 256  # steps prepared at a time when it is not known how many are need
 
 
 class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
+    kind = "plain"
+
     def _new_batch(self) -> EnvBatch:
         return GymnasiumBatch(self._adapted, self._owner)
+
+    def _new_decoder(self) -> Decode:
+        return self._description.new_decoder()
 
     def _connect(self, observers: list[EpisodeObserver]) -> None:
         settings, recipe = self._settings, self._recipe
         self._envs = self._new_batch()
         description = self._description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
         encoder = description.new_encoder()
-        self._envs.connect(encoder, description.new_decoder(), observers)
+        self._envs.connect(encoder, self._new_decoder(), observers)
         self.actor = new_actor(
             description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation)
         )
@@ -44,7 +50,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self._inference_seconds = 0.0
 
     def seen(self) -> Seen:
-        return Seen([{DEFAULT_POLICY: PolicySpaces(*spaces)} for spaces in self._envs.spaces()], None)
+        kind = "compiled" if self._adapted[0].is_compiled else self.kind
+        return Seen([{DEFAULT_POLICY: PolicySpaces(*spaces)} for spaces in self._envs.spaces()], None, kind)
 
     def _reset(self, slot: int, seed: int) -> None:
         self._envs.reset(slot, seed)
@@ -112,7 +119,7 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         actor, envs, rollout = self.actor, self._envs, self._rollout
         act, chosen, inference_seconds = actor.prepare(first, last, start + steps), rollout.chosen[first:last], 0.0
         if self._recipe.explore:
-            rollout.draw_noise(first, last, start, steps, self._rng)
+            self._draw_noise(first, last, start, steps)
         for step in range(steps):
             before = perf_counter()
             while (suspect := act()) != ALL_WELL:
@@ -127,17 +134,21 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
                     break
         self._inference_seconds += inference_seconds
 
+    def _draw_noise(self, first: int, last: int, start: int, steps: int) -> None:
+        self._rollout.draw_noise(first, last, start, steps, self._rng)
+
     def _note_endings(self, endings: Sequence[Ending], steps_left: int) -> None:
         actor, rollout = self.actor, self._rollout
         for slot, how, final in endings:
             if how == BROKEN:
                 rollout.drop_episode(slot)
                 self._is_even = False
-            else:
+            elif how != CONTINUES:
                 rollout.end_episode(slot, how, None if final is None else actor.as_recorded(slot, final))
             actor.begin_episode(slot)
-        for slot in dict.fromkeys(ending.slot for ending in endings if ending.how == BROKEN and self._recipe.explore):
-            rollout.draw_noise(slot, slot + 1, rollout.rows(slot), steps_left, self._rng)
+        if not self._is_even and self._recipe.explore:
+            for slot in dict.fromkeys(ending.slot for ending in endings if ending.how == BROKEN):
+                rollout.draw_noise(slot, slot + 1, rollout.rows(slot), steps_left, self._rng)
 
     def save(self) -> State:
         return super().save() | ({} if self._recipe.is_evaluation else {"drifts": self._rollout.drifts.copy()})
@@ -163,6 +174,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self._rollout.drifts[:] = saved["drifts"]
 
     def _restore_slot(self, slot: int, saved: State) -> str:
+        if "vector" in saved:
+            return "it was a vector env's"
         before_step = functools.partial(self._before_replay, slot)
         if problem := self._envs.load(slot, saved, self.streams.global_random, before_step):
             return problem

@@ -71,7 +71,8 @@ class Streams:
 
 
 def env_context(recipe: WorkerRecipe, worker_index: int, index: int, is_replacement: bool) -> EnvContext:
-    return EnvContext(recipe.source.config, worker_index, index, recipe.num_workers, is_replacement)
+    envs = 1 if recipe.is_evaluation else recipe.settings.num_envs_per_worker
+    return EnvContext(recipe.source.config, worker_index, index, recipe.num_workers, is_replacement, envs)
 
 
 def make_env(recipe: WorkerRecipe, context: EnvContext) -> Any:
@@ -113,7 +114,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     def start(self, saved: State | None) -> None:
         settings, recipe, streams = self._settings, self._recipe, self.streams
         with streams.global_random:
-            while len(self._adapted) < self._slots:
+            while len(self._adapted) < self._env_count:
                 self._adapted.append(self._make_env(len(self._adapted), False))
             observers: list[EpisodeObserver] = [InfoMetrics(settings.info_metrics)] if settings.info_metrics else []
             self._connect(observers + ([recipe.observer(self)] if recipe.observer else []))
@@ -125,6 +126,10 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
                     self._reset(slot, streams.env_seed(slot))
                 if saved and recipe.is_evaluation:
                     self._load_between_episodes(saved["env"])
+
+    @property
+    def _env_count(self) -> int:
+        return self._slots
 
     def env_context(self, index: int) -> EnvContext:
         return env_context(self._recipe, self.worker_index, index, self._is_replacement)

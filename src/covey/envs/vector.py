@@ -1,0 +1,182 @@
+"""One way to call a vector of envs: Gymnasium's, with EnvPool's and ALE's, and Stable-Baselines3's."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Array
+from covey.common.errors import EnvError
+from covey.common.notices import notify
+from covey.common.wording import brief
+from covey.envs.adapter import AdaptedEnv, Step
+from covey.envs.observations import BadValueError
+from covey.envs.spaces import SpaceData
+
+NEXT_STEP, SAME_STEP, DISABLED = MODES = "NextStep", "SameStep", "Disabled"  # when an env that has ended is reset
+LARGEST_SEED = 2**31 - 2**21  # some add each env's index to it, in 32 bits
+
+
+def vector_kind(env_class: type) -> str | None:
+    return next((base.__name__ for base in env_class.__mro__ if base.__name__ in ("VectorEnv", "VecEnv")), None)
+
+
+def _by_leaf(space: SpaceData, value: Any, change: Callable[[Any], Any]) -> Any:
+    if "keys" in space:
+        return {
+            key: _by_leaf(part, value[key], change) for key, part in zip(space["keys"], space["parts"], strict=True)
+        }
+    if "parts" in space:
+        return tuple(_by_leaf(part, value[at], change) for at, part in enumerate(space["parts"]))
+    return change(value)
+
+
+class VectorEnvAdapter(AdaptedEnv):
+    """Training uses `reset_all` and `step_all`. For anything else it is its first env, and the others act alike."""
+
+    space_prefix = "single_"
+
+    def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
+        super().__init__(env, name, None)
+        try:
+            if time_limit:
+                raise EnvError(f"horizon cannot end the episodes of {name}, a vector env. Give it its own time limit.")
+            self.size = int(env.num_envs)
+            self.mode = self._mode()
+        except EnvError:
+            self.close()
+            raise
+        self.step = self._step_first
+
+    @property
+    def _is_pool(self) -> bool:
+        return any(base.__name__ == "EnvPoolMixin" for base in type(self.unwrapped).__mro__)
+
+    def _mode(self) -> str:
+        inner = self.unwrapped
+        pool = inner.config if self._is_pool else {}
+        is_ale = type(inner).__module__.startswith("ale_py")
+        if (inner.batch_size if is_ale else pool.get("batch_size", self.size)) != self.size:
+            raise EnvError(f"{self.name} returns only the envs that are ready first. Leave out its batch_size.")
+        if pool.get("max_num_players", 1) > 1:
+            raise EnvError(f"{self.name} has several players in each env, which a vector env cannot have here.")
+        # Many envs share their class's metadata, so that another instance may have changed it.
+        mode = getattr(inner, "autoreset_mode", None) or getattr(self.env, "metadata", {}).get("autoreset_mode")
+        if (mode := getattr(mode, "value", mode)) not in MODES:
+            raise EnvError(
+                f"{self.name} does not say when it resets an env that has ended. Give its class "
+                "metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.NEXT_STEP}, or SAME_STEP or DISABLED."
+            )
+        return str(mode)
+
+    def reset_all(self, seed: int | None) -> tuple[Any, Any]:
+        if seed is not None and self._is_pool:
+            self._seed_pool(seed % LARGEST_SEED)
+            seed = None
+        return self._checked(self.env.reset(seed=seed and seed % LARGEST_SEED), "reset", 2)
+
+    def _seed_pool(self, seed: int) -> None:
+        """EnvPool takes a seed only when it is made."""
+        if self.env is not self.unwrapped:
+            notify(
+                f"{self.name} wraps an EnvPool, which covey cannot seed. Give it a seed that differs between workers "
+                "and runs, or they all play the same episodes."
+            )
+            return
+        spec, changes = self.env.spec, {"seed": seed} | ({"env_seed": []} if "env_seed" in self.env.config else {})
+        self.env.close()
+        self.env = self.inner = self.unwrapped = type(self.env)(type(spec)(spec.config._replace(**changes)))
+
+    def reset_ended(self, ended: Array) -> tuple[Any, Any]:
+        return self._checked(self.env.reset(options={"reset_mask": ended}), "reset", 2)
+
+    def step_all(self, actions: Any) -> Step:
+        return self._checked(self.env.step(actions), "step", 5)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def _checked(returned: Any, method: str, length: int) -> Any:
+        if not (isinstance(returned, tuple | list) and len(returned) == length):
+            raise BadValueError(f"{method}() returned {brief(returned)} instead of {length} values")
+        return returned
+
+    def observation_of(self, observations: Any, index: int) -> Any:
+        return _by_leaf(self.observation_space, observations, lambda batch: batch[index])
+
+    def action_of(self, actions: Any, index: int) -> Any:
+        return _by_leaf(self.action_space, actions, lambda batch: batch[index])
+
+    def info_of(self, infos: Any, index: int) -> Any:
+        return {
+            key: self.info_of(value, index) if isinstance(value, Mapping) else value[index]
+            for key, value in (infos or {}).items()
+            if not (str(key).startswith("_") and key[1:] in infos)
+            and (
+                isinstance(value, Mapping)
+                or (isinstance(value, np.ndarray | list) and np.shape(value)[:1] == (self.size,))
+            )
+            and (f"_{key}" not in infos or infos[f"_{key}"][index])
+        }
+
+    def final_observation(self, observations: Any, infos: Any, index: int) -> Any:
+        """Of an env that has just ended."""
+        if ("final_obs" in (infos or {})) != (self.mode == SAME_STEP):
+            raise BadValueError(
+                f"its autoreset_mode is {self.mode}, but its info {'lacks' if self.mode == SAME_STEP else 'has'} "
+                f"'final_obs', which belongs to {SAME_STEP}"
+            )
+        if self.mode != SAME_STEP:
+            return self.observation_of(observations, index)
+        finals = infos["final_obs"]
+        return finals[index] if isinstance(finals, np.ndarray | list) else self.observation_of(finals, index)
+
+    def final_info(self, infos: Any, index: int) -> Any:
+        return self.info_of(infos.get("final_info", infos) if self.mode == SAME_STEP else infos, index)
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+        observations, infos = self.reset_all(seed)
+        return self.observation_of(observations, 0), self.info_of(infos, 0)
+
+    def _step_first(self, action: Any) -> Step:
+        actions = _by_leaf(self.action_space, action, lambda one: np.repeat(np.asarray(one)[None], self.size, 0))
+        observations, rewards, terminated, truncated, infos = self.step_all(actions)
+        ended = np.logical_or(terminated, truncated)
+        if ended[0]:
+            observation, info = self.final_observation(observations, infos, 0), self.final_info(infos, 0)
+        else:
+            observation, info = self.observation_of(observations, 0), self.info_of(infos, 0)
+            if self.mode == DISABLED and ended.any():
+                self.reset_ended(ended)
+        return observation, rewards[0], terminated[0], truncated[0], info
+
+
+class VecEnvAdapter(VectorEnvAdapter):
+    """For Stable-Baselines3's."""
+
+    space_prefix = ""
+
+    def _mode(self) -> str:
+        return SAME_STEP
+
+    def reset_all(self, seed: int | None) -> tuple[Any, Any]:
+        if seed is not None:
+            self.env.seed(seed % LARGEST_SEED)
+        return self.env.reset(), getattr(self.unwrapped, "reset_infos", None) or [{}] * self.size
+
+    def step_all(self, actions: Any) -> Step:
+        observations, rewards, ended, infos = self._checked(self.env.step(actions), "step", 4)
+        ended, truncated = np.asarray(ended, bool), np.zeros(self.size, bool)
+        for index in ended.nonzero()[0]:
+            truncated[index] = infos[index].get("TimeLimit.truncated", False)
+        return observations, rewards, ended & ~truncated, truncated, infos
+
+    def info_of(self, infos: Any, index: int) -> Any:
+        return infos[index]
+
+    final_info = info_of
+
+    def final_observation(self, observations: Any, infos: Any, index: int) -> Any:
+        if "terminal_observation" in infos[index]:
+            return infos[index]["terminal_observation"]
+        if infos[index].get("TimeLimit.truncated"):
+            raise BadValueError("an episode was cut short, but its info has no 'terminal_observation'")
+        return self.observation_of(observations, index)
