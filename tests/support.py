@@ -12,7 +12,7 @@ import psutil
 
 from covey import PPOConfig
 from covey.rl.checkpoint import read_checkpoint
-from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.kernel_cache import ENV_STEPS, ROUNDS, ensure_compiled
 from covey.rllib.names import ALGORITHMS, config_class, options_of
 
 TESTS = Path(__file__).parent
@@ -199,4 +199,5 @@ def assert_unbroken(folder, iterations):
 
 
 def compile_everything():
-    ensure_compiled(*dict.fromkeys(module for name in ALGORITHMS for module in options_of(name).spec.kernels))
+    modules = (module for name in ALGORITHMS for module in options_of(name).spec.kernels)
+    ensure_compiled(*dict.fromkeys(modules), ENV_STEPS, ROUNDS)

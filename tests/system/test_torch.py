@@ -33,7 +33,7 @@ def learner_line(config, resources=None):
         (LARGE, "native"),
         (
             {"num_gpus": 1},
-            "native (compiled, on idle CPUs too if that is faster): an MLP this small trains faster that way than on a GPU",
+            "native (compiled, on idle CPUs too if that is faster): an MLP this small trains faster that way",
         ),
         ({"num_gpus": 0.5} | LARGE, "torch, on the GPU: an MLP this large"),
         (

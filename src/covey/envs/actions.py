@@ -170,7 +170,7 @@ def _leaf_decoder(leaf: SpaceData, columns: slice, rescale: bool, clip: bool) ->
     def decode(rows: Floats) -> Iterable[Any]:
         actions = np.multiply(rows[:, columns], scale, dtype=dtype)
         actions += centre
-        return np.minimum(np.maximum(actions, low, out=actions), high, out=actions).reshape(shape)  # type: ignore[no-any-return]
+        return np.minimum(np.maximum(actions, low, out=actions), high, out=actions).reshape(shape)
 
     return decode
 

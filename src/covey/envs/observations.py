@@ -214,7 +214,7 @@ class ObservationEncoder:
 
     def by_name(self, row: Floats) -> dict[str, float]:
         """The values that a row without images was made from."""
-        named = {}
+        named: dict[str, float] = {}
         for field in self._fields:
             values = row[field.columns]
             if field.sizes is not None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.common.arguments import whole_number
+from covey.common.errors import ConfigError
 from covey.common.nested import copy_containers
 from covey.common.notices import notify
 from covey.envs import registry

@@ -69,7 +69,7 @@ class VectorEnvAdapter(AdaptedEnv):
             )
         return str(mode)
 
-    def reset_all(self, seed: int | None) -> tuple[Any, Any]:
+    def reset_all(self, seed: int | None) -> Any:
         if seed is not None and self._is_pool:
             self._seed_pool(seed % LARGEST_SEED)
             seed = None
@@ -83,11 +83,11 @@ class VectorEnvAdapter(AdaptedEnv):
                 "and runs, or they all play the same episodes."
             )
             return
-        spec, changes = self.env.spec, {"seed": seed} | ({"env_seed": []} if "env_seed" in self.env.config else {})
+        spec, changes = self.env.spec, {"seed": seed} | ({"env_seed": ()} if "env_seed" in self.env.config else {})
         self.env.close()
         self.env = self.inner = self.unwrapped = type(self.env)(type(spec)(spec.config._replace(**changes)))
 
-    def reset_ended(self, ended: Array) -> tuple[Any, Any]:
+    def reset_ended(self, ended: Array) -> Any:
         return self._checked(self.env.reset(options={"reset_mask": ended}), "reset", 2)
 
     def step_all(self, actions: Any) -> Step:

@@ -39,7 +39,7 @@ class Weights(Protocol):
 class Rounds(NamedTuple):
     """Those that a policy has both sampled and learned from."""
 
-    count: int
+    batches: int
     steps: int
     episodes: list[EpisodeSummary]
     restarts: int

@@ -1,11 +1,11 @@
 """Compiling a CompiledEnv's functions, once for each version of them."""
 
 import functools
-import os
 import pickle
 import re
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -26,19 +26,20 @@ _loaded: dict[str, list[Any]] = {}
 class _Lower(lowering.Lower):  # type: ignore[misc]
     """Numba names the line only where the code says `raise`. Here a bad index or a division by zero does too."""
 
-    def lower_inst(self, inst: Any) -> None:
-        convention = self.context.call_conv
+    def lower(self) -> None:
+        convention = type(self.context.call_conv)
         outer = convention.set_static_user_exc
 
-        def located(builder: Any, exc: Any, exc_args: Any = None, loc: Any = None, func_name: Any = None) -> None:
-            is_here = builder is self.builder and loc is None
-            outer(
-                builder, exc, exc_args, *((inst.loc, self.func_ir.func_id.func_name) if is_here else (loc, func_name))
-            )
+        def located(
+            own: Any, builder: Any, exc: Any, exc_args: Any = None, loc: Any = None, func_name: Any = None
+        ) -> None:
+            if builder is self.builder and loc is None:
+                loc, func_name = self.loc, self.func_ir.func_id.func_name
+            outer(own, builder, exc, exc_args, loc, func_name)
 
-        convention.set_static_user_exc = located
+        convention.set_static_user_exc = located  # Numba's own lock keeps other compilations out meanwhile
         try:
-            super().lower_inst(inst)
+            super().lower()
         finally:
             convention.set_static_user_exc = outer
 
@@ -78,7 +79,7 @@ def _calls(core: Core) -> tuple[Call, Call]:
     if (key := copies.digest[:24]) not in _loaded:
         for function in copies.functions:  # or the linker could take another version's code for theirs
             function.__qualname__ = f"{function.__name__}_{key}"
-        _loaded[key] = _cached(key, functools.partial(_compiled, core, reset, step, recorded, signatures))
+        _loaded[key] = _cached(key, functools.partial(_compiled, core, copies, reset, step, recorded, signatures))
     return Call.of_compiled(_loaded[key][0], of_reset), Call.of_compiled(_loaded[key][1], of_step)
 
 
@@ -96,10 +97,13 @@ def _recording(step: Any, is_one_number: bool) -> Callable[..., None]:
     return record_one if is_one_number else record
 
 
-def _compiled(core: Core, reset: Any, step: Any, recorded: Any, signatures: list[tuple[Any, ...]]) -> list[Any]:
+def _compiled(
+    core: Core, copies: Copies, reset: Any, step: Any, recorded: Any, signatures: list[tuple[Any, ...]]
+) -> list[Any]:
     state, action, *others, _ = signatures[1]
-    of_reset = _compile(reset, signatures[0])
-    returned = _compile(
+    compile_one = functools.partial(_compile_one, copies)
+    of_reset = compile_one(reset, signatures[0])
+    returned = compile_one(
         step, (state, action.dtype if core.action.is_one_number else action, *others)
     ).signature.return_type
     is_triple = isinstance(returned, types.BaseTuple) and len(returned) == 3
@@ -111,14 +115,16 @@ def _compiled(core: Core, reset: Any, step: Any, recorded: Any, signatures: list
         if not is_right[role]:
             code = function.py_func.__code__
             raise EnvError(f"A CompiledEnv's {role} {RETURNS[role]}.{at_line(code.co_filename, code.co_firstlineno)}")
-    return [of_reset, _compile(recorded, signatures[1])]
+    return [of_reset, compile_one(recorded, signatures[1])]
 
 
-def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+def _compile_one(copies: Copies, function: Any, signature: tuple[Any, ...]) -> Any:
     try:
         function.compile(signature)
     except CoveyError:
         raise
+    except KeyError as error:  # which is all that Numba says of a field that does not exist
+        raise EnvError(f"There is no field {error}. Declare it in `state`.{copies.where_used(error.args[0])}") from None
     except Exception as error:  # not all that Numba raises is of its own classes
         raise EnvError(_shortened(re.sub(r"\x1b\[\d+m", "", str(error)), function.py_func.__code__)) from None
     return function.overloads[signature]._replace(type_annotation=None, entry_point=function)  # which owns its code
@@ -127,7 +133,7 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
 def _shortened(report: str, code: Any) -> str:
     """Numba's report goes from the innermost call outwards, and lists every overload that it has tried."""
     places = [(file, int(line)) for file, line in re.findall(r'File "(.+)", line (\d+)', report)]
-    own = (place for place in places if not os.path.abspath(place[0]).startswith(numba.__path__[0]))
+    own = (place for place in places if not Path(place[0]).resolve().is_relative_to(Path(numba.__path__[0]).resolve()))
     lines = [line.strip() for line in report.splitlines() if line.strip() and not line.startswith("Failed in")]
     ends = (at for at, line in enumerate(lines) if line.startswith(("File ", "During", "There are", "Raised", "Numba")))
     reason = " ".join(lines[: min(next(ends, MOST_REASON_LINES), MOST_REASON_LINES) or 1])
@@ -151,5 +157,5 @@ def _cached(key: str, compile_now: Callable[[], list[Any]]) -> list[Any]:
     if not any(result.library.has_dynamic_globals for result in results):  # such as a large global array's address
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(serialize.dumps([result._reduce() for result in results]))
-        os.replace(file.name, path)
+        Path(file.name).replace(path)
     return results

@@ -51,7 +51,10 @@ class Training:
             who = f"The policy {self._learner!r}" if len(snapshots) > 1 else "Training"
             raise DivergenceError(f"{who} diverged in iteration {self._counters.iterations + 1}: {error}") from None
         # Workers' own clocks overlap, so they only say how to divide the time that was waited here.
-        inference, learning = self._waited * self._inferred / self._worked, perf_counter() - started - self._waited
+        inference, learning = (
+            self._waited * self._inferred / (self._worked or 1),
+            perf_counter() - started - self._waited,
+        )
         self._iteration.seconds |= {"env": self._waited - inference, "inference": inference, "learning": learning}
 
     def _take_batch(self, snapshots: dict[str, Snapshot]) -> None:
@@ -87,7 +90,7 @@ class Training:
         with group.lent():
             rounds = policy.learn_in_rounds(group.lone_compiled_worker, self._clock, wanted_steps)
         if rounds:
-            self._count_steps(rounds.count, rounds.steps, rounds.steps)
+            self._count_steps(rounds.batches, rounds.steps, rounds.steps)
             self._count_episodes(rounds.episodes, rounds.restarts)
             self._waited += rounds.sampling_seconds
             self._worked += rounds.sampling_seconds

@@ -60,8 +60,8 @@ def adapted(env: Any, name: str, time_limit: int | None, as_agents: bool) -> "Ad
     if kind := kind_of(env):
         inner = Parallel(env) if kind == "ParallelEnv" else TurnBased(env) if kind == "AECEnv" else env
         return AgentsEnv(env, name, time_limit, inner)
-    if kind := vector_kind(type(env)):
-        vector = (VecEnvAdapter if kind == "VecEnv" else VectorEnvAdapter)(env, name, time_limit)
+    if base := vector_kind(type(env)):
+        vector = (VecEnvAdapter if base == "VecEnv" else VectorEnvAdapter)(env, name, time_limit)
         if as_agents:
             vector.close()
             raise EnvError(f"{name} is a vector env, which takes no multi_agent() options. Give it as a single env.")

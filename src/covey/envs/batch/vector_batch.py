@@ -95,12 +95,13 @@ class VectorBatch:
 
     def _write(self, observations: Any, unused: Sequence[int]) -> None:
         if not self._encoder.write_rows(observations, self.observations):
-            for self._culprit in sorted(set(range(self._size)).difference(unused)):
+            for slot in sorted(set(range(self._size)).difference(unused)):
+                self._culprit = slot
                 try:
-                    observation = self._env.observation_of(observations, self._culprit)
+                    observation = self._env.observation_of(observations, slot)
                 except (LookupError, TypeError):
                     raise BadValueError(f"{brief(observations)} is no batch of {self._size} observations") from None
-                self._encoder.write(observation, self.observations[self._culprit])
+                self._encoder.write(observation, self.observations[slot])
 
     def step(self, first: int, last: int, actions: Floats) -> Sequence[Ending]:
         try:
@@ -144,8 +145,9 @@ class VectorBatch:
         self.rewards[:] = self._per_env("rewards", rewards, None)
         self._returns += self.rewards
         if not math.isfinite(self.rewards.dot(self.rewards)):
-            for self._culprit in sorted(set(range(self._size)).difference(self._idle)):
-                as_reward(self.rewards[self._culprit])
+            for slot in sorted(set(range(self._size)).difference(self._idle)):
+                self._culprit = slot
+                as_reward(self.rewards[slot])
 
     def _observe(self, actions: Any, observations: Any, infos: Any, slots: set[int], has_ended: Array) -> None:
         env = self._env

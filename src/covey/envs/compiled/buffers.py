@@ -45,7 +45,8 @@ class Fields:
     def __column(self, name: str) -> Array:
         if name not in (names := self.__record.dtype.names or ()):
             raise AttributeError(f"There is no field {name!r}.{suggestion(name, names)}")
-        return self.__record[name]
+        column: Array = self.__record[name]
+        return column
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fields, (self.__record,)
@@ -75,8 +76,8 @@ def state_record(state: Mapping[str, Any]) -> Array:
         is_shape = all(isinstance(size, int | np.integer) and size > 0 for size in shape)
         if not (isinstance(kind, type) and kind in _KINDS and is_shape):
             raise EnvError(
-                f"state[{name!r}] is {brief(declared)}. Give its type, float, int or bool, or for an array its type and "
-                "sizes, as in (float, 3). reset gives it its value."
+                f"state[{name!r}] is {brief(declared)}. Give its type, float, int or bool, or for an array its type "
+                "and sizes, as in (float, 3). reset gives it its value."
             )
         fields[name] = _KINDS[kind], tuple(map(int, shape))
     return _record(fields)
@@ -98,7 +99,7 @@ def parameter_tuple(parameters: Mapping[str, Any]) -> Any:
             ) from None
         array.flags.writeable = False
         values.append(array if array.ndim else array.item())
-    return collections.namedtuple("Parameters", list(parameters))(*values)  # type: ignore[misc]
+    return collections.namedtuple("Parameters", list(parameters))(*values)
 
 
 class Buffer:
@@ -106,7 +107,7 @@ class Buffer:
 
     def __init__(self, space: SpaceData, role: str) -> None:
         self._role, self._is_dict = role, space["kind"] == "Dict"
-        self._leaves = [(path[0] if path else "", leaf) for path, leaf in leaves(space)]
+        self._leaves = [(str(path[0]) if path else "", leaf) for path, leaf in leaves(space)]
         if space["kind"] == "Tuple" or any("parts" in part for part in space.get("parts", ())):
             raise EnvError(f"A CompiledEnv's {role}_space cannot hold a Tuple or a Dict in a Dict. Use one flat Dict.")
         if any(leaf.get("dtype") == "float16" for _, leaf in self._leaves):
@@ -114,7 +115,7 @@ class Buffer:
         _require_names(f"{role}_space", space.get("keys", ()))
         is_whole = {key: role == "action" and _dtype(leaf).kind != "f" for key, leaf in self._leaves}
         fields = {key: (np.int64 if is_whole[key] else np.float64, leaf_shape(leaf)) for key, leaf in self._leaves}
-        self.array = _record(fields) if self._is_dict else np.zeros(fields[""][1] or 1, fields[""][0])  # type: ignore[arg-type]
+        self.array: Array = _record(fields) if self._is_dict else np.zeros(fields[""][1] or 1, fields[""][0])
         is_vector = space["kind"] == "Box" and self.array.size and space["shape"] and "float" in space["dtype"]
         self._vector_dtype = space["dtype"] if is_vector else None
         self.is_one_number = role == "action" and not (self._is_dict or fields[""][1])

@@ -78,7 +78,7 @@ class Core:
             started = perf_counter()
             calls[1]()
             self.step_seconds = perf_counter() - started
-            return self.outcome.tolist()  # type: ignore[no-any-return]
+            return self.outcome.tolist()
         state, action, observation = Fields(self.state), self.action.argument, self.observation.argument
         returned = self.functions["step"](state, action, self.parameters, self.rng, observation)
         if not (isinstance(returned, tuple) and len(returned) == 3 and not any(map(np.ndim, returned))):

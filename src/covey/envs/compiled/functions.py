@@ -22,6 +22,10 @@ def at_line(file: str, line: int) -> str:
     return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
 
 
+def _place_of(instruction: dis.Instruction, code: types.CodeType) -> str:
+    return at_line(code.co_filename, (instruction.positions and instruction.positions.lineno) or code.co_firstlineno)
+
+
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for inner in code.co_consts:
@@ -42,6 +46,13 @@ class Copies:
 
     def note(self, *facts: object) -> None:
         self._hash.update(repr(facts).encode())
+
+    def where_used(self, attribute: str) -> str:
+        for code in (code for function in self.functions for code in _codes(function.__code__)):
+            for instruction in dis.get_instructions(code):
+                if instruction.opname in ("LOAD_ATTR", "STORE_ATTR") and instruction.argval == attribute:
+                    return _place_of(instruction, code)
+        return ""
 
     def of(self, function: Any) -> Any:
         function = getattr(function, "py_func", function)  # one that its author has compiled would check no index
@@ -109,8 +120,7 @@ def _variables(code: types.CodeType, scope: dict[str, Any]) -> Iterator[str]:
         generators = random.Random, np.random.RandomState, np.random.Generator
         is_generator = isinstance(found, generators) or isinstance(getattr(found, "__self__", None), generators)
         if is_generator or found is random or found is np.random:
-            line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
             raise EnvError(
                 f"{code.co_name}() draws from a global generator, which compiled code cannot seed or save. Use the "
-                f"`rng` that reset and step are given, as in rng.normal().{at_line(code.co_filename, line)}"
+                f"`rng` that reset and step are given, as in rng.normal().{_place_of(instruction, code)}"
             )

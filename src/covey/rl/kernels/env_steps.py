@@ -22,7 +22,7 @@ from covey.envs.batch.compiled_batch import (
 )
 from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED
 from covey.envs.compiled import buffers
-from covey.rl.kernels.acting import ALL_WELL, EARLIER_STEPS, ENDING, EPISODE_START, FILLED, REWARD
+from covey.rl.kernels.acting import ALL_WELL, EARLIER_STEPS, ENDING, EPISODE_START, FILLED, REWARD, normalise
 from covey.rl.kernels.calls import call, doubles_at, ints_at, ticks
 from covey.rl.kernels.jit import POINTER, shared
 from covey.rl.kernels.simd import at
@@ -83,7 +83,7 @@ def _tally_info(state: int, table: Ints, tallies: Doubles, slot: int) -> None:
 
 @shared(
     "i8(i8[::1], i8, i8[:, ::1], f8[:, ::1], f8[:, ::1], i8[:, ::1], f8[:, ::1], f4[:, ::1], f8[::1], f4[:, ::1], "
-    "i8[:, ::1], f8[:, :, ::1], u8[::1], f4[:, :, ::1], f8[:, :, ::1])"
+    "i8[:, ::1], f8[:, :, ::1], u8[::1], f8[:, ::1], f8, f4[:, :, ::1], f8[:, :, ::1])"
 )
 def advance(
     progress: Ints,
@@ -99,12 +99,15 @@ def advance(
     cursors: Ints,
     outcomes: Doubles,
     digests: Array,
+    moments: Doubles,
+    clip: float,
     finals: Floats,
     ended: Doubles,
 ) -> int:
     """Take the steps that are left. Returns ALL_WELL, a suspect, or BAD_VALUE; or raises what an env raises.
 
-    A row that ends an episode gets the env's tallies in `ended`, and the observation that followed in `finals`.
+    A row that ends an episode gets the env's tallies in `ended`, and the observation that followed in `finals`. That
+    is filtered by `moments`, if they have any columns.
     """
     width, words, started = current.shape[1], len(observation_table), ticks()
     while progress[STEPS_LEFT] > 0:
@@ -135,6 +138,7 @@ def advance(
                 cursors[slot, EPISODE_START], cursors[slot, EARLIER_STEPS], digests[slot] = row + 1, 0, 0
                 for column in range(width):
                     finals[slot, row, column] = seen[column]
+                normalise(moments, clip, seen, at(finals, (slot * finals.shape[1] + row) * width))
                 for column in range(tallies.shape[1]):
                     ended[slot, row, column] = tallies[slot, column]
                 tallies[slot, LENGTH] = tallies[slot, RETURN] = 0

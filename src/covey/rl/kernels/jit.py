@@ -130,12 +130,12 @@ class Kernel:
 
 def entry(signature: str) -> Callable[[Function], Function]:
     """A kernel that Python calls. It is compiled, or loaded from the cache, on import."""
-    return lambda function: cast(Function, Kernel(function, signature, is_for_python=True))
+    return functools.partial(Kernel, signature=signature, is_for_python=True)  # type: ignore[return-value]
 
 
-def shared(signature: str) -> Callable[[Function], Function]:
+def shared(signature: Any) -> Callable[[Function], Function]:
     """Like an entry, but only for other kernels, and for a `Call`."""
-    return lambda function: cast(Function, Kernel(function, signature, is_for_python=False))
+    return functools.partial(Kernel, signature=signature, is_for_python=False)  # type: ignore[return-value]
 
 
 def bound(kernel: Callable[..., Result], *arguments: Any) -> Callable[..., Result]:

@@ -71,9 +71,9 @@ def run(
     learning_rng: np.random.Generator,
 ) -> int:
     """Returns ALL_WELL, DIVERGED, or why sampling has stopped. Python then finishes that, and sets IS_SAMPLED."""
-    rows, size, width, started = records.shape[1], records.shape[2], chosen.shape[1], ticks()
+    rows, size, width = records.shape[1], records.shape[2], chosen.shape[1]
     for number in range(progress[ROUND], len(plan)):
-        progress[ROUND] = number
+        progress[ROUND], started = number, ticks()
         if not progress[IS_SAMPLED]:
             for column in range(UPDATES):
                 limits[RANDOM_SHARE + column] = plan[number, column]
@@ -102,6 +102,7 @@ def run(
                 call(calls[REPRIORITISE])
             if update < plan[number, BLENDS]:
                 call(calls[BLEND])
-        progress[LEARNING_TICKS] += ticks() - before
-    progress[TICKS] += ticks() - started
+        now = ticks()
+        progress[LEARNING_TICKS] += now - before
+        progress[TICKS] += now - started
     return ALL_WELL

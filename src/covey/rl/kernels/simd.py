@@ -25,7 +25,7 @@ TRANSPOSE_BLOCK = 8
 
 
 def _intrinsic(emit: Callable[..., None], name: str) -> Any:
-    """Make `emit(builder, *arguments)` callable from kernels. Arrays arrive as pointers, numbers as int64 or float32."""
+    """Make `emit(builder, *arguments)` callable from kernels. It gets pointers, int64s and float32s."""
 
     def plain(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.Array | types.CPointer):

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Floats
+from covey.common.arrays import Array, Floats
 from covey.envs.batch.compiled_batch import CompiledBatch
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.rl.data import moments
 from covey.rl.kernels import env_steps
 from covey.rl.kernels.acting import EARLIER_STEPS, FIRST_STEP
 from covey.rl.kernels.calls import Call, Calls
@@ -42,20 +43,21 @@ class CompiledWorker(SingleAgentWorker):
         core, description = self._envs.core, self._description
         actions = core.action.action_table(description.normalize_actions, description.clip_actions)
         self._tables = actions, core.observation.observation_table(), self._envs.info_table
+        is_filtered = self.actor.has_filter and not self._settings.keeps_raw_observations
+        self._of_filter = self.actor.moments[0] if is_filtered else moments.empty(0), description.observation_clip
         self.progress, self._calls, self._pace = np.zeros(TRUNCATIONS + 1, np.int64), Calls(), Pace()
-        self._make_room(0, 0)
+        width, tallies = self._envs.observations.shape[1], self._envs.tallies.shape[1]
+        self._finals: Array = np.zeros((self._slots, 0, width), np.float32)
+        self._ended: Array = np.zeros((self._slots, 0, tallies))
+        self.truncated, self._finished = np.zeros((0, width), np.float32), np.zeros((0, tallies))
 
     def _make_room(self, rows: int, episodes: int) -> None:
-        """For so many rows in each slot, and episodes in all. Most of this memory is never touched."""
-        slots, width, tallies = self._slots, self._envs.observations.shape[1], self._envs.tallies.shape[1]
-        if not rows or rows > self._finals.shape[1]:
-            old = (self._finals, self._ended) if rows else ()
-            self._finals, self._ended = np.zeros((slots, rows, width), np.float32), np.zeros((slots, rows, tallies))
-            for kept, new in zip(old, (self._finals, self._ended), strict=False):
-                new[:, : kept.shape[1]] = kept
-            self.truncated = np.zeros((slots * rows, width), np.float32)
-        if not rows or max(episodes, slots * rows) > len(self._finished):
-            self._finished = np.zeros((max(episodes, slots * rows), tallies))
+        """For so many rows in each slot, and episodes in all."""
+        if (lacking := rows - self._finals.shape[1]) > 0:
+            self._finals, self._ended = (np.pad(a, ((0, 0), (0, lacking), (0, 0))) for a in (self._finals, self._ended))
+            self.truncated = np.zeros((self._slots * rows, self._finals.shape[2]), np.float32)
+        if (episodes := max(episodes, self._slots * rows)) > len(self._finished):
+            self._finished = np.zeros((episodes, self._ended.shape[2]))
 
     def advance_call(self, first: int, last: int, rows: int, episodes: int = 0) -> Call:
         """It steps those slots as often as `progress` says, and has room for `rows` in each."""
@@ -64,8 +66,9 @@ class CompiledWorker(SingleAgentWorker):
         envs.refresh()
         self.progress[FIRST : TICKS + 1] = first, last, 0, ACTING, False, 0, 0
         of_envs = envs.addresses, *self._tables, envs.tallies, envs.observations, envs.rewards
-        of_rollout = rollout.chosen, rollout.cursors, rollout.outcomes, self.actor.digests, self._finals, self._ended
-        return self._calls.of(env_steps.advance, self.progress, act, *of_envs, *of_rollout)
+        of_rollout = rollout.chosen, rollout.cursors, rollout.outcomes, self.actor.digests
+        of_endings = *self._of_filter, self._finals, self._ended
+        return self._calls.of(env_steps.advance, self.progress, act, *of_envs, *of_rollout, *of_endings)
 
     def collect_call(self) -> Call:
         arrays = (
@@ -131,7 +134,7 @@ class CompiledWorker(SingleAgentWorker):
     def _take_finished(self) -> list[EpisodeSummary]:
         self.collect_call()()
         if count := self.progress[TRUNCATIONS]:
-            self._rollout.set_truncated(self.actor.filtered(self.truncated[:count].copy()))
+            self._rollout.set_truncated(self.truncated[:count])
         return self.take_summaries()
 
     def take_summaries(self) -> list[EpisodeSummary]:

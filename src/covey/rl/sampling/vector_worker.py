@@ -33,8 +33,8 @@ class VectorWorker(SingleAgentWorker):
             )
         if batch.active != self._slots:
             raise EnvError(
-                f"{self._name} is a vector of {batch.active:,} envs, but num_envs_per_worker is {self._slots:,}. Make it "
-                f"with config['num_envs'] envs, or set env_runners(num_envs_per_env_runner={batch.active})."
+                f"{self._name} is a vector of {batch.active:,} envs, but num_envs_per_worker is {self._slots:,}. "
+                f"Make it with config['num_envs'] envs, or set env_runners(num_envs_per_env_runner={batch.active})."
             )
         return batch
 
