@@ -6,6 +6,8 @@ from pathlib import Path
 
 import work
 
+PARTS = ("env", "inference", "learning")
+
 
 def shaped(name):
     from covey import PPOConfig
@@ -13,36 +15,41 @@ def shaped(name):
     shape = work.SHAPES[name]
     return (
         PPOConfig()
-        .environment(work.ENV)
-        .rollouts(num_rollout_workers=0, num_envs_per_worker=work.ENVS)
+        .environment(shape.env)
+        .rollouts(num_rollout_workers=0, num_envs_per_worker=shape.envs)
         .training(train_batch_size=shape.batch, sgd_minibatch_size=shape.minibatch, num_sgd_iter=shape.epochs)
         .training(lr=work.LEARNING_RATE, model={"fcnet_hiddens": [shape.hidden] * 2})
     )
 
 
 def throughput(config):
-    algorithm, results = config.build(), []
+    algorithm, spent = config.build(), []
 
     def train():
-        results.append(algorithm.train())
-        return results[-1]["num_env_steps_sampled_this_iter"]
+        result = algorithm.train()
+        steps, seconds = result["num_env_steps_sampled_this_iter"], result["timers"]["training_iteration_time_ms"] / 1e3
+        spent.append((steps, *(result["time_share"][part] * seconds for part in PARTS)))
+        return steps
 
     rate = work.steps_per_second(train)
     algorithm.stop()
-    timed = results[1:]
-    seconds = {
-        part: sum(r["time_share"][part] * r["timers"]["training_iteration_time_ms"] for r in timed) / 1000
-        for part in ("env", "inference", "learning")
-    }
-    steps = sum(result["num_env_steps_sampled_this_iter"] for result in timed)
-    return {"rate": rate, **{f"{part}_us": 1e6 * spent / steps for part, spent in seconds.items()}}
+    steps, *seconds = map(sum, zip(*spent[1:], strict=True))
+    return {"rate": rate, **{f"{part}_us": 1e6 * own / steps for part, own in zip(PARTS, seconds, strict=True)}}
 
 
 def shape(name):
-    measured, (_, _, epochs, hidden) = throughput(shaped(name)), work.SHAPES[name]
+    measured, (_, _, epochs, hidden, _, _) = throughput(shaped(name)), work.SHAPES[name]
     # Per row and epoch: two products for each input layer, and three for the others. Padding does not count.
     multiply_adds = 2 * (2 * 4 * hidden + 3 * hidden * hidden) + 3 * hidden * (2 + 1)
     return measured | {"gflops": 2 * multiply_adds * epochs / measured["learning_us"] / 1000}
+
+
+def compiled(name):
+    return throughput(shaped(name).environment(f"covey/{work.SHAPES[name].env}"))
+
+
+def vectorised(name):
+    return throughput(shaped(name).env_runners(vectorize=True))
 
 
 def torch_shape(name):
@@ -55,7 +62,7 @@ def spread():
     return throughput(config.update_from_dict(sizes | {"num_envs_per_worker": 1}))
 
 
-def replay(name, learner="native"):
+def replay(name, learner="native", prefix=""):
     import covey
 
     shape = work.REPLAY_SHAPES[name]
@@ -66,7 +73,7 @@ def replay(name, learner="native"):
         "SAC": {"model": model},
         "TD3": {"actor_hiddens": layers, "critic_hiddens": layers, "exploration_config": {"random_timesteps": 0}},
     }[shape.algorithm]
-    config = getattr(covey, f"{shape.algorithm}Config")().environment(shape.env).training(learner=learner, **own)
+    config = getattr(covey, f"{shape.algorithm}Config")().environment(prefix + shape.env).training(learner=learner, **own)
     config.training(train_batch_size=shape.batch, updates_per_step=1 / shape.steps_per_update, prioritized_replay=False)
     return throughput(config.training(learning_starts=work.LEARNING_STARTS))
 

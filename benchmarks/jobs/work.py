@@ -14,12 +14,16 @@ class Shape(NamedTuple):
     minibatch: int
     epochs: int
     hidden: int
+    env: str = ENV
+    envs: int = ENVS
 
 
 SHAPES = {
     "small": Shape(2048, 64, 10, 64),
     "wide-batch": Shape(1024, 256, 4, 64),
     "rllib-default": Shape(4000, 128, 30, 256),
+    "wide-batch-64": Shape(1024, 256, 4, 64, envs=64),
+    "pendulum-ppo": Shape(4096, 256, 2, 64, "Pendulum-v1", 4),
 }
 
 

@@ -87,7 +87,7 @@ class Training:
 
     def _take_rounds(self, group: WorkerGroup, wanted_steps: int) -> bool:
         (policy,) = self._policies.values()
-        with group.lent():
+        with group.kept_ready():
             rounds = policy.learn_in_rounds(group.lone_compiled_worker, self._clock, wanted_steps)
         if rounds:
             self._count_steps(rounds.batches, rounds.steps, rounds.steps)

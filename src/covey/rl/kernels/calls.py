@@ -16,7 +16,7 @@ from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from covey.rl.kernels.jit import Kernel, address_of, bound, entry
+from covey.rl.kernels.jit import Kernel, address_of, bound, entry, fits
 
 UNPACKER, FUNCTION, FIRST_ARGUMENT = range(3)
 WORD = ir.IntType(64)
@@ -104,7 +104,7 @@ def _call(address: int) -> int:
 def _words(value: Any, kind: Any) -> Iterator[int]:
     """Nothing here is counted as a reference, so owners and parents are null."""
     if isinstance(kind, types.Array):
-        assert value.flags.c_contiguous and (value.ndim, value.dtype.name) == (kind.ndim, kind.dtype.name), kind
+        assert fits(value, kind), kind
         yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
     elif isinstance(kind, types.BaseTuple):
         for pair in zip(value, kind, strict=True):

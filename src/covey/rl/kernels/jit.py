@@ -138,9 +138,14 @@ def shared(signature: Any) -> Callable[[Function], Function]:
     return functools.partial(Kernel, signature=signature, is_for_python=False)  # type: ignore[return-value]
 
 
+def fits(array: Any, kind: Any) -> bool:
+    """A twentieth of the cost of asking Numba."""
+    return bool(array.flags.c_contiguous and array.ndim == kind.ndim and array.dtype == kind.dtype.name)
+
+
 def bound(kernel: Callable[..., Result], *arguments: Any) -> Callable[..., Result]:
     """An entry kernel with its first arguments. Numba's check of every type at every call is done once, here."""
     own = cast(Kernel, kernel)
     for argument, expected in zip(arguments, own.argument_types, strict=False):
-        assert not isinstance(expected, types.Array) or numba.typeof(argument) == expected, expected
+        assert not isinstance(expected, types.Array) or fits(argument, expected), expected
     return functools.partial(own.compiled.entry_point, *arguments)

@@ -113,7 +113,8 @@ class CompiledWorker(SingleAgentWorker):
             try:
                 status = attempt()
             except Exception as error:
-                endings = self._envs.recover(int(progress[SLOT]), error)
+                with self.streams.global_random:  # a constructor may draw from it
+                    endings = self._envs.recover(int(progress[SLOT]), error)
                 self._note_endings(endings, int(progress[STEPS_LEFT]) - 1 + later_steps)
                 progress[SLOT] += 1
                 progress[STEPS_LEFT] = 1 if progress[env_steps.STOPS_AT_END] else progress[STEPS_LEFT]

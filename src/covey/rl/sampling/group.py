@@ -38,6 +38,7 @@ class WorkerGroup:
         except BaseException:
             self.close()
             raise
+        self._is_compiled = all(worker.is_compiled for worker in self._workers)  # then no global generator is used
 
     def _new_worker(self, recipe: WorkerRecipe, index: int, generation: int) -> "RolloutWorker[Any]":
         """Workers load Numba, and only a group's own process needs that."""
@@ -82,8 +83,11 @@ class WorkerGroup:
     @contextlib.contextmanager
     def kept_ready(self) -> Iterator[None]:
         """Spares many short rounds their set-up. Between them, nothing may take long or use the global generators."""
+        if self._is_ready:
+            yield
+            return
         try:
-            with self._watchdog, self._turns:
+            with self._watchdog, contextlib.nullcontext() if self._is_compiled else self._turns:
                 self._is_ready = True
                 yield
         finally:
@@ -91,20 +95,14 @@ class WorkerGroup:
         for worker in self._workers:
             worker.streams.note_use_of_globals()
 
-    @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """While the learner itself runs the lone worker."""
-        with contextlib.nullcontext() if self._is_ready else self.kept_ready():
-            self._turns.give_to(self._workers[0].streams.global_random)
-            yield
-
     def sample(self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int]) -> list[Sample]:
         if not self._is_ready:
             with self.kept_ready():
                 return self.sample(snapshots, steps)
         weights, samples = self._workers[0].load_weights(snapshots), []
         for worker in self._workers:
-            self._turns.give_to(worker.streams.global_random)
+            if not self._is_compiled:
+                self._turns.give_to(worker.streams.global_random)
             samples.append(worker.sample(weights, snapshots, steps[worker.worker_index]))
         return samples
 
