@@ -1,10 +1,15 @@
 """Running one job in a process of its own, on a set number of CPUs. Linux only."""
 
+import compileall
 import contextlib
+import functools
+import io
 import json
 import os
 import secrets
 import subprocess
+import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +18,7 @@ import platformdirs
 import psutil
 
 JOBS = Path(__file__).parent / "jobs"
+FIRST_RELEASE = "c23f271394cb"
 
 
 @contextlib.contextmanager
@@ -48,6 +54,37 @@ def ray_cluster(python, nodes):
             yield token | {"JOB_CLUSTER": address}
         finally:
             head.communicate()
+
+
+def processor():
+    facts = dict(map(str.strip, line.split(":", 1)) for line in Path("/proc/cpuinfo").read_text().splitlines() if line)
+    width = "AVX-512" if "avx512f" in facts.get("flags", "") else "no AVX-512"
+    return f"{facts.get('model name')}, family {facts.get('cpu family')}, model {facts.get('model')}, {width}"
+
+
+@functools.cache
+def released_source():
+    """The first release's, from the repository's history."""
+    folder = Path(platformdirs.user_cache_dir("covey"), f"source-{FIRST_RELEASE}")
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=JOBS.parents[1])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=1)
+    return str(folder / "src")
+
+
+@contextlib.contextmanager
+def busy_cpus(count):
+    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        for cpu, loop in zip(sorted(os.sched_getaffinity(0)), loops, strict=False):
+            os.sched_setaffinity(loop.pid, {cpu})
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
 
 
 def run(command, cpus, watch_memory=False, variables=None):

@@ -5,10 +5,12 @@ import compileall
 import functools
 import statistics
 import sys
+import tempfile
 
-from running import JOBS, ray_cluster, run
+from running import JOBS, busy_cpus, processor, ray_cluster, released_source, run
 
 PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools"}
+PARTS = ("env", "inference", "learning")
 SHAPE_TARGETS = {"small": {"sb3": 22, "rllib": 40}, "wide-batch": {"sb3": 8}, "rllib-default": {"sb3": 4.5}}
 # By shape: the least ratio to SB3, and the other peers.
 REPLAY_TARGETS = {
@@ -22,6 +24,11 @@ REPLAY_TARGETS = {
 
 def covey(*job, cpus=2, python=sys.executable, **options):
     return functools.partial(run, [python, JOBS / "on_covey.py", *job], cpus, **options)
+
+
+def released(*job, **options):
+    """The same job with the first release's code."""
+    return covey(*job, variables={"PYTHONPATH": released_source()}, **options)
 
 
 def peer(*job, cpus=2, **options):
@@ -51,7 +58,7 @@ def shape(name):
     # In the peers' environment, covey steps the same release of Gymnasium as they do.
     got = in_turn(covey=covey("shape", name, cpus=1, python=arguments.peers), **sgemm, **jobs)
     ours = got["covey"]
-    parts = ", ".join(f"{part} {ours[f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    parts = ", ".join(f"{part} {ours[f'{part}_us']:.1f}" for part in PARTS)
     row("covey", f"{ours['rate']:,.0f} steps/s; microseconds a step: {parts}")
     for key in jobs:
         rate = got[key]["rate"]
@@ -73,7 +80,7 @@ def replay_shape(name):
     jobs = {key: peer(f"{key}_replay", name, cpus=2 if key == "rllib" else 1) for key in peers}
     ours = {kind: covey("replay", name, kind, cpus=1, python=arguments.peers) for kind in ("native", "torch")}
     got = in_turn(**ours, **jobs)
-    parts = ", ".join(f"{part} {got['native'][f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    parts = ", ".join(f"{part} {got['native'][f'{part}_us']:.1f}" for part in PARTS)
     row("covey", f"{got['native']['rate']:,.0f} steps/s; microseconds a step: {parts}")
     for key in jobs:
         rate = got[key]["rate"]
@@ -92,13 +99,62 @@ def replay_shape(name):
         )
 
 
+def rates(what, ours, theirs, name, least=None):
+    got = in_turn(ours=ours, theirs=theirs)
+    fast, slow = got["ours"]["rate"], got["theirs"]["rate"]
+    row(what, f"{fast:,.0f} against {name}{slow:,.0f} steps/s", fast / slow, least)
+    row("", "microseconds a step: " + ", ".join(f"{part} {got['ours'][f'{part}_us']:.2f}" for part in PARTS))
+
+
+def fast_envs():
+    one = {"cpus": 1, "python": arguments.peers}
+    for name in ("small", "wide-batch"):
+        rates(f"{name}, compiled", covey("compiled", name, **one), peer("rejax", name, cpus=1), "rejax's ", 1.3)
+    pendulum = covey("compiled", "pendulum-ppo", **one)
+    rates("pendulum-ppo, compiled", pendulum, released("shape", "pendulum-ppo", **one), "0.1's ", 8)
+    if "rltools" in arguments.against:
+        rates("pendulum-ppo, compiled", pendulum, peer("rltools_pendulum", cpus=1), "RLtools' ")
+    plain = released("shape", "wide-batch-64", **one)
+    rates("wide-batch, 64 vectorised", covey("vectorised", "wide-batch-64", **one), plain, "0.1's ", 2)
+    for name in ("dqn-small", "sac-small"):
+        rates(f"{name}, compiled", covey("replay", name, "native", "covey/", **one), covey("replay", name, **one), "")
+
+
+def cores():
+    for job, name, least in (("shape", "rllib-default", 1.6), ("replay", "sac-default", 1.5), ("shape", "small", None)):
+        rates(f"{name}, 2 CPUs against 1", covey(job, name), covey(job, name, cpus=1), "", least)
+    with busy_cpus(2):
+        busy = covey("shape", "rllib-default"), covey("shape_alone", "rllib-default")
+        rates("rllib-default, both CPUs busy", *busy, "one thread's ")
+    for name, least in (("small", 1.15), ("rllib-default", 1)):
+        one = {"cpus": 1, "python": arguments.peers}
+        rates(f"{name}, one CPU", covey("shape", name, **one), released("shape", name, **one), "0.1's ", least)
+
+
+def first_run():
+    def cold(job):
+        with tempfile.TemporaryDirectory() as folder:
+            return job(variables=job.keywords.get("variables", {}) | {"COVEY_CACHE_DIR": folder})
+
+    for cpus, most in ((2, 0.5), (1, None)):
+        jobs = {name: make("first_result", cpus=cpus) for name, make in (("ours", covey), ("theirs", released))}
+        got = in_turn(**{name: functools.partial(cold, job) for name, job in jobs.items()})
+        ours, theirs = got["ours"]["seconds"], got["theirs"]["seconds"]
+        row(
+            f"an empty cache, {cpus} CPU{'s' * (cpus > 1)}",
+            f"{ours:.1f} s against 0.1's {theirs:.1f} s",
+            ours / theirs,
+            most=most,
+        )
+
+
 def spread():
     jobs = {"bare": peer("bare_spread", cpus=1)} | (
         {"rllib": peer("rllib_spread")} if "rllib" in arguments.against else {}
     )
     got = in_turn(covey=covey("spread", cpus=1, python=arguments.peers), **jobs)
     ours, bare = got["covey"]["rate"], got["bare"]["rate"]
-    parts = ", ".join(f"{part} {got['covey'][f'{part}_us']:.1f}" for part in ("env", "inference", "learning"))
+    parts = ", ".join(f"{part} {got['covey'][f'{part}_us']:.1f}" for part in PARTS)
     row("covey", f"{ours:,.0f} env steps/s; microseconds a step: {parts}")
     row("against the bare env", f"{bare:,.0f} env steps/s", 100 * ours / bare, 70, unit="%")
     if "rllib" in got:
@@ -205,6 +261,9 @@ def placement():
 BENCHMARKS = {
     **{name: functools.partial(shape, name) for name in SHAPE_TARGETS},
     **{name: functools.partial(replay_shape, name) for name in REPLAY_TARGETS},
+    "envs": fast_envs,
+    "cores": cores,
+    "first-run": first_run,
     "spread": spread,
     "recovery": recovery_point,
     "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
@@ -231,6 +290,7 @@ if __name__ == "__main__":
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     compileall.compile_dir(JOBS.parents[1] / "src", quiet=1)  # as pip has done for the peers
     covey("first_result")()  # so that no timing includes compiling the kernels
+    print(processor())
     for name in arguments.only or BENCHMARKS:
         print(f"{name} (median of {arguments.repeats})", flush=True)
         BENCHMARKS[name]()

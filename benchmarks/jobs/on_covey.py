@@ -44,6 +44,14 @@ def shape(name):
     return measured | {"gflops": 2 * multiply_adds * epochs / measured["learning_us"] / 1000}
 
 
+def shape_alone(name):
+    """With one thread, on whichever CPU the system gives it."""
+    import covey
+
+    covey.init(num_cpus=1)
+    return shape(name)
+
+
 def compiled(name):
     return throughput(shaped(name).environment(f"covey/{work.SHAPES[name].env}"))
 
@@ -73,7 +81,9 @@ def replay(name, learner="native", prefix=""):
         "SAC": {"model": model},
         "TD3": {"actor_hiddens": layers, "critic_hiddens": layers, "exploration_config": {"random_timesteps": 0}},
     }[shape.algorithm]
-    config = getattr(covey, f"{shape.algorithm}Config")().environment(prefix + shape.env).training(learner=learner, **own)
+    config = (
+        getattr(covey, f"{shape.algorithm}Config")().environment(prefix + shape.env).training(learner=learner, **own)
+    )
     config.training(train_batch_size=shape.batch, updates_per_step=1 / shape.steps_per_update, prioritized_replay=False)
     return throughput(config.training(learning_starts=work.LEARNING_STARTS))
 

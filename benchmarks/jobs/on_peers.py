@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import work
 
@@ -157,6 +158,28 @@ def rltools_replay(name):
         for _ in range(300):
             state.step()
         return 300
+
+    return {"rate": work.steps_per_second(train)}
+
+
+def rltools_pendulum():
+    """PPO on its own C++ Pendulum, with tanh networks like covey's."""
+    import rltools
+
+    shape, folder = work.SHAPES["pendulum-ppo"], tempfile.mkdtemp(dir=os.environ["HOME"])
+    Path(folder, "environment.h").write_text(
+        "#include <rl_tools/rl/environments/pendulum/operations_cpu.h>\n"
+        "template <typename T, typename TI> using ENVIRONMENT_FACTORY =\n"
+        "    rl_tools::rl::environments::Pendulum<rl_tools::rl::environments::pendulum::Specification<T, TI>>;\n"
+    )
+    options = {"N_ENVIRONMENTS": shape.envs, "ON_POLICY_RUNNER_STEPS_PER_ENV": shape.batch // shape.envs}
+    options |= {"BATCH_SIZE": shape.minibatch, "N_EPOCHS": shape.epochs, "EPISODE_STEP_LIMIT": 200, "STEP_LIMIT": 10**5}
+    options |= {f"{part}_ACTIVATION_FUNCTION": "FAST_TANH" for part in ("ACTOR", "CRITIC")}
+    state = rltools.PPO({"path": folder}, enable_evaluation=False, interface_name="pendulum_ppo", **options).State(0)
+
+    def train():
+        state.step()
+        return shape.batch
 
     return {"rate": work.steps_per_second(train)}
 
