@@ -11,6 +11,7 @@ from toy_envs import ModuleState, OnePerProcess, Slow, SlowGlobalDraws, Toy
 import covey
 from covey import tune
 from covey.placement.layout import worthwhile_processes
+from covey.rllib.callbacks.callbacks import DefaultCallbacks
 
 
 def episode_returns(results):
@@ -144,3 +145,16 @@ def test_trials_see_only_their_own_gpus_also_in_a_reused_process():
     visible = tune.with_resources(lambda config: {"devices": os.environ["CUDA_VISIBLE_DEVICES"]}, lambda config: config)
     trials = tune.run(visible, config={"gpu": tune.grid_search([0.5, 0.5, 1, 0, 2, 0])}).trials
     assert [trial.last_result["devices"] for trial in trials] == ["0", "0", "1", "", "0,1", ""]
+
+
+def test_the_last_trial_of_a_search_learns_on_the_cpus_that_the_others_have_left():
+    class Counting(DefaultCallbacks):
+        def on_train_result(self, *, algorithm, result, **others):
+            resources = algorithm._trainer._resources
+            result["cpus"] = [resources.cpus, resources.helpers.cpus]
+            result["done"] = algorithm.config.seed == 1 or resources.helpers.cpus == 2
+
+    covey.init(num_cpus=2)
+    config = tiny(num_workers=0, seed=tune.grid_search([1, 2]), callbacks=Counting)
+    last = tune.run("PPO", config=config, stop={"time_total_s": 100}, verbose=0).trials[1]
+    assert last.last_result["cpus"] == [1, 2]

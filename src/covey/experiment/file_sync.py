@@ -89,8 +89,8 @@ class RemoteTrialFolder:
         before, self._sent = self._sent, self._stamps()
         return _read(self._folder, [path for path, stamp in self._sent.items() if before.get(path) != stamp])
 
-    def step(self) -> Step:
-        step: Step = self._runner.step()
+    def step(self, lent_cpus: int) -> Step:
+        step: Step = self._runner.step(lent_cpus)
         return step
 
     def save(self, folder: Path) -> _TrialFiles:
