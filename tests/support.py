@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -11,8 +12,9 @@ from pathlib import Path
 import psutil
 
 from covey import PPOConfig
+from covey.cli.record import record
 from covey.rl.checkpoint import read_checkpoint
-from covey.rl.kernel_cache import ENV_STEPS, ROUNDS, ensure_compiled
+from covey.rl.kernel_cache import ENV_STEPS, IMITATION, ROUNDS, ensure_compiled
 from covey.rllib.names import ALGORITHMS, config_class, options_of
 
 TESTS = Path(__file__).parent
@@ -33,26 +35,57 @@ def tiny(env="CartPole-v1", **options):
 
 _REPLAY = {"train_batch_size": 16, "learning_starts": 40, "timesteps_per_iteration": 64, "buffer_size": 2000, "seed": 0}
 _ACTOR_AND_CRITIC = {"actor_hiddens": [16], "critic_hiddens": [16], "exploration_config": {"random_timesteps": 30}}
+_CARTPOLE = {"env": "CartPole-v1", "model": {"fcnet_hiddens": [16]}, "seed": 0}
+_OF_VTRACE = {"train_batch_size": 32, "rollout_fragment_length": 8, "timesteps_per_iteration": 96}
+# A3C and PG are A2C with other defaults.
 SMALL = {
     "PPO": TINY | {"env": "CartPole-v1"},
     "DQN": _REPLAY | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [16]}, "hiddens": [8]},
     "SAC": _REPLAY | {"env": "Pendulum-v1", "model": {"fcnet_hiddens": [16]}},
     "TD3": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
     "DDPG": _REPLAY | {"env": "Pendulum-v1", **_ACTOR_AND_CRITIC},
+    "APEX": _REPLAY | _CARTPOLE | {"hiddens": [8], "num_workers": 2, "rollout_fragment_length": 4, "n_step": 1},
+    "A2C": _CARTPOLE | {"timesteps_per_iteration": 64},
+    **dict.fromkeys(("IMPALA", "APPO"), _CARTPOLE | _OF_VTRACE),
+    **dict.fromkeys(("BC", "MARWIL"), _CARTPOLE | {"train_batch_size": 64}),
 }
+SMALL["APEX"] |= {"updates_per_step": 0.5}
+WITH_REPLAY, FROM_DATA = ("DQN", "SAC", "TD3", "DDPG", "APEX"), ("BC", "MARWIL")
 # Each algorithm with each kind of action that it takes.
 CASES = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)]
+CASES += [("APEX", False), ("A2C", False), ("IMPALA", False), ("IMPALA", True), ("APPO", True), ("MARWIL", False)]
 QUICK = {
     "PPO": {"lr": 0.01, "num_sgd_iter": 10, "vf_clip_param": None},
     "DQN": {"lr": 0.01, "target_network_update_freq": 20, "epsilon": 0.3},
     "SAC": {"actor_lr": 0.01, "critic_lr": 0.01, "alpha_lr": 0.05, "tau": 0.1, "initial_alpha": 0.01},
     **{name: {"actor_lr": 0.003, "critic_lr": 0.01, "tau": 0.1} for name in ("TD3", "DDPG")},
+    "APEX": {"lr": 0.01, "target_network_update_freq": 20},
+    **{name: {"lr": 0.01, "timesteps_per_iteration": 256} for name in ("A2C", "IMPALA", "APPO")},
+    **{name: {"lr": 0.01, "timesteps_per_iteration": 1024} for name in FROM_DATA},
 }
+QUICK["MARWIL"] |= {"moving_average_sqd_adv_norm_start": 0.01}
 
 
 def small(algorithm, **options):
-    """A config of any algorithm whose iterations take milliseconds."""
-    return config_class(algorithm).from_dict(SMALL[algorithm]).update_from_dict(options)
+    """A config of any algorithm whose iterations take milliseconds. One that needs data gets random play."""
+    config = config_class(algorithm).from_dict(SMALL[algorithm]).update_from_dict(options)
+    if algorithm in FROM_DATA and config["input"] is None:
+        config["input"] = recorded(config.env, config.env_config, episodes=100 if config.env_config else 5)
+    return config
+
+
+def recorded(env, env_config=(), policy="random", episodes=5):
+    folder = Path(tempfile.mkdtemp(dir="."))
+    record(env, dict(env_config), policy, episodes, folder, 0, False, None)
+    return str(folder)
+
+
+def learning_options(name, is_continuous):
+    """For 25 iterations to solve a probe."""
+    options = QUICK[name] | ({"timesteps_per_iteration": 128} if name in WITH_REPLAY else {})
+    if name in ("TD3", "DDPG"):
+        options["exploration_config"] = {"random_timesteps": 2000}
+    return options | ({"target_entropy": -9 if is_continuous else 0.01} if name == "SAC" else {})
 
 
 def saved_policy(checkpoint):
@@ -200,4 +233,4 @@ def assert_unbroken(folder, iterations):
 
 def compile_everything():
     modules = (module for name in ALGORITHMS for module in options_of(name).spec.kernels)
-    ensure_compiled(*dict.fromkeys(modules), ENV_STEPS, ROUNDS)
+    ensure_compiled(*dict.fromkeys(modules), ENV_STEPS, ROUNDS, IMITATION)

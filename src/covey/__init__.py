@@ -26,19 +26,35 @@ if TYPE_CHECKING:
     from covey.envs.registry import register_env
     from covey.rl.checkpoint import load_policy
     from covey.rl.policy.policy import Policy
+    from covey.rllib.algorithms.a2c import A2C, A2CConfig
+    from covey.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
+    from covey.rllib.algorithms.appo import APPO, APPOConfig
+    from covey.rllib.algorithms.bc import BC, BCConfig
     from covey.rllib.algorithms.ddpg import DDPG, DDPGConfig
     from covey.rllib.algorithms.dqn import DQN, DQNConfig
+    from covey.rllib.algorithms.impala import IMPALA, IMPALAConfig
+    from covey.rllib.algorithms.marwil import MARWIL, MARWILConfig
     from covey.rllib.algorithms.ppo import PPO, PPOConfig
     from covey.rllib.algorithms.sac import SAC, SACConfig
     from covey.rllib.algorithms.td3 import TD3, TD3Config
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
 
 __all__ = [
+    "A2C",
+    "APPO",
+    "BC",
     "DDPG",
     "DQN",
+    "IMPALA",
+    "MARWIL",
     "PPO",
     "SAC",
     "TD3",
+    "A2CConfig",
+    "APPOConfig",
+    "ApexDQN",
+    "ApexDQNConfig",
+    "BCConfig",
     "CompiledEnv",
     "ConfigError",
     "CoveyError",
@@ -46,6 +62,8 @@ __all__ = [
     "DQNConfig",
     "DivergenceError",
     "EnvError",
+    "IMPALAConfig",
+    "MARWILConfig",
     "PPOConfig",
     "Policy",
     "ResourceError",
@@ -74,6 +92,7 @@ __all__ = [
     "wait",
 ]
 
+_ALGORITHMS = "PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "A2C", "BC", "MARWIL"
 _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
@@ -81,7 +100,8 @@ _HOMES = {
     "envs.registry": ["register_env"],
     "rl.checkpoint": ["load_policy"],
     "rl.policy.policy": ["Policy"],
-    **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in ("PPO", "DQN", "SAC", "TD3", "DDPG")},
+    **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},
+    "rllib.algorithms.apex_dqn": ["ApexDQN", "ApexDQNConfig"],
     "runtime": ["available_resources", "cluster_resources", "init", "is_initialized", "shutdown", "get_gpu_ids"],
     "backends.references": ["get", "put"],
     "backends.ray_core": ["get_actor", "kill", "remote", "wait"],

@@ -7,26 +7,33 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from support import CASES, QUICK, command, comparable, rows_of, same_bits, small, write
+from support import (
+    CASES,
+    QUICK,
+    SMALL,
+    WITH_REPLAY,
+    command,
+    comparable,
+    learning_options,
+    rows_of,
+    same_bits,
+    small,
+    write,
+)
 from toy_agents import Crowd, Cues, Nim, Steady
 
 import covey
 from covey import tune
 from covey.rl.checkpoint import read_checkpoint
 from covey.rllib.algorithms import Algorithm
-from covey.rllib.names import ALGORITHMS
 from covey.tune.schedulers import PopulationBasedTraining
 
 each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
-each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+each_algorithm = pytest.mark.parametrize("name", SMALL)
 
 
 def learned(name, is_continuous, env, env_config=(), **options):
-    options = QUICK[name] | options | ({} if name == "PPO" else {"timesteps_per_iteration": 128})
-    if name in ("TD3", "DDPG"):
-        options["exploration_config"] = {"random_timesteps": 2000}
-    if name == "SAC":
-        options["target_entropy"] = -9 if is_continuous else 0.01
+    options = learning_options(name, is_continuous) | options
     algorithm = small(name, env=env, env_config={"continuous": is_continuous, **dict(env_config)}, **options).build()
     for _ in range(25):
         algorithm.train()
@@ -87,21 +94,25 @@ SELF_PLAY = {"policies": None, "policy_mapping_fn": None, "policies_to_train": N
 SELF_PLAY |= {"self_play": {"interval": 1, "pool_size": 2, "games": 4}}
 MEMORY = {"model": {"use_lstm": True, "lstm_cell_size": 4, "lstm_use_prev_reward": True, "lstm_use_prev_action": True}}
 VARIANTS = [
-    *((name, {}) for name in ALGORITHMS),
+    *((name, {}) for name in list(SMALL)[:5]),
     ("PPO", {"centralized_critic": True, "normalize_rewards": True, "count_steps_by": "agent_steps"}),
     ("PPO", SELF_PLAY),
     ("DQN", SELF_PLAY | {"n_step": 3, "buffer_size": 150}),
 ]
+OTHERS = [(name, {}) for name in list(SMALL)[5:]]
+OTHERS += [("APPO", {"centralized_critic": True, "target_network_update_freq": 2, "tau": 0.5}), ("IMPALA", SELF_PLAY)]
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:2] + VARIANTS[4:7])
+@pytest.mark.parametrize(("name", "options"), VARIANTS[:2] + VARIANTS[5:7] + OTHERS[:1] + OTHERS[-2:])
 def test_placement_changes_no_bit(name, options):
     together, isolated = (run(crowd(name, isolate_workers=way, **options), 2) for way in (False, True))
     assert same_bits(together[0], isolated[0])
     assert together[1] == isolated[1]
 
 
-@pytest.mark.parametrize(("name", "options"), [*VARIANTS, ("PPO", MEMORY), ("DQN", {"model": {"framestack": 2}})])
+@pytest.mark.parametrize(
+    ("name", "options"), [*VARIANTS, *OTHERS, ("PPO", MEMORY), ("APPO", MEMORY), ("DQN", {"model": {"framestack": 2}})]
+)
 def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
     config = crowd(name, isolate_workers=False, **options)
     expected_weights, expected = run(config, 4)
@@ -119,9 +130,9 @@ def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
         np.testing.assert_allclose(weight, expected_weights[key], atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:6])
+@pytest.mark.parametrize(("name", "options"), VARIANTS[:6] + OTHERS[:-1])
 def test_native_and_torch_agree(name, options):
-    options = options | ({} if name == "PPO" else {"prioritized_replay": False})
+    options = options | ({"prioritized_replay": False} if name in WITH_REPLAY else {})
     native, torch = (
         run(crowd(name, learner=kind, isolate_workers=False, **options), 2)[0] for kind in ("native", "torch")
     )
@@ -152,7 +163,7 @@ def test_a_saved_policy_and_its_export_act_as_the_algorithm_does(name):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "options"), [("PPO", {}), ("SAC", {}), ("DQN", SELF_PLAY)])
+@pytest.mark.parametrize(("name", "options"), [("PPO", {}), ("SAC", {}), ("DQN", SELF_PLAY), ("APPO", {})])
 def test_pbt_copies_every_policy(name, options, local_mode, capsys):
     scheduler = PopulationBasedTraining(
         "training_iteration", perturbation_interval=4, custom_explore_fn=lambda config: config, synch=True

@@ -8,9 +8,13 @@ import onnxruntime
 import pytest
 from support import (
     CASES,
+    FROM_DATA,
     QUICK,
+    SMALL,
+    WITH_REPLAY,
     command,
     comparable,
+    learning_options,
     rows_of,
     same_bits,
     saved_policy,
@@ -28,12 +32,13 @@ import covey
 from covey import tune
 from covey.common.nested import flatten
 from covey.rllib.algorithms import Algorithm
-from covey.rllib.names import ALGORITHMS, algorithm_class, options_of
+from covey.rllib.names import algorithm_class, options_of
 from covey.tune.schedulers import PopulationBasedTraining
 
-RATE = {"PPO": "lr", "DQN": "lr", "SAC": "critic_lr", "TD3": "critic_lr", "DDPG": "critic_lr"}
+RATE = dict.fromkeys(SMALL, "lr") | dict.fromkeys(("SAC", "TD3", "DDPG"), "critic_lr")
 each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
-each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+each_algorithm = pytest.mark.parametrize("name", SMALL)
+each_that_samples = pytest.mark.parametrize("name", [name for name in SMALL if name not in FROM_DATA])
 
 
 def on(name, is_continuous, env, env_config=(), **options):
@@ -41,11 +46,7 @@ def on(name, is_continuous, env, env_config=(), **options):
 
 
 def learned(name, is_continuous, env, env_config=(), **options):
-    options = QUICK[name] | options | ({} if name == "PPO" else {"timesteps_per_iteration": 128})
-    if name in ("TD3", "DDPG"):
-        options["exploration_config"] = {"random_timesteps": 2000}
-    if name == "SAC":
-        options["target_entropy"] = -9 if is_continuous else 0.01
+    options = learning_options(name, is_continuous) | options
     algorithm = on(name, is_continuous, env, env_config, **options).build()
     for _ in range(25):
         algorithm.train()
@@ -70,7 +71,7 @@ def test_it_bootstraps_at_a_time_limit_and_not_at_an_end(name, is_continuous, tr
     assert policy.value([1, 1]) == pytest.approx(value, abs=0.1)
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC", "IMPALA"])
 @pytest.mark.parametrize("learner", ["native", "torch"])
 def test_it_obeys_an_action_mask_and_learns_within_it(name, learner, tmp_path):
     options = {"exploration_config": {"random_timesteps": 100}, "target_entropy": 0.1} if name == "SAC" else {}
@@ -84,7 +85,7 @@ MOVING = {"observation_filter": "MeanStdFilter", "num_workers": 2, "num_envs_per
 MOVING |= {"evaluation_duration": 1}
 
 
-@each_algorithm
+@each_that_samples
 def test_placement_changes_no_bit(name):
     config = small(name, **MOVING)
     together, isolated = (trained(config.copy().rollouts(isolate_workers=way), 2) for way in (False, True))
@@ -105,7 +106,9 @@ def test_workers_that_draw_from_the_global_generators_keep_their_own(name):
 @each_algorithm
 @pytest.mark.parametrize("learner", ["native", "torch"])
 def test_a_resume_after_every_iteration_is_exact(name, learner, capsys):
-    config = small(name, **MOVING, learner=learner, **({} if name == "PPO" else {"n_step": 3, "buffer_size": 150}))
+    config = small(
+        name, **MOVING, learner=learner, **({"n_step": 3, "buffer_size": 150} if name in WITH_REPLAY else {})
+    )
     expected_weights, expected = trained(config, 4)
     path, results = config.build().save(), []
     for _ in range(4):
@@ -124,7 +127,7 @@ def test_a_resume_after_every_iteration_is_exact(name, learner, capsys):
 
 @each_case
 def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
-    options = {} if name == "PPO" else {"prioritized_replay": False}  # else a rounding could change which row is drawn
+    options = {"prioritized_replay": False} if name in WITH_REPLAY else {}  # else a rounding could change a draw
     config = on(name, is_continuous, Copy, **options)
     expected, results = trained(config, 3)
     path = config.build().save()
@@ -178,8 +181,8 @@ def test_pbt_copies_its_learning_and_leaves_the_copy_its_own_streams(name, local
     assert [row["timesteps_total"] for row in rows_of(copy.path)] == [
         row["timesteps_total"] for row in rows_of(donor.path)
     ]
-    if name != "PPO":
-        assert saved_policy(copy.checkpoint)["buffer"]["steps_added"] == 5 * 64
+    if name in WITH_REPLAY:
+        assert saved_policy(copy.checkpoint)["buffer"]["steps_added"] == 5 * 64 - (8 if name == "APEX" else 0)
 
 
 @each_algorithm
@@ -193,7 +196,7 @@ def test_the_plan_knows_its_steps_and_its_result_keys(name):
     assert not [key for key, value in flatten(result["learners"]).items() if not np.isfinite(value)]
 
 
-@each_algorithm
+@each_that_samples
 def test_callbacks_and_a_failing_env_work(name, capsys):
     class Failing(Faulty, Copy):
         pass
@@ -227,7 +230,7 @@ def test_every_algorithm_trains_saves_and_acts_without_torch():
             policy = covey.load_policy(algorithm.save())
             print(name, policy.action_space.contains(policy.act(policy.observation_space.sample().clip(-1, 1))))
         """)
-    assert all(f"{name} True" in output for name in ALGORITHMS)
+    assert all(f"{name} True" in output for name in SMALL)
 
 
 @pytest.mark.parametrize("name", ["DQN", "SAC"])

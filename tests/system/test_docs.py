@@ -57,6 +57,23 @@ def test_the_off_policy_options_are_listed_where_they_differ_from_those_of_ppo(a
         assert {key: tuple(names(listed[key][5])) for key in keys} == keys
 
 
+@pytest.mark.parametrize(
+    ("page", "heading", "algorithms", "like"),
+    [
+        ("algorithms", "Options", ["APPO", "IMPALA", "A2C", "A3C", "PG"], "PPO"),
+        ("algorithms", "Learning while sampling", ["APEX"], "DQN"),
+        ("offline", "BC and MARWIL", ["BC", "MARWIL"], "PPO"),
+    ],
+)
+def test_the_other_algorithms_defaults_are_listed(page, heading, algorithms, like):
+    defaults, usual = [options_of(name).default_config() for name in algorithms], options_of(like).default_config()
+    differing = {key for own in defaults for key in own if key not in usual or own[key] != usual[key]}
+    assert {names(key)[0]: cells for key, *cells in rows(section(f"docs/{page}.md", heading))} == {
+        key: [repr(own[key]) if key in own else "-" for own in defaults]
+        for key in differing - {"model", "replay_buffer_config", "exploration_config"}
+    }
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize(
     ("heading", "kind", "shared"),

@@ -24,7 +24,7 @@ from toy_envs import Faulty, Slow, WithChildren, misbehave
 
 import covey
 from covey import tune
-from covey.rl.algorithms.ppo.native_learner import NativeLearner
+from covey.rl.policy_gradient.native_learner import NativeLearner
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX processes")
 

@@ -13,8 +13,8 @@ from toy_models import Forgetful, Gated, Looking, Small
 import covey
 from covey import ConfigError, EnvError, tune
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
-from covey.rl.algorithms.ppo import minibatches
-from covey.rl.algorithms.ppo.torch_learner import TorchLearner
+from covey.rl.policy_gradient import minibatches
+from covey.rl.policy_gradient.torch_learner import TorchLearner
 
 torch.set_num_threads(1)
 QUICK = {"num_workers": 0, "num_envs_per_worker": 16, "train_batch_size": 512, "num_sgd_iter": 4, "lr": 3e-3}

@@ -12,7 +12,7 @@ from toy_models import Greedy
 
 import covey
 from covey import ConfigError, tune
-from covey.rl.algorithms.ppo.torch_learner import TorchLearner
+from covey.rl.policy_gradient.torch_learner import TorchLearner
 from covey.rl.with_torch.devices import Device
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

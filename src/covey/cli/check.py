@@ -24,7 +24,7 @@ from covey.envs.spaces import SpaceData, space_text
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.report.screen import Lines
-from covey.rl.kernel_cache import compile_if_asked
+from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import Settings
 

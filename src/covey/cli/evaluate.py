@@ -50,7 +50,8 @@ def evaluate(
         video.require_writable(video_path)
     stored = read_checkpoint(checkpoint)
     state, table = stored.state, options_of(algorithm_name(stored.state["algorithm"]))
-    changes: dict[str, Any] = {"callbacks": None} | ({"env": env_name} if env_name else {})
+    changes: dict[str, Any] = {"callbacks": None, "warm_start": None, "input_allow_pickle": False}
+    changes |= {"env": env_name} if env_name else {}
     config = stored_code.restored_config(_without_agents(state["config"]), changes)
     stored_code.require_loaded(config, changes)
     if state["rules_version"] == FIRST_RULES:

@@ -190,7 +190,7 @@ def _in_usual_case(entry: Config) -> Config:
     entry = dict(lowered(entry))
     if isinstance(entry.get("mode"), str):
         entry["mode"] = entry["mode"].lower()
-    if str(entry.get("run")).upper() in names.ALGORITHMS:  # the keys of another trainable are its own
+    if names.known_name(str(entry.get("run"))):  # the keys of another trainable are its own
         entry |= {key: lowered(entry[key]) for key in ("config", "stop") if key in entry}
     return entry
 

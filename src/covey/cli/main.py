@@ -273,6 +273,25 @@ def evaluate(
 
 
 @app.command()
+def record(
+    env: EnvName,
+    policy: Annotated[str, typer.Option(help="Who plays: module:function, a checkpoint, or random.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The data set's folder.")],
+    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 100,
+    imports: Imports = None,
+    env_config: EnvConfig = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the env. Another adds a file to DIR.")] = 0,
+    explore: Annotated[bool, typer.Option("--explore", help="A checkpoint samples actions, as in training.")] = False,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="Cut each episode after this many steps.")] = None,
+) -> None:
+    """Store a policy's episodes in ENV as a data set, for BC, MARWIL or a warm start."""
+    from covey.cli import record
+
+    prepare(imports)
+    _show(*record.record(env, assignments("--env-config", env_config), policy, episodes, out, seed, explore, max_steps))
+
+
+@app.command()
 def export(
     checkpoint: Checkpoint,
     file: Annotated[Path, typer.Argument(metavar="FILE.onnx", help="The file to write.")],

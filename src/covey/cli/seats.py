@@ -25,6 +25,18 @@ from covey.rl.self_play import tally
 OPPONENT = "the opponent"
 
 
+def usual_policy(stored: Stored, agent: Any, chosen: str | None = None) -> str:
+    """The one that has played it most, other than the chosen one if there is any other."""
+    known: list[str] = [*stored.state["policies"], *stored.state.get("scripts", ())]
+    seats = {name: own for name, own in stored.seats.items() if name in known}
+    for key in (str(agent), OTHERS):
+        if steps := {name: own[key] for name, own in seats.items() if key in own}:
+            return max(steps, key=lambda name: (name != chosen, steps[name]))
+    if len(known) > 1 and str(agent) not in known:
+        raise ConfigError(f"No policy has played the agent {agent!r}. Name one with --policy and --opponent.")
+    return str(agent) if len(known) > 1 else known[0]
+
+
 class Seats:
     def __init__(self, stored: Stored, env: AgentsEnv, policy_id: str | None, opponent: str | None, seed: int) -> None:
         self._stored, self._env, self._seed, self._rng = stored, env, seed, np.random.default_rng(seed)
@@ -42,23 +54,13 @@ class Seats:
     def _has_played(self, name: str | None, agent: Any) -> bool:
         return str(agent) in self._stored.seats.get(name or "", ())
 
-    def _usual_policy(self, agent: Any) -> str:
-        """The one that has played it most, other than the chosen one if there is any other."""
-        seats = {name: own for name, own in self._stored.seats.items() if name in self._known}
-        for key in (str(agent), OTHERS):
-            if steps := {name: own[key] for name, own in seats.items() if key in own}:
-                return max(steps, key=lambda name: (name != self._chosen, steps[name]))
-        if len(self._known) > 1:
-            raise ConfigError(f"No policy has played the agent {agent!r}. Name one with --policy and --opponent.")
-        return self._known[0]
-
-    @property
-    def _known(self) -> list[str]:
-        return [*self._stored.state["policies"], *self._stored.state.get("scripts", ())]
-
     def _seat(self, game: Game, seat: Seat) -> None:
         is_chosen = self._chosen is not None and seat.agent in self._turn
-        name = self._chosen if self._chosen and is_chosen else self._opponent or self._usual_policy(seat.agent)
+        name = (
+            self._chosen
+            if self._chosen and is_chosen
+            else self._opponent or usual_policy(self._stored, seat.agent, self._chosen)
+        )
         seat.policy = OPPONENT if self._opponent and not is_chosen else name
         observed, acted = self._env.spaces(seat.agent, seat.observation)
         if name in self._stored.state["policies"]:

@@ -184,3 +184,31 @@ def box_scaling(box: SpaceData, rescale: bool, clip: bool) -> tuple[Array, Array
         low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
     dtype = box["dtype"]
     return ((top - bottom) / 2).astype(dtype), ((top + bottom) / 2).astype(dtype), low.astype(dtype), high.astype(dtype)
+
+
+def _continuous_scaling(space: SpaceData, rescale: bool) -> Doubles:
+    """`box_scaling` for all the continuous values of an action row."""
+    boxes = [leaf for _, leaf in leaves(space) if discrete_options(leaf) is None]
+    return np.hstack([np.zeros((4, 0)), *(np.array(box_scaling(box, rescale, True), np.float64) for box in boxes)])
+
+
+def within_bounds(space: SpaceData, rows: Doubles) -> Doubles:
+    """Of rows such as `action_row` gives."""
+    _, _, low, high = _continuous_scaling(space, False)
+    choices = rows.shape[-1] - len(low)
+    return np.concatenate([rows[..., :choices], rows[..., choices:].clip(low, high)], axis=-1)
+
+
+def policy_rows(space: SpaceData, rescale: bool, rows: Doubles) -> Floats:
+    """From rows such as `action_row` gives to those that a policy would, within the bounds."""
+    scale, centre, low, high = _continuous_scaling(space, rescale)
+    choices = rows.shape[1] - len(low)
+    amounts = (rows[:, choices:].clip(low, high) - centre) / np.where(scale, scale, 1)
+    return np.hstack([rows[:, :choices], amounts]).astype(np.float32)
+
+
+def continuous_spread(space: SpaceData, rescale: bool) -> Doubles:
+    """Half of each continuous value's range, as a policy gives it. NaN where that has no bounds."""
+    scale, _, low, high = _continuous_scaling(space, rescale)
+    is_bounded = (np.abs(low) < UNBOUNDED) & (np.abs(high) < UNBOUNDED)
+    return np.where(is_bounded, (high - low) / 2 / np.where(scale, scale, 1), np.nan)

@@ -4,6 +4,7 @@
 LEAST_GAIN_SECONDS = 0.005
 # ... and below this cost of a work item the round is too short a part of the whole to matter.
 LEAST_ITEM_SECONDS = 20e-6
+OVERLAP_SECONDS = 0.001  # what the messages to and from one sampler cost the learner, for each batch
 
 
 def worthwhile_processes(workers: int, items_per_worker: float, seconds_per_item: float, most: int) -> int:
@@ -16,6 +17,20 @@ def worthwhile_processes(workers: int, items_per_worker: float, seconds_per_item
         return busiest + (processes - 1) * LEAST_GAIN_SECONDS
 
     return min(range(1, max(1, min(workers, most)) + 1), key=round_seconds)
+
+
+def processes_beside_learner(workers: int, worker_seconds: float, learning: float, shared: int, most: int) -> int:
+    """How many should sample while this one only learns. 0 if it does better as one of `shared` that sample."""
+    if most < 1:
+        return 0
+    learning = min(learning, workers * worker_seconds)  # longer would not change what overlapping saves
+
+    def seconds(processes: int) -> float:
+        return max(-(-workers // processes) * worker_seconds, learning) + processes * OVERLAP_SECONDS
+
+    best = min(range(1, min(workers, most) + 1), key=seconds)
+    in_turn = max(-(-workers // shared) * worker_seconds, workers // shared * worker_seconds + learning)
+    return best if seconds(best) < in_turn + (shared - 1) * OVERLAP_SECONDS else 0
 
 
 def deal(workers: int, processes: int) -> list[range]:

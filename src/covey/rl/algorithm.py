@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from covey.common.arrays import Floats
+from covey.common.arrays import Doubles, Floats
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
+from covey.rl.data.steps import Steps
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
@@ -60,6 +61,9 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
         self.threads = Threads(resources.helpers, settings.update_flop)
         self.learner = self._new_learner()
         self.steps_trained = 0
+        self.held_until = 0  # after a warm start, only the critic learns until so many steps
+        self.is_warm = False
+        self.data: Steps | None = None  # of one that learns from a data set
 
     @abc.abstractmethod
     def _new_learner(self) -> Learner:
@@ -99,6 +103,19 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
     def snapshot(self, env_steps: int) -> Snapshot:
         return Snapshot(self.learner.acting_parameters(), self.filter_moments, self.exploration(env_steps))
 
+    @property
+    def needs_rewards(self) -> bool:
+        """Of a data set."""
+        return False
+
+    def use_data(self, steps: Steps) -> None:
+        self.data = steps
+
+    def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
+        """Those of a warm start."""
+        self.learner.set_weights(weights)
+        self.filter_moments, self.is_warm, self.held_until = filter_moments, True, self.settings.warm_start_critic_steps
+
     def follow(self, description: PolicyDescription) -> None:
         """Go on in spaces that differ only in their bounds."""
         state, self.description = self.learner.save(), description
@@ -107,7 +124,8 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
 
     def save(self, folder: Path) -> State:
         """It may also write files into the checkpoint's `folder`."""
-        return {"learner": self.learner.save(), "filter": self.filter_moments, "steps_trained": self.steps_trained}
+        state = {"learner": self.learner.save(), "filter": self.filter_moments, "steps_trained": self.steps_trained}
+        return state | ({"held_until": self.held_until} if self.is_warm else {})
 
     def note_saved(self, folder: Path) -> None:
         """The checkpoint that `save` filled is now whole, at `folder`."""
@@ -116,6 +134,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
         """Today's settings hold, so a changed learning rate or batch size takes effect."""
         self.learner.load(state["learner"])
         self.filter_moments, self.steps_trained = state["filter"], state["steps_trained"]
+        self.is_warm, self.held_until = "held_until" in state, state.get("held_until", 0)
 
 
 _PLAIN = Exploration()
@@ -135,6 +154,7 @@ class AlgorithmSpec:
     copied: Callable[[State, State, bool], State]
     counts: tuple[str, ...] = ()
     learning_advice: str = "a smaller network would help"  # where learning takes most of the time
+    networks_like: str = "PPO"  # the algorithm whose options shape its networks
 
     @functools.cached_property
     def defaults(self) -> Settings:

@@ -17,11 +17,11 @@ from typing import Any
 import platformdirs
 
 from covey.common.errors import ConfigError, CoveyError, StorageError
-from covey.envs.adapter import BaseAdapter
 from covey.placement.machine import current_machine
 from covey.store.lock import Lock
 
 ACTING, ENV_STEPS, ROUNDS = (f"covey.rl.kernels.{name}" for name in ("acting", "env_steps", "rounds"))
+IMITATION = "covey.rl.warm_start.kernels"
 NO_JIT = "NUMBA_DISABLE_JIT is set, but covey's kernels exist only as compiled code. Unset it for this run."
 MOST_COMPILERS = 4  # each takes a second to start, and about 200 MB
 
@@ -39,7 +39,7 @@ def cache_folder() -> Path:
     constants = (
         *(here.parent / f"envs/{name}.py" for name in ("batch/protocol", "batch/compiled_batch", "compiled/buffers")),
         here / "env_compiler.py",
-        *sorted(here.glob("algorithms/*/settings.py")),
+        *sorted(path.with_name("settings.py") for path in here.glob("algorithms/*/kernels.py")),
     )  # compiled in too
     kernels = {*here.rglob("kernels/*.py"), *here.rglob("kernels.py")}
     sources = [*sorted(kernels), *constants, Path(str(numba and numba.origin))]
@@ -85,15 +85,6 @@ def ensure_compiled(*modules: str) -> None:
         _compile(modules)
         for mark in marks.values():
             mark.touch()
-
-
-def compile_if_asked(env: BaseAdapter) -> None:
-    """A CompiledEnv runs as Python until this is called."""
-    if env.is_compiled:
-        ensure_compiled()
-        from covey.rl.env_compiler import compile_env
-
-        compile_env(env.unwrapped)
 
 
 @functools.cache

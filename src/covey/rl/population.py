@@ -33,4 +33,5 @@ def copied(spec: AlgorithmSpec, donor: State, own: State, number: int, has_same_
         "seats": own.get("seats", {}),
         "workers": workers,
         "policies": policies,
+        "pending": donor.get("pending", []) if is_alike else [],  # it goes with the donor's filter and buffer
     }

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import numpy as np
 from annotated_types import Ge, Gt, Interval, Lt, MinLen
 
 from covey.common import limits
+from covey.common.arrays import Doubles
 from covey.common.nested import merged
 from covey.envs.source import EnvSource, find_env
 from covey.rl.agents.settings import MultiAgentSettings
@@ -33,6 +35,8 @@ _STEP_COUNTS = (
     "min_train_timesteps_per_iteration",
     "evaluation_duration",
     "metrics_num_episodes_for_smoothing",
+    "warm_start_steps",
+    "warm_start_critic_steps",
 )
 _EVALUATION_OPTIONS = ("evaluation_num_workers", "evaluation_config", "evaluation_duration")
 
@@ -155,6 +159,14 @@ class Settings:
     grad_clip: Positive | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     learner: Literal["auto", "native", "torch"] = "auto"
+    warm_start: Any = None
+    warm_start_steps: Count = 20_000
+    warm_start_critic_steps: Whole = 10_000
+
+    # How a data set is read
+    input_read_schema: dict[str, str | list[str]] = field(default_factory=dict)
+    input_allow_pickle: bool = False
+    actions_in_input_normalized: bool = False
 
     multiagent: MultiAgentSettings = field(default_factory=MultiAgentSettings)
 
@@ -244,6 +256,25 @@ class Settings:
         return False
 
     @property
+    def records_log_probabilities(self) -> bool:
+        return False
+
+    @property
+    def samples_while_learning(self) -> bool:
+        """Workers then act exactly one version behind."""
+        return False
+
+    @property
+    def learns_from_data(self) -> bool:
+        """And never samples."""
+        return False
+
+    def clipped(self, rewards: Doubles) -> Doubles:
+        if clip := self.clip_rewards:
+            return np.sign(rewards) if clip is True else rewards.clip(-clip, clip)
+        return rewards
+
+    @property
     def models(self) -> tuple[ModelSettings, ...]:
         """Of each kind of network that it trains."""
         return (self.model,)
@@ -256,6 +287,11 @@ class Settings:
     @property
     def update_flop(self) -> float:
         """Roughly, the arithmetic of one gradient step on an MLP."""
+        raise NotImplementedError
+
+    @property
+    def batch_flop(self) -> float:
+        """Likewise, of all that is learned from one batch."""
         raise NotImplementedError
 
     def counts(self) -> Iterator[Limited]:
@@ -303,6 +339,10 @@ class Settings:
         yield from self.idle(
             "observation_clip", self.observation_filter == "NoFilter", "there is no observation_filter"
         )
+        for name in ("warm_start_steps", "warm_start_critic_steps"):
+            yield from self.idle(name, self.warm_start is None, "there is no warm_start")
+        for name in ("input_read_schema", "input_allow_pickle", "actions_in_input_normalized"):
+            yield from self.idle(name, self.warm_start is None and not self.learns_from_data, "there is no data set")
         yield from self.model.notices(type(self)().model)
         asks_for_evaluation = any(map(self.is_changed, _EVALUATION_OPTIONS))
         if asks_for_evaluation and not self.evaluation_interval:

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Purpose(enum.IntEnum):
-    WEIGHTS, MINIBATCHES, ACTING, ENV, GLOBALS, NOISE = range(6)
+    WEIGHTS, MINIBATCHES, ACTING, ENV, GLOBALS, NOISE, WARM_START = range(7)
 
 
 def draw_seed() -> int:

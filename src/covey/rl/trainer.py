@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Collection
 from pathlib import Path
 from time import perf_counter
@@ -20,9 +21,10 @@ from covey.rl import checkpoint
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
-from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.data.fragment import DEFAULT_POLICY, Sampled
 from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport, SeatCounts
 from covey.rl.kernel_cache import ensure_compiled, load_kernels
+from covey.rl.offline.source import DataSource
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.policy import Policy
 from covey.rl.sampling.recipe import Snapshot
@@ -31,6 +33,7 @@ from covey.rl.self_play import SelfPlay
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
 from covey.rl.training import Training
+from covey.rl.warm_start.start import warm_start
 from covey.store.state import State
 
 
@@ -50,6 +53,7 @@ class Trainer:
         self.policies: dict[str, PolicyTrainer[Any, Any]] = {}
         self.seats, self._lineup = SeatCounts(), Lineup(settings.multiagent)
         self._self_play: SelfPlay | None = None
+        self._pending: list[Sampled] = []
         if stored:
             self.load(stored)
             return
@@ -58,9 +62,30 @@ class Trainer:
             self._begin_self_play(None)
             self._line_up()
             self.start_workers()
+            if settings.learns_from_data or settings.warm_start is not None:
+                self._line_up()
+                self._read_data()
+            if settings.warm_start is not None:
+                lineup = dataclasses.replace(self._lineup, mapping=None)
+                warm_start(settings, lineup, self._seating(lineup), self._learning, self.policy)
         except BaseException:
             self.sampler.close()
             raise
+
+    @property
+    def _learning(self) -> dict[str, PolicyTrainer[Any, Any]]:
+        return {name: policy for name, policy in self.policies.items() if name in self._lineup.trained}
+
+    def _seating(self, lineup: Lineup) -> Seating | None:
+        """None for a Gymnasium env."""
+        if self.settings.env is None:
+            return DataSource(self.settings).seating(lineup)
+        return Seating(lineup, cast, self.settings.action_mask_key) if (cast := self.sampler.cast) else None
+
+    def _read_data(self) -> None:
+        lacking = {name: policy for name, policy in self._learning.items() if not policy.data}
+        if self.settings.learns_from_data and lacking:
+            DataSource(self.settings).supply(lacking, self._seating(self._lineup))
 
     def _begin_self_play(self, state: State | None) -> None:
         own = self.settings.multiagent
@@ -89,9 +114,15 @@ class Trainer:
             self.settings, self.policies = before
             self._line_up(is_forced=True)
             raise
+        for batch, name in itertools.product(self._pending, removed):
+            batch.fragments.pop(name, None)
 
     def start_workers(self) -> None:
-        self.sampler.sampling  # noqa: B018 (starting them shows the spaces)
+        if self.settings.env is not None or not self.settings.learns_from_data:
+            self.sampler.sampling  # noqa: B018 (starting them shows the spaces)
+        elif not self.sampler.descriptions and (seating := self._seating(self._lineup)):
+            for name, spaces in seating.networks().items():
+                self.sampler.descriptions[name] = self.spec.describe_policy(self.settings.of_policy(name), spaces)
         self._follow_envs()
 
     def _line_up(self, is_forced: bool = False) -> None:
@@ -140,18 +171,18 @@ class Trainer:
         try:
             self.start_workers()
             self._prepare()
-            learning = {name: policy for name, policy in self.policies.items() if name in self._lineup.trained}
+            self._read_data()
+            learning = self._learning
             trained_before = {name: policy.steps_trained for name, policy in learning.items()}
             if not learning:
                 notify("No policy is among policies_to_train, so nothing learns.")
             if evaluates and settings.evaluation_parallel_to_training:
                 self._start_evaluation()  # of the weights as they are now, wherever and whenever it runs
             self._resources.helpers.cpus = self.sampler.learning_cpus(evaluates)
-            is_brief = all(policy.learns_briefly for policy in learning.values())
+            is_brief = learning and all(policy.learns_briefly for policy in learning.values())
+            training = Training(settings, self.sampler, self.counters, self.seats, iteration, learning, self._pending)
             with self.sampler.kept_ready() if is_brief else contextlib.nullcontext():
-                Training(self.settings, self.sampler, self.counters, self.seats, iteration, learning).run(
-                    self.snapshots()
-                )
+                training.run(self.snapshots())
             trained = perf_counter()
             if evaluates:
                 if not settings.evaluation_parallel_to_training:
@@ -171,7 +202,7 @@ class Trainer:
         for name, policy in learning.items():
             new = policy.steps_trained - trained_before[name]
             iteration.policies[name] = PolicyReport(policy.statistics(), policy.counts(), policy.steps_trained, new)
-        if not self.counters.episodes:
+        if not (self.counters.episodes or settings.learns_from_data):
             notify(
                 f"No episode has ended in the first {self.counters.env_steps:,} steps, so the mean reward is NaN until "
                 "one does. If this env's episodes never end, give them a length with environment(horizon=...).",
@@ -259,6 +290,7 @@ class Trainer:
             "recent_episodes": stored(list(self._recent)),
             "last_evaluation": self.last_evaluation and stored(self.last_evaluation),
             "workers": self.sampler.save(),
+            "pending": [batch.stored() for batch in self._pending],
         } | ({"self_play": self._self_play.save()} if self._self_play else {})
 
     def note_saved(self, folder: Path) -> None:
@@ -282,6 +314,7 @@ class Trainer:
             policies[name].load(own, stored.folder)
         self.settings, self.policies = settings, policies
         self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)
+        self._pending = list(map(Sampled.from_stored, state.get("pending", ())))
         self._recent.clear()
         self._recent.extend(EpisodeSummary(*episode) for episode in state["recent_episodes"])
         self.last_evaluation = state["last_evaluation"] and [EpisodeSummary(*e) for e in state["last_evaluation"]]

@@ -1,4 +1,4 @@
-"""The part of an iteration that samples and learns in turn."""
+"""The part of an iteration that samples and learns."""
 
 from collections.abc import Mapping
 from time import perf_counter
@@ -8,7 +8,7 @@ from covey.common.errors import DivergenceError
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.algorithm import PolicyTrainer
 from covey.rl.data import moments
-from covey.rl.data.fragment import Fragment
+from covey.rl.data.fragment import Fragment, Sample, Sampled
 from covey.rl.iteration import Counters, Iteration, SeatCounts
 from covey.rl.sampling.group import WorkerGroup
 from covey.rl.sampling.recipe import Snapshot
@@ -17,7 +17,10 @@ from covey.rl.settings import Settings
 
 
 class Training:
-    """It adds what it does to `counters`, `seats` and `iteration`. `policies` are those that learn."""
+    """It adds what it does to `counters`, `seats` and `iteration`. `policies` are those that learn.
+
+    `pending` holds the batch, if any, that has been sampled but not yet learned from.
+    """
 
     def __init__(
         self,
@@ -27,8 +30,9 @@ class Training:
         seats: SeatCounts,
         iteration: Iteration,
         policies: Mapping[str, PolicyTrainer[Any, Any]],
+        pending: list[Sampled],
     ) -> None:
-        self._settings, self._sampler, self._policies = settings, sampler, policies
+        self._settings, self._sampler, self._policies, self._pending = settings, sampler, policies, pending
         self._counters, self._seats, self._iteration = counters, seats, iteration
         self._counts_agents = settings.multiagent.count_steps_by == "agent_steps"
         self._clock = counters.agent_steps if self._counts_agents else counters.env_steps
@@ -37,7 +41,13 @@ class Training:
 
     def run(self, snapshots: dict[str, Snapshot]) -> None:
         """The snapshots of policies that do not learn serve throughout."""
-        settings, group, started = self._settings, self._sampler.sampling.only_group, perf_counter()
+        settings, started, group = self._settings, perf_counter(), None
+        if settings.learns_from_data:
+            take = self._draw_batch
+        elif settings.samples_while_learning:
+            take = self._take_batch_while_learning
+        else:
+            take, group = self._take_batch, self._sampler.sampling.only_group
         has_rounds = group and group.lone_compiled_worker and any(one.has_rounds for one in self._policies.values())
         goal, deadline = (
             self._clock + settings.least_iteration_steps,
@@ -46,7 +56,7 @@ class Training:
         try:
             while self._clock < goal or perf_counter() < deadline:
                 if not (group and has_rounds and self._take_rounds(group, goal - self._clock)):
-                    self._take_batch(snapshots)
+                    take(snapshots)
         except DivergenceError as error:
             who = f"The policy {self._learner!r}" if len(snapshots) > 1 else "Training"
             raise DivergenceError(f"{who} diverged in iteration {self._counters.iterations + 1}: {error}") from None
@@ -59,47 +69,80 @@ class Training:
 
     def _take_batch(self, snapshots: dict[str, Snapshot]) -> None:
         """Some algorithms take one for every env step, so each line here counts."""
-        policies, clock, started = self._policies, self._clock, perf_counter()
-        fragments: dict[str, list[Fragment]] = {name: [] for name in policies}
-        env_steps = agent_steps = steps = lacking = 0
-        while steps + lacking < self._least_batch_steps:
-            for name, policy in policies.items():
+        clock, started, lacking = self._clock, perf_counter(), 0
+        fragments: dict[str, list[Fragment]] = {name: [] for name in self._policies}
+        while self._clock - clock + lacking < self._least_batch_steps:
+            for name, policy in self._policies.items():
                 snapshots[name] = policy.snapshot(clock)
-            for sample in self._sampler.sample_round(snapshots):
-                for name, fragment in sample.fragments.items():
-                    fragments[name].append(fragment)
-                    if fragment.moments is not None:
-                        policies[name].filter_moments = moments.merged(policies[name].filter_moments, fragment.moments)
-                env_steps += sample.env_steps
-                agent_steps += sample.agent_steps
-                lacking += sample.lacking
-                self._worked += sample.seconds
-                self._inferred += sample.inference_seconds
-                if sample.seats:
-                    self._seats.add(sample.seats)
-                if sample.episodes or sample.restarts:
-                    self._count_episodes(sample.episodes, sample.restarts)
-            steps = agent_steps if self._counts_agents else env_steps
+            lacking += self._receive(self._sampler.sample_round(snapshots), fragments)
         self._waited += perf_counter() - started
-        for self._learner, policy in policies.items():
-            policy.learn(fragments[self._learner], clock, steps)
-        self._count_steps(1, env_steps, agent_steps)
+        self._learn(fragments, clock, self._clock - clock)
+        self._counters.batches += 1
+
+    def _take_batch_while_learning(self, snapshots: dict[str, Snapshot]) -> None:
+        """Workers sample with version n, while the batch of version n - 1 makes version n + 1."""
+        clock, started = self._clock, perf_counter()
+        for name, policy in self._policies.items():
+            snapshots[name] = policy.snapshot(clock)
+        self._sampler.start_batch(snapshots)
+        self._waited += perf_counter() - started
+        if self._pending:
+            earlier, steps = self._pending.pop()
+            self._learn(earlier, max(0, clock - steps), steps)
+        fragments: dict[str, list[Fragment]] = {name: [] for name in self._policies}
+        started = perf_counter()
+        self._receive(self._sampler.finish_batch(), fragments)
+        self._pending.append(Sampled(fragments, self._clock - clock))
+        self._waited += perf_counter() - started
+        self._counters.batches += 1
+
+    def _draw_batch(self, snapshots: dict[str, Snapshot]) -> None:
+        """Policies draw from their data sets themselves, and each row counts as a step."""
+        rows = self._settings.train_batch_size
+        self._learn({name: [] for name in self._policies}, self._clock, rows)
+        self._count_steps(rows, rows * len(self._policies))
+        self._counters.batches += 1
+
+    def _learn(self, fragments: Mapping[str, list[Fragment]], steps_before: int, steps: int) -> None:
+        for name, policy in self._policies.items():
+            if name in fragments:
+                self._learner = name
+                policy.learn(fragments[name], steps_before, steps)
+
+    def _receive(self, samples: list[Sample], fragments: dict[str, list[Fragment]]) -> int:
+        """Returns how many of the steps that were asked for they lack."""
+        lacking = 0
+        for sample in samples:
+            for name, fragment in sample.fragments.items():
+                fragments[name].append(fragment)
+                if fragment.moments is not None:
+                    policy = self._policies[name]
+                    policy.filter_moments = moments.merged(policy.filter_moments, fragment.moments)
+            self._count_steps(sample.env_steps, sample.agent_steps)
+            lacking += sample.lacking
+            self._worked += sample.seconds
+            self._inferred += sample.inference_seconds
+            if sample.seats:
+                self._seats.add(sample.seats)
+            if sample.episodes or sample.restarts:
+                self._count_episodes(sample.episodes, sample.restarts)
+        return lacking
 
     def _take_rounds(self, group: WorkerGroup, wanted_steps: int) -> bool:
         (policy,) = self._policies.values()
         with group.kept_ready():
             rounds = policy.learn_in_rounds(group.lone_compiled_worker, self._clock, wanted_steps)
         if rounds:
-            self._count_steps(rounds.batches, rounds.steps, rounds.steps)
+            self._counters.batches += rounds.batches
+            self._count_steps(rounds.steps, rounds.steps)
             self._count_episodes(rounds.episodes, rounds.restarts)
             self._waited += rounds.sampling_seconds
             self._worked += rounds.sampling_seconds
             self._inferred += rounds.inference_seconds
         return bool(rounds)
 
-    def _count_steps(self, batches: int, env_steps: int, agent_steps: int) -> None:
+    def _count_steps(self, env_steps: int, agent_steps: int) -> None:
         self._clock += agent_steps if self._counts_agents else env_steps
-        self._counters.batches += batches
         self._counters.env_steps += env_steps
         self._counters.agent_steps += agent_steps
         self._iteration.env_steps += env_steps

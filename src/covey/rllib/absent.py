@@ -4,13 +4,24 @@ from collections.abc import Iterable
 
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
-from covey.rllib.names import ALGORITHMS
+from covey.rllib.names import ALGORITHMS, known_name
 
 OTHER_ALGORITHMS = frozenset(
     (
-        *("a2c", "a3c", "alphazero", "alphastar", "apex", "apex_ddpg", "apex_dqn", "appo", "ars", "bc", "cql", "crr"),
-        *("banditlints", "banditlinucb", "ddppo", "dreamer", "dreamerv3", "dt", "es", "impala", "iql", "maddpg"),
-        *("maml", "marwil", "mbmpo", "pg", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q", "slateq", "tqc"),
+        *(
+            "alphazero",
+            "alphastar",
+            "apex_ddpg",
+            "ars",
+            "banditlints",
+            "banditlinucb",
+            "cql",
+            "crr",
+            "ddppo",
+            "dreamer",
+        ),
+        *("dreamerv3", "dt", "es", "iql", "maddpg", "maml", "mbmpo", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q"),
+        *("slateq", "tqc"),
     )
 )
 
@@ -20,18 +31,18 @@ def is_other_algorithm(name: str) -> bool:
 
 
 def other_algorithm(name: str) -> str:
-    return f"{name.upper()} is not available. covey has {listed(ALGORITHMS)}."
+    return f"{name.upper()} is not available. covey has {listed(ALGORITHMS, most=len(ALGORITHMS))}."
 
 
 def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
     if is_other_algorithm(name):
         raise ConfigError(other_algorithm(name))
-    if name.strip().upper() not in ALGORITHMS:
+    if not (known := known_name(name)):
         raise ConfigError(
             f"No trainable is called {name!r}.{suggestion(name, [*ALGORITHMS, *registered])} Give "
-            f"{listed(map(repr, ALGORITHMS), 'or')}, or a name from tune.register_trainable."
+            f"{listed(map(repr, ALGORITHMS), 'or', len(ALGORITHMS))}, or a name from tune.register_trainable."
         )
-    return name.strip().upper()
+    return known
 
 
 # What a subclass of an algorithm may define for RLlib. Nothing here would call it.

@@ -64,7 +64,7 @@ class Algorithm(PolicyMethods, Trainable):
         self, config: AlgorithmConfig | Config | None = None, env: Any = None, logger_creator: Any = None
     ) -> None:
         if isinstance(config, AlgorithmConfig) and config._algorithm_name != self._algorithm_name:
-            other = config._algorithm_name
+            other = names.algorithm_class(config._algorithm_name).__name__
             raise ConfigError(
                 f"{type(self).__name__} cannot take the config of {other}. Use {other}, or config.build()."
             )
@@ -283,7 +283,7 @@ class Algorithm(PolicyMethods, Trainable):
         return config
 
     def _logdir_stem(self) -> str:
-        return f"{type(self).__name__}_{env_name(self._settings.env)}"
+        return f"{type(self).__name__}_{env_name(self._settings.env or 'data')}"
 
     def _log(self, result: Metrics) -> None:
         """Outside a run nobody else writes the trial's files."""

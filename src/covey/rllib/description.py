@@ -12,14 +12,18 @@ from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
 from covey.envs import registry
+from covey.envs.agents.adapter import ONLY_AGENT
 from covey.envs.source import env_name, split_path
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
+from covey.rl.agents.lineup import Lineup
 from covey.rl.checkpoint import read_trainer_state
 from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.offline.source import DataSource
 from covey.rl.population import copied
 from covey.rl.sampling.layout import process_slots
 from covey.rl.settings import Settings
+from covey.rl.warm_start import teacher
 from covey.rllib import options
 from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
@@ -28,7 +32,7 @@ from covey.rllib.option_table import OptionTable
 from covey.rllib.planned_policies import PlannedPolicies
 from covey.rllib.policy_forms import in_plain_form
 from covey.rllib.preview import Preview, Seen
-from covey.rllib.results import result_keys
+from covey.rllib.results import LIKELIHOOD, result_keys
 from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
 from covey.store.segments import copy_checkpoint
@@ -68,7 +72,7 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
 
 
 def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
-    """A zero-sum return says nothing of progress, so self-play is ranked by its rating."""
+    """A zero-sum return says nothing of progress, so self-play is ranked by its rating, and data has no return."""
     space = in_plain_form(space) | ({"multiagent": in_plain_form(space["multiagent"])} if "multiagent" in space else {})
     group = space["multiagent"] if isinstance(space.get("multiagent"), dict) else {}
     self_play = space.get("self_play", group.get("self_play"))
@@ -81,6 +85,11 @@ def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
             "self_play/loss_rate": "lost",
         }
         kind = dataclasses.replace(kind, default_metric=RATING, columns=columns)
+    if space.get("input", space.get("input_")) not in (None, "sampler"):  # then no episode is sampled
+        reward = "evaluation/episode_reward_mean"
+        columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}
+        metric = reward if space.get("evaluation_interval") else LIKELIHOOD
+        kind = dataclasses.replace(kind, default_metric=metric, columns=columns)
     return kind, space
 
 
@@ -104,10 +113,14 @@ def describe(
     table: OptionTable, config: Config, is_subclass: bool = False, preview: Preview | None = None
 ) -> Description:
     settings, notices = settings_from(table, config)
-    source = settings.find_env()
+    source = None if settings.env is None and settings.learns_from_data else settings.find_env()
+    data = DataSource(settings) if settings.learns_from_data else None
     # Setting isolate_workers spares a costly simulator every extra start.
     may_make, needs_sizes = settings.isolate_workers is None, settings.keeps_raw_observations
-    seen = preview.spaces(source, settings.num_workers, may_make, needs_sizes) if preview else Seen()
+    seen = preview.spaces(source, settings.num_workers, may_make, needs_sizes) if preview and source else Seen()
+    if data and not source:
+        cast = data.seating(Lineup(settings.multiagent)).cast
+        seen = Seen() if data.has_agents(cast) else Seen(*cast.spaces[ONLY_AGENT], is_own=True)
     policies = PlannedPolicies(table.spec, settings, seen)
     if settings.evaluation_config.keys() & {"env", "env_config"}:
         settings.for_evaluation.find_env()
@@ -115,7 +128,11 @@ def describe(
     if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
         aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
     facts = policies.facts()
-    if source.is_atari:
+    if data:
+        facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
+    if settings.warm_start is not None:
+        facts["Starts"] = teacher.summary(teacher.find_teacher(settings), settings)
+    if source and source.is_atari:
         facts["Env"] = "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"
     if is_vector := seen.is_vector or settings.vectorize:
         facts["Vector"] = (
@@ -130,12 +147,14 @@ def describe(
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     return Description(
         demand=demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory()),
-        subject=env_name(settings.env),
+        subject=env_name(settings.env) if source else "data",
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
         explain_grant=functools.partial(_explain_grant, settings),
-        result_keys=result_keys(table, not needs_sizes, *features, policies.expected),
+        result_keys=result_keys(
+            table, not (needs_sizes or settings.samples_while_learning), *features, policies.expected
+        ),
         steps_per_iteration=settings.iteration_steps if counts_env_steps and not is_vector else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes"
         and not (settings.min_time_s_per_iteration or is_vector),
@@ -147,7 +166,7 @@ def describe(
 
 def _unused_registration(settings: Settings) -> str:
     registered = list(registry.creators)
-    if not registered or settings.env in registered or settings.evaluation_config.get("env") in registered:
+    if not registered or settings.env in (None, *registered) or settings.evaluation_config.get("env") in registered:
         return ""
     return (
         f"{listed(registered, most=3)} {'is' if len(registered) == 1 else 'are'} registered, but "
@@ -182,6 +201,7 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
     samplers, evaluators = len(settings.worker_indices), len(settings.evaluation_worker_indices)
     evaluators = evaluators if settings.evaluation_interval else 0
     at_once = samplers + evaluators if settings.evaluation_parallel_to_training else max(samplers, evaluators)
+    learner_apart = settings.samples_while_learning
     processes = 1 + samplers + evaluators if settings.isolate_workers else 1
     process_memory = PROCESS_MEMORY + (TORCH_MEMORY if is_torch else 0)
     threads = CONVOLUTION_THREADS if image_words and not settings.num_gpus else 0
@@ -190,8 +210,10 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
     return Demand(
         gpus=gpus,
         custom=custom,
-        useful_cpus=max(math.ceil(at_once * each), threads),
-        roaming_cpus=0 if settings.num_gpus_per_worker or custom else math.ceil(samplers * each),
+        useful_cpus=max(math.ceil(at_once * each) + learner_apart, threads),
+        roaming_cpus=0
+        if settings.num_gpus_per_worker or custom or settings.learns_from_data
+        else math.ceil(samplers * each),
         borrows_cpus=not is_torch,
         expected_memory=processes * process_memory + max(batch_memory, sum(least.values())),
         least_memory=least,
@@ -207,6 +229,8 @@ def _explain_grant(settings: Settings, grant: Grant) -> str:
     slots = process_slots(settings, grant.cpus + sum(grant.remote_cpus.values()))
     if settings.isolate_workers:
         return "Each worker has a process of its own"
+    if settings.samples_while_learning and slots > 1:
+        return "Sampling runs beside learning, in other processes, if it takes long enough to gain"
     if workers < 2:
         return ""
     if slots == 1:

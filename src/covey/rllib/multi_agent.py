@@ -23,6 +23,7 @@ from covey.store.values import Code
 
 OWN_NAME = "agent_id"  # as a policy_mapping_fn, it gives each agent a policy of its name
 Overriding = Callable[[str, Config], Mapping[str, Any]]  # from a policy and its options to the settings that differ
+_ALIKE = {"DDPG", "TD3"}, {"DQN", "APEX"}, {"A2C", "A3C"}  # RLlib gives each pair one policy class
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,9 @@ def _role(table: OptionTable, name: str, spec: Any, overriding: Overriding) -> R
         )
     given, spaces = spec.get("policy_class"), (spec.get("observation_space"), spec.get("action_space"))
     if isinstance(given, str) and given.upper() in names.ALGORITHMS:
-        if given.upper() != table.spec.name and (given.upper(), table.spec.name) != ("DDPG", "TD3"):
+        if not {given.upper(), table.spec.name} <= next(
+            (own for own in _ALIKE if table.spec.name in own), {table.spec.name}
+        ):
             raise OptionError(
                 f"The policy {name!r} is {given}'s, but {table.spec.name} trains all of them. For a fixed opponent, "
                 "give covey.load_policy(checkpoint) as its policy_class.",

@@ -4,20 +4,31 @@ import functools
 import importlib
 from typing import Any
 
-ALGORITHMS = ("PPO", "DQN", "SAC", "TD3", "DDPG")
+ALGORITHMS = ("PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "APEX", "A2C", "A3C", "PG", "BC", "MARWIL")
+_CLASSES, _MODULES = {"APEX": "ApexDQN"}, {"APEX": "apex_dqn"}  # where they are not named like the algorithm
+
+
+def known_name(text: str) -> str | None:
+    name = text.strip().upper()
+    name = "APEX" if name.replace("_", "").replace("-", "") in ("APEX", "APEXDQN") else name
+    return name if name in ALGORITHMS else None
+
+
+def module_name(name: str) -> str:
+    return f"covey.rllib.algorithms.{_MODULES.get(name, name.lower())}"
 
 
 @functools.cache
 def _module(name: str) -> Any:
-    return importlib.import_module(f"covey.rllib.algorithms.{name.lower()}")
+    return importlib.import_module(module_name(name))
 
 
 def algorithm_class(name: str) -> Any:
-    return getattr(_module(name), name)
+    return getattr(_module(name), _CLASSES.get(name, name))
 
 
 def config_class(name: str) -> Any:
-    return getattr(_module(name), f"{name}Config")
+    return getattr(_module(name), f"{_CLASSES.get(name, name)}Config")
 
 
 def options_of(name: str) -> Any:

@@ -22,7 +22,7 @@ from covey.rllib.connectors import plain_connectors
 from covey.rllib.core.rl_module.default_model_config import without_implied
 from covey.rllib.models.specs import plain_module_spec
 from covey.rllib.options import Supported, Unsupported
-from covey.rllib.policy_forms import in_plain_form
+from covey.rllib.policy_forms import in_plain_form, plain_space
 from covey.rllib.utils.containers import NotProvided
 from covey.search.spaces import is_grid
 
@@ -68,11 +68,12 @@ class OptionTable:
 
     @functools.cached_property
     def all_inert(self) -> dict[str, Unsupported]:
-        return by_name(options.INERT + self.inert)
+        return {name: group for name, group in by_name(options.INERT + self.inert).items() if name not in self.keys}
 
     @functools.cached_property
     def all_refused(self) -> dict[str, Unsupported]:
-        return by_name(options.REFUSED + self.refused)
+        refused, own = by_name(options.REFUSED + self.refused), self.keys.keys() | by_name(self.inert).keys()
+        return {name: group for name, group in refused.items() if name not in own}
 
     @functools.cached_property
     def _defaults(self) -> Config:
@@ -90,7 +91,10 @@ class OptionTable:
 
     def merges(self, key: str) -> bool:
         """Whether a dict that is given for it is merged into the one that it has."""
-        return isinstance(self._defaults.get(key), dict) and key != "custom_resources_per_worker"
+        return isinstance(self._defaults.get(key), dict) and key not in (
+            "custom_resources_per_worker",
+            "input_read_schema",
+        )
 
     def supports(self, name: Any) -> bool:
         return name in self.keys or name in self.paths
@@ -142,6 +146,8 @@ class OptionTable:
         for key in ("replay_buffer_config", "exploration_config"):
             if isinstance(group := result.get(key), Mapping) and isinstance(group.get("type"), Placeholder):
                 result[key] = {**group, "type": group["type"].__name__.rpartition(".")[2]}
+        for key in {"observation_space", "action_space"} & result.keys() & self.keys.keys():
+            result[key] = plain_space(result[key], key)
         if "rl_module_spec" in result:
             result["rl_module_spec"] = plain_module_spec(result["rl_module_spec"])
         return result | {key: plain_connectors(key, result[key]) for key in options.OF_MODELS[1:] if key in result}

@@ -46,7 +46,11 @@ SUPPORTED: Supported = {
         "model": ("model_config", "model_config_dict"),
         "learner": (),
         "learner_connector": (),
+        "warm_start": (),
+        "warm_start_steps": (),
+        "warm_start_critic_steps": (),
     },
+    "offline_data": {"input_read_schema": (), "input_allow_pickle": (), "actions_in_input_normalized": ()},
     "evaluation": {
         "evaluation_interval": (),
         "evaluation_duration": ("evaluation_num_episodes",),
@@ -116,6 +120,7 @@ SHARED_BY_POLICIES = frozenset(
             "framework",
             "callbacks",
         ),
+        *("warm_start", "warm_start_steps", "input", *SUPPORTED["offline_data"]),
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
     }
@@ -266,16 +271,28 @@ INERT = (
     Unsupported(
         {
             "input_evaluation": ["is", "wis"],
-            "actions_in_input_normalized": False,
             "postprocess_inputs": False,
             "shuffle_buffer_size": 0,
             "offline_sampling": False,
             "ope_split_batch_by_episode": True,
+            "input_read_method": "read_parquet",
+            "input_read_method_kwargs": None,
+            "input_read_episodes": False,
+            "input_read_sample_batches": False,
+            "input_read_batch_size": None,
+            "input_compress_columns": ["obs", "new_obs"],
+            "input_spaces_jsonable": True,
+            "materialize_data": False,
+            "materialize_mapped_data": True,
+            "map_batches_kwargs": None,
+            "iter_batches_kwargs": None,
+            "prelearner_buffer_kwargs": None,
+            "prelearner_module_synch_period": 10,
             "output_config": None,
             "output_compress_columns": ["obs", "new_obs"],
             "output_max_file_size": 64 * 2**20,
         },
-        "it is for offline data, and there is none",
+        "a data set's files say how they are read, and all its steps are drawn alike",
     ),
     Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
     Unsupported(
@@ -292,16 +309,22 @@ INERT = (
 REFUSED = (
     Unsupported({"observation_fn": None}, "wrap the env, or set centralized_critic=True"),
     Unsupported(
+        {"input": "sampler", "input_": "sampler", "input_config": None},
+        "to learn from a data set, use BC or MARWIL, or give it as warm_start",
+    ),
+    Unsupported({"output": None}, "training writes no data set; `covey record` does"),
+    Unsupported(
+        {"off_policy_estimation_methods": None, "offline_evaluation_interval": None, "num_offline_eval_runners": 0},
+        "a policy is evaluated in its env",
+    ),
+    Unsupported(
         {
-            "input": "sampler",
-            "input_": "sampler",
-            "input_config": None,
-            "output": None,
-            "off_policy_estimation_methods": None,
-            "offline_evaluation_interval": None,
-            "num_offline_eval_runners": 0,
+            "offline_data_class": None,
+            "prelearner_class": None,
+            "prelearner_buffer_class": None,
+            "input_filesystem": None,
         },
-        "covey reads and writes no offline data",
+        "covey reads local files itself",
     ),
     Unsupported(
         {

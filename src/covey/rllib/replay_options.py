@@ -68,6 +68,7 @@ _UNSET = (None, -1)  # the second is how Ray marks a key that it no longer reads
 _NOISE_KEYS = "random_timesteps", "initial_scale", "final_scale", "scale_timesteps"
 _EXPLORATION_KEYS: dict[str, Iterable[str]] = {
     "epsilongreedy": ("initial_epsilon", "final_epsilon", "warmup_timesteps", "epsilon_timesteps"),
+    "perworkerepsilongreedy": (),
     "softq": ("temperature",),
     "gaussiannoise": (*_NOISE_KEYS, "stddev"),
     "ornsteinuhlenbecknoise": (*_NOISE_KEYS, "ou_base_scale", "ou_theta", "ou_sigma"),

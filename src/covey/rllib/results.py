@@ -30,6 +30,7 @@ SAMPLED_KEYS = (
     *_step_keys("sampled"),
 )
 TRAINED_KEYS = _step_keys("trained")
+LIKELIHOOD = "log_likelihood"  # of a data set's actions
 
 
 def _spread(name: str, values: Sequence[float]) -> Metrics:
@@ -115,7 +116,9 @@ def iteration_result(
         [getattr(one, name) for one in reports.values()] for name in ("steps_trained", "new_steps_trained")
     )
     trained, newly_trained = max(rows, default=0), max(new_rows, default=0)
-    if iteration.agents and not settings.keeps_raw_observations:  # each env step is learned from once
+    if iteration.agents and not (
+        settings.keeps_raw_observations or settings.samples_while_learning
+    ):  # each env step is learned from once
         trained, newly_trained = counters.env_steps, iteration.env_steps
     steps = unflatten(
         {key: counters.agent_steps if "agent" in key else counters.env_steps for key in SAMPLED_KEYS}
@@ -141,6 +144,8 @@ def iteration_result(
             "training_iteration_time_ms": 1000 * sum(seconds.values()),
         },
     }
+    if fits := [report.statistics[LIKELIHOOD] for report in reports.values() if LIKELIHOOD in report.statistics]:
+        result[LIKELIHOOD] = sum(fits) / len(fits)
     if iteration.env_kind != "plain":
         result["env_kind"] = iteration.env_kind
     if agents := iteration.agents:

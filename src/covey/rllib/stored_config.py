@@ -35,6 +35,10 @@ def with_code(stored: Config, changes: Config) -> Config:
     given = changes.get("multiagent") or {}
     kept = {key: value for key, value in (stored.get("multiagent") or {}).items() if key not in given}
     changes = {key: value for key, value in changes.items() if key != "multiagent"}
+    if "warm_start" in stored:  # which is over, so its code is not needed
+        changes = {"warm_start": values.decode(stored["warm_start"])} | changes
+    if not stored.get("input"):
+        changes = {"input_allow_pickle": False} | changes
     config = stored_code.restored_config(stored | {"multiagent": kept}, changes)
     stored_code.require_loaded(config, changes)
     return config | {"multiagent": config["multiagent"] | given}

@@ -28,6 +28,7 @@ _OPAQUE = frozenset(
         "info_metrics",
         "custom_model",
         "custom_model_config",
+        *("warm_start", "input", "input_read_schema", "observation_space", "action_space"),
         *("policies", "policy_mapping_fn", "policies_to_train", "self_play", "opponents", "spaces"),
     }
 )
@@ -38,6 +39,7 @@ _SCHEDULED = (
 )
 _LAYERS = "fcnet_hiddens", "post_fcnet_hiddens", "hiddens", "actor_hiddens", "critic_hiddens"
 _FORMS = {
+    "input_read_schema": "a column's name, or a list of them, for each role, as in {'actions': 'valve'}",
     "epsilon": "a number from 0 to 1, or a schedule such as [[0, 1], [10_000, 0.05]]",
     "n_step": "a whole number above 0, or a pair of them",
     **dict.fromkeys(_SCHEDULED, f"a number, 0 or more, or {_SCHEDULE}"),

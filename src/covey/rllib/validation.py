@@ -55,7 +55,7 @@ def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[st
             group, given = _with_module_keys(group, given)
     has_agents = any(group.get(name) for name in options.OF_AGENTS)
     spaces = given.get("observation_space"), given.get("action_space")
-    if has_agents:  # an env of several agents need not have spaces of its own
+    if has_agents and not table.supports("action_space"):  # an env of several agents need not have spaces of its own
         given = {key: value for key, value in given.items() if key not in ("observation_space", "action_space")}
     settings, notices = _shared_settings(table, dict(given))
 
@@ -131,8 +131,8 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
     ):
         given["clip_rewards"] = True if given.get("clip_rewards") is None else given["clip_rewards"]  # as in RLlib
         given["model"] |= {"framestack": atari.FRAMES} if given["model"].get("framestack", True) is True else {}
-    model_options.apply_module_spec(table.spec.name, given, defaults["model"])
-    model_options.apply_model_v2(table.spec.name, given, defaults, raw_observations)
+    model_options.apply_module_spec(table.spec.networks_like, given, defaults["model"])
+    model_options.apply_model_v2(table.spec.networks_like, given, defaults, raw_observations)
     for key in [key for key in ("model", "policy_model_config", "q_model_config") if key in defaults]:
         notices += drop_unsupported(given[key], MODEL_INERT, MODEL_REFUSED)
         given[key] = _model_options(key, given[key])
@@ -195,7 +195,7 @@ def _keep_evaluation_overrides(table: OptionTable, given: Config) -> Iterator[st
                 raise OptionError(
                     f"evaluation_config cannot change {name}: evaluation runs the policy as trained.", name
                 )
-        elif key in options.OF_AGENTS or key == "multiagent":
+        elif key in options.OF_AGENTS or key == "multiagent" or (key == "input" and is_same(value, "sampler")):
             pass
         elif key not in options.EVALUATION_KEYS:
             yield f"evaluation_config's {name} does nothing. Only {listed(options.EVALUATION_KEYS)} apply there."

@@ -13,7 +13,7 @@ from covey.ray_names import table
 from covey.ray_names.installed import ray_spec
 from covey.ray_names.placeholder import Placeholder
 from covey.rllib.models.specs import REFUSED_FIELDS, RLModuleSpec, is_stock
-from covey.rllib.names import ALGORITHMS
+from covey.rllib.names import known_name
 from covey.rllib.utils.annotations import override
 from covey.scan.findings import Finding, Verdict, differs, missing
 from covey.scan.objects import Objects, has_member, ray_value
@@ -28,7 +28,7 @@ def _verdict_on(node: ast.AST, dotted: str) -> Finding:
     module, _, last = (path := name.partition(".")[2]).rpartition(".")
     if isinstance(value, Placeholder):
         is_core = path.partition(".")[0] not in table.PACKAGES and not table.is_former_core(path)
-        if path in table.PACKAGES or (last.upper() in ALGORITHMS and last.islower()):
+        if path in table.PACKAGES or (known_name(last) and last.islower()):
             return Finding(node, name)
         if is_core and ray_spec() and not path.startswith("util.client"):
             return differs(node, name, _WITH_RAY)

@@ -116,8 +116,8 @@ class Options:
                 [one for one in self._objects.of(trainable) if isinstance(one, type) and issubclass(one, Algorithm)]
             )
             for text in self._origins.texts(trainable):
-                if text.upper() in names.ALGORITHMS:
-                    algorithms.append(text.upper())
+                if known := names.known_name(text):
+                    algorithms.append(known)
                     yield Finding(trainable, text)
                 elif absent.is_other_algorithm(text):
                     yield missing(trainable, text, absent.other_algorithm(text))

@@ -137,9 +137,18 @@ _POLICY: Any = _shape(
     filter=np.ndarray,
     rng=_GENERATOR,
     steps_trained=Whole,
+    held_until=NotRequired[Whole],
     kl_coeff=NotRequired[float],
     reward_scale=NotRequired[_shape("RewardScale", moments=np.ndarray, carried=np.ndarray)],
 )
+_FRAGMENT: Any = _shape(
+    "Fragment",
+    **dict.fromkeys(
+        ("records", "rewards", "endings", "spans", "truncated_observations", "last_observations"), np.ndarray
+    ),
+    moments=Any,
+)
+_PENDING: Any = _shape("Pending", fragments=dict[str, list[_FRAGMENT]], steps=Whole)
 _VERSION: Any = _shape("Version", iteration=Whole, weights=_ARRAYS, filter=np.ndarray, exploration=list[float])
 _FIELDS: dict[str, dict[str, Any]] = {
     "header": {"created": float, "name": str, "id": str, "settings": _SETTINGS, "horizon": NotRequired[float | None]},
@@ -161,6 +170,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "seats": NotRequired[dict[str, dict[str, Whole]]],
         **dict.fromkeys(("trained", "scripts"), NotRequired[list[str]]),
         "self_play": NotRequired[_shape("SelfPlay", versions=list[_VERSION], scores=dict[str, Any])],
+        "pending": NotRequired[list[_PENDING]],
         "policy_changes": NotRequired[Config],
         "recent_episodes": _EPISODES,
         "last_evaluation": _EPISODES | None,

@@ -86,6 +86,11 @@ def require_loaded(config: Config, given: Config) -> None:
     from covey.envs.source import is_known_name, split_path
     from covey.rllib.models.catalog import is_registered
 
+    if config.get("input_allow_pickle") and "input_allow_pickle" not in given:
+        raise ConfigError(
+            "The stored config has input_allow_pickle=True, and pickles are never loaded on a stored file's word. "
+            "Pass it again, or run the script or the experiment's file with resume."
+        )
     for name in _code_names({key: value for key, value in config.items() if key not in given}):
         module_name, attribute = split_path(name)
         module = sys.modules.get(module_name)
@@ -102,9 +107,12 @@ def require_loaded(config: Config, given: Config) -> None:
 
 def _code_names(value: Any, is_code: bool = False) -> list[str]:
     """The text that stands for an env, callbacks or a model, at any depth and in any search space."""
+    from covey.rl.offline.data_set import is_file_name
+
     if isinstance(value, dict):
         value = {key: item for key, item in value.items() if key != "policy_mapping_fn" or not _is_table(item)}
         scripts = [_paths(item) for key, item in value.items() if key in _SCRIPT_KEYS]
+        scripts.append([path for path in _paths(value.get("warm_start")) if not is_file_name(path)])
         parts = [(paths, True) for paths in scripts] + [
             (item, is_code or key in _CODE_KEYS) for key, item in value.items() if is_code or key not in _USERS_OWN
         ]

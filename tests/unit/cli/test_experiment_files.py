@@ -187,7 +187,8 @@ def test_every_search_space_can_be_written():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda p: p.name)
-def test_the_examples_plan_without_a_note(path):
+def test_the_examples_plan_without_a_note(path, monkeypatch):
+    monkeypatch.syspath_prepend(path.parent)
     (launch,) = read_launches(path, Flags())
     assert launch.plan.total_steps
     assert not launch.plan.notices

@@ -62,7 +62,7 @@ def test_an_ids_keywords_and_time_limit_apply():
         (Toy(), "each worker must make its own"),
         (lambda config: None, "gave None, which has no reset"),
         (lambda config: 1 / 0, "raised ZeroDivisionError"),
-        (lambda config: gym.make_vec("CartPole-v1", 2), "is a vector of envs"),
+        (lambda config: gym.make_vec("CartPole-v1", 2), "is a vector of 2 envs, but num_envs_per_worker is 1"),
         (type("Mine", (Toy,), {"action_space": None}), "action_space is missing"),
         (
             type("Mine", (Toy,), {"observation_space": spaces.Dict(a=spaces.Text(3))}),

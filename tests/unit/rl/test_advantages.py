@@ -5,8 +5,8 @@ import pytest
 from support import tiny
 from toy_envs import OldGym, Sign, Toy
 
-from covey.rl.algorithms.ppo.native_learner import NativeLearner
 from covey.rl.algorithms.ppo.settings import PPOSettings
+from covey.rl.policy_gradient.native_learner import NativeLearner
 from covey.rl.settings import scheduled
 
 GAMMA, VALUE = 0.9, 2.0

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support import python, write
 
-from covey.rl.algorithms.ppo.kernels.update import predict
 from covey.rl.kernels.layout import UNITS, aligned_zeros
 from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
+from covey.rl.policy_gradient.kernels.update import predict
 from covey.rl.threads import new_team
 
 

@@ -11,10 +11,11 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 from covey.common.errors import DivergenceError
 from covey.envs.spaces import space_data
-from covey.rl.algorithms.ppo.learner import Batch, UpdateSettings
 from covey.rl.algorithms.ppo.settings import PPOSettings
-from covey.rl.algorithms.ppo.trainer import PPOTrainer, describe_policy
+from covey.rl.algorithms.ppo.trainer import PPOTrainer
 from covey.rl.policy.description import PolicySpaces
+from covey.rl.policy_gradient.learner import Batch, UpdateSettings
+from covey.rl.policy_gradient.trainer import describe_policy
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import ModelSettings
 
@@ -51,16 +52,23 @@ def reference_update(start, model, shape, batch, orders, settings):
     optimiser = torch.optim.Adam(weights.values(), settings.learning_rate, eps=settings.adam_epsilon)
     columns = [torch.tensor(column, dtype=torch.float64) for column in dataclasses.astuple(batch)[:5]]
     gradients, statistics = [], []
+    if batch.old_outputs is not None:  # they are taken to be those of half the weights
+        frozen = {name: weight / 2 for name, weight in frozen.items()}
     for rows in (part for order in orders for part in torch.tensor(order).split(settings.minibatch_size)):
         observations, masks, actions, advantages, targets = (column[rows] for column in columns)
         if settings.standardise_minibatches:
             advantages = (advantages - advantages.mean()) / advantages.std(correction=0).clamp(min=1e-4)
         new, old = (distributions(w, model, shape, observations, masks) for w in (weights, frozen))
-        ratio = sum(n.log_prob(a) - o.log_prob(a) for n, o, a in zip(new, old, actions.T, strict=True)).exp()
-        policy = -torch.min(ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages).mean()
+        logs, then = (sum(part.log_prob(a) for part, a in zip(own, actions.T, strict=True)) for own in (new, old))
+        ratio = (logs - (then if batch.references is None else torch.tensor(batch.references)[rows])).exp()
+        policy = -(logs * advantages).mean()
+        if settings.clip is not None:
+            policy = -torch.min(
+                ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
+            ).mean()
         squared = (head(weights, model, "value", observations)[:, 0] - targets) ** 2
         value, entropy = squared.clamp(max=settings.vf_clip).mean(), sum(part.entropy() for part in new).mean()
-        kl = sum(map(kl_divergence, old, new)).mean()
+        kl = sum(map(kl_divergence, new if settings.clip is None else old, new)).mean()
         optimiser.zero_grad()
         (policy + settings.vf_weight * value - settings.entropy_weight * entropy + settings.kl_weight * kl).backward()
         gradients.append({name: weight.grad.numpy().copy() for name, weight in weights.items()})
@@ -106,6 +114,8 @@ CASES = {
     "relu, deep": (spaces.Discrete(3), {"fcnet_activation": "relu", "fcnet_hiddens": (20, 128, 9)}, {}),
     "linear": (spaces.Discrete(3), {"fcnet_activation": "linear"}, {}),
     "no hidden layer": (spaces.Box(-1, 1, (1,)), {"fcnet_hiddens": ()}, {}),
+    "no ratio": (MIXED, {}, {"clip": None, "kl_weight": 0.0}),
+    "a target policy": (MIXED, {}, {}),
     "gradient clip": (MIXED, {}, {"grad_clip": 0.05}),
     "no value clip, no KL": (spaces.Discrete(3), {}, {"vf_clip": math.inf, "kl_weight": 0.0}),
     "minibatch advantages, one row left over": (
@@ -119,7 +129,13 @@ CASES = {
 def case(kind, name):
     action_space, model_changes, changes = CASES[name]
     model = ModelSettings(**{"fcnet_hiddens": (40, 64)} | model_changes)
-    return model, dataclasses.replace(SETTINGS, **changes), *problem(kind, action_space, model, name == "masked")
+    learner, named, shape, batch = problem(kind, action_space, model, name == "masked")
+    if name == "a target policy":
+        learner.set_weights({key: weight / 2 for key, weight in named.items()})
+        outputs = learner.outputs_and_values(batch.observations)[0]
+        batch = dataclasses.replace(batch, old_outputs=outputs, references=np.linspace(-8, -5, ROWS))
+        learner.set_weights(named)
+    return model, dataclasses.replace(SETTINGS, **changes), learner, named, shape, batch
 
 
 @pytest.mark.parametrize("kind", KINDS)

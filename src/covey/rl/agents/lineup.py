@@ -79,6 +79,12 @@ class Seating:
     def _stand_in(self) -> Any:
         return SimpleNamespace(worker_index=1, agents=self.agents)
 
+    def policy_of(self, agent: Any, episode: Any) -> str:
+        """Outside a worker."""
+        if (name := self.mapping(agent, episode, self._stand_in())) not in self.roles:
+            raise self.unknown(name, agent)
+        return name
+
     def agents_by_policy(self) -> dict[str, list[Any]]:
         if self._tried is None:
             found: dict[str, dict[Any, None]] = collections.defaultdict(dict)

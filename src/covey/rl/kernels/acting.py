@@ -15,7 +15,7 @@ NO_FILTER, FROZEN_FILTER, LEARNING_FILTER = range(3)
 STOCHASTIC, Q_VALUES, SQUASHED, DETERMINISTIC = range(4)
 HEADS = {"stochastic": STOCHASTIC, "q_values": Q_VALUES, "squashed": SQUASHED, "deterministic": DETERMINISTIC}
 # Slots of an actor's integer options, and of its float options, which end with the fields of an `Exploration`.
-FILTER, EXPLORE, MASK_START, MASK_SIZE, HEAD, KEEPS_RAW = range(6)
+FILTER, EXPLORE, MASK_START, MASK_SIZE, HEAD, KEEPS_RAW, KEEPS_LOG = range(7)
 OBSERVATION_CLIP, LEAST_LOG_STD, MOST_LOG_STD, RANDOM_SHARE, TEMPERATURE, NOISE_DECAY, NOISE_STEP, NOISE_GAIN = range(8)
 # A slot's cursors: its rows in this fragment, the row at which its episode began, that episode's steps in earlier
 # fragments, how far into its episode the first row is, and whether its env will ignore the next action.
@@ -149,6 +149,29 @@ def _continuous(mean: Floats, count: int, switches: Ints, limits: Doubles, noise
     return math.tanh(drawn) if head == SQUASHED else drawn
 
 
+@shared(f"f8({POINTER}, {POINTER}, {POINTER}, i8, i8[::1], i8[::1], f8[::1])")
+def _log_probability(
+    head: Floats, mask: Floats, action: Floats, count: int, choices: Ints, switches: Ints, limits: Doubles
+) -> float:
+    """Under a stochastic head. `count` of the action's values are continuous."""
+    total, start = 0.0, 0
+    for index, options in enumerate(choices):
+        highest, scaled = -math.inf, 0.0
+        for option in range(start, start + options):
+            if not switches[MASK_SIZE] or mask[option]:
+                highest = max(highest, np.float64(head[option]))
+        for option in range(start, start + options):
+            if not switches[MASK_SIZE] or mask[option]:
+                scaled += math.exp(head[option] - highest)
+        total += head[start + int(action[index])] - highest - math.log(scaled)
+        start += options
+    for own in range(count):
+        log_std = min(max(np.float64(head[start + count + own]), limits[LEAST_LOG_STD]), limits[MOST_LOG_STD])
+        z = (np.float64(action[len(choices) + own]) - head[start + own]) * math.exp(-log_std)
+        total -= 0.5 * z * z + log_std + 0.5 * math.log(2 * math.pi)
+    return total
+
+
 _OPTIONS = "i8[::1], i8[::1], f8[::1]"  # choices, switches, limits
 _RECORDING = "f4[:, ::1], f8[::1], f4[:, ::1], f4[:, ::1], i8[:, ::1], f4[:, :, ::1], f8[:, :, ::1]"
 
@@ -193,6 +216,9 @@ def pick(
                 drift = at(drifts, slot * width + own)
                 action[index] = _continuous(at(head, own), count, switches, limits, action[index], drift)
             chosen[slot, index] = action[index]
+        if switches[KEEPS_LOG]:
+            head, mask = at(outputs, offset + (slot - first) * stride), at(action, -masks)
+            at(mask, -1)[0] = _log_probability(head, mask, action, count, choices, switches, limits)
 
 
 @shared(
@@ -221,8 +247,9 @@ def act(
 ) -> int:
     """Choose an action for slots `first` to `last` (exclusive), and add a record for each.
 
-    A record is the network's input (or the raw observation), the mask, and the action. It arrives with normal noise
-    in the action's place. Returns ALL_WELL, or, before anything has changed, the first suspect.
+    A record is the network's input (or the raw observation), the action's log-probability if that is kept, the mask,
+    and the action. It arrives with normal noise in the action's place. Returns ALL_WELL, or, before anything has
+    changed, the first suspect.
     """
     suspect, size = first_suspect(first, last, choices, switches, bounds, cursors, current), current.shape[1]
     if suspect != ALL_WELL:

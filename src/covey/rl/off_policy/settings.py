@@ -117,6 +117,10 @@ class OffPolicySettings(Settings):
     def update_flop(self) -> float:
         return 10.0 * self.weights(1) * self.train_batch_size
 
+    @property
+    def batch_flop(self) -> float:
+        return self.update_flop * self.update_rate * self.batch_steps
+
     def counts(self) -> Iterator[Limited]:
         yield from super().counts()
         yield Limited("capacity", self.replay_buffer_config.capacity, limits.BUFFER_ROWS)

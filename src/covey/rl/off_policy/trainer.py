@@ -1,13 +1,13 @@
 """Learning from a replay buffer. When updates and target copies are due follows from counters alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
-from covey.common.arrays import Doubles
+from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError, DivergenceError, EnvError
 from covey.common.notices import notify
 from covey.envs.actions import UNBOUNDED, action_shape, discrete_options
@@ -17,7 +17,7 @@ from covey.rl.data.fragment import Fragment
 from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
 from covey.rl.kernel_cache import ROUNDS, ensure_compiled
 from covey.rl.off_policy.native_learner import NativeLearner
-from covey.rl.off_policy.settings import OffPolicySettings
+from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import scheduled
@@ -89,7 +89,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         owed, blends = self._due(env_steps, now, buffer.steps_added) if buffer.can_draw else (0, 0)
         if not owed:
             return
-        if self._has_schedule or not self._rates or self._rounds:
+        if self._has_schedule or self.is_warm or not self._rates or self._rounds:
             self._rates = self._rates_at(now)
             learner.set_rates(*self._rates)
         moments = self.filter_moments if self.description.filters_observations else None
@@ -114,7 +114,17 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         return owed, blends
 
     def _rates_at(self, env_steps: int) -> tuple[float, ...]:
-        return tuple(scheduled(rate, env_steps) for rate in self.settings.learning_rates)
+        rates = [scheduled(rate, env_steps) for rate in self.settings.learning_rates]
+        if self.held_until and self.description.critics:
+            # After a warm start the actor waits for the critics, and then takes as long again to reach its rate.
+            rates[0] *= ramp(0.0, 1.0, env_steps / self.held_until - 1)
+            if self.description.has_temperature and env_steps <= self.held_until:
+                rates[-1] = 0.0
+        return tuple(rates)
+
+    def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
+        super().start_from(weights, filter_moments)
+        self.held_until += self.settings.num_steps_sampled_before_learning_starts if self.held_until else 0
 
     def _count_updates(self, count: int) -> None:
         self._updates += count
@@ -157,7 +167,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         plan: list[float] = []
         beta, added, rates = self.settings.replay_buffer_config.beta, self.buffer.steps_added, self._rates_at(env_steps)
         for now in range(env_steps + steps, env_steps + (count + 1) * steps, steps):
-            rates = self._rates_at(now) if self._has_schedule else rates
+            rates = self._rates_at(now) if self._has_schedule or self.is_warm else rates
             plan += self.exploration(now - steps)
             plan += *self._due(now - steps, now, added + now - env_steps), beta(now), *rates
         self.env_steps, self.buffer.steps_added, self._rates = now, added + count * steps, rates

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from covey.common.arrays import Floats
+from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
 from covey.envs.observations import ObservationEncoder
 from covey.envs.spaces import SpaceData
+from covey.rl.data import moments
+from covey.rl.kernels.layout import MEAN
 from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
 from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
@@ -146,6 +148,18 @@ class PolicyDescription:
 
     def new_encoder(self) -> ObservationEncoder:
         return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, self.body.images)
+
+    @functools.cached_property
+    def mask(self) -> slice:
+        """Its columns in a frame."""
+        return self.new_encoder().mask
+
+    def network_inputs(self, frames: Floats, filter_moments: Doubles) -> Floats:
+        """From a stack of raw frames for each row, which this filters in place."""
+        if self.filters_observations:
+            numbers, clip = frames[:, :, : self.vector_size], self.observation_clip
+            numbers[...] = ((numbers - filter_moments[MEAN]) / moments.divisor(filter_moments)).clip(-clip, clip)
+        return frames.reshape(len(frames), -1)
 
     def new_decoder(self) -> Decode:
         return action_decoder(self.action_space, self.normalize_actions, self.clip_actions)

@@ -36,8 +36,8 @@ class Actor(abc.ABC):
         self._keeps_raw, size, mask = duty.settings.keeps_raw_observations, encoder.size, encoder.mask
         self.recorded_width = encoder.width if self._keeps_raw else description.input_width
         actions, masks = description.actions.width, mask.stop - mask.start
-        most_played = duty.settings.max_replay_steps
-        self.rollout = Rollout(envs, self.recorded_width + masks + actions, actions, size, most_played)
+        most_played, keeps_log = duty.settings.max_replay_steps, duty.settings.records_log_probabilities
+        self.rollout = Rollout(envs, self.recorded_width + keeps_log + masks + actions, actions, size, most_played)
         self.digests = np.zeros(len(envs.observations), np.uint64)  # of each episode's observations so far
         self.moments = np.array([moments.empty(size)] * 3)  # those in use, the new ones, and the snapshot's
         self._filter = acting.NO_FILTER
@@ -49,7 +49,7 @@ class Actor(abc.ABC):
         self.limits = np.array([description.observation_clip, *description.head.log_std_range, *Exploration()])
         self._options: tuple[Array, Array, Array] = (
             np.array(description.actions.choices, np.int64),
-            np.array(switches, np.int64),
+            np.array([*switches, keeps_log], np.int64),
             self.limits,
         )
         self._weights: Any = None

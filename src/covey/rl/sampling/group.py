@@ -106,6 +106,18 @@ class WorkerGroup:
             samples.append(worker.sample(weights, snapshots, steps[worker.worker_index]))
         return samples
 
+    def sample_rounds(
+        self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int], rounds: int
+    ) -> list[list[Sample]]:
+        with self.kept_ready():
+            weights, samples = self._workers[0].load_weights(snapshots), []
+            for worker in self._workers:
+                if not self._is_compiled:
+                    self._turns.give_to(worker.streams.global_random)
+                own = {name: snapshot.for_worker(worker.worker_index) for name, snapshot in snapshots.items()}
+                samples.append([worker.sample(weights, own, steps[worker.worker_index]) for _ in range(rounds)])
+            return samples
+
     def evaluate(
         self, snapshots: Mapping[str, Snapshot], number: int, quotas: Mapping[int, Quota]
     ) -> list[list[EpisodeSummary]]:

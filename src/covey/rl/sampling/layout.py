@@ -10,13 +10,15 @@ from covey.envs.agents.adapter import Cast
 from covey.envs.agents.random_play import Declare
 from covey.envs.probe import Findings, Probe
 from covey.envs.source import EnvSource
-from covey.placement.layout import worthwhile_processes
+from covey.placement.layout import processes_beside_learner, worthwhile_processes
 from covey.rl.agents.lineup import Lineup, Seating
-from covey.rl.kernel_cache import compile_if_asked
+from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.sampling.pool import PoolLayout
 from covey.rl.settings import Settings
 
 LEAST_REMOTE_SECONDS = 200e-6  # of a step. Samplers on other nodes take seconds to start, and messages are slower
+GUESSED_FLOP_PER_SECOND = 4e10  # of the native learner on one CPU
+GUESSED_STEP_SECONDS = 5e-6  # what acting and recording add to a step
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def lay_out(
         return ProcessLayout(PoolLayout(), PoolLayout())
 
     findings, isolates_evaluation = Findings(0.0), False
-    could_spread = (slots > 1 or remote_cpus) and max(workers, evaluators) > 1
+    could_spread = (slots > 1 or remote_cpus) and (max(workers, evaluators) > 1 or settings.samples_while_learning)
     if settings.isolate_workers is None or (could_spread and not settings.isolate_workers):
         findings, isolates_evaluation = _probed(settings, evaluates_first)
     is_slow = settings.isolate_workers or findings.seconds_per_step >= LEAST_REMOTE_SECONDS
@@ -59,13 +61,18 @@ def lay_out(
     # Training leaves a CPU to an evaluation that runs beside it.
     overlaps = bool(settings.evaluation_interval and settings.evaluation_parallel_to_training and slots > 1)
     steps, seconds, here = settings.batch_steps, findings.seconds_per_step, slots - 1 if overlaps else slots
-    samplers = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes))
-    left = slots - min(samplers, here) if overlaps else slots
+    samplers, includes_own = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes)), True
+    if settings.samples_while_learning:
+        each = steps / workers * (seconds + GUESSED_STEP_SECONDS)
+        learning = math.inf if settings.beyond_native else settings.batch_flop / GUESSED_FLOP_PER_SECOND
+        if apart := processes_beside_learner(workers, each, learning, samplers, here + len(nodes) - 1):
+            samplers, includes_own, here = apart, False, here - 1
+    left = slots - min(samplers, here) - (not includes_own) if overlaps else slots
     others = worthwhile_processes(evaluators, settings.iteration_steps / evaluators, seconds, left)
     evaluation = (
         PoolLayout(evaluators, False, threads) if isolates_evaluation else PoolLayout(others, not overlaps, threads)
     )
-    return ProcessLayout(sampling(samplers, here, True), evaluation)
+    return ProcessLayout(sampling(samplers, here, includes_own), evaluation)
 
 
 def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:

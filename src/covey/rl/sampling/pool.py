@@ -62,6 +62,7 @@ class WorkerPool:
         self._backend = make_backend() if make_backend and shares else None
         self._own: WorkerGroup | None = None
         self._request: tuple[Any, ...] = ()
+        self._own_part: list[Any] | None = None
         self.restarts = 0
         try:
             self._remotes = [_Remote(*pair, self._host(*pair, saved)) for pair in zip(shares, slots, strict=True)]
@@ -87,8 +88,8 @@ class WorkerPool:
         return self.finish()
 
     def start(self, method: str, *args: Any) -> None:
-        """Other processes begin at once. This one does its part in `finish`."""
-        self._request = ()
+        """Other processes begin at once. This one does its part in `finish`, unless it is told to before."""
+        self._request, self._own_part = (), None
         while any(remote.owes_reply for remote in self._remotes):  # to a call that ended in an error
             with contextlib.suppress(WorkerError):
                 self._gather()
@@ -97,9 +98,13 @@ class WorkerPool:
             remote.host.call(*self._request)
             remote.owes_reply = True
 
+    def do_own_part(self) -> None:
+        if self._own and self._own_part is None:
+            self._own_part = getattr(self._own, self._request[0])(*self._request[1:])
+
     def finish(self) -> list[Any]:
-        own = getattr(self._own, self._request[0])(*self._request[1:]) if self._own else []
-        return [*own, *(item for items in self._gather() for item in items)]
+        self.do_own_part()
+        return [*(self._own_part or ()), *(item for items in self._gather() for item in items)]
 
     def _gather(self) -> list[Any]:
         answers: dict[int, Any] = {}

@@ -1,6 +1,6 @@
 """What it takes to make a logical worker in any process, and to have it act."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,6 +22,10 @@ class Snapshot(NamedTuple):
     parameters: Any
     filter_moments: Doubles
     exploration: Exploration
+    by_worker: Mapping[int, Exploration] | None = None  # where those that sample differ
+
+    def for_worker(self, index: int) -> "Snapshot":
+        return self._replace(exploration=self.by_worker[index]) if self.by_worker else self
 
 
 class Seen(NamedTuple):

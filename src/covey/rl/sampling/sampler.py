@@ -56,7 +56,7 @@ class Sampler:
         self._sampling: WorkerPool | None = None
         self._evaluation: WorkerPool | None = None
         self._saved: dict[str, list[State]] = {}  # until the workers start
-        self._generation = 0
+        self._generation = self._restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
         self.layout: ProcessLayout | None = None
         self.env_kind = "plain"
@@ -162,9 +162,13 @@ class Sampler:
         return self.layout.sampling.processes if self.layout else 0
 
     def learning_cpus(self, evaluates: bool) -> int:
-        """Samplers wait while the learner works, but an evaluation may run beside it."""
-        pool = self.layout.evaluation if self.layout and self._settings.evaluation_parallel_to_training else None
-        busy = pool.processes * pool.threads if pool and evaluates and not pool.includes_own else 0
+        """Those that no sampler and no evaluation needs while the learner works."""
+        settings, layout, busy = self._settings, self.layout, 0
+        if layout and evaluates and settings.evaluation_parallel_to_training and not layout.evaluation.includes_own:
+            busy += layout.evaluation.processes * layout.evaluation.threads
+        if layout and settings.samples_while_learning:
+            pool = layout.sampling
+            busy += (pool.processes - len(pool.nodes) - pool.includes_own) * pool.threads
         return max(1, math.floor(self._resources.cpus + self._resources.lent_cpus() - busy + 1e-9))
 
     def kept_ready(self) -> contextlib.AbstractContextManager[None]:
@@ -178,6 +182,19 @@ class Sampler:
             return group.sample(snapshots, self._steps)
         before, (first, *others) = pool.restarts, pool.call("sample", snapshots, self._steps)
         return [first._replace(restarts=first.restarts + pool.restarts - before), *others]
+
+    def start_batch(self, snapshots: Mapping[str, Snapshot]) -> None:
+        """Workers in this process sample at once, since the snapshots' weights are about to change."""
+        settings, pool = self._settings, self.sampling
+        rounds = settings.batch_steps // (sum(self._steps.values()) * settings.num_envs_per_worker)
+        self._restarts_before = pool.restarts
+        pool.start("sample_rounds", snapshots, self._steps, rounds)
+        pool.do_own_part()
+
+    def finish_batch(self) -> list[Sample]:
+        """Round by round."""
+        first, *others = (sample for own in zip(*self.sampling.finish(), strict=True) for sample in own)
+        return [first._replace(restarts=first.restarts + self.sampling.restarts - self._restarts_before), *others]
 
     def start_evaluation(self, snapshots: Mapping[str, Snapshot], number: int) -> None:
         """Each worker's share is fixed beforehand. Taking the first episodes to finish would favour short ones."""

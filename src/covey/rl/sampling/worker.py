@@ -17,8 +17,8 @@ from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
 from covey.envs.observations import ObservationEncoder
 from covey.envs.source import EnvContext
+from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.data.fragment import Sample
-from covey.rl.kernel_cache import compile_if_asked
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.actor import Actor, Duty, NativeActor
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe

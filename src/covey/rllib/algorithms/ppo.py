@@ -2,10 +2,10 @@
 
 from covey import ray_names
 from covey.rl.algorithms.ppo import trainer
+from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
-from covey.rllib.options import Unsupported
 from covey.rllib.policy.policy import built_in
 
 __all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTorchPolicy", "PPOTrainer"]
@@ -14,28 +14,15 @@ OPTIONS = OptionTable(
     trainer.PPO,
     {
         "training": {
-            "sgd_minibatch_size": ("minibatch_size", "mini_batch_size_per_learner"),
-            "num_sgd_iter": ("num_epochs",),
+            **gradient_options.EPOCHS,
             "shuffle_sequences": ("shuffle_batch_per_epoch",),
-            "lambda": ("lambda_",),
-            **dict.fromkeys(("use_gae", "use_critic", "lr", "lr_schedule", "adam_epsilon", "clip_param"), ()),
-            **dict.fromkeys(("use_kl_loss", "kl_coeff", "kl_target", "vf_clip_param", "vf_loss_coeff"), ()),
-            **dict.fromkeys(
-                ("entropy_coeff", "entropy_coeff_schedule", "normalize_advantages", "normalize_rewards"), ()
-            ),
+            **gradient_options.ON_POLICY,
+            **gradient_options.CLIPPING,
+            **dict.fromkeys(("vf_clip_param", "normalize_advantages"), ()),
         }
     },
-    refused=(
-        Unsupported(
-            {"exploration_config": {"type": "StochasticSampling"}},
-            "PPO explores by sampling its policy; see entropy_coeff",
-        ),
-    ),
-    new_statistics={
-        "kl": ("mean_kl_loss",),
-        "cur_kl_coeff": ("curr_kl_coeff",),
-        "entropy_coeff": ("curr_entropy_coeff",),
-    },
+    refused=(gradient_options.OTHER_EXPLORATION,),
+    new_statistics=gradient_options.NEW_STATISTICS,
 )
 
 

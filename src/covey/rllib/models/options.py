@@ -86,7 +86,7 @@ def apply_module_spec(algorithm: str, given: Config, defaults: Config) -> None:
         )
     if algorithm != "PPO":
         raise OptionError(
-            f"An RLModule of yours trains with PPO only. For {algorithm}, give a TorchModelV2 or a plain torch module "
+            f"An RLModule of yours needs PPO or its like. For {algorithm}, give a TorchModelV2 or a plain torch module "
             "as the model's custom_model.",
             "rl_module_spec",
         )
@@ -199,7 +199,7 @@ def _require_supported(algorithm: str, model_class: Any, config: Config) -> None
             raise OptionError(f"{name} is not supported. Do that in the model, or wrap the env.", name)
     for name in ("custom_action_dist", "use_lstm") if algorithm != "PPO" else ():
         if config[name]:
-            raise OptionError(f"{name} works with PPO only.", name)
+            raise OptionError(f"{name} needs PPO or its like, which has no replay buffer.", name)
     for name, instead in REFUSED_METHODS.items():
         if hasattr(model_class, name):
             raise OptionError(f"{model_class.__name__} defines {name}. {instead}", "custom_model")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from covey.common import limits
-from covey.rl.off_policy.settings import OffPolicySettings, Share, ramp
+from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings, Share, ramp
 from covey.rl.settings import (
     Amount,
     Count,
@@ -30,7 +30,7 @@ STATISTICS = ("total_loss", "mean_q", "min_q", "max_q", "mean_td_error", "mean_a
 
 @dataclass(frozen=True)
 class QExploration:
-    type: Literal["EpsilonGreedy", "SoftQ"] = "EpsilonGreedy"
+    type: Literal["EpsilonGreedy", "PerWorkerEpsilonGreedy", "SoftQ"] = "EpsilonGreedy"
     initial_epsilon: Fraction = 1.0
     final_epsilon: Fraction = 0.02
     warmup_timesteps: Whole = 0
@@ -103,6 +103,8 @@ class DQNSettings(OffPolicySettings):
             yield "epsilon", "epsilon and exploration_config both say how to explore. Give one of them."
         if isinstance(self.epsilon, list) and any(value > 1 for _, value in self.epsilon):
             yield "epsilon", f"epsilon's values must be from 0 to 1; got {self.epsilon}."
+        if self.exploration_config.type == "PerWorkerEpsilonGreedy" and not self.samples_while_learning:
+            yield "type", "PerWorkerEpsilonGreedy is Ape-X's. Use ApexDQNConfig, or 'EpsilonGreedy'."
         if self.noisy and self.model.custom_model:
             yield "noisy", "noisy does not reach into a custom_model. Put the noisy layers into it."
 
@@ -117,3 +119,44 @@ class DQNSettings(OffPolicySettings):
         yield from self.idle("normalize_actions", True, "the actions are discrete")
         if self.dueling and self.num_atoms > 1 and self.model.custom_model:
             yield "dueling has no effect, since a custom_model gives one value, and not one for each of num_atoms."
+
+
+@dataclass(frozen=True)
+class ApexSettings(DQNSettings):
+    num_workers: Whole = 32
+    rollout_fragment_length: Count | Literal["auto"] = 50
+    train_batch_size: Count = 512
+    min_sample_timesteps_per_iteration: Whole = 25_000
+    replay_buffer_config: ReplaySettings = field(default_factory=lambda: ReplaySettings(2_000_000))
+    num_steps_sampled_before_learning_starts: Whole = 50_000
+    n_step: Count | tuple[Count, Count] = 3
+    target_network_update_freq: Whole = 500_000
+    exploration_config: QExploration = field(default_factory=lambda: QExploration("PerWorkerEpsilonGreedy"))
+
+    @property
+    def samples_while_learning(self) -> bool:
+        return True
+
+    @property
+    def update_rate(self) -> float:
+        """Here `training_intensity` is exactly the rows replayed for each step sampled, and 1 by default."""
+        return self.updates_per_step or (self.training_intensity or 1) / self.train_batch_size
+
+    @property
+    def worker_epsilons(self) -> dict[int, float]:
+        """From 0.4 down to 0.4 ** 8 (Horgan et al. 2018). Empty if all explore alike."""
+        if self.epsilon is not None or self.exploration_config.type != "PerWorkerEpsilonGreedy":
+            return {}
+        last = max(1, self.num_workers - 1)
+        return {index: 0.4 ** (1 + 7 * place / last) for place, index in enumerate(self.worker_indices)}
+
+    def epsilon_at(self, env_steps: int) -> float:
+        """Evaluation and a saved policy explore no more than the last worker would."""
+        return 0.4**8 if self.worker_epsilons else super().epsilon_at(env_steps)
+
+    def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
+        facts, epsilons = super().facts(vector_size, image_words, action_width), self.worker_epsilons.values()
+        facts["Updates"] += ", while workers sample on, exactly one version behind"
+        if epsilons:
+            facts["Explores"] = f"with an epsilon for each worker, from {max(epsilons):.2g} to {min(epsilons):.2g}"
+        return facts

@@ -1,13 +1,19 @@
 """DQN's policy, its exploration and its learners."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
+
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.dqn.native_learner import NativeDQN
-from covey.rl.algorithms.dqn.settings import STATISTICS, DQNSettings
+from covey.rl.algorithms.dqn.settings import STATISTICS, ApexSettings, DQNSettings
+from covey.rl.data.fragment import Fragment
 from covey.rl.learner_choice import torch_device
 from covey.rl.off_policy.trainer import COUNTS, OffPolicyTrainer, ReplayLearner, copied, is_one_choice, unsuitable
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
+from covey.rl.sampling.recipe import Snapshot
 from covey.rl.settings import scheduled
 
 
@@ -38,7 +44,27 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
     def exploration(self, env_steps: int) -> Exploration:
         if (own := self.settings.exploration_config).type == "SoftQ":
             return Exploration(0.0, own.temperature)
-        return Exploration(self.settings.epsilon_at(env_steps), 0.0)
+        is_settled = self.is_warm and not self._chooses_exploration  # random play would waste a warm start
+        return Exploration(own.final_epsilon if is_settled else self.settings.epsilon_at(env_steps), 0.0)
+
+    @functools.cached_property
+    def _chooses_exploration(self) -> bool:
+        return self.settings.is_changed("epsilon") or self.settings.is_changed("exploration_config")
+
+    def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
+        if env_steps >= self.held_until:
+            return super().learn(fragments, env_steps, new_steps)
+        # The Q values are the policy, so of all its weights only the stream for the state's value may move.
+        before, rows = self.learner.get_weights(), self.steps_trained
+        super().learn(fragments, env_steps, new_steps)
+        if self.steps_trained > rows:
+            values = {name: weight for name, weight in self.learner.get_weights().items() if name.startswith("value.")}
+            self.learner.set_weights(before | values)
+        return None
+
+    @property
+    def has_rounds(self) -> bool:
+        return super().has_rounds and self.env_steps >= self.held_until
 
     def statistics(self) -> dict[str, float]:
         rate, share = (
@@ -46,6 +72,17 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
             self.exploration(self.env_steps).random_share,
         )
         return super().statistics() | {"cur_lr": rate, "cur_epsilon": share}
+
+
+class ApexTrainer(DQNTrainer):
+    settings: ApexSettings
+
+    @functools.cached_property
+    def _by_worker(self) -> dict[int, Exploration]:
+        return {index: Exploration(epsilon, 0.0) for index, epsilon in self.settings.worker_epsilons.items()}
+
+    def snapshot(self, env_steps: int) -> Snapshot:
+        return super().snapshot(env_steps)._replace(by_worker=self._by_worker)
 
 
 DQN = AlgorithmSpec(
@@ -58,4 +95,6 @@ DQN = AlgorithmSpec(
     copied=copied,
     counts=COUNTS,
     learning_advice="fewer updates (updates_per_step) or a smaller network would help",
+    networks_like="DQN",
 )
+APEX = dataclasses.replace(DQN, name="APEX", settings_type=ApexSettings, new_trainer=ApexTrainer)

@@ -1,9 +1,11 @@
 """SAC's policy, its exploration and its learners."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
+from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.sac.native_learner import NativeSAC
@@ -14,6 +16,7 @@ from covey.rl.policy.body import Body
 from covey.rl.policy.description import TEMPERATURE, PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 
+WARM_ALPHA = 0.02
 _RANDOM, _SAMPLING = Exploration(random_share=1.0), Exploration()
 
 
@@ -43,7 +46,14 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
         return learner
 
     def exploration(self, env_steps: int) -> Exploration:
-        return _RANDOM if env_steps < self.settings.exploration_config.random_timesteps else _SAMPLING
+        is_random = env_steps < self.settings.exploration_config.random_timesteps and not self.is_warm
+        return _RANDOM if is_random else _SAMPLING
+
+    def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
+        """The usual first temperature would soon make the policy random again."""
+        if weights[TEMPERATURE][0] == 0 and not self.settings.is_changed("initial_alpha"):
+            weights = {**weights, TEMPERATURE: np.array([math.log(WARM_ALPHA)], np.float32)}
+        super().start_from(weights, filter_moments)
 
     def statistics(self) -> dict[str, float]:
         measured, target = super().statistics(), self.settings.entropy_target(self.description.actions)
@@ -61,4 +71,5 @@ SAC = AlgorithmSpec(
     copied=copied,
     counts=COUNTS,
     learning_advice="fewer updates (updates_per_step) or smaller networks would help",
+    networks_like="SAC",
 )

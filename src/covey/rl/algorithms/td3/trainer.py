@@ -32,7 +32,7 @@ class TD3Trainer(OffPolicyTrainer[DDPGSettings]):
 
     def exploration(self, env_steps: int) -> Exploration:
         noise = self.settings.exploration_config
-        if env_steps < noise.random_timesteps:
+        if env_steps < noise.random_timesteps and not self.is_warm:
             return Exploration(random_share=1.0)
         scale = ramp(
             noise.initial_scale, noise.final_scale, (env_steps - noise.random_timesteps) / noise.scale_timesteps
@@ -53,5 +53,6 @@ DDPG = AlgorithmSpec(
     copied=copied,
     counts=COUNTS,
     learning_advice="fewer updates (updates_per_step) or smaller networks would help",
+    networks_like="DDPG",
 )
 TD3 = dataclasses.replace(DDPG, name="TD3", settings_type=TD3Settings)

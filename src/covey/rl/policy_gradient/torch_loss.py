@@ -1,4 +1,4 @@
-"""PPO's loss, as kernels/loss.py has it. No step of it reads a value back from the device."""
+"""The loss, as kernels/loss.py has it. No step of it reads a value back from the device."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from covey.envs.actions import ActionShape
-from covey.rl.algorithms.ppo.learner import UpdateSettings
+from covey.rl.policy_gradient.learner import UpdateSettings
 
 MASKED = -1e30  # the log-probability of a masked choice: its exp is 0, and 0 times it is not NaN
 UNIT_ENTROPY = 0.5 + 0.5 * math.log(2 * math.pi)
@@ -30,6 +30,7 @@ class Targets(NamedTuple):
     old_log_stds: Tensor
     advantages: Tensor
     values: Tensor
+    offsets: Tensor  # the old log-probability, less the reference. No columns where those are the same
 
 
 def distribution(heads: Tensor, masks: Tensor, shape: ActionShape, log_std_clip: float) -> Distribution:
@@ -65,6 +66,11 @@ def policy_terms(new: Distribution, targets: Targets) -> tuple[Tensor, ...]:
     return tuple(term.sum(1) for term in columns)
 
 
+def log_probability(old: Distribution, picks: Tensor, amounts: Tensor) -> Tensor:
+    z = (amounts - old.means) * (-old.log_stds).exp()
+    return (old.log_probabilities * picks).sum(1) - (0.5 * z.square() + old.log_stds + UNIT_ENTROPY - 0.5).sum(1)
+
+
 def own_terms(own_distribution: Any, heads: Tensor, targets: Targets) -> tuple[Tensor, ...]:
     """The same under a module's own distribution. `amounts` holds action rows, and `old_means` the old outputs."""
     new = own_distribution(heads)
@@ -72,7 +78,7 @@ def own_terms(own_distribution: Any, heads: Tensor, targets: Targets) -> tuple[T
     return log_ratio, new.entropy(), own_distribution(targets.old_means).kl(new)
 
 
-def ppo_loss(
+def total_loss(
     terms: tuple[Tensor, ...], values: Tensor, targets: Targets, settings: UpdateSettings
 ) -> tuple[Tensor, Tensor]:
     """The loss, and its statistics in the order of `Losses`."""
@@ -81,10 +87,14 @@ def ppo_loss(
         spread, mean = torch.std_mean(advantages, correction=0)
         advantages = (advantages - mean) / spread.clamp(min=1e-4)
     log_ratio, entropy, kl = terms
-    ratio = log_ratio.exp()
-    surrogate, bounded = ratio * advantages, ratio.detach().clamp(1 - settings.clip, 1 + settings.clip) * advantages
-    is_clipped = bounded < surrogate
-    policy = -torch.where(is_clipped, bounded, surrogate)
+    log_ratio = log_ratio + targets.offsets[:, 0] if targets.offsets.shape[1] else log_ratio
+    if settings.clip is None:
+        policy, is_clipped, kl = -log_ratio * advantages, torch.zeros_like(kl), torch.zeros_like(kl)
+    else:
+        ratio = log_ratio.exp()
+        surrogate, bounded = ratio * advantages, ratio.detach().clamp(1 - settings.clip, 1 + settings.clip) * advantages
+        is_clipped = bounded < surrogate
+        policy = -torch.where(is_clipped, bounded, surrogate)
     squared = (values - targets.values[:, 0]).square()
     value = squared.clamp(max=settings.vf_clip)
 

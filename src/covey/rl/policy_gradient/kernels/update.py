@@ -1,11 +1,10 @@
-"""The minibatches of a PPO update, and the forward passes that prepare it."""
+"""The minibatches of an update, and the forward passes that prepare it."""
 
 import math
 
 import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
-from covey.rl.algorithms.ppo.kernels import loss
 from covey.rl.kernels.adam import adam_step, add_squares, root_of
 from covey.rl.kernels.jit import POINTER, entry, shared
 from covey.rl.kernels.layout import (
@@ -23,16 +22,18 @@ from covey.rl.kernels.layout import (
 from covey.rl.kernels.mlp import LAYERS, backward, forward
 from covey.rl.kernels.simd import at
 from covey.rl.kernels.team import TEAM, THREADS, Team, everyone, in_parts, signal, subteam, wait_for
+from covey.rl.policy_gradient.kernels import loss
 
 FINITE, POLICY_NOT_FINITE, VALUE_NOT_FINITE, GRADIENT_NOT_FINITE = range(4)
 
 Model = tuple[Ints, Ints, Ints, int]  # policy layers, value layers (none if shared), choices, free log-std units
-Rows = tuple[Floats, Floats, Floats, Doubles, Floats, Floats]  # observations, masks, actions, old, advantages, targets
+# Observations, masks, actions, old distributions (none without a ratio), references, advantages, targets.
+Rows = tuple[Floats, Floats, Floats, Doubles, Doubles, Floats, Floats]
 Buffers = tuple[Floats, Floats, Doubles, Floats]  # work, gradient, new distribution, constants
 OBSERVED, ACTIVATIONS, DELTAS, SCRATCH, SQUARES = range(5)  # rows of the work, of which each tower has its own
 
 _MODEL = "Tuple((i8[:, ::1], i8[:, ::1], i8[::1], i8))"
-_ROWS = "Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f4[::1], f4[::1]))"
+_ROWS = "Tuple((f4[:, ::1], f4[:, ::1], f4[:, ::1], f8[:, :, ::1], f8[::1], f4[::1], f4[::1]))"
 _BUFFERS = "Tuple((f4[:, :, ::1], f4[::1], f8[:, ::1], f4[::1]))"
 
 
@@ -50,10 +51,14 @@ def predict(
                 heads[start + row, unit] = activations[output + row * stride + unit]
 
 
-@entry("void(f4[:, ::1], f4[:, ::1], i8[::1], f8, f8[:, :, ::1])")
-def distributions(heads: Floats, masks: Floats, choices: Ints, log_std_clip: float, out: Doubles) -> None:
+@entry("void(f4[:, ::1], f4[:, ::1], f4[:, ::1], i8[::1], f8, f8[:, :, ::1], f8[::1])")
+def distributions(
+    heads: Floats, masks: Floats, actions: Floats, choices: Ints, log_std_clip: float, out: Doubles, logs: Doubles
+) -> None:
+    """`logs` gets the actions' log-probabilities."""
     for row in range(len(heads)):
         loss.distribution(at(heads, row * heads.shape[1]), masks[row], choices, log_std_clip, out[row, 0], out[row, 1])
+        logs[row] = loss.log_probability(actions[row], choices, out[row, 0], out[row, 1])
 
 
 @shared(f"void(f4[:, ::1], i8[::1], i8, {POINTER})")
@@ -78,13 +83,14 @@ def _policy_slopes(
     sums: Doubles,
 ) -> None:
     policy, _, choices, _ = model
-    _, masks, actions, old, advantages, _ = data
+    _, masks, actions, old, references, advantages, _ = data
     output, stride, log_std_clip = policy[-1, OUTPUT], policy[-1, STRIDE], settings[loss.LOG_STD_CLIP]
     for row in range(len(chunk)):
         sample, head, slopes = chunk[row], at(activations, output + row * stride), at(deltas, output + row * stride)
         advantage = (advantages[sample] - advantage_scaling[0]) * advantage_scaling[1]
         loss.distribution(head, masks[sample], choices, log_std_clip, new[0], new[1])
-        loss.policy_loss(new, old[sample], actions[sample], advantage, choices, settings, weight, slopes, sums)
+        then, reference = (old[sample], references[sample]) if len(old) else (new, 0.0)
+        loss.policy_loss(new, then, reference, actions[sample], advantage, choices, settings, weight, slopes, sums)
 
 
 @shared(f"void({LAYERS}, f4[::1], i8[::1], f8, f8[::1], {POINTER}, {POINTER}, f8[::1])")
@@ -130,7 +136,7 @@ def _gradient_part(
     turn: int,
 ) -> None:
     """A part is a tower, so that its weights stay in one core's cache. The squares must still be summed in order."""
-    (policy, value, _, free_units), (observations, _, _, _, _, targets) = model, data
+    (policy, value, _, free_units), (observations, _, _, _, _, _, targets) = model, data
     (works, gradient, new, constants), team, weight = buffers, subteam(whole, part, parts), 1 / len(minibatch)
     inputs, activations = at(works[part, OBSERVED], 0), at(works[part, ACTIVATIONS], 0)
     deltas, scratch = at(works[part, DELTAS], 0), at(works[part, SCRATCH], 0)
@@ -189,7 +195,7 @@ def train(
     for each tower. Its third row is for them to take turns by.
     """
     (parameters, first_moment, second_moment), (works, gradient, _, _) = state, buffers
-    (_, value, _, _), (_, _, _, _, advantages, _), team = model, data, everyone(threads)
+    (_, value, _, _), (_, _, _, _, _, advantages, _), team = model, data, everyone(threads)
     leaders = subteam(team, -1, 2 if len(value) and threads[0, PARTS] > 1 else 1)
     size, turn = len(parameters), sums[2].ctypes.data
     for start in range(0, len(order), minibatch_size):

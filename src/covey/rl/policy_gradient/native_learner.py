@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Floats, Ints
+from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import DivergenceError
-from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
 from covey.rl.kernels.layout import CHUNK_ROWS, INPUTS, UNITS, aligned_rows, aligned_zeros
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy_gradient.learner import Batch, Losses, UpdateSettings
 from covey.rl.threads import Threads
 from covey.store.state import State
 
@@ -19,11 +19,28 @@ FLOP_PER_WEIGHT = 6  # and row: a multiplication and an addition, forward and tw
 STRETCH_FLOP = 1e9  # Python gets its turn, for Ctrl-C and to choose the threads, after about this much
 
 
+def _distributions(
+    description: PolicyDescription, outputs: Floats, masks: Floats, actions: Floats
+) -> tuple[Doubles, Doubles]:
+    """As the loss takes them, and the actions' log-probabilities."""
+    from covey.rl.policy_gradient.kernels.update import distributions
+
+    shape, clip = description.actions, float(description.head.log_std_range[1])
+    found = np.empty((len(actions), 2, shape.outputs)), np.empty(len(actions))
+    distributions(outputs, masks, actions, np.array(shape.choices, np.int64), clip, *found)
+    return found
+
+
+def log_probabilities(description: PolicyDescription, outputs: Floats, masks: Floats, actions: Floats) -> Doubles:
+    """`outputs` may be either learner's."""
+    return _distributions(description, outputs, masks, actions)[1]
+
+
 class NativeLearner:
     """Kernels are imported by the methods that use them, so holding weights does not load Numba."""
 
     def __init__(self, description: PolicyDescription, parameters: Floats, threads: Threads | None = None) -> None:
-        self._threads = threads or Threads()
+        self._threads, self._description = threads or Threads(), description
         self._network, self._log_std_clip = description.network, float(description.head.log_std_range[1])
         self._outputs, self._free_units = description.actions.outputs, description.free_units
         self._policy_layers = self._network.tables["policy"]
@@ -40,7 +57,7 @@ class NativeLearner:
         return work, aligned_zeros(network.size), np.zeros((2, self._outputs)), network.constants()
 
     def _head(self, layers: Ints, observations: Floats) -> Floats:
-        from covey.rl.algorithms.ppo.kernels.update import ACTIVATIONS, predict
+        from covey.rl.policy_gradient.kernels.update import ACTIVATIONS, predict
 
         heads = np.empty((len(observations), layers[-1, UNITS]), np.float32)
         inputs = observations[:, : layers[0, INPUTS]].ravel()
@@ -52,24 +69,34 @@ class NativeLearner:
         layers = self._value_layers if len(self._value_layers) else self._policy_layers
         return np.ascontiguousarray(self._head(layers, observations)[:, -1])
 
-    def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
-        from covey.rl.algorithms.ppo.kernels import loss, update
-        from covey.rl.kernels.jit import bound
+    def outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]:
+        heads = self._head(self._policy_layers, observations)
+        return heads, self.values(observations) if len(self._value_layers) else heads[:, -1].copy()
 
-        old = np.empty((len(batch.actions), 2, self._outputs))
-        heads = self._head(self._policy_layers, batch.observations)
-        update.distributions(heads, batch.masks, self._choices, self._log_std_clip, old)
+    def _old(self, batch: Batch, settings: UpdateSettings) -> tuple[Doubles, Doubles]:
+        if settings.clip is None:
+            return np.empty((0, 2, self._outputs)), np.empty(0)
+        heads = self._head(self._policy_layers, batch.observations) if batch.old_outputs is None else batch.old_outputs
+        old, logs = _distributions(self._description, heads, batch.masks, batch.actions)
+        return old, logs if batch.references is None else batch.references
+
+    def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
+        from covey.rl.kernels.jit import bound
+        from covey.rl.policy_gradient.kernels import loss, update
+
         slots, sums = np.empty(loss.SETTINGS), np.zeros((3, 4 * loss.STATISTICS))  # rows share no cache line
-        slots[[loss.CLIP, loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.clip, settings.vf_clip, self._log_std_clip
+        slots[[loss.IS_RATIO, loss.CLIP]] = settings.clip is not None, settings.clip or 0.0
+        slots[[loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.vf_clip, self._log_std_clip
         slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight, settings.entropy_weight
         slots[[loss.KL_WEIGHT, loss.GRAD_CLIP]] = settings.kl_weight, settings.grad_clip
         slots[[loss.LEARNING_RATE, loss.ADAM_EPSILON]] = settings.learning_rate, settings.adam_epsilon
+        rows_seen = batch.observations, batch.masks, batch.actions, *self._old(batch, settings)
         train = bound(
             update.train,
             self._threads.team,
             (self._policy_layers, self._value_layers, self._choices, self._free_units),
             (self._parameters, self._first_moment, self._second_moment),
-            (batch.observations, batch.masks, batch.actions, old, batch.advantages, batch.value_targets),
+            (*rows_seen, batch.advantages, batch.value_targets),
             settings.minibatch_size,
             settings.standardise_minibatches,
             slots,
@@ -93,9 +120,8 @@ class NativeLearner:
                 update.GRADIENT_NOT_FINITE: "the gradient",
             }.get(status, "a weight")
             raise DivergenceError(f"{culprit} stopped being finite after {steps} minibatches")
-        return Losses(
-            *(sums[:2, : loss.STATISTICS].sum(axis=0) / steps).tolist()
-        )  # its fields are in the order of the kernel's sums
+        means = sums[:2, : loss.STATISTICS].sum(axis=0) / steps
+        return Losses(*means.tolist())  # its fields are in the order of the kernel's sums
 
     def acting_parameters(self) -> Floats:
         return self._acting

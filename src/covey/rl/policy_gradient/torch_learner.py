@@ -10,10 +10,17 @@ from torch import Tensor
 
 from covey.common.arrays import Array, Floats, Ints
 from covey.common.errors import DivergenceError
-from covey.rl.algorithms.ppo import minibatches
-from covey.rl.algorithms.ppo.learner import Batch, Losses, UpdateSettings
-from covey.rl.algorithms.ppo.torch_loss import Targets, distribution, own_terms, policy_terms, ppo_loss
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy_gradient import minibatches
+from covey.rl.policy_gradient.learner import Batch, Losses, UpdateSettings
+from covey.rl.policy_gradient.torch_loss import (
+    Targets,
+    distribution,
+    log_probability,
+    own_terms,
+    policy_terms,
+    total_loss,
+)
 from covey.rl.settings import ModelSettings
 from covey.rl.with_torch.custom import own_distribution
 from covey.rl.with_torch.devices import Device
@@ -51,7 +58,7 @@ class TorchLearner:
         self._trained = {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
         self._adam = torch.optim.Adam(self._trained.values(), fused=True)
         self._evaluated: _Evaluated | None = None
-        self._own_distribution = own_distribution(self._model)
+        self.own_distribution = own_distribution(self._model)
         if start:
             self.set_weights(start)
 
@@ -73,6 +80,11 @@ class TorchLearner:
         with self._device.in_use():
             return as_array(self._evaluate(observations).values)
 
+    def outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]:
+        with self._device.in_use():
+            evaluated = self._evaluate(observations)
+            return as_array(evaluated.heads), as_array(evaluated.values)
+
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
         before = self.save()
         self._adam.param_groups[0].update(lr=settings.learning_rate, eps=settings.adam_epsilon)
@@ -88,19 +100,27 @@ class TorchLearner:
             raise DivergenceError(culprit)
         return Losses(*statistics.mean(axis=0, dtype=np.float64).tolist())
 
-    def _targets(self, batch: Batch, heads: Tensor) -> Targets:
+    def _targets(self, batch: Batch, heads: Tensor, has_ratio: bool) -> Targets:
+        def offsets(old: Tensor) -> Tensor:
+            if batch.references is not None:
+                return old - self._on_device(batch.references.astype(np.float32))[:, None]
+            return old[:, :0] if has_ratio else old
+
+        if batch.old_outputs is not None:
+            heads = self._on_device(batch.old_outputs)
         shape, choices = self._description.actions, len(self._description.actions.choices)
         picks = np.zeros((len(batch.actions), sum(shape.choices)), np.float32)
         np.put_along_axis(picks, (batch.actions[:, :choices] + np.cumsum([0, *shape.choices])[:-1]).astype(int), 1, 1)
         arrays = batch.masks, picks, batch.actions[:, choices:], batch.advantages[:, None], batch.value_targets[:, None]
         masks, picked, amounts, advantages, values = map(self._on_device, arrays)
-        if self._own_distribution:
+        if self.own_distribution:
             rows, nothing = self._on_device(batch.actions), heads[:, :0]
             with torch.no_grad():
-                old_log_probability = self._own_distribution(heads).log_prob(rows)[:, None]
-            return Targets(nothing, nothing, rows, old_log_probability, heads, nothing, advantages, values)
+                logs = self.own_distribution(heads).log_prob(rows)[:, None]
+            return Targets(nothing, nothing, rows, logs, heads, nothing, advantages, values, offsets(logs))
         old = distribution(heads, masks, shape, self._description.head.log_std_range[1])
-        return Targets(masks, picked, amounts, *old, advantages, values)
+        logs = log_probability(old, picked, amounts)[:, None]
+        return Targets(masks, picked, amounts, *old, advantages, values, offsets(logs))
 
     def _minibatches(self, batch: Batch, orders: Ints, size: int) -> list[tuple[Tensor, Tensor, int]]:
         if self._longest:
@@ -119,7 +139,7 @@ class TorchLearner:
             list(self._trained.values()),
             self._evaluate(batch.observations),
         )
-        columns = self._targets(batch, evaluated.heads)
+        columns = self._targets(batch, evaluated.heads, settings.clip is not None)
         table, widths = torch.cat(columns, dim=1), [column.shape[1] for column in columns]
         statistics, norms = [], []
         self._model.train()
@@ -128,12 +148,12 @@ class TorchLearner:
             if len(real):
                 heads, values, rows = (tensor.index_select(0, real) for tensor in (heads, values, rows))
             targets = Targets(*table.index_select(0, rows).split(widths, dim=1))
-            if self._own_distribution:
-                terms = own_terms(self._own_distribution, heads, targets)
+            if self.own_distribution:
+                terms = own_terms(self.own_distribution, heads, targets)
             else:
                 new = distribution(heads, targets.masks, description.actions, description.head.log_std_range[1])
                 terms = policy_terms(new, targets)
-            loss, measured = ppo_loss(terms, values, targets, settings)
+            loss, measured = total_loss(terms, values, targets, settings)
             loss.backward()
             norm = torch.nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None], foreach=True)
             if settings.grad_clip < math.inf:

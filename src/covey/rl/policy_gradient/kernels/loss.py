@@ -1,4 +1,4 @@
-"""PPO's loss for one row, and its slope at the networks' outputs.
+"""The loss for one row, and its slope at the networks' outputs.
 
 A policy head holds the logits of each categorical choice, then the means, then the log-stds of the continuous
 actions. An action row holds the index of each choice, then the continuous values.
@@ -13,7 +13,7 @@ from covey.rl.kernels.jit import inlined
 
 # Slots of the array of settings that a call takes ...
 CLIP, VF_CLIP, VF_WEIGHT, ENTROPY_WEIGHT, KL_WEIGHT, LOG_STD_CLIP, LEARNING_RATE, GRAD_CLIP, ADAM_EPSILON = range(9)
-SETTINGS = 9
+IS_RATIO, SETTINGS = 9, 10
 # ... and of the array of sums that it adds to.
 POLICY_LOSS, VF_LOSS, VF_LOSS_UNCLIPPED, ENTROPY, KL, CLIPPED, VF_CLIPPED, GRAD_NORM = range(8)
 STATISTICS = 8
@@ -74,6 +74,7 @@ def _rounded(slope: float) -> np.float32:
 def policy_loss(
     new: Doubles,
     old: Doubles,
+    reference: float,
     action: Floats,
     advantage: float,
     choices: Ints,
@@ -82,15 +83,20 @@ def policy_loss(
     slopes: Floats,
     sums: Doubles,
 ) -> None:
-    """The clipped surrogate, entropy and KL terms. `new` and `old` hold the two outputs of `distribution`."""
+    """The surrogate, entropy and KL terms. `new` and `old` hold the two outputs of `distribution`."""
     now, now_p, then, then_p = new[0], new[1], old[0], old[1]
-    ratio = math.exp(log_probability(action, choices, now, now_p) - log_probability(action, choices, then, then_p))
-    surrogate = ratio * advantage
-    bounded = min(max(ratio, 1 - settings[CLIP]), 1 + settings[CLIP]) * advantage
-    is_clipped = bounded < surrogate
-    sums[POLICY_LOSS] -= weight * (bounded if is_clipped else surrogate)
-    sums[CLIPPED] += weight * is_clipped
-    by_log_probability = 0.0 if is_clipped else -surrogate
+    log_p = log_probability(action, choices, now, now_p)
+    if settings[IS_RATIO]:
+        ratio = math.exp(log_p - reference)
+        surrogate = ratio * advantage
+        bounded = min(max(ratio, 1 - settings[CLIP]), 1 + settings[CLIP]) * advantage
+        is_clipped = bounded < surrogate
+        sums[POLICY_LOSS] -= weight * (bounded if is_clipped else surrogate)
+        sums[CLIPPED] += weight * is_clipped
+        by_log_probability = 0.0 if is_clipped else -surrogate
+    else:
+        sums[POLICY_LOSS] -= weight * log_p * advantage
+        by_log_probability = -advantage
     entropy_weight, kl_weight = settings[ENTROPY_WEIGHT], settings[KL_WEIGHT]
 
     start = 0

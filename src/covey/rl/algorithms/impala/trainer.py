@@ -1,0 +1,121 @@
+"""The updates of IMPALA and APPO, from a batch that an earlier version of the policy has sampled."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from covey.common.arrays import Doubles, Floats
+from covey.common.errors import ConfigError
+from covey.rl.algorithm import AlgorithmSpec
+from covey.rl.algorithms.impala.settings import APPOSettings, IMPALASettings
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy_gradient.advantages import Estimates, Experience, generalised
+from covey.rl.policy_gradient.learner import UpdateSettings
+from covey.rl.policy_gradient.native_learner import log_probabilities
+from covey.rl.policy_gradient.trainer import (
+    KERNELS,
+    STATISTICS,
+    KLWeight,
+    OnPolicyTrainer,
+    as_sum,
+    copied,
+    describe_policy,
+    statistics_of,
+)
+from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import scheduled
+from covey.store.state import State
+
+OwnSettings = TypeVar("OwnSettings", bound=IMPALASettings)
+
+
+class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
+    def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
+        super().__init__(settings, description, resources)
+        if getattr(self.learner, "own_distribution", None):
+            raise ConfigError("V-trace needs covey's own action distributions. With one of yours, use PPO or A2C.")
+
+    def _estimate(self, experience: Experience, logs: Doubles | None = None) -> tuple[Estimates, Floats, Doubles]:
+        """Of the policy that gives the actions the log-probabilities `logs`, or else of today's.
+
+        Also returns today's outputs, and the log-probabilities that were used.
+        """
+        from covey.rl.policy_gradient.kernels.returns import vtrace
+
+        settings, final_values = self.settings, self._values(experience.final_observations)
+        outputs, values = self.learner.outputs_and_values(experience.observations)
+        values = values if settings.use_critic else np.zeros_like(values)
+        if logs is None:
+            logs = log_probabilities(self.description, outputs, experience.masks, experience.actions)
+        if not settings.vtrace:
+            return generalised(experience, final_values, values, settings.gamma, self._lambda), outputs, logs
+        estimates = Estimates(np.empty_like(logs), np.empty_like(logs), values)
+        clips = settings.vtrace_clip_rho_threshold or math.inf, settings.vtrace_clip_pg_rho_threshold or math.inf
+        rows = experience.rewards, values, experience.endings, final_values, logs - experience.log_probabilities[:, 0]
+        vtrace(*rows, settings.gamma, *clips, estimates.advantages, estimates.targets)
+        return estimates.checked(), outputs, logs
+
+
+class IMPALATrainer(VTraceTrainer[IMPALASettings]):
+    def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
+        update = dataclasses.replace(update, vf_weight=update.vf_weight / 2)
+        for _ in range(self.settings.epochs):
+            estimates = self._estimate(experience)[0]
+            losses = self._update(estimates.batch(experience), as_sum(update), 1, bool(self.settings.minibatch_rows))
+        return statistics_of(losses, update, estimates)
+
+
+class APPOTrainer(VTraceTrainer[APPOSettings]):
+    reported = (*STATISTICS, "clipped_share", "kl", "cur_kl_coeff")
+
+    def __init__(self, settings: APPOSettings, description: PolicyDescription, resources: Resources) -> None:
+        super().__init__(settings, description, resources)
+        self._kl_weight, self._batches = KLWeight(settings.kl_coeff, settings.kl_target, settings.use_kl_loss), 0
+        # By default the target is the policy as each batch finds it, which needs no copy.
+        self._target = self._new_learner() if settings.target_interval > 1 or settings.tau < 1 else None
+
+    def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
+        settings, acted = self.settings, experience.log_probabilities[:, 0].astype(np.float64)
+        clip, kl_weight = scheduled(settings.clip_param, env_steps), self._kl_weight.value
+        update = dataclasses.replace(update, clip=clip, kl_weight=kl_weight, vf_weight=update.vf_weight / 2)
+        old, logs = self._of_target(experience)
+        for _ in range(settings.epochs):
+            estimates, outputs, logs = self._estimate(experience, logs)
+            old = outputs if old is None else old
+            # min(acted / target, clipping) * now / acted is now / max(target, acted / clipping).
+            references = np.maximum(logs, acted - math.log(settings.target_worker_clipping))
+            batch = estimates.batch(experience, old, references if settings.vtrace else acted)
+            losses = self._update(batch, update, 1, bool(settings.minibatch_rows))
+        self._batches += 1
+        if self._batches % settings.target_interval == 0:
+            self._kl_weight.adapt(losses.kl)
+        return statistics_of(losses, update, estimates)
+
+    def _of_target(self, experience: Experience) -> tuple[Floats | None, Doubles | None]:
+        """Its outputs and log-probabilities, once it has followed the policy if that is due."""
+        if not self._target:
+            return None, None
+        if self._batches % self.settings.target_interval == 0:
+            old, tau = self._target.get_weights(), self.settings.tau if self._batches else 1
+            new = self.learner.get_weights()
+            self._target.set_weights(new if tau == 1 else {key: old[key] + tau * (new[key] - old[key]) for key in new})
+        outputs = self._target.outputs_and_values(experience.observations)[0]
+        return outputs, log_probabilities(self.description, outputs, experience.masks, experience.actions)
+
+    def save(self, folder: Path) -> State:
+        target = {"target": self._target.get_weights()} if self._target else {}
+        return super().save(folder) | self._kl_weight.save() | target | {"batches": self._batches}
+
+    def load(self, state: State, folder: Path) -> None:
+        super().load(state, folder)
+        self._kl_weight.load(state)
+        self._batches = state["batches"]
+        if self._target:
+            self._target.set_weights(state.get("target") or state["learner"]["weights"])
+
+
+IMPALA = AlgorithmSpec("IMPALA", IMPALASettings, describe_policy, IMPALATrainer, KERNELS, STATISTICS, copied)
+APPO = AlgorithmSpec("APPO", APPOSettings, describe_policy, APPOTrainer, KERNELS, APPOTrainer.reported, copied)

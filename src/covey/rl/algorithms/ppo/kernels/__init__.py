@@ -1,1 +1,0 @@
-"""PPO's compiled code."""

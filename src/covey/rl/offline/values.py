@@ -1,0 +1,138 @@
+"""Rows of a data set as observations and actions of given spaces, with every value checked."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats
+from covey.envs.actions import discrete_options, policy_rows
+from covey.envs.observations import LARGEST
+from covey.envs.spaces import SpaceData, box_bounds, leaf_shape, leaves, space_text, value_count
+from covey.rl.offline.table import Rows
+from covey.rl.policy.description import PolicyDescription
+
+SLACK = 1e-6  # of a bound, for an action that was rounded when it was written
+
+
+def _spans(space: SpaceData) -> Iterator[tuple[SpaceData, slice]]:
+    start = 0
+    for _, leaf in leaves(space):
+        yield leaf, slice(start, start := start + math.prod(leaf_shape(leaf)))
+
+
+class _Values:
+    """A role's columns side by side."""
+
+    def __init__(self, rows: Rows, role: str, space: SpaceData, headings: list[str]) -> None:
+        self._rows, self._space = rows, space
+        self._role = "action_space" if role == "actions" else "observation_space"
+        parts = [rows.numbers(heading) for heading in headings]
+        self.matrix: Doubles = np.hstack(parts)
+        self._headings = np.repeat(headings, [part.shape[1] for part in parts])
+
+    def fit(self) -> None:
+        width, wanted = self.matrix.shape[1], sum(span.stop - span.start for _, span in _spans(self._space))
+        if width == wanted or width == value_count(self._space):
+            self.require(np.abs(self.matrix) <= LARGEST, "")
+        if width == wanted:
+            return
+        if width != value_count(self._space) or self._role == "action_space":
+            which = (
+                self._headings[0] if len(set(self._headings)) == 1 else f"{self._headings[0]} to {self._headings[-1]}"
+            )
+            problem = f"there are {width:,} values, but the {self._role} {space_text(self._space)} has {wanted:,}"
+            raise self._rows.error(0, str(which), problem)
+        parts, headings, start = [], list[str](), 0
+        for leaf, span in _spans(self._space):  # RLlib writes each choice one-hot
+            for size, lowest in zip(np.ravel(leaf.get("n", ())), np.ravel(leaf.get("start", ())), strict=True):
+                own = self.matrix[:, start : start + size]
+                is_valid = np.ones_like(self.matrix, bool)
+                is_valid[:, start] = (own.max(axis=1) == 1) & (np.count_nonzero(own, axis=1) == 1)
+                self.require(is_valid, "begins a choice that is not one-hot")
+                parts.append(own.argmax(axis=1)[:, None] + lowest)
+                headings, start = [*headings, self._headings[start]], start + size
+            if "n" not in leaf:
+                columns = slice(start, start := start + span.stop - span.start)
+                parts.append(self.matrix[:, columns])
+                headings += list(self._headings[columns])
+        self.matrix, self._headings = np.hstack(parts), np.array(headings)
+
+    def require(self, is_valid: Array, problem: str, start: int = 0) -> None:
+        if not is_valid.all():
+            row, column = np.unravel_index(is_valid.argmin(), is_valid.shape)
+            heading, value = str(self._headings[start + column]), self.matrix[row, start + column]
+            text = f"{value:g} {problem}" if problem else self._rows.not_finite(int(row), heading)
+            raise self._rows.error(int(row), heading, text)
+
+    def require_within(self, leaf: SpaceData, span: slice, low: Array, high: Array, is_whole: bool) -> None:
+        values, slack = self.matrix[:, span], 0 if is_whole else SLACK * np.maximum(1, np.maximum(abs(low), abs(high)))
+        is_valid = (values >= low - slack) & (values <= high + slack)
+        problem = f"is not in the {self._role} {space_text(leaf)}"
+        self.require(is_valid & (values == np.floor(values)) if is_whole else is_valid, problem, span.start)
+
+
+def _nested(space: SpaceData, parts: Iterator[Array]) -> Any:
+    if "parts" not in space:
+        return next(parts)
+    inner = [_nested(part, parts) for part in space["parts"]]
+    return dict(zip(space["keys"], inner, strict=True)) if "keys" in space else tuple(inner)
+
+
+def _encoded(values: _Values, description: PolicyDescription) -> Floats:
+    values.fit()
+    space, encoder, parts = description.observation_space, description.new_encoder(), []
+    for leaf, span in _spans(space):
+        is_bytes = leaf.get("dtype") == "uint8" and leaf["kind"] == "Box"
+        if "n" in leaf:
+            lowest = np.ravel(leaf["start"])
+            values.require_within(leaf, span, lowest, lowest + np.ravel(leaf["n"]) - 1, True)
+        elif is_bytes:
+            values.require_within(leaf, span, np.zeros(1), np.full(1, 255), True)
+        own = values.matrix[:, span].reshape(-1, *leaf_shape(leaf))
+        parts.append(own.astype(np.uint8) if is_bytes else own)
+    frames = np.zeros((len(values.matrix), encoder.width), np.float32)
+    is_written = encoder.write_rows(_nested(space, iter(parts)), frames)
+    assert is_written
+    return frames
+
+
+def observations(rows: Rows, description: PolicyDescription) -> Floats:
+    space = description.observation_space
+    if not (headings := rows.headings("obs", space)):
+        raise rows.lacks("obs", space)
+    return _encoded(_Values(rows, "obs", space, headings), description)
+
+
+def next_observations(rows: Rows, description: PolicyDescription, frames: Floats) -> Floats:
+    """Where the data has none, a step's own observation stands for the next."""
+    space, following = description.observation_space, frames.copy()
+    if headings := rows.headings("new_obs", space):
+        given = np.flatnonzero(~np.isnan(_Values(rows, "new_obs", space, headings).matrix).all(axis=1))
+        if len(given):
+            following[given] = _encoded(_Values(rows.taken(given), "new_obs", space, headings), description)
+    return following
+
+
+def actions(rows: Rows, description: PolicyDescription, masks: Floats, are_normalised: bool) -> Floats:
+    """As the policy would give them."""
+    space = description.action_space
+    if not (headings := rows.headings("actions", space)):
+        raise rows.lacks("actions", space)
+    values, choices, amounts, option = _Values(rows, "actions", space, headings), [], [], 0
+    values.fit()
+    for leaf, span in _spans(space):
+        if options := discrete_options(leaf):
+            sizes, lowest = (part.ravel().astype(np.int64) for part in options)
+            values.require_within(leaf, span, lowest, lowest + sizes - 1, True)
+            choices.append(picks := values.matrix[:, span] - lowest)
+            places, option = picks.astype(np.int64) + option + np.cumsum(sizes) - sizes, option + int(sizes.sum())
+            if masks.shape[1]:
+                values.require(np.take_along_axis(masks, places, 1) != 0, "is ruled out by the action mask", span.start)
+            continue
+        if not are_normalised:
+            values.require_within(leaf, span, *box_bounds(leaf), False)
+        amounts.append(values.matrix[:, span])
+    found = np.hstack(choices + amounts)
+    return found.astype(np.float32) if are_normalised else policy_rows(space, description.normalize_actions, found)

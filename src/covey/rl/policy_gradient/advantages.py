@@ -1,0 +1,111 @@
+"""From fragments to one batch of experience, and from that to advantages."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from covey.common.arrays import Array, Doubles, Floats, Ints
+from covey.common.errors import DivergenceError
+from covey.envs.batch.protocol import CUT, TRUNCATED
+from covey.rl.data import moments
+from covey.rl.data.fragment import Fragment
+from covey.rl.kernels.layout import MEAN
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy_gradient.learner import Batch
+from covey.store.state import State
+
+SCALED_REWARD_CLIP = 10.0
+
+
+class Experience(NamedTuple):
+    observations: Floats  # with a centralised critic's state
+    log_probabilities: Floats  # of the policy that acted: one column, where they are recorded
+    masks: Floats
+    actions: Floats
+    rewards: Doubles
+    endings: Array
+    spans: Ints
+    final_observations: Floats  # what followed each TRUNCATED or CUT row
+
+    @classmethod
+    def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
+        parts = [(f.records, f.rewards, f.endings, f.spans, _final_observations(f)) for f in fragments]
+        records, *others = map(np.concatenate, zip(*parts, strict=True))
+        seen = description.input_width + description.state_size
+        columns = np.split(records, [seen, seen + has_logs, -description.actions.width], axis=1)
+        return cls(*map(np.ascontiguousarray, columns), *others)
+
+    def filter_states(self, description: PolicyDescription, state_moments: Doubles) -> None:
+        """`state_moments` first take them in."""
+        width, clip = description.input_width, description.observation_clip
+        state_moments[:] = moments.merged(state_moments, moments.of(self.observations[:, width:].astype(np.float64)))
+        for rows in (self.observations, self.final_observations):
+            filtered = (rows[:, width:] - state_moments[MEAN]) / moments.divisor(state_moments)
+            rows[:, width:] = filtered.clip(-clip, clip)
+
+
+def _final_observations(fragment: Fragment) -> Floats:
+    endings = fragment.endings
+    is_cut = endings[(endings == TRUNCATED) | (endings == CUT)] == CUT
+    finals = np.empty((len(is_cut), fragment.last_observations.shape[1]), np.float32)
+    finals[~is_cut] = fragment.truncated_observations
+    finals[is_cut] = fragment.last_observations[endings[np.cumsum(fragment.spans[:, 0]) - 1] == CUT]
+    return finals
+
+
+class RewardScale:
+    """Divides rewards by the running standard deviation of their discounted sums."""
+
+    def __init__(self) -> None:
+        self._moments, self._carried = moments.empty(1), np.zeros(0)
+
+    def scaled(self, rewards: Doubles, experience: Experience, gamma: float) -> Doubles:
+        from covey.rl.policy_gradient.kernels.returns import running_returns
+
+        self._carried = np.pad(self._carried, (0, max(0, experience.spans[:, 2].max() + 1 - len(self._carried))))
+        returns = np.empty_like(rewards)
+        running_returns(rewards, experience.endings, experience.spans, gamma, self._carried, returns)
+        self._moments = moments.merged(self._moments, moments.of(returns[:, None]))
+        return (rewards / moments.divisor(self._moments)).clip(-SCALED_REWARD_CLIP, SCALED_REWARD_CLIP)
+
+    def save(self) -> State:
+        return {"moments": self._moments, "carried": self._carried}
+
+    def load(self, state: State) -> None:
+        self._moments, self._carried = state["moments"], state["carried"]
+
+
+class Estimates(NamedTuple):
+    advantages: Doubles
+    targets: Doubles  # for the critic
+    values: Floats
+
+    def checked(self) -> "Estimates":
+        if not max(np.abs(self.targets).max(), np.abs(self.advantages).max()) < np.finfo(np.float32).max:
+            culprit = "the returns" if np.isfinite(self.values).all() else "the critic's values"
+            raise DivergenceError(f"{culprit} stopped being finite")
+        return self
+
+    @property
+    def explained_variance(self) -> float:
+        spread = self.targets.var()
+        return max(-1.0, float(1 - (self.targets - self.values).var() / spread)) if spread else 0.0
+
+    def standardised(self) -> "Estimates":
+        advantages = self.advantages
+        return self._replace(advantages=(advantages - advantages.mean()) / max(1e-4, advantages.std()))
+
+    def batch(self, experience: Experience, old: Floats | None = None, references: Doubles | None = None) -> Batch:
+        columns = self.advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
+        return Batch(experience.observations, experience.masks, experience.actions, *columns, old, references)
+
+
+def generalised(
+    experience: Experience, final_values: Floats, values: Floats, gamma: float, lambda_: float
+) -> Estimates:
+    from covey.rl.policy_gradient.kernels.returns import generalised_advantages
+
+    advantages = np.empty_like(experience.rewards)
+    generalised_advantages(experience.rewards, values, experience.endings, final_values, gamma, lambda_, advantages)
+    return Estimates(advantages, advantages + values, values).checked()

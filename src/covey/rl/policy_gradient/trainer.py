@@ -1,0 +1,231 @@
+"""A policy with a state value while it learns."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from covey.common.arrays import Floats
+from covey.common.errors import DivergenceError
+from covey.rl.algorithm import PolicyTrainer
+from covey.rl.data import moments
+from covey.rl.data.fragment import Fragment
+from covey.rl.learner_choice import torch_device
+from covey.rl.policy.body import Body
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
+from covey.rl.policy.heads import Head
+from covey.rl.policy_gradient.advantages import Estimates, Experience, RewardScale, generalised
+from covey.rl.policy_gradient.learner import Batch, Learner, Losses, UpdateSettings
+from covey.rl.policy_gradient.native_learner import NativeLearner
+from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
+from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import scheduled
+from covey.rl.streams import Purpose, stream
+from covey.store.state import State
+
+KERNELS = "covey.rl.policy_gradient.kernels.returns", "covey.rl.policy_gradient.kernels.update"
+STATISTICS = (
+    *("total_loss", "policy_loss", "vf_loss", "vf_explained_var"),
+    *("entropy", "entropy_coeff", "cur_lr", "grad_gnorm"),
+)
+MOST_KL_COEFF = 1e12  # Adam's steps need not shrink as it grows, and squared gradients would overflow
+CRITIC_RATE, CRITIC_EPOCHS, CRITIC_ROWS = 1e-3, 10, 128  # while a warm start fits the critic
+
+OwnSettings = TypeVar("OwnSettings", bound=GradientSettings)
+Sampling = TypeVar("Sampling", bound=OnPolicySettings)
+
+
+def describe_policy(settings: GradientSettings, spaces: PolicySpaces) -> PolicyDescription:
+    model, clip = settings.model, settings.model.log_std_clip_param
+    is_shared = (model.vf_share_layers or model.use_lstm) and not spaces.state_size
+    head = Head("stochastic", (-clip, clip), model.free_log_std, is_shared)
+    return PolicyDescription.of(settings, spaces, Body.of(settings, model, spaces[0]), head)
+
+
+class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
+    reported: ClassVar[tuple[str, ...]]
+
+    def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
+        super().__init__(settings, description, resources)
+        self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
+        self._statistics = dict.fromkeys(self.reported, math.nan)
+
+    def _new_learner(self) -> Learner:
+        """Both learners start an MLP from the same weights."""
+        settings, description = self.settings, self.description
+        rng = np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))
+        if device := torch_device(settings, description, self.resources.cpus, self.resources.gpus):
+            from covey.rl.policy_gradient.torch_learner import TorchLearner
+
+            return TorchLearner(description, settings.model, device, rng)
+        return NativeLearner(description, description.network.initial(settings.model.initializer, rng), self.threads)
+
+    def _base_update(self, env_steps: int, rows: int) -> UpdateSettings:
+        settings = self.settings
+        return UpdateSettings(
+            scheduled(settings.lr_schedule or settings.lr, env_steps),
+            grad_clip=settings.grad_clip or math.inf,
+            adam_epsilon=settings.adam_epsilon,
+            minibatch_size=settings.minibatch_rows or rows,
+        )
+
+    def _update(self, batch: Batch, settings: UpdateSettings, epochs: int = 1, shuffles: bool = True) -> Losses:
+        orders = np.tile(np.arange(len(batch.actions), dtype=np.int64), (epochs, 1))
+        return self.learner.update(
+            batch, self._rng.permuted(orders, axis=1, out=orders) if shuffles else orders, settings
+        )
+
+    def _diverged(self, error: DivergenceError, rate: float) -> DivergenceError:
+        return DivergenceError(
+            f"{error}. Lower lr (now {rate:g}), set grad_clip, or scale the env's observations and rewards down."
+        )
+
+    def statistics(self) -> dict[str, float]:
+        """NaN if it has had no rows since the last call."""
+        measured, self._statistics = self._statistics, dict.fromkeys(self.reported, math.nan)
+        return {name: measured[name] for name in self.reported}
+
+    def save(self, folder: Path) -> State:
+        return super().save(folder) | {"rng": self._rng.bit_generator.state}
+
+    def load(self, state: State, folder: Path) -> None:
+        super().load(state, folder)
+        self._rng.bit_generator.state = state["rng"]
+
+
+class OnPolicyTrainer(GradientTrainer[Sampling]):
+    reported: ClassVar[tuple[str, ...]] = STATISTICS
+
+    def __init__(self, settings: Sampling, description: PolicyDescription, resources: Resources) -> None:
+        super().__init__(settings, description, resources)
+        self._reward_scale, self._state_moments = RewardScale(), moments.empty(description.state_size)
+
+    @abc.abstractmethod
+    def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
+        """Returns the statistics."""
+
+    def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
+        settings, rows = self.settings, sum(len(fragment.rewards) for fragment in fragments)
+        if not rows:  # none of its agents has acted
+            return
+        update = dataclasses.replace(
+            self._base_update(env_steps, rows),
+            vf_weight=settings.vf_loss_coeff if settings.use_critic else 0.0,
+            entropy_weight=scheduled(settings.entropy_coeff_schedule or settings.entropy_coeff, env_steps),
+        )
+        try:
+            if env_steps < self.held_until and settings.use_critic:
+                self._statistics = self._fit_critic(self._experience(fragments), env_steps + new_steps)
+            else:
+                self._statistics = self._learn(self._experience(fragments), update, env_steps)
+        except DivergenceError as error:
+            raise self._diverged(error, update.learning_rate) from None
+        self.steps_trained += rows
+
+    def _experience(self, fragments: Sequence[Fragment]) -> Experience:
+        settings, description = self.settings, self.description
+        experience = Experience.of(fragments, description, settings.records_log_probabilities)
+        rewards = settings.clipped(experience.rewards)
+        if settings.normalize_rewards:
+            rewards = self._reward_scale.scaled(rewards, experience, settings.gamma)
+        if description.state_size and description.filters_observations:
+            experience.filter_states(description, self._state_moments)
+        return experience._replace(rewards=rewards)
+
+    def _values(self, observations: Floats) -> Floats:
+        return self.learner.values(observations) if self.settings.use_critic else np.zeros(len(observations), "f4")
+
+    def _generalised(self, experience: Experience) -> Estimates:
+        """The batch's own rows are valued last, so that a learner can keep them on its device."""
+        final_values, values = self._values(experience.final_observations), self._values(experience.observations)
+        return generalised(experience, final_values, values, self.settings.gamma, self._lambda)
+
+    @property
+    def _lambda(self) -> float:
+        return self.settings.lambda_ if self.settings.use_gae else 1.0
+
+    def _fit_critic(self, experience: Experience, steps_after: int) -> dict[str, float]:
+        """Layers that the policy shares are kept near their outputs by the KL. Else it gets no gradient at all."""
+        is_shared = self.description.head.shares_body or self.description.body.is_custom
+        old = self.learner.outputs_and_values(experience.observations)[0]
+        for _ in range(CRITIC_EPOCHS):
+            estimates = self._generalised(experience)
+            update = UpdateSettings(
+                CRITIC_RATE / 10 if is_shared else CRITIC_RATE,
+                clip=0.0,
+                vf_weight=0.01 / max(float(np.square(estimates.targets).mean()), 1e-8),
+                kl_weight=float(is_shared),
+                minibatch_size=CRITIC_ROWS,
+            )
+            idle = estimates._replace(advantages=np.zeros_like(estimates.advantages))
+            losses = self._update(idle.batch(experience, old), update)
+        if steps_after >= self.held_until:  # Adam's moments know nothing of the loss that comes next
+            weights, self.learner = self.learner.get_weights(), self._new_learner()
+            self.learner.set_weights(weights)
+        return dict.fromkeys(self.reported, 0.0) | statistics_of(losses, update, estimates)
+
+    def save(self, folder: Path) -> State:
+        return super().save(folder) | {"reward_scale": self._reward_scale.save(), "state_filter": self._state_moments}
+
+    def load(self, state: State, folder: Path) -> None:
+        super().load(state, folder)
+        self._reward_scale.load(state["reward_scale"])
+        self._state_moments = state.get("state_filter", self._state_moments)
+
+
+class KLWeight:
+    """It grows while the KL is far above its target, and shrinks while it is far below."""
+
+    def __init__(self, initial: float, target: float, is_used: bool) -> None:
+        self._initial, self._target, self._is_used, self._value = initial, target, is_used, initial
+
+    @property
+    def value(self) -> float:
+        return self._value if self._is_used else 0.0
+
+    def adapt(self, kl: float) -> None:
+        if self._is_used and kl > 2 * self._target:
+            self._value = min(1.5 * self._value, MOST_KL_COEFF)
+        elif self._is_used and kl < 0.5 * self._target:
+            self._value *= 0.5
+
+    def save(self) -> State:
+        return {"kl_coeff": self._value, "initial_kl_coeff": self._initial}
+
+    def load(self, state: State) -> None:
+        if state["initial_kl_coeff"] == self._initial:
+            self._value = min(state["kl_coeff"], MOST_KL_COEFF)
+
+
+def as_sum(update: UpdateSettings) -> UpdateSettings:
+    """For a loss that is summed over a minibatch. Adam takes the steps of the mean, under limits that much smaller."""
+    rows = update.minibatch_size
+    return dataclasses.replace(update, grad_clip=update.grad_clip / rows, adam_epsilon=update.adam_epsilon / rows)
+
+
+def statistics_of(losses: Losses, update: UpdateSettings, estimates: Estimates) -> dict[str, float]:
+    return {
+        "total_loss": losses.total(update),
+        "policy_loss": losses.policy,
+        "vf_loss": losses.value,
+        "vf_loss_unclipped": losses.value_unclipped,
+        "vf_explained_var": estimates.explained_variance,
+        "vf_clipped_share": losses.value_clipped_share,
+        "clipped_share": losses.clipped_share,
+        "kl": losses.kl,
+        "entropy": losses.entropy,
+        "entropy_coeff": update.entropy_weight,
+        "cur_kl_coeff": update.kl_weight,
+        "cur_lr": update.learning_rate,
+        "cur_clip_param": update.clip or 0.0,
+        "grad_gnorm": losses.gradient_norm,
+    }
+
+
+def copied(donor: State, own: State, is_alike: bool) -> State:
+    carried = own["reward_scale"]["carried"] if is_alike else np.zeros(0)
+    return donor | {"rng": own["rng"], "reward_scale": donor["reward_scale"] | {"carried": carried}}

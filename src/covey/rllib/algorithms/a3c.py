@@ -1,0 +1,29 @@
+"""A3C, under RLlib's names."""
+
+import dataclasses
+
+from covey import ray_names
+from covey.rl.algorithms.a2c import trainer
+from covey.rllib.algorithms import a2c
+from covey.rllib.policy.policy import built_in
+
+__all__ = ["A3C", "DEFAULT_CONFIG", "A3CConfig", "A3CTorchPolicy", "A3CTrainer"]
+
+OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=trainer.A3C)
+
+
+class A3CConfig(a2c.A2CConfig):
+    _algorithm_name = "A3C"
+
+
+class A3C(a2c.A2C):
+    """A2C with A3C's defaults."""
+
+    _algorithm_name = "A3C"
+
+
+A3CTrainer = A3C
+A3CTorchPolicy = built_in("A3C", "A3CTorchPolicy")
+DEFAULT_CONFIG = OPTIONS.default_config()
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,0 +1,27 @@
+"""BC, under RLlib's names."""
+
+import dataclasses
+
+from covey import ray_names
+from covey.rl.algorithms.marwil import trainer
+from covey.rllib.algorithms import marwil
+
+__all__ = ["BC", "DEFAULT_CONFIG", "BCConfig", "BCTrainer"]
+
+OPTIONS = dataclasses.replace(marwil.OPTIONS, spec=trainer.BC)
+
+
+class BCConfig(marwil.MARWILConfig):
+    _algorithm_name = "BC"
+
+
+class BC(marwil.MARWIL):
+    """Copies the actions in a data set."""
+
+    _algorithm_name = "BC"
+
+
+BCTrainer = BC
+DEFAULT_CONFIG = OPTIONS.default_config()
+
+__getattr__ = ray_names.fallback(__name__)

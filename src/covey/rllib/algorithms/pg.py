@@ -1,0 +1,29 @@
+"""PG, under RLlib's names."""
+
+import dataclasses
+
+from covey import ray_names
+from covey.rl.algorithms.a2c import trainer
+from covey.rllib.algorithms import a2c
+from covey.rllib.policy.policy import built_in
+
+__all__ = ["DEFAULT_CONFIG", "PG", "PGConfig", "PGTorchPolicy", "PGTrainer"]
+
+OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=trainer.PG)
+
+
+class PGConfig(a2c.A2CConfig):
+    _algorithm_name = "PG"
+
+
+class PG(a2c.A2C):
+    """A2C without a critic."""
+
+    _algorithm_name = "PG"
+
+
+PGTrainer = PG
+PGTorchPolicy = built_in("PG", "PGTorchPolicy")
+DEFAULT_CONFIG = OPTIONS.default_config()
+
+__getattr__ = ray_names.fallback(__name__)

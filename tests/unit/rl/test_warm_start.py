@@ -1,0 +1,120 @@
+"""A warm start copies its teacher, and fits the critic before the policy moves."""
+
+import numpy as np
+import pytest
+from support import comparable, recorded, same_bits, small, trained, weights
+from toy_agents import Cues, Nim, perfect_nim
+from toy_envs import Constant, Copy
+
+import covey
+from covey import ConfigError
+from covey.rllib.algorithms import Algorithm
+
+SHORT = {"warm_start_steps": 300, "warm_start_critic_steps": 256}
+SEEN = [[-0.7, 0], [0.7, 0]]
+
+
+def contrary(observation, env):
+    """What the env pays least for, so that nothing but the teacher can have taught it."""
+    choice = int(observation[0] < 0)
+    return choice if hasattr(env.action_space, "n") else np.float32([0.2 + 0.6 * choice])
+
+
+def warm(name, is_continuous, teacher=contrary, env=Copy, env_config=(), **options):
+    env_config = {"continuous": is_continuous, **dict(env_config)}
+    return small(name, env=env, env_config=env_config, warm_start=teacher, **SHORT | options)
+
+
+def actions(algorithm):
+    return np.ravel([algorithm.compute_single_action(np.float32(seen), explore=False) for seen in SEEN])
+
+
+KINDS = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True)]
+
+
+@pytest.mark.parametrize(("name", "is_continuous"), KINDS)
+def test_it_starts_as_its_teacher_and_holds_the_policy_while_the_critic_learns(name, is_continuous):
+    algorithm = warm(name, is_continuous, gamma=0.5).build()
+    assert actions(algorithm) == pytest.approx([0.8, 0.2] if is_continuous else [1, 0], abs=0.1)
+    start = weights(algorithm)
+
+    def moved():
+        return {key.split(".")[0] for key, weight in weights(algorithm).items() if (weight != start[key]).any()}
+
+    while algorithm.train()["timesteps_total"] < 256:
+        pass
+    assert moved() == ({"value"} if name in ("PPO", "DQN") else {"q0", "q1"})
+    algorithm.train(), algorithm.train()
+    assert "policy" in moved()
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_the_critic_is_right_when_the_policy_is_let_go(shares):
+    model = {"vf_share_layers": shares, "fcnet_hiddens": [64]}
+    options = {"gamma": 0.5, "warm_start_critic_steps": 12_800, "model": model}
+    algorithm = warm("PPO", False, lambda observation: 1, Constant, {"length": 1, "truncates": True}, **options).build()
+    while algorithm.train()["timesteps_total"] < 12_800:
+        pass
+    policy = covey.load_policy(algorithm.save())
+    assert policy.value([1, 1]) == pytest.approx(2, abs=0.1)
+    assert np.mean([policy.act([1, 1], explore=True) for _ in range(200)]) > 0.95
+
+
+def test_a_data_set_and_a_checkpoint_of_any_network_can_teach():
+    data = recorded(Copy, {"continuous": True}, f"{__name__}:contrary", 60)
+    first = warm("TD3", True, data, observation_filter="MeanStdFilter").build()
+    path = first.save()
+    assert same_bits(weights(warm("TD3", True, path, observation_filter="MeanStdFilter").build()), weights(first))
+    for algorithm in (first, warm("PPO", True, path, model={"framestack": 2}).build()):
+        policy = covey.load_policy(algorithm.save())
+        assert np.ravel(policy.act_batch(SEEN)) == pytest.approx([0.8, 0.2], abs=0.15)
+    with pytest.raises(ConfigError, match="checkpoint's action space"):
+        warm("PPO", False, path).build()
+
+
+@pytest.mark.parametrize(
+    ("name", "env"), [("APPO", "CartPole-v1"), ("DQN", "covey/CartPole-v1"), ("SAC", "covey/Pendulum-v1")]
+)
+def test_a_resume_is_exact_and_needs_no_teacher(name, env):
+    teacher = (lambda seen: seen[2:]) if name == "SAC" else lambda seen: int(seen[2] > 0)
+    config = small(name, env=env, warm_start=teacher, warm_start_steps=200, warm_start_critic_steps=100)
+    expected_weights, expected = trained(config, 5)
+    path, results = config.build().save(), []
+    for _ in range(5):
+        algorithm = Algorithm.from_checkpoint(path)
+        results.append(algorithm.train())
+        path = algorithm.save()
+    assert same_bits(weights(algorithm), expected_weights)
+    assert list(map(comparable, results)) == list(map(comparable, expected))
+
+
+def test_each_agents_policy_copies_its_own_part_under_its_mask():
+    def by_side(observation, agent_id):
+        return int((observation[0] > 0) == (agent_id == "left"))
+
+    path = warm("PPO", False, by_side, Cues, policy_mapping_fn="agent_id").build().save()
+    found = [covey.load_policy(path, policy_id=side).act_batch([[-1, 0], [1, 0]]) for side in ("left", "right")]
+    assert found == [[0, 1], [1, 0]]
+    policy = covey.load_policy(small("PPO", env=Nim, warm_start=perfect_nim, self_play=True, **SHORT).build().save())
+    assert [policy.act(sticks, info={"action_mask": [0, 1, sticks > 1]}) for sticks in (1, 2, 4, 7)] == [1, 2, 1, 1]
+
+
+def test_a_teacher_that_cannot_be_copied_is_pointed_out(capsys):
+    warm("PPO", False, lambda observation, env: env.action_space.sample(), warm_start_steps=3000).build()
+    assert "The warm start agrees with only" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("teacher", "options", "message"),
+    [
+        (3, {}, "must be a function, a data set or a checkpoint"),
+        ("no_such:rule", {}, "needs the module 'no_such'"),
+        ("logs.csv", {}, "'logs.csv', which is not found"),
+        (lambda observation: 7, {}, r"warm_start \(<lambda>\) returned 7: action is not in Discrete\(2\)"),
+        (lambda observation: 1 / 0, {}, r"warm_start \(<lambda>\) raised ZeroDivisionError"),
+        (contrary, {"model": {"use_lstm": True}}, "Use framestack"),
+    ],
+)
+def test_what_cannot_teach_is_explained(teacher, options, message):
+    with pytest.raises(covey.CoveyError, match=message):
+        warm("PPO", False, teacher, **options).build()
