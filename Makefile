@@ -4,7 +4,7 @@ PEERS := .venv-peers
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -38,6 +38,14 @@ bench-growth: .venv/.installed
 bench-learning: .venv/.installed
 	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"
 	$(BIN)/python benchmarks/learning.py $(ONLY)
+
+bench-marks: .venv/.installed
+	$(BIN)/pip install -q -e ".[offline]"
+	$(BIN)/python benchmarks/pass_marks.py $(ONLY)
+
+bench-warm: .venv/.installed
+	$(BIN)/pip install -q "gymnasium[box2d]"
+	$(BIN)/python benchmarks/warm_start.py $(ONLY)
 
 bench-agents: .venv/.installed
 	$(BIN)/pip install -q mpe2 pettingzoo

@@ -131,6 +131,22 @@ def cores():
         rates(f"{name}, one CPU", covey("shape", name, **one), released("shape", name, **one), "0.1's ", least)
 
 
+def overlap():
+    for name in ("IMPALA", "APPO") if "rllib" in arguments.against else ():
+        theirs = {f"with {runners}": peer("rllib_overlapped", name, runners) for runners in ("1", "2")}
+        got = in_turn(ours=covey("overlapped", name, python=arguments.peers), **theirs)
+        fast, slow = got["ours"]["rate"], max(got[key]["rate"] for key in theirs)
+        row(f"{name}, against RLlib", f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, 10)
+    for name in ("IMPALA", "APPO", "ApexDQN"):
+        plain = covey("balanced", name, cpus=1, variables={"JOB_STEP": "0"})()
+        step = {"JOB_STEP": str((plain["learning_us"] - plain["env_us"] - plain["inference_us"]) / 1e6)}
+        one, two = (covey("balanced", name, cpus=cpus, variables=step) for cpus in (1, 2))
+        got = in_turn(one=one, two=two)
+        fast, slow, parts = got["two"]["rate"], got["one"]["rate"], [got["one"][f"{part}_us"] for part in PARTS]
+        row(f"{name}, 2 CPUs against 1", f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, 1.6)
+        row("", f"on one, microseconds a step: sampling {sum(parts[:2]):.0f}, learning {parts[2]:.0f}")
+
+
 def first_run():
     def cold(job):
         with tempfile.TemporaryDirectory() as folder:
@@ -263,6 +279,7 @@ BENCHMARKS = {
     **{name: functools.partial(replay_shape, name) for name in REPLAY_TARGETS},
     "envs": fast_envs,
     "cores": cores,
+    "overlap": overlap,
     "first-run": first_run,
     "spread": spread,
     "recovery": recovery_point,

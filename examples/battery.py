@@ -86,3 +86,18 @@ class PlainBattery(gymnasium.Env):
         self.bought += bought
         self.hour += 1
         return self._look_ahead(), reward, False, self.hour == HOURS, {"bought": self.bought}
+
+
+def rule(observation):
+    """Store the sun's surplus, buy up to 42% when power is cheap, and cover the load when it is dear.
+
+    Its four numbers were tuned by differential evolution, on 40 weeks.
+    """
+    charge, price, load = observation[0], (observation[3] + 2.5) / 10, observation[4]
+    if load < 0:
+        power = -load if price <= 0.288 else 0
+    elif price < 0.186:
+        power = max(0, 10 * (0.42 - charge))
+    else:
+        power = -load if price > 0.194 else 0
+    return np.float32([power / 3]).clip(-1, 1)

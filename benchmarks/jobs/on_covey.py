@@ -226,6 +226,27 @@ def computing_env(cpus):
     return throughput(config.update_from_dict({"num_workers": work.ENVS, "num_envs_per_worker": 1}))
 
 
+def overlapped(name):
+    import covey
+
+    return throughput(getattr(covey, f"{name}Config")().environment(work.ENV))
+
+
+def balanced(name):
+    """With an env whose step costs what learning from it does."""
+    import covey
+
+    config = getattr(covey, f"{name}Config")().environment(
+        slow_env, env_config={"compute": float(os.environ["JOB_STEP"])}
+    )
+    own = (
+        {"num_workers": 2, "learning_starts": 1000, "training_intensity": 8}
+        if name == "ApexDQN"
+        else {"num_sgd_iter": 8}
+    )
+    return throughput(config.update_from_dict(own | {"timesteps_per_iteration": 4000}))
+
+
 def sleeping_env(workers):
     config = shaped("small").environment(slow_env, env_config={"sleep": 0.005}).resources(num_cpus_per_worker=0.1)
     return throughput(config.update_from_dict({"num_workers": int(workers), "num_envs_per_worker": 1}))

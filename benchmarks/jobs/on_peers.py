@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import work
@@ -261,6 +262,26 @@ def rllib(name):
         .build_algo()
     )
     return {"rate": work.steps_per_second(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))}
+
+
+def rllib_overlapped(name, runners):
+    """At one update for every 500 steps. It drops batches that its learner is too slow for, so those do not count."""
+    import torch
+    from ray.rllib.algorithms import appo, impala
+
+    _start_ray()
+    torch.set_num_threads(1)
+    config = impala.IMPALAConfig()
+    if name == "APPO":
+        config = appo.APPOConfig().training(circular_buffer_iterations_per_batch=1)
+    config.environment(work.ENV).env_runners(num_env_runners=int(runners), num_cpus_per_env_runner=0.5)
+    algorithm, counts = config.learners(num_learners=0).reporting(min_time_s_per_iteration=5).build_algo(), []
+    for _ in range(4):
+        result = algorithm.train()
+        trained = result["learners"]["__all_modules__"]["num_module_steps_trained_lifetime"]
+        counts.append((time.perf_counter(), result["num_env_steps_sampled_lifetime"], trained))
+    seconds, sampled, trained = (last - first for first, last in zip(counts[0], counts[-1], strict=True))
+    return {"rate": min(sampled, trained) / seconds, "sampled": sampled / seconds}
 
 
 def ray_grid():
