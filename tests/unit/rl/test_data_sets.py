@@ -175,7 +175,7 @@ def test_a_pickle_is_not_loaded_without_leave():
     write("a.json", json.dumps({"obs": packed, "actions": [1]}))
     pandas.DataFrame({"obs": [packed], "actions": [1]}).to_parquet("a.parquet")
     for name in ("a.json", "a.parquet"):
-        with pytest.raises(ConfigError, match="'obs' is one of RLlib's packed columns.*input_allow_pickle"):
+        with pytest.raises(ConfigError, match=r"'obs' is one of RLlib's packed columns.*input_allow_pickle"):
             built(name)
     assert not Path("loaded").exists()
 
@@ -194,7 +194,7 @@ def test_a_minari_data_set_brings_its_spaces(monkeypatch, tmp_path):
         algorithm = built(given, None, None)
         assert steps_of(algorithm).tolist() == [[0.5, 1, 0, 0, 1, 1, 2, 0.25], [2, 3, 1, 0, 0, 0, 2, 0.5]] * 2
         assert policy_trainer(algorithm).data.frames_after(np.array([1]), 2)[0, :, 0].tolist() == [2, 4]
-    with pytest.raises(ConfigError, match="observation_space of the Minari data set .* but here it is Box"):
+    with pytest.raises(ConfigError, match=r"observation_space of the Minari data set .* but here it is Box"):
         built("plant/night-v0", spaces.Box(-9, 9, (3,)))
 
 

@@ -44,8 +44,8 @@ def test_vtrace_is_the_papers_and_stops_at_each_kind_of_ending(clips):
         np.testing.assert_allclose(found[:, rows], expected, atol=1e-12)
 
 
-MIXED = {"observation_space": spaces.Box(-1, 1, (2,))}
-MIXED |= {"action_space": spaces.Tuple([spaces.MultiDiscrete([3, 4]), spaces.Box(-1, 1, (2,))])}
+MIXED = {"observes": spaces.Box(-1, 1, (2,))}
+MIXED |= {"acts": spaces.Tuple([spaces.MultiDiscrete([3, 4]), spaces.Box(-1, 1, (2,))])}
 
 
 def pending(algorithm):
@@ -86,7 +86,13 @@ def test_a_batch_is_sampled_by_the_version_before_the_one_that_learns_from_it(op
 @pytest.mark.parametrize("name", ["IMPALA", "APPO"])
 def test_the_gradient_is_that_of_the_loss_written_with_torch(name):
     """Without hidden layers, and with episodes of one step, whose targets are easy to write down."""
-    options = {"env": AnySpaces, "env_config": MIXED | {"length": 1}, "horizon": 1, "gamma": 0.0, "grad_clip": None}
+    options = {
+        "env": AnySpaces,
+        "env_config": MIXED | {"length": 1, "pay": lambda action: 1.0},
+        "horizon": 1,
+        "gamma": 0.0,
+        "grad_clip": None,
+    }
     options |= {"model": {"fcnet_hiddens": []}, "timesteps_per_iteration": 1, "entropy_coeff": 0.1}
     algorithm = small(name, **options).build()
     algorithm.train()

@@ -64,7 +64,9 @@ def csv_rows(path: Path, schema: Schema, allows_pickle: bool) -> Iterator[Rows]:
 
     options = (
         files.ReadOptions(use_threads=False, block_size=CHUNK_BYTES, skip_rows=last, column_names=names),
-        files.ParseOptions(separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged),
+        files.ParseOptions(
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+        ),
         files.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, arrow.binary())),
     )
     try:
