@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
+    from covey.evaluation.evaluate import evaluate
     from covey.rl.checkpoint import load_policy
     from covey.rl.policy.policy import Policy
     from covey.rllib.algorithms.a2c import A2C, A2CConfig
@@ -75,6 +76,7 @@ __all__ = [
     "auto",
     "available_resources",
     "cluster_resources",
+    "evaluate",
     "get",
     "get_actor",
     "get_gpu_ids",
@@ -98,6 +100,7 @@ _HOMES = {
     "common.errors": [name for name in __all__ if name.endswith("Error")],
     "envs.compiled.env": ["CompiledEnv"],
     "envs.registry": ["register_env"],
+    "evaluation.evaluate": ["evaluate"],
     "rl.checkpoint": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},

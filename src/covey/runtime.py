@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from covey.backends import ray_core
 from covey.backends.cluster import connection
-from covey.common import limits
+from covey.common import limits, user_modules
 from covey.common.arguments import positive_number, whole_number, without_effect
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
@@ -92,7 +92,7 @@ def init(
         notify(f"{listed(given)} will matter only if the script's own .remote() starts Ray: covey needs none.")
     if address is None and runtime_env:
         _apply_here(runtime_env)
-    if current_trial() is None:
+    if current_trial() is None and not user_modules.is_importing():
         connection.leave()
         if address is not None:
             connection.join(str(address), autoscale, runtime_env)

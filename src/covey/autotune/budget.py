@@ -1,21 +1,19 @@
-"""Dividing a time budget between the search and the confirmation. Pure arithmetic."""
+"""Dividing a time budget between training, selection and the verdict. Pure arithmetic."""
 
 import datetime
-import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.autotune.space import ITERATIONS, SMALLEST_BATCH, whole_iterations
 from covey.common.errors import ConfigError
 from covey.common.wording import brief, duration
 
-TOP, SEEDS = 3, 5
-FEWEST_SEEDS, MOST_SEEDS = 3, 10
-FULL_TRIALS = 40  # what the budget buys: 15 to confirm, and a search that is worth the other 25
-FEWEST_WAVES = 7  # however many CPUs there are, this many trials fit one after another
-SEARCH_FILL = 0.8  # of the search's time is planned; the rest goes to pauses, and to trials slowing each other
-EVALUATION_SHARE = 0.1  # of a trial's steps at most, on top of them
+ROUNDS, LONGEST_ITERATION = 12, 15.0
+SELECTION_SHARE, VERDICT_SHARE = 0.1, 0.04  # of the budget
+FEWEST_EPISODES, MOST_EPISODES, ENDLESS_EPISODE = 3, 200, 1000
+CLOSING_SECONDS, HURRIED_SECONDS = 4.0, 3.0  # for the report, and for the verdict after Ctrl-C
+# Guesses: what a round and an episode cost beside their steps, and an agent's step in selection and in the verdict.
+ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
+LEAST_FADE = 0.03
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -30,38 +28,62 @@ def as_seconds(budget: str | float | datetime.timedelta) -> float:
     return seconds
 
 
+def survey_seconds(seconds: float) -> float:
+    return min(max(seconds / 100, 0.3), 30)
+
+
 @dataclass(frozen=True)
 class Division:
-    trial_steps: int
-    population: int
-    search_seconds: float  # at most: it may run into the confirmation's time, should trials be slower than timed
+    training_seconds: float
+    interval: int  # iterations in a round
+    iteration_seconds: float  # in the first round
+    selecting: int  # episodes after each round
+    episodes: int  # of the verdict
+    episode_seconds: float  # of each of those
+    longest_episode: int
 
 
-def divide(seconds: float, seconds_per_step: float, at_once: int, spent: float = 0.0) -> Division:
-    """`seconds` are left of the budget, after `spent` on starting up."""
-    per_step, waves = seconds_per_step * (1 + EVALUATION_SHARE), max(FEWEST_WAVES, FULL_TRIALS / at_once)
-    if not (steps := whole_iterations(max(seconds, 0) / waves / per_step)):
-        shortest = ITERATIONS * SMALLEST_BATCH
-        needed = 1.1 * waves * shortest * per_step + max(spent + 5, 15)
-        raise ConfigError(
-            f"The budget is too small: training takes {1000 * seconds_per_step:.3g} ms a step, so even trials of "
-            f"{shortest:,} steps need about {duration(needed)}, starting up included. Allow that or more."
-        )
-    trial = steps * per_step
-    search_waves = seconds / trial - math.ceil(TOP * SEEDS / at_once)
-    return Division(
-        steps, int(SEARCH_FILL * search_waves) * at_once, seconds - math.ceil(FEWEST_SEEDS / at_once) * trial
+def divide(
+    seconds: float, spent: float, step_seconds: float, episode_steps: float, agents: int, players: int
+) -> Division:
+    """`spent` has gone into starting up. `episode_steps` is 0 if none has ended. `players` each play the verdict."""
+    steps = int(episode_steps) or ENDLESS_EPISODE
+    selected, judged = (
+        steps * (step_seconds + agents * own) + EPISODE_SECONDS for own in (SELECTING_SECONDS, JUDGING_SECONDS)
     )
+    least = spent + CLOSING_SECONDS + FEWEST_EPISODES * (players * judged + 6 * selected) + 3
+    if seconds < least:
+        raise ConfigError(
+            f"The budget is too small: starting up took {duration(spent)}, and an episode takes {duration(selected)}. "
+            f"Allow {duration(1.2 * least + 5)} or more."
+        )
+    episodes = _count(VERDICT_SHARE * seconds / players / judged)
+    left = seconds - spent - CLOSING_SECONDS - players * episodes * judged
+    selecting = _count(SELECTION_SHARE * left / ROUNDS / selected)
+    overhead = selecting * selected + ROUND_SECONDS
+    interval = int(_round_seconds(left, overhead) / LONGEST_ITERATION) + 1
+    each = iteration_seconds(left, left, overhead, interval)
+    training = left * interval * each / (interval * each + overhead)
+    return Division(training, interval, round(each, 2), selecting, episodes, judged, steps)
 
 
-def affordable(seconds: float, leader_seconds: Sequence[float], at_once: int) -> tuple[int, int]:
-    """How many leaders and seeds fit. Seeds are given up first, then leaders."""
+def _count(episodes: float) -> int:
+    return int(min(max(episodes, FEWEST_EPISODES), MOST_EPISODES))
 
-    def fits(top: int, seeds: int) -> bool:
-        own = leader_seconds[:top]
-        return seeds * sum(own) / at_once + max(own) * (1 - 1 / at_once) <= seconds
 
-    for top in range(min(TOP, len(leader_seconds)), 0, -1):
-        if seeds := next((seeds for seeds in range(MOST_SEEDS, FEWEST_SEEDS - 1, -1) if fits(top, seeds)), 0):
-            return top, seeds
-    return 1, 2
+def _round_seconds(total: float, overhead: float) -> float:
+    return max(total / ROUNDS, 5 * overhead)
+
+
+def iteration_seconds(left: float, total: float, overhead: float, interval: int) -> float:
+    """So that whole rounds fill what is `left`. `overhead` is what a round takes beside its training."""
+    rounds = max(1, round(left / _round_seconds(total, overhead)))
+    return max(0.05, (left / rounds - overhead) / interval)
+
+
+def fade(progress: float) -> float:
+    return round(min(1.0, max(LEAST_FADE, 1.25 * (1 - progress))), 3)
+
+
+def is_used_up(left: float, overhead: float) -> bool:
+    return left < 1.5 * overhead + 0.5

@@ -1,14 +1,20 @@
 """What `covey.auto` leaves for its user."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.common.nested import Config
-from covey.report.confirmation import Confirmation
+from covey.autotune import space
+from covey.autotune.steering import CLEARLY, SECONDS, STEPS, Candidate, noise_between
+from covey.common.nested import Config, Metrics, as_number, flatten
+from covey.report.confirmation import POLICY, Confirmation
+from covey.report.evaluation import Evaluation
+from covey.report.text import value_text
 from covey.store import files, values
+from covey.store.experiment import StoredExperiment
 
-POLICY, SETTINGS = "best_policy", "best_config.yaml"
+SETTINGS = "best_config.yaml"
 
 
 @dataclass(frozen=True)
@@ -17,26 +23,70 @@ class AutoResult:
     confirmation: Confirmation
     config: Config  # the winner's at its start, without a seed
     changes: list[Config]  # to it along the way, each after the iteration under "at"
-    checkpoint: Path  # of the winner's best run on a new seed
+    checkpoint: Path
     config_file: Path
     report: Path
+    algorithm: str
+    evaluation: Evaluation  # on episodes that the selection never saw
+
+
+def descent(stored: StoredExperiment, winner: Candidate) -> list[Metrics]:
+    """The results of the iterations that made its weights, in order."""
+    history = {trial: {row["training_iteration"]: row for row in trial.history()} for trial in stored.trials.values()}
+    trial, iteration, found = winner.trial, winner.saved.iteration, []
+    while iteration:
+        found.append(history[trial][iteration])
+        iteration -= 1
+        if step := next((s for s in reversed(trial.lineage) if s.iteration == iteration and s.donor is not None), None):
+            trial, iteration = stored.trials[step.donor or 0], step.donor_iteration
+    return found[::-1]
+
+
+def timetable(results: list[Metrics], config: Config) -> tuple[Config, list[Config]]:
+    """Its iterations are given in steps, so that the clock plays no part when it is trained again."""
+    steps = [
+        {key: row["config"][key] for key in space.STEERED if key in config}
+        | {STEPS: row["num_env_steps_sampled_this_iter"]}
+        for row in results
+    ]
+    first = {key: value for key, value in config.items() if key not in ("seed", SECONDS)} | steps[0]
+    return first, [{"at": at} | own for at, own in enumerate(steps) if at]
+
+
+def outlook(results: list[Metrics], metric: str, sign: int, label: str) -> str:
+    """Whether the curve was still rising. The gain of the next doubling is taken to shrink as the last one did."""
+    scored = [row for row in results if math.isfinite(as_number(flatten(row, skip="config").get(metric)))]
+    if len(scored) < 4:
+        return "There were too few rounds to tell whether a longer budget would help."
+    marks = [scored[max(0, round(len(scored) * share) - 1)] for share in (0.25, 0.5, 0.75, 1)]
+    quarter, half, late, end = (sign * flatten(row, skip="config")[metric] for row in marks)
+    if end - half <= CLEARLY * noise_between(marks[3], marks[1], metric) or end - late < 0.1 * (end - half):
+        return "The curve had levelled off, so a longer budget should add little."
+    gain = (end - half) * min(1.0, (end - half) / max(half - quarter, 1e-300))
+    return (
+        f"The curve was still rising: {label} improved by {value_text(float(f'{end - half:.2g}'))} in the second half. "
+        f"As much time again should add very roughly {value_text(float(f'{gain:.1g}'))}."
+    )
 
 
 def keep_policy(checkpoint: Path, folder: Path) -> Path:
-    partial = shutil.copytree(checkpoint, folder / f".{POLICY}.partial")
-    return Path(partial).rename(folder / POLICY)
+    partial = folder / f".{POLICY}.partial"
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(checkpoint, partial)
+    shutil.rmtree(folder / POLICY, ignore_errors=True)
+    return partial.rename(folder / POLICY)
 
 
-def write_settings(config: Config, changes: list[Config], trial_steps: int, folder: Path) -> Path:
+def write_settings(algorithm: str, config: Config, changes: list[Config], folder: Path) -> Path:
     """An env that was given as a class or a function is written as its import path."""
     from ruamel.yaml import YAML
 
-    options = values.plain(config)
-    experiment = {"run": "PPO", "env": options.pop("env"), "stop": {"timesteps_total": trial_steps}, "config": options}
+    options, stop = values.plain(config), {"training_iteration": changes[-1]["at"] + 1 if changes else 1}
+    experiment = {"run": algorithm, "env": options.pop("env"), "stop": stop, "config": options}
     experiment |= {"scheduler": {"type": "replay", "changes": values.plain(changes)}} if changes else {}
     writer = YAML()
-    writer.default_flow_style = False
+    writer.default_flow_style = None
     with files.replacing(folder / SETTINGS) as file:
-        file.write("# The settings that covey auto confirmed. Train them again with covey tune and this file.\n")
+        file.write("# How covey auto trained its winner. Train that again with covey tune and this file.\n")
         writer.dump({f"{folder.name}_best": experiment}, file)
     return folder / SETTINGS

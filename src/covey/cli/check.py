@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from covey.autotune.survey import Survey, survey
 from covey.backends.protocol import Backend, Reply, Slot
+from covey.cli.advice import advice
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
@@ -23,7 +25,9 @@ from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SpaceData, space_text
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
+from covey.placement.machine import current_machine
 from covey.report.screen import Lines
+from covey.report.text import value_text
 from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import Settings
@@ -41,7 +45,10 @@ def check(
         _reply(backend)
         host.call("examine", source, original, seconds, timeout_seconds)
         reply = _reply(backend)
-    return f"{source.name} can be trained", reply.value + [("Note", notice.text) for notice in reply.notices]
+        host.call("survey", source, seconds / 4)
+        seen = _reply(backend).value
+    lines = reply.value + [("Note", notice.text) for notice in reply.notices]
+    return f"{source.name} can be trained", lines + advice(env, env_config, seen, int(current_machine().cpus))
 
 
 def _reply(backend: Backend) -> Reply:
@@ -67,6 +74,9 @@ class _Examiner:
                 raise EnvError(f"{source.name} differs from {original.name}. {found.difference}.{advice}")
             lines.append(("Against", f"{original.name}: {_agreement(found)}"))
         return lines
+
+    def survey(self, source: EnvSource, seconds: float) -> Survey:
+        return survey(source, None, seconds)
 
     def close(self) -> None:
         pass
@@ -110,7 +120,10 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
         returns, lengths = zip(*player.episodes, strict=True)
         lines += [
             ("Length", f"mean {statistics.fmean(lengths):,.1f} steps, from {min(lengths):,} to {max(lengths):,}"),
-            ("Return", f"mean {statistics.fmean(returns):.4g}, from {min(returns):.4g} to {max(returns):.4g}"),
+            (
+                "Return",
+                "mean {}, from {} to {}".format(*(value_text(f(returns)) for f in (statistics.fmean, min, max))),
+            ),
             ("", f"of a random policy, over {counted(len(returns), 'episode')}"),
         ]
     else:
@@ -151,7 +164,9 @@ def _of_agents(player: RandomAgents) -> list[tuple[str, str]]:
     lines = [("Turns", turns + ("; some are done before the episode is" if player.has_leavers else ""))]
     for agents in list(alike.values())[:MOST_KINDS]:
         own, returns = player.player_for(agents[0]), [value for agent in agents for value in player.returns[agent]]
-        lines.append(("Agents", listed(agents) + (f": mean return {statistics.fmean(returns):.4g}" if returns else "")))
+        lines.append(
+            ("Agents", listed(agents) + (f": mean return {value_text(statistics.fmean(returns))}" if returns else ""))
+        )
         lines += _spaces(*own.spaces, own.viewer.encoder, " in info" if own.mask_in_info else "")
     if len(alike) > 1:
         lines.append(

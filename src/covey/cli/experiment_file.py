@@ -42,7 +42,16 @@ SPACES = (
     "randn",
     "qrandn",
 )
-_TUNE_KEYS = ("metric", "mode", "num_samples", "num_seeds", "max_concurrent_trials", "time_budget_s", "reuse_actors")
+_TUNE_KEYS = (
+    "metric",
+    "mode",
+    "constraints",
+    "num_samples",
+    "num_seeds",
+    "max_concurrent_trials",
+    "time_budget_s",
+    "reuse_actors",
+)
 _CHECKPOINT_KEYS = {
     "checkpoint_freq": "checkpoint_frequency",
     "checkpoint_at_end": "checkpoint_at_end",

@@ -1,5 +1,6 @@
 """The `covey` command. Each command imports what it needs, so that `--help` is quick."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import covey
 from covey.cli.options import (
     Address,
     Autoscale,
+    Baseline,
     Checkpoint,
     CheckpointFreq,
     Env,
@@ -28,7 +30,7 @@ from covey.cli.options import (
     assignments,
     prepare,
 )
-from covey.common.errors import CoveyError
+from covey.common.errors import ConfigError, CoveyError
 from covey.common.tracebacks import describe_failure
 
 if TYPE_CHECKING:
@@ -159,15 +161,25 @@ def resume(
     quiet: Quiet = False,
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
+    from covey.autotune.steering import FILE as AUTO_FILE
     from covey.cli import running
     from covey.experiment.reopening import Resumption
     from covey.store.experiment import StoredExperiment
     from covey.tune.resuming import Brought, stored_launch
+    from covey.tune.translate import as_budget
 
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
-    resumption = Resumption(errored=errored, config_changes={"env": env} if env else {})
+    stored, changes = StoredExperiment(folder), {"env": env} if env else {}
+    if (stored.folder / AUTO_FILE).exists():
+        from covey.autotune.run import go_on
+
+        if stop or errored:
+            raise ConfigError("A run of covey auto goes by time alone. Give it more with --time-budget-s.")
+        go_on(stored, None if time_budget_s is None else as_budget(time_budget_s), changes, None, 2 - quiet)
+        return
+    resumption = Resumption(errored=errored, config_changes=changes)
     brought = Brought(stop=assignments("--stop", stop) or None, time_budget_s=time_budget_s)
-    running.exit_if_any_failed(running.run([stored_launch(StoredExperiment(folder), brought, resumption)], quiet))
+    running.exit_if_any_failed(running.run([stored_launch(stored, brought, resumption)], quiet))
 
 
 @app.command()
@@ -175,6 +187,7 @@ def confirm(
     folder: Folder,
     top: Annotated[int, typer.Option(min=1, help="How many of the best configs.")] = 3,
     num_seeds: Annotated[int, typer.Option(min=2, help="New seeds for each. Raising it later reuses these.")] = 5,
+    baseline: Baseline = None,
     imports: Imports = None,
     stop: Stop = None,
     num_cpus: NumCpus = None,
@@ -191,14 +204,25 @@ def confirm(
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     stored, rules = StoredExperiment(folder), assignments("--stop", stop) or None
     spec = stored_spec(stored, Brought(stop=rules), {})
-    running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules))
+    running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules, baseline))
 
 
 @app.command()
 def auto(
     env: EnvName,
     budget: Annotated[str, typer.Option(metavar="TIME", help="For everything, as in 90s, 10m or 1h30m.")] = "10m",
+    baseline: Baseline = None,
+    warm_start: Annotated[bool, typer.Option(help="Start from a copy of the baseline.")] = True,
+    metric: Annotated[
+        str, typer.Option(help="What is to be best: return, length, or a number in the env's info.")
+    ] = "return",
+    mode: Annotated[str, typer.Option(help="max or min.")] = "max",
+    constraint: Annotated[list[str] | None, typer.Option(help="As in 'fill_rate>=0.95'. Repeatable.")] = None,
     env_config: EnvConfig = None,
+    eval_env_config: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A setting for the verdict alone, such as held-out data."),
+    ] = None,
     horizon: Annotated[int | None, typer.Option(min=1, help="End episodes after this many steps.")] = None,
     name: Annotated[str | None, typer.Option(help="Of the experiment's folder.")] = None,
     storage_path: StoragePath = None,
@@ -207,11 +231,22 @@ def auto(
     address: Address = None,
     quiet: Quiet = False,
 ) -> None:
-    """Find PPO settings for ENV within a time budget, confirm them, and leave the policy and a report."""
+    """Train the best policy for ENV that the budget allows, and judge it on episodes that it has not met."""
     prepare(imports, num_cpus=num_cpus, address=address)
-    settings = assignments("--env-config", env_config)
     covey.auto(
-        env, budget, env_config=settings, horizon=horizon, name=name, storage_path=storage_path, verbose=2 - quiet
+        env,
+        budget,
+        env_config=assignments("--env-config", env_config),
+        horizon=horizon,
+        name=name,
+        storage_path=storage_path,
+        verbose=2 - quiet,
+        baseline=baseline,
+        warm_start=warm_start,
+        metric=metric,
+        mode=mode,
+        constraints=constraint or (),
+        eval_env_config=assignments("--eval-env-config", eval_env_config),
     )
 
 
@@ -244,7 +279,11 @@ def status(
 @app.command("eval")
 def evaluate(
     checkpoint: Checkpoint,
-    episodes: Annotated[int, typer.Option(min=1, help="How many to play.")] = 10,
+    episodes: Annotated[int | None, typer.Option(min=1, help="How many to play: 10, or 100 with a baseline.")] = None,
+    baseline: Baseline = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A row for each episode: .csv or .json.")
+    ] = None,
     imports: Imports = None,
     env: Env = None,
     env_config: EnvConfig = None,
@@ -259,17 +298,23 @@ def evaluate(
         str | None, typer.Option(help="Who plays the other agents: a policy, random, or module:function.")
     ] = None,
 ) -> None:
-    """Play episodes with the policy in CHECKPOINT, and report their returns."""
-    from covey.cli import evaluate
-    from covey.store.remote import local_copy
+    """Play the policy in CHECKPOINT, alone or beside a baseline, and report its returns and KPIs."""
+    from covey.evaluation.evaluate import Conditions, evaluated
+    from covey.report.evaluation import require_table_name, save_evaluation
+    from covey.store.experiment import is_experiment
 
     prepare(imports)
-    settings = assignments("--env-config", env_config)
-    _show(
-        *evaluate.evaluate(
-            Path(local_copy(checkpoint)), env, settings, episodes, seed, explore, max_steps, video, policy, opponent
-        )
+    if output:
+        require_table_name(output)
+    settings, count = assignments("--env-config", env_config), episodes or (100 if baseline else 10)
+    found = evaluated(
+        checkpoint, baseline, Conditions(env, settings, count, seed, explore, max_steps, policy, opponent, video)
     )
+    if output:
+        found.write(output)
+    if baseline and is_experiment(Path(checkpoint)) and os.access(checkpoint, os.W_OK):  # for its report
+        save_evaluation(found, Path(checkpoint))
+    _show(found.title, found.lines() + ([("Wrote", str(output))] if output else []))
 
 
 @app.command()
@@ -299,11 +344,13 @@ def export(
     policy: PolicyId = None,
 ) -> None:
     """Write the policy in CHECKPOINT as an ONNX model, from raw observations to greedy actions."""
+    from covey.report.winner import winning_checkpoint
     from covey.rl.policy.export.files import signature
 
     prepare(imports)
-    covey.load_policy(checkpoint, policy_id=policy).export(file)
-    _show(f"Wrote {file}", signature(file))
+    folder, why = winning_checkpoint(checkpoint)
+    covey.load_policy(folder, policy_id=policy).export(file)
+    _show(f"Wrote {file}", [*([("From", why)] if why else []), *signature(file)])
 
 
 @app.command()

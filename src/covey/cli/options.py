@@ -10,7 +10,12 @@ from covey.common.errors import ConfigError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="An experiment's folder, or its address, as in s3://...")]
-Checkpoint = Annotated[str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a trial's folder.")]
+Checkpoint = Annotated[
+    str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, a trial's folder, or an experiment's.")
+]
+Baseline = Annotated[
+    str | None, typer.Option(help="Compare with this on the same episodes: module:function, a checkpoint, or random.")
+]
 StoragePath = Annotated[str | None, typer.Option(help="Where results go. By default, ~/covey_results.")]
 Imports = Annotated[
     list[str] | None,
@@ -19,7 +24,7 @@ Imports = Annotated[
     ),
 ]
 Env = Annotated[str | None, typer.Option(help="Use this env: an id, or a path such as my_envs.Maze.")]
-EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or a path such as my_envs.Maze.")]
+EnvName = Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or a path such as my_envs.py:Maze.")]
 EnvConfig = Annotated[
     list[str] | None, typer.Option("--env-config", metavar="KEY=VALUE", help="A setting for the env. Repeatable.")
 ]

@@ -8,30 +8,39 @@ import typer
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
-from covey.report.confirmation import Confirmation
 from covey.report.console import PLAN_AND_SUMMARY, TABLES, ConsoleReport
 from covey.report.screen import open_screen
 from covey.report.table import TableOptions
 from covey.store.experiment import StoredExperiment
 from covey.store.records import Status
-from covey.tune.confirming import confirmation_launch, leaders_of
+from covey.tune.confirming import concluded, confirmation_launch, leaders_of, require_comparable
 
 
-def run(launches: Sequence[Launch], quiet: bool, will_confirm: bool = False) -> list[ExperimentRun]:
+def run(
+    launches: Sequence[Launch], quiet: bool, will_confirm: bool = False, baseline: Any = None
+) -> list[ExperimentRun]:
     report = ConsoleReport(TableOptions(), PLAN_AND_SUMMARY if quiet else TABLES, suggests_confirming=not will_confirm)
     runs, signal = run_experiments(launches, [report])
     if signal:
         raise typer.Exit(128 + signal)
     for finished in runs:
         if finished.spec.leaders:
-            open_screen().block("Confirmation", Confirmation(finished.store).lines())
+            open_screen().block("Confirmation", concluded(finished, baseline).lines())
     return runs
 
 
 def confirm(
-    stored: StoredExperiment, spec: ExperimentSpec, quiet: bool, top: int, num_seeds: int, stop: Any = None
+    stored: StoredExperiment,
+    spec: ExperimentSpec,
+    quiet: bool,
+    top: int,
+    num_seeds: int,
+    stop: Any = None,
+    baseline: Any = None,
 ) -> list[ExperimentRun]:
-    return run([confirmation_launch(stored, spec, leaders_of(stored, spec)[:top], num_seeds, stop)], quiet)
+    require_comparable(spec, baseline)
+    launch = confirmation_launch(stored, spec, leaders_of(stored, spec)[:top], num_seeds, stop)
+    return run([launch], quiet, baseline=baseline)
 
 
 def run_and_confirm(launches: Sequence[Launch], confirms: Sequence[dict[str, int] | None], quiet: bool) -> None:
@@ -43,5 +52,8 @@ def run_and_confirm(launches: Sequence[Launch], confirms: Sequence[dict[str, int
 
 
 def exit_if_any_failed(runs: Sequence[ExperimentRun]) -> None:
-    if any(trial.failure for finished in runs for trial in finished.store.trials.values()):
-        raise typer.Exit(1)
+    """A run has also failed if no trial reported the metric that it was given."""
+    for finished in runs:
+        trials, metric = finished.store.trials.values(), finished.spec.metric
+        if any(trial.failure for trial in trials) or (metric and not any(metric in trial.latest for trial in trials)):
+            raise typer.Exit(1)

@@ -1,6 +1,5 @@
 """The user's modules, as the command line names them."""
 
-import importlib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,13 +16,12 @@ def import_modules(names: Iterable[str]) -> None:
         module = name
         if name.endswith(".py"):
             module = Path(name).stem
-            if Path(name).is_file():
-                user_modules.trust(Path(name).parent)
+            user_modules.make_file_importable(Path(name))
         else:
             user_modules.make_importable(module)
         try:
-            imported = importlib.import_module(module)
-        except Exception as error:
+            imported = user_modules.import_definitions(module)
+        except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
                 raise ConfigError(
                     f"--import {name}: it is not found. Run from its folder, or give its .py file."

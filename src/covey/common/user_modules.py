@@ -4,14 +4,22 @@ One joins the import path only once the user names a module in it. Python and li
 merely standing in a folder from elsewhere would run its files.
 """
 
+import contextlib
 import importlib.util
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 
 from covey.common.errors import ConfigError
+from covey.common.notices import notify
 
 _offered: list[Path] = []
+_importing: list[str] = []
+
+
+class _TrainingBegan(BaseException):
+    """No `except Exception` of the script's must catch it."""
 
 
 def offer(folder: Path) -> None:
@@ -23,6 +31,51 @@ def make_importable(module_name: str) -> None:
     homes = [folder for folder in _offered if top.isidentifier() and PathFinder.find_spec(top, [str(folder)])]
     if homes and not _is_importable(top):
         trust(homes[0])
+
+
+def make_file_importable(file: Path) -> None:
+    """One that is not found here may still be on the import path, as in a worker."""
+    places = [file.expanduser(), *(folder / file for folder in _offered)]
+    if found := next((place for place in places if place.is_file()), None):
+        trust(found.parent)
+        spec = importlib.util.find_spec(file.stem) if file.stem not in sys.modules else sys.modules[file.stem].__spec__
+        if spec and not (spec.origin and Path(spec.origin).is_file() and found.samefile(spec.origin)):
+            raise ConfigError(f"Python has another module called {file.stem} ({spec.origin}). Rename {file}.")
+    elif not _is_importable(file.stem):
+        raise ConfigError(f"There is no file {file.absolute()}.")
+
+
+def import_definitions(name: str) -> ModuleType:
+    """A script that lacks a __main__ guard is run only as far as the line where it would begin to train."""
+    if name in sys.modules or "." in name or not ((spec := importlib.util.find_spec(name)) and spec.loader):
+        return importlib.import_module(name)
+    if spec.submodule_search_locations is not None or not str(spec.origin).endswith(".py"):
+        return importlib.import_module(name)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    with contextlib.ExitStack() as stack:
+        stack.callback(setattr, sys, "argv", sys.argv)
+        stack.callback(_importing.pop)
+        sys.argv, _importing[len(_importing) :] = [str(spec.origin)], [name]  # its own parser must not see our flags
+        try:
+            spec.loader.exec_module(module)
+        except _TrainingBegan:
+            import cloudpickle
+
+            cloudpickle.register_pickle_by_value(module)  # or each worker's import would begin to train
+            notify(f"{spec.origin} trains when it is imported, so it was run only up to there.")
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return module
+
+
+def is_importing() -> bool:
+    return bool(_importing)
+
+
+def stop_if_imported() -> None:
+    if _importing:
+        raise _TrainingBegan
 
 
 def trust(home: Path) -> None:

@@ -20,6 +20,10 @@ def brief(value: object) -> str:
 def nearest(name: object, known: Iterable[str]) -> str | None:
     """The known name that `name` is most probably a slip for, if any."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
+    text = str(name).lower()
+    for usual in (f"{text}_total", f"{text}_mean", "_".join(text.split("_")[::-1])):
+        if usual in by_lower_case:
+            return by_lower_case[usual]
     matches = difflib.get_close_matches(str(name).lower()[:200], by_lower_case, n=1, cutoff=0.7)
     return by_lower_case[matches[0]] if matches else None
 

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from covey.common import user_modules
@@ -17,7 +18,7 @@ from covey.common.wording import brief, suggestion
 from covey.envs import atari, registry, specs
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents import pettingzoo
-from covey.envs.agents.adapter import AgentsEnv, adapted
+from covey.envs.agents.adapter import AgentsEnv, adapted, with_agents
 from covey.envs.constructor import construct, needs_keyword, takes_config
 from covey.envs.vector import VectorEnvAdapter, vector_kind
 
@@ -75,6 +76,10 @@ class EnvSource:
                 f"vectorize=True, but {self.name} gave a single env. Return a vector env, or leave that out."
             )
         return env
+
+    def make_with_agents(self, context: EnvContext) -> AgentsEnv:
+        """Any kind of env in one form, for play outside training. Of a vector env, that is the first."""
+        return with_agents(self.make(context))
 
     def _make(self, context: EnvContext) -> AdaptedEnv | AgentsEnv:
         time_limit = None
@@ -152,8 +157,15 @@ def is_known_name(name: str) -> bool:
     return is_game or is_registered or name.startswith("covey/") or pettingzoo.is_farama_path(name)
 
 
+def file_in(name: str) -> Path | None:
+    file = name.rpartition(":")[0]
+    return Path(file) if file.endswith(".py") else None
+
+
 def split_path(name: str) -> tuple[str, str]:
-    """'module:Name' or 'module.Name' as (module, Name)."""
+    """'module:Name', 'module.Name' or 'folder/module.py:Name' as (module, Name)."""
+    if file := file_in(name):
+        return file.stem, name.rpartition(":")[2]
     module, _, attribute = name.partition(":") if ":" in name else name.rpartition(".")
     return module, attribute
 
@@ -232,12 +244,14 @@ def _require_env_maker(found: Any, name: str) -> Any:
 
 
 def import_for(module_name: str, name: str, role: str = "env") -> Any:
-    if not all(part.isidentifier() for part in module_name.split(".")):
+    if file := file_in(name):
+        user_modules.make_file_importable(file)
+    elif not all(part.isidentifier() for part in module_name.split(".")):
         return None
     user_modules.make_importable(module_name)
     try:
-        return importlib.import_module(module_name)
-    except Exception as error:
+        return user_modules.import_definitions(module_name)
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise ConfigError(
                 f"The {role} {name!r} needs the module {module_name!r}, which is not found. Run from the folder that "

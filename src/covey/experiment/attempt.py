@@ -199,7 +199,9 @@ class Attempt:
             result["done"] = flat["done"] = bool(ending and ending.status is Status.TERMINATED)
             self._dispatcher.guarded(run.check_limits)
             ending = ending or self._halted()
-            is_asked, is_recovery = self._is_checkpoint_due(step, result["training_iteration"], ending, saves_first)
+            merit, best = self._merit(flat), self._retention.best
+            is_needed = saves_first or merit > (best.merit if best else ())
+            is_asked, is_recovery = self._is_checkpoint_due(step, result["training_iteration"], ending, is_needed)
 
             # The worker gets its next request before the driver turns to its own chores.
             folder = record.folder / checkpoint_name(result["training_iteration"])
@@ -210,13 +212,17 @@ class Attempt:
             self._record(result, flat)
             if is_asked or is_recovery:
                 yield from self._answer()
-                self._keep_checkpoint(folder, flat, is_recovery=not is_asked, is_complete=is_done)
+                self._keep_checkpoint(folder, flat, merit, is_recovery=not is_asked, is_complete=is_done)
                 if saves_first:
                     scheduling.report(record, flat)
                     ending = ending or self._scheduled_ending(flat, may_yield=True)
                 if not (ending := ending or self._halted()):
                     self._ask_for_step()
         return ending
+
+    def _merit(self, flat: Metrics) -> tuple[float, ...]:
+        every = self.trial.description.scored_every
+        return self.run.spec.merit_of(flat) if every and flat["training_iteration"] % every == 0 else ()
 
     def _ask_for_step(self) -> None:
         assert self.host is not None
@@ -245,12 +251,14 @@ class Attempt:
             self._dispatcher.guarded(proposals.note, self.record, flat)
         self._dispatcher.tell("on_result", self.record, result)
 
-    def _keep_checkpoint(self, folder: Path, flat: Metrics, is_recovery: bool, is_complete: bool) -> None:
+    def _keep_checkpoint(
+        self, folder: Path, flat: Metrics, merit: tuple[float, ...], is_recovery: bool, is_complete: bool
+    ) -> None:
         assert self._logs is not None
         record, rules, store = self.record, self.run.spec.checkpoints, self.run.store
         self._logs.sync()
         score = as_number(flat.get(rules.score_key or ""))
-        store.add_checkpoint(record, folder, record.iteration, score, is_recovery, is_complete)
+        store.add_checkpoint(record, folder, record.iteration, score, is_recovery, is_complete, merit)
         self._retention.add(record.checkpoints[-1])
         store.drop_checkpoints(record, self._retention.take_expendable(record.checkpoints, is_finished=False))
         for inherited in [step.path for step in record.lineage[-2:] if step.path and step.iteration < record.iteration]:

@@ -68,18 +68,21 @@ def exploit(
 ) -> None:
     """The trial keeps its own iteration count, clocks and seed, so its curves and its budget stay whole."""
     facts: dict[str, Any] = {"iteration": record.iteration, "at": time}
-    source = record
+    source, verdict = record, spec.steer(store, record) if spec.steer else verdict
     if verdict.donor is None:
         config = overlaid(record.config, verdict.changes or {}, spec.kind.spelling)
     else:
         source = store.trials[verdict.donor]
         try:
-            facts |= _copy_state(spec, record, source)
+            facts |= _copy_state(spec, record, source, verdict.donor_iteration)
         except DamagedError as error:
             notify(f"{record.name} goes on as it is, since its donor cannot be copied: {error}")
             store.write("exploit_skipped", record)
             return
-        config = _runnable_mutation(spec, record, source, require_runnable, _past(spec, store, record, source))
+        if verdict.changes is None:
+            config = _runnable_mutation(spec, record, source, require_runnable, _past(spec, store, record, source))
+        else:
+            config = overlaid(record.config, verdict.changes, spec.kind.spelling)
     before, after = flatten(source.config), flatten(config)
     changed = [name for name, value in after.items() if values.encode(value) != values.encode(before.get(name))]
     found = {name: value_at(config, path_in(config, name)) for name in (*source.parameters, *changed)}
@@ -115,11 +118,12 @@ def _past(spec: ExperimentSpec, store: ExperimentWriter, record: TrialRecord, do
     return [one for one in (*ended, *current.values()) if all(map(math.isfinite, one.values))] + [now]
 
 
-def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord) -> dict[str, Any]:
+def _copy_state(spec: ExperimentSpec, record: TrialRecord, donor: TrialRecord, iteration: int | None) -> dict[str, Any]:
     """A copy of its own, since the donor moves on and drops its checkpoints."""
-    if not (record.checkpoints and donor.checkpoints):
+    offered = [saved for saved in donor.checkpoints if iteration in (None, saved.iteration)]
+    if not (record.checkpoints and offered):
         raise DamagedError("a checkpoint is missing.")
-    own, donated = record.checkpoints[-1], donor.checkpoints[-1]
+    own, donated = record.checkpoints[-1], offered[-1]
     folder = record.folder / f"inherited_{own.iteration:06d}"
     _write_copy(spec, record, donated.path, folder)
     return {"donor": donor.number, "donor_iteration": donated.iteration, "folder": folder.name}

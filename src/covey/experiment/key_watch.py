@@ -1,9 +1,10 @@
 """Keys that only user code can report are looked for in the first result that could hold them."""
 
+import math
 from collections.abc import Iterator
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Metrics
+from covey.common.nested import Metrics, as_number
 from covey.common.notices import Notice
 from covey.experiment.plan import can_stop_without
 from covey.experiment.result_keys import ResultKeys, not_reported
@@ -15,12 +16,19 @@ class KeyWatch:
         self._spec, self._keys = spec, keys
         self._unchecked = dict.fromkeys(spec.rules.thresholds, "") | {key: role for role, key in spec.watched_keys}
         self._missing: set[str] = set()
+        self._conditions = list(spec.conditions)
 
     def check(self, flat: Metrics) -> Iterator[Notice | ConfigError]:
         spec, keys = self._spec, self._keys
+        while self._conditions and spec.ranking and math.isfinite(as_number(flat.get(spec.ranking[0]))):
+            if not flat.keys() & (constraint := self._conditions.pop()).keys:
+                yield Notice(f"No trial may meet {constraint}: {not_reported(constraint.keys[1], flat)}")
         for key in [key for key in self._unchecked if keys.could_hold(key, flat)]:
             role = self._unchecked.pop(key)
             if key in flat or key in keys.known or keys.objection(key):
+                continue
+            if key not in spec.rules.thresholds and f"{key}_mean" in flat:
+                yield ConfigError(f"The {role} {not_reported(key, flat)}")
                 continue
             if key not in spec.rules.thresholds:
                 yield Notice(f"The {role} {not_reported(key, flat)}", f"key {key}")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.backends.local import pack
+from covey.common import user_modules
 from covey.common.notices import notify
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
@@ -57,6 +58,7 @@ def run_experiments(
     launches: Sequence[Launch], subscribers: Sequence[Subscriber]
 ) -> tuple[list[ExperimentRun], signal.Signals | None]:
     """Returns the runs, and the signal that stopped them, if one did. Nothing is written unless every plan holds."""
+    user_modules.stop_if_imported()
     plans = [launch.plan for launch in launches]
     if not is_local_mode():
         for launch in launches:

@@ -81,11 +81,14 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
         plan.add(heading, *_grouped(own[heading] for own in facts if heading in own))
     usable = _check_keys(spec, described, plan)
     plan.add("Stops", *_stop_texts(spec, described, usable, plan.total_steps))
-    plan.add("Saves", _checkpoint_text(spec))
+    plan.add(
+        "Saves", _checkpoint_text(spec) + "; the best evaluated one stays" * any(d.scored_every for d in described)
+    )
     if spec.ranking:
         who = f"config whose mean over {spec.num_seeds} seeds of the" if spec.num_seeds > 1 else "trial whose"
+        among = f", among those that end with {listed(spec.conditions)}" if spec.conditions else ""
         end = "highest" if spec.ranking[1] == "max" else "lowest"
-        plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}" if not spec.leaders else "")
+        plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}{among}" if not spec.leaders else "")
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]
@@ -165,6 +168,9 @@ def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) 
         for role, key in spec.watched_keys:
             if objection := keys.objection(key):
                 raise ConfigError(f"The {role} {objection}")
+        for constraint in spec.conditions:
+            if all(map(keys.objection, constraint.keys)):
+                raise ConfigError(f"The constraint {constraint} cannot be met: {keys.objection(constraint.keys[1])}")
         objections = {key: objection for key in spec.rules.thresholds if (objection := keys.objection(key))}
         if objections and not can_stop_without(spec, objections):
             raise ConfigError(f"The stop key {next(iter(objections.values()))} No other rule would stop the trial.")
@@ -282,5 +288,7 @@ def _idle_settings(spec: ExperimentSpec, usable: dict[str, float]) -> Iterable[s
     if spec.checkpoints.frequency and not spec.kind.saves_on_request:
         fix = "pass checkpoint= to tune.report" if spec.kind.ends_by_itself else "define save_checkpoint"
         yield f"The checkpoint frequency has no effect on {spec.kind.name}. To save, {fix}."
+    if spec.conditions and (spec.scheduler or spec.searcher) and not spec.steer:
+        yield "Constraints decide only which trial wins. The scheduler and the searcher go by the metric alone."
     if spec.checkpoints.score_key and not spec.checkpoints.keep:
         yield "The checkpoint score attribute has no effect without a number to keep: all checkpoints are kept."

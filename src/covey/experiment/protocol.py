@@ -11,6 +11,7 @@ from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.experiment.result_keys import ResultKeys
 from covey.placement.demand import Demand, Grant
+from covey.store.records import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Description:
     steps_are_exact: bool = True  # else they are a lower bound
     steps_before_learning: int = 0
     periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
+    scored_every: int = 0  # iterations, after which the weights as they then are have been evaluated
     can_be_guarded: bool = False  # it has a safer way to run, should it take its process down
 
 
@@ -76,10 +78,12 @@ class TrialKind:
     is_built_in: bool = False  # its name is enough to find it again
     default_metric: str | None = None  # higher is better
     columns: Mapping[str, str] = field(default_factory=dict)  # for the table: headings by result key
-    closing_lines: Callable[[Metrics, Path | None], Mapping[str, str]] = lambda latest, checkpoint: {}
-    resume_flags: Callable[[Config], str | None] = lambda space: None  # None if only the script can resume it
+    closing_lines: Callable[[TrialRecord, Path | None], Mapping[str, str]] = lambda trial, checkpoint: {}
+    imports: Callable[[Config], list[str] | None] = lambda space: None  # that a command needs; None if none will do
     essentials: Callable[[Config], Config] = lambda space: space  # the form in which two search spaces are compared
     adjustable: frozenset[str] = frozenset()  # config keys that a resumed run may change
+    # Further ones, each for as long as no result has a key that begins like this.
+    adjustable_until: Mapping[str, str] = field(default_factory=dict)
     immutable: frozenset[str] = frozenset()  # config keys that cannot change under a checkpoint
     spellings: Spellings = field(default_factory=Spellings)
     inherit: Callable[[Path, Path, Path, int], object] = _copy_donor  # (own checkpoint, donor's, folder to fill, trial)

@@ -15,11 +15,14 @@ class ResultKeys:
     open_prefixes: tuple[str, ...] = ("",)  # under these, user code may report any key ...
     gates: Mapping[str, str] = field(default_factory=dict)  # ... by prefix, once this other key is above 0
     absent: Mapping[str, str] = field(default_factory=dict)  # by prefix: why this config reports nothing there
+    summed_up: tuple[str, ...] = ()  # under these prefixes, every key is a mean, a min or a max
 
     def objection(self, key: str) -> str:
         """Before the run: why `key` will never be reported, or nothing."""
         if why := next((why for prefix, why in self.absent.items() if key.startswith(prefix)), None):
             return f"{key!r} will never be reported: {why}."
+        if key.startswith(self.summed_up) and not key.endswith(("_mean", "_min", "_max")):
+            return f"{key!r} is unknown: no result has it. You probably mean {key + '_mean'!r}."
         if key in self.known or key.startswith(self.open_prefixes):
             return ""
         return f"{key!r} is unknown: no result has it.{suggestion(key, self.known)}"

@@ -16,11 +16,14 @@ class Retention:
         self._rules = rules
         self._wanted: list[tuple[bool, float, int, SavedCheckpoint]] = []  # a heap, with the first to go on top
         self._unwanted: list[SavedCheckpoint] = []
+        self.best: SavedCheckpoint | None = None  # of those that were evaluated
         for saved in checkpoints:
             self.add(saved)
 
     def add(self, saved: SavedCheckpoint) -> None:
         rules = self._rules
+        if saved.merit and not (self.best and self.best.merit > saved.merit):
+            self.best = saved
         if saved.is_recovery:
             self._unwanted.append(saved)
         elif rules.keep:
@@ -31,8 +34,8 @@ class Retention:
                 self._unwanted.append(heapq.heappop(self._wanted)[-1])
 
     def take_expendable(self, checkpoints: list[SavedCheckpoint], is_finished: bool) -> list[SavedCheckpoint]:
-        """The newest always stays. So does the one before it while the trial runs, in case the newest is damaged."""
-        spared = {saved.path for saved in checkpoints[-1 if is_finished else -2 :]}
+        """The newest and the best evaluated stay. While it runs, so does the last but one, in case of damage."""
+        spared = {saved.path for saved in (*checkpoints[-1 if is_finished else -2 :], self.best) if saved}
         expendable = [saved for saved in self._unwanted if saved.path not in spared]
         self._unwanted = [saved for saved in self._unwanted if saved.path in spared]
         return expendable

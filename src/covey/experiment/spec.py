@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Config
+from covey.common.nested import Config, Metrics
 from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
+from covey.search.constraints import Constraint, constraints_of, evaluated_goal, merit
 from covey.search.paths import MISSING, path_in, replaced, value_at
-from covey.search.schedulers.base import TrialScheduler
+from covey.search.schedulers.base import TrialScheduler, Verdict
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.searchers.base import Searcher
 from covey.search.stopping import StopRules
 from covey.search.variants import Variant, Variants
 from covey.store import values
+from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
 
 # The fields of a spec that are stored as they are.
@@ -42,6 +44,7 @@ PLAIN_SETTINGS = (
     "rules_version",
     "changes_folder",
     "repeat_key",
+    "constraints",
 )
 
 
@@ -99,6 +102,8 @@ class ExperimentSpec:
     leaders: Sequence[Mapping[str, Any]] = ()  # in a confirmation, the trials that it trains again, in turn
     rules_version: int = CURRENT_RULES
     first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
+    constraints: Sequence[str] = ()  # that a winner must meet
+    steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says what each exploit is
 
     @functools.cached_property
     def variants(self) -> Variants:
@@ -161,6 +166,15 @@ class ExperimentSpec:
         mode = self.mode or ("max" if metric == self.kind.default_metric else None)
         return (metric, mode) if metric and mode else None
 
+    @functools.cached_property
+    def conditions(self) -> tuple[Constraint, ...]:
+        return constraints_of(self.constraints, self.ranking and self.ranking[0])
+
+    def merit_of(self, flat: Metrics) -> tuple[float, ...]:
+        """Of weights that have just been evaluated."""
+        metric, mode = evaluated_goal(self.ranking)
+        return merit(flat, metric, mode, constraints_of(self.constraints, metric))
+
     def variant(self, number: int, suggestion: Config | None = None) -> Variant:
         """Every group has the same seeds, which makes differences between groups less noisy."""
         group, repeat = divmod(number, self.num_seeds)
@@ -200,6 +214,7 @@ class ExperimentSpec:
             "space": values.encode(self.space),
             "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
             "total": self.total,
+            "imports": self.kind.imports(self.space),
             "points": values.encode(list(self.points)),
             "scheduler": values.encode(catalogue.as_data(self.scheduler)),
             "searcher": values.encode(catalogue.as_data(self.searcher)),

@@ -5,16 +5,23 @@ import math
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from covey.common.nested import as_number
+from covey.search.constraints import Constraint, is_evaluated
 from covey.search.ranking import ranked, require_mode
-from covey.store.records import Status, TrialRecord
+from covey.store.records import SavedCheckpoint, Status, TrialRecord
 
 
 @dataclass(frozen=True)
 class Standing:
     trials: list[TrialRecord]  # those that have a score, best first
     score: float  # their mean
+    unmet: tuple[tuple[Constraint, float], ...] = ()  # each with the mean that misses it
+
+    @property
+    def shortfall(self) -> float:
+        return sum(constraint.shortfall(value) for constraint, value in self.unmet)
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -35,15 +42,40 @@ def standings(
     score_of: Callable[[TrialRecord], float],
     mode: str,
     group_of: Callable[[TrialRecord], Hashable] = lambda trial: trial.group,
+    constraints: Sequence[Constraint] = (),
 ) -> list[Standing]:
-    """A trial that failed is no winner, unless all did. A group that lost seeds comes after those that have more."""
+    """A trial that failed is no winner, unless all did. A group that lost seeds comes after those that have more.
+
+    Those that miss a constraint come last, the nearest first.
+    """
     sign, groups = require_mode(mode), collections.defaultdict(list)
     healthy = [trial for trial in trials if trial.status is not Status.ERROR] or trials
     scores = {trial: score_of(trial) for trial in sorted(healthy, key=lambda trial: trial.number)}
     for trial in ranked(scores, scores.__getitem__, mode):
         groups[group_of(trial)].append(trial)
-    found = [Standing(group, _mean([scores[trial] for trial in group])) for group in groups.values()]
-    return sorted((s for s in found if not math.isnan(s.score)), key=lambda s: (-len(s.trials), -sign * s.score))
+    found = [
+        Standing(own, _mean([scores[trial] for trial in own]), _unmet(own, constraints)) for own in groups.values()
+    ]
+    found = [one for one in found if not math.isnan(one.score)]
+    return sorted(found, key=lambda one: (one.shortfall, -len(one.trials), -sign * one.score))
+
+
+def _unmet(trials: list[TrialRecord], constraints: Sequence[Constraint]) -> tuple[tuple[Constraint, float], ...]:
+    means = ((one, _mean([one.value_in(trial.latest) for trial in trials])) for one in constraints)
+    return tuple((constraint, value) for constraint, value in means if constraint.shortfall(value))
+
+
+class Shown(NamedTuple):
+    saved: SavedCheckpoint
+    score: float | None  # None unless it is known to be this checkpoint's own
+
+
+def checkpoint_to_show(trial: TrialRecord, metric: str) -> Shown | None:
+    """Under an evaluated metric the best evaluated one, and else the newest."""
+    if not (saved := (is_evaluated(metric) and trial.best_evaluated) or next(reversed(trial.checkpoints), None)):
+        return None
+    is_own = bool(saved.merit) or not is_evaluated(metric)
+    return Shown(saved, trial.values(metric).get(saved.iteration) if is_own else None)
 
 
 def _mean(scores: list[float]) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,18 @@ from typing import Any
 
 from covey.common.nested import Config, as_number
 from covey.common.wording import counted, listed
-from covey.report.text import parameters_text, value_text
+from covey.experiment.standings import checkpoint_to_show
+from covey.report.evaluation import Evaluation, stored_evaluation
+from covey.report.text import interval_text, parameters_text, value_text
+from covey.search.constraints import constraints_of
 from covey.search.ranking import require_mode
-from covey.search.statistics import Estimate, estimate
+from covey.search.statistics import LEAST_FOR_BOOTSTRAP, Estimate, estimate, mean_estimate
 from covey.store import values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.records import Status
 
-FOLDER = "confirmation"
+FOLDER, POLICY = "confirmation", "best_policy"
+OUTDATED = "The trials have trained on since they were confirmed, so that verdict no longer holds."
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Leader:
     failures: int  # seeds on which it raised or had no finite score
     config: Config | None  # of its best seed
     checkpoint: Path | None
+    unmet: tuple[str, ...] = ()  # the constraints that its mean on the new seeds misses
 
     @property
     def name(self) -> str:
@@ -44,11 +50,14 @@ class Confirmation:
     def __init__(self, stored: StoredExperiment) -> None:
         self.path, self.is_finished = str(stored.folder), stored.is_finished
         self.metric, self.mode = stored.settings["ranking"]
-        self._sign = require_mode(self.mode)
+        self._sign, self.time = require_mode(self.mode), max(stored.trained_at, stored.header["created"])
+        self._constraints = constraints_of(stored.settings.get("constraints"), self.metric)
+        self.evaluation = _current_evaluation(stored.folder, stored)[0]  # of the best checkpoint, beside a baseline
         found = [self._leader(stored, group, about) for group, about in enumerate(stored.settings["leaders"])]
         self._first_in_tuning = found[0]
         self.leaders = sorted(
-            found, key=lambda one: (one.failures, -self._sign * one.score.value if one.scores else math.inf)
+            found,
+            key=lambda one: (one.failures, bool(one.unmet), -self._sign * one.score.value if one.scores else math.inf),
         )
         self.best = self.leaders[0]
         # The best was picked by these same scores, so the level is shared among all pairs that might have come first.
@@ -69,7 +78,12 @@ class Confirmation:
             score=estimate(list(scored.values())),
             failures=len(whole) - len(scored) + sum(trial.status is Status.ERROR for trial in own),
             config=best.config if best else None,
-            checkpoint=best.checkpoints[-1].path if best and best.checkpoints else None,
+            checkpoint=chosen.saved.path if best and (chosen := checkpoint_to_show(best, self.metric)) else None,
+            unmet=tuple(
+                str(one)
+                for one in self._constraints
+                if scored and one.shortfall(statistics.fmean(one.value_in(trial.latest) for trial in scored))
+            ),
         )
 
     def _lead_over(self, other: Leader, level: float) -> Estimate:
@@ -79,7 +93,8 @@ class Confirmation:
     @property
     def ties(self) -> list[Leader]:
         """The other leaders that cannot be told apart from the best."""
-        return [other for other in self.leaders[1:] if other.scores and not self.differences[other.trial_id].low > 0]
+        rivals = [other for other in self.leaders[1:] if other.scores and bool(other.unmet) <= bool(self.best.unmet)]
+        return [other for other in rivals if not self.differences[other.trial_id].low > 0]
 
     @property
     def verdict(self) -> str:
@@ -96,6 +111,11 @@ class Confirmation:
             text += ": they score the same on every seed." if is_identical else ": its lead may be luck."
         if beaten := [other for other in others if other.scores and other not in ties]:
             text += f" It is better than {listed(other.name for other in beaten)}."
+        for one in self.leaders:
+            text += f" On the new seeds, {one.name} misses {listed(one.unmet)}." if one.unmet else ""
+        if best.score.count < LEAST_FOR_BOOTSTRAP:
+            share = 1 - 0.05 ** (1 / best.score.count)  # that would have gone unseen one time in twenty
+            text += f" So few seeds cannot rule out that up to {share:.0%} of runs do worse than any of these."
         return text + (" The confirmation is not finished." if not self.is_finished else "")
 
     def lines(self) -> list[tuple[str, str]]:
@@ -110,6 +130,8 @@ class Confirmation:
                 lines.append(("", f"behind the first by {interval_text(lead)}, seed for seed"))
         method = f"the last {self.metric} of each run; {self.best.score.method} at 95%"
         lines += [("Method", method)] + ([("Saved", str(self.best.checkpoint))] if self.best.checkpoint else [])
+        if self.evaluation:
+            lines += [("Baseline", self.evaluation.verdict), *self.evaluation.figure_lines()]
         return lines
 
     def __str__(self) -> str:
@@ -118,10 +140,40 @@ class Confirmation:
     __repr__ = __str__
 
 
-def interval_text(found: Estimate) -> str:
-    if found.count < 2:
-        return f"{value_text(found.value)} (no interval from one seed)" if found.count else "no score"
-    return f"{value_text(found.value)} [{value_text(found.low)}, {value_text(found.high)}]"
+class CheckpointConfirmation(Confirmation):
+    """Of `covey.auto`. Its one leader is a checkpoint, and `scores` are by the seeds of new episodes."""
+
+    def __init__(self, folder: Path) -> None:
+        evaluation, facts = stored_evaluation(folder)
+        assert evaluation is not None
+        about, name = facts["winner"], evaluation.metric
+        self.path, self.is_finished, self.metric, self.mode = str(folder), True, about["metric"], evaluation.mode
+        self.evaluation, self.time, self.outlook = evaluation, facts["time"], about["outlook"]
+        scores = {row["seed"]: row[name] for row in evaluation.episodes if name in row}
+        score, config, policy = (
+            mean_estimate(list(scores.values())),
+            values.decode(about["config"]),
+            folder.parent / POLICY,
+        )
+        self.best = Leader(about["trial_id"], 0, {}, as_number(about["score"]), scores, score, 0, config, policy)
+        self.leaders, self.differences = [self.best], {}
+
+    @property
+    def verdict(self) -> str:
+        assert self.evaluation is not None
+        return self.evaluation.verdict
+
+    def lines(self) -> list[tuple[str, str]]:
+        assert self.evaluation is not None
+        caveat = "The intervals are of this one policy. Training again, on another seed, may end elsewhere."
+        lines = [line for line in self.evaluation.lines() if line[0] not in ("Return", "Length")]
+        lines = lines if lines[0][0] == "Verdict" else [("Verdict", self.verdict), *lines]
+        return [*lines, ("Outlook", self.outlook), ("", caveat), ("Saved", str(self.best.checkpoint))]
+
+
+def _current_evaluation(folder: Path, stored: StoredExperiment) -> tuple[Evaluation | None, dict[str, Any]]:
+    evaluation, facts = stored_evaluation(folder)
+    return (evaluation, facts) if evaluation and facts["time"] >= stored.trained_at else (None, {})
 
 
 def stored_confirmations(experiment: Path) -> list[StoredExperiment]:
@@ -131,5 +183,18 @@ def stored_confirmations(experiment: Path) -> list[StoredExperiment]:
 
 
 def latest_confirmation(stored: StoredExperiment) -> Confirmation | None:
-    found = [stored] if stored.settings.get("leaders") else stored_confirmations(stored.folder)
-    return Confirmation(found[0]) if found else None
+    """None if the trials have trained on since."""
+    if stored.settings.get("leaders"):
+        return Confirmation(stored)
+    found = list(map(Confirmation, stored_confirmations(stored.folder)[:1]))
+    if "winner" in stored_evaluation(stored.folder / FOLDER)[1]:
+        found.append(CheckpointConfirmation(stored.folder / FOLDER))
+    return max((one for one in found if one.time >= stored.trained_at), key=lambda one: one.time, default=None)
+
+
+def latest_evaluation(stored: StoredExperiment) -> Evaluation | None:
+    """Of today's winner, by `covey eval` or else by its confirmation."""
+    (evaluation, facts), confirmation = _current_evaluation(stored.folder, stored), latest_confirmation(stored)
+    if confirmation and (not evaluation or facts["time"] < confirmation.time):
+        return confirmation.evaluation
+    return evaluation

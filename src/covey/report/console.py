@@ -43,7 +43,11 @@ class ConsoleReport(Subscriber):
         self._next_table = 0 if self._screen.redraws else self._pause or FIRST_PAUSE_SECONDS
         for run in runs:
             if self._verbosity > SILENT:
-                resumed = [("Resumes", summary.tally(list(run.store.trials.values()), run.plan.trials))]
+                trials = list(run.store.trials.values())
+                resumed = [("Resumes", summary.tally(trials, run.plan.trials))]
+                if run.is_resumed and (total := run.plan.total_steps):
+                    taken = int(sum(trial.latest.get("timesteps_total", 0) for trial in trials))
+                    resumed.append(("", f"{taken:,} steps are done, and up to {max(0, total - taken):,} remain"))
                 self._screen.block(run.plan.title, resumed + run.plan.rows if run.is_resumed else run.plan.rows)
                 self._said.update(notice.key for notice in run.plan.notices)
             for notice in run.plan.notices:
@@ -134,12 +138,14 @@ class ConsoleReport(Subscriber):
             lines = summary.error_lines(trials, self._most_errors)
             is_interrupted = run.halt is not None and run.halt.status is Status.INTERRUPTED
             if self._verbosity > SILENT and not run.spec.leaders:
-                lines += summary.best_lines(trials, self._ranking(run), run.spec.kind.closing_lines)
+                lines += summary.best_lines(
+                    trials, self._ranking(run), run.spec.conditions, run.spec.kind.closing_lines
+                )
                 if self._suggests_confirming and run.spec.ranking and len(trials) > 1 and not is_interrupted:
                     lines += summary.confirm_lines(run)
             elif not (lines or is_interrupted):
                 continue
             lines += [("Results", str(folder)), *([("", there.address)] if (there := remote_of(folder)) else [])]
             if is_interrupted:
-                lines += summary.resume_lines(run)
+                lines += summary.resume_lines(run.store)
             self._screen.block(f"Stopped by {run.halt.reason}" if run.halt else "Done", lines)

@@ -56,6 +56,10 @@ class PlainScreen:
     def show(self, panel: Panel, is_final: bool) -> None:
         self.say(_panel_text(panel) + "\n")
 
+    def show_line(self, text: str) -> None:
+        """In the place of the last one, where that can be done."""
+        self.say(text)
+
     def close(self) -> None:
         pass
 
@@ -67,7 +71,10 @@ class NotebookScreen(PlainScreen):
         self._display: Any = None
 
     def show(self, panel: Panel, is_final: bool) -> None:
-        bundle = {"text/plain": printable(_panel_text(panel))}
+        self.show_line(_panel_text(panel))
+
+    def show_line(self, text: str) -> None:
+        bundle = {"text/plain": printable(text)}
         if self._display is None:
             self._display = sys.modules["IPython"].display.display(bundle, raw=True, display_id=True)
         else:
@@ -95,12 +102,14 @@ class TerminalScreen(PlainScreen):
     def block(self, title: str, lines: Lines) -> None:
         from rich.text import Text
 
-        indent = " " * (HEADING_WIDTH + 2)
+        indent, is_laid_out = " " * (HEADING_WIDTH + 2), False
         shown = Text.assemble((printable(title) + "\n", "bold"))
         for heading, text in lines:
             # Paths and commands stay whole, so that they can be copied.
             width = sys.maxsize if heading in ("Load", "Resume", "Try") else max(20, self._console.width - len(indent))
             wrapped = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+            if is_laid_out := heading in ("Figures", "Start") or (is_laid_out and not heading):
+                wrapped = [printable(text)]
             shown.append(f"  {heading:<{HEADING_WIDTH}}", _HEADING_STYLES.get(heading, "bold"))
             shown.append(f"\n{indent}".join(wrapped) + "\n")
         with contextlib.suppress(OSError):
@@ -124,6 +133,13 @@ class TerminalScreen(PlainScreen):
             else:
                 self._live.start()
                 self._live.update(shown, refresh=True)
+
+    def show_line(self, text: str) -> None:
+        from rich.text import Text
+
+        with contextlib.suppress(OSError):
+            self._live.start()
+            self._live.update(Text(printable(text)), refresh=True)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,9 +1,10 @@
 """A stored experiment at a glance, whether it is live, finished or was killed."""
 
 from covey.report import summary
-from covey.report.confirmation import latest_confirmation
+from covey.report.confirmation import FOLDER, OUTDATED, latest_confirmation, latest_evaluation
 from covey.report.screen import PlainScreen
 from covey.report.table import TableOptions, trial_table
+from covey.search.constraints import constraints_of
 from covey.store.experiment import StoredExperiment
 
 _RL_COLUMNS = {"timesteps_total": "steps", "episode_reward_mean": "reward"}
@@ -18,10 +19,15 @@ def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -
     screen.show(
         [(f"{stored.folder.name}: {summary.tally(trials, None if is_finished else total)}", table)], is_final=True
     )
-    lines = summary.error_lines(trials, 5) + summary.best_lines(trials, ranking, lambda latest, checkpoint: {})
-    if confirmation := latest_confirmation(stored):
-        lines = [*summary.error_lines(trials, 5), *confirmation.lines()]
+    lines, confirmation = summary.error_lines(trials, 5), latest_confirmation(stored)
+    if (evaluation := latest_evaluation(stored)) and not (confirmation and confirmation.evaluation == evaluation):
+        lines.append(("Baseline", evaluation.verdict))
+    if confirmation:
+        lines += confirmation.lines()
+    else:
+        constraints = constraints_of(stored.settings.get("constraints"), ranking[0] if ranking else None)
+        lines += summary.best_lines(trials, ranking, constraints, lambda trial, checkpoint: {})
+        lines += [("Note", OUTDATED)] if (stored.folder / FOLDER).exists() else []
     if not (stored.is_live or is_finished):
-        in_script = "run its script again with resume='AUTO', or use Tuner.restore"
-        lines.append(("Resume", f"covey resume {summary.quoted(stored.folder)}" if stored.algorithm else in_script))
+        lines += summary.resume_lines(stored)
     screen.block("Running" if stored.is_live else "Finished" if is_finished else "Not running, and not finished", lines)

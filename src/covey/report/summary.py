@@ -7,12 +7,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from covey.common.nested import Metrics
 from covey.common.wording import counted, listed
+from covey.experiment.reopening import BUDGET_REASON
 from covey.experiment.result_keys import not_reported
 from covey.experiment.run import ERROR_FILE, ExperimentRun
-from covey.experiment.standings import last_value, standings
+from covey.experiment.standings import Standing, checkpoint_to_show, last_value, standings
 from covey.report.text import parameters_text, value_text
+from covey.search.constraints import Constraint
+from covey.store.experiment import StoredExperiment
 from covey.store.records import Status, TrialRecord
 from covey.store.remote import shown
 
@@ -27,9 +29,17 @@ _WORDS = {
 }
 
 
-def quoted(path: Path) -> str:
+def quoted(path: Path | str) -> str:
     """For a command line. A remote experiment goes by its address."""
-    return subprocess.list2cmdline([shown(path)]) if sys.platform == "win32" else shlex.quote(shown(path))
+    text = path if isinstance(path, str) else shown(path)
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+
+
+def import_flags(imports: Sequence[str] | None) -> str | None:
+    names = (
+        Path(name).stem if name.endswith(".py") and Path(name).parent == Path.cwd() else name for name in imports or ()
+    )
+    return None if imports is None else "".join(f" --import {quoted(name)}" for name in names)
 
 
 def tally(trials: Sequence[TrialRecord], total: int | None) -> str:
@@ -41,13 +51,17 @@ def tally(trials: Sequence[TrialRecord], total: int | None) -> str:
 def best_lines(
     trials: Sequence[TrialRecord],
     ranking: tuple[str, str] | None,
-    closing_lines: Callable[[Metrics, Path | None], Mapping[str, str]],
+    constraints: Sequence[Constraint],
+    closing_lines: Callable[[TrialRecord, Path | None], Mapping[str, str]],
 ) -> Lines:
     if not ranking:
         return [("Best", "not picked: give metric and mode to rank the trials")] if len(trials) > 1 else []
     metric, mode = ranking
-    if not (order := standings(trials, last_value(metric), mode)):
+    if not (order := standings(trials, last_value(metric), mode, constraints=constraints)):
         return [("Best", f"none: {why_unranked(trials, metric)}")] if any(trial.iteration for trial in trials) else []
+    if order[0].unmet:
+        return [("Best", f"none: {why_none_meets(order[0])}")]
+    missing, order = sum(bool(one.unmet) for one in order), [one for one in order if not one.unmet]
     best, seeds = order[0].trials[0], len(order[0].trials)
     lines = [("Best", f"{best.name}, whose last {metric} is {value_text(best.latest[metric])}")]
     if order[0].parameters:
@@ -57,13 +71,43 @@ def best_lines(
     if len(order) > 1:
         runs = f"{seeds} seeds" if seeds > 1 else "one run"
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
-    checkpoint = best.checkpoints[-1].path if best.checkpoints else None
-    lines += [("Saved", str(checkpoint))] if checkpoint else []
-    return lines + list(closing_lines(best.latest, checkpoint).items())
+    if constraints:
+        met = listed(f"{one} with {value_text(one.value_in(best.latest))}" for one in constraints)
+        lines.append(("", f"it meets {met}; {counted(missing, 'config')} did not"))
+    lines += [("Note", remark)] if (remark := stopped_early(best, trials)) else []
+    if chosen := checkpoint_to_show(best, metric):
+        lines.append(("Saved", str(chosen.saved.path)))
+        if chosen.score is None:
+            lines.append(("", "these weights were not scored: the score above is an earlier iteration's"))
+        elif chosen.saved.iteration != best.iteration:
+            lines.append(("", f"from iteration {chosen.saved.iteration:,}, where it scored {value_text(chosen.score)}"))
+    return lines + list(closing_lines(best, chosen.saved.path if chosen else None).items())
+
+
+def why_none_meets(nearest: Standing) -> str:
+    missed = (f"{one} with {value_text(value) if value == value else 'no such value'}" for one, value in nearest.unmet)
+    return f"no trial meets the constraints. The nearest, {nearest.trials[0].name}, misses {listed(missed)}."
+
+
+def stopped_early(best: TrialRecord, trials: Sequence[TrialRecord]) -> str:
+    """A remark, if its score is from an earlier point than those that it is ranked against."""
+    longest = max((trial.iteration for trial in trials if not trial.was_stopped_by_scheduler), default=0)
+    is_cut = best.was_stopped_by_scheduler or best.stop_reason.startswith(BUDGET_REASON)
+    if not (is_cut and best.iteration < longest):
+        return ""
+    return (
+        f"{best.name} leads, but was stopped at iteration {best.iteration:,} ({best.stop_reason}), while others ran to "
+        f"{longest:,}. Its score may not hold for that long."
+    )
 
 
 def confirm_lines(run: ExperimentRun) -> Lines:
-    flags = run.spec.kind.resume_flags(run.spec.space)
+    trials, flags = list(run.store.trials.values()), import_flags(run.store.settings["imports"])
+    if not run.spec.ranking or all(trial.failure for trial in trials):
+        return []
+    order = standings(trials, last_value(run.spec.ranking[0]), run.spec.ranking[1], constraints=run.spec.conditions)
+    if not order or order[0].unmet:
+        return []
     how = (
         "results.confirm()"
         if flags is None or run.spec.stop.stoppers
@@ -97,11 +141,12 @@ def error_lines(trials: Sequence[TrialRecord], most: int) -> Lines:
     return lines + ([("", f"and {counted(len(groups) - most, 'other error')}")] if len(groups) > most else [])
 
 
-def resume_lines(run: ExperimentRun) -> Lines:
+def resume_lines(stored: StoredExperiment) -> Lines:
     """The command needs no script, so it is offered where all of the code can be named on the command line."""
-    in_script = "run the script again with resume='AUTO', or use "
-    in_script += f"Tuner.restore({shown(run.store.folder)!r}, {run.spec.kind.name}).fit()"
-    flags = run.spec.kind.resume_flags(run.spec.space)
-    if flags is None or run.spec.stop.stoppers:
-        return [("Resume", in_script)]
-    return [("Resume", f"covey resume {quoted(run.store.folder)}{flags}")]
+    settings = stored.settings
+    flags = import_flags(settings.get("imports", [] if stored.algorithm else None))
+    if flags is None or settings["stoppers"]:
+        restore = f"Tuner.restore({shown(stored.folder)!r}, {settings['trainable']}).fit()"
+        return [("Resume", f"run the script again with resume='AUTO', or use {restore}")]
+    aside = "" if "imports" in settings else "  # with --import for any code of yours"
+    return [("Resume", f"covey resume {quoted(stored.folder)}{flags}{aside}")]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from covey.common.spelled import spellings_of
+from covey.search.statistics import Estimate
 from covey.store.values import plain
 
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -25,10 +26,20 @@ def shortened(text: str, longest: int) -> str:
 
 def value_text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if math.isfinite(value) and 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if math.isfinite(value) and 999.95 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int and abs(value) < 1e300 else str(plain(value))
 
 
 def parameters_text(parameters: Mapping[str, Any]) -> str:
     as_written = spellings_of(parameters).as_written
     return ", ".join(f"{as_written(name)}={value_text(value)}" for name, value in parameters.items())
+
+
+def interval_text(found: Estimate, is_signed: bool = False) -> str:
+    value, low, high = (
+        ("+" if is_signed and number > 0 else "") + value_text(number)
+        for number in (found.value, found.low, found.high)
+    )
+    if found.count < 2:
+        return f"{value} (no interval from one value)" if found.count else "no score"
+    return f"{value} [{low}, {high}]"

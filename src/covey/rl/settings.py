@@ -38,7 +38,7 @@ _STEP_COUNTS = (
     "warm_start_steps",
     "warm_start_critic_steps",
 )
-_EVALUATION_OPTIONS = ("evaluation_num_workers", "evaluation_config", "evaluation_duration")
+_EVALUATION_OPTIONS = ("evaluation_num_workers", "evaluation_config", "evaluation_duration", "evaluation_same_episodes")
 
 
 class Limited(NamedTuple):
@@ -178,6 +178,7 @@ class Settings:
     evaluation_parallel_to_training: bool = False
     evaluation_config: dict[str, Any] = field(default_factory=dict)
     evaluation_max_episode_steps: Count = 10_000
+    evaluation_same_episodes: bool = False
     always_attach_evaluation_results: bool = False
 
     # Resources

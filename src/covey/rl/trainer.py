@@ -15,6 +15,7 @@ from covey.common import limits
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import notify
 from covey.common.wording import listed
+from covey.envs import provenance
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.spaces import SpaceData, space_text
 from covey.rl import checkpoint
@@ -54,6 +55,7 @@ class Trainer:
         self.seats, self._lineup = SeatCounts(), Lineup(settings.multiagent)
         self._self_play: SelfPlay | None = None
         self._pending: list[Sampled] = []
+        self._provenance: provenance.Provenance = {}
         if stored:
             self.load(stored)
             return
@@ -139,6 +141,10 @@ class Trainer:
 
     def _follow_envs(self) -> None:
         """Workers fit actions to their env's bounds, which need not be a checkpoint's. A policy must do the same."""
+        if (now := self.sampler.provenance) and now is not self._provenance:
+            if text := provenance.changes(self._provenance, now):
+                notify(text)
+            self._provenance = now
         for name, seen in self.sampler.descriptions.items():
             if not (policy := self.policies.get(name)):
                 self.policies[name] = self.spec.new_trainer(self.settings.of_policy(name), seen, self._resources)
@@ -290,6 +296,7 @@ class Trainer:
             "recent_episodes": stored(list(self._recent)),
             "last_evaluation": self.last_evaluation and stored(self.last_evaluation),
             "workers": self.sampler.save(),
+            "provenance": self._provenance,
             "pending": [batch.stored() for batch in self._pending],
         } | ({"self_play": self._self_play.save()} if self._self_play else {})
 
@@ -315,6 +322,7 @@ class Trainer:
         self.settings, self.policies = settings, policies
         self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)
         self._pending = list(map(Sampled.from_stored, state.get("pending", ())))
+        self._provenance = state.get("provenance", {})
         self._recent.clear()
         self._recent.extend(EpisodeSummary(*episode) for episode in state["recent_episodes"])
         self.last_evaluation = state["last_evaluation"] and [EpisodeSummary(*e) for e in state["last_evaluation"]]

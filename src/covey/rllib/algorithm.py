@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
+from covey.common import user_modules
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
@@ -250,6 +251,7 @@ class Algorithm(PolicyMethods, Trainable):
         return trainer
 
     def step(self) -> Metrics:
+        user_modules.stop_if_imported()
         trainer = self._ready()
         evaluates_itself = trainer.evaluates_next and bool(self.config.custom_evaluation_function)
         if trainer.evaluates_next and not evaluates_itself:

@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 import math
-import re
 import sys
 from pathlib import Path
 
-from covey.common.nested import Config, Metrics
+from covey.common.nested import Config
 from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
@@ -27,6 +26,7 @@ from covey.rl.warm_start import teacher
 from covey.rllib import options
 from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
+from covey.rllib.closing_lines import closing_lines
 from covey.rllib.first_rules import under_first_rules
 from covey.rllib.option_table import OptionTable
 from covey.rllib.planned_policies import PlannedPolicies
@@ -37,7 +37,7 @@ from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
 from covey.store.segments import copy_checkpoint
 from covey.store.state import write_state
-from covey.tune.stored_code import import_flags
+from covey.tune.stored_code import needed_imports
 
 PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
 LEAST_PROCESS_MEMORY = 50 * 2**20  # the part of that which processes cannot share
@@ -57,10 +57,11 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
         prepare=functools.partial(ensure_compiled, *table.spec.kernels),
         default_metric="episode_reward_mean",
         columns={"timesteps_total": "steps", "episode_reward_mean": "reward", "evaluation/episode_reward_mean": "eval"},
-        closing_lines=functools.partial(_closing_lines, table.spec.learning_advice),
-        resume_flags=kind.resume_flags if is_subclass else import_flags,
+        closing_lines=functools.partial(closing_lines, table.spec.learning_advice),
+        imports=kind.imports if is_subclass else needed_imports,
         essentials=table.chosen_options,
         adjustable=options.ADJUSTABLE | {"store_buffer_in_checkpoints"} & table.keys.keys(),
+        adjustable_until={"env_config": "", "evaluation_config": "evaluation/"},
         immutable=frozenset(
             {"model", *options.OF_MODELS, "vf_share_layers", "observation_filter", "action_mask_key", *table.shape_keys}
         ),
@@ -122,8 +123,12 @@ def describe(
         cast = data.seating(Lineup(settings.multiagent)).cast
         seen = Seen() if data.has_agents(cast) else Seen(*cast.spaces[ONLY_AGENT], is_own=True)
     policies = PlannedPolicies(table.spec, settings, seen)
+    if preview and source and may_make:
+        preview.require_files(source, "env_config")
     if settings.evaluation_config.keys() & {"env", "env_config"}:
-        settings.for_evaluation.find_env()
+        evaluated = settings.for_evaluation.find_env()
+        if preview and may_make:
+            preview.require_files(evaluated, "evaluation_config's env_config")
     aside = ". Images, if the env turns out to show any, need torch" if policies.may_show_images else ""
     if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
         aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
@@ -143,7 +148,11 @@ def describe(
         bool(callback_classes(settings.callbacks) or table.with_covey_keys(config).get("custom_evaluation_function"))
         or is_subclass
     )
-    features = bool(settings.evaluation_interval), bool(settings.info_metrics), has_user_code
+    features = (
+        bool(settings.evaluation_interval),
+        bool(settings.info_metrics or settings.for_evaluation.info_metrics),
+        has_user_code,
+    )
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     return Description(
         demand=demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory()),
@@ -160,8 +169,16 @@ def describe(
         and not (settings.min_time_s_per_iteration or is_vector),
         steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
+        scored_every=_scored_every(settings),
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
     )
+
+
+def _scored_every(settings: Settings) -> int:
+    """An evaluation beside training is of weights that are gone by the iteration's end."""
+    if self_play := settings.multiagent.self_play:
+        return int(self_play.rating_interval)
+    return 0 if settings.evaluation_parallel_to_training else settings.evaluation_interval or 0
 
 
 def _unused_registration(settings: Settings) -> str:
@@ -238,37 +255,3 @@ def _explain_grant(settings: Settings, grant: Grant) -> str:
     return (
         f"Its {workers} workers are spread over up to {min(slots, workers)} processes if the env is slow enough to gain"
     )
-
-
-def _closing_lines(learning_advice: str, latest: Metrics, checkpoint: Path | None) -> dict[str, str]:
-    trained = [
-        key.split("/", 1)[1].removesuffix("/grad_gnorm")
-        for key in latest
-        if re.fullmatch("learners/.*/grad_gnorm", key)
-    ]
-    which = f", policy_id={trained[0]!r}" if len(trained) > 1 else ""
-    lines = {"Load": f"covey.load_policy({str(checkpoint)!r}{which}).act(observation)"} if checkpoint else {}
-    returns = [
-        f"{key.split('/', 1)[1]} {value:.4g}" for key, value in latest.items() if key.startswith("policy_reward_mean/")
-    ]
-    if len(returns) > 1 and RATING not in latest:
-        lines = {"Returns": f"of one agent, by policy: {listed(returns)}"} | lines
-    shares = {part: latest.get(f"time_share/{part}", 0.0) for part in ("env", "inference", "learning", "evaluation")}
-    bottleneck = max(shares, key=shares.__getitem__)
-    advice = {
-        "env": _env_advice(shares["env"], latest.get("env_kind"), len(returns) > 0),
-        "inference": "more envs per worker would help",
-        "learning": learning_advice,
-        "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",
-    }[bottleneck]
-    if bottleneck == "evaluation" and RATING in latest:
-        advice = "fewer games or a longer rating_interval in self_play would help"
-    spent = ", ".join(f"{share:.0%} {part}" for part, share in shares.items() if share)
-    return lines | {"Time": f"{spent}. The bottleneck is {'the env' if bottleneck == 'env' else bottleneck}: {advice}"}
-
-
-def _env_advice(share: float, kind: str | None, has_agents: bool) -> str:
-    if kind == "compiled" or has_agents:
-        return "a faster step() would help, and a slow one gains from more workers and CPUs"
-    gain = f"up to {1 / (1 - share):.2g} times" if share < 0.98 else "over 50 times"
-    return f"as a covey.CompiledEnv it could train {gain} as fast. A slow env also gains from more workers and CPUs"

@@ -35,6 +35,23 @@ def by_name(groups: Iterable[Unsupported]) -> dict[str, Unsupported]:
 
 MODEL_INERT, MODEL_REFUSED = by_name(options.MODEL_INERT), by_name(options.MODEL_REFUSED)
 
+# What Stable-Baselines3 and CleanRL call our options.
+ELSEWHERE = {
+    "learning_rate": ("actor_lr", "lr"),
+    "n_steps": ("rollout_fragment_length",),
+    "num_steps": ("rollout_fragment_length",),
+    "batch_size": ("sgd_minibatch_size", "train_batch_size"),
+    "n_epochs": ("num_sgd_iter",),
+    "n_envs": ("num_envs_per_worker",),
+    "gae_lambda": ("lambda",),
+    "clip_range": ("clip_param",),
+    "ent_coef": ("entropy_coeff",),
+    "vf_coef": ("vf_loss_coeff",),
+    "max_grad_norm": ("grad_clip",),
+    "policy_kwargs": ("model",),
+    "env_kwargs": ("env_config",),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class OptionTable:
@@ -106,6 +123,8 @@ class OptionTable:
         if self.knows(name):
             return str(self.keys.get(name, name))
         hint = suggestion(name, [*self.keys, *self.paths, *self.all_inert, *self.all_refused])
+        if ours := [key for key in ELSEWHERE.get(str(name), ()) if self.supports(key)]:
+            hint = f" You probably mean {ours[0]!r}."
         holders = [key for key, inner in self._defaults.items() if isinstance(inner, dict) and name in inner]
         if holder := "model" if name in MODEL_REFUSED else next(iter(holders), None):
             hint = f" It belongs inside {holder}: {holder}={{{name!r}: ...}}."

@@ -59,6 +59,7 @@ SUPPORTED: Supported = {
         "evaluation_parallel_to_training": (),
         "evaluation_config": (),
         "evaluation_max_episode_steps": (),
+        "evaluation_same_episodes": (),
         "always_attach_evaluation_results": (),
         "custom_evaluation_function": ("custom_eval_function",),
     },
@@ -105,7 +106,7 @@ FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
 MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activation": "post_fcnet_activation"}
 
 # What `evaluation_config` may change.
-EVALUATION_KEYS = ("explore", "env", "env_config", "horizon")
+EVALUATION_KEYS = ("explore", "env", "env_config", "horizon", "info_metrics")
 
 # A policy's own config cannot change these.
 SHARED_BY_POLICIES = frozenset(

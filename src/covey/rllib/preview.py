@@ -1,20 +1,26 @@
 """A look at an env's spaces before launch, since the learner, the memory and the algorithm's fit depend on them."""
 
 import contextlib
+import itertools
+import os
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from covey.backends.cluster import connection
 from covey.backends.protocol import Slot
-from covey.common.errors import CoveyError
+from covey.common.errors import ConfigError, CoveyError
+from covey.common.wording import suggestion
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.pettingzoo import ModuleEnv
+from covey.envs.provenance import named_paths
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.rllib.option_table import is_same
 
-MOST_ENVS, PATIENCE_SECONDS = 4, 15.0
+MOST_ENVS, MOST_FILES, PATIENCE_SECONDS = 4, 8, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}
 _NO_IMAGE: SpaceData = {"kind": "Discrete", "n": 1, "start": 0}
 _JOYSTICK: SpaceData = {"kind": "Discrete", "n": 18, "start": 0}
@@ -33,6 +39,20 @@ class Preview:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, bool, object], tuple[Any, Seen | None]] = {}
+        self._tried: set[tuple[str, ...]] = set()
+
+    def require_files(self, source: EnvSource, option: str) -> None:
+        """A file that is not there may be one to write, so the env is asked. A cluster's nodes may have their own."""
+        missing = tuple(name for name in named_paths(source.config) if not os.path.exists(os.path.expanduser(name)))  # noqa: PTH110, PTH111 (they never raise)
+        if not missing or missing in self._tried or len(self._tried) >= MOST_FILES or connection.current:
+            return
+        self._tried.add(missing)
+        error = _ask("error_of", source, EnvContext(source.config, 1, 0, 1)) or ""
+        for name in (name for name in missing if Path(name).name in error):
+            beside = [str(path) for path in itertools.islice(Path(name).parent.glob("*"), 1000)]
+            raise ConfigError(
+                f"{option} names {name!r}, which is not found from {Path.cwd()}.{suggestion(name, beside)} {error}"
+            )
 
     def spaces(self, source: EnvSource, num_workers: int, may_make: bool, needs_sizes: bool) -> Seen:
         """Without `needs_sizes`, any space with the same images may stand for the observations."""
@@ -49,7 +69,7 @@ class Preview:
         if may_make and env not in self._seen and len(self._seen) < MOST_ENVS:
             context, found = EnvContext(source.config, min(1, num_workers), 0, num_workers), None
             with contextlib.suppress(CoveyError):
-                found = _Looker().look(source, context) if is_gymnasiums else _look(source, context)
+                found = _Looker().look(source, context) if is_gymnasiums else _ask("look", source, context)
             self._seen[env] = source.config, found
         config, seen = self._seen.get(env, (None, None))
         return seen._replace(is_own=is_same(config, source.config)) if seen else Seen()
@@ -62,11 +82,19 @@ class _Looker:
                 return Seen(cast=env.cast)
             return Seen(env.observation_space, env.action_space, is_vector=isinstance(env, VectorEnvAdapter))
 
+    def error_of(self, source: EnvSource, context: EnvContext) -> str:
+        try:
+            with contextlib.closing(source.make(context)) as env:
+                env.reset(0)
+        except Exception as error:
+            return str(error)
+        return ""
+
     def close(self) -> None:
         pass
 
 
-def _look(source: EnvSource, context: EnvContext) -> Any:
+def _ask(method: str, source: EnvSource, context: EnvContext) -> Any:
     deadline = time.monotonic() + PATIENCE_SECONDS
     with contextlib.closing(new_backend()) as backend, contextlib.suppress(CoveyError):
         host, is_asked = backend.host(_Looker, (), Slot(), lambda text: None), False
@@ -74,6 +102,6 @@ def _look(source: EnvSource, context: EnvContext) -> Any:
             if reply := backend.wait(0.5):
                 if is_asked or reply.failure:
                     return reply.value
-                host.call("look", source, context)
+                host.call(method, source, context)
                 is_asked = True
     return None

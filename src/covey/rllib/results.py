@@ -184,4 +184,11 @@ def result_keys(
     if not agents.opponents:
         absent["self_play/"] = "self-play is off, so set multi_agent(self_play=True)"
     gates |= dict.fromkeys(agents.open_prefixes, "episodes_total")
-    return ResultKeys(known, step_keys, ("",) if has_user_code else custom + agents.open_prefixes, gates, absent)
+    return ResultKeys(
+        known,
+        step_keys,
+        ("",) if has_user_code else custom + agents.open_prefixes,
+        gates,
+        absent,
+        () if has_user_code else custom,
+    )

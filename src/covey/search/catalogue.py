@@ -15,6 +15,7 @@ from covey.search.schedulers.median import MedianStoppingRule
 from covey.search.schedulers.pb2 import PB2
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.schedulers.replay import Replay
+from covey.search.schedulers.rounds import Rounds
 from covey.search.searchers.base import BasicVariantGenerator, Searcher
 from covey.search.searchers.bayesopt import BayesOptSearch
 from covey.search.searchers.hyperopt import HyperOptSearch
@@ -34,6 +35,7 @@ SCHEDULERS: dict[str, type[TrialScheduler]] = {
     "pb2": PB2,
     "hb_bohb": HyperBandScheduler,
     "replay": Replay,
+    "rounds": Rounds,
 }
 SEARCHERS: dict[str, Any] = {
     "random": BasicVariantGenerator,

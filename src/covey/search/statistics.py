@@ -24,18 +24,30 @@ class Estimate:
         return "interquartile mean with a bootstrap interval" if is_robust else "mean with a Student-t interval"
 
 
-def estimate(values: Sequence[float], level: float = 0.95) -> Estimate:
-    from scipy import stats
+def mean_estimate(values: Sequence[float], level: float = 0.95) -> Estimate:
+    """With Student's interval."""
+    from scipy.special import stdtrit
 
     sample, count = np.asarray(values, np.float64), len(values)
     if count < 2:
         return Estimate(float(sample[0]) if count else math.nan, -math.inf, math.inf, count)
     if sample.min() == sample.max():
         return Estimate(float(sample[0]), float(sample[0]), float(sample[0]), count)
+    mean, reach = (
+        float(sample.mean()),
+        float(stdtrit(count - 1, (1 + level) / 2) * sample.std(ddof=1) / math.sqrt(count)),
+    )
+    return Estimate(mean, mean - reach, mean + reach, count)
+
+
+def estimate(values: Sequence[float], level: float = 0.95) -> Estimate:
+    """Over seeds, of which a few may fail altogether."""
+    from scipy import stats
+
+    sample, count = np.asarray(values, np.float64), len(values)
+    if count < LEAST_FOR_BOOTSTRAP or sample.min() == sample.max():
+        return mean_estimate(values, level)
     quantile = stats.t.ppf((1 + level) / 2, count - 1)
-    if count < LEAST_FOR_BOOTSTRAP:
-        mean, half_width = float(sample.mean()), float(quantile * stats.sem(sample))
-        return Estimate(mean, mean - half_width, mean + half_width, count)
 
     def interquartile_mean(resamples: Any, axis: int = -1) -> Any:
         return stats.trim_mean(resamples, 0.25, axis=axis)

@@ -154,6 +154,6 @@ def _why_no_checkpoint(path: Path, holding: str) -> str:
         return f"{path} looks like one of Ray's pickled checkpoints, which covey cannot read. Train again with covey."
     if (path / MANIFEST).exists() and holding in _listed_files(path):
         return f"{path} is damaged: {holding} is missing."
-    if example := next(path.glob("*/checkpoint_*"), None):
-        return f"{path} holds several trials. Give one trial's folder or checkpoint, such as {example}."
+    if any(path.glob("*/checkpoint_*")):
+        return f"{path} holds several trials. Give one trial's folder or checkpoint: covey status names the best."
     return f"{path} is not a checkpoint of this kind: it has no {holding}."

@@ -67,7 +67,7 @@ class StoredExperiment:
         self.settings: dict[str, Any] = self.header["settings"]  # as the latest run had them
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
         self.holds_code: set[int] = set()  # the trials whose config does
-        self.journal_bytes = 0
+        self.journal_bytes, self.trained_at = 0, 0.0  # the time when a checkpoint was last saved
         self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
         self.halt_reasons: set[str] = set()  # a trial that ended for one of these was cut short
         self.is_live = self._is_locked()
@@ -114,6 +114,8 @@ class StoredExperiment:
         return Spellings(stored["keys"], stored["written"]) if stored else Spellings()
 
     def _apply(self, entry: dict[str, Any]) -> None:
+        if entry["event"] == "checkpoint_saved":
+            self.trained_at = entry["time"]
         if entry["event"] == "run_started":
             self.settings, self.was_ended_by_rule = entry["settings"], False
         elif entry["event"] == "run_ended_by_rule":
@@ -215,9 +217,17 @@ class ExperimentWriter(StoredExperiment):
         return entry
 
     def add_checkpoint(
-        self, trial: TrialRecord, folder: Path, iteration: int, score: float, is_recovery: bool, is_complete: bool
+        self,
+        trial: TrialRecord,
+        folder: Path,
+        iteration: int,
+        score: float,
+        is_recovery: bool,
+        is_complete: bool,
+        merit: tuple[float, ...] = (),
     ) -> None:
-        facts = {"score": None if math.isnan(score) else score, "is_recovery": is_recovery, "is_complete": is_complete}
+        facts: dict[str, Any] = {"merit": list(merit)} if merit else {}
+        facts |= {"score": None if math.isnan(score) else score, "is_recovery": is_recovery, "is_complete": is_complete}
         self.write("checkpoint_saved", trial, folder=folder.name, iteration=iteration, **facts)
 
     def drop_checkpoints(self, trial: TrialRecord, dropped: list[SavedCheckpoint]) -> None:

@@ -36,6 +36,7 @@ class SavedCheckpoint:
     score: float = math.nan  # by the attribute that decides which checkpoints are kept
     is_recovery: bool = False  # taken only to bound what a kill costs, and dropped once newer ones exist
     is_complete: bool = False  # its result said "done"
+    merit: tuple[float, ...] = ()  # if its own weights were evaluated: higher is better
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,14 @@ class TrialRecord:
             case "checkpoint_saved":
                 path = inside(self.folder, entry["folder"])
                 score = as_number(entry["score"])
-                saved = SavedCheckpoint(path, entry["iteration"], score, entry["is_recovery"], entry["is_complete"])
+                saved = SavedCheckpoint(
+                    path,
+                    entry["iteration"],
+                    score,
+                    entry["is_recovery"],
+                    entry["is_complete"],
+                    tuple(entry.get("merit", ())),
+                )
                 self._forget_checkpoint(entry["folder"])
                 self._checkpoints_by_name[entry["folder"]] = saved
                 bisect.insort(self.checkpoints, saved, key=_iteration)
@@ -135,6 +143,13 @@ class TrialRecord:
     def saved_iteration(self) -> int:
         """That of the newest checkpoint, or 0."""
         return self.checkpoints[-1].iteration if self.checkpoints else 0
+
+    @property
+    def best_evaluated(self) -> SavedCheckpoint | None:
+        """Among equals, the newest."""
+        return max(
+            (one for one in self.checkpoints if one.merit), key=lambda one: (one.merit, one.iteration), default=None
+        )
 
     def inherited_state(self) -> Path | None:
         """The donor's state, if the trial is to go on from that in the place of its newest checkpoint."""

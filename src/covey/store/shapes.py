@@ -53,6 +53,8 @@ _SETTINGS = _shape(
     ranking=Annotated[list[str], Len(2, 2)] | None,
     thresholds=dict[str, float],
     stoppers=list[str],
+    constraints=NotRequired[list[str]],
+    imports=NotRequired[list[str] | None],
     time_budget_seconds=float | None,
     most_at_once=Count | None,
     max_failures=int,
@@ -89,6 +91,7 @@ _TRIAL_EVENTS: dict[str, dict[str, Any]] = {
     },
     "trial_started": {"iteration": Whole, "cpus": float, "node": NotRequired[str]},
     "checkpoint_saved": {
+        "merit": NotRequired[list[float]],
         "folder": str,
         "iteration": Whole,
         "score": float | None,

@@ -102,9 +102,10 @@ class ExperimentAnalysis:
         mode: str | None = None,
         stop: Any = None,
         verbose: int | None = None,
+        baseline: Any = None,
     ) -> Confirmation:
         """As `ResultGrid.confirm`."""
-        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose)
+        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose, baseline)
 
     @property
     def best_trial(self) -> Result:

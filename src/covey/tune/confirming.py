@@ -14,12 +14,14 @@ from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import Config
 from covey.experiment.launch import Launch
 from covey.experiment.proposals import stored_suggestion
+from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import Standing, last_value, standings
 from covey.experiment.trial_source import restore_code
 from covey.report.confirmation import FOLDER, Confirmation, stored_confirmations
+from covey.report.evaluation import save_evaluation
 from covey.report.screen import open_screen
-from covey.report.summary import why_unranked
+from covey.report.summary import why_none_meets, why_unranked
 from covey.search.ranking import require_mode, worst_if_nan
 from covey.search.schedulers.replay import Replay, Timetable
 from covey.search.stoppers import Stopper
@@ -46,7 +48,10 @@ def leaders_of(stored: StoredExperiment, spec: ExperimentSpec) -> list[Standing]
     def group_of(trial: TrialRecord) -> object:
         return config_of(trial) if "seed" in trial.parameters and spec.num_seeds == 1 else trial.group
 
-    order = [one for one in standings(trials, last_value(metric), mode, group_of) if math.isfinite(one.score)]
+    found = standings(trials, last_value(metric), mode, group_of, spec.conditions)
+    if found and found[0].unmet:
+        raise TuneError(f"There is nothing to confirm: {why_none_meets(found[0])}")
+    order = [one for one in found if math.isfinite(one.score) and not one.unmet]
     if second := spec.kind.default_metric:
         # Where a task has a top score, many reach it in evaluation. Those that also do so in training are the safer.
         sign, tie_breaker = require_mode(mode), last_value(second)
@@ -133,13 +138,35 @@ def confirmation_launch(
     return Launch(again, same[0].folder if same else None)
 
 
+def require_comparable(spec: ExperimentSpec, baseline: Any) -> None:
+    """Before anything is trained."""
+    if baseline is not None:
+        from covey.evaluation.players import find_player
+
+        if not spec.kind.default_metric:
+            raise ConfigError(f"A baseline is compared with a policy, and {spec.kind.name} is no RL algorithm.")
+        find_player(baseline, "baseline")
+
+
+def concluded(finished: ExperimentRun, baseline: Any) -> Confirmation:
+    best = Confirmation(finished.store).best
+    if baseline is not None and best.checkpoint and best.config:
+        from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
+
+        evaluation = evaluated(best.checkpoint, baseline, Conditions(seed=VERDICT_SEED, known=best.config))
+        evaluation.judge_by(finished.spec.ranking, finished.spec.constraints)
+        save_evaluation(evaluation, finished.store.folder)
+    return Confirmation(finished.store)
+
+
 def confirm(
-    folder: Path, spec: ExperimentSpec, top: int, num_seeds: int, stop: Any, verbose: int | None
+    folder: Path, spec: ExperimentSpec, top: int, num_seeds: int, stop: Any, verbose: int | None, baseline: Any
 ) -> Confirmation:
     stored = StoredExperiment(folder)
+    require_comparable(spec, baseline)
     leaders = leaders_of(stored, spec)[: whole_number("top", top, 1)]
     finished = fit(confirmation_launch(stored, spec, leaders, num_seeds, stop), RunConfig(verbose=verbose))
-    confirmation = Confirmation(finished.store)
+    confirmation = concluded(finished, baseline)
     if verbose != 0:
         open_screen().block("Confirmation", confirmation.lines())
     return confirmation

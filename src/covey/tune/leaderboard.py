@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import as_number, flatten
+from covey.common.notices import notify
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import standings
 from covey.report.confirmation import Confirmation
-from covey.report.summary import why_unranked
+from covey.report.summary import stopped_early, why_none_meets, why_unranked
+from covey.search.constraints import constraints_of
 from covey.search.ranking import ranked, require_mode, score
 from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
@@ -34,6 +36,7 @@ class Leaderboard:
                 record.use_spellings(options_of(store.algorithm).spellings)
         self.results = [Result(record) for record in self._records]
         self.metric, self.mode = store.settings["ranking"] or (store.settings["metric"], store.settings["mode"])
+        self._constraints = constraints_of(store.settings.get("constraints"), self.metric)
 
     def ranking(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         metric, mode = metric or self.metric, mode or self.mode
@@ -52,17 +55,30 @@ class Leaderboard:
             value = score(values, mode, scope)
             return math.nan if finite_only and math.isinf(value) else value
 
-        if not (order := standings(self._records, score_of, mode)):
+        if not (order := standings(self._records, score_of, mode, constraints=self._constraints)):
             raise TuneError(f"There is no best trial: {why_unranked(self._records, metric)}")
+        if order[0].unmet:
+            raise TuneError(f"There is no best trial: {why_none_meets(order[0])}")
+        if remark := stopped_early(order[0].trials[0], self._records):
+            notify(remark)
         return Result(order[0].trials[0])
 
     def confirm(
-        self, top: int, num_seeds: int, metric: str | None, mode: str | None, stop: Any, verbose: int | None
+        self,
+        top: int,
+        num_seeds: int,
+        metric: str | None,
+        mode: str | None,
+        stop: Any,
+        verbose: int | None,
+        baseline: Any,
     ) -> Confirmation:
         brought = dataclasses.replace(self.brought, stop=stop or self.brought.stop)
         spec = self.spec or stored_spec(StoredExperiment(self.folder), brought, {})
         metric, mode = self.ranking(metric, mode)
-        return confirm(self.folder, dataclasses.replace(spec, metric=metric, mode=mode), top, num_seeds, stop, verbose)
+        return confirm(
+            self.folder, dataclasses.replace(spec, metric=metric, mode=mode), top, num_seeds, stop, verbose, baseline
+        )
 
     def dataframe(self, metric: str | None, mode: str | None) -> "pandas.DataFrame":
         """A row per trial: its last values, or with `metric` or `mode` its best iteration."""

@@ -53,12 +53,14 @@ class ResultGrid(Sequence[Result]):
         mode: str | None = None,
         stop: Any = None,
         verbose: int | None = None,
+        baseline: Any = None,
     ) -> Confirmation:
         """Train the `top` best configs on `num_seeds` seeds that the search never saw, and compare them.
 
         Trials stop as they did in the search, unless `stop` is given. What an earlier call trained is reused.
+        The best checkpoint is then compared with `baseline`, as `covey.evaluate` does.
         """
-        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose)
+        return self._board.confirm(top, num_seeds, metric, mode, stop, verbose, baseline)
 
     @property
     def experiment_path(self) -> str:

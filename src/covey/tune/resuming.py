@@ -81,11 +81,22 @@ def _setting(settings: Config, name: str) -> Any:
     return setting | {"max_t": None} if name == "scheduler" and setting else setting  # a limit, which may be raised
 
 
+def _has_had_no_effect(spec: ExperimentSpec, stored: StoredExperiment, key: str) -> bool:
+    """Then a slip in it may be mended."""
+    prefix = spec.kind.adjustable_until.get(key)
+    reported = (name for trial in stored.trials.values() for name in trial.latest)
+    return prefix is not None and not any(name.startswith(prefix) for name in reported)
+
+
 def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Resumption) -> Launch:
     if spec.kind.name != stored.settings["trainable"]:
         raise ConfigError(f"{stored.folder} tuned {stored.settings['trainable']}, not {spec.kind.name}.")
     changed = _differences(spec, stored).keys() - resumption.config_changes.keys()
-    if fixed := sorted(changed - spec.kind.adjustable, key=str):
+    searched = {spec.kind.spelling(name).partition("/")[0] for name in spec.variants.parameter_names}
+    mended = {key for key in changed - searched if _has_had_no_effect(spec, stored, key)}
+    adjustable = spec.kind.adjustable | mended
+    resumption = dataclasses.replace(resumption, errored=resumption.errored or bool(mended))
+    if fixed := sorted(changed - adjustable, key=str):
         raise ConfigError(
             f"The config differs from that of {stored.folder} in {listed(map(repr, fixed))}. Resume with the config "
             "that it began with, or start a new experiment under another name."
@@ -106,8 +117,7 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
         space = spec.kind.under_first_rules(spec.space, values.decode(stored.settings["space"]))
         spec = dataclasses.replace(spec, space=space)
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
-    searched = {spec.kind.spelling(name).partition("/")[0] for name in spec.variants.parameter_names}
-    changes = {key: current.get(key, MISSING) for key in spec.kind.adjustable & {*current, *changed} - searched}
+    changes = {key: current.get(key, MISSING) for key in adjustable & {*current, *changed} - searched}
     return Launch(
         spec, stored.folder, dataclasses.replace(resumption, config_changes=changes | resumption.config_changes)
     )

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from covey.common.errors import ConfigError
@@ -135,8 +136,8 @@ def _paths(value: Any) -> list[str]:
     return [value] if isinstance(value, str) and (":" in value or "." in value) else []
 
 
-def import_flags(space: Config) -> str | None:
-    """The --import flags under which a command can run `space`, or None if only the script can."""
+def needed_imports(space: Config) -> list[str] | None:
+    """What a command must import to run `space`, or None if only the script can. A user's file goes by its path."""
     import gymnasium
 
     from covey.envs import registry
@@ -152,12 +153,19 @@ def import_flags(space: Config) -> str | None:
         elif not is_known_name(name):
             modules.add(split_path(name)[0])
         elif not modules and (
-            name in registry.creators or (spec and not str(spec.entry_point).startswith("gymnasium."))
+            name in registry.creators or (spec and not str(spec.entry_point).startswith(("gymnasium.", "covey.")))
         ):
             return None  # nothing says which module registered it
     if not all(map(_is_importable, code)):
         return None
-    return "".join(f" --import {module}" for module in sorted(modules | {c.name.partition(":")[0] for c in code}))
+    return sorted(map(_file_or_name, modules | {one.name.partition(":")[0] for one in code}))
+
+
+def _file_or_name(module_name: str) -> str:
+    file = Path(getattr(sys.modules.get(module_name), "__file__", None) or "")
+    return (
+        str(file.absolute()) if file.name == f"{module_name}.py" and "site-packages" not in file.parts else module_name
+    )
 
 
 def without_code(value: Any, is_script: bool = False) -> Any:

@@ -21,6 +21,7 @@ from covey.experiment.spec import CheckpointRules, ExperimentSpec
 from covey.ray_names.installed import is_redirected
 from covey.ray_names.placeholder import refuse_placeholders
 from covey.search.catalogue import own_goal
+from covey.search.constraints import constraints_of
 from covey.search.ranking import require_mode
 from covey.search.stopping import stop_rules
 from covey.store.checkpoints import existing_path, locate_checkpoint
@@ -61,6 +62,8 @@ def experiment_spec(
             raise ConfigError(f"{name} must be a result key such as 'episode_reward_mean'; got {brief(key)}.")
     if tune.metric and not tune.mode and tune.metric != kind.default_metric:
         raise ConfigError(f"metric={tune.metric!r} needs a mode, 'max' or 'min', to say which way is better.")
+    if tune.constraints and not (tune.mode or kind.default_metric):
+        raise ConfigError("constraints limit which trial is best, so they need a metric and a mode.")
     if search["num_seeds"] != tune.num_seeds:
         tune = dataclasses.replace(tune, num_samples=_groups(tune.num_samples, search["num_seeds"]))
         search |= {"repeat_key": None} if kind.default_metric else {}
@@ -80,6 +83,7 @@ def experiment_spec(
         num_samples=-1 if tune.num_samples == -1 else whole_number("num_samples", tune.num_samples, 1),
         metric=tune.metric or ("_metric" if tune.mode and not kind.default_metric else None),
         mode=tune.mode,
+        constraints=tuple(map(str, constraints_of(tune.constraints))),
         stop=stop,
         time_budget_seconds=None if tune.time_budget_s is None else as_budget(tune.time_budget_s),
         resources=trainable.resources,

@@ -42,6 +42,7 @@ def run(
     config: Any = None,
     metric: str | None = None,
     mode: str | None = None,
+    constraints: Sequence[str] | str = (),
     stop: Any = None,
     time_budget_s: float | datetime.timedelta | None = None,
     num_samples: int = 1,
@@ -114,6 +115,7 @@ def run(
     tune_config = TuneConfig(
         metric=metric,
         mode=mode,
+        constraints=constraints,
         num_samples=num_samples,
         num_seeds=num_seeds,
         max_concurrent_trials=max_concurrent_trials,

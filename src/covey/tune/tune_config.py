@@ -1,7 +1,7 @@
 """What is searched for, and how."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,12 @@ class TuneConfig:
     """`num_samples=-1` goes on until `time_budget_s` or a Stopper ends the run.
 
     `num_seeds` trains each config on that many seeds, which it finds under "seed", and ranks by their mean.
+    `constraints`, such as "fill_rate >= 0.95", must hold for the winner.
     """
 
     metric: str | None = None
     mode: str | None = None
+    constraints: Sequence[str] | str = ()
     num_samples: int = 1
     num_seeds: int = 1
     max_concurrent_trials: int | None = None

@@ -69,7 +69,11 @@ def adapted(env: Any, name: str, time_limit: int | None, as_agents: bool) -> "Ad
     if vector_kind(type(getattr(env, "unwrapped", env))):
         raise EnvError(f"{name} is a vector env inside a wrapper for single envs. Use gymnasium.wrappers.vector's.")
     single = AdaptedEnv(env, name, time_limit)
-    return AgentsEnv(env, name, time_limit, _OneAgent(single)) if as_agents else single
+    return with_agents(single) if as_agents else single
+
+
+def with_agents(env: "AdaptedEnv | AgentsEnv") -> "AgentsEnv":
+    return env if isinstance(env, AgentsEnv) else AgentsEnv(env.env, env.name, env.time_limit, _OneAgent(env))
 
 
 class _OneAgent:
@@ -77,7 +81,9 @@ class _OneAgent:
 
     def __init__(self, env: AdaptedEnv) -> None:
         self._env, self.unwrapped = env, env.unwrapped
-        self.observation_space, self.action_space = env.env.observation_space, env.env.action_space
+        self.observation_space, self.action_space = (
+            getattr(env.env, f"{env.space_prefix}{role}_space") for role in ("observation", "action")
+        )
 
     def reset(self, seed: int | None = None) -> tuple[ByAgent, ...]:
         return tuple({ONLY_AGENT: part} for part in self._env.reset(seed))

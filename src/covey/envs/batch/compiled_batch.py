@@ -33,6 +33,8 @@ class CompiledBatch(GymnasiumBatch):
         if len({(type(env.env), getattr(env.env, "_core", self.core).state.dtype) for env in self._envs}) > 1:
             raise EnvError(f"The {self.name} envs of one worker must be of one class, with the same fields of state.")
         metrics = [observer for observer in observers if isinstance(observer, InfoMetrics)]
+        for own in metrics:
+            own.point_out_lacking(self.core.info, self.core.info)
         wanted = {name: own.reduction_of(name) for own in metrics for name in self.core.info}
         self._reductions, self._has_extras = {name: how for name, how in wanted.items() if how}, bool(metrics)
         fields: Any = self.core.state.dtype.fields

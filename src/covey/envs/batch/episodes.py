@@ -11,6 +11,7 @@ import numpy as np
 from covey.common.errors import ConfigError
 from covey.common.nested import flatten
 from covey.common.notices import notify
+from covey.common.wording import suggestion
 from covey.store.values import LARGEST_ARRAY, plain
 
 REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
@@ -180,6 +181,17 @@ class InfoMetrics:
         if not isinstance(wanted, bool):
             self._reductions = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, "last")
         self._seen: dict[int, dict[tuple[str, str], list[float]]] = {}
+        self._is_checked = self._takes_all
+
+    def point_out_lacking(self, found: Sequence[str], offered: Sequence[str]) -> None:
+        self._is_checked = True
+        for name in self._reductions:
+            if not any(f"/{own}".endswith(f"/{name}") for own in found):
+                notify(
+                    f"info_metrics names {name!r}, but the first episode's info had no such number."
+                    f"{suggestion(name, offered)}",
+                    f"info {name}",
+                )
 
     def reduction_of(self, name: str) -> str | None:
         return "last" if self._takes_all else self._reductions.get(name)
@@ -204,5 +216,8 @@ class InfoMetrics:
         tally[:] = (reduce([tally[0], value]), tally[1] + 1) if tally else (value, 1)
 
     def on_end(self, episode: Episode) -> None:
+        if not self._is_checked:
+            offered = [name for _, info in episode._latest_infos() for name in flatten(info or {})]
+            self.point_out_lacking([name for name, _ in self._seen[episode.env_id]], offered)
         for (name, reduction), (reduced, count) in self._seen[episode.env_id].items():
             episode.custom_metrics[name] = reduced / count if reduction == "mean" else reduced

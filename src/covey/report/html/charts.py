@@ -109,9 +109,9 @@ def learning(curves: Curves, groups: Mapping[str, Sequence[TrialRecord]]) -> str
     return chart.svg()
 
 
-def family(curves: Mapping[str, Doubles], label: str) -> str:
+def family(curves: Mapping[str, Doubles], label: str, height: float = 2.6) -> str:
     """Lines past the number that can be told apart are grey."""
-    chart, styles = Chart(9.6, 2.6), [(colour, dashes) for dashes in ("-", "--") for colour in COLOURS]
+    chart, styles = Chart(9.6, height), [(colour, dashes) for dashes in ("-", "--") for colour in COLOURS]
     lines = []
     for place, points in enumerate(curves.values()):
         colour, dashes = styles[place] if place < len(styles) else (FAINT, "-")

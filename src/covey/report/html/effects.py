@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.report.text import value_text
 from covey.search.searchers.optuna import quiet_optuna
+from covey.search.spaces import Normal, Range
 from covey.store.records import TrialRecord
 
 LEAST_FOR_IMPORTANCE = 12
@@ -23,10 +24,13 @@ class Effect:
     importance: float | None = None
 
 
-def effects_on(scores: Mapping[TrialRecord, float], mode: str) -> list[Effect]:
+def effects_on(scores: Mapping[TrialRecord, float], mode: str, space: Mapping[str, Any]) -> list[Effect]:
     """Most important first."""
     names = dict.fromkeys(name for trial in scores for name in trial.parameters if name != "seed")
-    found = [_effect(name, {t: t.parameters[name] for t in scores if name in t.parameters}) for name in names]
+    found = [
+        _effect(name, {t: t.parameters[name] for t in scores if name in t.parameters}, space.get(name))
+        for name in names
+    ]
     varied = [effect for effect in found if len(set(effect.places.values())) > 1]
     shared = [effect for effect in varied if len(effect.places) == len(scores)]
     if len(shared) > 1 and len(scores) >= LEAST_FOR_IMPORTANCE and len(set(scores.values())) > 1:
@@ -34,8 +38,10 @@ def effects_on(scores: Mapping[TrialRecord, float], mode: str) -> list[Effect]:
     return sorted(varied, key=lambda effect: -(effect.importance or 0))
 
 
-def _effect(name: str, values: dict[TrialRecord, Any]) -> Effect:
+def _effect(name: str, values: dict[TrialRecord, Any], domain: Any) -> Effect:
     are_numbers = all(type(value) in (int, float) and math.isfinite(value) for value in values.values())
+    if are_numbers and isinstance(domain, Range | Normal):
+        return Effect(name, values, [], isinstance(domain, Range) and domain.is_log and min(values.values()) > 0)
     if are_numbers and len(set(values.values())) > MOST_LEVELS:
         ordered = sorted(values.values())
         low, middle, high = ordered[0], ordered[len(ordered) // 2], ordered[-1]

@@ -6,27 +6,39 @@ import hashlib
 import importlib.resources
 import logging
 import math
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.common.nested import as_number
+from covey.common.nested import as_number, flatten
 from covey.common.wording import counted, duration, listed
 from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.standings import Standing, last_value, standings
 from covey.report import summary
-from covey.report.confirmation import Confirmation, interval_text, latest_confirmation
+from covey.report.confirmation import (
+    FOLDER,
+    OUTDATED,
+    CheckpointConfirmation,
+    Confirmation,
+    latest_confirmation,
+    latest_evaluation,
+)
+from covey.report.evaluation import label_of
 from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
 from covey.report.html.timeline import turns_of
-from covey.report.text import parameters_text, printable, shortened, value_text
-from covey.store import files
+from covey.report.text import interval_text, parameters_text, printable, shortened, value_text
+from covey.search.constraints import constraints_of
+from covey.store import files, values
 from covey.store.experiment import StoredExperiment
 from covey.store.records import Status, TrialRecord
 
 NAME = "report.html"
 MOST_ROWS, MOST_PARAMETERS, MOST_CURVES_IN_COLOUR, MOST_ERRORS, MOST_EXPLOITS = 2000, 24, 5, 20, 200
+MOST_KPIS = 12
+_KPI = re.compile("(evaluation/)?custom_metrics/.*_mean")
 _FAMILIES = (  # a title, an axis's label, and what lies before and after each curve's name in its key
     ("Games won against fixed opponents", "share of games", "self_play/against/", "/win_rate"),
     ("Games lost against fixed opponents", "share of games", "self_play/against/", "/loss_rate"),
@@ -78,8 +90,14 @@ class _Content:
         others = [(settings.get("scheduler") or {}).get("metric"), "episode_reward_mean"]
         self._candidates = list(dict.fromkeys(filter(None, [self._metric or self._first_metric(), *others])))
         self._curves = read_curves(self._trials, self._candidates)
-        self._order = standings(self._trials, last_value(self._metric), self._mode) if self._metric else []
-        self._confirmation = latest_confirmation(stored)
+        rules = constraints_of(settings.get("constraints"), self._metric)
+        self._order = (
+            standings(self._trials, last_value(self._metric), self._mode, constraints=rules) if self._metric else []
+        )
+        found = latest_confirmation(stored)
+        self._of_auto = found if isinstance(found, CheckpointConfirmation) else None
+        self._confirmation = None if self._of_auto else found
+        self._kpis = list(dict.fromkeys(key for trial in self._trials for key in trial.latest if _KPI.fullmatch(key)))
 
     def _first_metric(self) -> str | None:
         latest = next((trial.latest for trial in self._trials if trial.latest), {})
@@ -93,10 +111,12 @@ class _Content:
             "title": stored.folder.name,
             "subtitle": f"{state}: {tally}. Written {time.strftime('%Y-%m-%d %H:%M')}.",
             "verdict": self._verdict(),
+            "evaluation": self._evaluation(),
+            "kpis": self._kpi_curves(),
             "confirmed": self._confirmed(self._confirmation) if self._confirmation else None,
             "curves": self._learning(self._curves) if self._curves else None,
             "agents": self._agents(),
-            "effects": self._effects(self._curves) if self._curves and self._metric else None,
+            "effects": self._effects(self._curves) if self._curves and self._metric and not self._of_auto else None,
             "table": self._table(),
             "exploits": self._exploits(),
             "timeline": self._timeline(),
@@ -104,20 +124,48 @@ class _Content:
             "plan": plan.read_text("utf-8", "replace") if plan.exists() else "",
         }
 
+    def _evaluation(self) -> dict[str, Any] | None:
+        if not (found := latest_evaluation(self._stored)):
+            return None
+        notes = [text for heading, text in found.lines() if heading in ("Env", "Note", "KPIs", "Games")]
+        return {
+            "verdict": found.verdict,
+            "table": found.table(),
+            "note": ". ".join(t.rstrip(".") for t in (found.title, *notes)),
+        }
+
+    def _kpi_curves(self) -> dict[str, Any] | None:
+        """Of the leading trial."""
+        if not (self._kpis and self._order):
+            return None
+        trial, panels = self._order[0].trials[0], []
+        stages = {"training": "custom_metrics/", "evaluation": "evaluation/custom_metrics/"}
+        curves = {stage: read_family(trial, prefix, "_mean") for stage, prefix in stages.items()}
+        for name in list(dict.fromkeys(map(label_of, self._kpis)))[:MOST_KPIS]:
+            if own := {stage: by_name[name] for stage, by_name in curves.items() if name in by_name}:
+                panels.append(self._charts.family(own, shortened(name, 24), 1.7))
+        return {"trial": trial.trial_id, "panels": panels}
+
     def _verdict(self) -> str:
+        if self._of_auto:
+            return str(self._of_auto.outlook)
         if self._confirmation:
             return self._confirmation.verdict
         if not self._metric:
             return "No trial is picked, since the run was given no metric and mode."
         if not self._order:
             return f"There is no best trial: {summary.why_unranked(self._trials, self._metric)}"
+        if self._order[0].unmet:
+            return f"There is no best trial: {summary.why_none_meets(self._order[0])}"
         best, seeds = self._order[0], len(self._order[0].trials)
-        values = f" ({shortened(parameters_text(best.written_parameters), 400)})" if best.parameters else ""
+        chosen = f" ({shortened(parameters_text(best.written_parameters), 400)})" if best.parameters else ""
         return (
-            f"Trial {best.trials[0].trial_id}{values} leads with {self._metric} {value_text(best.score)}, on "
+            f"Trial {best.trials[0].trial_id}{chosen} leads with {self._metric} {value_text(best.score)}, on "
             f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
-            "or results.confirm() trains the leaders on new seeds."
-        )
+            "or results.confirm() trains the leaders on new seeds. "
+            f"{summary.stopped_early(best.trials[0], self._trials)} "
+            f"{OUTDATED * (self._stored.folder / FOLDER).exists()}"
+        ).strip()
 
     def _confirmed(self, confirmation: Confirmation) -> dict[str, Any]:
         trials = list(StoredExperiment(confirmation.path).trials.values())
@@ -175,7 +223,8 @@ class _Content:
             self._mode if curves.metric == self._metric else (self._stored.settings.get("scheduler") or {}).get("mode")
         )
         cut_short = {trial for trial in scores if self._state(trial) != "finished"}
-        if not (found := effects_on(scores, mode or "max")[:MOST_PARAMETERS]):
+        space = flatten(values.decode(self._stored.settings["space"]))
+        if not (found := effects_on(scores, mode or "max", space)[:MOST_PARAMETERS]):
             return None
         return {
             "metric": curves.metric,
@@ -197,6 +246,9 @@ class _Content:
         shown = in_order[:MOST_ROWS]
         parameters = list(dict.fromkeys(name for trial in shown for name in trial.written_parameters))[:MOST_PARAMETERS]
         columns = {key: key for key in self._candidates}
+        columns |= {
+            key: ("eval " * key.startswith("evaluation/")) + label_of(key) for key in self._kpis[: 2 * MOST_KPIS]
+        }
         columns |= {"training_iteration": "iterations", "timesteps_total": "steps", "time_total_s": "seconds"}
         columns = {key: heading for key, heading in columns.items() if any(key in trial.latest for trial in shown)}
         rows = [

@@ -68,6 +68,8 @@ def _expanded(given: Any, option: str) -> list[Path]:
 
 def is_file_name(text: str) -> bool:
     """And not the path of a function."""
+    if ".py:" in text:
+        return False
     return _suffix(Path(text)) in files.READERS or any(mark in text for mark in "/\\*") or Path(text).exists()
 
 

@@ -69,7 +69,7 @@ class WorkerGroup:
         return self._workers[0] if len(self._workers) == 1 and self._workers[0].is_compiled else None
 
     def seen(self) -> list[Seen]:
-        return [worker.seen() for worker in self._workers]
+        return [worker.seen()._replace(provenance=worker.provenance) for worker in self._workers]
 
     def adopt(self, recipe: WorkerRecipe) -> list[Seen]:
         for worker in self._of_agents:
@@ -122,11 +122,14 @@ class WorkerGroup:
         self, snapshots: Mapping[str, Snapshot], number: int, quotas: Mapping[int, Quota]
     ) -> list[list[EpisodeSummary]]:
         weights = self._workers[0].load_weights(snapshots)
+
+        def played(worker: "RolloutWorker[Any]", quota: Quota) -> list[EpisodeSummary]:
+            if worker.plays_same_episodes:
+                return worker.evaluate_alike(weights, snapshots, quota)
+            return worker.evaluate(weights, snapshots, number, quota) if all(quota) else []
+
         with self._watchdog:
-            return [
-                worker.evaluate(weights, snapshots, number, quota) if all(quota := quotas[worker.worker_index]) else []
-                for worker in self._workers
-            ]
+            return [played(worker, quotas[worker.worker_index]) for worker in self._workers]
 
     def play(
         self,

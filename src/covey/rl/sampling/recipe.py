@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from covey.common.arrays import Doubles
 from covey.envs.agents.adapter import Cast
 from covey.envs.batch.episodes import EpisodeObserver
+from covey.envs.provenance import Provenance
 from covey.envs.source import EnvSource
 from covey.rl.agents.lineup import Lineup
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
@@ -34,6 +35,7 @@ class Seen(NamedTuple):
     spaces: list[dict[str, PolicySpaces]]  # by policy, for one env or for each
     cast: Cast | None  # None for a Gymnasium env
     kind: str = "plain"  # or "vector", or "compiled"
+    provenance: Provenance | None = None
 
 
 class Quota(NamedTuple):
@@ -60,6 +62,10 @@ class WorkerRecipe:
     @property
     def indices(self) -> range:
         return self.settings.evaluation_worker_indices if self.is_evaluation else self.settings.worker_indices
+
+    @property
+    def plays_same_episodes(self) -> bool:
+        return self.is_evaluation and self.settings.evaluation_same_episodes
 
     def why_not_restart(self, faults: int, faults_in_a_row: int) -> str:
         if not self.settings.recreate_failed_workers:

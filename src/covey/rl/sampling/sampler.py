@@ -16,6 +16,7 @@ from covey.common.notices import notify
 from covey.envs.agents.adapter import Cast
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.provenance import Provenance, file_digests
 from covey.envs.spaces import gymnasium_space, without_bounds
 from covey.placement.feasibility import require_room
 from covey.placement.layout import deal
@@ -59,7 +60,7 @@ class Sampler:
         self._generation = self._restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
         self.layout: ProcessLayout | None = None
-        self.env_kind = "plain"
+        self.env_kind, self.provenance = "plain", Provenance()
         self.descriptions: dict[
             str, PolicyDescription
         ] = {}  # with the spaces of the training envs, once those are seen
@@ -78,6 +79,7 @@ class Sampler:
             )
         # The source and the observer stand for these, which may be large or unpicklable.
         bare = dataclasses.replace(self._settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
+        bare = dataclasses.replace(bare, info_metrics=settings.info_metrics)
         source, observer = settings.find_env(), self._resources.observer
         return WorkerRecipe(bare, self._describe, source, settings.explore, lineup, is_evaluation, observer)
 
@@ -112,7 +114,8 @@ class Sampler:
     def _take_spaces(self, recipe: WorkerRecipe, seen: list[Seen]) -> None:
         self.cast = self.cast if recipe.is_evaluation and self.cast else seen[0].cast
         if not recipe.is_evaluation:
-            self.env_kind = seen[0].kind
+            files = file_digests(self._settings.env_config, self._settings.evaluation_config.get("env_config", {}))
+            self.env_kind, self.provenance = seen[0].kind, (seen[0].provenance or {}) | {"files": files}
             for name, spaces in seen[0].spaces[0].items():
                 if name not in self.descriptions or self.descriptions[name].spaces != spaces:
                     self.descriptions[name] = self._describe(self._settings.of_policy(name), spaces)

@@ -16,6 +16,7 @@ from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
 from covey.envs.observations import ObservationEncoder
+from covey.envs.provenance import Provenance, of_env
 from covey.envs.source import EnvContext
 from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.data.fragment import Sample
@@ -45,7 +46,9 @@ class Streams:
         self.global_random = GlobalRandom(self._stream(Purpose.GLOBALS))
 
     def _stream(self, purpose: Purpose, *slot: int) -> np.random.SeedSequence:
-        return stream(self._recipe.settings.seed, purpose, *self.place, *slot)
+        return stream(
+            0 if self._recipe.plays_same_episodes else self._recipe.settings.seed, purpose, *self.place, *slot
+        )
 
     def env_seed(self, slot: int) -> int:
         return int(self._stream(Purpose.ENV, slot).generate_state(1)[0] >> 1)
@@ -99,6 +102,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self._recipe, self._settings, self.streams, self._watchdog = recipe, recipe.settings, streams, watchdog
         self.worker_index, self._is_replacement = streams.worker_index, streams.place[-1] > 0
         self._slots = 1 if recipe.is_evaluation else self._settings.num_envs_per_worker
+        self.plays_same_episodes = recipe.plays_same_episodes
         self._adapted, self._name = [first], first.name
         self._owner = Owner(
             f"{'evaluation worker' if recipe.is_evaluation else 'worker'} {self.worker_index}",
@@ -164,6 +168,16 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     ) -> list[EpisodeSummary]:
         """Evaluation `number` plays the same episodes whatever came before."""
 
+    def evaluate_alike(self, weights: Any, snapshots: Mapping[str, Snapshot], quota: Quota) -> list[EpisodeSummary]:
+        """Each episode has streams of its own, so it begins alike however long the earlier ones were."""
+        played, steps = list[EpisodeSummary](), quota.steps
+        while len(played) < quota.episodes and steps > 0:
+            if not (found := self.evaluate(weights, snapshots, len(played), Quota(1, steps))):
+                break
+            played.append(found[0])
+            steps -= found[0].length
+        return played
+
     def _require_to_end(self, length: int) -> None:
         if length > MOST_EPISODE_STEPS:
             raise EnvError(
@@ -214,6 +228,10 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
                 )
                 with streams.global_random, self._watchdog:
                     self._reset(slot, streams.draw_seed())
+
+    @property
+    def provenance(self) -> Provenance:
+        return of_env(self._adapted[0].unwrapped)
 
     @property
     def envs(self) -> list[Any]:

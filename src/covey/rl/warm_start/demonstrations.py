@@ -2,7 +2,6 @@
 recovers from a copy's mistakes (DART, Laskey et al. 2017)."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -114,10 +113,12 @@ def demonstrate(
 ) -> dict[str, Steps]:
     """For the policies in `descriptions` that got to play. `script_of` says who plays in any policy's place."""
     pupils = {name: _Pupil(description) for name, description in descriptions.items()}
-    source, left = dataclasses.replace(settings.find_env(), as_agents=True), settings.warm_start_steps
+    source, left = settings.find_env(), settings.warm_start_steps
     context = EnvContext(source.config, 0, 0, settings.num_workers)
-    with GlobalRandom(stream(settings.seed, Purpose.WARM_START, 1)), contextlib.closing(source.make(context)) as env:
-        assert isinstance(env, AgentsEnv)
+    with (
+        GlobalRandom(stream(settings.seed, Purpose.WARM_START, 1)),
+        contextlib.closing(source.make_with_agents(context)) as env,
+    ):
         lesson = _Lesson(env, settings, lineup, pupils, script_of)
         game, seed = Game(0, lesson.seat, identity=lambda: settings.seed), int(lesson.rng.integers(2**31))
         game.attach(env, None)

@@ -24,7 +24,8 @@ class Verdict:
     action: Action = Action.GO
     reason: str = ""
     donor: int | None = None
-    changes: dict[str, object] | None = None
+    changes: dict[str, object] | None = None  # with a donor, they take the place of the mutation
+    donor_iteration: int | None = None  # of its checkpoint, if that is not the newest
 
 
 GO = Verdict()

@@ -1,0 +1,144 @@
+"""Between two rounds: which checkpoint all trials go on from, with which values, and for how long."""
+
+import json
+import math
+import statistics
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from covey.autotune import budget, space
+from covey.common.nested import Config, Metrics, flatten
+from covey.search.schedulers.base import Action, Verdict
+from covey.store import files
+from covey.store.experiment import StoredExperiment
+from covey.store.records import SavedCheckpoint, Status, TrialRecord
+
+FILE = "auto.json"
+SECONDS, STEPS = "min_time_s_per_iteration", "min_sample_timesteps_per_iteration"
+CLEARLY = 2.0  # standard errors
+
+
+@dataclass
+class Course:
+    """What one `auto` was asked for, and how far it has come. It is stored beside the experiment."""
+
+    budget: float
+    interval: int  # iterations in a round
+    episodes: int  # for the verdict
+    episode_seconds: float
+    baseline: Any
+    eval_env_config: Any
+    spent: float = 0.0
+    fades: dict[str, float] = field(default_factory=dict)  # by the iteration that a round began after
+    tried: dict[str, int] = field(default_factory=dict)  # by trial: the variation that it has now
+    turn: int = 0  # how many variations have been tried
+
+    def save(self, folder: Path) -> None:
+        with files.replacing(folder / FILE) as file:
+            json.dump({"format_version": files.FORMAT_VERSION, "course": asdict(self)}, file, indent=1)
+
+    @classmethod
+    def stored(cls, folder: Path) -> "Course | None":
+        try:
+            return cls(**files.read_versioned(folder / FILE)["course"]) if (folder / FILE).is_file() else None
+        except (KeyError, TypeError):
+            raise files.DamagedError(
+                f"{folder / FILE} is damaged. Without it, the trials can still be resumed."
+            ) from None
+
+
+class Candidate(NamedTuple):
+    trial: TrialRecord
+    saved: SavedCheckpoint
+
+    def result(self) -> Metrics:
+        return next(row for row in self.trial.history() if row["training_iteration"] == self.saved.iteration)
+
+
+def best_checkpoint(store: StoredExperiment, iteration: int | None = None) -> Candidate | None:
+    """Of all that were evaluated, or of one round's. Among equals the newest, and then the better in training."""
+
+    def order(one: Candidate) -> tuple[Any, ...]:
+        training = one.trial.latest.get("episode_reward_mean")
+        return one.saved.merit, one.saved.iteration, training if training == training else -math.inf
+
+    found = (Candidate(trial, saved) for trial in store.trials.values() for saved in trial.checkpoints if saved.merit)
+    return max((one for one in found if iteration in (None, one.saved.iteration)), key=order, default=None)
+
+
+def noise_between(first: Metrics, second: Metrics, metric: str) -> float:
+    """The standard error of the difference between two evaluations on the same episodes."""
+    flat = [flatten(result, skip="config") for result in (first, second)]
+    returns = [own.get("evaluation/hist_stats/episode_reward", []) for own in flat]
+    if metric.endswith("episode_reward_mean") and len(returns[0]) == len(returns[1]) > 1:
+        return float(statistics.stdev(a - b for a, b in zip(*returns, strict=True))) / math.sqrt(len(returns[0]))
+    if (stem := metric.removesuffix("_mean")) != metric:  # only a KPI's range is known
+        spread = max(own.get(f"{stem}_max", 0) - own.get(f"{stem}_min", 0) for own in flat) / 4
+        return float(spread * math.sqrt(2 / max(1, len(returns[0]))))
+    return 50.0  # of a rating, in Elo points
+
+
+class Steering:
+    def __init__(self, course: Course, metric: str, ends: float) -> None:
+        self.course, self._metric, self.ends = course, metric, ends
+        self._began = time.monotonic() - course.spent
+        self._verdicts: dict[int, Verdict] = {}
+        self._round, self._round_began, self.overhead = -1, math.nan, 0.0
+
+    def note_time(self, folder: Path) -> None:
+        self.course.spent = time.monotonic() - self._began
+        self.course.save(folder)
+
+    def __call__(self, store: StoredExperiment, record: TrialRecord) -> Verdict:
+        if record.iteration != self._round:
+            self._round, self._verdicts = record.iteration, self._decide(store, record)
+            self.note_time(store.folder)
+        return self._verdicts.get(record.number, Verdict(Action.EXPLOIT))
+
+    def _leader(self, store: StoredExperiment, iteration: int) -> Candidate | None:
+        """The round's best, unless an earlier one is better beyond doubt. Going back on noise would stall learning."""
+        latest, ever = best_checkpoint(store, iteration), best_checkpoint(store)
+        if not (latest and ever) or latest == ever:
+            return ever
+        lead = ever.saved.merit[1] - latest.saved.merit[1]
+        return ever if lead > CLEARLY * noise_between(ever.result(), latest.result(), self._metric) else latest
+
+    def _decide(self, store: StoredExperiment, record: TrialRecord) -> dict[int, Verdict]:
+        course, now, iteration = self.course, time.monotonic(), record.iteration
+        trials = [trial for trial in store.trials.values() if trial.status is not Status.ERROR]
+        took = now - self._round_began if self._round_began == self._round_began else record.latest["time_this_iter_s"]
+        self.overhead = max(0.0, took - course.interval * record.config[SECONDS])
+        seconds = budget.iteration_seconds(self.ends - now, self.ends - self._began, self.overhead, course.interval)
+        fade = budget.fade((now + course.interval * seconds / 2 - self._began) / (self.ends - self._began))
+        leader, self._round_began = self._leader(store, iteration), now
+
+        config, since = (leader.result()["config"], leader.saved.iteration) if leader else (record.config, iteration)
+        values = {key: config[key] for key in space.STEERED if key in config}
+        values |= {
+            key: values[key] / course.fades.get(str(since - course.interval), 1)
+            for key in space.FADING
+            if key in values
+        }
+        keeper = leader.trial if leader and leader.trial in trials else trials[0]
+        winning = course.tried.get(str(keeper.number)) if since == iteration else None
+        course.fades[str(iteration)], course.tried, verdicts = fade, {}, {}
+        for trial in trials:
+            own = values
+            if trial is not keeper:
+                course.tried[str(trial.number)], own = self._varied(values, winning)
+                winning = None
+            own = {key: float(f"{value * fade:.3g}") if key in space.FADING else value for key, value in own.items()}
+            own |= {SECONDS: round(seconds, 2), STEPS: 1}
+            if leader and (leader.trial, since) != (trial, iteration):
+                verdicts[trial.number] = Verdict(Action.EXPLOIT, "", leader.trial.number, own, since)
+            else:
+                verdicts[trial.number] = Verdict(Action.EXPLOIT, changes=own)
+        return verdicts
+
+    def _varied(self, values: Config, winning: int | None) -> tuple[int, Config]:
+        """A variation that has just won is tried again. One that is at its limit is passed over."""
+        while winning is None or (own := values | space.VARIATIONS[winning](values)) == values:
+            winning, self.course.turn = self.course.turn % len(space.VARIATIONS), self.course.turn + 1
+        return winning, own

@@ -1,0 +1,68 @@
+"""The one line of progress, and the end of the last round."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from covey.autotune import budget
+from covey.autotune.steering import Steering, best_checkpoint
+from covey.common.nested import Metrics
+from covey.common.notices import Notice
+from covey.common.wording import duration
+from covey.experiment.events import Subscriber
+from covey.experiment.run import ExperimentRun
+from covey.report.screen import PlainScreen
+from covey.report.text import printable, value_text
+from covey.search.ranking import require_mode
+from covey.store.records import Status, TrialRecord
+
+LINES_IN_A_LOG, REDRAW_SECONDS = 4, 0.5
+
+
+class Watcher(Subscriber):
+    def __init__(self, steering: Steering, screen: PlainScreen, verbose: int, label: str, mark: str) -> None:
+        self._steering, self._screen, self._verbose, self._label, self._mark = steering, screen, verbose, label, mark
+        self._said: set[str] = set()
+
+    def on_start(self, runs: Sequence[ExperimentRun]) -> None:
+        (self._run,), seconds = runs, self._steering.ends - time.monotonic()
+        self._pause = REDRAW_SECONDS if self._screen.redraws else max(5, seconds / (LINES_IN_A_LOG + 0.5))
+        self._next_line = time.monotonic() + self._pause
+        self._steering.note_time(self._run.store.folder)
+        for notice in self._run.plan.notices:
+            self.on_notice(notice, None)
+
+    def on_notice(self, notice: Notice, trial: TrialRecord | None) -> None:
+        if notice.key not in self._said:
+            self._said.add(notice.key)
+            if self._verbose:
+                self._screen.say(f"Note: {notice.text}")
+            else:
+                print(printable(f"covey: {notice.text}"), file=sys.stderr)
+
+    def on_result(self, trial: TrialRecord, result: Metrics) -> None:
+        run, steering = self._run, self._steering
+        live = [own for own in run.store.trials.values() if own.status is not Status.ERROR]
+        is_round_over = trial.iteration % steering.course.interval == 0 and {t.iteration for t in live} == {
+            trial.iteration
+        }
+        if is_round_over and budget.is_used_up(steering.ends - time.monotonic(), steering.overhead):
+            run.stop("its budget", Status.TERMINATED)
+
+    def on_trial_end(self, trial: TrialRecord) -> None:
+        if trial.failure:
+            self.on_notice(Notice(f"A trial failed. {trial.failure.headline}"), trial)
+
+    def on_tick(self) -> None:
+        if self._verbose < 2 or time.monotonic() < self._next_line or self._run.halt:
+            return
+        run, self._next_line = self._run, time.monotonic() + self._pause
+        steps = max((trial.latest.get("timesteps_total", 0) for trial in run.store.trials.values()), default=0)
+        text = f"  {duration(max(0, self._steering.ends - time.monotonic()))} left, {steps:,} steps"
+        if (best := best_checkpoint(run.store)) and run.spec.ranking:
+            score = require_mode(run.spec.ranking[1]) * best.saved.merit[1]
+            text += f", best {self._label} {value_text(score)}{self._mark}"
+        self._screen.show_line(text)
+
+    def on_end(self) -> None:
+        self._screen.close()

@@ -1,0 +1,1 @@
+"""`covey.evaluate`: a policy and its baseline on the same episodes."""
