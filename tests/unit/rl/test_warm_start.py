@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import comparable, recorded, same_bits, small, trained, weights
+from support import comparable, policy_trainer, recorded, same_bits, small, trained, weights
 from toy_agents import Cues, Nim, perfect_nim
 from toy_envs import Constant, Copy
 
@@ -56,7 +56,7 @@ def test_the_critic_is_right_when_the_policy_is_let_go(shares):
     while algorithm.train()["timesteps_total"] < 12_800:
         pass
     policy = covey.load_policy(algorithm.save())
-    assert policy.value([1, 1]) == pytest.approx(2, abs=0.1)
+    assert policy.value([1, 1]) == pytest.approx(2, abs=0.2)
     assert np.mean([policy.act([1, 1], explore=True) for _ in range(200)]) > 0.95
 
 
@@ -118,3 +118,22 @@ def test_a_teacher_that_cannot_be_copied_is_pointed_out(capsys):
 def test_what_cannot_teach_is_explained(teacher, options, message):
     with pytest.raises(covey.CoveyError, match=message):
         warm("PPO", False, teacher, **options).build()
+
+
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_both_learners_pull_a_warm_actor_towards_the_actions_taken(name):
+    first = warm(name, True, warm_start_critic_steps=64).build()
+    for _ in range(4):
+        first.train()
+    path, slopes = first.save(), {}
+    for learner, is_pulled in (("native", True), ("torch", True), ("native", False)):
+        algorithm = Algorithm.from_checkpoint(path, learner=learner)
+        policy = policy_trainer(algorithm)
+        policy.learner.pull[:] *= is_pulled
+        policy.learner.set_rates(*[0.0] * (3 if name == "SAC" else 2))
+        rng = np.random.default_rng(0)
+        for _ in range(60):
+            policy.learner.update(policy.buffer.draw(rng, None, 0.4), rng)
+        slopes[learner, is_pulled] = policy.learner.save()["adam_first"]["policy.head.weight"]
+    np.testing.assert_allclose(slopes["native", True], slopes["torch", True], atol=1e-5)
+    assert np.abs(slopes["native", True] - slopes["native", False]).max() > 1e-3

@@ -94,6 +94,19 @@ def lay_out_for_critics(observations: Floats, size: int, rows: int, actions: Flo
             target[size + column] = actions[row, column]
 
 
+@shared("void(i8[:, ::1], i8[:, ::1], f4[:, ::1], f4[:, ::1], i8, f8)")
+def pull_to_taken(policy: Ints, critic: Ints, work: Floats, taken: Floats, rows: int, weight: float) -> None:
+    """Add slopes towards the actions in the batch, in the unit of the Q values (Fujimoto and Gu 2021)."""
+    size = 0.0
+    for row in range(rows):
+        size += abs(work[ACTIVATIONS, head_at(critic, row)]) / rows
+    for row in range(rows):
+        for column in range(taken.shape[1]):
+            place = head_at(policy, row) + column
+            gap = math.tanh(work[ACTIVATIONS, place]) - taken[row, column]
+            work[DELTAS, place] = slope(work[DELTAS, place] + weight * size * gap)
+
+
 @shared(f"b1({OWN}, i8[:, ::1], f8[:, ::1], i8, f8, f8)")
 def optimise(own: Own, groups: Ints, numbers: Doubles, first: int, grad_clip: float, epsilon: float) -> bool:
     """An Adam step for each group from `first` on. Returns False, and takes none, if a gradient is not finite."""

@@ -45,6 +45,7 @@ class NativeLearner(abc.ABC):
         self.group_numbers, self._measured = np.full((len(groups), 2), math.nan), np.full(len(statistics), math.nan)
         self._update: Call | None = None
         self._blends: dict[float, Call] = {}
+        self.pull = np.zeros(2)
         self.noise: Floats = np.zeros(0, np.float32)  # standard normal, drawn anew for each update
 
     @abc.abstractmethod

@@ -13,7 +13,7 @@ from torch import Tensor
 from covey.common.arrays import Array, Floats
 from covey.common.errors import DivergenceError
 from covey.rl.data.replay_buffer import Transitions
-from covey.rl.kernels.layout import ERROR, aligned_zeros
+from covey.rl.kernels.layout import CHUNK_ROWS, ERROR, aligned_zeros
 from covey.rl.off_policy.native_learner import Group
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.description import PolicyDescription
@@ -86,6 +86,7 @@ class TorchLearner(abc.ABC):
         self._has_users_code = any(body.is_custom for body in (description.body, *description.critics))
         self._statistics = dict.fromkeys(statistics, math.nan)
         self._acting: Any = None
+        self.pull = np.zeros(2)
         self._is_acting_stale = True
         if start:
             self.set_weights(start)
@@ -96,6 +97,14 @@ class TorchLearner(abc.ABC):
 
     def weights_of_group(self, group: int) -> list[Tensor]:
         return list(self._groups[group].values())
+
+    def pull_to_taken(self, means: Tensor, q_values: Tensor, taken: Tensor) -> Tensor | float:
+        """A term whose slopes are those of the kernel of this name."""
+        if not self.pull[0]:
+            return 0.0
+        sizes = torch.cat([part.abs().mean().expand_as(part) for part in q_values.split(CHUNK_ROWS)])
+        slopes = float(self.pull[0] / (self.pull[1] + self.steps[1])) * sizes * (means.tanh() - taken)
+        return (slopes.detach() * (means - means.detach())).sum(1).mean()
 
     def on_device(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self._device.name)

@@ -29,9 +29,13 @@ if TYPE_CHECKING:
 
 COUNTS = ("num_updates", "num_target_updates", "last_target_update_ts", "replay_buffer_size")
 BRIEF_FLOP = 1e9
+WARM_PULL = 1.6
 
 
 class ReplayLearner(Weights, Protocol):
+    # A warm actor is pulled to the buffer's actions, by the first number over the second plus the count of updates.
+    pull: Doubles
+
     def set_rates(self, *rates: float) -> None:
         """The learning rate of each group of weights."""
 
@@ -125,6 +129,12 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
         super().start_from(weights, filter_moments)
         self.held_until += self.settings.num_steps_sampled_before_learning_starts if self.held_until else 0
+        self._set_pull()
+
+    def _set_pull(self) -> None:
+        """A critic that has seen only good play is wrong about the rest, and a free actor heads straight there."""
+        held = self.settings.warm_start_critic_steps * self._rate if self.held_until else 0
+        self.learner.pull[:] = WARM_PULL * held, held
 
     def _count_updates(self, count: int) -> None:
         self._updates += count
@@ -176,6 +186,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def follow(self, description: PolicyDescription) -> None:
         super().follow(description)
         self._rates = ()
+        self._set_pull()
 
     def statistics(self) -> dict[str, float]:
         return self.learner.statistics()
@@ -200,6 +211,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
 
     def load(self, state: State, folder: Path) -> None:
         super().load(state, folder)
+        self._set_pull()
         self._rng.bit_generator.state = state["rng"]
         counts = (state["updates"][name] for name in ("count", "of_target", "target_at"))
         self._updates, self._target_updates, self._last_target_update = counts

@@ -17,6 +17,7 @@ from covey.rl.off_policy.kernels import (
     LEARNER,
     PARAMETERS,
     START,
+    STEPS,
     TARGETS,
     Own,
     add_action_slopes,
@@ -26,6 +27,7 @@ from covey.rl.off_policy.kernels import (
     huber,
     lay_out_for_critics,
     optimise,
+    pull_to_taken,
     slope,
     total_norm,
 )
@@ -139,7 +141,9 @@ def _choice_slopes(
     sums[ACTOR_LOSS] += share * expected
 
 
-@shared(f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8, f8, f8)")
+@shared(
+    f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8[::1], f8, f8, f8)"
+)
 def update(
     own: Own,
     groups: Ints,
@@ -154,6 +158,7 @@ def update(
     noise: Floats,
     drawn: Floats,
     room: Doubles,
+    pull: Doubles,
     target_entropy: float,
     grad_clip: float,
     threshold: float,
@@ -215,6 +220,10 @@ def update(
             for number in range(len(critics)):
                 add_action_slopes(own, critics[number], rows, drawn[SLOPE])
             _squashed_slopes(policy, work, rows, drawn, share * alpha)
+            if pull[0]:
+                pull_to_taken(
+                    policy, critics[0], work, actions[start:], rows, share * pull[0] / (pull[1] + groups[1, STEPS])
+                )
         backward(own, policy, now, rows, start > 0)
 
     state[GRADIENT, groups[-1, START]] = np.float32(-(sums[LOG_P] + target_entropy))

@@ -38,4 +38,4 @@ class NativeSAC(NativeLearner):
             np.zeros((2, max(CHUNK_ROWS, actions.outputs))),
         )
         numbers = self._settings.entropy_target(actions), self._settings.grad_clip or math.inf
-        return self._call(update, batch, *tables, self.noise, *room, *numbers, self._settings.threshold)
+        return self._call(update, batch, *tables, self.noise, *room, self.pull, *numbers, self._settings.threshold)

@@ -63,6 +63,9 @@ class TorchSAC(TorchLearner):
         critic_losses = (batch.weights[:, None] * huber(errors, self._threshold)).mean(0)
         drawn_q = self._least_q(model, batch.now, actions) if self._continuous else all_q[0].detach()
         actor_loss = (shares * (alpha * logs - drawn_q)).sum(1).mean()
+        if self._continuous and self.pull[0]:
+            means, first_q = model.outputs(batch.now)[:, : self._continuous], model.q_values(0, batch.now, actions)
+            actor_loss = actor_loss + self.pull_to_taken(means, first_q, taken)
         actor_loss.backward(inputs=self.weights_of_group(0))
         critic_losses.sum().backward()
 

@@ -31,6 +31,7 @@ from covey.rl.off_policy.kernels import (
     huber,
     lay_out_for_critics,
     optimise,
+    pull_to_taken,
     slope,
     total_norm,
 )
@@ -54,7 +55,8 @@ def _decay(own: Own, layers: Ints, l2: float) -> float:
 
 
 @shared(
-    f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, ::1], f4[:, :, ::1], f8[::1], i8, f8, f8, f8, f8, f8)"
+    f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, ::1], f4[:, :, ::1], f8[::1], f8[::1], "
+    "i8, f8, f8, f8, f8, f8)"
 )
 def update(
     own: Own,
@@ -70,6 +72,7 @@ def update(
     noise: Floats,
     drawn: Floats,
     targets: Doubles,
+    pull: Doubles,
     policy_delay: int,
     deviation: float,
     noise_clip: float,
@@ -139,6 +142,10 @@ def update(
             for column in range(count):
                 flatness = 1 - float(drawn[ACTION, row, column]) ** 2
                 deltas[head_at(policy, row) + column] = slope(drawn[SLOPE, row, column] * flatness)
+        if pull[0]:
+            pull_to_taken(
+                policy, critics[0], work, actions[start:], rows, share * pull[0] / (pull[1] + groups[1, STEPS])
+            )
         backward(own, policy, now, rows, start > 0)
 
     if l2:

@@ -37,4 +37,4 @@ class NativeTD3(NativeLearner):
         settings, tables = self._settings, (self._network.tables["policy"], self._critic_tables())
         room = np.zeros((2, CHUNK_ROWS, self._noise.shape[1]), np.float32), np.zeros(CHUNK_ROWS)
         numbers = *settings.smoothing, settings.threshold, settings.l2_reg or 0.0, settings.grad_clip or math.inf
-        return self._call(update, batch, *tables, self._noise, *room, settings.policy_delay, *numbers)
+        return self._call(update, batch, *tables, self._noise, *room, self.pull, settings.policy_delay, *numbers)

@@ -46,8 +46,9 @@ class TorchTD3(TorchLearner):
         is_delayed, actor_loss = self.steps[1] % settings.policy_delay > 0, self.statistics()["actor_loss"]
         if not is_delayed:
             with self.training():
-                actions = model.outputs(batch.now).tanh()
-            actor_loss = self._penalty(0) - model.q_values(0, batch.now, actions).mean()
+                means = model.outputs(batch.now)
+            own_q = model.q_values(0, batch.now, means.tanh())
+            actor_loss = self._penalty(0) - own_q.mean() + self.pull_to_taken(means, own_q, batch.actions)
             actor_loss.backward(inputs=self.weights_of_group(0))
         first, errors = q_values.detach()[:, 0], errors.detach()[:, 0]
         return Losses(
