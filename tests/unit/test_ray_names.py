@@ -118,3 +118,12 @@ def test_rays_class_serves_as_a_buffers_type():
     config = DQNConfig().training(replay_buffer_config={"type": MultiAgentReplayBuffer})
     config.validate()
     assert config.replay_buffer_config["type"] == "MultiAgentReplayBuffer"
+
+
+@pytest.mark.parametrize(("sees_gpu", "expected"), [(False, "cpu"), (True, "cuda:0")])
+def test_a_trials_device_is_the_first_gpu_that_it_sees(monkeypatch, sees_gpu, expected):
+    import torch
+    from covey.train.torch import get_device
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: sees_gpu)
+    assert get_device() == torch.device(expected)

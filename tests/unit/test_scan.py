@@ -77,6 +77,23 @@ tune.run("PPO", config={"env": "a", **shared})
 tune.run(print, config={"output": "logs", "anything": 1})
 tune.run_experiments({"a": {"run": "QMIX", "env": "a"}})  # stops
 """,
+    "one variable for a config in each branch": """
+from ray.rllib.algorithms import dqn
+if input():
+    settings = ppo.DEFAULT_CONFIG.copy()
+    settings["clip_param"] = 0.3
+    settings["dueling"] = False  # stops
+    ppo.PPOTrainer(config=settings)
+elif input():
+    settings = dqn.DEFAULT_CONFIG.copy()
+    settings["clip_param"] = 0.3  # stops
+    settings["dueling"] = False
+    dqn.DQNTrainer(config=settings)
+""",
+    "Ray Train's helpers": """
+ray.train.torch.get_device()
+ray.train.torch.prepare_model(None)  # stops
+""",
     "arguments": """
 ray.init(num_cpus=2, include_dashboard=False, object_store_memory=1)
 ray.init("ray://head:10001")  # stops

@@ -35,7 +35,8 @@ class Options:
     def __init__(self, objects: Objects) -> None:
         self._objects, self._origins = objects, objects.origins
         self._has_own_module = any(name.endswith("RLModule") for name in objects.origins.imports.values())
-        self._configs: dict[Any, Sequence[str]] = {}  # the dicts that are known to reach an algorithm
+        # The dicts that are known to reach an algorithm, and where each is handed over.
+        self._configs: dict[Any, dict[ast.expr, Sequence[str]]] = {}
 
     def in_call(self, call: ast.Call) -> Iterator[Finding]:
         keywords, called = dict(self._origins.keywords(call)), self._objects.of(call.func)
@@ -107,7 +108,17 @@ class Options:
     def _owners(self, config: ast.expr) -> Sequence[str] | None:
         if configs := self._objects.instances(config, AlgorithmConfig):
             return _algorithms(configs)
-        return next((self._configs[one] for one in self._origins.of(config) if one in self._configs), None)
+        uses = next((self._configs[one] for one in self._origins.of(config) if one in self._configs), None)
+        if uses is None:
+            return None
+        # One variable may hold another algorithm's config in each branch. Its use in the same branch counts.
+        branches = self._branches(config)
+        return uses[max(reversed(uses), key=lambda use: len(branches & self._branches(use)))]
+
+    def _branches(self, node: ast.AST) -> set[tuple[ast.If, bool]]:
+        """Each `if` around it, and whether it is in the `else`."""
+        steps = itertools.pairwise((node, *self._origins.project.ancestors(node)))
+        return {(above, below in above.orelse) for below, above in steps if isinstance(above, ast.If)}
 
     def _launch(self, trainables: Sequence[ast.expr], keywords: dict[str, ast.expr]) -> Iterator[Finding]:
         algorithms = []
@@ -125,7 +136,8 @@ class Options:
             yield from self._config(config, algorithms)
 
     def _config(self, config: ast.expr, algorithms: Sequence[str]) -> Iterator[Finding]:
-        self._configs |= dict.fromkeys(self._origins.of(config), algorithms)
+        for origin in self._origins.of(config):
+            self._configs.setdefault(origin, {})[config] = algorithms
         return self._entries(self._origins.items(config), algorithms)
 
     def _entries(self, entries: Entries, algorithms: Sequence[str]) -> Iterator[Finding]:

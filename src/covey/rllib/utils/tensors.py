@@ -41,3 +41,8 @@ def l2_loss(x: Tensor) -> Tensor:
 
 def explained_variance(y: Tensor, pred: Tensor) -> Tensor:
     return (1 - (y - pred).var(0) / y.var(0)).clamp(min=-1)
+
+
+def trial_device() -> torch.device:
+    """A trial's process sees only the GPUs that it was given, so its own first one is number 0."""
+    return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
