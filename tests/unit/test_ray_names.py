@@ -83,7 +83,7 @@ def test_a_lacking_constant_gives_no_wrong_answer():
 @pytest.mark.parametrize(
     ("module", "name", "advice"),
     [
-        ("rllib.algorithms.dreamerv3", "DreamerV3Config", "Its algorithms are PPO"),
+        ("rllib.algorithms.dreamerv3", "DreamerV3Config", "lists the algorithms that it has"),
         ("train.torch", "TorchTrainer", "Ray Train is not supported"),
         ("rllib.core.learner.torch.torch_learner", "TorchLearner", "no loss, learner or training step"),
         ("tune.search.ax", "AxSearch", "Use OptunaSearch"),
