@@ -83,7 +83,7 @@ def test_a_lacking_constant_gives_no_wrong_answer():
 @pytest.mark.parametrize(
     ("module", "name", "advice"),
     [
-        ("rllib.algorithms.dreamerv3", "DreamerV3Config", "Its algorithms are PPO"),
+        ("rllib.algorithms.dreamerv3", "DreamerV3Config", "lists the algorithms that it has"),
         ("train.torch", "TorchTrainer", "Ray Train is not supported"),
         ("rllib.core.learner.torch.torch_learner", "TorchLearner", "no loss, learner or training step"),
         ("tune.search.ax", "AxSearch", "Use OptunaSearch"),
@@ -118,3 +118,12 @@ def test_rays_class_serves_as_a_buffers_type():
     config = DQNConfig().training(replay_buffer_config={"type": MultiAgentReplayBuffer})
     config.validate()
     assert config.replay_buffer_config["type"] == "MultiAgentReplayBuffer"
+
+
+@pytest.mark.parametrize(("sees_gpu", "expected"), [(False, "cpu"), (True, "cuda:0")])
+def test_a_trials_device_is_the_first_gpu_that_it_sees(monkeypatch, sees_gpu, expected):
+    import torch
+    from covey.train.torch import get_device
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: sees_gpu)
+    assert get_device() == torch.device(expected)
