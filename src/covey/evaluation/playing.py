@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covey.common.global_random import GlobalRandom
-from covey.envs.agents.adapter import AgentsEnv
+from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
 from covey.envs.agents.game import Game
 from covey.envs.agents.play import faults_located
 from covey.envs.batch.episodes import InfoMetrics
@@ -66,6 +66,7 @@ def play(
             LENGTH: game.length,
         }
         for name, value in (summary.extras or {})["custom_metrics"].items():
+            name = name.removeprefix(f"{ONLY_AGENT}/")
             row |= (
                 {f"info/{name}" if name in (*LABELS, RETURN, LENGTH) else name: value} if math.isfinite(value) else {}
             )
