@@ -55,7 +55,6 @@ bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)
 
 bench-auto: .venv/.installed
-	$(BIN)/pip install -q "gymnasium[box2d]"
 	$(BIN)/python benchmarks/auto.py $(ONLY)
 
 bench-coverage: .venv/.installed

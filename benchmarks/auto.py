@@ -1,36 +1,65 @@
-"""`covey auto` as a whole process, against its budget and a target score.
+"""`covey auto` against a mark, and against its own first config trained for the whole budget: `make bench-auto`."""
 
-Usage: python benchmarks/auto.py [ENV ...]
-"""
-
-import subprocess
+import argparse
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from covey.report.confirmation import interval_text, latest_confirmation
+import covey
+from covey import tune
+from covey.autotune.steering import SECONDS, STEPS
+from covey.evaluation.evaluate import VERDICT_SEED
+from covey.report.text import interval_text, value_text
 from covey.store.experiment import StoredExperiment
 
-TARGETS = {"CartPole-v1": (60, 475), "Pendulum-v1": (300, -250), "LunarLander-v3": (1200, 200)}
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+# The budget, and RL Baselines3 Zoo's score for PPO or the heuristic.
+TASKS = {
+    "CartPole-v1": (60, 500),
+    "Acrobot-v1": (60, -73.5),
+    "Pendulum-v1": (60, -172),
+    "battery:Battery": (240, "battery:rule"),
+    "call_centre:CallCentre": (240, "call_centre:rule"),
+    "job_shop:JobShop": (240, "job_shop:rule"),
+}
+
+
+def first_config(result, budget, storage):
+    """Its last checkpoint, as someone without covey auto would take it."""
+    config = next(StoredExperiment(result.path).trials[0].history())["config"]
+    config = {key: value for key, value in config.items() if key in result.config and "evaluation" not in key}
+    config |= {SECONDS: 1, STEPS: 1}
+    return tune.run(
+        result.algorithm, config=config, time_budget_s=budget, storage_path=storage, verbose=0
+    ).best_checkpoint.path
+
+
+def measure(env, with_first):
+    budget, mark = TASKS[env]
+    with tempfile.TemporaryDirectory() as storage:
+        began, rule = time.monotonic(), mark if isinstance(mark, str) else None
+        result = covey.auto(env, budget, baseline=rule, warm_start=False, storage_path=storage, verbose=0)
+        took, found = time.monotonic() - began, result.evaluation
+        steps = max(trial.latest["timesteps_total"] for trial in StoredExperiment(result.path).trials.values())
+        cells = [env, f"{took:.0f} of {budget} s", f"{steps:,}", interval_text(found.means["return"])]
+        if rule:
+            gap = interval_text(found.differences["return"], is_signed=True)
+            mark = f"{value_text(found.baseline_means['return'].value)}: {gap}"
+        cells.append(str(mark))
+        if with_first:
+            rival = covey.evaluate(result.checkpoint, first_config(result, budget, storage), seed=VERDICT_SEED)
+            cells.append(interval_text(rival.differences["return"], is_signed=True))
+    print(f"| {' | '.join(cells)} |", flush=True)
+
 
 if __name__ == "__main__":
-    print(
-        "| Env | Budget | Took | Steps a trial | Configs | In tuning | Confirmed | Seeds | Target |\n"
-        + "|---" * 9
-        + "|"
-    )
-    for env in sys.argv[1:] or TARGETS:
-        budget, target = TARGETS[env]
-        with tempfile.TemporaryDirectory() as storage:
-            started = time.monotonic()
-            arguments = ["auto", env, "--budget", f"{budget}s", "--name", "run", "--storage-path", storage, "--quiet"]
-            subprocess.run([sys.executable, "-m", "covey", *arguments], check=True, stdout=sys.stderr)
-            took, stored = time.monotonic() - started, StoredExperiment(Path(storage, "run"))
-            best, steps = latest_confirmation(stored).best, stored.settings["thresholds"]["timesteps_total"]
-        print(
-            f"| {env} | {budget} s | {took:.0f} s | {steps:,.0f} | {len(stored.trials)} | {best.tuning_score:.0f} "
-            f"| {interval_text(best.score)} | {best.score.count} "
-            f"| {target}: {'met' if best.score.value >= target and took <= 1.1 * budget else 'MISSED'} |",
-            flush=True,
-        )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"some of: {', '.join(TASKS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--alone", action="store_true", help="leave the first config out, which halves the time")
+    arguments = parser.parse_args()
+    print("| Env | Took | Steps | Return | The mark, and the lead over it | The lead over the first config |")
+    for _ in range(arguments.repeats):
+        for name in arguments.only or TASKS:
+            measure(name, not arguments.alone)

@@ -11,7 +11,6 @@ import tempfile
 import numpy as np
 
 from covey import tune
-from covey.autotune.space import ITERATIONS, MUTATED, search_space
 from covey.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from covey.tune.search import OptunaSearch
 
@@ -19,6 +18,37 @@ from covey.tune.search import OptunaSearch
 TRIAL_STEPS = {"CartPole-v1": 8_192, "Acrobot-v1": 32_768, "Pendulum-v1": 65_536}
 FULL_TRIALS, REPEATS, HELD_OUT_SEEDS, EPISODES = 24, 3, 5, 10
 TRAINING, GREEDY = "episode_reward_mean", "evaluation/episode_reward_mean"
+ITERATIONS, MUTATED = 16, ("lr", "entropy_coeff", "gamma", "lambda", "clip_param")
+FIXED = {
+    "num_workers": 4,
+    "observation_filter": "MeanStdFilter",
+    "observation_clip": 10,
+    "normalize_rewards": True,
+    "normalize_advantages": "minibatch",
+    "kl_coeff": 0,
+    "vf_clip_param": None,
+    "vf_loss_coeff": 0.5,
+    "grad_clip": 0.5,
+    "adam_epsilon": 1e-5,
+    "metrics_num_episodes_for_smoothing": 20,
+    "model": {"fcnet_hiddens": [64, 64], "initializer": "orthogonal", "free_log_std": True},
+}
+
+
+def search_space(trial_steps):
+    return FIXED | {
+        "min_sample_timesteps_per_iteration": trial_steps // ITERATIONS,
+        "train_batch_size": tune.choice(
+            [size for size in (trial_steps // 256, trial_steps // 128, trial_steps // 64) if size >= 256] or [256]
+        ),
+        "lr": tune.loguniform(1e-4, 3e-3),
+        "gamma": tune.choice([0.9, 0.95, 0.98, 0.99, 0.995, 0.999]),
+        "lambda": tune.choice([0.8, 0.9, 0.95, 0.98]),
+        "entropy_coeff": tune.loguniform(1e-4, 2e-2),
+        "clip_param": tune.choice([0.1, 0.2, 0.3]),
+        "num_sgd_iter": tune.choice([4, 10]),
+        "sgd_minibatch_size": tune.choice([64, 128, 256]),
+    }
 
 
 class StepBudget(tune.Stopper):

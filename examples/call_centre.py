@@ -57,7 +57,7 @@ class CallCentre(gymnasium.Env):
         return self._observe(), -cost, False, self.period == PERIODS, info
 
 
-def rule(observation, numbers=(0.3, 0.7, 0.15, 0.0, 1.0)):
+def rule(observation, numbers=(0.359, 0.955, 0.13, 0.137, 0.307)):
     """Staff for the calls to be expected and for the queue, and put up with a small mismatch.
 
     Its numbers were tuned by differential evolution, on 60 days.

@@ -1,22 +1,68 @@
 """`covey auto`. Whether it meets its budget and its scores is measured in benchmarks/auto.py."""
 
+import dataclasses
 import datetime
+import json
+import shlex
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, command, results_written, rows_of, write
+from support import TINY, command, results_written, rows_of, same_bits, saved_weights, wait_until, write
 
 import covey
 from covey import tune
-from covey.autotune import budget, space, timing, winner
-from covey.experiment.run import ExperimentRun
-from covey.rllib.algorithms.ppo import OPTIONS
-from covey.rllib.description import describe
-from covey.store.records import Status
+from covey.autotune import budget, space, steering, winner
+from covey.autotune.survey import survey
+from covey.envs.source import find_env
+from covey.rllib.names import config_class
+from covey.store.experiment import StoredExperiment
+
+POINTER = """
+import gymnasium, numpy as np
+
+class Pointer(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prize=1):
+        self.prize = prize
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hits = 0
+        return self.draw(), {}
+
+    def draw(self):
+        self.side = int(self.np_random.integers(2))
+        return np.float32([2 * self.side - 1])
+
+    def step(self, action):
+        self.hits += (is_right := action == self.side)
+        return self.draw(), self.prize * is_right, False, False, {"hits": self.hits}
+
+def left(observation):
+    return 0
+"""
+
+
+@pytest.fixture
+def four_rounds(monkeypatch):
+    """Of a few thousand steps each, however slow the machine is."""
+    rounds = []
+    decide = steering.Steering._decide
+    monkeypatch.setattr(steering.Steering, "_decide", lambda *given: rounds.append(1) or decide(*given))
+    monkeypatch.setattr(budget, "is_used_up", lambda *_: len(rounds) >= 3)
+    monkeypatch.setattr(budget, "iteration_seconds", lambda *_: 0.01)
+    monkeypatch.setattr(budget, "survey_seconds", lambda _: 0.3)
+    monkeypatch.setattr(budget, "divide", lambda *_: budget.Division(20, 1, 0.01, 10, 20, 1.0, 10))
+    return rounds
 
 
 @pytest.mark.parametrize(
@@ -41,75 +87,95 @@ def test_what_is_no_budget(given):
         budget.as_seconds(given)
 
 
-@given(st.floats(10, 1e6), st.floats(1e-6, 1), st.integers(1, 256))
-def test_the_search_and_the_confirmation_fit_the_budget_or_a_sufficient_one_is_named(seconds, cost, cpus):
+@given(st.floats(10, 1e6), st.floats(1e-7, 1), st.integers(0, 10_000), st.integers(1, 2))
+def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(seconds, cost, steps, players):
     try:
-        division = budget.divide(seconds, cost, cpus)
+        division = budget.divide(seconds, 2, cost, steps, 1, players)
     except covey.ConfigError as error:
-        assert "Allow that or more" in str(error)
+        assert "or more" in str(error)
         return
-    trial = division.trial_steps * cost * (1 + budget.EVALUATION_SHARE)
-    searching = division.population / cpus * trial
-    assert division.population >= 16
-    assert searching <= division.search_seconds
-    assert budget.affordable(1.001 * (seconds - searching) + trial, [trial] * 3, cpus) >= (3, 5)
-    for batch in space.batch_sizes(division.trial_steps):
-        config = (
-            space.search_space(division.trial_steps) | space.USUAL | {"env": "CartPole-v1", "train_batch_size": batch}
-        )
-        assert describe(OPTIONS, config).steps_per_iteration * space.ITERATIONS == division.trial_steps
+    assert 0 < division.training_seconds < seconds - 2 - players * division.episodes * division.episode_seconds
+    assert division.iteration_seconds <= 1.5 * budget.LONGEST_ITERATION
 
 
-def test_slow_leaders_cost_seeds_and_then_leaders():
-    assert [budget.affordable(seconds, [10, 10, 10], 2) for seconds in (500, 80, 50, 36, 20, 1)] == [
-        (3, 10),
-        (3, 5),
-        (3, 3),
-        (2, 3),
-        (1, 3),
-        (1, 2),
-    ]
+@pytest.mark.parametrize(
+    ("env", "step_seconds", "is_warm", "algorithm"),
+    [
+        ("CartPole-v1", 1e-5, False, "PPO"),
+        ("CartPole-v1", 0.01, False, "DQN"),
+        ("Pendulum-v1", 0.01, False, "SAC"),
+        ("Pendulum-v1", 0.01, True, "TD3"),
+        ("pettingzoo.classic.tictactoe_v3", 1e-4, False, "PPO"),
+    ],
+)
+def test_a_slow_env_gets_replay_and_a_game_self_play(env, step_seconds, is_warm, algorithm):
+    seen = dataclasses.replace(survey(find_env(env), None, 0.2), step_seconds=step_seconds)
+    start = space.start_for(seen, 240, 2, is_warm)
+    assert (start.algorithm, "self_play" in start.config) == (algorithm, "tictactoe" in env)
+    config_class(algorithm).from_dict(start.config | {"env": env}).validate()
 
 
-def test_from_an_env_to_a_policy_settings_and_a_report(monkeypatch):
-    write(
-        "pointer.py",
-        """
-        import gymnasium, numpy as np
-
-        class Pointer(gymnasium.Env):
-            observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2)
-
-            def __init__(self, prize):
-                self.prize = prize
-
-            def reset(self, seed=None, options=None):
-                super().reset(seed=seed)
-                self.side = int(self.np_random.integers(2))
-                return np.float32([2 * self.side - 1]), {}
-
-            def step(self, action):
-                reward = self.prize * (action == self.side)
-                return self.reset()[0], reward, False, False, {}
-        """,
-    )
+def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(four_rounds, monkeypatch, capsys):
+    write("pointer.py", POINTER)
     monkeypatch.syspath_prepend(".")
-    # The shortest trials and a short search, but a deadline that even a loaded machine meets.
-    monkeypatch.setattr(budget, "divide", lambda *arguments, **others: budget.Division(4096, 4, 150))
-    result = covey.auto("pointer.Pointer", "200s", env_config={"prize": 2}, horizon=10, name="found")
-    assert result.confirmation.best.score.value == 20
+    options = {"env_config": {"prize": 2}, "horizon": 10, "name": "found", "baseline": "pointer:left"}
+    goal = {"metric": "hits", "constraints": "return >= 5", "eval_env_config": {"prize": 3}}
+    result = covey.auto("pointer.Pointer", "1h", warm_start=False, **options, **goal)
+    assert len(capsys.readouterr().out.splitlines()) < 25
+    assert (result.confirmation.best.score.value, result.evaluation.means["return"].value) == (10, 30)
+    assert "It beats left: its mean hits is 10" in result.confirmation.verdict
     assert result.checkpoint == Path("results/found/best_policy").absolute()
     assert [covey.load_policy(result.checkpoint).act([side]) for side in (-1, 1)] == [0, 1]
-    assert result.confirmation.verdict in result.report.read_text()
-    assert "mean 20" in command("eval", result.checkpoint, "--import", "pointer")
+    assert "It beats left" in result.report.read_text()
+    assert "It beats left" in command("status", result.path)
+    assert "mean 20" in command("eval", result.path, "--import", "pointer")
 
     command("tune", result.config_file)
     (again,) = tune.ExperimentAnalysis("results/found_best").trials
-    assert {key: value for key, value in again.config.items() if key not in ("seed", *space.MUTATED)} == {
-        key: value for key, value in result.config.items() if key not in space.MUTATED
-    }
     assert again.config["lr"] == [result.config, *result.changes][-1]["lr"]
     assert again.metrics["evaluation"]["episode_reward_mean"] == 20
+
+    four_rounds.clear()
+    longer = covey.auto("pointer.Pointer", "1h", name="found", resume=True, baseline="pointer:left", verbose=0)
+    assert (longer.path, longer.evaluation.means["return"].value) == (result.path, 30)
+    assert {trial.iteration for trial in StoredExperiment(result.path).trials.values()} == {7}
+
+
+def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypatch):
+    start_for = space.start_for
+    monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), trials=2))
+    result = covey.auto("covey/CartPole-v1", "1h", verbose=0)
+    trials = list(StoredExperiment(result.path).trials.values())
+    scores = [trial.values("evaluation/episode_reward_mean") for trial in trials]
+    for iteration in (1, 2, 3):
+        steps = [(t.number, s) for t in trials for s in t.lineage if s.iteration == iteration]
+        (start,) = {(number, iteration) if s.donor is None else (s.donor, s.donor_iteration) for number, s in steps}
+        assert scores[start[0]][start[1]] >= max(own[iteration] for own in scores)
+    best = max((t.best_evaluated for t in trials), key=lambda saved: (saved.merit, saved.iteration))
+    assert result.confirmation.best.tuning_score == max(max(own.values()) for own in scores)
+    assert any(same_bits(saved_weights(result.checkpoint), saved_weights(t.best_evaluated.path)) for t in trials)
+    assert best.merit[1] == result.confirmation.best.tuning_score
+
+
+@pytest.mark.parametrize("env", ["pettingzoo.classic.tictactoe_v3", "toy_agents.Cues"])
+def test_several_agents(four_rounds, env):
+    assert "random play" in covey.auto(env, "1h", baseline="random", verbose=0).confirmation.verdict
+
+
+def test_ctrl_c_leaves_every_output_and_a_command_that_goes_on():
+    write("elsewhere/pointer.py", POINTER)
+    arguments = "elsewhere/pointer.py:Pointer --horizon 10 --budget 60s --baseline elsewhere/pointer.py:left --name a"
+    with subprocess.Popen(
+        [sys.executable, "-m", "covey", "auto", *arguments.split()], stdout=subprocess.PIPE, text=True
+    ) as run:
+        wait_until(lambda: list(Path("results/a").glob("*/checkpoint_000001")))
+        run.send_signal(signal.SIGINT)
+        output = run.communicate(timeout=90)[0]
+    assert run.returncode == 130
+    assert {"best_policy", "best_config.yaml", "report.html"} <= {path.name for path in Path("results/a").iterdir()}
+    before = json.loads(Path("results/a/confirmation/evaluation.json").read_text())["time"]
+    assert "Verdict" in command(*shlex.split(output.split("Resume   covey ")[1]), "--time-budget-s", "8")
+    assert json.loads(Path("results/a/confirmation/evaluation.json").read_text())["time"] > before
 
 
 def test_the_settings_file_repeats_a_winner_whose_values_changed_on_the_way(local_mode):
@@ -117,49 +183,30 @@ def test_the_settings_file_repeats_a_winner_whose_values_changed_on_the_way(loca
         TINY | {"env": "CartPole-v1", "lr": 0.01},
         [{"at": 2, "lr": 0.02, "gamma": 0.5}, {"at": 3, "lr": 0.03}],
     )
-    command("tune", winner.write_settings(config, changes, 5 * 128, Path.cwd()))
+    command("tune", winner.write_settings("PPO", config, changes, Path.cwd()))
     (folder,) = results_written()
     assert [(row["config"]["lr"], row["config"].get("gamma")) for row in rows_of(folder)] == [
         *[(0.01, None)] * 2,
         (0.02, 0.5),
-        *[(0.03, 0.5)] * 2,
+        (0.03, 0.5),
     ]
     for wrong in ([], [{"lr": 1}], [{"at": 2}, {"at": 1}], {"at": 1}):
         with pytest.raises(covey.ConfigError, match="change"):
             tune.create_scheduler("replay", changes=wrong)
 
 
-def test_a_search_that_is_cut_short_still_has_its_leaders_confirmed(monkeypatch, local_mode, capsys):
-    def cut_short(run):
-        if not run.spec.leaders and any(trial.iteration > 5 for trial in run.store.trials.values()):
-            run.stop("time_budget_s", Status.TERMINATED)
+def test_an_env_that_gives_nan_is_refused_before_anything_is_stored(local_mode):
+    class Fragile(gymnasium.Env):
+        observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
-    monkeypatch.setattr(ExperimentRun, "check_limits", cut_short)
-    monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
-    monkeypatch.setattr(budget, "divide", lambda *arguments, **others: budget.Division(4096, 3, 150))
-    monkeypatch.setattr(budget, "affordable", lambda *arguments: (2, 2))
-    result = covey.auto("CartPole-v1", "200s", verbose=0)
-    assert "the search was cut short" in capsys.readouterr().err
-    assert [leader.score.count for leader in result.confirmation.leaders] == [2, 2]
-    assert covey.PPO.from_checkpoint(result.checkpoint).iteration == space.ITERATIONS
-
-
-def test_an_env_that_fails_every_trial_ends_the_search_early(monkeypatch, local_mode):
-    class Fragile(gymnasium.Wrapper):
-        def __init__(self):
-            super().__init__(gymnasium.make("CartPole-v1"))
+        def reset(self, seed=None, options=None):
+            return np.zeros(1, "f4"), {}
 
         def step(self, action):
-            return np.full(4, np.nan), 0.0, False, False, {}
+            return np.full(1, np.nan, "f4"), 0.0, False, False, {}
 
-    monkeypatch.setattr(timing, "seconds_per_step", lambda *arguments: 1e-4)
-    with pytest.raises(covey.TuneError, match=r"(?s)None of 8 trials ended an episode.*(NaN|nan)"):
-        covey.auto(Fragile, "1h", verbose=0)
-
-
-def test_an_env_of_several_agents_is_refused(local_mode):
-    with pytest.raises(covey.ConfigError, match="envs of one agent"):
-        covey.auto("pettingzoo.classic.tictactoe_v3", "1h", verbose=0)
+    with pytest.raises(covey.EnvError, match=r"NaN|nan"):
+        covey.auto(Fragile, "1m", verbose=0)
     assert not Path("results").exists()
 
 
@@ -175,9 +222,5 @@ def test_a_search_that_stops_before_its_first_evaluation_says_so(local_mode):
 def test_the_command_names_a_wrong_env_or_budget():
     assert "CartPole-v1" in command("auto", "CartPol-v1", code=1)
     assert "The budget is too small" in command("auto", "CartPole-v1", "--budget", "2s", code=1)
+    assert "no number 'profit'" in command("auto", "CartPole-v1", "--metric", "profit", "--budget", "1m", code=1)
     assert not Path("results").exists()
-
-
-def test_the_budget_that_an_error_suggests_covers_the_time_spent_on_starting_up():
-    with pytest.raises(covey.ConfigError, match=r"need about 4\d s"):
-        budget.divide(-1, 1e-5, 2, spent=40)

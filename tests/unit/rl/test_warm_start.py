@@ -137,3 +137,9 @@ def test_both_learners_pull_a_warm_actor_towards_the_actions_taken(name):
         slopes[learner, is_pulled] = policy.learner.save()["adam_first"]["policy.head.weight"]
     np.testing.assert_allclose(slopes["native", True], slopes["torch", True], atol=1e-5)
     assert np.abs(slopes["native", True] - slopes["native", False]).max() > 1e-3
+
+
+def test_a_vector_env_can_be_taught_in():
+    options = {"vectorize": True, "num_envs_per_worker": 2, "warm_start": lambda seen: int(seen[2] > 0)}
+    policy = covey.load_policy(small("PPO", **options, **SHORT).build().save())
+    assert policy.act_batch([[0, 0, -0.1, 0], [0, 0, 0.1, 0]]) == [0, 1]
