@@ -56,7 +56,7 @@ class JobShop(gymnasium.Env):
         return self._observe(), -cost, False, self.done == ORDERS, info
 
 
-def rule(observation, numbers=(8.0, 1.0, 1.0)):
+def rule(observation, numbers=(9.53, 1.344, 0.457)):
     """Apparent tardiness cost with set-ups (Lee, Bhaskaran and Pinedo 1997).
 
     Its numbers were tuned by differential evolution, on 100 episodes.

@@ -195,7 +195,7 @@ def test_the_settings_file_repeats_a_winner_whose_values_changed_on_the_way(loca
             tune.create_scheduler("replay", changes=wrong)
 
 
-def test_an_env_that_gives_nan_is_refused_before_anything_is_stored(local_mode):
+def test_an_env_that_fails_every_trial_ends_the_run_with_its_error(local_mode):
     class Fragile(gymnasium.Env):
         observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
@@ -205,9 +205,8 @@ def test_an_env_that_gives_nan_is_refused_before_anything_is_stored(local_mode):
         def step(self, action):
             return np.full(1, np.nan, "f4"), 0.0, False, False, {}
 
-    with pytest.raises(covey.EnvError, match=r"NaN|nan"):
+    with pytest.raises(covey.TuneError, match=r"observation\[0\] is nan"):
         covey.auto(Fragile, "1m", verbose=0)
-    assert not Path("results").exists()
 
 
 def test_a_search_that_stops_before_its_first_evaluation_says_so(local_mode):

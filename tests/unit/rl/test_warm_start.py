@@ -130,7 +130,7 @@ def test_both_learners_pull_a_warm_actor_towards_the_actions_taken(name):
         algorithm = Algorithm.from_checkpoint(path, learner=learner)
         policy = policy_trainer(algorithm)
         policy.learner.pull[:] *= is_pulled
-        policy.learner.set_rates(*[0.0] * (3 if name == "SAC" else 2))
+        policy.learner.set_rates(*[0.0] * (4 if name == "SAC" else 2))
         rng = np.random.default_rng(0)
         for _ in range(60):
             policy.learner.update(policy.buffer.draw(rng, None, 0.4), rng)
