@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 COUNTS = ("num_updates", "num_target_updates", "last_target_update_ts", "replay_buffer_size")
 BRIEF_FLOP = 1e9
-WARM_PULL = 1.6
+WARM_PULL = 16.0
 
 
 class ReplayLearner(Weights, Protocol):

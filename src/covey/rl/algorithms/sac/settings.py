@@ -67,6 +67,11 @@ class SACSettings(OffPolicySettings):
         """The weights that each optimiser has."""
         return [["policy"], *([critic] for critic in self.critics), ["log_alpha"]]
 
+    @property
+    def asks_for_tuned_temperature(self) -> bool:
+        has_own_rate = self.optimization.entropy_learning_rate != LearningRates.entropy_learning_rate
+        return has_own_rate or self.target_entropy not in ("auto", None)
+
     def entropy_target(self, actions: ActionShape) -> float:
         if self.target_entropy not in ("auto", None):
             return float(self.target_entropy or 0)

@@ -55,6 +55,11 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
             weights = {**weights, TEMPERATURE: np.array([math.log(WARM_ALPHA)], np.float32)}
         super().start_from(weights, filter_moments)
 
+    def _rates_at(self, env_steps: int) -> tuple[float, ...]:
+        """Left to itself, a warm policy's temperature rises until the copy is undone."""
+        *others, own = super()._rates_at(env_steps)
+        return *others, 0.0 if self.is_warm and not self.settings.asks_for_tuned_temperature else own
+
     def statistics(self) -> dict[str, float]:
         measured, target = super().statistics(), self.settings.entropy_target(self.description.actions)
         alpha = measured["alpha_value"]
