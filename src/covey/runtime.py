@@ -92,7 +92,8 @@ def init(
         notify(f"{listed(given)} will matter only if the script's own .remote() starts Ray: covey needs none.")
     if address is None and runtime_env:
         _apply_here(runtime_env)
-    if current_trial() is None and not user_modules.is_importing():
+
+    def take_effect() -> None:
         connection.leave()
         if address is not None:
             connection.join(str(address), autoscale, runtime_env)
@@ -105,6 +106,9 @@ def init(
         )
         shared = {"num_cpus": num_cpus, "num_gpus": num_gpus, "resources": resources, "runtime_env": runtime_env}
         ray_core.options = {name: value for name, value in (shared | for_core).items() if value is not None}
+
+    if current_trial() is None:
+        user_modules.unless_cut_short(take_effect)
     return Context(address=address, gcs_address=address, node_ip_address="127.0.0.1", webui_url=None)
 
 

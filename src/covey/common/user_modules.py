@@ -4,9 +4,9 @@ One joins the import path only once the user names a module in it. Python and li
 merely standing in a folder from elsewhere would run its files.
 """
 
-import contextlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +15,7 @@ from covey.common.errors import ConfigError
 from covey.common.notices import notify
 
 _offered: list[Path] = []
-_importing: list[str] = []
+_importing: list[list[Callable[[], None]]] = []  # for each import under way, what waits for its end
 
 
 class _TrainingBegan(BaseException):
@@ -52,25 +52,33 @@ def import_definitions(name: str) -> ModuleType:
     if spec.submodule_search_locations is not None or not str(spec.origin).endswith(".py"):
         return importlib.import_module(name)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with contextlib.ExitStack() as stack:
-        stack.callback(setattr, sys, "argv", sys.argv)
-        stack.callback(_importing.pop)
-        sys.argv, _importing[len(_importing) :] = [str(spec.origin)], [name]  # its own parser must not see our flags
-        try:
-            spec.loader.exec_module(module)
-        except _TrainingBegan:
-            import cloudpickle
+    arguments, sys.argv = sys.argv, [str(spec.origin)]  # its own parser must not see our flags
+    _importing.append(waiting := list[Callable[[], None]]())
+    try:
+        spec.loader.exec_module(module)
+    except _TrainingBegan:
+        import cloudpickle
 
-            cloudpickle.register_pickle_by_value(module)  # or each worker's import would begin to train
-            notify(f"{spec.origin} trains when it is imported, so it was run only up to there.")
-        except BaseException:
-            del sys.modules[name]
-            raise
+        waiting.clear()
+        cloudpickle.register_pickle_by_value(module)  # or each worker's import would begin to train
+        notify(f"{spec.origin} trains when it is imported, so it was run only up to there.")
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        sys.argv = arguments
+        _importing.pop()
+    for action in waiting:
+        unless_cut_short(action)
     return module
 
 
-def is_importing() -> bool:
-    return bool(_importing)
+def unless_cut_short(action: Callable[[], None]) -> None:
+    """What a script sets up for its own run must not hold for the command that imports it."""
+    if _importing:
+        _importing[-1].append(action)
+    else:
+        action()
 
 
 def stop_if_imported() -> None:

@@ -97,6 +97,7 @@ def test_so_do_parquet_several_files_interleaved_episodes_and_ones_own_names():
             "row 8, column 'action': -1 is",
         ),
         (CLEAN.replace(",3,", ",n/a,"), "row 3, column 'obs_1': 'n/a' is not a number"),
+        (CLEAN.replace("-1.5", "(1.5)"), "row 3, column 'obs_0': .* may be a negative number or a list"),
         (CLEAN.replace(",3,", ",,"), "row 3, column 'obs_1': it is empty"),
         (CLEAN.replace(",8,", ",inf,"), "row 5, column 'reward': 'inf' is not a finite number"),
         (CLEAN.replace("true", "2"), "row 3, column 'terminated': it must be true or false"),

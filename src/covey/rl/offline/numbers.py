@@ -91,6 +91,10 @@ class NumberReader:
         import pyarrow.compute as compute
 
         cells = self._tidied(column.fill_null(""))
+        if (row := _first(compute.match_substring_regex(cells, r"^\([\d.,]*\d\)$"))) is not None:
+            raise BadCellError(
+                row, f"{column[row].as_py()!r} may be a negative number or a list. Use a minus, or square brackets"
+            )
         if _first(compute.match_substring_regex(cells, r"^(array)?[\[(]")) is not None:
             parted = [
                 re.findall(r"[^\s\[\](),]+", re.sub(r"array|np\.\w+|dtype=\w+", "", c)) for c in cells.to_pylist()
