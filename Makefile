@@ -4,7 +4,7 @@ PEERS := .venv-peers
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-all lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -14,7 +14,10 @@ test: export OMP_WAIT_POLICY = PASSIVE
 test: export OPENBLAS_NUM_THREADS = 1
 test: .venv/.installed-dev
 	$(MAKE) -j2 lint kernels
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 $(PYTEST_FLAGS)
+
+test-all:
+	$(MAKE) test PYTEST_FLAGS=--all
 
 kernels: .venv/.installed-dev
 	cd tests && ../$(BIN)/python -c "import support; support.compile_everything()"
@@ -61,7 +64,7 @@ bench-coverage: .venv/.installed
 	$(BIN)/python benchmarks/intervals.py
 
 chaos: .venv/.installed-dev
-	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 tests/system/test_chaos.py
+	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 --all tests/system/test_chaos.py
 
 .venv/pyvenv.cfg $(PEERS)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)

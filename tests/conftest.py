@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -75,5 +76,20 @@ def no_idle_cluster(request, shared_clusters):
         shared_clusters.pop().close()
 
 
-def pytest_collection_modifyitems(items):
+# Slow cases whose code a quicker case also runs. `make test-all` has them.
+THOROUGH = re.compile(
+    r"test_chaos\[[23]\]|test_it_learns_resumes_and_exports\[(sac discrete|td3) cnn\]"
+    r"|test_every_command_works\[(?!PPO|SAC|APPO|BC)|test_several_agents_train_on_a_cluster_to_the_same_bits\[DQN\]"
+    r"|bit_identical_under_any_placement\[Slow-False\]|test_several_agents\[toy_agents"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow repeats")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if THOROUGH.search(item.name)])
+        items[:] = [item for item in items if not THOROUGH.search(item.name)]
     items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))

@@ -83,6 +83,8 @@ def recorded(env, env_config=(), policy="random", episodes=5):
 def learning_options(name, is_continuous):
     """For 25 iterations to solve a probe."""
     options = QUICK[name] | ({"timesteps_per_iteration": 128} if name in WITH_REPLAY else {})
+    if name == "IMPALA" and is_continuous:
+        options |= {"lr": 0.002, "timesteps_per_iteration": 512}  # nothing clips its steps
     if name in ("TD3", "DDPG"):
         options["exploration_config"] = {"random_timesteps": 2000}
     return options | ({"target_entropy": -9 if is_continuous else 0.01} if name == "SAC" else {})

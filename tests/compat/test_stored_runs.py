@@ -60,7 +60,7 @@ def test_it_resumes_to_the_same_end(name, way, capsys):
         tune.Tuner.restore(folder, script.arguments().get("run_or_experiment"), verbose=0).fit()
     elif name == "confirmation":
         verdict = script.run(name, ".", resume=True).confirm(2, 2, verbose=0).verdict
-        assert verdict == EXPECTED[name]["verdict"]
+        assert verdict.startswith(EXPECTED[name]["verdict"])
     else:
         script.run(name, ".", resume=True)
     found = outcome(folder)

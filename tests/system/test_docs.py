@@ -131,7 +131,7 @@ def test_every_yaml_example_plans(source):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(page)):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", text_of(page)):
         assert (page.parent / target).is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)

@@ -279,7 +279,8 @@ def status(
 @app.command("eval")
 def evaluate(
     checkpoint: Checkpoint,
-    episodes: Annotated[int | None, typer.Option(min=1, help="How many to play: 10, or 100 with a baseline.")] = None,
+    context: typer.Context,
+    episodes: Annotated[int, typer.Option(min=1, help="How many to play. With a baseline, 100 by default.")] = 10,
     baseline: Baseline = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="A row for each episode: .csv or .json.")
@@ -306,7 +307,8 @@ def evaluate(
     prepare(imports)
     if output:
         require_table_name(output)
-    settings, count = assignments("--env-config", env_config), episodes or (100 if baseline else 10)
+    is_default = getattr(context.get_parameter_source("episodes"), "name", "") == "DEFAULT"
+    settings, count = assignments("--env-config", env_config), 100 if baseline and is_default else episodes
     found = evaluated(
         checkpoint, baseline, Conditions(env, settings, count, seed, explore, max_steps, policy, opponent, video)
     )

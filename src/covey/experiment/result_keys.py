@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from covey.common.nested import Metrics, as_number
-from covey.common.wording import listed, suggestion
+from covey.common.wording import listed, nearest, suggestion
 from covey.experiment.progress import ADDED_KEYS
 
 
@@ -22,7 +22,9 @@ class ResultKeys:
         if why := next((why for prefix, why in self.absent.items() if key.startswith(prefix)), None):
             return f"{key!r} will never be reported: {why}."
         if key.startswith(self.summed_up) and not key.endswith(("_mean", "_min", "_max")):
-            return f"{key!r} is unknown: no result has it. You probably mean {key + '_mean'!r}."
+            stem, _, last = key.rpartition("_")
+            meant = f"{stem}_{word}" if (word := nearest(last, ("mean", "min", "max"))) else f"{key}_mean"
+            return f"{key!r} is unknown: no result has it. You probably mean {meant!r}."
         if key in self.known or key.startswith(self.open_prefixes):
             return ""
         return f"{key!r} is unknown: no result has it.{suggestion(key, self.known)}"

@@ -172,6 +172,8 @@ class ExperimentSpec:
 
     def merit_of(self, flat: Metrics) -> tuple[float, ...]:
         """Of weights that have just been evaluated."""
+        if self.rules_version == FIRST_RULES:
+            return ()
         metric, mode = evaluated_goal(self.ranking)
         return merit(flat, metric, mode, constraints_of(self.constraints, metric))
 

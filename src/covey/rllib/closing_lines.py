@@ -1,8 +1,10 @@
 """What the summary says about an algorithm's best trial."""
 
+import math
 import re
 from pathlib import Path
 
+from covey.common.nested import as_number, flatten
 from covey.common.wording import listed
 from covey.report.text import value_text
 from covey.rllib.agent_results import RATING
@@ -50,6 +52,8 @@ def _time_shares(trial: TrialRecord) -> dict[str, float]:
     """Over all its iterations."""
     seconds = dict.fromkeys(("env", "inference", "learning", "evaluation"), 0.0)
     for result in trial.history():
+        flat = flatten(result, skip="config")
         for part in seconds:
-            seconds[part] += result.get("time_share", {}).get(part, 0) * result.get("time_this_iter_s", 0)
+            spent = as_number(flat.get(f"time_share/{part}")) * as_number(flat.get("time_this_iter_s"))
+            seconds[part] += spent if math.isfinite(spent) else 0
     return {part: own / (sum(seconds.values()) or 1) for part, own in seconds.items()}

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from covey.common.nested import Config
@@ -78,7 +79,7 @@ def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
     group = space["multiagent"] if isinstance(space.get("multiagent"), dict) else {}
     self_play = space.get("self_play", group.get("self_play"))
     cases = self_play["grid_search"] if is_grid(self_play) else getattr(self_play, "categories", [self_play])
-    if all(case is True or isinstance(case, dict) for case in cases):
+    if isinstance(cases, Iterable) and all(case is True or isinstance(case, dict) for case in cases):
         columns = {
             "timesteps_total": "steps",
             RATING: "rating",

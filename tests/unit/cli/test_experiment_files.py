@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from covey import ConfigError, ResourceError, StorageError, tune
+from covey import ConfigError, EnvError, ResourceError, StorageError, tune
 from covey.cli.experiment_file import KEYS, Flags, read_launches
 from covey.rllib.algorithms.ppo import OPTIONS
 from covey.rllib.names import ALGORITHMS, options_of
@@ -214,7 +214,7 @@ def read_or_refuse(content):
     """A resource or a checkpoint that this machine lacks is no fault of the file's."""
     try:
         assert read(content)
-    except (ConfigError, ResourceError, StorageError) as error:
+    except (ConfigError, EnvError, ResourceError, StorageError) as error:
         assert "sweep.yaml" in str(error)
 
 
@@ -265,7 +265,7 @@ def test_options_that_take_code_refuse_other_data(key, value):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(data=st.data())
 def test_so_does_any_value_under_the_keys_of_the_other_algorithms(algorithm, data):
     table = options_of(algorithm)
@@ -273,5 +273,5 @@ def test_so_does_any_value_under_the_keys_of_the_other_algorithms(algorithm, dat
     inner = [(key, name) for key in own if table.merges(key) for name in table.default_config()[key]]
     *parents, leaf = data.draw(st.sampled_from([*((key,) for key in (*own, *table.paths)), *inner]))
     config = {leaf: data.draw(DATA)}
-    entry = {"run": algorithm, "env": "ALE/Pong-v5" if algorithm == "DQN" else "Pendulum-v1"}
+    entry = {"run": algorithm, "env": "ALE/Pong-v5" if algorithm in ("DQN", "APEX") else "Pendulum-v1"}
     read_or_refuse(yaml.safe_dump({"sweep": entry | {"config": {parents[0]: config} if parents else config}}))

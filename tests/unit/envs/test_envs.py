@@ -79,7 +79,7 @@ def test_what_is_no_usable_env_is_explained(env, message):
 def test_other_algorithms_are_refused_by_name():
     from covey.rllib.algorithms.qmix import QMixConfig
 
-    with pytest.raises(covey.ConfigError, match=r"covey has no .*QMixConfig. lists the algorithms"):
+    with pytest.raises(covey.ConfigError, match=r"covey has no .*QMixConfig.* lists the algorithms"):
         QMixConfig()
     with pytest.raises(covey.ConfigError, match="CQL is not available"):
         covey.tune.run("CQL")

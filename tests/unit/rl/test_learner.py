@@ -159,7 +159,7 @@ def test_a_whole_update_matches_torch(kind, name):
     orders = np.random.default_rng(1).permuted(np.tile(np.arange(ROWS), (3, 1)), axis=1)
     losses = learner.update(batch, orders, settings)
     expected, _, statistics = reference_update(start, model, shape, batch, orders, settings)
-    assert losses.clipped_share > 0.01, "the test must reach the clipped branch"
+    assert losses.clipped_share > 0.01 or settings.clip is None, "the test must reach the clipped branch"
     assert (losses.value_clipped_share > 0.1) == (settings.vf_clip < math.inf)
     ours = [losses.policy, losses.value, losses.value_unclipped, losses.entropy, losses.kl, losses.gradient_norm]
     np.testing.assert_allclose(ours, statistics, rtol=2e-4, atol=1e-6)

@@ -32,8 +32,9 @@ def test_a_custom_metric_can_stop_a_trial_and_a_wrong_one_is_noticed_once_an_epi
         tune.run("PPO", config=config, stop={"custom_metrics/t_mean": 1}).trials[0].last_result["training_iteration"]
         == 2
     )
-    with pytest.raises(covey.ConfigError, match=r"'custom_metrics/t_maen' is not in the result. You probably mean"):
-        tune.run("PPO", config=config, stop={"custom_metrics/t_maen": 1})
+    for wrong, when in (("t_maen", "is unknown"), ("tt_mean", "is not in the result")):
+        with pytest.raises(covey.ConfigError, match=rf"{wrong}' {when}.* You probably mean 'custom_metrics/t_mean'"):
+            tune.run("PPO", config=config, stop={f"custom_metrics/{wrong}": 1})
 
 
 @pytest.mark.parametrize("isolate", [False, True])

@@ -69,16 +69,21 @@ def test_the_table_covers_every_setting_and_gives_no_name_two_meanings(algorithm
     table = options_of(algorithm)
     fields = {field.name.rstrip("_") for field in dataclasses.fields(table.spec.settings_type)}
     assert (
-        set(table.keys.values()) - {"framework", "policy_model_config", *options.OF_MODELS, *options.OF_HARNESS}
+        set(table.keys.values())
+        - {"framework", "policy_model_config", "input_config", *options.OF_MODELS, *options.OF_HARNESS}
         == fields
     )
     groups = *options.SUPPORTED.values(), *table.supported.values()
     names = [*table.paths, *(name for keys in groups for key, others in keys.items() for name in (key, *others))]
-    names += [
-        name for group in options.INERT + options.REFUSED + table.inert + table.refused for name in group.defaults
-    ]
-    assert len(names) == len(set(names))
-    assert validation.settings_from(table, table.default_config()) == (table.spec.defaults, [])
+    # An algorithm may take up what the others lack.
+    names += [name for group in table.inert + table.refused for name in group.defaults]
+    shared = [name for group in options.INERT + options.REFUSED for name in group.defaults]
+    assert all(len(own) == len(set(own)) for own in (names, shared))
+    assert not set(shared) & {name for keys in options.SUPPORTED.values() for name in keys}
+    data = {"input": "log.csv"} if table.spec.defaults.learns_from_data else {}
+    settings, notices = validation.settings_from(table, table.default_config() | data)
+    assert settings == dataclasses.replace(table.spec.defaults, **data)
+    assert [text for text in notices if "runs as A2C" not in text] == []
 
 
 @given(st.fixed_dictionaries({}, optional=VALUES), st.randoms())

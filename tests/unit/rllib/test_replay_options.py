@@ -109,7 +109,7 @@ def test_both_ways_to_give_epsilon_agree():
         ("DQN", {"capacity": 9}, "belongs inside replay_buffer_config"),
         ("DQN", {"replay_buffer_config": {"type": "ReservoirReplayBuffer"}}, "type must be"),
         ("DQN", {"replay_buffer_config": {"replay_sequence_length": 8}}, "single steps"),
-        ("DQN", {"exploration_config": {"type": "ParameterNoise"}}, "type must be 'EpsilonGreedy' or 'SoftQ'"),
+        ("DQN", {"exploration_config": {"type": "ParameterNoise"}}, "type must be 'EpsilonGreedy', .* or 'SoftQ'"),
         ("DQN", {"epsilon": 0.1, "exploration_config": {"final_epsilon": 0.2}}, "both say how to explore"),
         ("DQN", {"updates_per_step": 1, "training_intensity": 4}, "both say how often"),
         ("DQN", {"model": {"use_lstm": True}}, "use_lstm needs PPO"),

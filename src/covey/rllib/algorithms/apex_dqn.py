@@ -21,7 +21,7 @@ def _translate(given: Config) -> Iterator[str]:
 
 
 _ONE_BUFFER = Unsupported(
-    {"optimizer": None, "worker_side_prioritization": False},
+    {"optimizer": None},
     "there is one replay buffer, beside the learner, which new rows enter at the highest priority so far",
 )
 OPTIONS = dataclasses.replace(
