@@ -15,6 +15,7 @@ from covey.envs.scripted import Script
 from covey.envs.source import EnvContext, find_env
 from covey.evaluation.players import Players, find_player
 from covey.report.screen import Lines
+from covey.report.text import value_text
 from covey.rl.offline.recording import Recorder
 from covey.rl.offline.table import needed
 from covey.rl.settings import Settings
@@ -56,7 +57,7 @@ def record(
             unfinished.unlink(missing_ok=True)
     returns, steps = [episode.total_reward for episode in played], sum(episode.length for episode in played)
     return f"{source.name}: recorded {counted(episodes, 'episode')} of {policy}", [
-        ("Return", f"mean {np.mean(returns):.6g}, from {min(returns):.6g} to {max(returns):.6g}"),
+        ("Return", "mean {}, from {} to {}".format(*(value_text(float(f(returns))) for f in (np.mean, min, max)))),
         ("Wrote", f"{path}: {steps:,} steps, {path.stat().st_size / 2**20:,.2f} MiB"),
         ("Use", f"BCConfig().offline_data(input_={out.as_posix()!r}), or training(warm_start={out.as_posix()!r})"),
     ]

@@ -109,7 +109,9 @@ def _is_missized(env: Any, context: EnvContext) -> bool:
 
 
 def env_name(env: Any) -> str:
-    return env if isinstance(env, str) else getattr(env, "__name__", type(env).__name__)
+    if isinstance(env, str):
+        return split_path(env)[1] if file_in(env) else env
+    return str(getattr(env, "__name__", type(env).__name__))
 
 
 def find_env(
