@@ -276,10 +276,13 @@ def rllib_overlapped(name, runners):
         config = appo.APPOConfig().training(circular_buffer_iterations_per_batch=1)
     config.environment(work.ENV).env_runners(num_env_runners=int(runners), num_cpus_per_env_runner=0.5)
     algorithm, counts = config.learners(num_learners=0).reporting(min_time_s_per_iteration=5).build_algo(), []
-    for _ in range(4):
+    for _ in range(20):
         result = algorithm.train()
-        trained = result["learners"]["__all_modules__"]["num_module_steps_trained_lifetime"]
-        counts.append((time.perf_counter(), result["num_env_steps_sampled_lifetime"], trained))
+        of_learner = result.get("learners", {}).get("__all_modules__", {})  # not every result has heard from it
+        if trained := of_learner.get("num_module_steps_trained_lifetime"):
+            counts.append((time.perf_counter(), result["num_env_steps_sampled_lifetime"], trained))
+        if len(counts) == 3:
+            break
     seconds, sampled, trained = (last - first for first, last in zip(counts[0], counts[-1], strict=True))
     return {"rate": min(sampled, trained) / seconds, "sampled": sampled / seconds}
 
