@@ -108,8 +108,11 @@ class Steering:
     def _decide(self, store: StoredExperiment, record: TrialRecord) -> dict[int, Verdict]:
         course, now, iteration = self.course, time.monotonic(), record.iteration
         trials = [trial for trial in store.trials.values() if trial.status is not Status.ERROR]
-        took = now - self._round_began if self._round_began == self._round_began else record.latest["time_this_iter_s"]
-        self.overhead = max(0.0, took - course.interval * record.config[SECONDS])
+        if math.isnan(self._round_began):  # the first round may also have fitted a warm start's critic
+            evaluating = record.latest["time_this_iter_s"] * record.latest["time_share/evaluation"]
+            self.overhead = evaluating + budget.ROUND_SECONDS
+        else:
+            self.overhead = max(0.0, now - self._round_began - course.interval * record.config[SECONDS])
         seconds = budget.iteration_seconds(self.ends - now, self.ends - self._began, self.overhead, course.interval)
         fade = budget.fade((now + course.interval * seconds / 2 - self._began) / (self.ends - self._began))
         leader, self._round_began = self._leader(store, iteration), now

@@ -176,9 +176,7 @@ def _about_env(stored: Stored, settings: Settings, env: AgentsEnv) -> list[tuple
 def _about_episodes(own: Played, theirs: Played, settings: Settings) -> list[tuple[str, str]]:
     lines, outcomes = [], {repr([value for name, value in row.items() if name not in LABELS]) for row in own.rows}
     if len(own.rows[0]) > len(LABELS) + 2 and not isinstance(settings.info_metrics, dict):
-        lines.append(
-            ("KPIs", "each is the last value that an episode gave in info. info_metrics can sum or average one")
-        )
+        lines.append(("KPIs", "A KPI is an episode's last value in info. info_metrics can sum or average one"))
     if len(own.rows) > 2 and len(outcomes) == len(set(own.beginnings)) == 1:
         lines.append(("Note", "All episodes were alike, so they are one episode, and the intervals say nothing."))
     if theirs.rows and own.beginnings != theirs.beginnings:
