@@ -54,13 +54,13 @@ def standings(
     for trial in ranked(scores, scores.__getitem__, mode):
         groups[group_of(trial)].append(trial)
     found = [
-        Standing(own, _mean([scores[trial] for trial in own]), _unmet(own, constraints)) for own in groups.values()
+        Standing(own, _mean([scores[trial] for trial in own]), unmet_by(own, constraints)) for own in groups.values()
     ]
     found = [one for one in found if not math.isnan(one.score)]
     return sorted(found, key=lambda one: (one.shortfall, -len(one.trials), -sign * one.score))
 
 
-def _unmet(trials: list[TrialRecord], constraints: Sequence[Constraint]) -> tuple[tuple[Constraint, float], ...]:
+def unmet_by(trials: list[TrialRecord], constraints: Sequence[Constraint]) -> tuple[tuple[Constraint, float], ...]:
     means = ((one, _mean([one.value_in(trial.latest) for trial in trials])) for one in constraints)
     return tuple((constraint, value) for constraint, value in means if constraint.shortfall(value))
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from covey.common.nested import Config, as_number
 from covey.common.wording import counted, listed
-from covey.experiment.standings import checkpoint_to_show
+from covey.experiment.standings import checkpoint_to_show, unmet_by
 from covey.report.evaluation import Evaluation, stored_evaluation
 from covey.report.text import interval_text, parameters_text, value_text
 from covey.search.constraints import constraints_of
@@ -79,11 +78,7 @@ class Confirmation:
             failures=len(whole) - len(scored) + sum(trial.status is Status.ERROR for trial in own),
             config=best.config if best else None,
             checkpoint=chosen.saved.path if best and (chosen := checkpoint_to_show(best, self.metric)) else None,
-            unmet=tuple(
-                str(one)
-                for one in self._constraints
-                if scored and one.shortfall(statistics.fmean(one.value_in(trial.latest) for trial in scored))
-            ),
+            unmet=tuple(str(one) for one, _ in unmet_by(list(scored), self._constraints)) if scored else (),
         )
 
     def _lead_over(self, other: Leader, level: float) -> Estimate:
@@ -192,9 +187,9 @@ def latest_confirmation(stored: StoredExperiment) -> Confirmation | None:
     return max((one for one in found if one.time >= stored.trained_at), key=lambda one: one.time, default=None)
 
 
-def latest_evaluation(stored: StoredExperiment) -> Evaluation | None:
+def latest_evaluation(stored: StoredExperiment, confirmation: Confirmation | None) -> Evaluation | None:
     """Of today's winner, by `covey eval` or else by its confirmation."""
-    (evaluation, facts), confirmation = _current_evaluation(stored.folder, stored), latest_confirmation(stored)
+    evaluation, facts = _current_evaluation(stored.folder, stored)
     if confirmation and (not evaluation or facts["time"] < confirmation.time):
         return confirmation.evaluation
     return evaluation

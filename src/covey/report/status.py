@@ -20,7 +20,9 @@ def show_status(stored: StoredExperiment, screen: PlainScreen, most_rows: int) -
         [(f"{stored.folder.name}: {summary.tally(trials, None if is_finished else total)}", table)], is_final=True
     )
     lines, confirmation = summary.error_lines(trials, 5), latest_confirmation(stored)
-    if (evaluation := latest_evaluation(stored)) and not (confirmation and confirmation.evaluation == evaluation):
+    if (evaluation := latest_evaluation(stored, confirmation)) and not (
+        confirmation and confirmation.evaluation == evaluation
+    ):
         lines.append(("Baseline", evaluation.verdict))
     if confirmation:
         lines += confirmation.lines()

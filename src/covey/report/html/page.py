@@ -125,7 +125,7 @@ class _Content:
         }
 
     def _evaluation(self) -> dict[str, Any] | None:
-        if not (found := latest_evaluation(self._stored)):
+        if not (found := latest_evaluation(self._stored, self._of_auto or self._confirmation)):
             return None
         notes = [text for heading, text in found.lines() if heading in ("Env", "Note", "KPIs", "Games")]
         return {

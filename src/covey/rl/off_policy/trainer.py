@@ -122,8 +122,6 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if self.held_until and self.description.critics:
             # After a warm start the actor waits for the critics, and then takes as long again to reach its rate.
             rates[0] *= ramp(0.0, 1.0, env_steps / self.held_until - 1)
-            if self.description.has_temperature and env_steps <= self.held_until:
-                rates[-1] = 0.0
         return tuple(rates)
 
     def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:

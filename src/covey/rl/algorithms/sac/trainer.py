@@ -58,7 +58,9 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
     def _rates_at(self, env_steps: int) -> tuple[float, ...]:
         """Left to itself, a warm policy's temperature rises until the copy is undone."""
         *others, own = super()._rates_at(env_steps)
-        return *others, 0.0 if self.is_warm and not self.settings.asks_for_tuned_temperature else own
+        waits_for_critics = self.held_until and env_steps <= self.held_until
+        is_fixed = self.is_warm and not self.settings.asks_for_tuned_temperature
+        return *others, 0.0 if waits_for_critics or is_fixed else own
 
     def statistics(self) -> dict[str, float]:
         measured, target = super().statistics(), self.settings.entropy_target(self.description.actions)
