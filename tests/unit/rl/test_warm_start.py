@@ -8,6 +8,7 @@ from toy_envs import Constant, Copy
 
 import covey
 from covey import ConfigError
+from covey.rl.data import moments
 from covey.rllib.algorithms import Algorithm
 
 SHORT = {"warm_start_steps": 300, "warm_start_critic_steps": 256}
@@ -143,3 +144,19 @@ def test_a_vector_env_can_be_taught_in():
     options = {"vectorize": True, "num_envs_per_worker": 2, "warm_start": lambda seen: int(seen[2] > 0)}
     policy = covey.load_policy(small("PPO", **options, **SHORT).build().save())
     assert policy.act_batch([[0, 0, -0.1, 0], [0, 0, 0.1, 0]]) == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["PPO", "TD3"])
+def test_the_filter_keeps_the_teachers_mean_and_spread(name):
+    algorithm = warm(name, True, observation_filter="MeanStdFilter").build()
+    start = policy_trainer(algorithm).filter_moments.copy()
+    algorithm.train(), algorithm.train()
+    later = policy_trainer(algorithm).filter_moments
+    assert moments.divisor(later) == pytest.approx(moments.divisor(start), rel=1e-9)
+    assert later[1] == pytest.approx(start[1], abs=1e-9)
+
+
+def test_settled_moments_withstand_outliers_except_where_nothing_varied():
+    values = np.array([[1.0, 5], [2, 5], [6, 5]])
+    later = moments.merged(moments.settled(moments.of(values)), moments.of(np.array([[1e3, 9.0]])))
+    assert moments.divisor(later) == pytest.approx([values[:, 0].std(ddof=1), 2])

@@ -5,6 +5,8 @@ import numpy as np
 from covey.common.arrays import Doubles
 from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 
+SETTLED_COUNT = 1e15
+
 
 def empty(columns: int) -> Doubles:
     return np.zeros((3, columns))
@@ -21,6 +23,13 @@ def merged(first: Doubles, second: Doubles) -> Doubles:
     gap, share = second[MEAN] - first[MEAN], second[COUNT] / np.maximum(count, 1)
     squares = first[SQUARES] + second[SQUARES] + gap * gap * first[COUNT] * share
     return np.array([count, first[MEAN] + gap * share, squares])
+
+
+def settled(moments: Doubles) -> Doubles:
+    """As if of so many values that later ones move nothing. A column that has never varied stays open."""
+    count, mean, squares = moments
+    weight = np.where(squares > 0, SETTLED_COUNT / np.maximum(count - 1, 1), 1)
+    return np.array([(count - 1) * weight + 1, mean, squares * weight])
 
 
 def divisor(moments: Doubles) -> Doubles:

@@ -102,7 +102,10 @@ def _imitate(policy: PolicyTrainer[Any, Any], steps: Steps) -> None:
         device = torch_device(settings, description, policy.resources.cpus, policy.resources.gpus)
         assert device
         fitter = TorchFitter(description, weights, device)
-    filter_moments = steps.moments if description.filters_observations else moments.empty(description.vector_size)
+    # A filter that moved would change what the copy does, and a few stray episodes move it far.
+    filter_moments = (
+        moments.settled(steps.moments) if description.filters_observations else moments.empty(description.vector_size)
+    )
     imitation = Imitation(description, steps, filter_moments, fitter)
     rng = np.random.default_rng(stream(settings.seed, Purpose.WARM_START, 2))
     imitation.fit(rng, MLP_RATE if description.is_mlp else OTHER_RATE)
