@@ -35,31 +35,32 @@ def first_config(result, budget, storage):
     ).best_checkpoint.path
 
 
-def measure(env, with_first):
-    budget, mark = TASKS[env]
+def measure(env, repeats, with_first):
+    (budget, mark), first = TASKS[env], None
+    rule = mark if isinstance(mark, str) else None
     with tempfile.TemporaryDirectory() as storage:
-        began, rule = time.monotonic(), mark if isinstance(mark, str) else None
-        result = covey.auto(env, budget, baseline=rule, warm_start=False, storage_path=storage, verbose=0)
-        took, found = time.monotonic() - began, result.evaluation
-        steps = max(trial.latest["timesteps_total"] for trial in StoredExperiment(result.path).trials.values())
-        cells = [env, f"{took:.0f} of {budget} s", f"{steps:,}", interval_text(found.means["return"])]
-        if rule:
-            gap = interval_text(found.differences["return"], is_signed=True)
-            mark = f"{value_text(found.baseline_means['return'].value)}: {gap}"
-        cells.append(str(mark))
-        if with_first:
-            rival = covey.evaluate(result.checkpoint, first_config(result, budget, storage), seed=VERDICT_SEED)
-            cells.append(interval_text(rival.differences["return"], is_signed=True))
-    print(f"| {' | '.join(cells)} |", flush=True)
+        for _ in range(repeats):
+            began = time.monotonic()
+            result = covey.auto(env, budget, baseline=rule, warm_start=False, storage_path=storage, verbose=0)
+            took, found = time.monotonic() - began, result.evaluation
+            steps = max(trial.latest["timesteps_total"] for trial in StoredExperiment(result.path).trials.values())
+            cells = [env, f"{took:.0f} of {budget} s", f"{steps:,}", interval_text(found.means["return"]), str(mark)]
+            if rule:
+                gap = interval_text(found.differences["return"], is_signed=True)
+                cells[-1] = f"{value_text(found.baseline_means['return'].value)}: {gap}"
+            if with_first:
+                first = first or first_config(result, budget, storage)
+                rival = covey.evaluate(result.checkpoint, first, seed=VERDICT_SEED)
+                cells.append(interval_text(rival.differences["return"], is_signed=True))
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(TASKS)}")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="leave the first config out, which halves the time")
+    parser.add_argument("--alone", action="store_true", help="leave the first config out")
     arguments = parser.parse_args()
     print("| Env | Took | Steps | Return | The mark, and the lead over it | The lead over the first config |")
-    for _ in range(arguments.repeats):
-        for name in arguments.only or TASKS:
-            measure(name, not arguments.alone)
+    for name in arguments.only or TASKS:
+        measure(name, arguments.repeats, not arguments.alone)

@@ -102,6 +102,7 @@ def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(se
     ("env", "step_seconds", "is_warm", "algorithm"),
     [
         ("CartPole-v1", 1e-5, False, "PPO"),
+        ("CartPole-v1", 4e-4, False, "PPO"),
         ("CartPole-v1", 0.01, False, "DQN"),
         ("Pendulum-v1", 0.01, False, "SAC"),
         ("Pendulum-v1", 0.01, True, "TD3"),
@@ -142,8 +143,8 @@ def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(four
 
 
 def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypatch):
-    start_for = space.start_for
-    monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), trials=2))
+    start_for, two = space.start_for, {"trials": 2, "has_tanh_rival": False}
+    monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), **two))
     result = covey.auto("covey/CartPole-v1", "1h", verbose=0)
     trials = list(StoredExperiment(result.path).trials.values())
     scores = [trial.values("evaluation/episode_reward_mean") for trial in trials]
@@ -155,6 +156,24 @@ def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypat
     assert result.confirmation.best.tuning_score == max(max(own.values()) for own in scores)
     assert any(same_bits(saved_weights(result.checkpoint), saved_weights(t.best_evaluated.path)) for t in trials)
     assert best.merit[1] == result.confirmation.best.tuning_score
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])
+def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):
+    def decide(self, store, record, decide=steering.Steering._decide):
+        monkeypatch.setattr(steering, "SHARE_APART", 0 if record.iteration >= 2 else 1)
+        monkeypatch.setattr(steering, "noise_between", lambda *_: noise if record.iteration == 2 else 1e9)
+        return decide(self, store, record)
+
+    monkeypatch.setattr(steering.Steering, "_decide", decide)
+    monkeypatch.setattr(space, "STEPS_FOR_BREADTH", 1)
+    result = covey.auto("covey/CartPole-v1", "1h", verbose=0)
+    stored = StoredExperiment(result.path)
+    used = [[row["config"]["model"]["fcnet_activation"] for row in trial.history()] for trial in stored.trials.values()]
+    assert used == [["relu", "relu", kept, kept], ["tanh", "tanh", kept, kept]]
+    assert all(step.donor is None for trial in stored.trials.values() for step in trial.lineage if step.iteration == 1)
+    (rival,) = set(used[0] + used[1]) - {result.config["model"]["fcnet_activation"]}
+    assert rival not in (result.checkpoint / "state.json").read_text()
 
 
 @pytest.mark.parametrize("env", ["pettingzoo.classic.tictactoe_v3", "toy_agents.Cues"])

@@ -114,14 +114,15 @@ def auto(
         start.config | _evaluation(seen, start, division, stated) | (_warm(stated, start, division) if is_warm else {})
     )
     goal = _goal(seen, "self_play" in config, metric, mode, constraints, config)
-    launch = Launch(experiment_spec(start.algorithm, *_population(config, start.trials, division, goal), run))
+    launch = Launch(experiment_spec(start.algorithm, *_population(config, start, division, goal), run))
     launch.plan  # noqa: B018 (whatever is wrong is said before anything else)
     held_out = values.encode(dict(eval_env_config or {}))
     course = Course(
         seconds, division.interval, division.episodes, division.episode_seconds, values.encode(stated), held_out
     )
-    course.spent, course.tried = time.monotonic() - began, {str(at): at - 1 for at in range(1, start.trials)}
-    course.turn = start.trials - 1
+    varied = range(1 + start.has_tanh_rival, start.trials)
+    course.tried, course.turn = {str(number): at for at, number in enumerate(varied)}, len(varied)
+    course.spent, course.is_apart = time.monotonic() - began, start.has_tanh_rival
     if verbose:
         rivals = f", beside {counted(start.trials - 1, 'rival')} with other settings" if start.trials > 1 else ""
         copied = f", from a copy of {name_of(player)}" if player and is_warm else ""
@@ -205,13 +206,14 @@ def _warm(baseline: Any, start: space.Start, division: budgeting.Division) -> Co
     return {"warm_start": baseline, "warm_start_steps": steps, "warm_start_critic_steps": held} | first_round
 
 
-def _population(config: Config, trials: int, division: budgeting.Division, goal: Config) -> tuple[Config, TuneConfig]:
-    first = {key: config[key] for key in (*space.STEERED, SECONDS, STEPS) if key in config}
-    points = [first, *(first | vary(first) for vary in space.VARIATIONS[: trials - 1])]
-    searched = {key: choice(list(dict.fromkeys(point[key] for point in points))) for key in first}
+def _population(
+    config: Config, start: space.Start, division: budgeting.Division, goal: Config
+) -> tuple[Config, TuneConfig]:
+    points = space.first_points(start, {key: config[key] for key in (*space.STEERED, SECONDS, STEPS) if key in config})
+    searched = {key: choice([point[key] for point in points]) for key in points[0]}
     search = BasicVariantGenerator(points_to_evaluate=points)
     return config | searched, TuneConfig(
-        num_samples=trials, search_alg=search, scheduler=Rounds(interval=division.interval), **goal
+        num_samples=start.trials, search_alg=search, scheduler=Rounds(interval=division.interval), **goal
     )
 
 
@@ -250,7 +252,7 @@ def _train_and_judge(
 def _winner(stored: StoredExperiment) -> Candidate:
     trials = list(stored.trials.values())
     newest = (Candidate(trial, trial.checkpoints[-1]) for trial in trials if trial.checkpoints and not trial.failure)
-    if found := best_checkpoint(stored) or next(newest, None):
+    if found := best_checkpoint(trials) or next(newest, None):
         return found
     failure = next((trial.failure for trial in trials if trial.failure), None)
     raise TuneError(

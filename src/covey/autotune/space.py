@@ -26,6 +26,7 @@ class Start:
     trials: int  # that train side by side
     steps: float  # that each is expected to take
     reason: str
+    has_tanh_rival: bool = False
 
 
 def _clamped(value: float, least: float, most: float) -> float:
@@ -56,7 +57,7 @@ def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
     shared |= {"gamma": 0.99, "metrics_num_episodes_for_smoothing": 20} | _of_agents(env)
     is_bounded = all(not math.isnan(continuous_spread(acted, True).sum()) for _, acted in spaces)
     algorithm = "PPO"
-    if steps < STEPS_FOR_PPO and sampling > epochs * epoch and spaces and not has_images:
+    if steps < STEPS_FOR_PPO and sampling > max(epochs * epoch, UPDATE_SECONDS / 2) and spaces and not has_images:
         if all(shape.width == len(shape.choices) == 1 for shape in shapes):
             algorithm = "DQN"
         elif is_bounded and not any(shape.choices for shape in shapes):
@@ -90,7 +91,11 @@ def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
     }
     if not has_torch() and any(images_in(observed, Settings.action_mask_key) for observed, _ in spaces):
         config["model"]["conv_filters"] = []
-    return Start("PPO", config, trials, steps, f"the budget holds about {float(f'{steps:.2g}'):,.0f} steps")
+    # ReLU fits thresholds and limits far better, but may stop exploring before it has found a rare reward.
+    has_tanh_rival = trials > 1 and not (is_warm or has_images or "self_play" in config)
+    config["model"]["fcnet_activation"] = "relu" if has_tanh_rival or is_warm else "tanh"
+    reason = f"the budget holds about {float(f'{steps:.2g}'):,.0f} steps"
+    return Start("PPO", config, trials, steps, reason, has_tanh_rival)
 
 
 def _of_agents(env: Survey) -> Config:
@@ -127,6 +132,7 @@ def _with_replay(algorithm: str, steps: float, rate: float, width: int, is_warm:
 
 FADING = "lr", "actor_lr", "entropy_coeff"  # these fall to nearly 0 as the budget is used
 STEERED = (*FADING, "gamma", "lambda", "clip_param")
+TANH_TRIAL = 1  # if there is one, it trains apart at first
 
 
 def _scaled(key: str, factor: float, least: float, most: float) -> Callable[[Config], Config]:
@@ -139,11 +145,20 @@ def _horizon(key: str, factor: float, least: float, most: float) -> Callable[[Co
 
 # What a rival changes in the leader's values, in turn. None lowers the exploration, which would always win at first.
 VARIATIONS = (
-    _horizon("gamma", 1 / 3, 0.9, 0.999),
-    _scaled("lr", 2, 1e-4, 4e-3),
     _horizon("lambda", 1 / 2, 0.6, 0.98),
+    _scaled("lr", 2, 1e-4, 4e-3),
+    _horizon("gamma", 1 / 3, 0.9, 0.999),
     _horizon("gamma", 3, 0.9, 0.999),
     _scaled("lr", 1 / 2, 1e-4, 4e-3),
     _horizon("lambda", 2, 0.6, 0.98),
     _scaled("entropy_coeff", 3, 1e-4, 0.03),
 )
+
+
+def first_points(start: Start, first: Config) -> list[Config]:
+    """What each trial begins with. `first` has the first trial's values."""
+    if not start.has_tanh_rival:
+        return [first, *(first | vary(first) for vary in VARIATIONS[: start.trials - 1])]
+    first = first | {"model": start.config["model"]}
+    tanh = first | {"model": first["model"] | {"fcnet_activation": "tanh"}}
+    return [first, tanh, *(first | vary(first) for vary in VARIATIONS[: start.trials - 2])]

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from covey.store.records import SavedCheckpoint, Status, TrialRecord
 FILE = "auto.json"
 SECONDS, STEPS = "min_time_s_per_iteration", "min_sample_timesteps_per_iteration"
 CLEARLY = 2.0  # standard errors
+SHARE_APART = 0.22  # of the budget. After a single round, the quicker starter would always win
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Course:
     fades: dict[str, float] = field(default_factory=dict)  # by the iteration that a round began after
     tried: dict[str, int] = field(default_factory=dict)  # by trial: the variation that it has now
     turn: int = 0  # how many variations have been tried
+    is_apart: bool = False  # whether the rival with tanh still trains on its own
 
     def save(self, folder: Path) -> None:
         with files.replacing(folder / FILE) as file:
@@ -57,14 +60,14 @@ class Candidate(NamedTuple):
         return next(row for row in self.trial.history() if row["training_iteration"] == self.saved.iteration)
 
 
-def best_checkpoint(store: StoredExperiment, iteration: int | None = None) -> Candidate | None:
+def best_checkpoint(trials: Iterable[TrialRecord], iteration: int | None = None) -> Candidate | None:
     """Of all that were evaluated, or of one round's. Among equals the newest, and then the better in training."""
 
     def order(one: Candidate) -> tuple[Any, ...]:
         training = one.trial.latest.get("episode_reward_mean")
         return one.saved.merit, one.saved.iteration, training if training == training else -math.inf
 
-    found = (Candidate(trial, saved) for trial in store.trials.values() for saved in trial.checkpoints if saved.merit)
+    found = (Candidate(trial, saved) for trial in trials for saved in trial.checkpoints if saved.merit)
     return max((one for one in found if iteration in (None, one.saved.iteration)), key=order, default=None)
 
 
@@ -97,47 +100,61 @@ class Steering:
             self.note_time(store.folder)
         return self._verdicts.get(record.number, Verdict(Action.EXPLOIT))
 
-    def _leader(self, store: StoredExperiment, iteration: int) -> Candidate | None:
+    def _unless_beaten(self, favoured: Candidate | None, other: Candidate | None) -> Candidate | None:
+        if not (favoured and other) or favoured == other:
+            return favoured or other
+        lead = other.saved.merit[1] - favoured.saved.merit[1]
+        return other if lead > CLEARLY * noise_between(other.result(), favoured.result(), self._metric) else favoured
+
+    def _leader(self, trials: list[TrialRecord], iteration: int) -> Candidate | None:
         """The round's best, unless an earlier one is better beyond doubt. Going back on noise would stall learning."""
-        latest, ever = best_checkpoint(store, iteration), best_checkpoint(store)
-        if not (latest and ever) or latest == ever:
-            return ever
-        lead = ever.saved.merit[1] - latest.saved.merit[1]
-        return ever if lead > CLEARLY * noise_between(ever.result(), latest.result(), self._metric) else latest
+        return self._unless_beaten(best_checkpoint(trials, iteration), best_checkpoint(trials))
 
     def _decide(self, store: StoredExperiment, record: TrialRecord) -> dict[int, Verdict]:
         course, now, iteration = self.course, time.monotonic(), record.iteration
-        trials = [trial for trial in store.trials.values() if trial.status is not Status.ERROR]
         if math.isnan(self._round_began):  # the first round may also have fitted a warm start's critic
             evaluating = record.latest["time_this_iter_s"] * record.latest["time_share/evaluation"]
             self.overhead = evaluating + budget.ROUND_SECONDS
         else:
             self.overhead = max(0.0, now - self._round_began - course.interval * record.config[SECONDS])
-        seconds = budget.iteration_seconds(self.ends - now, self.ends - self._began, self.overhead, course.interval)
-        fade = budget.fade((now + course.interval * seconds / 2 - self._began) / (self.ends - self._began))
-        leader, self._round_began = self._leader(store, iteration), now
+        total, self._round_began = self.ends - self._began, now
+        seconds = budget.iteration_seconds(self.ends - now, total, self.overhead, course.interval)
+        course.fades[str(iteration)] = budget.fade((now + course.interval * seconds / 2 - self._began) / total)
 
-        config, since = (leader.result()["config"], leader.saved.iteration) if leader else (record.config, iteration)
-        values = {key: config[key] for key in space.STEERED if key in config}
-        values |= {
-            key: values[key] / course.fades.get(str(since - course.interval), 1)
-            for key in space.FADING
-            if key in values
+        everyone = list(store.trials.values())
+        apart = [trial for trial in everyone if course.is_apart and trial.number == space.TANH_TRIAL]
+        groups = [[trial for trial in everyone if trial not in apart], apart]
+        leaders = [self._leader(group, iteration) for group in groups]
+        if now - self._began > SHARE_APART * total:
+            course.is_apart, groups, leaders = False, [everyone], [self._unless_beaten(*leaders)]
+        tried, course.tried, verdicts = course.tried, {}, {}
+        for group, leader in zip(groups, leaders, strict=True):
+            if trials := [trial for trial in group if trial.status is not Status.ERROR]:
+                verdicts |= self._follow(leader, trials, iteration, tried, {SECONDS: round(seconds, 2), STEPS: 1})
+        return verdicts
+
+    def _follow(
+        self, leader: Candidate | None, trials: list[TrialRecord], iteration: int, tried: dict[str, int], timing: Config
+    ) -> dict[int, Verdict]:
+        """One of them goes on with the leader's values, and each of the others with a variation."""
+        course, keeper = self.course, leader.trial if leader and leader.trial in trials else trials[0]
+        config, since = (leader.result()["config"], leader.saved.iteration) if leader else (keeper.config, iteration)
+        faded, fade = course.fades.get(str(since - course.interval), 1), course.fades[str(iteration)]
+        values = {
+            key: config[key] / faded if key in space.FADING else config[key] for key in space.STEERED if key in config
         }
-        keeper = leader.trial if leader and leader.trial in trials else trials[0]
-        winning = course.tried.get(str(keeper.number)) if since == iteration else None
-        course.fades[str(iteration)], course.tried, verdicts = fade, {}, {}
+        fixed = timing | {key: value for key, value in config.items() if key == "model"}
+        winning, verdicts = tried.get(str(keeper.number)) if since == iteration else None, dict[int, Verdict]()
         for trial in trials:
             own = values
             if trial is not keeper:
                 course.tried[str(trial.number)], own = self._varied(values, winning)
                 winning = None
             own = {key: float(f"{value * fade:.3g}") if key in space.FADING else value for key, value in own.items()}
-            own |= {SECONDS: round(seconds, 2), STEPS: 1}
             if leader and (leader.trial, since) != (trial, iteration):
-                verdicts[trial.number] = Verdict(Action.EXPLOIT, "", leader.trial.number, own, since)
+                verdicts[trial.number] = Verdict(Action.EXPLOIT, "", leader.trial.number, own | fixed, since)
             else:
-                verdicts[trial.number] = Verdict(Action.EXPLOIT, changes=own)
+                verdicts[trial.number] = Verdict(Action.EXPLOIT, changes=own | fixed)
         return verdicts
 
     def _varied(self, values: Config, winning: int | None) -> tuple[int, Config]:

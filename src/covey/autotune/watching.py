@@ -60,7 +60,7 @@ class Watcher(Subscriber):
         steps = max((trial.latest.get("timesteps_total", 0) for trial in run.store.trials.values()), default=0)
         text = f"  {duration(max(0, self._steering.ends - time.monotonic()))} left, "
         text += f"{steps:,} steps" if steps else "in the first round"
-        if (best := best_checkpoint(run.store)) and run.spec.ranking:
+        if (best := best_checkpoint(run.store.trials.values())) and run.spec.ranking:
             score = require_mode(run.spec.ranking[1]) * best.saved.merit[1]
             text += f", best {self._label} {value_text(score)}{self._mark}"
         self._screen.show_line(text)

@@ -50,6 +50,7 @@ def timetable(results: list[Metrics], config: Config) -> tuple[Config, list[Conf
         for row in results
     ]
     first = {key: value for key, value in config.items() if key not in ("seed", SECONDS)} | steps[0]
+    first |= {key: value for key, value in results[0]["config"].items() if key == "model"}
     return first, [{"at": at} | own for at, own in enumerate(steps) if at]
 
 

@@ -94,6 +94,7 @@ class Evaluation:
             low, high = sorted((sign * gap.low, sign * gap.high))
             outcome = "It beats" if low > 0 else "It is worse than" if high < 0 else "It cannot be told apart from"
             share = f", or {gap.value / abs(other):+.1%}" if abs(gap.value) < abs(other) else ""
+            share = ", or under 0.1%" if 0 < abs(gap.value) < abs(other) / 1000 else share
             text = (
                 f"{outcome} {self.baseline}: its mean {self.metric} is {value_text(score.value)} against "
                 f"{value_text(other)}. On the same {counted(gap.count, 'episode')}, the difference is "
