@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -152,10 +153,22 @@ def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypat
         steps = [(t.number, s) for t in trials for s in t.lineage if s.iteration == iteration]
         (start,) = {(number, iteration) if s.donor is None else (s.donor, s.donor_iteration) for number, s in steps}
         assert scores[start[0]][start[1]] >= max(own[iteration] for own in scores)
-    best = max((t.best_evaluated for t in trials), key=lambda saved: (saved.merit, saved.iteration))
-    assert result.confirmation.best.tuning_score == max(max(own.values()) for own in scores)
-    assert any(same_bits(saved_weights(result.checkpoint), saved_weights(t.best_evaluated.path)) for t in trials)
-    assert best.merit[1] == result.confirmation.best.tuning_score
+    kept = [saved for trial in trials for saved in trial.checkpoints]
+    assert result.confirmation.best.tuning_score >= max(own[4] for own in scores)
+    twins = [saved for saved in kept if same_bits(saved_weights(result.checkpoint), saved_weights(saved.path))]
+    assert {saved.merit[1] for saved in twins} == {result.confirmation.best.tuning_score}
+
+
+@pytest.mark.parametrize(
+    ("early", "unmet", "wins"), [([12, 7, 14], 0, 2), ([12, 12.1, 11.9], 0, 1), ([5, 5, 5], -1, 1), ([9, 9, 9], 0, 2)]
+)
+def test_an_earlier_checkpoint_wins_only_beyond_doubt_or_by_a_constraint(early, unmet, wins):
+    rows, saved = [], []
+    for at, (returns, shortfall) in enumerate([(early, 0), ([10, 10, 10], unmet)], 1):
+        rows.append({"training_iteration": at, "evaluation": {"hist_stats": {"episode_reward": returns}}})
+        saved.append(SimpleNamespace(iteration=at, merit=(shortfall, np.mean(returns))))
+    trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
+    assert steering.winner_of([trial], "evaluation/episode_reward_mean").saved.iteration == wins
 
 
 @pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])

@@ -13,6 +13,7 @@ FEWEST_EPISODES, MOST_EPISODES, ENDLESS_EPISODE = 3, 200, 1000
 CLOSING_SECONDS, HURRIED_SECONDS = 4.0, 3.0  # for the report, and for the verdict after Ctrl-C
 # Guesses: what a round and an episode cost beside their steps, and an agent's step in selection and in the verdict.
 ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
+WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
 LEAST_FADE = 0.03
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 

@@ -12,7 +12,7 @@ from typing import Any
 from covey.air.config import RunConfig
 from covey.autotune import budget as budgeting
 from covey.autotune import space, winner
-from covey.autotune.steering import SECONDS, STEPS, Candidate, Course, Steering, best_checkpoint
+from covey.autotune.steering import SECONDS, STEPS, Candidate, Course, Steering, winner_of
 from covey.autotune.survey import Survey, survey
 from covey.autotune.watching import Watcher
 from covey.autotune.winner import AutoResult
@@ -189,12 +189,13 @@ def _evaluation(seen: Survey, start: space.Start, division: budgeting.Division, 
         return timing | {
             "self_play": {"games": division.selecting, "rating_interval": division.interval, "interval": 1} | rivals
         }
+    is_slow = division.selecting * division.longest_episode * seen.step_seconds > budgeting.WORTH_PROCESSES_SECONDS
     return timing | {
         "evaluation_interval": division.interval,
         "evaluation_duration": division.selecting,
         "evaluation_same_episodes": True,
         "evaluation_config": {"explore": False},
-        **({"evaluation_num_workers": workers} if (workers := start.config["num_workers"]) > 1 else {}),
+        **({"evaluation_num_workers": workers} if (workers := start.config["num_workers"]) > 1 and is_slow else {}),
         **({} if seen.has_limit else {"evaluation_max_episode_steps": division.longest_episode}),
     }
 
@@ -249,10 +250,10 @@ def _train_and_judge(
     return result
 
 
-def _winner(stored: StoredExperiment) -> Candidate:
+def _winner(stored: StoredExperiment, metric: str) -> Candidate:
     trials = list(stored.trials.values())
     newest = (Candidate(trial, trial.checkpoints[-1]) for trial in trials if trial.checkpoints and not trial.failure)
-    if found := best_checkpoint(trials) or next(newest, None):
+    if found := winner_of(trials, metric) or next(newest, None):
         return found
     failure = next((trial.failure for trial in trials if trial.failure), None)
     raise TuneError(
@@ -269,9 +270,10 @@ def _judge(
     seconds: float,
     received: signal.Signals | None,
 ) -> tuple[AutoResult, list[tuple[str, str]]]:
-    spec, folder, best = launch.spec, stored.folder, _winner(stored)
+    spec, folder = launch.spec, stored.folder
     assert spec.ranking
-    (metric, mode), results = spec.ranking, winner.descent(stored, best)
+    metric, mode = spec.ranking
+    results = winner.descent(stored, best := _winner(stored, metric))
     config, changes = winner.timetable(results, spec.variant(0).config)
     policy, settings = (
         winner.keep_policy(best.saved.path, folder),

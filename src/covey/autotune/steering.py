@@ -83,6 +83,25 @@ def noise_between(first: Metrics, second: Metrics, metric: str) -> float:
     return 50.0  # of a rating, in Elo points
 
 
+def _unless_beaten(favoured: Candidate | None, other: Candidate | None, metric: str) -> Candidate | None:
+    if not (favoured and other) or favoured == other:
+        return favoured or other
+    lead = other.saved.merit[1] - favoured.saved.merit[1]
+    return other if lead > CLEARLY * noise_between(other.result(), favoured.result(), metric) else favoured
+
+
+def leader_of(trials: list[TrialRecord], iteration: int, metric: str) -> Candidate | None:
+    """The round's best, unless an earlier one is better beyond doubt. Going back on noise would stall learning."""
+    return _unless_beaten(best_checkpoint(trials, iteration), best_checkpoint(trials), metric)
+
+
+def winner_of(trials: list[TrialRecord], metric: str) -> Candidate | None:
+    """The last round's leader, since the highest of many noisy scores is mostly luck. But constraints come first."""
+    last = max((saved.iteration for trial in trials for saved in trial.checkpoints if saved.merit), default=0)
+    leader, best = leader_of(trials, last, metric), best_checkpoint(trials)
+    return leader if leader and best and leader.saved.merit[0] >= best.saved.merit[0] else best
+
+
 class Steering:
     def __init__(self, course: Course, metric: str, ends: float) -> None:
         self.course, self._metric, self.ends = course, metric, ends
@@ -100,16 +119,6 @@ class Steering:
             self.note_time(store.folder)
         return self._verdicts.get(record.number, Verdict(Action.EXPLOIT))
 
-    def _unless_beaten(self, favoured: Candidate | None, other: Candidate | None) -> Candidate | None:
-        if not (favoured and other) or favoured == other:
-            return favoured or other
-        lead = other.saved.merit[1] - favoured.saved.merit[1]
-        return other if lead > CLEARLY * noise_between(other.result(), favoured.result(), self._metric) else favoured
-
-    def _leader(self, trials: list[TrialRecord], iteration: int) -> Candidate | None:
-        """The round's best, unless an earlier one is better beyond doubt. Going back on noise would stall learning."""
-        return self._unless_beaten(best_checkpoint(trials, iteration), best_checkpoint(trials))
-
     def _decide(self, store: StoredExperiment, record: TrialRecord) -> dict[int, Verdict]:
         course, now, iteration = self.course, time.monotonic(), record.iteration
         if math.isnan(self._round_began):  # the first round may also have fitted a warm start's critic
@@ -124,9 +133,9 @@ class Steering:
         everyone = list(store.trials.values())
         apart = [trial for trial in everyone if course.is_apart and trial.number == space.TANH_TRIAL]
         groups = [[trial for trial in everyone if trial not in apart], apart]
-        leaders = [self._leader(group, iteration) for group in groups]
+        leaders = [leader_of(group, iteration, self._metric) for group in groups]
         if now - self._began > SHARE_APART * total:
-            course.is_apart, groups, leaders = False, [everyone], [self._unless_beaten(*leaders)]
+            course.is_apart, groups, leaders = False, [everyone], [_unless_beaten(leaders[0], leaders[1], self._metric)]
         tried, course.tried, verdicts = course.tried, {}, {}
         for group, leader in zip(groups, leaders, strict=True):
             if trials := [trial for trial in group if trial.status is not Status.ERROR]:
