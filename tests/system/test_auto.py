@@ -23,6 +23,7 @@ from covey import tune
 from covey.autotune import budget, space, steering, winner
 from covey.autotune.survey import survey
 from covey.envs.source import find_env
+from covey.rl.checkpoint import read_checkpoint
 from covey.rllib.names import config_class
 from covey.store.experiment import StoredExperiment
 
@@ -185,8 +186,8 @@ def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_roun
     used = [[row["config"]["model"]["fcnet_activation"] for row in trial.history()] for trial in stored.trials.values()]
     assert used == [["relu", "relu", kept, kept], ["tanh", "tanh", kept, kept]]
     assert all(step.donor is None for trial in stored.trials.values() for step in trial.lineage if step.iteration == 1)
-    (rival,) = set(used[0] + used[1]) - {result.config["model"]["fcnet_activation"]}
-    assert rival not in (result.checkpoint / "state.json").read_text()
+    network = read_checkpoint(result.checkpoint).description("default_policy")
+    assert network.body.activation == result.config["model"]["fcnet_activation"]
 
 
 @pytest.mark.parametrize("env", ["pettingzoo.classic.tictactoe_v3", "toy_agents.Cues"])

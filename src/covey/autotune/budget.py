@@ -10,7 +10,7 @@ from covey.common.wording import brief, duration
 ROUNDS, LONGEST_ITERATION = 12, 15.0
 SELECTION_SHARE, VERDICT_SHARE = 0.1, 0.04  # of the budget
 FEWEST_EPISODES, MOST_EPISODES, ENDLESS_EPISODE = 3, 200, 1000
-CLOSING_SECONDS, HURRIED_SECONDS = 4.0, 3.0  # for the report, and for the verdict after Ctrl-C
+CLOSING_SECONDS, HURRIED_SECONDS = 3.0, 3.0  # for the report, and for the verdict after Ctrl-C
 # Guesses: what a round and an episode cost beside their steps, and an agent's step in selection and in the verdict.
 ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
 WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
@@ -73,7 +73,8 @@ def _count(episodes: float) -> int:
 
 
 def _round_seconds(total: float, overhead: float) -> float:
-    return max(total / ROUNDS, 5 * overhead)
+    """Where a round's end costs much, such as starting samplers again, there are fewer."""
+    return max(total / ROUNDS, min(10 * overhead, total / 3), 5 * overhead)
 
 
 def iteration_seconds(left: float, total: float, overhead: float, interval: int) -> float:

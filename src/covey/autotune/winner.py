@@ -75,7 +75,8 @@ def keep_policy(checkpoint: Path, folder: Path) -> Path:
     shutil.rmtree(partial, ignore_errors=True)
     shutil.copytree(checkpoint, partial)
     shutil.rmtree(folder / POLICY, ignore_errors=True)
-    return partial.rename(folder / POLICY)
+    files.move(partial, folder / POLICY)
+    return folder / POLICY
 
 
 def write_settings(algorithm: str, config: Config, changes: list[Config], folder: Path) -> Path:
