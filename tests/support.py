@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -19,6 +21,7 @@ from covey.rllib.names import ALGORITHMS, config_class, options_of
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+IS_WINDOWS = sys.platform == "win32"
 
 TINY = {
     "train_batch_size": 128,
@@ -148,7 +151,7 @@ def python(*arguments, code=0, **options):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=200, **options
     )
-    output = done.stdout.decode()
+    output = done.stdout.decode(errors="replace").replace("\r\n", "\n")
     assert done.returncode == code, output
     return output
 
@@ -163,15 +166,26 @@ def command(*arguments, code=0):
     return output
 
 
+_PRESS = """
+import ctypes, signal, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1]))
+for number in (signal.SIGINT, signal.SIGBREAK):
+    signal.signal(number, lambda *_: None)
+assert kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0)
+"""
+
+
 class Background:
     """A Python process in a session of its own, as a terminal or a job scheduler would start it."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, through=()):
         self._log = Path(f"output-{time.monotonic_ns()}.txt")
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, *map(str, arguments)], stdout=log, stderr=log, start_new_session=True
-            )
+            apart = {"creationflags": subprocess.CREATE_NO_WINDOW} if IS_WINDOWS else {"start_new_session": True}
+            command = map(str, [*through, sys.executable, *arguments])
+            self.process = subprocess.Popen(list(command), stdout=log, stderr=log, **apart)
         self.pid = self.process.pid
 
     def __enter__(self):
@@ -185,18 +199,25 @@ class Background:
     def output(self):
         return self._log.read_text()
 
-    def until(self, condition):
+    def until(self, condition, seconds=120):
         def check():
             is_running = self.process.poll() is None
             found = condition()
             assert found or is_running, self.output
             return found
 
-        return wait_until(check)
+        return wait_until(check, seconds)
 
-    def finish(self, code=0):
-        assert self.process.wait(120) == code, self.output
+    def finish(self, code=0, seconds=120):
+        assert self.process.wait(seconds) == code, self.output
         return self.output
+
+    def press(self, key="C"):
+        """Ctrl and that key in its terminal. Only Windows has "Break"."""
+        if IS_WINDOWS:
+            python("-c", _PRESS, self.pid, ["C", "Break"].index(key))
+        else:
+            os.killpg(self.pid, signal.SIGINT)
 
     def descendants(self):
         return psutil.Process(self.pid).children(recursive=True)

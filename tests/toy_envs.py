@@ -1,5 +1,6 @@
 """Small envs that each test one thing."""
 
+import faulthandler
 import os
 import random
 import subprocess
@@ -225,9 +226,7 @@ def misbehave(how):
     if how == "exit":
         os._exit(3)
     if how == "segfault":
-        import ctypes
-
-        ctypes.string_at(0)
+        faulthandler._sigsegv()
     if how == "hang":
         Path("hanging").touch()
         time.sleep(3600)
@@ -236,7 +235,7 @@ def misbehave(how):
 
         Path("hanging").touch()
         while True:
-            ctypes.PyDLL(None).sleep(3600)
+            ctypes.PyDLL("kernel32").Sleep(10**6) if os.name == "nt" else ctypes.PyDLL(None).sleep(3600)
     if how == "hang deaf":
         Path("hanging").touch()
         sum(range(10**15))
@@ -264,6 +263,10 @@ class Faulty(Toy):
         return 1000.0 if self.is_due() else 1.0
 
 
+SLEEP = ["/bin/sleep", "600"] if sys.platform == "linux" else [sys.executable, "-Sc", "import time; time.sleep(600)"]
+BARE = {name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}
+
+
 class WithChildren(Faulty):
     """Starts two processes that it never ends, one in a session of its own, and leaves a mark until it is closed."""
 
@@ -271,8 +274,8 @@ class WithChildren(Faulty):
         super().__init__(config)
         self.mark = Path(f"open-{os.getpid()}-{time.monotonic_ns()}")
         self.mark.touch()
-        for options in ({"env": {}}, {"start_new_session": True}) if config.get("children", True) else ():
-            child = subprocess.Popen(["/bin/sleep", "600"], **options)
+        for options in ({"env": BARE}, {"start_new_session": True}) if config.get("children", True) else ():
+            child = subprocess.Popen(SLEEP, **options)
             Path(f"child-{child.pid}").touch()
 
     def close(self):

@@ -1,7 +1,6 @@
 """A score that grows by `rate` each iteration, as a class and as functions."""
 
 import json
-import os
 import signal
 import tempfile
 from pathlib import Path
@@ -48,7 +47,7 @@ class CtrlC(tune.Callback):
     def on_trial_result(self, **info):
         self.left -= 1
         if not self.left:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
 
 class Counter(tune.Trainable):

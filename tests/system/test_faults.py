@@ -72,7 +72,6 @@ def test_an_env_that_raises_every_time_ends_as_an_error_with_its_traceback(step,
         assert 'raise RuntimeError("the simulator fell over")' in text
 
 
-@posix_only
 @pytest.mark.parametrize(
     ("how", "shown"),
     [
@@ -94,7 +93,6 @@ def test_a_crash_or_hang_restarts_the_trial_with_isolated_workers_and_then_only_
     assert_unbroken(result.path, 3)
 
 
-@posix_only
 def test_an_env_that_always_hangs_on_its_third_reset_fails_alone_after_bounded_restarts():
     config = faulty("hang", episode=tune.grid_search([3, 0]), options={"sample_timeout_s": 0.5})
     stuck, healthy = fit(config)
@@ -121,7 +119,6 @@ def test_the_time_out_is_for_one_call_so_a_slow_env_is_not_cut_off():
     assert (result.status, result.metrics["num_remote_worker_restarts"]) == ("TERMINATED", 0)
 
 
-@posix_only
 @pytest.mark.parametrize("how", [None, "raise", "segfault"])
 def test_no_env_stays_open_and_no_child_of_one_stays_alive(how):
     fit(faulty(how, WithChildren, episode=8, times=2), 2)
@@ -255,6 +252,7 @@ def test_an_env_that_hangs_in_close_costs_no_result(capsys):
     assert "Closing the trial failed. Its results stand" in capsys.readouterr().out
 
 
+@posix_only
 def test_a_low_limit_on_open_files_holds_trials_back_and_says_so():
     source = """
         import resource, time, covey

@@ -6,12 +6,22 @@ import time
 from pathlib import Path
 
 import pytest
-from support import Background, assert_unbroken, command, is_alive, python, results_written, wait_until, write
+from support import (
+    IS_WINDOWS,
+    Background,
+    assert_unbroken,
+    command,
+    is_alive,
+    python,
+    results_written,
+    wait_until,
+    write,
+)
 
 from covey import tune
 from covey.experiment.signals import ECHO_SECONDS
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
+posix_only = pytest.mark.skipif(IS_WINDOWS, reason="uses POSIX signals")
 
 SWEEP = """
     run:
@@ -43,14 +53,15 @@ def signal_everything(run, number):
         os.kill(pid, number)
 
 
-@pytest.mark.parametrize(
-    ("number", "send"),
-    [
-        (signal.SIGINT, lambda run, number: os.killpg(run.pid, number)),
-        (signal.SIGTERM, lambda run, number: os.kill(run.pid, number)),
-        (signal.SIGTERM, signal_everything),
-    ],
-)
+SENDERS = [(signal.SIGINT, lambda run, number: run.press())]
+if IS_WINDOWS:
+    unsent = pytest.mark.skipif("WINEPREFIX" in os.environ, reason="Wine cannot send Ctrl-Break")
+    SENDERS += [pytest.param(signal.SIGBREAK, lambda run, number: run.press("Break"), marks=unsent)]
+else:
+    SENDERS += [(signal.SIGTERM, lambda run, number: os.kill(run.pid, number)), (signal.SIGTERM, signal_everything)]
+
+
+@pytest.mark.parametrize(("number", "send"), SENDERS)
 def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(number, send):
     with Background("-m", "covey", "tune", write("sweep.yaml", SWEEP), "--num-cpus", "2") as run:
         run.until(lambda: len(results_written(2)) == 2)
@@ -58,7 +69,7 @@ def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(numb
         send(run, number)
         output = run.finish(128 + number)
     assert "2 running, 1 waiting" in live
-    assert not any(map(is_alive, family))
+    wait_until(lambda: not any(map(is_alive, family)), 5 * IS_WINDOWS)  # a console's host leaves a moment later
     assert not list(Path().glob("open-*"))
     stopped = tune.Tuner.restore("results/run").get_results()
     for result in stopped:
@@ -91,7 +102,7 @@ def test_nothing_outlives_a_killed_driver_even_with_an_env_stuck_in_step(how, pl
         family = everyone(run)
         run.process.kill()
     wait_until(lambda: not any(map(is_alive, family)), 5)
-    assert len(list(Path().glob("open-*"))) == (how == "hang deaf")
+    assert len(list(Path().glob("open-*"))) == (how == "hang deaf" or IS_WINDOWS)
     output = command("status", "results/run")
     assert "1 interrupted" in output
     assert "its driver was killed" in output
@@ -100,27 +111,25 @@ def test_nothing_outlives_a_killed_driver_even_with_an_env_stuck_in_step(how, pl
 def test_a_stuck_trial_is_waited_for_a_bounded_time_and_keeps_its_recovery_point():
     with stuck("hang deaf", "own", patience=0.5) as run:
         family = everyone(run)
-        run.process.send_signal(signal.SIGINT)
+        run.press()
         output = run.finish()
     assert output.endswith(f"returned INTERRUPTED {results_written()[0].absolute() / 'checkpoint_000002'}\n")
-    assert not any(map(is_alive, family))
+    wait_until(lambda: not any(map(is_alive, family)), 5 * IS_WINDOWS)  # a console's host leaves a moment later
 
 
 def test_a_second_ctrl_c_leaves_at_once():
     with stuck("hang", "isolated") as run:
         family = everyone(run)
-        run.process.send_signal(signal.SIGINT)
+        run.press()
         run.until(lambda: "Ctrl-C again leaves at once" in run.output)
-        wait_until(
-            lambda: (
-                run.process.send_signal(signal.SIGINT) or "Stopped by" in run.output or run.process.poll() is not None
-            )
-        )
-        output = run.finish(-signal.SIGINT)
+        time.sleep(2 * ECHO_SECONDS)
+        run.press()
+        output = run.finish(0xC000013A if IS_WINDOWS else -signal.SIGINT)
     assert "KeyboardInterrupt" in output
     wait_until(lambda: not any(map(is_alive, family)), 5)
 
 
+@posix_only
 def test_a_second_sigterm_leaves_with_its_own_status():
     with stuck("hang", "isolated") as run:
         everyone(run)

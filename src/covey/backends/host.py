@@ -14,7 +14,7 @@ import cloudpickle
 
 from covey.backends import wire
 from covey.backends.hosted_object import HostedObject, attempt
-from covey.common import threads, watchdog
+from covey.common import threads, watchdog, windows
 from covey.common.tracebacks import Failure
 
 
@@ -76,13 +76,16 @@ def _leave_signals_to_the_driver() -> None:
 
     # Handlers, unlike SIG_IGN, are not inherited by the programs that an env starts.
     defaults = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGTERM)}
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, lambda *_: None)
+    else:
         defaults[signal.SIGHUP] = signal.signal(signal.SIGHUP, hang_up)
         os.register_at_fork(after_in_child=lambda: [signal.signal(*default) for default in defaults.items()])
 
 
 def main() -> None:
     _leave_signals_to_the_driver()
+    windows.end_descendants_with_this_process()
     requests, replies = _take_over_standard_streams()
     faulthandler.enable(file=2, all_threads=False)
     watchdog.allow_in_this_process()

@@ -24,6 +24,8 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 LONGEST_LINE = 65536
+CRASH_BANNERS = "Fatal Python error", "Windows fatal exception"
+LOWEST_CRASH_STATUS = 0xC0000000  # on Windows, where a crash is told by an exit code
 
 
 class Process(Protocol):
@@ -114,7 +116,7 @@ class HostProcess:
 
 
 def _cause_of_death(code: int, last_lines: list[str]) -> Failure:
-    banners = [at for at, line in enumerate(last_lines) if line.startswith((TIMEOUT_BANNER, "Fatal Python error"))]
+    banners = [at for at, line in enumerate(last_lines) if line.startswith((TIMEOUT_BANNER, *CRASH_BANNERS))]
     # faulthandler's report says where the user's code stood; covey's own frames would only bury that.
     report = last_lines[banners[-1] :] if banners else last_lines[-10:]
     ours = f'  File "{os.path.dirname(os.path.dirname(__file__))}'  # noqa: PTH120
@@ -125,6 +127,8 @@ def _cause_of_death(code: int, last_lines: list[str]) -> Failure:
         name = signal.strsignal(-code) or f"signal {-code}"
         hint = " The system may have run out of memory." if -code == signal.SIGKILL else ""
         kind, message = "WorkerDied", f"The process was ended by a signal: {name}.{hint}"
+    elif code >= LOWEST_CRASH_STATUS:
+        kind, message = "WorkerDied", f"The process crashed, with the Windows status 0x{code:X}."
     else:
         kind, message = "WorkerDied", f"The process exited with code {code}."
     return Failure(kind, message, shown.strip() and f"{shown.strip()}\n\n{kind}: {message}")

@@ -42,7 +42,9 @@ def main() -> None:
     """Read "PID MARK" for each worker that starts and "PID" for each that ends, until the driver's pipe closes."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if sys.platform != "win32" and os.environ.get(DETACH) and os.fork():
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)
+    elif os.environ.get(DETACH) and os.fork():
         return
     living: dict[int, str] = {}
     for line in sys.stdin:

@@ -257,10 +257,11 @@ def report(
 ) -> None:
     """Write one HTML file about the experiment in DIR, which may still be running."""
     from covey.report.html.page import write_report
+    from covey.report.screen import PlainScreen
     from covey.store.experiment import StoredExperiment
     from covey.store.remote import local_copy
 
-    print(write_report(StoredExperiment(local_copy(folder, with_checkpoints=False)), output))
+    PlainScreen().say(str(write_report(StoredExperiment(local_copy(folder, with_checkpoints=False)), output)))
 
 
 @app.command()

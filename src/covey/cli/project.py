@@ -24,6 +24,7 @@ def run(arguments: list[str]) -> NoReturn:
     storage = {"COVEY_STORAGE_PATH": os.environ.get("RAY_AIR_LOCAL_CACHE_DIR") or RAYS_STORAGE}
     command, environ = [sys.executable, *arguments], storage | dict(os.environ) | redirecting(os.environ)
     if sys.platform == "win32":  # where exec would give the prompt back at once
-        signal.signal(signal.SIGINT, lambda *_: None)
+        for number in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(number, lambda *_: None)
         sys.exit(subprocess.call(command, env=environ))
     os.execve(sys.executable, command, environ)

@@ -19,6 +19,7 @@ from covey.report.text import value_text
 from covey.rl.offline.recording import Recorder
 from covey.rl.offline.table import needed
 from covey.rl.settings import Settings
+from covey.store.files import move
 
 
 def record(
@@ -53,7 +54,7 @@ def record(
                 played.extend(writing)
         finally:
             if played:  # a slow simulator's episodes are worth keeping
-                unfinished.replace(path)
+                move(unfinished, path)
             unfinished.unlink(missing_ok=True)
     returns, steps = [episode.total_reward for episode in played], sum(episode.length for episode in played)
     return f"{source.name}: recorded {counted(episodes, 'episode')} of {policy}", [

@@ -17,6 +17,7 @@ from covey.envs.adapter import BaseAdapter
 from covey.envs.registry import unpacked
 from covey.envs.source import EnvSource
 from covey.envs.specs import creator_of
+from covey.store.files import move
 
 CODECS = {".mp4": "libx264", ".webm": "libvpx-vp9", ".gif": "gif"}
 
@@ -71,6 +72,6 @@ def recording(env: BaseAdapter, path: Path) -> Iterator[Callable[[], None]]:
 
             yield add_frame
             container.mux(stream.encode())
-        partial.replace(path)
+        move(partial, path)
     finally:
         partial.unlink(missing_ok=True)

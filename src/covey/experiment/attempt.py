@@ -65,7 +65,7 @@ class Attempt:
         self.is_stepping = False
         self._logs: TrialLogs | None = None
         self._retention: Retention
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
         self._keys = KeyWatch(run.spec, trial.description.result_keys)
 
     def life(self, backend: Backend, factory: Callable[..., Any]) -> Waiting:
@@ -238,7 +238,9 @@ class Attempt:
         rules = self.run.spec.checkpoints
         if not self.run.spec.kind.saves_on_request:
             return step.offers_checkpoint, False
-        is_overdue = rules.recovery_seconds is not None and time.monotonic() - self._saved_at >= rules.recovery_seconds
+        is_overdue = (
+            rules.recovery_seconds is not None and time.perf_counter() - self._saved_at >= rules.recovery_seconds
+        )
         is_last = ending is not None and ending.status is not Status.PAUSED
         is_periodic = bool(rules.frequency and iteration % rules.frequency == 0)
         return is_last or is_periodic, is_overdue or is_needed or ending is not None
@@ -263,7 +265,7 @@ class Attempt:
         store.drop_checkpoints(record, self._retention.take_expendable(record.checkpoints, is_finished=False))
         for inherited in [step.path for step in record.lineage[-2:] if step.path and step.iteration < record.iteration]:
             shutil.rmtree(inherited, ignore_errors=True)
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
         if not record.checkpoints[-1].is_recovery:
             self._dispatcher.tell("on_checkpoint", record, record.checkpoints[-1])
 

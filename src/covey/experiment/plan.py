@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from covey.common import windows
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import Notice
 from covey.common.wording import brief, counted, figure, listed
@@ -56,6 +57,7 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
     require_workable(spec)
     capacity = site.capacity()
     trials, described = spec.total, _describe_trials(spec, capacity)
+    _require_short_paths(folder, spec, described)
     most_at_once = 1 if is_serial else spec.most_at_once
     demands = [description.demand for description in described]
     grants, at_once = admit(capacity, [], demands, most_at_once), concurrency(capacity, demands, trials, most_at_once)
@@ -97,6 +99,17 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
     found += map(Notice, [*_idle_settings(spec, usable), *spec.notices])
     plan.notices = list({notice.key: notice for notice in plan.notices + found}.values())
     return plan
+
+
+def _require_short_paths(folder: Path, spec: ExperimentSpec, described: list[Description]) -> None:
+    """Else the first checkpoint would fail, with a word that a file is missing."""
+    trial = max((min(40, len(f"{spec.kind.name}_{own.subject}")) for own in described), default=0) + len("_00000_00000")
+    inside = max((own.longest_file for own in described), default=0) + len("/.checkpoint_000000.replaced/")
+    if (most := windows.longest_path()) and (excess := len(str(folder)) + 1 + trial + inside - most) > 0:
+        raise ConfigError(
+            f"Checkpoints in {folder} would have paths that are {counted(excess, 'character')} longer than Windows "
+            "allows. Choose a shorter storage path or name, or switch on LongPathsEnabled in the registry."
+        )
 
 
 def _describe_trials(spec: ExperimentSpec, capacity: Capacity) -> list[Description]:

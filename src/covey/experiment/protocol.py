@@ -11,6 +11,7 @@ from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.experiment.result_keys import ResultKeys
 from covey.placement.demand import Demand, Grant
+from covey.store.names import MANIFEST
 from covey.store.records import TrialRecord
 
 
@@ -28,6 +29,7 @@ class Description:
     steps_per_iteration: int | None = None
     steps_are_exact: bool = True  # else they are a lower bound
     steps_before_learning: int = 0
+    longest_file: int = len(MANIFEST)  # of its checkpoints, in characters
     periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
     scored_every: int = 0  # iterations, after which the weights as they then are have been evaluated
     can_be_guarded: bool = False  # it has a safer way to run, should it take its process down

@@ -158,7 +158,7 @@ class Rewinder:
         aside = self._aside
         for path in checkpoints:
             if path.exists():
-                path.rename(aside / path.name)
+                files.move(path, aside / path.name)
 
 
 def _as_stored(config: object) -> object:

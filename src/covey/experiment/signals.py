@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 ECHO_SECONDS = 0.05  # `timeout` and job schedulers signal a process and then its group, which is one request
+# SIGBREAK is Ctrl-Break, and the only one that a program on Windows can send to another.
+STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
 class StopSignals:
@@ -18,7 +20,7 @@ class StopSignals:
 
     def __enter__(self) -> "StopSignals":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 self._earlier_handlers[number] = signal.signal(number, self._handle)
         return self
 
@@ -33,8 +35,8 @@ class StopSignals:
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._earlier_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self._second == signal.SIGTERM:
-            leave_for(signal.SIGTERM)
+        if self._second and self._second != signal.SIGINT:
+            leave_for(self._second)
 
 
 def leave_for(received: signal.Signals) -> NoReturn:

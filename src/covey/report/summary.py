@@ -1,8 +1,8 @@
 """What is said when a run ends, as (heading, text) lines."""
 
 import collections
+import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -32,7 +32,9 @@ _WORDS = {
 def quoted(path: Path | str) -> str:
     """For a command line. A remote experiment goes by its address."""
     text = path if isinstance(path, str) else shown(path)
-    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+    if sys.platform == "win32":  # no path there holds a double quote, and both of its shells take them
+        return text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def import_flags(imports: Sequence[str] | None) -> str | None:

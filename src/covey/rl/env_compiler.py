@@ -1,5 +1,6 @@
 """Compiling a CompiledEnv's functions, once for each version of them."""
 
+import contextlib
 import functools
 import pickle
 import re
@@ -157,5 +158,6 @@ def _cached(key: str, compile_now: Callable[[], list[Any]]) -> list[Any]:
     if not any(result.library.has_dynamic_globals for result in results):  # such as a large global array's address
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(serialize.dumps([result._reduce() for result in results]))
-        Path(file.name).replace(path)
+        with contextlib.suppress(PermissionError):  # on Windows, while another process reads its own copy
+            Path(file.name).replace(path)
     return results

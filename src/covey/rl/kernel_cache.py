@@ -98,7 +98,7 @@ def _compile(modules: tuple[str, ...]) -> None:
     )
     with tempfile.TemporaryDirectory(dir=cache_folder()) as claims, ThreadPoolExecutor(MOST_COMPILERS) as pool:
         command = [sys.executable, "-c", code, claims, *sys.path]
-        run = functools.partial(subprocess.run, capture_output=True, text=True, check=False)
+        run = functools.partial(subprocess.run, capture_output=True, errors="replace", check=False)
         for done in pool.map(run, [command] * min(MOST_COMPILERS, max(1, int(current_machine().cpus)))):
             if done.returncode:
                 raise CoveyError(

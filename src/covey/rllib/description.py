@@ -36,7 +36,7 @@ from covey.rllib.preview import Preview, Seen
 from covey.rllib.results import LIKELIHOOD, result_keys
 from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
-from covey.store.segments import copy_checkpoint
+from covey.store.segments import PATH_LENGTH, copy_checkpoint
 from covey.store.state import write_state
 from covey.tune.stored_code import needed_imports
 
@@ -169,6 +169,7 @@ def describe(
         steps_are_exact=settings.batch_mode == "truncate_episodes"
         and not (settings.min_time_s_per_iteration or is_vector),
         steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
+        longest_file=PATH_LENGTH if getattr(settings, "store_buffer_in_checkpoints", 0) else Description.longest_file,
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         scored_every=_scored_every(settings),
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.common.errors import OutOfRoomError, StorageError, is_out_of_room
-from covey.store.files import FORMAT_VERSION, DamagedError, inside, read_versioned, sync
+from covey.store.files import FORMAT_VERSION, DamagedError, inside, move, read_versioned, sync
 from covey.store.names import MANIFEST
 from covey.store.remote import local_copy
 from covey.store.segments import is_segment, known_digest
@@ -49,11 +49,10 @@ def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[s
         manifest[OWN_DIGEST] = _digest_of_facts(manifest)
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         folders = {path.parent for path in files} | {partial}
-        for path in (*(path for path in files if not known[path]), partial / MANIFEST, *folders):
-            sync(path)
+        sync(*(path for path in files if not known[path]), *folders, partial / MANIFEST)
         if folder.exists():
             _move_away(folder, replaced)
-        partial.rename(folder)
+        move(partial, folder)
         sync(folder.parent)
     except OSError as error:
         if is_out_of_room(error):
@@ -71,7 +70,7 @@ def _move_away(folder: Path, aside: Path) -> None:
     if strangers := sorted(path.name for path in folder.iterdir() if path.name not in known):
         raise StorageError(f"{folder} holds {strangers[0]}, which is not part of its checkpoint. Save elsewhere.")
     shutil.rmtree(aside, ignore_errors=True)
-    folder.rename(aside)
+    move(folder, aside)
 
 
 def remove_leftovers(trial_folder: Path) -> None:

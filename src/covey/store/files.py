@@ -6,15 +6,20 @@ import itertools
 import json
 import os
 import re
+import shutil
+import stat
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from covey.common.errors import StorageError
 
 FORMAT_VERSION = 2
-UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK})  # by a file system
+# By a file system.
+UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK, errno.ENOTTY})
+IN_USE_PAUSES = tuple(0.01 * 2**doublings for doublings in range(10))  # 10 s in all
 
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -34,35 +39,71 @@ def inside(folder: Path, relative: str) -> Path:
     return folder / relative
 
 
-def sync(path: Path) -> None:
-    if sys.platform == "win32" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+def sync(*paths: Path) -> None:
+    """Files and folders on one disk."""
+    for path in paths:
+        if sys.platform == "win32":
+            if path.is_dir():
+                continue
+            path.chmod(stat.S_IWRITE)  # a read-only file could be neither synced nor deleted
+        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+            if sys.platform == "darwin" and path == paths[-1]:
+                import fcntl
+
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync leaves it all in the drive's own cache
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:  # some network mounts have no such call, above all for folders
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _once_free(change: Callable[[], object], path: Path) -> None:
+    """Windows refuses while any program has a file open, as virus scanners do for a moment with each new one."""
+    for pause in IN_USE_PAUSES if sys.platform == "win32" else ():
+        try:
+            change()
+            return
+        except PermissionError:
+            time.sleep(pause)
     try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in UNSUPPORTED:  # some network mounts have no such call, above all for folders
-            raise
-    finally:
-        os.close(descriptor)
+        change()
+    except PermissionError:
+        if sys.platform == "win32":
+            raise StorageError(f"{path} is open in another program, or read-only. Close it, and try again.") from None
+        raise
+
+
+def move(source: Path, target: Path) -> None:
+    """In one step. A file takes the place of one that is there."""
+    _once_free(lambda: source.replace(target), target if target.exists() else source)
+
+
+def remove(path: Path) -> None:
+    _once_free(path.unlink, path)
 
 
 @contextlib.contextmanager
-def replacement(path: Path) -> Iterator[Path]:
-    """Where to write a file that takes the place of `path` once it is whole."""
+def replacement(path: Path, in_place: bool = False) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` once it is whole.
+
+    `in_place` also works on Windows while others read the file, but a kill may then leave half of it.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
         sync(partial)
-        partial.replace(path)
+        (shutil.copyfile if in_place else move)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[str]]:
+def replacing(path: Path, in_place: bool = False) -> Iterator[IO[str]]:
     with (
-        replacement(path) as partial,
+        replacement(path, in_place) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         yield file

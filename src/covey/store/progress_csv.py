@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,8 @@ class ProgressFile:
     def _widen(self) -> None:
         self._rewrites += 1
         self._file.close()
-        with files.replacing(self._path) as new, contextlib.closing(_rows_in(self._path)) as rows:
+        in_place = sys.platform == "win32"  # a reader must not stop the run, and a resume writes this file anew
+        with files.replacing(self._path, in_place) as new, contextlib.closing(_rows_in(self._path)) as rows:
             writer = csv.writer(new)
             next(rows, None)
             writer.writerow(map(_cell, self._columns))

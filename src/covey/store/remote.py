@@ -194,7 +194,7 @@ def _make_way(remote: Remote, facts: dict[str, Any], journal: bytes, listing: di
     folder = remote.local
     own = (folder / JOURNAL).read_bytes() if (folder / JOURNAL).is_file() else b""
     if facts.get("is_origin", True) and not journal.startswith(own):
-        folder.rename(aside := files.unused_folder(folder.parent, f"set_aside_{folder.name}"))
+        files.move(folder, aside := files.unused_folder(folder.parent, f"set_aside_{folder.name}"))
         notify(f"{remote.address} was carried on elsewhere. What this machine had not sent to it is now in {aside}.")
     folder.mkdir(parents=True, exist_ok=True)
     for manifest in folder.glob(f"*/*/{MANIFEST}"):

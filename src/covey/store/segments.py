@@ -13,6 +13,7 @@ from covey.common.arrays import Array
 from covey.store.files import DamagedError, inside
 
 SEGMENTS, SUFFIX = "segments", ".segment"
+PATH_LENGTH = len(f"{SEGMENTS}/{hashlib.sha256().hexdigest()}{SUFFIX}")
 
 
 def is_segment(name: str) -> bool:

@@ -21,7 +21,7 @@ class TrialLogs:
         self._folder = folder
         self._set_config(config)
         for stale in folder.glob(tensorboard.PATTERN):
-            stale.unlink()
+            files.remove(stale)
         self._progress, self._events = ProgressFile(folder), tensorboard.EventFile(folder, plain(parameters))
         keep_bytes = 0
         for result, end in read_results(folder) if up_to_iteration else ():

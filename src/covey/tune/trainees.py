@@ -15,6 +15,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.experiment.progress import ADDED_KEYS, Progress
 from covey.experiment.protocol import Step, TrialContext
+from covey.store import files
 from covey.store.checkpoints import read_manifest, write_checkpoint
 from covey.store.names import MANIFEST
 from covey.tune.trainable import Trainable
@@ -107,7 +108,7 @@ class FunctionTrainee:
         def fill(partial: Path) -> None:
             shutil.copytree(source, partial, dirs_exist_ok=True)
             if source == folder:  # the function wrote just where its checkpoint belongs
-                source.rename(source.with_name(f".{source.name}.replaced"))
+                files.move(source, source.with_name(f".{source.name}.replaced"))
 
         write_checkpoint(folder, fill, self._progress.facts())
 

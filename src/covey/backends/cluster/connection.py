@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from covey.backends.cluster.token import TICKET
 from covey.common.errors import ConfigError, ResourceError
+from covey.common.notices import notify
 from covey.ray_names.installed import ray_spec
 
 if TYPE_CHECKING:
     from covey.backends.cluster.monitor import ClusterMonitor
 
+TESTED_RAY = "2.61"  # the monitor reads parts of Ray that are not public
 CONNECT_SECONDS, JOIN_SECONDS = 5.0, 20.0
 _TOKEN_ADVICE = (
     "Set RAY_AUTH_MODE=token, and give the cluster's token in RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."
@@ -46,6 +48,8 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
     os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", str(365 * 24 * 3600))
     import ray
 
+    if not ray.__version__.startswith(f"{TESTED_RAY}."):
+        notify(f"Clusters are tested with Ray {TESTED_RAY}, and this is {ray.__version__}. If they fail, install that.")
     from covey.backends.cluster.monitor import ClusterMonitor
 
     if is_ours := not ray.is_initialized():

@@ -88,6 +88,7 @@ def ticks(typing_context: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if binding.get_process_triple().startswith(("aarch64", "arm64")):  # older LLVMs read a privileged counter
+            binding.initialize_native_asmparser()
             return builder.asm(ir.FunctionType(WORD, []), "mrs $0, cntvct_el0", "=r", [], side_effect=True)
         return builder.call(
             cgutils.get_or_insert_function(builder.module, ir.FunctionType(WORD, []), "llvm.readcyclecounter"), []

@@ -7,16 +7,17 @@ neither on the other rows of its batch nor on a thread count.
 from covey.common.arrays import Floats
 from covey.rl.kernels.jit import POINTER, shared
 from covey.rl.kernels.layout import LANES, PANEL
-from covey.rl.kernels.simd import HAS_AVX512, TRANSPOSE_BLOCK, at, product_tile, transpose_block
+from covey.rl.kernels.simd import HAS_AVX512, IS_ARM, TRANSPOSE_BLOCK, at, product_tile, transpose_block
 
 # A block's sums must fit the vector registers: 24 of AVX-512's 32, 12 of AVX2's 16, 24 of NEON's 32.
 BLOCK_ROWS, BLOCK_VECTORS = 6, 4 if HAS_AVX512 else 1
 PAIR_VECTORS = 4 if HAS_AVX512 else 2
+SINGLE_VECTORS = 2 if IS_ARM else 4  # NEON cannot multiply from memory, so its factors take registers too
 NARROW_ROWS = 8 if HAS_AVX512 else 6
 
 _block = product_tile(BLOCK_ROWS, BLOCK_VECTORS)
 _pair = product_tile(2, PAIR_VECTORS)
-_single = product_tile(1, PANEL // LANES)
+_single = product_tile(1, SINGLE_VECTORS)
 _narrow_block = product_tile(NARROW_ROWS, 1)
 _narrow_single = product_tile(1, 1)
 
@@ -51,7 +52,8 @@ def product(
             for row in range(in_blocks, rows - 1, 2):
                 _pair(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, row, column)
         if rows % 2:
-            _single(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, rows - 1, panel)
+            for column in range(panel, panel + PANEL, SINGLE_VECTORS * LANES):
+                _single(out, a, a_row, a_step, b, start, start_row, depth, stride, is_relu, rows - 1, column)
     in_blocks = rows - rows % NARROW_ROWS
     for column in range(in_panels, width, LANES):
         for row in range(0, in_blocks, NARROW_ROWS):

@@ -4,6 +4,7 @@ The vectors have a fixed length. LLVM splits them to fit AVX-512, AVX2 or NEON.
 """
 
 import math
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ _FLOAT, _INT, _LANE_INDEX = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _features = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _features
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
 TRANSPOSE_BLOCK = 8
 
 

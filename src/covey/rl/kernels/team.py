@@ -6,7 +6,6 @@ to wake.
 """
 
 import ctypes
-import platform
 from typing import Any
 
 from llvmlite import binding, ir
@@ -18,6 +17,7 @@ from covey.common.arrays import Ints
 from covey.rl.kernels.calls import WORD, call, emit_unpacker
 from covey.rl.kernels.jit import Kernel, entry, shared
 from covey.rl.kernels.layout import CALL, IS_ASLEEP, LANES, LOCK, PANEL, PARTS, TEAM_COLUMNS
+from covey.rl.kernels.simd import IS_ARM
 
 DONE, POSTED, TAKEN = range(3)  # the states of a part
 ROW_BYTES = 8 * TEAM_COLUMNS
@@ -54,8 +54,7 @@ def _pause(typing_context: Any) -> Any:
     """Leaves the core to its other hardware thread for a moment."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        name, hints = ("llvm.x86.sse2.pause", []) if is_x86 else ("llvm.aarch64.hint", [ir.IntType(32)(1)])
+        name, hints = ("llvm.aarch64.hint", [ir.IntType(32)(1)]) if IS_ARM else ("llvm.x86.sse2.pause", [])
         kind = ir.FunctionType(ir.VoidType(), [hint.type for hint in hints])
         builder.call(cgutils.get_or_insert_function(builder.module, kind, name), hints)
         return context.get_dummy_value()

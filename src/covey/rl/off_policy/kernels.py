@@ -36,6 +36,12 @@ def head_at(layers: Ints, row: int) -> int:
 
 
 @inlined
+def squashed(output: float) -> float:
+    """The C library's tanh in single precision rounds differently on Arm and on x86-64."""
+    return np.float32(math.tanh(np.float64(output)))  # type: ignore[return-value]
+
+
+@inlined
 def slope(value: float) -> np.float32:
     return np.float32(0.0 if abs(value) < NEGLIGIBLE else value)
 
@@ -103,7 +109,7 @@ def pull_to_taken(policy: Ints, critic: Ints, work: Floats, taken: Floats, rows:
     for row in range(rows):
         for column in range(taken.shape[1]):
             place = head_at(policy, row) + column
-            gap = math.tanh(work[ACTIVATIONS, place]) - taken[row, column]
+            gap = squashed(work[ACTIVATIONS, place]) - taken[row, column]
             work[DELTAS, place] = slope(work[DELTAS, place] + weight * size * gap)
 
 

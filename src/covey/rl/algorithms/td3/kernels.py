@@ -33,6 +33,7 @@ from covey.rl.off_policy.kernels import (
     optimise,
     pull_to_taken,
     slope,
+    squashed,
     total_norm,
 )
 
@@ -99,7 +100,7 @@ def update(
         for row in range(rows):
             for column in range(count):
                 shift = min(max(deviation * noise[start + row, column], -noise_clip), noise_clip)
-                drawn[ACTION, row, column] = min(max(math.tanh(outputs[head_at(policy, row) + column]) + shift, -1), 1)
+                drawn[ACTION, row, column] = min(max(squashed(outputs[head_at(policy, row) + column]) + shift, -1), 1)
         lay_out_for_critics(after, size, rows, drawn[ACTION], inputs)
         for number in range(len(critics)):
             forward(own, critics[number], TARGETS, inputs, rows)
@@ -129,7 +130,7 @@ def update(
         for row in range(rows):
             for column in range(count):
                 drawn[ACTION, row, column], drawn[SLOPE, row, column] = (
-                    math.tanh(outputs[head_at(policy, row) + column]),
+                    squashed(outputs[head_at(policy, row) + column]),
                     0,
                 )
         lay_out_for_critics(now, size, rows, drawn[ACTION], inputs)
