@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+COMPILE := "import sys; sys.path.append('tests'); import support; support.compile_everything()"
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-all test-windows test-arm test-network test-package lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -19,8 +20,24 @@ test: .venv/.installed-dev
 test-all:
 	$(MAKE) test PYTEST_FLAGS=--all
 
+# These four set themselves up on Debian 12, on x86-64. docs/platforms.md says what each needs.
+test-windows:
+	tests/platforms/windows.sh -c $(COMPILE)
+	tests/platforms/windows.sh -m pytest -q -n 2 @tests/platforms/chosen_tests.txt $(PYTEST_FLAGS)
+
+test-arm: .venv/.installed-dev
+	arm=$$(tests/platforms/arm.sh) && $$arm -c $(COMPILE) && \
+	COVEY_ARM_PYTHON=$$arm $(BIN)/python -m pytest -q -n 2 tests/platforms/test_arm.py $(PYTEST_FLAGS)
+
+test-network: .venv/.installed-dev
+	bash -c 'source tests/platforms/common.sh && require_packages iproute2 vde-switch vde-wirefilter'
+	$(BIN)/python -m pytest -q tests/platforms/test_network.py $(PYTEST_FLAGS)
+
+test-package:
+	tests/platforms/package.sh
+
 kernels: .venv/.installed-dev
-	cd tests && ../$(BIN)/python -c "import support; support.compile_everything()"
+	$(BIN)/python -c $(COMPILE)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
