@@ -78,7 +78,7 @@ def no_idle_cluster(request, shared_clusters):
 
 # Slow cases whose code a quicker case also runs. `make test-all` has them.
 THOROUGH = re.compile(
-    r"test_chaos\[[23]\]|test_it_learns_resumes_and_exports\[(sac discrete|td3) cnn\]"
+    r"test_chaos\[[123]\]|test_it_learns_resumes_and_exports\[(sac|sac discrete|td3) cnn\]"
     r"|test_every_command_works\[(?!PPO|SAC|APPO|BC)|test_several_agents_train_on_a_cluster_to_the_same_bits\[DQN\]"
     r"|bit_identical_under_any_placement\[Slow-False\]|test_several_agents\[toy_agents"
 )

@@ -136,7 +136,7 @@ class Steering:
         leaders = [leader_of(group, iteration, self._metric) for group in groups]
         if now - self._began > SHARE_APART * total:
             course.is_apart, groups, leaders = False, [everyone], [_unless_beaten(leaders[0], leaders[1], self._metric)]
-        tried, course.tried, verdicts = course.tried, {}, {}
+        tried, course.tried, verdicts = course.tried, {}, dict[int, Verdict]()
         for group, leader in zip(groups, leaders, strict=True):
             if trials := [trial for trial in group if trial.status is not Status.ERROR]:
                 verdicts |= self._follow(leader, trials, iteration, tried, {SECONDS: round(seconds, 2), STEPS: 1})
