@@ -151,7 +151,7 @@ def python(*arguments, code=0, **options):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=200, **options
     )
-    output = done.stdout.decode(errors="replace").replace("\r\n", "\n")
+    output = done.stdout.decode(errors="replace").replace("\r\n", "\n") if IS_WINDOWS else done.stdout.decode()
     assert done.returncode == code, output
     return output
 
