@@ -90,6 +90,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if THOROUGH.search(item.name)])
-        items[:] = [item for item in items if not THOROUGH.search(item.name)]
+        slow = [item for item in items if THOROUGH.search(item.name) or item.get_closest_marker("thorough")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
     items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
