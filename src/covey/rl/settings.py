@@ -151,6 +151,7 @@ class Settings:
     sample_timeout_s: Positive | None = 60.0
     recreate_failed_workers: bool = True
     max_num_worker_restarts: Whole = 100
+    crashed_episodes: Literal["penalize", "drop"] = "penalize"
     max_replay_steps: Whole = 10_000
 
     # Learning

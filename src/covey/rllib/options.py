@@ -38,6 +38,7 @@ SUPPORTED: Supported = {
             "restart_failed_sub_environments",
         ),
         "max_num_worker_restarts": ("max_num_env_runner_restarts",),
+        "crashed_episodes": (),
     },
     "training": {
         "train_batch_size": ("train_batch_size_per_learner",),
