@@ -5,17 +5,22 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-windows test-arm test-network test-package lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
 
 # Tests share the cores, so a library's idle threads must not spin.
-test: export OMP_WAIT_POLICY = PASSIVE
-test: export OPENBLAS_NUM_THREADS = 1
+test test-quick: export OMP_WAIT_POLICY = PASSIVE
+test test-quick: export OPENBLAS_NUM_THREADS = 1
+
 test: .venv/.installed-dev
 	$(MAKE) -j2 lint kernels
 	$(BIN)/python -m pytest -q -n 2 $(PYTEST_FLAGS)
+
+# Only the tests that start no process.
+test-quick: kernels
+	$(BIN)/python -m pytest -q -n 2 -m "not system" $(PYTEST_FLAGS)
 
 test-all:
 	$(MAKE) test PYTEST_FLAGS=--all

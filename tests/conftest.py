@@ -1,15 +1,17 @@
 import os
 import re
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from in_process import working_in
 from ray_cluster import LoopbackCluster
 from support import compile_everything
 
 import covey
-from covey.common import notices
-from covey.envs import probe, registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,17 +37,38 @@ def compiled():
 
 
 @pytest.fixture(autouse=True)
-def fresh_process_state(tmp_path, monkeypatch):
-    """Results go to the test's folder, and two CPUs are assumed whatever the machine has."""
-    monkeypatch.setenv("COVEY_STORAGE_PATH", str(tmp_path / "results"))
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), str(tmp_path)]))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "creators", {})
-    monkeypatch.setattr(notices, "_printed", set())
-    monkeypatch.setattr(probe, "_has_met_conflict", False)
-    covey.init(num_cpus=2, num_gpus=0)
+def fresh_process_state(tmp_path):
+    with working_in(tmp_path):
+        yield
+
+
+@pytest.fixture(scope="session")
+def started_pythons(compiled):
+    """The command lines of the Python processes that were started since the last test ended."""
+    started, start = [], subprocess.Popen.__init__
+
+    def start_and_note(self, args, *others, **options):
+        if isinstance(args, list | tuple) and sys.executable in map(str, args):
+            started.append(" ".join(map(str, args)))
+        start(self, args, *others, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(subprocess.Popen, "__init__", start_and_note)
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def only_system_tests_start_python(request, started_pythons):
     yield
-    covey.shutdown()
+    started = started_pythons.copy()
+    started_pythons.clear()
+    if started and not request.node.get_closest_marker("system"):
+        warnings.warn(
+            f"This test started Python: {started[-1][:200]}\n"
+            "If processes are its subject, mark it @pytest.mark.system. If not, use the local_mode fixture, and "
+            "`invoke` and `execute` of in_process.py.",
+            stacklevel=1,
+        )
 
 
 @pytest.fixture
@@ -88,7 +111,12 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow repeats")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marker
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        is_in_system_folder = item.path.parent == Path(__file__).with_name("system")
+        if item.get_closest_marker("xdist_group") or (is_in_system_folder and "local_mode" not in item.fixturenames):
+            item.add_marker(pytest.mark.system)
     if not config.getoption("--all"):
         slow = [item for item in items if THOROUGH.search(item.name) or item.get_closest_marker("thorough")]
         config.hook.pytest_deselected(items=slow)

@@ -1,4 +1,4 @@
-"""The covey command, as a real process."""
+"""The covey command."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from in_process import invoke
 from support import ROOT, TESTS, command, python, rows_of, write
 
 TWO = """
@@ -33,25 +34,26 @@ MODULE = """
 """
 
 
-def test_plan_tune_status_eval_and_resume():
+@pytest.mark.system
+def test_plan_tune_status_eval_and_resume(local_mode):
     write("two.yaml", TWO), write("code/my_envs.py", MODULE)
     flags = "--import", "code/my_envs.py", "--storage-path", "mes résultats"
-    assert command("plan", "two.yaml", *flags).count("Plan for PPO") == 2
+    assert invoke("plan", "two.yaml", *flags).count("Plan for PPO") == 2
     assert not Path("mes résultats").exists()
 
-    output = command("tune", "two.yaml", *flags)
+    output = invoke("tune", "two.yaml", *flags)
     assert "first: 2 finished" in output
     assert "second: 1 finished" in output
-    assert "training_iteration >= 2" in command("status", "mes résultats/first")
+    assert "training_iteration >= 2" in invoke("status", "mes résultats/first")
 
     (second,) = Path("mes résultats/second").glob("PPO*")
-    assert "pass --import toy_envs" in command("eval", second, code=1)
-    assert "mean 7 " in command("eval", second, "--import", "toy_envs", "--episodes", "3")
-    assert "mean 2 " in command("eval", second, "--env", "toy_envs.Toy", "--env-config", "length=2")
+    assert "pass --import toy_envs" in command("eval", second, code=1)  # this process has imported it
+    assert "mean 7 " in invoke("eval", second, "--import", "toy_envs", "--episodes", "3")
+    assert "mean 2 " in invoke("eval", second, "--env", "toy_envs.Toy", "--env-config", "length=2")
 
-    assert "The stored config names 'Mine'" in command("resume", "mes résultats/first", code=1)
-    command("resume", "mes résultats/first", "--import", "code/my_envs.py", "--stop", "training_iteration=3")
-    command("resume", "mes résultats/first", "--env", "toy_envs.Sign", "--stop", "training_iteration=4")
+    assert "The stored config names 'Mine'" in invoke("resume", "mes résultats/first", code=1)
+    invoke("resume", "mes résultats/first", "--import", "code/my_envs.py", "--stop", "training_iteration=3")
+    invoke("resume", "mes résultats/first", "--env", "toy_envs.Sign", "--stop", "training_iteration=4")
     assert [len(rows_of(trial)) for trial in Path("mes résultats/first").glob("PPO*")] == [4, 4]
 
 
@@ -75,28 +77,28 @@ def test_plan_tune_status_eval_and_resume():
 )
 def test_a_mistake_gets_a_message_and_no_traceback(arguments, message):
     write("two.yaml", TWO), write("gpu.yaml", "a: {run: PPO, env: CartPole-v1, config: {num_gpus: 1}}")
-    output = command(*arguments, code=1)
+    output = invoke(*arguments, code=1)
     assert message in output
     assert "Traceback" not in output
 
 
 def test_a_failed_trial_shows_the_users_traceback_and_the_exit_is_not_zero():
     write("bad.yaml", "a: {run: PPO, env: toy_envs.Faulty, config: {env_config: {how: raise, episode: 1}}}")
-    output = command("tune", "bad.yaml", code=1)
+    output = invoke("tune", "bad.yaml", code=1)
     assert 'raise RuntimeError("the simulator fell over")' in output
 
 
 def test_check_describes_an_env():
-    output = command("check", "toy_envs.Masked", "--env-config", "length=4")
+    output = invoke("check", "toy_envs.Masked", "--env-config", "length=4")
     assert "Discrete(5, start=10), under an action mask" in output
     assert "as 7 inputs" in output
     assert "mean 4.0 steps, from 4 to 4" in output
     assert 1.6 < float(re.search(r"Return +mean ([\d.]+)", output)[1]) < 2.4
     assert "microseconds" in output
     assert not Path("masked-action").exists()
-    assert "disturbed the first" in command("check", "toy_envs.ModuleState")
-    assert "No episode ended" in command("check", "toy_envs.Toy", "--env-config", "length=null", "--seconds", "0.1")
-    assert "outside its declared bounds" in command("check", write("wide.py", WIDE).replace(".py", ".Wide"))
+    assert "disturbed the first" in invoke("check", "toy_envs.ModuleState")
+    assert "No episode ended" in invoke("check", "toy_envs.Toy", "--env-config", "length=null", "--seconds", "0.1")
+    assert "outside its declared bounds" in invoke("check", write("wide.py", WIDE).replace(".py", ".Wide"))
 
 
 WIDE = """
