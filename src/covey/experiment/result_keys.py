@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from covey.common.measures import parse_measure
 from covey.common.nested import Metrics, as_number
 from covey.common.wording import listed, nearest, suggestion
 from covey.experiment.progress import ADDED_KEYS
@@ -19,6 +20,7 @@ class ResultKeys:
 
     def objection(self, key: str) -> str:
         """Before the run: why `key` will never be reported, or nothing."""
+        key = _as_custom_metric(key)
         if why := next((why for prefix, why in self.absent.items() if key.startswith(prefix)), None):
             return f"{key!r} will never be reported: {why}."
         if key.startswith(self.summed_up) and not key.endswith(("_mean", "_min", "_max")):
@@ -30,7 +32,16 @@ class ResultKeys:
         return f"{key!r} is unknown: no result has it.{suggestion(key, self.known)}"
 
     def could_hold(self, key: str, flat: Metrics) -> bool:
+        key = _as_custom_metric(key)
         return all(as_number(flat.get(gate)) > 0 for prefix, gate in self.gates.items() if key.startswith(prefix))
+
+
+def _as_custom_metric(key: str) -> str:
+    """A measure such as `sum(cost)` is reported under its own name whenever that custom metric is."""
+    name = key.removeprefix("evaluation/")
+    if parse_measure(name):
+        return f"{key.removesuffix(name)}custom_metrics/{name}_mean"
+    return key
 
 
 def not_reported(key: str, flat: Metrics) -> str:
