@@ -20,6 +20,7 @@ from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents import pettingzoo
 from covey.envs.agents.adapter import AgentsEnv, adapted, with_agents
 from covey.envs.constructor import construct, needs_keyword, takes_config
+from covey.envs.normalizers import check_normalizers
 from covey.envs.vector import VectorEnvAdapter, vector_kind
 
 
@@ -57,6 +58,7 @@ class EnvSource:
     is_atari: bool = False
     as_agents: bool = False  # even if it has only one
     vectorize: bool = False
+    allow_normalizing_wrappers: bool = False
 
     def make(self, context: EnvContext) -> AdaptedEnv | AgentsEnv:
         """A vector env that has missed `num_envs`, as config.get() does, is made again with that as a real key."""
@@ -75,6 +77,11 @@ class EnvSource:
             raise EnvError(
                 f"vectorize=True, but {self.name} gave a single env. Return a vector env, or leave that out."
             )
+        try:
+            check_normalizers(env.env, self.name, self.allow_normalizing_wrappers)
+        except EnvError:
+            env.close()
+            raise
         return env
 
     def make_with_agents(self, context: EnvContext) -> AgentsEnv:
@@ -233,6 +240,29 @@ def is_users_code(found: Any) -> bool:
     module = sys.modules.get(getattr(found, "__module__", ""))
     file = found.__code__.co_filename if inspect.isfunction(found) else getattr(module, "__file__", None) or "<none>"
     return not (file.startswith((*libraries, "<")) or "site-packages" in file)
+
+
+def is_imported_maker(name: str) -> bool:
+    """Whether a path such as 'shop.py:make' names an env class or a user's function, in a module that is loaded.
+
+    A file may have been imported under any name, as `package/shop.py` is by `import package.shop`.
+    """
+    module_name, attribute = split_path(name)
+    modules = [sys.modules.get(module_name)]
+    if file := file_in(name):
+        modules += [module for module in list(sys.modules.values()) if _is_loaded_from(module, file)]
+    for module in modules:
+        found = getattr(module, "__dict__", {}).get(attribute)
+        if is_env_class(found) or (inspect.isfunction(found) and is_users_code(found)):
+            return True
+    return False
+
+
+def _is_loaded_from(module: Any, file: Path) -> bool:
+    loaded = getattr(module, "__dict__", {}).get("__file__")
+    if not (isinstance(loaded, str) and loaded.endswith(file.name)):
+        return False
+    return Path(loaded).resolve() == file.expanduser().resolve()
 
 
 def _require_env_maker(found: Any, name: str) -> Any:

@@ -38,7 +38,6 @@ def cache_folder() -> Path:
     here = Path(__file__).parent
     constants = (
         *(here.parent / f"envs/{name}.py" for name in ("batch/protocol", "batch/compiled_batch", "compiled/buffers")),
-        here / "env_compiler.py",
         *sorted(path.with_name("settings.py") for path in here.glob("algorithms/*/kernels.py")),
     )  # compiled in too
     kernels = {*here.rglob("kernels/*.py"), *here.rglob("kernels.py")}

@@ -11,6 +11,7 @@ import numpy as np
 from covey.common.errors import EnvError
 from covey.common.wording import brief, suggestion
 from covey.envs.compiled.buffers import Buffer, Fields, parameter_tuple, state_record
+from covey.envs.compiled.parameters import ParameterHistory
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import space_data
 
@@ -41,6 +42,8 @@ class Core:
         self.compiler: Callable[[Core], tuple[Any, Any]] | None = None
         self.step_seconds = 0.0  # of the last compiled step, without the Python around it
         self._calls: tuple[Any, Any] | None = None
+        self.history = ParameterHistory()
+        self.replayed: ParameterHistory | None = None  # set while a saved episode is played again
         for role, function in functions.items():
             if not inspect.isfunction(plain := getattr(function, "py_func", function)):
                 raise EnvError(f"A CompiledEnv's {role} must be a plain function, not a method; got {brief(function)}.")
@@ -53,8 +56,16 @@ class Core:
                     f"info must be a list of single numbers in state; got {name!r}.{suggestion(name, numbers)}"
                 )
 
-    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        self.parameters, self._calls = parameter_tuple(parameters), None
+    def change_parameters(self, changes: Mapping[str, Any]) -> None:
+        old = self.parameters._asdict()
+        self.parameters, self._calls = parameter_tuple(old | changes), None
+        self.history.record(old, {name: getattr(self.parameters, name) for name in changes})
+
+    def restore_parameters(self, saved: Mapping[str, Any]) -> None:
+        """Unlike a change, this is not recorded. A parameter that the env no longer has is left out."""
+        if saved:
+            values = {name: saved.get(name, value) for name, value in self.parameters._asdict().items()}
+            self.parameters, self._calls = parameter_tuple(values), None
 
     def calls(self) -> tuple[Any, Any] | None:
         """Of the compiled reset and step, with all their arguments."""
@@ -63,6 +74,9 @@ class Core:
         return self._calls
 
     def reset(self) -> None:
+        if self.replayed:
+            self.restore_parameters(self.replayed.at_reset)
+        self.history.begin_episode()
         self.observation.clear()
         if calls := self.calls():
             calls[0]()
@@ -73,6 +87,9 @@ class Core:
             raise BadValueError(f"reset {RETURNS['reset']}")
 
     def step(self) -> Sequence[Any]:
+        if self.replayed:
+            self.restore_parameters(self.replayed.by_step.get(self.history.steps, {}))
+        self.history.steps += 1
         self.observation.clear()
         if calls := self.calls():
             started = perf_counter()
@@ -90,7 +107,7 @@ class Core:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.set_parameters(state["parameters"])
+        self.parameters = parameter_tuple(state["parameters"])
 
 
 class CompiledEnv(gymnasium.Env[Any, Any]):
@@ -132,11 +149,11 @@ class CompiledEnv(gymnasium.Env[Any, Any]):
         return self._core.parameters
 
     def set_parameters(self, **changes: Any) -> None:
-        """For a curriculum. They take effect at the next step."""
+        """For a curriculum. They take effect at the next step, and checkpoints keep them."""
         known = self.parameters._asdict()
         for name in changes.keys() - known.keys():
             raise EnvError(f"{type(self).__name__} has no parameter {name!r}.{suggestion(name, known)}")
-        self._core.set_parameters(known | changes)
+        self._core.change_parameters(changes)
 
     @property
     def np_random(self) -> np.random.Generator:

@@ -1,0 +1,107 @@
+"""Keeping what `set_parameters` has changed over checkpoints and restarts.
+
+Only changed parameters are kept. The others come from the constructor, whose env_config may differ after a restore,
+as it does when PBT has mutated it.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from covey.envs.adapter import BaseAdapter
+from covey.store.state import State
+
+if TYPE_CHECKING:
+    from covey.envs.compiled.env import Core
+
+MOST_CHANGES = 10_000  # that are kept for one episode
+
+
+class ParameterHistory:
+    """One env's changed parameters, with enough of their past to replay the episode in progress."""
+
+    def __init__(self) -> None:
+        self.current: dict[str, Any] = {}
+        self.at_reset: dict[str, Any] = {}
+        self.by_step: dict[int, dict[str, Any]] = {}  # the changes that came after so many steps of the episode
+        self.steps = 0
+
+    def record(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+        for name in new:
+            self.at_reset.setdefault(name, old[name])
+        self.current.update(new)
+        if len(self.by_step) < MOST_CHANGES:
+            self.by_step.setdefault(self.steps, {}).update(new)
+
+    def begin_episode(self) -> None:
+        self.at_reset = dict(self.current)
+        self.by_step = {}
+        self.steps = 0
+
+    def save(self) -> State:
+        by_step = [[step, dict(changes)] for step, changes in self.by_step.items()]
+        return {"current": dict(self.current), "at_reset": dict(self.at_reset), "by_step": by_step}
+
+    @classmethod
+    def load(cls, saved: State) -> "ParameterHistory":
+        history = cls()
+        history.current = dict(saved["current"])
+        history.at_reset = dict(saved["at_reset"])
+        history.by_step = {step: dict(changes) for step, changes in saved["by_step"]}
+        return history
+
+
+class ParameterKeeper:
+    """Keeps the changed parameters of one worker's envs. It does nothing for envs that are not compiled."""
+
+    def __init__(self) -> None:
+        self._cores: dict[int, Core] = {}
+
+    def watch(self, envs: Sequence[BaseAdapter]) -> None:
+        """Call this once the envs are made. What has been set until then counts as the constructor's."""
+        for index, env in enumerate(envs):
+            if env.is_compiled:
+                self._cores[index] = env.unwrapped._core
+                self._cores[index].history = ParameterHistory()
+
+    def hand_over(self, index: int, replacement: BaseAdapter) -> None:
+        """Give an env the changes of the one that it replaces."""
+        if index in self._cores and replacement.is_compiled:
+            core = replacement.unwrapped._core
+            core.history = self._cores[index].history
+            core.restore_parameters(core.history.current)
+            self._cores[index] = core
+
+    def save(self) -> State:
+        """To be merged into the worker's state."""
+        histories = [[index, core.history.save()] for index, core in self._cores.items() if core.history.current]
+        if not histories:
+            return {}
+        return {"parameters": histories}
+
+    def load(self, saved: State) -> None:
+        """From the worker's state."""
+        for core, history in self._histories(saved):
+            core.restore_parameters(history.current)
+            core.history = history
+
+    @contextlib.contextmanager
+    def replaying(self, saved: State) -> Iterator[None]:
+        """Like `load`, but episodes that are replayed meanwhile see each change at the step where it was made."""
+        histories = self._histories(saved)
+        for core, history in histories:
+            core.replayed = history
+        try:
+            yield
+        finally:
+            for core, history in histories:
+                core.restore_parameters(history.current)
+                history.steps = core.history.steps
+                core.history, core.replayed = history, None
+
+    def _histories(self, saved: State) -> "list[tuple[Core, ParameterHistory]]":
+        return [
+            (self._cores[index], ParameterHistory.load(history))
+            for index, history in saved.get("parameters", ())
+            if index in self._cores
+        ]
