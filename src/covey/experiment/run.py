@@ -47,6 +47,7 @@ class Halt:
     reason: str
     status: Status  # of the trials that it ends
     since: float = dataclasses.field(default_factory=time.monotonic)
+    is_urgent: bool = False  # whether iterations in progress are given up at once
 
 
 class ExperimentRun:
@@ -208,9 +209,9 @@ class ExperimentRun:
         with (record.folder / ERROR_FILE).open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"At {time.strftime('%Y-%m-%d %H:%M:%S')}, after iteration {record.iteration}:\n{failure}\n\n")
 
-    def stop(self, reason: str, status: Status) -> None:
+    def stop(self, reason: str, status: Status, is_urgent: bool = False) -> None:
         if not self.halt:
-            self.halt = Halt(reason, status)
+            self.halt = Halt(reason, status, is_urgent=is_urgent)
             if status is Status.TERMINATED:
                 self.store.write("run_ended_by_rule", reason=reason)
 
