@@ -54,9 +54,9 @@ def edit(path, change):
 def test_a_newer_format_is_refused_clearly(version_1):
     checkpoint = next(version_1.glob("*/checkpoint_*"))
     for path in (version_1 / "experiment.json", checkpoint / "covey_checkpoint.json"):
-        edit(path, lambda content: content.update(format_version=3))
+        edit(path, lambda content: content.update(format_version=4))
     for open_it in (lambda: tune.Tuner.restore(version_1), lambda: covey.load_policy(checkpoint)):
-        with pytest.raises(covey.StorageError, match=r"format version 3.*up to version 2. Upgrade covey"):
+        with pytest.raises(covey.StorageError, match=r"format version 4.*up to version 3. Upgrade covey"):
             open_it()
 
 

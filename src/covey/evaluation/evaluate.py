@@ -15,7 +15,6 @@ from covey.common import limits
 from covey.common.arguments import whole_number
 from covey.common.global_random import GlobalRandom
 from covey.common.nested import Config, merged
-from covey.common.rules import FIRST_RULES
 from covey.common.wording import counted
 from covey.envs import provenance
 from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
@@ -30,7 +29,6 @@ from covey.report.winner import winning_checkpoint
 from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.settings import Settings
 from covey.rllib.absent import algorithm_name
-from covey.rllib.first_rules import under_first_rules
 from covey.rllib.names import options_of
 from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
@@ -135,8 +133,6 @@ def _settings(stored: Stored, how: Conditions) -> Settings:
     changes |= known | ({"env": how.env} if how.env else {})
     config = stored_code.restored_config(_without_agents(state["config"]), changes)
     stored_code.require_loaded(config, changes)
-    if state["rules_version"] == FIRST_RULES:
-        config = under_first_rules(config, config)
     settings, _ = settings_from(options_of(algorithm_name(state["algorithm"])), config)
     settings = settings if how.env else settings.for_evaluation
     return dataclasses.replace(settings, env_config=merged(settings.env_config, dict(how.env_config or {})))

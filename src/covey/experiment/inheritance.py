@@ -40,14 +40,8 @@ def mutated_config(
             config = overlaid(config, pbt.choose(past[:-1], past[-1], rng), spec.kind.spelling)
         for name, domain in mutation.domains({} if isinstance(pbt, PB2) else pbt.hyperparam_mutations or {}).items():
             path = path_in(config, name, spec.kind.spelling)
-            value = mutation.mutated(
-                value_at(config, path),
-                domain,
-                pbt.resample_probability,
-                pbt.perturbation_factors,
-                rng,
-                spec.rules_version,
-            )
+            value = value_at(config, path)
+            value = mutation.mutated(value, domain, pbt.resample_probability, pbt.perturbation_factors, rng)
             config = replaced(config, path, value)
         spellings = spec.kind.spellings
         explored = (pbt.custom_explore_fn or dict)(spellings.applied_to(copy_containers(config)))

@@ -68,6 +68,25 @@ def _copy_donor(own: Path, donor: Path, folder: Path, trial: int) -> None:
     shutil.copytree(donor, folder, dirs_exist_ok=True)
 
 
+class Defaults:
+    """How a resumed run keeps the defaults that it began with. A function or a class has none."""
+
+    def kept_by(self, settings: Config) -> Config:
+        """By slash path, the defaults of a stored experiment that have changed since it began."""
+        return {}
+
+    def keep_in_space(self, space: Config, kept: Config) -> Config:
+        """The space with `kept` in the place of today's defaults."""
+        return space
+
+    def fill_in(self, config: Config, kept: Config) -> Config:
+        """One trial's config with those of `kept` that it lacks."""
+        return config
+
+    def tell(self, space: Config, kept: Config) -> None:
+        """Say in what the run differs from a new one with this space."""
+
+
 @dataclass(frozen=True)
 class TrialKind:
     name: str
@@ -89,8 +108,7 @@ class TrialKind:
     immutable: frozenset[str] = frozenset()  # config keys that cannot change under a checkpoint
     spellings: Spellings = field(default_factory=Spellings)
     inherit: Callable[[Path, Path, Path, int], object] = _copy_donor  # (own checkpoint, donor's, folder to fill, trial)
-    # A config or a space with what the first release chose for it, given the one that was stored.
-    under_first_rules: Callable[[Config, Config], Config] = lambda config, stored: config
+    defaults: Defaults = field(default_factory=Defaults)
 
     # This kind as it suits a search space, and the space in the form to store.
     for_space: Callable[["TrialKind", Config], tuple["TrialKind", Config]] = lambda kind, space: (kind, space)

@@ -22,9 +22,7 @@ class Scheduling:
             self._metric, mode = spec.goal_of(spec.scheduler)
             self._sign = require_mode(mode)
             # The first run's horizon holds for good, or the rungs would move under results that are already judged.
-            self._judge = spec.scheduler.judge(
-                store.header.get("horizon", horizon), spec.search_seed, spec.rules_version
-            )
+            self._judge = spec.scheduler.judge(store.header.get("horizon", horizon), spec.search_seed)
             store.follow(self._hear)
 
     def _hear(self, entry: dict[str, Any]) -> None:
@@ -32,7 +30,8 @@ class Scheduling:
             case "trial_created" | "trial_reopened":
                 self._judge.add(entry["trial"])
             case "trial_judged":
-                self._judge.report(entry["trial"], entry["at"], self._sign * as_number(entry["value"]))
+                if self._judge.wants(entry["trial"], entry["at"]):  # an earlier release may have had other rungs
+                    self._judge.report(entry["trial"], entry["at"], self._sign * as_number(entry["value"]))
             case "trial_exploited" | "exploit_skipped":
                 self._judge.exploited(entry["trial"])
             # One that a time budget cut short may go on later, like one that was interrupted.

@@ -68,7 +68,7 @@ def search_lines(spec: ExperimentSpec, end: float | None) -> Iterator[str]:
         yield f"{spec.searcher} suggests each config as its turn comes, to {mode}imise {metric}{limit}"
     if not (scheduler := spec.scheduler):
         return
-    yield scheduler.explain(spec.first_horizon or end, spec.rules_version) + (
+    yield scheduler.explain(spec.first_horizon or end) + (
         "" if isinstance(scheduler, Replay) else f", by {spec.goal_of(scheduler)[0]}"
     )
     yield "each seed is judged on its own" if spec.num_seeds > 1 else ""

@@ -11,7 +11,6 @@ import numpy as np
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
 from covey.search.constraints import Constraint, constraints_of, evaluated_goal, merit
@@ -41,7 +40,7 @@ PLAIN_SETTINGS = (
     "most_open",
     "opens_in_batches",
     "leaders",
-    "rules_version",
+    "kept_defaults",
     "changes_folder",
     "repeat_key",
     "constraints",
@@ -100,7 +99,7 @@ class ExperimentSpec:
     most_open: int | None = None  # of the searcher's suggestions
     opens_in_batches: bool = False
     leaders: Sequence[Mapping[str, Any]] = ()  # in a confirmation, the trials that it trains again, in turn
-    rules_version: int = CURRENT_RULES
+    kept_defaults: Config = field(default_factory=dict)  # of a resumed run: those that have changed since it began
     first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
     constraints: Sequence[str] = ()  # that a winner must meet
     steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says what each exploit is
@@ -172,8 +171,6 @@ class ExperimentSpec:
 
     def merit_of(self, flat: Metrics) -> tuple[float, ...]:
         """Of weights that have just been evaluated."""
-        if self.rules_version == FIRST_RULES:
-            return ()
         metric, mode = evaluated_goal(self.ranking)
         return merit(flat, metric, mode, constraints_of(self.constraints, metric))
 
@@ -188,11 +185,8 @@ class ExperimentSpec:
                 variant.config | seed | ({self.repeat_key: repeat} if self.repeat_key else {}),
                 variant.parameters | seed,
             )
-        config = self.under_own_rules(self.kind.complete(variant.config, self.seed_for(number, 0)))
-        return dataclasses.replace(variant, config=config)
-
-    def under_own_rules(self, config: Config) -> Config:
-        return self.kind.under_first_rules(config, config) if self.rules_version == FIRST_RULES else config
+        config = self.kind.complete(variant.config, self.seed_for(number, 0))
+        return dataclasses.replace(variant, config=self.kind.defaults.fill_in(config, self.kept_defaults))
 
     def seed_for(self, *place: int) -> int:
         return int(np.random.SeedSequence(self.search_seed, spawn_key=place).generate_state(1)[0] >> 1)

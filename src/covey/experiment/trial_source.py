@@ -44,7 +44,7 @@ class TrialSource:
                 Rewinder(spec, store, record).inspect_ended()
             config = record.config | resumption.config_changes
             config = {key: value for key, value in config.items() if value is not MISSING}  # back at its default
-            record.set_config(spec.under_own_rules(config), record.parameters)
+            record.set_config(spec.kind.defaults.fill_in(config, spec.kept_defaults), record.parameters)
         reopening = Reopening(spec, store, resumption)
         self.replayed = set(reopening.stopper_verdicts)
         for record in filter(reopening.goes_on, store.trials.values()):

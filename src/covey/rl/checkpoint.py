@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from covey.common.errors import ConfigError
-from covey.common.rules import FIRST_RULES
 from covey.common.wording import listed, suggestion
 from covey.envs.images import Image
-from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.migration import migrated
 from covey.rl.policy import custom_model as custom_models
 from covey.rl.policy.body import Body, Convolution
 from covey.rl.policy.description import PolicyDescription
@@ -131,34 +130,12 @@ def read_description(data: State) -> PolicyDescription:
     )
 
 
-def _from_version_1(old: State) -> State:
-    """It held PPO's one policy at the top level."""
-    blueprint, architecture = old["blueprint"], old["blueprint"]["architecture"]
-    body = _written_body(Body(architecture["hidden"], architecture["activation"])) | (blueprint.get("design") or {})
-    if blueprint.get("design"):
-        body["convolutions"] = [[dict(zip(_CONVOLUTION, c, strict=True)) for c in own] for own in body["convolutions"]]
-    clip = blueprint["log_std_clip"]
-    head = Head("stochastic", (-clip, clip), architecture["free_log_std"], architecture["shared"])
-    policy = {key: old[key] for key in ("learner", "filter", "reward_scale", "kl_coeff", "initial_kl_coeff")} | {
-        "description": _read(blueprint, _AROUND)
-        | {"body": body, "head": _written(head, _HEAD), "critics": [], "state_size": 0, "mask_in_info": False},
-        "exploration": _written(Exploration(), _EXPLORATION),
-        "rng": old["minibatch_rng"],
-        "steps_trained": old["counters"]["env_steps"],
-    }
-    sampling = [{"generation": 0, "drifts": 0, "slots": w["lanes"]} | w for w in old["workers"].get("sampling", [])]
-    kept = {key: old[key] for key in ("algorithm", "config", "counters", "recent_episodes", "last_evaluation")}
-    workers = old["workers"] | {"sampling": sampling}
-    kept["counters"] |= {"agent_steps": old["counters"]["env_steps"]}
-    return kept | {"policies": {DEFAULT_POLICY: policy}, "workers": workers, "rules_version": FIRST_RULES}
-
-
 def read_trainer_state(folder: Path) -> State:
     from covey.store.shapes import require_shape
 
     state = read_state(folder)
     try:
-        state = _from_version_1(state) if "blueprint" in state else state
+        state = migrated(state)
         require_shape("algorithm", state, folder / STATE)
         for policy in state["policies"].values():
             read_description(policy["description"]).new_encoder()

@@ -13,7 +13,6 @@ from covey.common import user_modules
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.notices import Notice, notify, pass_on
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.envs.source import env_name
@@ -35,8 +34,8 @@ from covey.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
 from covey.rllib.env import tasks
-from covey.rllib.first_rules import under_first_rules
-from covey.rllib.option_table import OptionTable, is_same
+from covey.rllib.kept_defaults import KeptDefaults
+from covey.rllib.option_table import OptionTable
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
@@ -59,7 +58,6 @@ class Algorithm(PolicyMethods, Trainable):
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
     _changes: Config = MappingProxyType({})  # type: ignore[assignment]
     _awaits_checkpoint = False
-    _rules_version = CURRENT_RULES  # of the run that its weights come from
 
     def __init__(
         self, config: AlgorithmConfig | Config | None = None, env: Any = None, logger_creator: Any = None
@@ -76,6 +74,8 @@ class Algorithm(PolicyMethods, Trainable):
         given |= {} if env is None else {"env": env}
         logger_creator = given.pop("logger_creator", None) or logger_creator
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
+        self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else KeptDefaults(table).chosen(given)
+        self._kept_defaults: Config = {}  # those of a checkpoint that have changed since its run began
         self._running: Trainer | None = None
         self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
         self._lent, self._tasks, self.metrics = {}, dict[str, Any](), MetricsLogger()
@@ -170,8 +170,6 @@ class Algorithm(PolicyMethods, Trainable):
         """An algorithm from a checkpoint can act without its env's code. For anything more, that must be found."""
         if self._stored_config is not None:
             config = stored_config.with_code(self._stored_config, self._changes)
-            if self._rules_version == FIRST_RULES:
-                config = under_first_rules(config, config)
             self._stored_config = None
             self._make_hooks(config.get("callbacks"))
             self._take_stored_changes()
@@ -201,6 +199,7 @@ class Algorithm(PolicyMethods, Trainable):
             notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
             algorithm._changes["learner"] = "auto"
         algorithm.__init__(stored_config.enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
+        algorithm._chosen = frozenset(state["kept_defaults"])  # its config has them already, unless they were changed
         algorithm.restore(checkpoint)
         kept = None if policy_ids is None else set(map(stored.policy_name, policy_ids))
         for name in [name for name in state["policies"] if kept is not None and name not in kept]:
@@ -365,7 +364,7 @@ class Algorithm(PolicyMethods, Trainable):
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
-        ours = {"config": values.encode(config.to_dict()), "rules_version": self._rules_version}
+        ours = {"config": values.encode(config.to_dict()), "kept_defaults": self._kept_defaults}
         ours |= {"metrics": logged} if (logged := self.metrics.save()) else {}
         ours |= {"tasks": plain} if (plain := values.encode(self._tasks)) and not values.code_in(plain) else {}
         self._take_changes()
@@ -405,9 +404,7 @@ class Algorithm(PolicyMethods, Trainable):
     def load_checkpoint(self, checkpoint: Any) -> None:
         state = (stored := read_checkpoint(checkpoint)).state
         self._require_own(state["algorithm"])
-        self._rules_version = state["rules_version"]
-        if self._rules_version == FIRST_RULES:
-            self._follow_first_rules(values.decode(state["config"]))
+        self._keep_defaults(state["kept_defaults"])
         self.metrics.load(state.get("metrics", []))
         self._tasks.clear()  # in place, since workers that are yet to start are told it
         self._tasks.update(values.decode(state.get("tasks", {})))
@@ -422,12 +419,14 @@ class Algorithm(PolicyMethods, Trainable):
             self._start(stored)
         self._note_new_weights()
 
-    def _follow_first_rules(self, stored: Config) -> None:
-        """So that the script which wrote a checkpoint can restore it."""
-        config = self.config._as_dict()
-        pinned = spellings_of(config).applied_to(under_first_rules(config, stored))
-        if not all(is_same(value, config[key]) for key, value in pinned.items()):
-            self._configure(pinned)
+    def _keep_defaults(self, kept: Config) -> None:
+        """Options that were left alone take the defaults that a checkpoint's run began with."""
+        defaults, config = KeptDefaults(self._table()), self._base_config
+        chosen = self._chosen & defaults.differences(config, kept).keys()
+        self._kept_defaults = {name: value for name, value in kept.items() if name not in chosen}
+        if defaults.differences(config, self._kept_defaults):
+            defaults.tell(config, self._kept_defaults)
+            self._configure(spellings_of(config).applied_to(defaults.replace(config, self._kept_defaults)))
             if self._running:
                 self._running.close()
                 self._running = None

@@ -10,6 +10,7 @@ from covey.common.nested import Config, copy_containers, merged
 from covey.common.spelled import Spellings, spellings_of
 from covey.rllib import names
 from covey.rllib.absent import refuse_own_training
+from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.option_table import OptionTable, disagreement, is_same, require_supported
 from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
@@ -29,6 +30,7 @@ class AlgorithmConfig:
     _values: Config
     _spellings: dict[str, str]  # the name that a builder was given for each key
     _written: dict[str, str]  # the last name of each key that was not the key itself
+    _chosen: frozenset[str] = frozenset()  # the slash paths that have been set, if only to their defaults
     _is_frozen: bool
 
     def __init__(self, algo_class: Any = None) -> None:
@@ -51,6 +53,7 @@ class AlgorithmConfig:
         for key, value in changes.items():
             require_supported(key, value, self._table.all_refused)
         vars(self)["_written"] = self._written | dict(self._table.spellings_in(given).written)
+        vars(self)["_chosen"] = self._chosen | KeptDefaults(self._table).chosen(changes)
         for key, value in changes.items():
             old = self._values.get(key)
             merges = self._table.merges(key) and isinstance(value, Mapping | None) and type(old) is dict

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from covey.common.errors import ConfigError
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import brief
 from covey.search.spaces import Choice, Computed, Domain, Normal, Range, choice, multiple_of
 
@@ -36,14 +35,7 @@ def domains(mutations: Any, prefix: str = "") -> dict[str, Domain]:
     return found
 
 
-def mutated(
-    value: Any,
-    domain: Domain,
-    resample: float,
-    factors: Sequence[float],
-    rng: np.random.Generator,
-    rules_version: int = CURRENT_RULES,
-) -> Any:
+def mutated(value: Any, domain: Domain, resample: float, factors: Sequence[float], rng: np.random.Generator) -> Any:
     """Drawn anew with probability `resample`. Else a list's neighbour, or a number scaled and kept in its range."""
     if rng.random() >= resample:
         if isinstance(domain, Choice):
@@ -51,18 +43,18 @@ def mutated(
                 at = domain.categories.index(value) + int(rng.choice([-1, 1]))
                 return domain.categories[min(max(at, 0), len(domain.categories) - 1)]
         elif isinstance(value, int | float) and not isinstance(value, bool):
-            return _scaled(value, factors[int(rng.integers(len(factors)))], domain, rules_version)
+            return _scaled(value, factors[int(rng.integers(len(factors)))], domain)
     drawn = domain.function() if isinstance(domain, Computed) else domain.sample(rng)
     return drawn.item() if isinstance(drawn, np.generic) else drawn
 
 
-def _scaled(value: float, factor: float, domain: Domain, rules_version: int) -> float:
+def _scaled(value: float, factor: float, domain: Domain) -> float:
     """Where values come in steps, it moves by one at least, or rounding would hold a small value for ever."""
     step = getattr(domain, "step", None)
-    if not isinstance(domain, Range) and (step is None or rules_version == FIRST_RULES):
+    if not isinstance(domain, Range) and step is None:
         step = 1 if isinstance(value, int) else None
     scaled = value * factor
-    if step and factor != 1 and rules_version != FIRST_RULES and abs(scaled - value) < step:
+    if step and factor != 1 and abs(scaled - value) < step:
         scaled = value + math.copysign(step, scaled - value or factor - 1)
     if isinstance(domain, Range):
         return domain.nearest(scaled)

@@ -13,7 +13,6 @@ from typing import IO, Any
 
 from covey.common.errors import StorageError
 from covey.common.notices import notify
-from covey.common.rules import FIRST_RULES
 from covey.common.spelled import Spellings
 from covey.common.wording import listed
 from covey.store import files, values
@@ -97,10 +96,6 @@ class StoredExperiment:
 
     def _is_locked(self) -> bool:
         return Lock(self.folder / LOCK).is_held_elsewhere()
-
-    @property
-    def rules_version(self) -> int:
-        return int(self.settings.get("rules_version", FIRST_RULES))
 
     @property
     def algorithm(self) -> str | None:

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from covey.common.errors import StorageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # By a file system.
 UNSUPPORTED = frozenset({errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK, errno.ENOTTY})
 IN_USE_PAUSES = tuple(0.01 * 2**doublings for doublings in range(10))  # 10 s in all

@@ -79,7 +79,7 @@ _SETTINGS = _shape(
     scheduler=NotRequired[_CHOOSER],
     searcher=NotRequired[_CHOOSER],
     leaders=NotRequired[list[_LEADER]],
-    rules_version=NotRequired[Count],
+    kept_defaults=NotRequired[dict[str, Any]],
     is_built_in=NotRequired[bool],
     spellings=NotRequired[_shape("Spellings", keys=dict[str, str], written=dict[str, str])],
 )
@@ -178,7 +178,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "recent_episodes": _EPISODES,
         "last_evaluation": _EPISODES | None,
         "workers": _shape("Workers", sampling=NotRequired[list[_WORKER]], evaluation=NotRequired[list[_EVALUATOR]]),
-        "rules_version": Count,
+        "kept_defaults": dict[str, Any],
     },
     "entry": {"event": str, "time": float},
     **{event: {"time": float, **fields} for event, fields in _EVENTS.items()},

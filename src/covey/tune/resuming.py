@@ -8,8 +8,6 @@ from typing import Any
 
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, flatten
-from covey.common.notices import collecting
-from covey.common.rules import FIRST_RULES
 from covey.common.wording import brief, listed
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
@@ -64,10 +62,8 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
 
 def _differences(spec: ExperimentSpec, stored: StoredExperiment) -> Config:
     """The top-level keys in which the search space is not the stored one, with their new values."""
-    spaces = [values.decode(stored.settings["space"]), spec.space]
-    if stored.rules_version == FIRST_RULES:
-        with collecting():  # this may not be the experiment that goes on
-            spaces = [spec.kind.under_first_rules(space, spaces[0]) for space in spaces]
+    defaults, kept = spec.kind.defaults, spec.kind.defaults.kept_by(stored.settings)
+    spaces = [defaults.keep_in_space(space, kept) for space in (values.decode(stored.settings["space"]), spec.space)]
     old, new = (spec.kind.essentials(values.decode(values.encode(space))) for space in spaces)
     return {key: new.get(key) for key in {*old, *new} if _text(old, key) != _text(new, key)}
 
@@ -107,15 +103,15 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
                 f"The {name} differs from that of {stored.folder}, which has {brief(stored.settings.get(name))}. "
                 "Resume with the one that it began with, or start a new experiment under another name."
             )
+    kept = spec.kind.defaults.kept_by(stored.settings)
+    spec.kind.defaults.tell(spec.space, kept)
     spec = dataclasses.replace(
         spec,
+        space=spec.kind.defaults.keep_in_space(spec.space, kept),
         search_seed=stored.settings["search_seed"],
-        rules_version=stored.rules_version,
+        kept_defaults=kept,
         first_horizon=stored.header.get("horizon"),
     )
-    if stored.rules_version == FIRST_RULES:
-        space = spec.kind.under_first_rules(spec.space, values.decode(stored.settings["space"]))
-        spec = dataclasses.replace(spec, space=space)
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
     changes = {key: current.get(key, MISSING) for key in adjustable & {*current, *changed} - searched}
     return Launch(
@@ -186,7 +182,8 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
             "A function gave each trial's resources, and is not stored. Pass it with tune.with_resources."
         )
     plain = {name: settings[name] for name in PLAIN_SETTINGS if name in settings}
-    plain["rules_version"] = stored.rules_version
+    plain["kept_defaults"] = kind.defaults.kept_by(settings)
+    config = kind.defaults.keep_in_space(config, plain["kept_defaults"])
     if brought.time_budget_s is not None:
         plain["time_budget_seconds"] = as_budget(brought.time_budget_s)
     rules = StopRules(settings["thresholds"]) if stop is None else stop_rules(stop)

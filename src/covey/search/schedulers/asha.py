@@ -11,7 +11,6 @@ import numpy as np
 from covey.common import limits
 from covey.common.arguments import positive_number, whole_number
 from covey.common.errors import ConfigError
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import figure, listed
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
 
@@ -61,18 +60,16 @@ class AsyncHyperBandScheduler(TrialScheduler):
         weights = [math.exp(-min(bracket, rungs)) for bracket in range(int(self.brackets))]
         return [weight / sum(weights) for weight in weights]
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
-        return _Halving(self, self.rungs(horizon), None if rules_version == FIRST_RULES else self._shares(horizon))
+    def judge(self, horizon: float | None, seed: int) -> Judge:
+        return _Halving(self, self.rungs(horizon), self._shares(horizon))
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         if not (rungs := self.rungs(horizon)):
             return f"ASHA has no effect: trials end within its grace_period of {figure(self.grace_period)}"
         when = self._at(rungs) if horizon else f"{self._at(rungs[:3])}, and so on"
         brackets = ""
         if self.brackets > 1:
-            shares = (
-                "even shares" if rules_version == FIRST_RULES else listed(f"{s:.0%}" for s in self._shares(horizon))
-            )
+            shares = listed(f"{share:.0%}" for share in self._shares(horizon))
             brackets = f"; {self.brackets} brackets, each starting a rung later, with {shares} of the trials"
         return f"ASHA lets the best 1 in {self.reduction_factor:g} go on at {when}{brackets}"
 
@@ -81,17 +78,15 @@ ASHAScheduler = AsyncHyperBandScheduler
 
 
 class _Halving(Judge):
-    def __init__(self, settings: AsyncHyperBandScheduler, rungs: list[float], shares: list[float] | None) -> None:
+    def __init__(self, settings: AsyncHyperBandScheduler, rungs: list[float], shares: list[float]) -> None:
         self._settings, self._rungs = settings, rungs
-        self._bounds = None if shares is None else list(itertools.accumulate(shares[:-1]))
+        self._bounds = list(itertools.accumulate(shares[:-1]))
         self._scores: dict[tuple[int, float], list[float]] = {}  # by bracket and rung, in rising order
         self._judged_at: dict[int, float] = {}
         self._stopped: dict[int, Verdict] = {}
 
     def _bracket(self, trial: int) -> int:
         """Multiples of the golden ratio fill the shares more evenly than random draws would."""
-        if self._bounds is None:
-            return trial % int(self._settings.brackets)
         return bisect.bisect_right(self._bounds, trial * (5**0.5 - 1) / 2 % 1)
 
     def _rung(self, trial: int, time: float) -> float | None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from covey.common.errors import ConfigError
-from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief, figure, listed
 from covey.search.ranking import require_mode
 
@@ -105,11 +104,11 @@ class TrialScheduler:
         if self.mode is not None:
             require_mode(self.mode)
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+    def judge(self, horizon: float | None, seed: int) -> Judge:
         """`horizon` is `max_t`, or else the `time_attr` at which the stop rule ends a trial."""
         raise NotImplementedError
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         """For the plan."""
         raise NotImplementedError
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from covey.common.arguments import positive_number
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import counted
 from covey.search.ranking import worst_if_nan
 from covey.search.schedulers.asha import require_few_rungs, require_reduction
@@ -39,26 +38,23 @@ class HyperBandScheduler(TrialScheduler):
         if self.max_t is not None:
             positive_number("max_t", self.max_t)
 
-    def _bracket(self, number: int, horizon: float, rules_version: int = CURRENT_RULES) -> _Bracket:
+    def _bracket(self, number: int, horizon: float) -> _Bracket:
         """As in Ray, the number of kinds is rounded, and one whose first rung would come before 1 is left out."""
         factor = self.reduction_factor
         require_few_rungs(horizon, factor)
         exact = math.log(max(horizon, 1), factor)
         usable = int(exact + 1e-9) + 1
         halvings = number % usable
-        if rules_version == FIRST_RULES:
-            kinds, rungs = usable, [math.ceil(horizon / factor**power - 1e-9) for power in range(halvings, 0, -1)]
-        else:
-            kinds, first = round(exact) + 1, int(horizon / factor**halvings + 1e-9)
-            rungs = [int(first * factor**power + 1e-9) for power in range(halvings)]
+        kinds, first = round(exact) + 1, int(horizon / factor**halvings + 1e-9)
+        rungs = [int(first * factor**power + 1e-9) for power in range(halvings)]
         size = math.ceil(kinds / (halvings + 1) * factor**halvings - 1e-9)
         return _Bracket(size, sorted(set(map(float, rungs)) - {horizon}))
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
-        return _Brackets(self, horizon or self.default_max_t, rules_version)
+    def judge(self, horizon: float | None, seed: int) -> Judge:
+        return _Brackets(self, horizon or self.default_max_t)
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
-        first, second, third = (self._bracket(at, horizon or self.default_max_t, rules_version) for at in range(3))
+    def explain(self, horizon: float | None) -> str:
+        first, second, third = (self._bracket(at, horizon or self.default_max_t) for at in range(3))
         text = f"HyperBand runs the first {counted(first.size, 'trial')} to the end"
         if second.rungs:
             text += f", and lets the best 1 in {self.reduction_factor:g} of the next {second.size} go on at "
@@ -69,8 +65,8 @@ class HyperBandScheduler(TrialScheduler):
 
 
 class _Brackets(Judge):
-    def __init__(self, settings: HyperBandScheduler, horizon: float, rules_version: int) -> None:
-        self._settings, self._horizon, self._rules_version = settings, horizon, rules_version
+    def __init__(self, settings: HyperBandScheduler, horizon: float) -> None:
+        self._settings, self._horizon = settings, horizon
         self._brackets: list[_Bracket] = []
         self._bracket_of: dict[int, _Bracket] = {}
         self._stopped: dict[int, tuple[float, Verdict]] = {}
@@ -78,7 +74,7 @@ class _Brackets(Judge):
     def add(self, trial: int) -> None:
         if trial not in self._bracket_of:
             if not self._brackets or self._brackets[-1].is_closed:
-                self._brackets.append(self._settings._bracket(len(self._brackets), self._horizon, self._rules_version))
+                self._brackets.append(self._settings._bracket(len(self._brackets), self._horizon))
             bracket = self._bracket_of[trial] = self._brackets[-1]
             bracket.added += 1
             bracket.is_closed = bracket.added == bracket.size

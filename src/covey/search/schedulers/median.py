@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from covey.common.arguments import amount, whole_number
-from covey.common.rules import CURRENT_RULES, FIRST_RULES
 from covey.common.wording import figure
 from covey.search.ranking import worst_if_nan
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
@@ -38,10 +37,10 @@ class MedianStoppingRule(TrialScheduler):
         amount("min_time_slice", self.min_time_slice)
         whole_number("min_samples_required", self.min_samples_required, 1)
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
-        return _Median(self, None if rules_version == FIRST_RULES else MOST_COMPARED)
+    def judge(self, horizon: float | None, seed: int) -> Judge:
+        return _Median(self)
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         if horizon and horizon <= self.grace_period:
             return f"Median stopping has no effect: trials end within its grace_period of {figure(self.grace_period)}"
         return (
@@ -65,8 +64,8 @@ class _Curve:
 
 
 class _Median(Judge):
-    def __init__(self, settings: MedianStoppingRule, most_compared: int | None) -> None:
-        self._settings, self._most_compared = settings, most_compared
+    def __init__(self, settings: MedianStoppingRule) -> None:
+        self._settings = settings
         self._curves: dict[int, _Curve] = {}
 
     def add(self, trial: int) -> None:
@@ -78,7 +77,7 @@ class _Median(Judge):
 
     def report(self, trial: int, time: float, score: float) -> None:
         settings, curve = self._settings, self._curves[trial]
-        others = itertools.islice(reversed(self._curves.values()), self._most_compared)
+        others = itertools.islice(reversed(self._curves.values()), MOST_COMPARED)
         means = [mean for other in others if (mean := other.mean_at(time)) is not None]
         curve.seen_at, curve.best, curve.verdict = time, max(curve.best, worst_if_nan(score)), GO
         if math.isfinite(score):

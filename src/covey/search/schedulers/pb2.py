@@ -12,7 +12,6 @@ import numpy as np
 from covey.common.arrays import Doubles
 from covey.common.errors import ConfigError
 from covey.common.nested import flatten
-from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.spaces import Range, randint, uniform
@@ -56,8 +55,8 @@ class PB2(PopulationBasedTraining):
             ranges[name] = randint(low, high + 1) if is_whole else uniform(low, high)
         return ranges
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
-        text = super().explain(horizon, rules_version)
+    def explain(self, horizon: float | None) -> str:
+        text = super().explain(horizon)
         return text.replace("PBT", "PB2").replace("and mutate", "and a Gaussian process picks")
 
     def choose(self, intervals: Sequence[Interval], now: Interval, rng: np.random.Generator) -> dict[str, float]:

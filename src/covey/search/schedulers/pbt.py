@@ -11,7 +11,6 @@ import numpy as np
 from covey.common.arguments import amount, positive_number
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
-from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief, figure, listed
 from covey.search import mutation
 from covey.search.ranking import worst_if_nan
@@ -53,10 +52,10 @@ class PopulationBasedTraining(TrialScheduler):
         if not (mutation.domains(self.hyperparam_mutations or {}) or callable(self.custom_explore_fn)):
             raise ConfigError("PBT needs something to change: give hyperparam_mutations, or custom_explore_fn.")
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+    def judge(self, horizon: float | None, seed: int) -> Judge:
         return _Population(self, seed)
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         if horizon and horizon <= max(self.perturbation_interval, self.burn_in_period):
             return f"PBT has no effect: trials end at {self._at([horizon])}, before it first compares them"
         changed = [*mutation.domains(self.hyperparam_mutations or {})]

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from covey.common.arguments import positive_number
 from covey.common.errors import ConfigError
-from covey.common.rules import CURRENT_RULES
 from covey.common.wording import brief
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
 
@@ -37,14 +36,14 @@ class Replay(TrialScheduler):
         if times != sorted(set(times)):
             raise ConfigError(f"The times of replay's changes must rise; got {times}.")
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+    def judge(self, horizon: float | None, seed: int) -> Judge:
         values: dict[str, Any] = {}
         own = [
             (change["at"], values := values | {k: v for k, v in change.items() if k != "at"}) for change in self.changes
         ]
         return _Follower(self.timetables or (own,))
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         if self.timetables:
             return "each trial's values change when they did along its leader's PBT lineage"
         return f"values change after {self._at(change['at'] for change in self.changes)}"

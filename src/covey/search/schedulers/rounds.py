@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from covey.common.rules import CURRENT_RULES
 from covey.common.wording import counted
 from covey.search.schedulers.base import GO, Action, Judge, TrialScheduler, Verdict
 
@@ -17,10 +16,10 @@ class Rounds(TrialScheduler):
     name: ClassVar[str] = "rounds"
     needs_checkpoints: ClassVar[bool] = True
 
-    def judge(self, horizon: float | None, seed: int, rules_version: int = CURRENT_RULES) -> Judge:
+    def judge(self, horizon: float | None, seed: int) -> Judge:
         return _InRounds(self.interval)
 
-    def explain(self, horizon: float | None, rules_version: int = CURRENT_RULES) -> str:
+    def explain(self, horizon: float | None) -> str:
         return f"covey auto compares all trials every {counted(self.interval, 'iteration')}"
 
 

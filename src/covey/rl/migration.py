@@ -1,0 +1,120 @@
+"""What earlier format versions stored, in today's form. Nothing outside this file knows how they differed."""
+
+import re
+
+from covey.common.nested import Config, flatten, merged, unflatten
+from covey.store.state import State
+
+# By algorithm and slash path: the default up to format version 2, where today's is another.
+_DEFAULTS_OF_VERSION_2: dict[str, Config] = {}
+_OLDER_ATARI_ID = re.compile(r"[A-Z]\w+-v[04]\b")  # version 1 preprocessed only the ids under ALE/
+
+_AROUND = (
+    *("observation_space", "action_space", "filters_observations", "observation_clip", "action_mask_key"),
+    *("normalize_actions", "clip_actions"),
+)
+# What version 1 did not store, since it was always the same.
+_BODY: State = {
+    "conv_activation": "relu",
+    "post_hidden": (),
+    "post_activation": "relu",
+    "frames": 1,
+    "lstm_cells": 0,
+    "sees_action": False,
+    "sees_reward": False,
+    "images_first": False,
+    "is_custom": False,
+    "images": [],
+    "convolutions": [],
+    "custom": None,
+    "custom_config": {},
+}
+_HEAD: State = {
+    "kind": "stochastic",
+    "hidden": (),
+    "is_dueling": False,
+    "atoms": 1,
+    "value_range": None,
+    "is_noisy": False,
+}
+_EXPLORATION = {"random_share": 0.0, "temperature": 1.0, "noise_decay": 0.0, "noise_step": 0.0, "noise_gain": 0.0}
+
+
+def kept_defaults(algorithm: str, record: State, config: Config) -> Config:
+    """By slash path, the options that a run left at a default which has changed since, with the value that it had.
+
+    `record` is a checkpoint's state or an experiment's settings, and `config` is its config or search space.
+    """
+    if "kept_defaults" in record:
+        return dict(record["kept_defaults"])
+    earlier = dict(_DEFAULTS_OF_VERSION_2.get(algorithm, {}))
+    if record.get("rules_version", 1) == 1:  # version 2 wrote 1 here when it went on with a run of version 1
+        earlier |= _defaults_of_version_1(config)
+    stored = flatten(config)
+    return {name: default for name, default in earlier.items() if _was_left_at(default, name, stored)}
+
+
+def _was_left_at(default: object, name: str, stored: Config) -> bool:
+    if f"{name}/grid_search" in stored:
+        return False
+    return name not in stored or repr(stored[name]) == repr(default)
+
+
+def _defaults_of_version_1(config: Config) -> Config:
+    """Those that matter to this config, which may be a search space."""
+    defaults: Config = {"model/vf_share_layers": False}  # also under DefaultModelConfig, which now implies sharing
+    model = config.get("model") or {}
+    if not isinstance(model, dict) or "grid_search" in model or model.get("post_fcnet_hiddens"):
+        defaults["model/post_fcnet_activation"] = "relu"
+    env = str(config.get("env"))
+    if _OLDER_ATARI_ID.search(env) and "ALE/" not in env:
+        defaults["atari_preprocessing"] = False
+    return defaults
+
+
+def migrated(state: State) -> State:
+    """An algorithm's state, whichever version wrote it."""
+    if "kept_defaults" in state:
+        return state
+    kept = kept_defaults(state["algorithm"], state, state["config"])
+    config = merged(state["config"], unflatten(kept))
+    if "blueprint" in state:
+        state = _from_version_1(state)
+    return state | {"config": config, "kept_defaults": kept}
+
+
+def _from_version_1(old: State) -> State:
+    """Version 1 held PPO's one policy at the top level."""
+    policy = {key: old[key] for key in ("learner", "filter", "reward_scale", "kl_coeff", "initial_kl_coeff")}
+    policy |= {
+        "description": _description_from_version_1(old["blueprint"]),
+        "exploration": dict(_EXPLORATION),
+        "rng": old["minibatch_rng"],
+        "steps_trained": old["counters"]["env_steps"],
+    }
+    sampling = [
+        {"generation": 0, "drifts": 0, "slots": worker["lanes"]} | worker
+        for worker in old["workers"].get("sampling", [])
+    ]
+    return {key: old[key] for key in ("algorithm", "recent_episodes", "last_evaluation")} | {
+        "counters": old["counters"] | {"agent_steps": old["counters"]["env_steps"]},
+        "policies": {"default_policy": policy},
+        "workers": old["workers"] | {"sampling": sampling},
+    }
+
+
+def _description_from_version_1(blueprint: State) -> State:
+    architecture, clip = blueprint["architecture"], blueprint["log_std_clip"]
+    body = _BODY | {"hidden": architecture["hidden"], "activation": architecture["activation"]}
+    body |= blueprint.get("design") or {}
+    body["convolutions"] = [
+        [dict(zip(("channels", "kernel", "stride", "is_padded"), layer, strict=True)) for layer in layers]
+        for layers in body["convolutions"]
+    ]
+    head = _HEAD | {
+        "log_std_range": (-clip, clip),
+        "free_log_std": architecture["free_log_std"],
+        "shares_body": architecture["shared"],
+    }
+    around = {name: blueprint[name] for name in _AROUND}
+    return around | {"body": body, "head": head, "critics": [], "state_size": 0, "mask_in_info": False}
