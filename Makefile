@@ -5,7 +5,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -49,6 +49,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the docs' tables of options from the code.
+docs: .venv/.installed
+	$(BIN)/python tests/doc_tables.py
 
 # Every comparison with the peers. ONLY="grid empty" picks some.
 bench: .venv/.installed $(PEERS)/.installed-all
