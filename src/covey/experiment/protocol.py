@@ -1,7 +1,7 @@
 """What the loop knows about the thing that it tunes: an algorithm, a function or a class."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.experiment.result_keys import ResultKeys
 from covey.placement.demand import Demand, Grant
+from covey.search.constraints import Constraint
 from covey.store.names import MANIFEST
 from covey.store.records import TrialRecord
 
@@ -108,6 +109,8 @@ class TrialKind:
     immutable: frozenset[str] = frozenset()  # config keys that cannot change under a checkpoint
     spellings: Spellings = field(default_factory=Spellings)
     inherit: Callable[[Path, Path, Path, int], object] = _copy_donor  # (own checkpoint, donor's, folder to fill, trial)
+    # A trial's config, set to report these result keys and what these constraints need.
+    measure: Callable[[Config, Iterable[str], Iterable[Constraint]], Config] = lambda config, keys, constraints: config
     defaults: Defaults = field(default_factory=Defaults)
 
     # This kind as it suits a search space, and the space in the form to store.

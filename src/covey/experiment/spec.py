@@ -54,6 +54,8 @@ class CheckpointRules:
     score_key: str | None = None  # without one, the newest are kept
     score_mode: str = "max"
     recovery_seconds: float | None = 30.0
+    order_is_open: bool = False  # the user did not say which way the score is better
+    by_age: bool = False  # the newest are kept, and beyond them only the one best by `score_key`
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class UploadRules:
     period_seconds: float = 30.0
     on_checkpoint: bool = True
     patience_seconds: float = 60.0  # at the end, with nothing getting through
+    with_artifacts: bool = True  # the files that a trial writes itself
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,8 @@ class ExperimentSpec:
                 variant.parameters | seed,
             )
         config = self.kind.complete(variant.config, self.seed_for(number, 0))
+        keys = [*self.rules.thresholds, *(key for _, key in self.watched_keys)]
+        config = self.kind.measure(config, keys, self.conditions)
         return dataclasses.replace(variant, config=self.kind.defaults.fill_in(config, self.kept_defaults))
 
     def seed_for(self, *place: int) -> int:
@@ -220,5 +225,6 @@ class ExperimentSpec:
             "stoppers": [str(stopper) for stopper in self.stop.stoppers],
             "resources": values.encode(self.resources),
             "checkpoints": dataclasses.asdict(self.checkpoints),
+            "uploads": dataclasses.asdict(self.uploads),
             "start_from": self.start_from and str(self.start_from),
         }

@@ -69,7 +69,12 @@ _SETTINGS = _shape(
         score_key=str | None,
         score_mode=Mode,
         recovery_seconds=float | bool | None,
+        order_is_open=NotRequired[bool],
+        by_age=NotRequired[bool],
     ),
+    uploads=NotRequired[
+        _shape("Uploads", period_seconds=float, on_checkpoint=bool, patience_seconds=float, with_artifacts=bool)
+    ],
     limits=NotRequired[dict[str, float]],
     num_seeds=NotRequired[Count],
     constant_grid=NotRequired[bool],

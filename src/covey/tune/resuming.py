@@ -11,7 +11,7 @@ from covey.common.nested import Config, flatten
 from covey.common.wording import brief, listed
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
-from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec
+from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec, UploadRules
 from covey.search import catalogue
 from covey.search.paths import MISSING
 from covey.search.stopping import StopRules, stop_rules
@@ -150,6 +150,10 @@ def _stored_chooser(stored: Any, argument: str, create: Callable[..., Any]) -> A
     return stored and create(stored["type"], **values.decode({k: v for k, v in stored.items() if k != "type"}))
 
 
+def _fields_of(rules: type, stored: Config) -> Config:
+    return {field.name: stored[field.name] for field in dataclasses.fields(rules) if field.name in stored}
+
+
 def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> ExperimentSpec:
     """Without its searcher and scheduler. Code comes from `brought`, or from what the caller has loaded."""
     settings, trainable, space, stop = stored.settings, brought.trainable, brought.space, brought.stop
@@ -193,7 +197,8 @@ def stored_spec(stored: StoredExperiment, brought: Brought, changes: Config) -> 
         storage=stored.folder.parent,
         stop=StopRules(rules.thresholds, (*rules.stoppers, *own)),
         resources=resources,
-        checkpoints=CheckpointRules(*(settings["checkpoints"][f.name] for f in dataclasses.fields(CheckpointRules))),
+        checkpoints=CheckpointRules(**_fields_of(CheckpointRules, settings["checkpoints"])),
+        uploads=UploadRules(**_fields_of(UploadRules, settings.get("uploads", {}))),
         start_from=settings["start_from"] and Path(settings["start_from"]),
         points=[stored_code.restored_config(point, {}) for point in settings.get("points", ())],
         **plain,

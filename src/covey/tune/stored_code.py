@@ -20,14 +20,15 @@ _USERS_OWN = ("env_config", "custom_model_config")
 
 
 def _loaded(module_name: str, qualified_name: str) -> Any:
-    """The object, if its module is loaded and it is vouched for or plainly an env, callbacks, policy or model."""
-    from covey.envs.source import is_env_class
+    """The object, if its module is loaded and it is vouched for, a user's function, or an env, callbacks or model."""
+    from covey.envs.source import is_env_class, is_users_code
     from covey.rl.policy.custom_model import is_adapter, is_module_class
 
     found = values.among_loaded(module_name, qualified_name)
     if (
         is_env_class(found)
         or (inspect.isclass(found) and (hasattr(found, "on_episode_end") or hasattr(found, "compute_actions")))
+        or (inspect.isfunction(found) and found.__module__ == module_name and is_users_code(found))
         or is_module_class(found)
         or (inspect.isclass(found) and any(map(is_adapter, found.__mro__)))
     ):
@@ -84,7 +85,7 @@ def _agents_option(path: str) -> str | None:
 def require_loaded(config: Config, given: Config) -> None:
     """Refuse names in a stored algorithm's config, other than under the keys of `given`, that would import a module."""
     from covey.envs.agents.pettingzoo import is_env_module
-    from covey.envs.source import is_known_name, split_path
+    from covey.envs.source import is_imported_maker, is_known_name, split_path
     from covey.rllib.models.catalog import is_registered
 
     if config.get("input_allow_pickle") and "input_allow_pickle" not in given:
@@ -100,6 +101,7 @@ def require_loaded(config: Config, given: Config) -> None:
             is_known_name(name)
             or is_registered(name)
             or is_loaded_id
+            or is_imported_maker(name)
             or _loaded(module_name, attribute)
             or is_env_module(sys.modules.get(name))
         ):
