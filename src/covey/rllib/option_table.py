@@ -17,7 +17,7 @@ from covey.common.wording import brief, listed, suggestion
 from covey.ray_names.placeholder import Placeholder
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.settings import ModelSettings
-from covey.rllib import names, options
+from covey.rllib import names, options, other_libraries
 from covey.rllib.connectors import plain_connectors
 from covey.rllib.core.rl_module.default_model_config import without_implied
 from covey.rllib.models.specs import plain_module_spec
@@ -34,23 +34,6 @@ def by_name(groups: Iterable[Unsupported]) -> dict[str, Unsupported]:
 
 
 MODEL_INERT, MODEL_REFUSED = by_name(options.MODEL_INERT), by_name(options.MODEL_REFUSED)
-
-# What Stable-Baselines3 and CleanRL call our options.
-ELSEWHERE = {
-    "learning_rate": ("actor_lr", "lr"),
-    "n_steps": ("rollout_fragment_length",),
-    "num_steps": ("rollout_fragment_length",),
-    "batch_size": ("sgd_minibatch_size", "train_batch_size"),
-    "n_epochs": ("num_sgd_iter",),
-    "n_envs": ("num_envs_per_worker",),
-    "gae_lambda": ("lambda",),
-    "clip_range": ("clip_param",),
-    "ent_coef": ("entropy_coeff",),
-    "vf_coef": ("vf_loss_coeff",),
-    "max_grad_norm": ("grad_clip",),
-    "policy_kwargs": ("model",),
-    "env_kwargs": ("env_config",),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,18 +105,25 @@ class OptionTable:
     def key_of(self, name: Any) -> str:
         if self.knows(name):
             return str(self.keys.get(name, name))
-        hint = suggestion(name, [*self.keys, *self.paths, *self.all_inert, *self.all_refused])
-        if ours := [key for key in ELSEWHERE.get(str(name), ()) if self.supports(key)]:
-            hint = f" You probably mean {ours[0]!r}."
+        raise OptionError(f"{self.spec.name} has no option {name!r}.{self._hint_for(name)}", str(name))
+
+    def _hint_for(self, name: Any) -> str:
+        """Where an unknown option belongs, or what it is called here. A look-alike is the last resort."""
         holders = [key for key, inner in self._defaults.items() if isinstance(inner, dict) and name in inner]
-        if holder := "model" if name in MODEL_REFUSED else next(iter(holders), None):
-            hint = f" It belongs inside {holder}: {holder}={{{name!r}: ...}}."
-        elif name in ("stop", "num_samples", "metric", "mode", "resources_per_trial", "checkpoint_freq", "local_dir"):
-            hint = " It belongs beside the config, not inside it."
-        elif owners := [other for other in names.ALGORITHMS if names.options_of(other).supports(name)]:
-            hint = f" It is an option of {listed(owners)}."
-        hint = hint or " Settings of your env go in env_config."
-        raise OptionError(f"{self.spec.name} has no option {name!r}.{hint}", str(name))
+        if name in MODEL_REFUSED:
+            holders = ["model"]
+        if holders:
+            return f" It belongs inside {holders[0]}: {holders[0]}={{{name!r}: ...}}."
+        if name in ("stop", "num_samples", "metric", "mode", "resources_per_trial", "checkpoint_freq", "local_dir"):
+            return " It belongs beside the config, not inside it."
+        owners = [other for other in names.ALGORITHMS if names.options_of(other).supports(name)]
+        if owners:
+            return f" It is an option of {listed(owners)}."
+        return (
+            other_libraries.answer_for(name, self.supports)
+            or suggestion(name, [*self.keys, *self.paths, *self.all_inert, *self.all_refused])
+            or " Settings of your env go in env_config."
+        )
 
     def with_covey_keys(self, config: Mapping[Any, Any]) -> Config:
         """Raises for an unknown key, and for two spellings that disagree."""
