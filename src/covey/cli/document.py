@@ -1,6 +1,6 @@
 """Reading a YAML or JSON file into plain data, within limits, with the line of every key. Nothing in it is run."""
 
-import json
+import itertools
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -15,63 +15,45 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
+from covey.cli.typed_values import comma_advice, has_leading_zero, is_integer, is_null
 from covey.common.errors import ConfigError
+from covey.common.text_files import encoding_of
 from covey.common.wording import brief
 
 # Only aliases can take a file of this size past the count of values, so that limit never waits for a long parse.
 MOST_BYTES, MOST_DEPTH, MOST_VALUES, MOST_CHARACTERS = 256 * 1024, 40, 200_000, 16_000_000
 
-_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_NULLS = ("", "~", "null", "none")
-_INTEGER = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
-_FLOAT = re.compile(r"[-+]?((\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)|\.nan", re.ASCII | re.IGNORECASE)
-_WITH_COMMA = re.compile(r"[-+]?\d[\d.]*(,\d+)+(\.\d+)?(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _TAG = "tag:yaml.org,2002:"
 _PLAIN, _KEY = "!covey/plain", "!covey/key"  # the tags of unquoted values, and of keys
 
 KeyPath = tuple[Any, ...]
 
 
-class Quoted(str):
-    """Text that was written in quotes. Whoever knows that a number belongs there may still read it as one."""
+class Unquoted(str):
+    """A value that was written without quotes. What it means depends on the key that it stands under."""
 
 
 @dataclass
 class Document:
-    path: Path
+    path: Path | None  # None for a flag's value
     content: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def error(self, message: str, line: int | None) -> ConfigError:
+        if self.path is None:
+            return ConfigError(message)
         return ConfigError(f"{self.path}{f', line {line}' if line else ''}: {message}")
 
     def line_of(self, path: KeyPath) -> int | None:
         return next((self.lines[path[:n]] for n in range(len(path), 0, -1) if path[:n] in self.lines), None)
 
 
-def scalar(text: str) -> Any:
-    """What unquoted text stands for. Raises ValueError for a number with a comma, which could mean two things."""
-    lower = text.lower()
-    if lower in _WORDS or (lower in _NULLS and text != "none"):
-        return _WORDS.get(lower)
-    if len(text) > 400:
-        return text
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    if _FLOAT.fullmatch(text):
-        return float(lower.replace(".inf", "inf").replace(".nan", "nan"))
-    if _WITH_COMMA.fullmatch(text):
-        raise ValueError(_comma_advice(text))
-    return text
-
-
-def _comma_advice(text: str) -> str:
-    return f"{text} has a comma in it. Write decimals with a point (0.001) and thousands without one (10000)."
-
-
 def read_document(path: Path) -> Document:
+    return parse_document(_text(path), path)
+
+
+def parse_document(text: str, path: Path | None = None) -> Document:
     document = Document(path)
-    text = _text(document)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, and cannot hold them elsewhere
     yaml = YAML(typ="safe", pure=True)
@@ -94,13 +76,14 @@ def read_document(path: Path) -> Document:
         ValueError,
         OverflowError,
     ) as error:  # the last three for odd directives and escapes
-        raise document.error(f"this is not a YAML or JSON file ({str(error).splitlines()[0]}).", None) from None
+        raise document.error(f"this is not YAML or JSON ({str(error).splitlines()[0]}).", None) from None
     return document
 
 
-def _text(document: Document) -> str:
+def _text(path: Path) -> str:
+    document = Document(path)
     try:
-        with document.path.open("rb") as file:
+        with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise document.error(f"{error.strerror}. Give the path of a YAML or JSON experiment file.", None) from None
@@ -108,11 +91,14 @@ def _text(document: Document) -> str:
         raise document.error(
             f"the file is over the limit of {MOST_BYTES // 1024} KiB. Keep data in files of its own.", None
         )
+    encoding = encoding_of(data)
+    if encoding is None:
+        raise document.error("this is not a text file. Give the path of a YAML or JSON experiment file.", None)
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
-        raise document.error("this is not UTF-8 or UTF-16 text. Save the file as UTF-8.", line) from None
+        raise document.error(f"this is not {encoding} like the rest. Save the file as UTF-8.", line) from None
 
 
 def _syntax_error(document: Document, error: Any, text: str) -> ConfigError:
@@ -162,9 +148,11 @@ class _Composer(Composer):
         items = node.value
         split = [at for at in range(len(items) - 1) if _are_glued_digits(items[at], items[at + 1])]
         is_in_pairs = len(items) >= 4 and split == list(range(0, len(items), 2)) and len(items) % 2 == 0
+        is_spaced_elsewhere = any(_are_spaced(first, second) for first, second in itertools.pairwise(items))
         for at in split:
-            if is_in_pairs or re.match(r"0\d", items[at + 1].value):
-                raise _Refused(_comma_advice(f"{items[at].value},{items[at + 1].value}"), items[at])
+            following = items[at + 1].value
+            if is_in_pairs or is_spaced_elsewhere or re.match(r"0\d|\d+\s*;", following):
+                raise _Refused(comma_advice(f"{items[at].value},{following}"), items[at])
         return node
 
     def compose_mapping_node(self, anchor: Any) -> Any:
@@ -176,7 +164,9 @@ class _Composer(Composer):
             if not isinstance(key, ScalarNode):
                 raise _Refused("a key must be plain text or a number.", key)
             if _are_glued_digits(previous, key):
-                raise _Refused(_comma_advice(f"{previous.value},{key.value}"), key)
+                raise _Refused(comma_advice(f"{previous.value},{key.value}"), key)
+            if node.flow_style and _lacks_value(key, value):
+                raise _Refused(f"{key.value} has no value. Write key: value, with a space after the colon.", key)
             if (name := _key(key)) in own:
                 first = own[name][0].start_mark.line + 1
                 raise _Refused(f"{brief(name)} is set twice, here and on line {first}. Keep one.", key)
@@ -193,15 +183,15 @@ class _Composer(Composer):
 
 
 class _Constructor(SafeConstructor):
-    def _scalar(self, node: Any) -> Any:
-        try:
-            return scalar(self.construct_scalar(node))
-        except ValueError as error:
-            raise _Refused(f"{error} If it is text, put it in quotes.", node) from None
+    def _scalar(self, node: Any) -> Unquoted | None:
+        text = self.construct_scalar(node)
+        if is_null(text):
+            return None
+        return Unquoted(text)
 
-    def _quoted(self, node: Any) -> Quoted:
+    def _quoted(self, node: Any) -> str:
         """JSON writes characters beyond 16 bits as pairs of escapes."""
-        return Quoted(self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+        return str(self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
     def _other(self, node: Any) -> NoReturn:
         raise _Refused(f"the tag {node.tag.removeprefix(_TAG)} is not allowed: a file holds data, never code.", node)
@@ -217,10 +207,15 @@ class _Constructor(SafeConstructor):
 
 
 def _key(node: Any) -> Any:
-    """Keys such as `on` and `null` are text."""
-    return (
-        int(node.value) if not node.style and len(node.value) <= 400 and _INTEGER.fullmatch(node.value) else node.value
-    )
+    """Keys such as `on`, `null` and `007` are text."""
+    if not node.style and is_integer(node.value) and not has_leading_zero(node.value):
+        return int(node.value)
+    return node.value
+
+
+def _lacks_value(key: Any, value: Any) -> bool:
+    """Whether an entry was typed as `{size:5}` or `{size=5}`, which YAML takes for a key alone."""
+    return not key.style and value.value == "" and not value.style and bool(re.search("[:=]", key.value))
 
 
 def _measure(root: Any, document: Document) -> None:
@@ -253,4 +248,10 @@ def _are_glued_digits(first: Any, second: Any) -> bool:
     if not all(isinstance(node, ScalarNode) and not node.style for node in (first, second)):
         return False
     is_glued = second.start_mark.index - first.end_mark.index == 1
-    return bool(is_glued and _INTEGER.fullmatch(first.value) and re.fullmatch(r"\d+(e-?\d+)?", second.value))
+    are_digits = re.fullmatch(r"\d+(e-?\d+|\s*;.*)?|\d{3}\.\d+", second.value)
+    return bool(is_glued and is_integer(first.value) and are_digits)
+
+
+def _are_spaced(first: Any, second: Any) -> bool:
+    """Whether two items of a list stand on one line, with more than a comma between them."""
+    return bool(first.end_mark.line == second.start_mark.line and second.start_mark.index - first.end_mark.index > 1)

@@ -11,7 +11,8 @@ from typing import Any
 
 from covey import tune
 from covey.air.config import FailureConfig, RunConfig
-from covey.cli.document import Document, KeyPath, Quoted, read_document, scalar
+from covey.cli import typed_values
+from covey.cli.document import Document, KeyPath, Unquoted, read_document
 from covey.common import limits
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, CoveyError, OptionError
@@ -76,21 +77,17 @@ _KNOWN_KEYS = frozenset(
     | {*SPEC_FIELDS, *vars(SelfPlaySettings())}
     | {name for table in _TABLES for key in _GROUPS for name in table.default_config().get(key, ())}
 )
-# Under these keys, quoted text is text even if it looks like a number.
-_TEXT_KEYS = frozenset(
+# What stands under these keys is not covey's to interpret.
+_USERS_OWN_KEYS = frozenset({"env_config", "custom_model_config"})
+# Under these keys, text is text even if it looks like a number.
+_NAME_KEYS = frozenset(
     {
-        "env",
-        "env_config",
-        "restore",
-        "storage_path",
-        "local_dir",
-        "action_mask_key",
-        "run",
-        "custom_model_config",
-        "policy_mapping_fn",
-        "policies_to_train",
+        *("run", "env", "restore", "storage_path", "local_dir", "metric", "checkpoint_score_attr", "action_mask_key"),
+        *("input", "input_", "input_read_schema", "paths", "warm_start", "info_metrics"),
+        *("policy_mapping_fn", "policies_to_train"),
     }
 )
+_FRACTION_KEYS = re.compile(r"gamma|lambda_?|tau|(\w+_)?epsilon|(\w+_)?prioritized_replay_(alpha|beta)")
 
 
 @dataclass(frozen=True)
@@ -132,7 +129,7 @@ def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
         root = () if is_nameless else (name,)
         if not isinstance(entry, dict):
             raise document.error(f"{name} must hold an experiment's keys; got {brief(entry)}.", document.line_of(root))
-        entry = _in_usual_case(_interpreted(entry, root, document, is_text=False))
+        entry = _in_usual_case(_Interpreter(document, root, entry).interpreted(entry, ()))
         for key in entry:
             if key not in KEYS:
                 hint = " It belongs under config." if key in _OPTION_KEYS else suggestion(key, KEYS)
@@ -161,25 +158,61 @@ def _located(document: Document, root: KeyPath) -> Iterator[None]:
         raise
 
 
-def _interpreted(value: Any, path: KeyPath, document: Document, is_text: bool) -> Any:
-    """Plain data, with search spaces made and with quoted numbers read where no text belongs."""
-    if isinstance(value, list):
-        return [_interpreted(item, (*path, at), document, is_text) for at, item in enumerate(value)]
+class _Interpreter:
+    """Turns one experiment's values into numbers, truths, text and search spaces, by the keys that they stand under."""
+
+    def __init__(self, document: Document, root: KeyPath, entry: Config) -> None:
+        self._document = document
+        self._root = root
+        trainable = next((value for key, value in entry.items() if _usual(key) == "run"), None)
+        self._runs_algorithm = bool(names.known_name(str(trainable)))
+
+    def interpreted(self, value: Any, path: KeyPath, is_bound: bool = False) -> Any:
+        """`is_bound` is true inside a range such as `uniform`, where only numbers can stand."""
+        if isinstance(value, list):
+            return [self.interpreted(item, (*path, at), is_bound) for at, item in enumerate(value)]
+        if isinstance(value, dict):
+            is_bound = is_bound or (len(value) == 1 and next(iter(value)) in SPACES[1:])
+            value = {key: self.interpreted(item, (*path, key), is_bound) for key, item in value.items()}
+        try:
+            if isinstance(value, dict):
+                return _as_space(value)
+            if isinstance(value, str) and is_bound:
+                return _option(value, path)
+            if isinstance(value, str):
+                return self._scalar(value, path)
+        except (ValueError, TypeError) as error:
+            raise self._document.error(str(error), self._document.line_of((*self._root, *path))) from None
+        return value
+
+    def _scalar(self, value: str, path: KeyPath) -> typed_values.Scalar:
+        text = str(value)
+        is_quoted = not isinstance(value, Unquoted)
+        keys = [_usual(key) for key in path if isinstance(key, str)]
+        if _USERS_OWN_KEYS.intersection(keys):
+            return text if is_quoted else typed_values.users_own(text)
+        if keys[:1] == ["config"] and not self._runs_algorithm:
+            return _quoted_number(text) if is_quoted else typed_values.users_own(text)
+        if keys[:1] == ["stop"]:
+            return typed_values.stop_threshold(keys[-1], text.strip())
+        if _NAME_KEYS.intersection(keys):
+            return text if is_quoted else typed_values.name(text)
+        return _option(text, path)
+
+
+def _option(text: str, path: KeyPath) -> typed_values.Scalar:
+    is_step_of_schedule = len(path) > 2 and path[-1] == 0 and isinstance(path[-2], int)
+    if any(_FRACTION_KEYS.fullmatch(str(_usual(key))) for key in path) and not is_step_of_schedule:
+        return typed_values.fraction(text.strip())
+    return typed_values.option(text.strip())
+
+
+def _quoted_number(text: str) -> typed_values.Scalar:
+    """Quoted text in the config of the user's own trainable. It stays text where leaving the quotes out is refused."""
     try:
-        if isinstance(value, Quoted):
-            return str(value) if is_text else scalar(str(value).strip())
-        if not isinstance(value, dict):
-            return value
-        is_range = len(value) == 1 and next(iter(value)) in SPACES[1:]
-        inner = {
-            key: _interpreted(item, (*path, key), document, (is_text and not is_range) or _usual(key) in _TEXT_KEYS)
-            for key, item in value.items()
-        }
-        return _as_space(inner)
-    except (ValueError, TypeError) as error:
-        if str(error).startswith(str(document.path)):
-            raise
-        raise document.error(str(error), document.line_of(path)) from None
+        return typed_values.users_own(text)
+    except ValueError:
+        return text
 
 
 def _usual(key: Any) -> Any:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import typer
 
 import covey
-from covey.common.errors import ConfigError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="An experiment file, in YAML or JSON.")]
 Folder = Annotated[str, typer.Argument(metavar="DIR", help="An experiment's folder, or its address, as in s3://...")]
@@ -41,18 +40,10 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print the plan and t
 
 
 def assignments(flag: str, given: list[str] | None) -> dict[str, Any]:
-    from covey.cli.document import scalar
+    """The values of a repeatable KEY=VALUE flag."""
+    from covey.cli.assignments import read_assignments
 
-    values = {}
-    for text in given or ():
-        key, equals, value = text.partition("=")
-        if not (key and equals):
-            raise ConfigError(f"{flag} takes KEY=VALUE; got {text!r}.")
-        try:
-            values[key.strip()] = scalar(value.strip())
-        except ValueError as error:
-            raise ConfigError(f"{flag} {key}: {error}") from None
-    return values
+    return read_assignments(flag, given or [])
 
 
 def prepare(imports: list[str] | None, **site: Any) -> None:

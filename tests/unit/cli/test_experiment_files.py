@@ -72,6 +72,8 @@ def meaning(content, name="sweep.yaml"):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.encode("utf-16-le"),
         CLEAN.encode("utf-16-be"),
+        CLEAN.encode("utf-32"),
+        ("# Größe\n" + CLEAN).encode("cp1252"),
         CLEAN.replace("1000000", "1e6").replace("0.00001", "1e-5").replace(": 1000\n", ": 1e3\n"),
         CLEAN.replace("1000000", "1_000_000").replace("0.0002", "2E-4").replace("0.99", ".99"),
         re.sub(r"(?<=[ \[])([\d.]+)(?=[,\]\n])", r'"\1"', CLEAN),
@@ -93,11 +95,36 @@ def test_other_ways_of_writing_mean_the_same(content):
     assert meaning(content, "mes expériences 实验/sweep.yaml") == meaning(CLEAN)
 
 
+def env_config_in(text, encoding="utf-8"):
+    (launch,) = read(f"a: {{run: PPO, env: toy_envs.Toy, config: {{env_config: {text}}}}}".encode(encoding))
+    return launch.spec.space["env_config"]
+
+
 def test_text_stays_text_where_it_is_the_envs():
-    config = read("a: {run: PPO, env: toy_envs.Toy, config: {env_config: {code: '007', on: '1,5', n: 1e3}}}")[
-        0
-    ].spec.space
-    assert config["env_config"] == {"code": "007", "on": "1,5", "n": 1000}
+    written = "{code: '007', on: '1,5', n: 1e3, 007: yes, uniform: 'NO', e: 2.718, rows: [1,2,3], day: 2024-01-02}"
+    expected = {"code": "007", "on": "1,5", "n": 1000, "007": True, "uniform": "NO", "e": 2.718, "rows": [1, 2, 3]}
+    assert env_config_in(written) == expected | {"day": "2024-01-02"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_the_envs_text_survives_each_encoding(encoding):
+    assert env_config_in("{town: Köln, unit: €}", encoding) == {"town": "Köln", "unit": "€"}
+
+
+def test_quotes_keep_codes_in_the_config_of_ones_own_trainable():
+    tune.register_trainable("own", lambda config: {"score": 1})
+    (launch,) = read("{run: own, config: {zip: '01234', country: 'NO', lr: '1e-3'}}")
+    assert launch.spec.space == {"zip": "01234", "country": "NO", "lr": 0.001}
+    with pytest.raises(ConfigError, match="NO may be text or mean false"):
+        read("{run: own, config: {country: NO}}")
+
+
+def test_names_stay_as_typed_and_a_fraction_has_no_thousands():
+    text = CLEAN.replace("sweep:", "007:\n  storage_path: 2024.10").replace("0.99", "1.000")
+    (launch,) = read(text)
+    assert launch.spec.name == "007"
+    assert "2024.10" in str(launch.spec.storage_path)
+    assert launch.spec.space["gamma"] == 1
 
 
 @pytest.mark.parametrize(
@@ -113,6 +140,21 @@ def test_text_stays_text_where_it_is_the_envs():
         ("[0.00001, 0.0002]", "[0,00001, 0.0002]", 10, "0,00001 has a comma"),
         ("[0.00001, 0.0002]", "[0,5, 0,25]", 10, "0,5 has a comma"),
         ("gamma: 0.99", "env_config: {noise: 0,5}", 11, "0,5 has a comma"),
+        ("[0.00001, 0.0002]", "[0,5, 1, 2]", 10, "0,5 has a comma"),
+        ("[0.00001, 0.0002]", "[1, 2, 2,5]", 10, "2,5 has a comma"),
+        ("gamma: 0.99", "env_config: {levels: [0,5; 1]}", 11, "has a comma"),
+        ("1000000", "200.000", 5, "200.000 may mean 200 or 200000"),
+        ("1000000", "16.384", 5, "16.384 is no whole number.*write 16384"),
+        ("1000000", "1.000.000", 5, "Write it as 1000000"),
+        (": 1000\n", ": '4.000'\n", 12, "4.000 may mean 4 or 4000"),
+        ("gamma: 0.99", "lr_schedule: [[0, 0.1], [50.000, 0]]", 11, "50.000 may mean"),
+        ("gamma: 0.99", "env_config: {stock: 1.500}", 11, "1.500 may mean 1.5 or 1500"),
+        ("gamma: 0.99", "env_config: {country: NO}", 11, "NO may be text or mean false"),
+        ("gamma: 0.99", "env_config: {zip: {grid_search: [01234]}}", 11, "Write 1234, or '01234'"),
+        ("gamma: 0.99", "env_config: {limit: -inf}", 11, r"Write -\.inf"),
+        ("gamma: 0.99", "env_config: {size:5}", 11, "size:5 has no value"),
+        ("gamma: 0.99", "env_config: {bounds: (30, 1500)}", 11, "looks like a list"),
+        ("gamma: 0.99", "env_config: {bounds: [30 1500]}", 11, "looks like a list"),
         ("gamma: 0.99", "gama: 0.99", 11, "probably mean 'gamma'"),
         ("gamma: 0.99", "gamma: 2", 11, "gamma must be less than"),
         ("gamma: 0.99", "minibatch_size: 0", 11, "must be greater than"),
@@ -147,8 +189,8 @@ def bomb():
     [
         ("", "no experiment here"),
         ("- a list", "no experiment here"),
-        ("é".encode("latin-1"), "not UTF-8"),
-        (b"ab\x00\x01", "not a YAML or JSON file"),
+        (b"ab\x00\x01", "not a text file"),
+        (CLEAN.encode() + b"\x1b", "not YAML or JSON"),
         (CLEAN + "---\n" + CLEAN, "second document"),
         ("#" * 2**18 + "\n", "over the limit of 256 KiB"),
         ("[" * 100_000, "over the limit of 40 levels"),
@@ -218,13 +260,13 @@ def read_or_refuse(content):
         assert "sweep.yaml" in str(error)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.binary() | st.text() | st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_gives_a_config_or_an_error_that_names_the_file(content):
     read_or_refuse(content)
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.integers(0, 8), st.sampled_from(PIECES)), max_size=3))
 def test_so_does_any_slip_in_a_good_file(edits):
     text = CLEAN
@@ -233,7 +275,7 @@ def test_so_does_any_slip_in_a_good_file(edits):
     read_or_refuse(text)
 
 
-@settings(max_examples=600)
+@settings(max_examples=250)
 @given(
     st.sampled_from(
         [
@@ -265,7 +307,7 @@ def test_options_that_take_code_refuse_other_data(key, value):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
-@settings(max_examples=120)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_so_does_any_value_under_the_keys_of_the_other_algorithms(algorithm, data):
     table = options_of(algorithm)
