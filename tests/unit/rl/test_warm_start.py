@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+from gymnasium import Env
+from gymnasium.spaces import Box
 from support import comparable, policy_trainer, recorded, same_bits, small, trained, weights
 from toy_agents import Cues, Nim, perfect_nim
 from toy_envs import Constant, Copy
 
 import covey
 from covey import ConfigError
+from covey.rl.checkpoint import read_checkpoint
 from covey.rl.data import moments
+from covey.rl.warm_start.likeness import difference
 from covey.rllib.algorithms import Algorithm
 
 SHORT = {"warm_start_steps": 300, "warm_start_critic_steps": 256}
@@ -160,3 +164,73 @@ def test_settled_moments_withstand_outliers_except_where_nothing_varied():
     values = np.array([[1.0, 5], [2, 5], [6, 5]])
     later = moments.merged(moments.settled(moments.of(values)), moments.of(np.array([[1e3, 9.0]])))
     assert moments.divisor(later) == pytest.approx([values[:, 0].std(ddof=1), 2])
+
+
+class Valve(Env):
+    def __init__(self, config):
+        self.action_space = Box(0, config.get("most", 10), (1,))
+        self.observation_space = config.get("observed", Box(0, 1, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        return self.np_random.random(self.observation_space.shape, np.float32), 0.0, True, False, {}
+
+
+def valve(teacher, name="PPO", **options):
+    return small(name, env=Valve, warm_start=teacher, warm_start_steps=200, **options).build()
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("PPO", {"env_config": {"most": 30}}),
+        ("SAC", {"env_config": {"most": 30}}),
+        ("PPO", {"normalize_actions": False}),
+        ("PPO", {"observation_clip": 0.5}),
+        ("PPO", {"model": {"fcnet_activation": "relu"}}),
+    ],
+)
+def test_a_pupil_in_which_the_weights_would_mean_something_else_copies_the_play(name, changes):
+    teacher = valve(lambda seen: 2 + 6 * seen, name, observation_filter="MeanStdFilter")
+    pupil = valve(teacher.save(), name, observation_filter="MeanStdFilter", **changes)
+    assert not same_bits(weights(pupil), weights(teacher))
+    played = [pupil.compute_single_action([seen], explore=False)[0] for seen in (0.4, 0.6)]
+    assert played == pytest.approx([4.4, 5.6], abs=0.8)
+
+
+def test_other_observation_bounds_keep_the_weights_and_another_layout_is_refused():
+    teacher = valve(None)
+    path = teacher.save()
+    assert same_bits(weights(valve(path, env_config={"observed": Box(-5, 5, (1,))}, seed=1)), weights(teacher))
+    with pytest.raises(ConfigError, match=r"checkpoint's observation space is Box.*a function that converts"):
+        valve(path, env_config={"observed": Box(0, 1, (1, 1))})
+
+
+def test_a_network_with_a_state_names_what_rules_its_checkpoint_out():
+    model = {"use_lstm": True, "lstm_cell_size": 4}
+    with pytest.raises(ConfigError, match="has another action_space"):
+        valve(valve(None, model=model).save(), model=model, env_config={"most": 30})
+
+
+def test_a_custom_model_is_copied_only_under_the_same_config():
+    def pupil(teacher, sign):
+        return valve(teacher, model={"custom_model": Signed, "custom_model_config": {"sign": sign}})
+
+    from torch import nn
+
+    class Signed(nn.Module):
+        def __init__(self, observation_space, num_outputs, sign):
+            super().__init__()
+            self.sign, self.layer = sign, nn.Linear(1, num_outputs + 1)
+
+        def forward(self, observation):
+            outputs = self.sign * self.layer(observation)
+            return outputs[:, :-1], outputs[:, -1]
+
+    first = pupil(None, 1)
+    taught = read_checkpoint(first.save()).description("default_policy")
+    assert difference(taught, policy_trainer(first).description) == ""
+    assert difference(taught, policy_trainer(pupil(None, -1)).description) == "custom_model_config"

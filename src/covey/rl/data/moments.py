@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from covey.common.arrays import Doubles
+from covey.common.arrays import Array, Doubles
 from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 
 SETTLED_COUNT = 1e15
+GUESS_COUNT = 100  # the weight of a guess at a spread. A new value lies at most its square root from the mean
+ROUNDING = float(np.finfo(np.float32).eps)  # of an observation, relative to its size
+LEAST_SPREAD = 1e-12  # below it, a column is taken for zeros with rounding errors
 
 
 def empty(columns: int) -> Doubles:
@@ -25,15 +28,39 @@ def merged(first: Doubles, second: Doubles) -> Doubles:
     return np.array([count, first[MEAN] + gap * share, squares])
 
 
+def without_rounding(moments: Doubles) -> Doubles:
+    """The same moments, except that a column that varies only by rounding errors counts as constant."""
+    count, mean, squares = moments
+    spread = np.sqrt(squares / np.maximum(count - 1, 1))
+    is_constant = spread <= ROUNDING * np.abs(mean) + LEAST_SPREAD
+    return np.array([count, mean, np.where(is_constant, 0.0, squares)])
+
+
+def constant_columns(moments: Doubles) -> Array:
+    """For each column, whether it has been seen, and always with the same value."""
+    return np.logical_and(moments[COUNT] > 0, moments[SQUARES] == 0)  # type: ignore[no-any-return]
+
+
 def settled(moments: Doubles) -> Doubles:
-    """As if of so many values that later ones move nothing. A column that has never varied stays open."""
+    """The same means and spreads, as if of so many values that later ones move nothing. Constant columns stay open."""
     count, mean, squares = moments
     weight = np.where(squares > 0, SETTLED_COUNT / np.maximum(count - 1, 1), 1)
     return np.array([(count - 1) * weight + 1, mean, squares * weight])
 
 
-def divisor(moments: Doubles) -> Doubles:
-    """The standard deviation as RLlib's MeanStdFilter has it, or 1 while nothing has been seen."""
+def with_guessed_spreads(moments: Doubles) -> Doubles:
+    """Each constant column gets a wide spread of little weight, so that it fades in slowly if it comes to vary."""
     count, mean, squares = moments
-    variance = np.where(count > 1, squares / np.maximum(count - 1, 1), np.where(count > 0, mean * mean, 1.0))
-    return np.sqrt(variance) + 1e-8
+    is_constant = constant_columns(moments)
+    guessed_squares = (GUESS_COUNT - 1) * np.maximum(np.abs(mean), 1.0) ** 2
+    return np.array([np.where(is_constant, GUESS_COUNT, count), mean, np.where(is_constant, guessed_squares, squares)])
+
+
+def divisor(moments: Doubles) -> Doubles:
+    """The standard deviation plus 1e-8, as in RLlib's MeanStdFilter, or 1 while nothing has been seen.
+
+    It is infinite for a column that has never varied, which then reads 0: no network has learned what a change means.
+    """
+    count, _, squares = moments
+    deviation = np.where(squares > 0, np.sqrt(squares / np.maximum(count - 1, 1)), np.inf)
+    return np.where(count > 0, deviation, 1.0) + 1e-8

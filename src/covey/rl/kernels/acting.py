@@ -22,15 +22,21 @@ OBSERVATION_CLIP, LEAST_LOG_STD, MOST_LOG_STD, RANDOM_SHARE, TEMPERATURE, NOISE_
 FILLED, EPISODE_START, EARLIER_STEPS, FIRST_STEP, IS_IDLE = range(5)
 REWARD, ENDING = range(2)  # of a row's outcome
 ALL_WELL = -1
+FORBIDDEN = -1e29  # a model gives less than this to an option that it masks itself
 
 
 @shared(f"void(f8[:, ::1], f8, {POINTER}, {POINTER})")
 def normalise(moments: Doubles, clip: float, raw: Floats, out: Floats) -> None:
-    """RLlib's MeanStdFilter. With no statistics yet, observations pass unchanged."""
+    """MeanStdFilter, as `moments.divisor` describes it."""
     for column in range(moments.shape[1]):
-        count, mean = moments[COUNT, column], moments[MEAN, column]
-        variance = moments[SQUARES, column] / (count - 1) if count > 1 else mean * mean if count else 1.0
-        out[column] = min(max((raw[column] - mean) / (math.sqrt(variance) + 1e-8), -clip), clip)
+        count, mean, squares = moments[COUNT, column], moments[MEAN, column], moments[SQUARES, column]
+        if not count:
+            deviation = 1.0
+        elif not squares:
+            deviation = math.inf
+        else:
+            deviation = math.sqrt(squares / (count - 1))
+        out[column] = min(max((raw[column] - mean) / (deviation + 1e-8), -clip), clip)
 
 
 @entry("void(f8[:, ::1], f8, f4[:, ::1])")
@@ -122,11 +128,11 @@ def _choose(logits: Floats, options: int, mask: Floats, switches: Ints, limits: 
         return best
     highest, total = np.float64(logits[best]), 0.0
     for option in range(options):
-        if is_free or mask[option]:
+        if option == best or ((is_free or mask[option]) and logits[option] > FORBIDDEN):
             total += 1.0 if option == best else math.exp((logits[option] - highest) / temperature)
     remaining = total * uniform
     for option in range(options):
-        if is_free or mask[option]:
+        if option == best or ((is_free or mask[option]) and logits[option] > FORBIDDEN):
             remaining -= 1.0 if option == best else math.exp((logits[option] - highest) / temperature)
             if remaining < 0:
                 return option

@@ -1,5 +1,6 @@
 """From fragments to one batch of experience, and from that to advantages."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -67,7 +68,11 @@ class RewardScale:
         returns = np.empty_like(rewards)
         running_returns(rewards, experience.endings, experience.spans, gamma, self._carried, returns)
         self._moments = moments.merged(self._moments, moments.of(returns[:, None]))
-        return (rewards / moments.divisor(self._moments)).clip(-SCALED_REWARD_CLIP, SCALED_REWARD_CLIP)
+        divisor = float(moments.divisor(moments.without_rounding(self._moments))[0])
+        if math.isinf(divisor):  # all sums have been the same, so their size stands in for their spread
+            divisor = abs(float(self._moments[MEAN, 0])) or 1.0
+        scaled = rewards / divisor
+        return scaled.clip(-SCALED_REWARD_CLIP, SCALED_REWARD_CLIP)
 
     def save(self) -> State:
         return {"moments": self._moments, "carried": self._carried}

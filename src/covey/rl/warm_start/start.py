@@ -1,11 +1,11 @@
 """The warm start of all the policies that learn."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.envs.scripted import Script
@@ -18,9 +18,11 @@ from covey.rl.kernel_cache import IMITATION, ensure_compiled
 from covey.rl.learner_choice import torch_device
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.loading import load
+from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.policy import Policy
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
+from covey.rl.warm_start import likeness
 from covey.rl.warm_start.demonstrations import demonstrate
 from covey.rl.warm_start.imitation import Fitter, Imitation
 from covey.rl.warm_start.teacher import find_teacher
@@ -41,7 +43,7 @@ def warm_start(
         if not (isinstance(teacher, Stored) and _take_weights(teacher, name, policy))
     }
     descriptions = {name: policy.description for name, policy in pupils.items()}
-    if any(own.layout.states or own.body.sees_action or own.body.sees_reward for own in descriptions.values()):
+    if any(map(_has_state, descriptions.values())):
         raise ConfigError(
             "warm_start fits single steps, which a network with a state cannot learn from. Use framestack in the "
             "place of use_lstm, or start from a checkpoint of the same network."
@@ -70,22 +72,43 @@ def _name_in(stored: Stored, name: str) -> str:
     return stored.policy_name(name if name in stored.state["policies"] else None)
 
 
+def _has_state(description: PolicyDescription) -> bool:
+    return bool(description.layout.states or description.body.sees_action or description.body.sees_reward)
+
+
 def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) -> bool:
-    """Whether they are for the same network."""
-    own = stored.state["policies"][theirs := _name_in(stored, name)]
-    described = stored.description(theirs)
-    try:
-        described.require_same_policy(policy.description)
-    except ConfigError:
-        if (described.vector_size, described.actions) != (policy.description.vector_size, policy.description.actions):
-            described.require_same_policy(dataclasses.replace(described, **_spaces_of(policy)))
+    """Copy the checkpoint's weights if they will play here as they did there. Returns whether it did."""
+    stored_name = _name_in(stored, name)
+    state, teacher = stored.state["policies"][stored_name], stored.description(stored_name)
+    likeness.require_same_interface(teacher, policy.description)
+    difference = likeness.difference(teacher, policy.description)
+    if difference and _has_state(policy.description):
+        raise ConfigError(
+            f"The warm_start checkpoint has another {difference}, so its weights would play otherwise here, and a "
+            f"network with a state cannot be fitted to its play. Use the same {difference}, or framestack in the "
+            "place of use_lstm."
+        )
+    if difference:
         return False
-    policy.start_from(own["learner"]["weights"], own["filter"])
+    filter_moments = state["filter"]
+    if state.get("data"):  # the filter is a data set's, and the weights have never seen it move
+        filter_moments = moments.settled(filter_moments)
+    _start(policy, state["learner"]["weights"], filter_moments)
     return True
 
 
-def _spaces_of(policy: PolicyTrainer[Any, Any]) -> dict[str, Any]:
-    return {role: getattr(policy.description, role) for role in ("observation_space", "action_space")}
+def _start(policy: PolicyTrainer[Any, Any], weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
+    """Weights from a column that was constant are still random, and must not upset the copy when that column moves."""
+    description = policy.description
+    constant = np.flatnonzero(moments.constant_columns(filter_moments))
+    if len(constant) and description.is_mlp:
+        network = description.network
+        parameters = network.flat(weights)
+        for tower in network.towers:
+            first_layer, _, _ = next(network.layers(tower, parameters))
+            first_layer[constant] = 0
+        weights = network.named(parameters)
+    policy.start_from(weights, moments.with_guessed_spreads(filter_moments))
 
 
 def _imitate(policy: PolicyTrainer[Any, Any], steps: Steps) -> None:
@@ -103,16 +126,16 @@ def _imitate(policy: PolicyTrainer[Any, Any], steps: Steps) -> None:
         assert device
         fitter = TorchFitter(description, weights, device)
     # A filter that moved would change what the copy does, and a few stray episodes move it far.
-    filter_moments = (
-        moments.settled(steps.moments) if description.filters_observations else moments.empty(description.vector_size)
-    )
+    filter_moments = moments.empty(description.vector_size)
+    if description.filters_observations:
+        filter_moments = moments.settled(moments.without_rounding(steps.moments))
     imitation = Imitation(description, steps, filter_moments, fitter)
     rng = np.random.default_rng(stream(settings.seed, Purpose.WARM_START, 2))
     imitation.fit(rng, MLP_RATE if description.is_mlp else OTHER_RATE)
     weights = fitter.get_weights()
     if not all(np.isfinite(weight).all() for weight in weights.values()):
         raise DivergenceError("The warm start diverged. Scale the env's observations down, or set observation_filter.")
-    policy.start_from(weights, filter_moments)
+    _start(policy, weights, filter_moments)
     if (agreement := imitation.agreement()) < LEAST_AGREEMENT:
         scaled = "" if description.filters_observations else "observation_filter='MeanStdFilter', "
         notify(

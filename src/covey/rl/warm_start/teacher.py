@@ -40,7 +40,7 @@ def find_teacher(settings: Settings) -> Teacher:
 def summary(teacher: Teacher, settings: Settings) -> str:
     """For the plan."""
     if isinstance(teacher, Stored):
-        source = f"the weights in {teacher.folder}, or a copy of its play if those are for another network"
+        source = f"the weights in {teacher.folder}, or a copy of its play if they would play otherwise here"
     elif isinstance(teacher, DataSet):
         source = f"a copy of the actions in {teacher}"
     else:

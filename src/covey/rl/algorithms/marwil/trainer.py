@@ -12,6 +12,7 @@ from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.marwil.settings import BCSettings, MARWILSettings
+from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
 from covey.rl.kernels.layout import LAST_ROW, RETURN, RETURN_DISCOUNT
@@ -48,7 +49,7 @@ class MARWILTrainer(GradientTrainer[MARWILSettings]):
         if self._read and self._read != [steps.count, steps.checksum]:
             notify(f"The data set has changed since the checkpoint, from {self._read[0]:,} to {steps.count:,} steps.")
         elif not self._read and self.description.filters_observations:
-            self.filter_moments = steps.moments
+            self.filter_moments = moments.without_rounding(steps.moments)
         self.data, self._read = steps, [steps.count, steps.checksum]
         if self.needs_rewards:
             returns_to_go(steps.facts, self.settings.gamma)

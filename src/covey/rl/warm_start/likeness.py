@@ -1,0 +1,51 @@
+"""Whether a checkpoint's weights would play in another policy as they play in their own."""
+
+from covey.common.errors import ConfigError
+from covey.envs.spaces import space_text, without_bounds
+from covey.rl.policy.description import PolicyDescription
+from covey.store import values
+
+
+def require_same_interface(teacher: PolicyDescription, pupil: PolicyDescription) -> None:
+    """Refuse a teacher that cannot play in the pupil's env at all. Bounds may differ."""
+    for role, taught, wanted in (
+        ("observation space", teacher.observation_space, pupil.observation_space),
+        ("action space", teacher.action_space, pupil.action_space),
+    ):
+        if without_bounds(taught) != without_bounds(wanted):
+            raise ConfigError(
+                f"The warm_start checkpoint's {role} is {space_text(taught)}, but the env's is {space_text(wanted)}. "
+                "Give warm_start a function that converts between them and calls covey.load_policy(path).act."
+            )
+
+
+def difference(teacher: PolicyDescription, pupil: PolicyDescription) -> str:
+    """What would make the teacher's weights play otherwise in the pupil, or "" if nothing would."""
+    if teacher.action_space != pupil.action_space:
+        return "action_space"
+    if teacher.actions.continuous:
+        if teacher.normalize_actions != pupil.normalize_actions:
+            return "normalize_actions"
+        if not teacher.normalize_actions and teacher.clip_actions != pupil.clip_actions:
+            return "clip_actions"
+    if teacher.filters_observations != pupil.filters_observations:
+        return "observation_filter"
+    if teacher.filters_observations and teacher.observation_clip != pupil.observation_clip:
+        return "observation_clip"
+    if teacher.mask != pupil.mask:
+        return "action_mask_key"
+    if teacher.state_size != pupil.state_size:
+        return "centralized_critic"
+    if (teacher.body, teacher.head, teacher.critics) != (pupil.body, pupil.head, pupil.critics):
+        return "model"
+    for taught, wanted in zip((teacher.body, *teacher.critics), (pupil.body, *pupil.critics), strict=True):
+        if _by_name(taught.custom) != _by_name(wanted.custom):
+            return "custom_model"
+        if _by_name(taught.custom_config) != _by_name(wanted.custom_config):
+            return "custom_model_config"
+    return ""
+
+
+def _by_name(value: object) -> object:
+    """A form of `value` to compare. Code counts by its name alone, since a class may have moved to another module."""
+    return values.plain(values.decode(values.encode(value), lambda code: code.name.partition(":")[2]))
