@@ -132,6 +132,7 @@ class Settings:
     env_config: dict[Any, Any] = field(default_factory=dict)
     horizon: Count | None = None
     atari_preprocessing: bool = True
+    allow_normalizing_wrappers: bool = False
     normalize_actions: bool = True
     clip_actions: bool = False
     clip_rewards: Positive | bool | None = None
@@ -221,7 +222,9 @@ class Settings:
 
     def find_env(self) -> EnvSource:
         source = find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing, self.vectorize)
-        return replace(source, as_agents=self.multiagent.needs_agents)
+        return replace(
+            source, as_agents=self.multiagent.needs_agents, allow_normalizing_wrappers=self.allow_normalizing_wrappers
+        )
 
     @property
     def worker_indices(self) -> range:
