@@ -29,6 +29,7 @@ from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
 from covey.rllib.closing_lines import closing_lines
 from covey.rllib.kept_defaults import KeptDefaults
+from covey.rllib.measuring import with_measures
 from covey.rllib.option_table import OptionTable
 from covey.rllib.planned_policies import PlannedPolicies
 from covey.rllib.policy_forms import in_plain_form
@@ -67,6 +68,7 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
             {"model", *options.OF_MODELS, "vf_share_layers", "observation_filter", "action_mask_key", *table.shape_keys}
         ),
         spellings=Spellings(table.spellings.keys, kind.spellings.written),
+        measure=with_measures,
         defaults=KeptDefaults(table),
         inherit=functools.partial(_inherit, table),
         for_space=_for_space,
