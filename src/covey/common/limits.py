@@ -19,6 +19,7 @@ LAYERS = 1_000
 FRAMES = 1_000
 POLICIES = 1_000  # of one trial, and the versions in a self-play pool
 REPORTED_AGENTS = 100  # that have results of their own; more may play
+SEATED_AGENTS = 20_000  # whose policies a checkpoint remembers by name
 STATE_VALUES = 100_000  # that a centralised critic sees
 SPACE_VALUES = 10_000_000  # in an observation or an action, with each option of a choice counted
 

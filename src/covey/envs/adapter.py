@@ -113,7 +113,9 @@ class AdaptedEnv(BaseAdapter):
                 f"step() returned {brief(returned)} instead of (observation, reward, terminated, truncated, info)"
             )
         if isinstance(returned[2], dict):
-            raise BadValueError("step() returned dicts by agent, but the env is no subclass of MultiAgentEnv")
+            raise BadValueError(
+                "step() returned dicts by agent, but the env is no subclass of MultiAgentEnv (see docs/multi-agent.md)"
+            )
         if len(returned) == 5:
             self.step = self.env.step
             return tuple(returned)

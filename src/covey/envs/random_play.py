@@ -1,6 +1,7 @@
 """An env played by a random policy that obeys action masks, with the checks that training applies."""
 
 import math
+from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
@@ -13,16 +14,27 @@ from covey.envs.actions import action_decoder, action_shape, random_row
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.observations import BadValueError, ObservationEncoder
 
+SEVERAL_REWARDS = (
+    "For several agents, subclass MultiAgentEnv or use PettingZoo, and give each agent one number, in a dict by agent "
+    "(see docs/multi-agent.md). For several objectives, return their weighted sum, and put the parts in info"
+)
+
 
 def as_reward(reward: Any) -> float:
     """A finite float from a number, or from an array that holds exactly one."""
     try:
         value = float(reward.item() if getattr(reward, "shape", ()) else reward)
     except (TypeError, ValueError, RuntimeError):
-        raise BadValueError(f"reward is {brief(reward)}, not a single number") from None
+        raise BadValueError(f"reward is {brief(reward)}, not a single number{_reward_advice(reward)}") from None
     if not math.isfinite(value):
         raise BadValueError(f"reward is {value}")
     return value
+
+
+def _reward_advice(reward: object) -> str:
+    if isinstance(reward, Mapping | tuple | list) or getattr(reward, "shape", ()):
+        return f". {SEVERAL_REWARDS}"
+    return ""
 
 
 class RandomPlayer:

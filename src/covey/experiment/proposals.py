@@ -14,7 +14,9 @@ from covey.common.nested import Config, Metrics, as_number, copy_containers
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.experiment.spec import ExperimentSpec
+from covey.experiment.standings import is_crash_prone
 from covey.search.paths import label, leaves, value_at
+from covey.search.ranking import require_mode
 from covey.search.searchers.base import Searcher
 from covey.search.spaces import Choice
 from covey.store import values
@@ -36,6 +38,7 @@ class Proposals:
     def __init__(self, spec: ExperimentSpec, searcher: Searcher, store: ExperimentWriter) -> None:
         self._spec, self._searcher, self._store = spec, searcher, store
         self._metric, mode = spec.goal_of(searcher)
+        self._sign = require_mode(mode)
         self.suggestions: dict[int, Config] = {}  # by group
         self.is_finished = False
         self._open: set[int] = set()
@@ -114,8 +117,19 @@ class Proposals:
         if group in self._open and len(ended) == self._spec.num_seeds:
             scores = [math.nan if member.failure else as_number(member.latest.get(self._metric)) for member in ended]
             value = statistics.fmean(scores) if all(map(math.isfinite, scores)) else math.nan
+            if math.isfinite(value):
+                value = self._value_after_crashes(value, ended)
             self._store.write("searcher_told", group=group, value=value)
             self._tell(group, value)
+
+    def _value_after_crashes(self, value: float, members: list[TrialRecord]) -> float:
+        """A config that is prone to crash gets the worst score so far. Told of a failure, a searcher learns nothing."""
+        trials = self._store.trials.values()
+        others = (trial for trial in trials if trial not in members)
+        if not is_crash_prone([member.latest for member in members], others, self._metric):
+            return value
+        scores = [as_number(trial.latest.get(self._metric)) for trial in trials]
+        return min(filter(math.isfinite, scores), key=lambda score: self._sign * score)
 
     def _tell(self, group: int, value: float) -> None:
         self._open.remove(group)

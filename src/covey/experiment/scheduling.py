@@ -5,6 +5,7 @@ from typing import Any
 
 from covey.common.nested import Metrics, as_number
 from covey.experiment.spec import ExperimentSpec
+from covey.experiment.standings import is_crash_prone
 from covey.search.ranking import require_mode
 from covey.search.schedulers.base import GO, Judge, Verdict
 from covey.store.experiment import ExperimentWriter
@@ -54,7 +55,11 @@ class Scheduling:
         return self._judge.wants(record.number, time)
 
     def report(self, record: TrialRecord, flat: Metrics) -> None:
-        self._store.write("trial_judged", record, at=self.time_in(flat), value=as_number(flat[self._metric]))
+        value = as_number(flat[self._metric])
+        others = (trial for trial in self._store.trials.values() if trial is not record)
+        if is_crash_prone([flat], others, self._metric):
+            value = math.nan  # which every scheduler takes for the worst
+        self._store.write("trial_judged", record, at=self.time_in(flat), value=value)
 
     def verdict(self, record: TrialRecord, flat: Metrics) -> Verdict:
         return self._judge.verdict(record.number, self.time_in(flat)) if self._scheduler else GO

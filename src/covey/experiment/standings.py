@@ -3,12 +3,13 @@
 import collections
 import math
 import statistics
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from covey.common.nested import as_number
+from covey.common.nested import Metrics, as_number
 from covey.search.constraints import Constraint, is_evaluated
+from covey.search.crashes import Crashes, crash_prone, crashes_in
 from covey.search.ranking import ranked, require_mode
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
 
@@ -18,6 +19,7 @@ class Standing:
     trials: list[TrialRecord]  # those that have a score, best first
     score: float  # their mean
     unmet: tuple[tuple[Constraint, float], ...] = ()  # each with the mean that misses it
+    is_crash_prone: bool = False  # its env crashes clearly more often than under another config
 
     @property
     def shortfall(self) -> float:
@@ -43,21 +45,38 @@ def standings(
     mode: str,
     group_of: Callable[[TrialRecord], Hashable] = lambda trial: trial.group,
     constraints: Sequence[Constraint] = (),
+    metric: str = "",
 ) -> list[Standing]:
     """A trial that failed is no winner, unless all did. A group that lost seeds comes after those that have more.
 
-    Those that miss a constraint come last, the nearest first.
+    Those that miss a constraint come last, the nearest first. Before them come those that are prone to crash in the
+    episodes behind `metric`, which `score_of` reads.
     """
     sign, groups = require_mode(mode), collections.defaultdict(list)
     healthy = [trial for trial in trials if trial.status is not Status.ERROR] or trials
     scores = {trial: score_of(trial) for trial in sorted(healthy, key=lambda trial: trial.number)}
     for trial in ranked(scores, scores.__getitem__, mode):
         groups[group_of(trial)].append(trial)
-    found = [
-        Standing(own, _mean([scores[trial] for trial in own]), unmet_by(own, constraints)) for own in groups.values()
-    ]
-    found = [one for one in found if not math.isnan(one.score)]
-    return sorted(found, key=lambda one: (one.shortfall, -len(one.trials), -sign * one.score))
+    prone = crash_prone([crashes_in((trial.latest for trial in own), metric) for own in groups.values()])
+    found = []
+    for own, is_prone in zip(groups.values(), prone, strict=True):
+        score = _mean([scores[trial] for trial in own])
+        if not math.isnan(score):
+            found.append(Standing(own, score, unmet_by(own, constraints), is_prone))
+    return sorted(found, key=lambda one: (one.shortfall, one.is_crash_prone, -len(one.trials), -sign * one.score))
+
+
+def is_crash_prone(results: Sequence[Metrics], others: Iterable[TrialRecord], metric: str) -> bool:
+    """Whether the config with these latest results crashes clearly more often than one of the trials so far.
+
+    While no other has a result, it is compared with one that never crashes. Else its score would set the bar for them.
+    """
+    own = crashes_in(results, metric)
+    if not own.crashed:
+        return False
+    rivals = [crashes_in([trial.latest], metric) for trial in others]
+    rivals = [rival for rival in rivals if rival.episodes] or [Crashes(0, own.episodes)]
+    return crash_prone([own, *rivals])[0]
 
 
 def unmet_by(trials: list[TrialRecord], constraints: Sequence[Constraint]) -> tuple[tuple[Constraint, float], ...]:

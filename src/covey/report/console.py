@@ -10,6 +10,7 @@ from covey.common.wording import duration
 from covey.experiment.events import Subscriber
 from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.report import summary
+from covey.report.episodes import crash_lines
 from covey.report.screen import open_screen
 from covey.report.table import TableOptions, TrialTable, trial_table
 from covey.report.text import printable
@@ -136,6 +137,8 @@ class ConsoleReport(Subscriber):
         for run in self._runs:
             trials, folder = list(run.store.trials.values()), run.store.folder
             lines = summary.error_lines(trials, self._most_errors)
+            if self._verbosity > SILENT:
+                lines += crash_lines(trials)
             is_interrupted = run.halt is not None and run.halt.status is Status.INTERRUPTED
             if self._verbosity > SILENT and not run.spec.leaders:
                 lines += summary.best_lines(

@@ -12,6 +12,7 @@ from covey.experiment.reopening import BUDGET_REASON
 from covey.experiment.result_keys import not_reported
 from covey.experiment.run import ERROR_FILE, ExperimentRun
 from covey.experiment.standings import Standing, checkpoint_to_show, last_value, standings
+from covey.report.episodes import crash_hint, episode_remarks
 from covey.report.text import parameters_text, value_text
 from covey.search.constraints import Constraint
 from covey.store.experiment import StoredExperiment
@@ -59,7 +60,8 @@ def best_lines(
     if not ranking:
         return [("Best", "not picked: give metric and mode to rank the trials")] if len(trials) > 1 else []
     metric, mode = ranking
-    if not (order := standings(trials, last_value(metric), mode, constraints=constraints)):
+    order = standings(trials, last_value(metric), mode, constraints=constraints, metric=metric)
+    if not order:
         return [("Best", f"none: {why_unranked(trials, metric)}")] if any(trial.iteration for trial in trials) else []
     if order[0].unmet:
         return [("Best", f"none: {why_none_meets(order[0])}")]
@@ -70,13 +72,14 @@ def best_lines(
         lines.append(("", parameters_text(order[0].written_parameters)))
     if seeds > 1:
         lines.append(("", f"that config has the best mean over its {seeds} seeds: {value_text(order[0].score)}"))
-    if len(order) > 1:
+    if len(order) > 1 and order[1].is_crash_prone == order[0].is_crash_prone:
         runs = f"{seeds} seeds" if seeds > 1 else "one run"
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     if constraints:
         met = listed(f"{one} with {value_text(one.value_in(best.latest))}" for one in constraints)
         lines.append(("", f"it meets {met}; {counted(missing, 'config')} did not"))
-    lines += [("Note", remark)] if (remark := stopped_early(best, trials)) else []
+    remarks = [stopped_early(best, trials), *episode_remarks(order, metric, mode, constraints)]
+    lines += [("Note", remark) for remark in remarks if remark]
     if chosen := checkpoint_to_show(best, metric):
         lines.append(("Saved", str(chosen.saved.path)))
         if chosen.score is None:
@@ -123,7 +126,7 @@ def why_unranked(trials: Sequence[TrialRecord], metric: str) -> str:
         return "no trial has reported a result."
     if any(metric in trial.latest for trial in trials):
         hint = " That is so until an episode ends: train for longer, or set a horizon." if "episode" in metric else ""
-        return f"{metric} is NaN, or not a number, in every trial.{hint}"
+        return f"{metric} is NaN, or not a number, in every trial.{crash_hint(trials, metric) or hint}"
     group = "evaluation/"
     if metric.startswith(group) and not any(key.startswith(group) for trial in trials for key in trial.latest):
         return f"no trial has been evaluated yet, so none has {metric!r}."

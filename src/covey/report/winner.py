@@ -24,7 +24,7 @@ def winning_checkpoint(given: str | os.PathLike[str]) -> tuple[Path, str]:
     if not (ranking := stored.settings["ranking"]):
         raise TuneError(f"{folder} has no winner, since it was given no metric. Give one trial's folder.")
     constraints = constraints_of(stored.settings.get("constraints"), ranking[0])
-    order = standings(trials, last_value(ranking[0]), ranking[1], constraints=constraints)
+    order = standings(trials, last_value(ranking[0]), ranking[1], constraints=constraints, metric=ranking[0])
     if not order and len(trials) == 1:
         return trials[0].folder, ""
     if not order or order[0].unmet:

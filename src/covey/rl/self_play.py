@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from covey.common.arrays import Doubles, Floats
+from covey.common.notices import notify
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.placement.layout import deal
 from covey.rl.agents.lineup import PAST, Lineup
@@ -21,6 +22,7 @@ from covey.rl.sampling.sampler import Sampler
 from covey.store.state import State
 
 FIRST_MATCH = 2**40  # matches are seeded like evaluations, under numbers that those never reach
+MOST_ATTEMPTS = 10  # at filling a seat's share of the games
 WON, DRAWN, LOST = range(3)
 Scores = dict[str, dict[str, list[int]]]  # by opponent and seat: games won, drawn and lost
 
@@ -70,13 +72,30 @@ class SelfPlay:
         """Each rating plays the same seeds, so that two differ only by the policy."""
         if self.scores and iteration % self._settings.rating_interval:
             return
-        agents, numbers = sampler.agents, itertools.count(FIRST_MATCH)
-        self.scores = {opponent: {} for opponent in self._settings.opponents}
-        for opponent, by_seat in self.scores.items():
-            for agent, games in zip(agents, deal(max(self._settings.games, len(agents)), len(agents)), strict=True):
+        agents = sampler.agents
+        shares = deal(max(self._settings.games, len(agents)), len(agents))
+        numbers = itertools.count(FIRST_MATCH)
+        self.scores = {}
+        for opponent in self._settings.opponents:
+            by_seat = self.scores[opponent] = {}
+            for agent, share in zip(agents, shares, strict=True):
                 match = Match(self.policy, (agent,), _opponent_name(opponent))
-                episodes = sampler.play({self.policy: snapshot}, match, next(numbers), len(games))
-                by_seat[str(agent)] = tally(episodes, self.policy)
+                by_seat[str(agent)] = self._play_seat(sampler, snapshot, match, next(numbers), len(share))
+            if not any(map(any, by_seat.values())):
+                notify(
+                    "The self-play rating is NaN: none of the agents in the env's possible_agents took part in a "
+                    "rating game. List there the names that the env gives its agents."
+                )
+
+    def _play_seat(self, sampler: Sampler, snapshot: Snapshot, match: Match, number: int, games: int) -> list[int]:
+        """Games won, drawn and lost. Those that the seat's agent has no part in are made up for with others."""
+        rated: list[EpisodeSummary] = []
+        for attempt in range(MOST_ATTEMPTS):
+            played = sampler.play({self.policy: snapshot}, match, number + attempt * FIRST_MATCH, games - len(rated))
+            rated += [game for game in played if has_seat(game, self.policy, len(sampler.agents))]
+            if len(rated) >= games:
+                break
+        return tally(rated, self.policy)
 
     def save(self) -> State:
         return {"versions": [version._asdict() for version in self._versions], "scores": self.scores}
@@ -95,18 +114,35 @@ def _opponent_name(name: str) -> str:
     return f"opponent {name}"
 
 
+def has_seat(game: EpisodeSummary, policy: str, possible_agents: int) -> bool:
+    """Whether the policy took part. With only two agents it always does, even if the game ends before its turn."""
+    if possible_agents == 2 or (game.crashed and not game.agents):
+        return True
+    return any(name == policy for _, name, _ in game.agents)
+
+
 def tally(episodes: Iterable[EpisodeSummary], policy: str) -> list[int]:
-    """It wins a game if the best of its agents has a higher return than any other. One that never appeared has 0."""
+    """Games won, drawn and lost.
+
+    It wins if the best of its agents has a higher return than any other. One that had no turn has 0. A crash is a loss.
+    """
     counts = [0, 0, 0]
     for episode in episodes:
         returns: Mapping[bool, list[float]] = collections.defaultdict(list)
         for _, name, total in episode.agents:
             returns[name == policy].append(total)
         own, other = (max(returns[is_own], default=0.0) for is_own in (True, False))
-        counts[WON if own > other else LOST if own < other else DRAWN] += 1
+        if episode.crashed or own < other:
+            counts[LOST] += 1
+        elif own > other:
+            counts[WON] += 1
+        else:
+            counts[DRAWN] += 1
     return counts
 
 
 def rating(counts: Sequence[int]) -> float:
     """Its lead in Elo points. One further draw is counted, which keeps that finite."""
+    if not any(counts):
+        return math.nan
     return 400 * math.log10((counts[WON] + (counts[DRAWN] + 1) / 2) / (counts[LOST] + (counts[DRAWN] + 1) / 2))

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from covey.common import limits
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import notify
 from covey.common.wording import listed
@@ -23,7 +22,15 @@ from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
 from covey.rl.data.fragment import DEFAULT_POLICY, Sampled
-from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport, SeatCounts
+from covey.rl.iteration import (
+    AgentsReport,
+    Counters,
+    Iteration,
+    PolicyReport,
+    SeatCounts,
+    loaded_episodes,
+    stored_episodes,
+)
 from covey.rl.kernel_cache import ensure_compiled, load_kernels
 from covey.rl.offline.source import DataSource
 from covey.rl.policy.description import PolicyDescription
@@ -100,7 +107,8 @@ class Trainer:
         saved = self.sampler.save()
         self.sampler.close()
         self.settings, self._resources = settings, resources
-        self.sampler = Sampler(settings, resources, self.spec.describe_policy)
+        earlier, self.sampler = self.sampler, Sampler(settings, resources, self.spec.describe_policy)
+        self.sampler.evaluation_crashes = earlier.evaluation_crashes
         self.sampler.load(saved, self.counters.batches)
         self._begin_self_play(self._self_play.save() if self._self_play else None)
         self._line_up(is_forced=True)
@@ -204,6 +212,7 @@ class Trainer:
         self.counters.iterations += 1
         self._recent.extend(iteration.episodes)
         iteration.recent_episodes = max(list(self._recent), iteration.episodes, key=len)
+        iteration.crashes_in_all = self.counters.restarts + self.sampler.evaluation_crashes
         iteration.agents, iteration.env_kind = self.agents_report(), self.sampler.env_kind
         for name, policy in learning.items():
             new = policy.steps_trained - trained_before[name]
@@ -221,7 +230,7 @@ class Trainer:
             return None
         names = [*self.settings.multiagent.roles, *self.policies, *map(self._lineup.shown_as, self._lineup.versions)]
         by_policy = {name: sum(self.seats.by_policy.get(name, {}).values()) for name in names}
-        by_agent = dict.fromkeys(map(str, agents[: limits.REPORTED_AGENTS]), 0) | self.seats.by_agent()
+        by_agent = self.seats.of_reported_agents(agents)
         scores = self._self_play.scores if self._self_play else {}
         return AgentsReport(by_policy, by_agent, scores, len(self._lineup.versions))
 
@@ -244,10 +253,8 @@ class Trainer:
         self.sampler.start_evaluation(self.snapshots(), self.counters.evaluations)
 
     def _finish_evaluation(self) -> list[EpisodeSummary]:
-        self.last_evaluation = [episode for episodes in self.sampler.evaluation.finish() for episode in episodes]
+        self.last_evaluation = self.sampler.finish_evaluation()
         self.counters.evaluations += 1
-        if not self.last_evaluation:
-            notify("No episode ended within evaluation_duration, so evaluation rewards are NaN. Give it more steps.")
         return self.last_evaluation
 
     def _abandon_workers(self) -> None:
@@ -275,12 +282,6 @@ class Trainer:
         return Policy(own.description, own.learner.get_weights(), own.filter_moments, exploration, self.acting_rng)
 
     def save(self, folder: Path) -> State:
-        def stored(episodes: list[EpisodeSummary]) -> list[list[object]]:
-            return [
-                [e.total_reward, e.length, e.extras, *([list(map(list, e.agents))] if e.agents else [])]
-                for e in episodes
-            ]
-
         self._follow_envs()
         policies = {
             name: policy.save(folder) | checkpoint.policy_facts(policy.description, policy.exploration(self.steps))
@@ -293,8 +294,9 @@ class Trainer:
             "scripts": self._scripts,
             "seats": self.seats.by_policy,
             "counters": dataclasses.asdict(self.counters),
-            "recent_episodes": stored(list(self._recent)),
-            "last_evaluation": self.last_evaluation and stored(self.last_evaluation),
+            "recent_episodes": stored_episodes(self._recent),
+            "last_evaluation": self.last_evaluation and stored_episodes(self.last_evaluation),
+            "evaluation_crashes": self.sampler.evaluation_crashes,
             "workers": self.sampler.save(),
             "provenance": self._provenance,
             "pending": [batch.stored() for batch in self._pending],
@@ -324,8 +326,9 @@ class Trainer:
         self._pending = list(map(Sampled.from_stored, state.get("pending", ())))
         self._provenance = state.get("provenance", {})
         self._recent.clear()
-        self._recent.extend(EpisodeSummary(*episode) for episode in state["recent_episodes"])
-        self.last_evaluation = state["last_evaluation"] and [EpisodeSummary(*e) for e in state["last_evaluation"]]
+        self._recent.extend(loaded_episodes(state["recent_episodes"]))
+        self.last_evaluation = state["last_evaluation"] and loaded_episodes(state["last_evaluation"])
+        self.sampler.evaluation_crashes = state.get("evaluation_crashes", 0)
         self.sampler.load(state["workers"], self.counters.batches)
         self.sampler.descriptions = {name: policies[name].description for name in seen if name in policies}
         self._begin_self_play(state.get("self_play"))

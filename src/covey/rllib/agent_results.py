@@ -2,12 +2,15 @@
 
 import collections
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from covey.common import limits
 from covey.common.nested import Metrics
+from covey.envs.batch.crashes import counted_returns
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.iteration import AgentsReport
@@ -15,25 +18,37 @@ from covey.rl.self_play import rating
 
 RATING = "self_play/rating"
 _OLD_KEYS = ("policy_reward_mean", "policy_reward_min", "policy_reward_max")
+_Returns = list[tuple[float, bool]]  # each with whether its episode crashed
 
 
 def _mean(values: Sequence[float]) -> float:
     return statistics.fmean(values) if values else math.nan
 
 
+def _counted(by_name: dict[str, _Returns]) -> dict[str, list[float]]:
+    return {
+        name: counted_returns([total for total, _ in returns], [crashed for _, crashed in returns])
+        for name, returns in by_name.items()
+    }
+
+
 def of_episodes(episodes: Sequence[EpisodeSummary], report: AgentsReport) -> tuple[Metrics, Metrics, Metrics]:
     """Under the old keys, which average a policy's agents; under the new, which sum them; and for hist_stats."""
-    each: dict[str, list[float]] = {name: [] for name in report.steps_by_policy}
-    summed: dict[str, list[float]] = {name: [] for name in report.steps_by_policy}
-    by_agent: dict[str, list[float]] = {agent: [] for agent in report.steps_by_agent}
+    of_agents: dict[str, _Returns] = {name: [] for name in report.steps_by_policy}
+    of_teams: dict[str, _Returns] = {name: [] for name in report.steps_by_policy}
+    of_names: dict[str, _Returns] = {agent: [] for agent in report.steps_by_agent}
     for episode in episodes:
         sums: dict[str, float] = collections.defaultdict(float)
         for agent, policy, total in episode.agents:
-            each.setdefault(policy, []).append(total)
-            by_agent.get(agent, []).append(total)
+            of_agents.setdefault(policy, []).append((total, episode.crashed))
+            of_names.get(agent, []).append((total, episode.crashed))
             sums[policy] += total
         for policy, total in sums.items():
-            summed.setdefault(policy, []).append(total)
+            of_teams.setdefault(policy, []).append((total, episode.crashed))
+        if episode.crashed and not episode.agents:  # who played is not known, so it counts against all
+            for returns in (*of_agents.values(), *of_teams.values(), *of_names.values()):
+                returns.append((0.0, True))
+    each, summed, by_agent = _counted(of_agents), _counted(of_teams), _counted(of_names)
     reductions: Sequence[Callable[[list[float]], float]]
     reductions = _mean, functools.partial(min, default=math.nan), functools.partial(max, default=math.nan)
     old = {key: {name: f(own) for name, own in each.items()} for key, f in zip(_OLD_KEYS, reductions, strict=True)}
@@ -53,25 +68,32 @@ def step_counts(report: AgentsReport) -> Metrics:
 
 
 def _summed(tallies: Iterable[Sequence[int]]) -> list[int]:
-    return [sum(counts) for counts in zip(*tallies, strict=True)]
+    return [sum(counts) for counts in zip([0, 0, 0], *tallies, strict=True)]
 
 
 def _rates(counts: Sequence[int]) -> Metrics:
-    return {f"{name}_rate": count / sum(counts) for name, count in zip(("win", "draw", "loss"), counts, strict=True)}
+    games = sum(counts) or math.nan
+    return {f"{name}_rate": count / games for name, count in zip(("win", "draw", "loss"), counts, strict=True)}
 
 
 def of_self_play(report: AgentsReport) -> Metrics:
     totals = {opponent: _summed(by_seat.values()) for opponent, by_seat in report.scores.items()}
-    against = {
-        opponent: {"rating": rating(totals[opponent]), **_rates(totals[opponent])}
-        | {"as": {seat: _rates(counts) for seat, counts in by_seat.items()}}
-        for opponent, by_seat in report.scores.items()
-    }
-    overall = {
+    against = {}
+    for opponent, by_seat in report.scores.items():
+        seats = itertools.islice(by_seat.items(), limits.REPORTED_AGENTS)
+        against[opponent] = {
+            "rating": rating(totals[opponent]),
+            **_rates(totals[opponent]),
+            "as": {seat: _rates(counts) for seat, counts in seats},
+        }
+    overall = _summed(totals.values())
+    return {
         "rating": statistics.fmean(map(rating, totals.values())),
-        **_rates(_summed(totals.values())),
+        **_rates(overall),
+        "games": sum(overall),
+        "pool_size": report.pool_size,
+        "against": against,
     }
-    return overall | {"pool_size": report.pool_size, "against": against}
 
 
 @dataclass(frozen=True)

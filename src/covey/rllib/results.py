@@ -5,7 +5,9 @@ import functools
 import math
 from collections.abc import Sequence
 
+from covey.common.measures import parse_measure
 from covey.common.nested import Metrics, flatten, merged, unflatten
+from covey.envs.batch.crashes import counted_returns
 from covey.envs.batch.episodes import REDUCTIONS
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.experiment.progress import ADDED_KEYS
@@ -15,6 +17,7 @@ from covey.rl.settings import Settings
 from covey.rllib import agent_results
 from covey.rllib.agent_results import ExpectedAgents
 from covey.rllib.option_table import OptionTable
+from covey.search import crashes
 
 
 def _step_keys(verb: str) -> tuple[str, ...]:
@@ -34,21 +37,27 @@ LIKELIHOOD = "log_likelihood"  # of a data set's actions
 
 
 def _spread(name: str, values: Sequence[float]) -> Metrics:
-    mean, least, most = (sum(values) / len(values), min(values), max(values)) if values else (math.nan,) * 3
+    mean = least = most = math.nan
+    if values and not any(map(math.isnan, values)):
+        mean, least, most = sum(values) / len(values), min(values), max(values)
     return {f"{name}_mean": mean, f"{name}_min": least, f"{name}_max": most}
 
 
 def episode_metrics(
     episodes: Sequence[EpisodeSummary], new_episodes: int, settings: Settings, agents: AgentsReport | None
 ) -> Metrics:
-    rewards, lengths = [episode.total_reward for episode in episodes], [episode.length for episode in episodes]
+    crashed = [episode.crashed for episode in episodes]
+    rewards = counted_returns([episode.total_reward for episode in episodes], crashed)
+    lengths = [episode.length for episode in episodes]
     custom: dict[str, list[float]] = collections.defaultdict(list)
     histograms: dict[str, list[float]] = collections.defaultdict(list)
     media: dict[str, list[object]] = collections.defaultdict(list)
     logged: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
     for position, extras in [(position, episode.extras) for position, episode in enumerate(episodes) if episode.extras]:
         for name, value in extras["custom_metrics"].items():
-            custom[name] += [] if value != value else [value]
+            custom[name].append(value)
+        for name in extras.get("undefined", ()):
+            custom.setdefault(name, [])
         for name, values in extras["hist_data"].items():
             histograms[name] += values
         for name, value in extras.get("media", {}).items():
@@ -66,6 +75,10 @@ def episode_metrics(
     of_lengths = _spread("episode_len", lengths)
     old = _spread("episode_reward", rewards) | {"episode_len_mean": of_lengths["episode_len_mean"]}
     old |= {"episodes_this_iter": new_episodes, "custom_metrics": custom_metrics}
+    for name, values in custom.items():
+        if values and parse_measure(name):  # such as sum(cost), which is a result key of its own
+            old[name] = sum(values) / len(values)
+            histograms[name] = list(values)
     if agents:
         by_policy, of_new_stack, returns = agent_results.of_episodes(episodes, agents)
         old, of_lengths, histograms = old | by_policy, of_lengths | of_new_stack, returns | histograms
@@ -74,6 +87,10 @@ def episode_metrics(
     new = merged(new | reduced, unflatten(reduced))  # a tuple of keys reads as a path, and nested
     hist_stats = {"episode_reward": rewards, "episode_lengths": lengths, **histograms}
     return old | {
+        crashes.SCORED: len(episodes),
+        crashes.CRASHED: sum(crashed),
+        crashes.CUT: sum(episode.cut for episode in episodes),
+        crashes.MISSING: {name: len(episodes) - len(values) for name, values in custom.items()},
         "hist_stats": hist_stats,
         "episode_media": dict(media),
         "sampler_results": dict(old),
@@ -136,6 +153,7 @@ def iteration_result(
         "learners": {name: _new_form(report, table) for name, report in reports.items()},
         "fault_tolerance": health,
         "num_faulty_episodes": iteration.restarts,
+        crashes.CRASHED_IN_ALL: iteration.crashes_in_all,
         "num_sampler_processes": processes,
         "time_share": {part: spent / sum(seconds.values()) for part, spent in seconds.items()},
         "timers": {

@@ -1,5 +1,6 @@
 """Scoring trials and checkpoints. NaN never wins."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
@@ -20,13 +21,17 @@ def require_mode(mode: object) -> int:
 
 
 def score(values: Sequence[float], mode: str, scope: str) -> float:
-    """One figure from the values that a trial reported, in order. "all" takes the best of them."""
+    """One figure from the values that a trial reported, in order. "all" takes the best of them.
+
+    NaN at the start only means that there was nothing to measure yet. A later one makes an average NaN.
+    """
     if scope not in SCOPES:
         raise ConfigError(f"scope must be one of {', '.join(map(repr, SCOPES))}; got {scope!r}.")
-    numbers = [value for value in values[-SCOPES[scope] :] if not math.isnan(value)]
+    numbers = list(itertools.dropwhile(math.isnan, values))[-SCOPES[scope] :]
     if not numbers:
         return math.nan
     if scope == "all":
+        numbers = [value for value in numbers if not math.isnan(value)]
         return max(numbers) if mode == "max" else min(numbers)
     return statistics.fmean(numbers) if all(map(math.isfinite, numbers)) else sum(numbers)
 

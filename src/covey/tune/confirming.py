@@ -48,14 +48,15 @@ def leaders_of(stored: StoredExperiment, spec: ExperimentSpec) -> list[Standing]
     def group_of(trial: TrialRecord) -> object:
         return config_of(trial) if "seed" in trial.parameters and spec.num_seeds == 1 else trial.group
 
-    found = standings(trials, last_value(metric), mode, group_of, spec.conditions)
+    found = standings(trials, last_value(metric), mode, group_of, spec.conditions, metric)
     if found and found[0].unmet:
         raise TuneError(f"There is nothing to confirm: {why_none_meets(found[0])}")
     order = [one for one in found if math.isfinite(one.score) and not one.unmet]
     if second := spec.kind.default_metric:
         # Where a task has a top score, many reach it in evaluation. Those that also do so in training are the safer.
         sign, tie_breaker = require_mode(mode), last_value(second)
-        order.sort(key=lambda one: (-len(one.trials), -sign * one.score, -worst_if_nan(tie_breaker(one.trials[0]))))
+        order.sort(key=lambda one: -worst_if_nan(tie_breaker(one.trials[0])))
+        order.sort(key=lambda one: (one.is_crash_prone, -len(one.trials), -sign * one.score))
     if not order:
         raise TuneError(f"There is nothing to confirm: {why_unranked(trials, metric)}")
     distinct: dict[str, Standing] = {}

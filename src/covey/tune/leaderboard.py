@@ -55,7 +55,8 @@ class Leaderboard:
             value = score(values, mode, scope)
             return math.nan if finite_only and math.isinf(value) else value
 
-        if not (order := standings(self._records, score_of, mode, constraints=self._constraints)):
+        order = standings(self._records, score_of, mode, constraints=self._constraints, metric=metric)
+        if not order:
             raise TuneError(f"There is no best trial: {why_unranked(self._records, metric)}")
         if order[0].unmet:
             raise TuneError(f"There is no best trial: {why_none_meets(order[0])}")

@@ -17,6 +17,7 @@ class Seat:
 
     def __init__(self, agent: Any, policy: str, order: tuple[int, str]) -> None:
         self.agent, self.policy, self.order = agent, policy, order
+        self.number = 0  # how many agents joined the episode before it
         self.observation: Any = None
         self.info: Any = {}
         self.action: Any = None

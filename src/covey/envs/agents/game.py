@@ -17,12 +17,14 @@ from covey.envs.random_play import as_reward
 
 MOST_IDLE_STEPS = 100_000
 _ORDER = operator.attrgetter("order")
+_NUMBER = operator.attrgetter("number")
 
 
 class Game(BaseSlot[AgentsEnv]):
     """Its caller sets the `action` of each seat in `due`, and then calls `step`.
 
-    `on_join` is called with each new seat, and sets its policy.
+    `on_join` is called with each new seat, and sets its policy. Agents may come and go without end, so a step touches
+    only the seats that the env names in it.
     """
 
     def __init__(
@@ -38,10 +40,12 @@ class Game(BaseSlot[AgentsEnv]):
         self.due: list[Seat] = []
         self._due_as_shown: list[Seat] = []  # an env may rely on getting its actions in the order of its observations
         self.is_over, self._idle_steps = False, 0
+        self.reward_so_far = 0.0  # of all agents. `total_reward` is the same without rounding, and takes longer
         self.episode: AgentsEpisode
 
     def _reset(self, seed: int | None) -> None:
         self.seats, self.due, self.is_over, self._idle_steps = {}, [], False, 0
+        self.reward_so_far = 0.0
         self.episode = AgentsEpisode(self._episode_id(), self.index, self.seats, self._has_callbacks)
         observations, infos = self.env.reset(seed)
         self._show(observations, {}, {}, infos)
@@ -77,7 +81,7 @@ class Game(BaseSlot[AgentsEnv]):
         if agent == ALL:
             raise BadValueError(f"{ALL!r} is no agent, and belongs only in terminateds and truncateds")
         seat = Seat(agent, "", order_of(agent))
-        seat.observation = observation
+        seat.observation, seat.number = observation, len(self.seats)
         self._on_join(self, seat)
         self.seats[agent] = seat
         return seat
@@ -85,7 +89,7 @@ class Game(BaseSlot[AgentsEnv]):
     def _show(self, observations: ByAgent, terminated: ByAgent, truncated: ByAgent, infos: ByAgent) -> None:
         seats, due = self.seats, []
         if not observations.keys() <= seats.keys():
-            for agent in in_order(observations.keys() - seats.keys()):
+            for agent in in_order(agent for agent in observations if agent not in seats):
                 self._join(agent, observations[agent])
         for agent, observation in observations.items():
             seat = seats[agent]
@@ -101,7 +105,7 @@ class Game(BaseSlot[AgentsEnv]):
     def _pay(self, rewards: ByAgent) -> None:
         seats = self.seats
         if not rewards.keys() <= seats.keys():
-            for agent in in_order(rewards.keys() - seats.keys()):
+            for agent in in_order(agent for agent in rewards if agent not in seats):
                 if _checked(agent, rewards[agent]):
                     self._join(agent)
         for agent, reward in rewards.items():
@@ -111,6 +115,7 @@ class Game(BaseSlot[AgentsEnv]):
                 seat = seats[agent]
                 seat.reward += reward
                 seat.total_reward += reward
+                self.reward_so_far += reward
                 if seat.ending:
                     notify(
                         f"{self.env.name} gave agent {agent!r} a reward at step {self.length}, after it was done. That "
@@ -122,7 +127,8 @@ class Game(BaseSlot[AgentsEnv]):
     def _end_agents(self, terminated: ByAgent, truncated: ByAgent, ending: int) -> list[Seat]:
         """An agent's own flags come before the episode's."""
         ended = []
-        for agent, seat in self.seats.items():
+        for seat in self.seats.values() if ending else self._flagged_seats(terminated, truncated):
+            agent = seat.agent
             own = TERMINATED if terminated.get(agent) else TRUNCATED if truncated.get(agent) else ending
             if own and not seat.ending:
                 seat.ending, seat.ended_at = own, self.length
@@ -135,6 +141,14 @@ class Game(BaseSlot[AgentsEnv]):
                     )
         return ended
 
+    def _flagged_seats(self, terminated: ByAgent, truncated: ByAgent) -> list[Seat]:
+        """Those of the agents that the env marks as done, in the order in which they joined."""
+        agents = {agent for flags in (terminated, truncated) for agent, is_done in flags.items() if is_done}
+        return sorted((self.seats[agent] for agent in agents if agent in self.seats), key=_NUMBER)
+
+    def is_due(self, seat: Seat) -> bool:
+        return seat.observed_at == self.length and not seat.ending
+
     def has_observed(self, seat: Seat) -> bool:
         """In the last step."""
         return seat.observed_at == self.length and seat.observation is not None
@@ -144,7 +158,7 @@ class Game(BaseSlot[AgentsEnv]):
     ) -> None:
         for agent in infos.keys() & self.seats.keys():
             self.seats[agent].info = infos[agent]
-        self.episode.total_reward = self.total_reward
+        self.episode.total_reward = self.total_reward if self.is_over else self.reward_so_far
         self.episode.note_step(actions, observations, rewards, infos)
         self.episode.note_turns([*self.due, *ended])
         for observer in self.observers:
@@ -158,9 +172,16 @@ class Game(BaseSlot[AgentsEnv]):
         """Call this once, when it is over."""
         for observer in self.observers:
             observer.on_end(self.episode)
+        extras = self.episode.extras() if self.observers else None
+        return EpisodeSummary(self.total_reward, self.length, extras, self._returns(shown_as))
+
+    def crash_summary(self, shown_as: Callable[[str], str] = str) -> EpisodeSummary:
+        """Call this instead of `summary` if the env has raised."""
+        return EpisodeSummary(self.total_reward, self.length, None, self._returns(shown_as), crashed=True)
+
+    def _returns(self, shown_as: Callable[[str], str]) -> list[tuple[str, str, float]]:
         seats = sorted(self.seats.values(), key=_ORDER)
-        agents = [(seat.order[1], shown_as(seat.policy), seat.total_reward) for seat in seats]
-        return EpisodeSummary(self.total_reward, self.length, self.episode.extras() if self.observers else None, agents)
+        return [(seat.order[1], shown_as(seat.policy), seat.total_reward) for seat in seats]
 
 
 def _checked(agent: Any, reward: Any) -> float:

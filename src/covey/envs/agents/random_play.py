@@ -108,7 +108,7 @@ class RandomAgents:
             self.episodes.append((game.total_reward, game.length))
             for agent, seat in game.seats.items():
                 self.returns[agent].append(seat.total_reward)
-        return seen + repr(game.total_reward).encode()
+        return seen + repr(game.reward_so_far).encode()
 
     def close(self) -> None:
         self.env.close()

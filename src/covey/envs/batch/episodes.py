@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,14 +11,15 @@ from covey.common.errors import ConfigError
 from covey.common.nested import flatten
 from covey.common.notices import notify
 from covey.common.wording import suggestion
+from covey.envs.info_tallies import InfoTallies, WantedInfo
 from covey.store.values import LARGEST_ARRAY, plain
 
 REDUCTIONS: dict[str, Callable[[Sequence[float]], float]] = {
     "last": lambda values: values[-1],
     "mean": statistics.fmean,
     "sum": sum,
-    "min": min,
-    "max": max,
+    "min": lambda values: float(np.min(values)),  # Python's own pass over NaN, unless it comes first
+    "max": lambda values: float(np.max(values)),
 }
 
 
@@ -62,6 +62,7 @@ class Episode:
         self.user_data: dict[str, Any] = {}
         self.custom_data = self.user_data
         self.custom_metrics: dict[str, Any] = {}
+        self.metrics_from_info: set[str] = set()  # the names in custom_metrics that no callback has put there
         self.hist_data: dict[str, list[float]] = {}
         self.media: dict[str, Any] = {}
         self.logged: dict[str, tuple[str, list[float]]] = {}  # by key: the reduction and the values
@@ -137,7 +138,13 @@ class Episode:
                 metrics[name] = float(np.mean(value))
             except (TypeError, ValueError):
                 raise ConfigError(f"episode.custom_metrics[{name!r}] must be a number; got {value!r}.") from None
+        # As in RLlib, a callback gives NaN for a metric that does not apply. An env's NaN stays, and spoils the mean.
+        undefined = [name for name in metrics if math.isnan(metrics[name]) and name not in self.metrics_from_info]
+        for name in undefined:
+            del metrics[name]
         extras = {"custom_metrics": metrics, "hist_data": plain(self.hist_data), "logged": plain(self.logged)}
+        if undefined:
+            extras["undefined"] = undefined
         return extras | ({"media": self._plain_media()} if self.media else {})
 
     def _plain_media(self) -> dict[str, Any]:
@@ -176,16 +183,13 @@ class InfoMetrics:
     """Turns numbers in the env's `info` into custom metrics: all of them, or those named."""
 
     def __init__(self, wanted: Mapping[str, str] | Sequence[str] | bool) -> None:
-        self._takes_all = wanted is True
-        self._reductions: Mapping[str, str] = {}
-        if not isinstance(wanted, bool):
-            self._reductions = wanted if isinstance(wanted, Mapping) else dict.fromkeys(wanted, "last")
-        self._seen: dict[int, dict[tuple[str, str], list[float]]] = {}
-        self._is_checked = self._takes_all
+        self.wanted = WantedInfo(wanted)
+        self._tallies: dict[int, InfoTallies] = {}  # by env
+        self._is_checked = self.wanted.takes_all
 
     def point_out_lacking(self, found: Sequence[str], offered: Sequence[str]) -> None:
         self._is_checked = True
-        for name in self._reductions:
+        for name in sorted(self.wanted.keys):
             if not any(f"/{own}".endswith(f"/{name}") for own in found):
                 notify(
                     f"info_metrics names {name!r}, but the first episode's info had no such number."
@@ -194,30 +198,22 @@ class InfoMetrics:
                 )
 
     def reduction_of(self, name: str) -> str | None:
-        return "last" if self._takes_all else self._reductions.get(name)
+        return self.wanted.reduction_of(name)
 
     def on_env_created(self, env: Any, env_index: int) -> None:
         pass
 
     def on_start(self, episode: Episode) -> None:
-        self._seen[episode.env_id] = defaultdict(list)
+        self._tallies[episode.env_id] = InfoTallies(self.wanted)
 
     def on_step(self, episode: Episode) -> None:
-        for prefix, info in episode._latest_infos():
-            for name, value in flatten(info or {}).items():
-                reduction = self._reductions.get(prefix + name) or self._reductions.get(name)
-                if (self._takes_all or reduction) and isinstance(value, int | float | np.number | np.bool_):
-                    self._count(self._seen[episode.env_id][prefix + name, reduction or "last"], reduction, float(value))
-
-    @staticmethod
-    def _count(tally: list[float], reduction: str | None, value: float) -> None:
-        """`tally` holds the reduction so far, and how many values went into it."""
-        reduce = REDUCTIONS[(reduction or "last").replace("mean", "sum")]
-        tally[:] = (reduce([tally[0], value]), tally[1] + 1) if tally else (value, 1)
+        self._tallies[episode.env_id].add(episode._latest_infos())
 
     def on_end(self, episode: Episode) -> None:
+        tallies = self._tallies[episode.env_id]
         if not self._is_checked:
             offered = [name for _, info in episode._latest_infos() for name in flatten(info or {})]
-            self.point_out_lacking([name for name, _ in self._seen[episode.env_id]], offered)
-        for (name, reduction), (reduced, count) in self._seen[episode.env_id].items():
-            episode.custom_metrics[name] = reduced / count if reduction == "mean" else reduced
+            self.point_out_lacking([prefix + key for prefix, key in tallies.tallies], offered)
+        metrics = tallies.metrics()
+        episode.custom_metrics.update(metrics)
+        episode.metrics_from_info = set(metrics)

@@ -22,6 +22,7 @@ class Owner:
     draw_seed: Callable[[], int]
     global_state: Callable[[], Array | None]  # to keep with an episode that begins
     why_not_restart: Callable[[int, int], str]  # from the faults in all, and those in a row
+    note_crash: Callable[[int], None]  # called with the slot, while that still holds the episode that crashed
     default_limit: int | None = None  # of an episode's steps, where the env has none
     restarts: int = 0
     faults_in_a_row: int = 0
@@ -43,7 +44,8 @@ class Owner:
         what = f"{slot.env.name} raised {type(error).__name__}: {error} ({self.where(slot)})"
         if refusal := self.why_not_restart(self.restarts, self.faults_in_a_row):
             raise EnvError(f"{what}. {refusal}") from error
-        notify(f"{what}. It was restarted, and that episode dropped.\n{describe_failure(error)}", topic="env restarted")
+        notify(f"{what}. It was restarted on fresh episodes.\n{describe_failure(error)}", topic="env restarted")
+        self.note_crash(slot.index)
         self.watchdog.feed()
         envs.pop(slot.index).close()
         with self.watchdog.paused():

@@ -13,7 +13,7 @@ from covey.envs.spaces import SpaceData
 from covey.store.state import State
 
 # How a step ends. After TRUNCATED (a time limit) and CUT (a fragment's end) the future still has value. BROKEN is for
-# an env that raised: the steps of its episode are not to be learned from.
+# an env that raised. The worker then ends the episode with a penalty, or drops it, so no fragment holds BROKEN.
 CONTINUES, TERMINATED, TRUNCATED, CUT, BROKEN = range(5)
 
 
@@ -23,6 +23,8 @@ class EpisodeSummary:
     length: int
     extras: dict[str, Any] | None = None  # what observers recorded: custom metrics and the like
     agents: Sequence[tuple[str, str, float]] = ()  # where there are several: each one's name, policy and return
+    crashed: bool = False  # the env raised or took its process down. The figures are then those up to the crash
+    cut: bool = False  # by evaluation_max_episode_steps
 
 
 class Ending(NamedTuple):

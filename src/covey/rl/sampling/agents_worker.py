@@ -12,8 +12,9 @@ from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game, of_agent
 from covey.envs.batch import episode_restore
+from covey.envs.batch.crashes import crash_reward
 from covey.envs.batch.episodes import EpisodeObserver
-from covey.envs.batch.protocol import CUT, TRUNCATED, EpisodeSummary
+from covey.envs.batch.protocol import CUT, TERMINATED, TRUNCATED, EpisodeSummary
 from covey.envs.observations import BadValueError
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Fragment, Sample
@@ -22,7 +23,7 @@ from covey.rl.sampling.agents_actor import AgentsActor
 from covey.rl.sampling.central_state import CentralState
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.rl.sampling.seat_players import SeatPlayers
-from covey.rl.sampling.tracks import Span, Track, as_fragment, give_lanes
+from covey.rl.sampling.tracks import PASSING, Lanes, Span, Track, as_fragment
 from covey.rl.sampling.worker import RolloutWorker
 from covey.store.state import State
 
@@ -42,6 +43,8 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         self._ended: list[list[tuple[str, Span]]] = [[] for _ in self._games]  # in episodes that may yet break
         self._spans: dict[str, list[Span]] = collections.defaultdict(list)
         self._finished: list[EpisodeSummary] = []
+        self._have_acted: list[set[Seat]] = [set() for _ in self._games]  # in this fragment, and in the game's episode
+        self._lanes: dict[str, Lanes] = collections.defaultdict(Lanes)  # by policy
         self._steps: collections.Counter[tuple[str, str]] = collections.Counter()
         self._env_steps = self._agent_steps = 0
         self._inference_seconds = 0.0
@@ -76,6 +79,9 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
     def _reset(self, slot: int, seed: int | None) -> None:
         game = self._games[slot]
         self._players.release(game)
+        self._have_acted[slot].clear()
+        for seat in game.seats.values():
+            self._free_lane(seat)
         self._states.pop(slot, None)
         try:
             self._watchdog.feed()
@@ -88,6 +94,27 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         self._ended[game.index].clear()
         self._reset(game.index, self.streams.draw_seed())
 
+    def _note_crash(self, slot: int) -> None:
+        """Nothing says whose action raised, so every agent that is still playing ends with the penalty."""
+        if not self._counts_crashes:
+            return
+        game = self._games[slot]
+        self._finished.append(game.crash_summary(self._players.shown_as))
+        if not self._learns_from_crashes:
+            return
+        for seat in game.seats.values():
+            if not seat.ending:
+                seat.reward += crash_reward(seat.total_reward, self._lowest_returns.get(seat.policy, 0.0))
+                seat.ending = TERMINATED
+                self._end_life(game, seat)
+        self._keep_ended(game)
+
+    def _free_lane(self, seat: Seat) -> None:
+        track: Track = seat.player
+        if track.lane != PASSING:
+            self._lanes[seat.policy].give_back(track.lane)
+            track.lane = PASSING
+
     def load_weights(self, snapshots: Mapping[str, Snapshot]) -> Weights:
         def load(name: str, explores: bool | None) -> Any:
             return self._players.actor(name, explores).actor.load(snapshots[name].parameters)
@@ -97,7 +124,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
     def _begin_round(self, weights: Weights, snapshots: Mapping[str, Snapshot]) -> None:
         self._weights, self._snapshots = weights, snapshots
         self._active: dict[str, AgentsActor] = {}
-        self._finished, self._steps = [], collections.Counter()
+        self._steps = collections.Counter()
         self._env_steps = self._agent_steps = 0
         self._inference_seconds = 0.0
 
@@ -119,7 +146,8 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         fragments, seats = self._close_fragments(), collections.Counter[tuple[str, str]]()
         for (name, agent), count in self._steps.items():
             seats[self._players.shown_as(name), agent] += count
-        counts = self._env_steps, self._finished, self._owner.restarts - restarts_before
+        finished, self._finished = self._finished, []
+        counts = self._env_steps, finished, self._owner.restarts - restarts_before
         return Sample(fragments, *counts, perf_counter() - started, self._inference_seconds, self._agent_steps, seats)
 
     def evaluate(
@@ -129,10 +157,11 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         self._begin_round(weights, snapshots)
         self._games[0].episodes_begun = 0  # an episode's id, which mappings read, is made of it
         with self.streams.global_random:
+            self._finished = []
             self._reset(0, self.streams.env_seed(0))
-            while len(self._finished) < quota.episodes and self._env_steps < quota.steps:
+            while not quota.is_met(len(self._finished), self._env_steps - self._games[0].length):
                 self._advance(self._games)
-        return self._finished
+        return self._evaluated(self._finished, quota)
 
     def play(self, match: AgentMapping, explores: bool, *evaluation: Any) -> list[EpisodeSummary]:
         """An evaluation under another mapping."""
@@ -153,6 +182,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
                 else:
                     due[seat.policy].append((game, seat))
             self._agent_steps += len(game.due)
+            self._have_acted[game.index].update(game.due)
         for name, seats in due.items():
             self._actor(name).act(seats, self.streams.rng, self._state_of)
         self._inference_seconds += perf_counter() - before
@@ -176,6 +206,8 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
             ended = game.step()
         except (Exception, SystemExit) as error:
             self._restart(game, error)
+            if self._learns_from_crashes and not self._recipe.is_evaluation:
+                self._env_steps += 1  # its rows are learned from
             return
         self._env_steps += 1
         for seat in ended:
@@ -183,6 +215,9 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         if game.is_over:
             self._keep_ended(game)
             self._finished.append(game.summary(self._players.shown_as))
+            for seat in game.seats.values():
+                if seat.total_reward < self._lowest_returns.get(seat.policy, 0.0):
+                    self._lowest_returns[seat.policy] = seat.total_reward
             self._owner.faults_in_a_row = 0
             self._reset(game.index, None)
         elif game.length > self._settings.max_replay_steps:
@@ -199,6 +234,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
                 has_final = game.has_observed(seat)
                 final = actor.following(game, seat, self._state_of) if has_final else track.rows[-1][: actor.widths[0]]
             self._ended[game.index].append((seat.policy, track.take(seat.ending, final)))
+        self._free_lane(seat)
         track.end_life()
 
     def _keep_ended(self, game: Game) -> None:
@@ -221,30 +257,31 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         return state
 
     def _close_fragments(self) -> dict[str, Fragment]:
-        living: dict[str, list[tuple[Game, Seat]]] = collections.defaultdict(list)
         for game in self._games:
             self._keep_ended(game)
             for seat in game.due:
                 if seat.player.is_open:
                     seat.player.rewards.append(seat.reward)
-            for seat in game.seats.values():
-                if not seat.ending:
-                    living[seat.policy].append((game, seat))
-        for name, seats in living.items():
-            give_lanes([seat.player for _, seat in seats])
-            for game, seat in seats:
-                if (track := seat.player).rewards:
-                    actor = self._actor(name)
-                    following = (
-                        track.rows[-1][: actor.widths[0]]
-                        if track.is_open
-                        else actor.following(game, seat, self._state_of)
-                    )
-                    self._spans[name].append(track.take(CUT, following))
+        for game, have_acted in zip(self._games, self._have_acted, strict=True):
+            for seat in sorted(have_acted.union(game.due), key=lambda seat: seat.number):
+                if seat.player.rewards and not seat.ending:
+                    self._cut(game, seat)
+            have_acted.clear()
         spans, self._spans = self._spans, collections.defaultdict(list)
         place = self._recipe.indices.index(self.worker_index), len(self._recipe.indices)
         actors = {name: self._actor(name) for name in (*self._active, *spans) if self._players.is_recorded(name)}
         return {name: as_fragment(spans[name], a.widths, place, a.actor.new_moments()) for name, a in actors.items()}
+
+    def _cut(self, game: Game, seat: Seat) -> None:
+        """Hand over the rows so far of an agent that goes on in the next fragment."""
+        track: Track = seat.player
+        actor = self._actor(seat.policy)
+        if track.lane == PASSING:
+            track.lane = self._lanes[seat.policy].take()
+        following = track.rows[-1][: actor.widths[0]]  # an open row begins with the next observation
+        if not track.is_open:
+            following = actor.following(game, seat, self._state_of)
+        self._spans[seat.policy].append(track.take(CUT, following))
 
     def _save_between_episodes(self) -> Any:
         return episode_restore.save_env(self._games[0])
@@ -257,6 +294,15 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
 
     def _can_restore(self, saved: State) -> bool:
         return "seats" in saved["slots"][0]
+
+    def _restore_slots(self, saved: State) -> list[str]:
+        problems = super()._restore_slots(saved)
+        taken = collections.defaultdict(list)
+        for game in self._games:
+            for seat in game.seats.values():
+                taken[seat.policy].append(seat.player.lane)
+        self._lanes.update({name: Lanes(lanes) for name, lanes in taken.items()})
+        return problems
 
     def _restore_slot(self, slot: int, saved: State) -> str:
         self._stored_policies = {agent: seat["policy"] for agent, seat in saved["seats"].items()}

@@ -18,7 +18,7 @@ def _checksum(game: Game, seat: Seat, players: SeatPlayers) -> str:
     """Of all that it has observed and been paid."""
     track: Track = seat.player
     before = track.digest
-    if seat in game.due and not track.script:
+    if game.is_due(seat) and not track.script:
         players.actor(seat.policy).look(game, seat)
     digest, track.digest = track.digest, before
     return f"{digest:x} {seat.steps} {seat.total_reward.hex()}"

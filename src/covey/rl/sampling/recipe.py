@@ -39,10 +39,13 @@ class Seen(NamedTuple):
 
 
 class Quota(NamedTuple):
-    """An evaluation's whole episodes are played up to either count."""
+    """An evaluation plays episodes until it has either count. It finishes the last, or short ones would be favoured."""
 
     episodes: float
     steps: float
+
+    def is_met(self, episodes: int, steps: int) -> bool:
+        return episodes >= self.episodes or steps >= self.steps
 
 
 @dataclass(frozen=True)

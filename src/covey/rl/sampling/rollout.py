@@ -82,6 +82,10 @@ class Rollout:
         """All of the fragment's, in order."""
         self._truncated = [(0, row) for row in final_observations]
 
+    def has_open_row(self, slot: int) -> bool:
+        """Whether its last row belongs to the episode in progress."""
+        return bool(self.cursors[slot, FILLED] > self.cursors[slot, EPISODE_START])
+
     def drop_episode(self, slot: int) -> None:
         """Forget its rows in this fragment."""
         cursors = self.cursors[slot]

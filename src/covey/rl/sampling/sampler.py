@@ -57,8 +57,9 @@ class Sampler:
         self._sampling: WorkerPool | None = None
         self._evaluation: WorkerPool | None = None
         self._saved: dict[str, list[State]] = {}  # until the workers start
-        self._generation = self._restarts_before = 0
+        self._generation = self._restarts_before = self._evaluation_restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
+        self.evaluation_crashes = 0  # since training began
         self.layout: ProcessLayout | None = None
         self.env_kind, self.provenance = "plain", Provenance()
         self.descriptions: dict[
@@ -184,7 +185,17 @@ class Sampler:
         if group := pool.only_group:
             return group.sample(snapshots, self._steps)
         before, (first, *others) = pool.restarts, pool.call("sample", snapshots, self._steps)
-        return [first._replace(restarts=first.restarts + pool.restarts - before), *others]
+        return [self._with_deaths(first, pool.restarts - before), *others]
+
+    def _with_deaths(self, sample: Sample, deaths: int) -> Sample:
+        episodes = sample.episodes + self._crashed_episodes(deaths)
+        return sample._replace(episodes=episodes, restarts=sample.restarts + deaths)
+
+    def _crashed_episodes(self, deaths: int) -> list[EpisodeSummary]:
+        """One for each process that has died. What its episode had earned is lost with it."""
+        if self._settings.crashed_episodes == "drop":
+            return []
+        return [EpisodeSummary(0.0, 0, crashed=True)] * deaths
 
     def start_batch(self, snapshots: Mapping[str, Snapshot]) -> None:
         """Workers in this process sample at once, since the snapshots' weights are about to change."""
@@ -197,7 +208,7 @@ class Sampler:
     def finish_batch(self) -> list[Sample]:
         """Round by round."""
         first, *others = (sample for own in zip(*self.sampling.finish(), strict=True) for sample in own)
-        return [first._replace(restarts=first.restarts + self.sampling.restarts - self._restarts_before), *others]
+        return [self._with_deaths(first, self.sampling.restarts - self._restarts_before), *others]
 
     def start_evaluation(self, snapshots: Mapping[str, Snapshot], number: int) -> None:
         """Each worker's share is fixed beforehand. Taking the first episodes to finish would favour short ones."""
@@ -205,7 +216,17 @@ class Sampler:
         total, is_steps = settings.evaluation_duration, settings.evaluation_duration_unit == "timesteps"
         if total == "auto":
             total, is_steps = settings.evaluation_steps, True
-        self.evaluation.start("evaluate", copy.deepcopy(snapshots), number, self._quotas(int(total), is_steps))
+        self._start_playing("evaluate", copy.deepcopy(snapshots), number, self._quotas(int(total), is_steps))
+
+    def _start_playing(self, method: str, *arguments: object) -> None:
+        self._evaluation_restarts_before = self.evaluation.restarts
+        self.evaluation.start(method, *arguments)
+
+    def finish_evaluation(self) -> list[EpisodeSummary]:
+        episodes = [episode for played in self.evaluation.finish() for episode in played]
+        episodes += self._crashed_episodes(self.evaluation.restarts - self._evaluation_restarts_before)
+        self.evaluation_crashes += sum(episode.crashed for episode in episodes)
+        return episodes
 
     def _quotas(self, total: int, is_steps: bool) -> dict[int, Quota]:
         indices = self._settings.evaluation_worker_indices
@@ -217,8 +238,8 @@ class Sampler:
     ) -> list[EpisodeSummary]:
         """Evaluation workers play these, greedily unless evaluation_config says to explore."""
         explores = bool(self._settings.evaluation_config.get("explore"))
-        by_worker = self.evaluation.call("play", snapshots, match, explores, number, self._quotas(games, False))
-        return [episode for episodes in by_worker for episode in episodes]
+        self._start_playing("play", snapshots, match, explores, number, self._quotas(games, False))
+        return self.finish_evaluation()
 
     def save(self) -> dict[str, list[State]]:
         pools = {"sampling": self._sampling, "evaluation": self._evaluation}

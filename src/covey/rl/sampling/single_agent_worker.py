@@ -9,12 +9,13 @@ import numpy as np
 
 from covey.envs.actions import Decode
 from covey.envs.adapter import AdaptedEnv
+from covey.envs.batch.crashes import crash_reward
 from covey.envs.batch.episode_restore import DIFFERS
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.gymnasium_batch import GymnasiumBatch
-from covey.envs.batch.protocol import BROKEN, CONTINUES, Ending, EnvBatch, EpisodeSummary
+from covey.envs.batch.protocol import BROKEN, CONTINUES, TERMINATED, Ending, EnvBatch, EpisodeSummary
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
-from covey.rl.kernels.acting import ALL_WELL
+from covey.rl.kernels.acting import ALL_WELL, IS_IDLE
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.sampling.actor import Duty
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot
@@ -47,6 +48,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self._rollout.first_stream = recipe.indices.index(self.worker_index) * self._slots
         self._no_observations = np.zeros((0, self.actor.recorded_width), np.float32)
         self._is_even = True  # whether all slots have equally many rows in the fragment
+        self._set_aside: list[EpisodeSummary] = []  # the episodes up to and including the latest crash
+        self._crash_rewards: dict[int, float] = {}  # by slot, until the step that crashed has been recorded
         self._inference_seconds = 0.0
 
     def seen(self) -> Seen:
@@ -55,6 +58,7 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
 
     def _reset(self, slot: int, seed: int) -> None:
         self._envs.reset(slot, seed)
+        self._crash_rewards.pop(slot, None)
         self._rollout.drop_episode(slot)
         self.actor.begin_episode(slot)
 
@@ -83,7 +87,40 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         return steps * self._slots if self._is_even else self.complete_all(steps)
 
     def _take_finished(self) -> list[EpisodeSummary]:
+        return self._with_set_aside(self._envs.take_finished())
+
+    def _with_set_aside(self, whole: list[EpisodeSummary]) -> list[EpisodeSummary]:
+        """All episodes since the last call, given those that have ended since the latest crash."""
+        if whole:
+            lowest = min(episode.total_reward for episode in whole)
+            self._lowest_returns[DEFAULT_POLICY] = min(lowest, self._lowest_returns.get(DEFAULT_POLICY, 0.0))
+        if not self._set_aside:
+            return whole
+        earlier, self._set_aside = self._set_aside, []
+        return earlier + whole
+
+    def _take_whole_before_crash(self) -> list[EpisodeSummary]:
         return self._envs.take_finished()
+
+    def _note_crash(self, slot: int) -> None:
+        """A vector env does not say which of its episodes raised. All end, and the lowest counts as the crashed one."""
+        if not self._counts_crashes:
+            return
+        self._set_aside = self._with_set_aside(self._take_whole_before_crash())
+        slots = range(self._slots) if self._env_count < self._slots else [slot]
+        under_way = []
+        for index in slots:
+            if index not in self._crash_rewards and not self._rollout.cursors[index, IS_IDLE]:
+                length, total_reward = self._envs.progress(index)
+                under_way.append((total_reward, length))
+                self._crash_rewards[index] = crash_reward(total_reward, self._lowest_returns.get(DEFAULT_POLICY, 0.0))
+        total_reward, length = min(under_way, default=(0.0, 0))
+        self._set_aside.append(EpisodeSummary(total_reward, length, crashed=True))
+
+    def _end_with_crash(self, slot: int, reward: float) -> None:
+        """The learner sees the action that crashed the env as one that ends the episode badly."""
+        self._envs.rewards[slot] = reward
+        self._rollout.end_episode(slot, TERMINATED, None)
 
     def complete_all(self, steps: int) -> int:
         return sum(self._complete(slot, steps) for slot in range(self._slots))
@@ -100,19 +137,21 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
     def evaluate(
         self, weights: Any, snapshots: Mapping[str, Snapshot], number: int, quota: Quota
     ) -> list[EpisodeSummary]:
-        finished: list[EpisodeSummary] = []
-        episodes, steps = quota
         self.streams.seed(number)
+        self._rollout.clear()
         self._rollout.drifts[:] = 0
+        self._set_aside = []
         with self.streams.global_random:
             self._reset(0, self.streams.env_seed(0))
             self.actor.begin(weights, snapshots[DEFAULT_POLICY])
-            while len(finished) < episodes and steps > 0:
+            finished, steps = self._with_set_aside([]), 0
+            while not quota.is_met(len(finished), steps):
                 self._rollout.clear()
-                self._advance(0, 1, 0, int(min(STRETCH, steps)), until_episode_ends=True)
-                finished += self._take_finished()
-                steps -= self._rollout.rows(0)
-        return finished
+                self._advance(0, 1, 0, STRETCH, until_episode_ends=True)
+                for episode in self._take_finished():
+                    finished.append(episode)
+                    steps += episode.length
+        return self._evaluated(finished, quota)
 
     def _advance(self, first: int, last: int, start: int, steps: int, until_episode_ends: bool = False) -> None:
         """The hot loop, for slots that each have `start` rows."""
@@ -139,15 +178,21 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
 
     def _note_endings(self, endings: Sequence[Ending], steps_left: int) -> None:
         actor, rollout = self.actor, self._rollout
+        dropped: dict[int, None] = {}
         for slot, how, final in endings:
             if how == BROKEN:
-                rollout.drop_episode(slot)
-                self._is_even = False
+                reward = self._crash_rewards.pop(slot, 0.0)
+                if not self._learns_from_crashes:
+                    rollout.drop_episode(slot)
+                    dropped[slot] = None
+                    self._is_even = False
+                elif rollout.has_open_row(slot):  # else it was a reset that raised
+                    self._end_with_crash(slot, reward)
             elif how != CONTINUES:
                 rollout.end_episode(slot, how, None if final is None else actor.as_recorded(slot, final))
             actor.begin_episode(slot)
-        if not self._is_even and self._recipe.explore:
-            for slot in dict.fromkeys(ending.slot for ending in endings if ending.how == BROKEN):
+        if self._recipe.explore:
+            for slot in dropped:
                 rollout.draw_noise(slot, slot + 1, rollout.rows(slot), steps_left, self._rng)
 
     def save(self) -> State:

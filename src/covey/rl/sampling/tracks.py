@@ -1,6 +1,7 @@
 """Each agent's own rows, and how they become a policy's fragment."""
 
-import itertools
+import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,7 +44,7 @@ class Track:
         return span
 
     def end_life(self) -> None:
-        self.steps, self.lane, self.memory, self.drift = 0, PASSING, None, None
+        self.steps, self.memory, self.drift = 0, None, None
 
 
 class Span(NamedTuple):
@@ -55,13 +56,22 @@ class Span(NamedTuple):
     lane: int
 
 
-def give_lanes(tracks: list[Track]) -> None:
-    """To those of one policy's agents that are about to be cut, and have none."""
-    taken = {track.lane for track in tracks}
-    free = (lane for lane in itertools.count(PASSING + 1) if lane not in taken)
-    for track in tracks:
-        if track.lane == PASSING and track.rewards:
-            track.lane = next(free)
+class Lanes:
+    """The lanes of one policy's agents in one worker. An agent takes the lowest free one when it is first cut."""
+
+    def __init__(self, taken: Iterable[int] = ()) -> None:
+        taken = set(taken)
+        self._highest = max(taken, default=PASSING)
+        self._free = [lane for lane in range(PASSING + 1, self._highest) if lane not in taken]  # a heap
+
+    def take(self) -> int:
+        if self._free:
+            return heapq.heappop(self._free)
+        self._highest += 1
+        return self._highest
+
+    def give_back(self, lane: int) -> None:
+        heapq.heappush(self._free, lane)
 
 
 def as_fragment(

@@ -1,6 +1,7 @@
 """A logical worker: its envs, its random streams and its share of each batch. It computes the same anywhere."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Generic
 
@@ -15,6 +16,7 @@ from covey.envs.batch.episodes import EpisodeObserver, InfoMetrics
 from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
+from covey.envs.compiled.parameters import ParameterKeeper
 from covey.envs.observations import ObservationEncoder
 from covey.envs.provenance import Provenance, of_env
 from covey.envs.source import EnvContext
@@ -104,6 +106,9 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self._slots = 1 if recipe.is_evaluation else self._settings.num_envs_per_worker
         self.plays_same_episodes = recipe.plays_same_episodes
         self._adapted, self._name = [first], first.name
+        self._parameters = ParameterKeeper()
+        self._counts_crashes = False
+        self._lowest_returns: dict[str, float] = {}  # of whole episodes, by policy. A crash's penalty follows from it
         self._owner = Owner(
             f"{'evaluation worker' if recipe.is_evaluation else 'worker'} {self.worker_index}",
             self._make_env,
@@ -112,6 +117,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
             streams.draw_seed,
             streams.global_state,
             recipe.why_not_restart,
+            self._note_crash,
             self._settings.evaluation_max_episode_steps if recipe.is_evaluation else None,
         )
 
@@ -122,6 +128,9 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
                 self._adapted.append(self._make_env(len(self._adapted), False))
             observers: list[EpisodeObserver] = [InfoMetrics(settings.info_metrics)] if settings.info_metrics else []
             self._connect(observers + ([recipe.observer(self)] if recipe.observer else []))
+        self._parameters.watch(self._adapted)
+        if saved and recipe.is_evaluation:
+            self._parameters.load(saved)
         if saved and not recipe.is_evaluation and self._can_restore(saved):
             self._restore(saved)
         elif saved or not recipe.is_evaluation:
@@ -140,7 +149,9 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     def _make_env(self, index: int, is_replacement: bool) -> Any:
         self._is_replacement |= is_replacement
-        return make_env(self._recipe, self.env_context(index))
+        env = make_env(self._recipe, self.env_context(index))
+        self._parameters.hand_over(index, env)
+        return env
 
     @abc.abstractmethod
     def _connect(self, observers: list[EpisodeObserver]) -> None: ...
@@ -150,6 +161,16 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     @abc.abstractmethod
     def _reset(self, slot: int, seed: int) -> None: ...
+
+    @abc.abstractmethod
+    def _note_crash(self, slot: int) -> None:
+        """The slot's env has raised, and is about to be replaced."""
+
+    @property
+    def _learns_from_crashes(self) -> bool:
+        """Not if clipping would shrink the penalty below the costs that it stands for, since a crash would then pay."""
+        has_costs = any(lowest < 0 for lowest in self._lowest_returns.values())
+        return self._counts_crashes and not (self._settings.clip_rewards and has_costs)
 
     @abc.abstractmethod
     def load_weights(self, snapshots: Mapping[str, Snapshot]) -> Any:
@@ -167,6 +188,18 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self, weights: Any, snapshots: Mapping[str, Snapshot], number: int, quota: Quota
     ) -> list[EpisodeSummary]:
         """Evaluation `number` plays the same episodes whatever came before."""
+
+    def _evaluated(self, finished: list[EpisodeSummary], quota: Quota) -> list[EpisodeSummary]:
+        """Those that the quota asked for, with the cut ones marked. The reset after the last may have crashed too."""
+        episodes: list[EpisodeSummary] = []
+        limit = None if self._adapted[0].time_limit else self._owner.default_limit
+        steps = 0
+        for episode in finished:
+            if quota.is_met(len(episodes), steps):
+                break
+            episodes.append(dataclasses.replace(episode, cut=episode.length == limit))
+            steps += episode.length
+        return episodes
 
     def evaluate_alike(self, weights: Any, snapshots: Mapping[str, Snapshot], quota: Quota) -> list[EpisodeSummary]:
         """Each episode has streams of its own, so it begins alike however long the earlier ones were."""
@@ -187,9 +220,10 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     def save(self) -> State:
         if self._recipe.is_evaluation:  # each evaluation seeds its own streams and episodes
-            return {"env": self._save_between_episodes()}
+            return {"env": self._save_between_episodes()} | self._parameters.save()
         slots = [self._save_slot(slot) for slot in range(self._slots)]
-        return self.streams.save() | {"restarts": self._owner.restarts, "slots": slots}
+        counts = {"restarts": self._owner.restarts, "lowest_returns": dict(self._lowest_returns)}
+        return self.streams.save() | counts | {"slots": slots} | self._parameters.save()
 
     @abc.abstractmethod
     def _save_between_episodes(self) -> Any: ...
@@ -208,17 +242,24 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     def _restore_slot(self, slot: int, saved: State) -> str:
         """Returns why that failed, or nothing."""
 
-    def _restore(self, saved: State) -> None:
-        streams, problems = self.streams, []
-        streams.place = (*streams.place[:-1], saved["generation"])
-        with self._watchdog:
+    def _restore_slots(self, saved: State) -> list[str]:
+        """Returns, for each slot, why that failed, or nothing."""
+        problems = []
+        with self._watchdog, self._parameters.replaying(saved):
             for slot, own in enumerate(saved["slots"]):
                 try:
                     problems.append(self._restore_slot(slot, own))
                 except (Exception, SystemExit) as error:
                     problems.append(f"replaying it raised {type(error).__name__}: {error}")
+        return problems
+
+    def _restore(self, saved: State) -> None:
+        streams = self.streams
+        streams.place = (*streams.place[:-1], saved["generation"])
+        problems = self._restore_slots(saved)
         streams.load(saved)
         self._owner.restarts = saved["restarts"]
+        self._lowest_returns = dict(saved.get("lowest_returns", {}))
         for slot, problem in enumerate(problems):
             if problem:
                 notify(

@@ -185,7 +185,10 @@ class _Copies(MultiAgentEnv):
         context = copy.copy(config) if isinstance(config, EnvContext) else EnvContext(config)
         self.agents = list(range(whole_number("num_agents", context.pop("num_agents", 1), 1)))
         super().__init__()
-        source = dataclasses.replace(find_env(self._env(), context), is_registered=True)
+        # The source around this env finds any normalizing wrappers in `envs`, and decides by the run's option.
+        source = dataclasses.replace(
+            find_env(self._env(), context), is_registered=True, allow_normalizing_wrappers=True
+        )
         self._adapted: list[Any] = [source.make(copy.copy(context)) for _ in self.agents]
         self.envs = [env.env for env in self._adapted]
         self.observation_space, self.action_space = self.envs[0].observation_space, self.envs[0].action_space
