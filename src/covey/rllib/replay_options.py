@@ -118,8 +118,10 @@ def _translate_exploration(usual: Any, given: Config) -> Iterator[str]:
     """As in RLlib, another type than the algorithm's starts from that type's own defaults."""
     written = given["exploration_config"]
     kind = written.get("type", usual.type)
-    if (word := str(kind).lower()) != usual.type.lower():
-        usual = type(usual)()
+    word = str(kind).lower()
+    if word != usual.type.lower():
+        if word != "epsilongreedy":  # Ape-X's settings hold that type's defaults, and DQN has its own
+            usual = type(usual)()
         given["exploration_config"] = vars(usual) | written
     read = set(_EXPLORATION_KEYS.get(word, vars(usual))) | {"type"}
     for name in written:

@@ -42,6 +42,7 @@ def test_the_plan_states_the_updates_that_are_made(options, updates, said):
     ("options", "copies"),
     [
         ({"rollout_fragment_length": 4, "target_network_update_freq": 7}, 40),
+        ({"target_network_update_freq": 2.5}, 112),
         ({"updates_per_step": 2, "target_network_update_freq": 0}, 560),
         ({"updates_per_step": 2, "target_network_update_freq": 1}, 280),
         ({"num_envs_per_worker": 4, "target_network_update_freq": 40}, 7),
@@ -50,6 +51,14 @@ def test_the_plan_states_the_updates_that_are_made(options, updates, said):
 )
 def test_target_copies_are_counted_in_env_steps(options, copies):
     assert counts(**options)["num_target_updates"] == copies
+
+
+def test_apex_counts_target_copies_in_rows_trained_unless_told_otherwise():
+    options = {"updates_per_step": 2, "target_network_update_freq": 40, "isolate_workers": False}
+    by_rows, by_steps = counts("APEX", **options), counts("APEX", target_network_update_unit="steps_sampled", **options)
+    assert by_rows["num_steps_trained"] > 8000
+    assert by_rows["num_target_updates"] == by_rows["num_steps_trained"] // 40
+    assert by_steps["num_target_updates"] == by_steps["num_updates"] // 2 // 40
 
 
 def test_schedules_and_the_temperature_go_on_after_a_restore():

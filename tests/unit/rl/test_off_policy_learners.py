@@ -45,8 +45,10 @@ def dqn(config, online, target, now, later, masks, actions, rewards, discounts, 
     q = q_values(online, now).gather(1, actions.long())[:, 0]
     if config.td_error_loss_fn == "mse":
         loss = (importance * (q - wanted) ** 2).sum() / 2
-    else:
+    elif config.td_error_loss_fn == "huber":
         loss = (importance * huber_loss(q, wanted, reduction="none")).mean()
+    else:
+        loss = (importance * (q - wanted) ** 2).mean() / 2
     return {("policy", "advantage", "value"): loss}, q - wanted, {"total_loss": loss, "max_q": q.max()}
 
 
@@ -63,7 +65,7 @@ def sac(config, online, target, now, later, masks, actions, rewards, discounts, 
         log_p, gain, entropy = (
             -first.entropy(),
             (first.probs * layers(online, "q0", now).detach()).sum(1),
-            0.98 * math.log(5),
+            0.98 * (masks[0].sum(1).log().mean().item() if masks.shape[2] else math.log(5)),
         )
     else:
 
@@ -113,7 +115,8 @@ def td3(config, online, target, now, later, masks, actions, rewards, discounts, 
 
 
 WIDE = {"model": {"fcnet_hiddens": [40, 128]}}
-SATURATING = WIDE | {"initial_alpha": 0.3}  # with the test's noise on its weights, some actions reach their bounds
+# With the test's noise on its weights, some actions reach their bounds.
+SATURATING = WIDE | {"initial_alpha": 0.3, "use_huber": True}
 TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
 
 
@@ -123,12 +126,12 @@ TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
     [
         ("DQN", CHOICE, True, WIDE | {"hiddens": [20, 9]}),
         ("DQN", CHOICE, False, {"dueling": False, "double_q": False, "td_error_loss_fn": "mse", "grad_clip": 5}),
-        ("DQN", spaces.Discrete(3), True, {"hiddens": [], "double_q": False}),
+        ("DQN", spaces.Discrete(3), True, {"hiddens": [], "double_q": False, "td_error_loss_fn": "huber"}),
         ("DQN", spaces.Discrete(2), False, {"hiddens": [], "model": {"fcnet_hiddens": []}}),
         ("SAC", BOX, False, SATURATING),
         ("SAC", BOX, False, {"twin_q": False, "grad_clip": 0.05, "q_model_config": {"fcnet_hiddens": []}}),
         ("SAC", CHOICE, True, WIDE),
-        ("SAC", CHOICE, False, {"twin_q": False, "use_huber": False}),
+        ("SAC", CHOICE, False, {"twin_q": False, "use_huber": True}),
         ("TD3", BOX, False, TOWERS | {"target_noise": 0.6, "grad_clip": 0.1}),
         ("DDPG", BOX, False, TOWERS | {"l2_reg": 0.01, "use_huber": True, "huber_threshold": 0.5}),
     ],

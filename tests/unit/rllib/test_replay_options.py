@@ -17,7 +17,7 @@ from covey.rllib.validation import settings_from
 # From Ray 2.3.1's source.
 RLLIBS = {
     "DQN": {"lr": 5e-4, "train_batch_size": 32, "learning_starts": 1000, "target_network_update_freq": 500, "tau": 1}
-    | {"grad_clip": 40, "hiddens": [256], "dueling": True, "double_q": True, "buffer_size": 50_000, "num_workers": 0},
+    | {"hiddens": [256], "dueling": True, "double_q": True, "buffer_size": 50_000, "num_workers": 0},
     "SAC": {"train_batch_size": 256, "learning_starts": 1500, "tau": 0.005, "actor_lr": 3e-4, "buffer_size": 10**6},
     "DDPG": {"tau": 0.002, "l2_reg": 1e-6, "actor_hiddens": [400, 300], "twin_q": False, "buffer_size": 50_000},
     "TD3": {"tau": 0.005, "l2_reg": 0, "policy_delay": 2, "train_batch_size": 100, "learning_starts": 10_000},
@@ -87,6 +87,40 @@ def test_spelling_never_changes_the_settings(name, forms):
         assert read(name, form) == read(name, built.to_dict()) == read(name, full) == (expected[0], [])
         for key, value in form.items():
             assert isinstance(value, dict) or built[key] == built.to_dict()[key] == value
+
+
+@pytest.mark.parametrize(
+    ("config", "threshold"),
+    [
+        ({}, np.inf),
+        ({"use_huber": True}, 1),
+        ({"huber_threshold": 1.0}, 1),
+        ({"use_huber": True, "huber_threshold": 5}, 5),
+        ({"use_huber": False, "huber_threshold": 5}, np.inf),
+    ],
+)
+def test_sac_has_a_huber_loss_only_if_an_option_asks_for_it(config, threshold):
+    assert read("SAC", config)[0].threshold == threshold
+
+
+def test_a_beta_that_is_given_keeps_rllibs_weights():
+    assert read("DQN", {})[0].replay_buffer_config.has_exact_weights
+    for config, betas in (
+        ({"prioritized_replay_beta": 0.5}, [0.5, 0.5]),
+        ({"final_prioritized_replay_beta": 1}, [0.4, 1]),
+    ):
+        replay = read("DQN", config)[0].replay_buffer_config
+        assert not replay.has_exact_weights
+        assert [replay.beta(0), replay.beta(10**6)] == betas
+
+
+@pytest.mark.parametrize(("name", "last", "steps"), [("DQN", 0.02, 10_000), ("APEX", 0.05, 100_000)])
+def test_epsilon_greedy_has_rllibs_schedule_for_the_algorithm(name, last, steps):
+    exploration = {"exploration_config": {"type": "EpsilonGreedy"}}
+    for config in (exploration, config_class(name)().exploration(**exploration).to_dict()):
+        settings, notices = read(name, config)
+        assert [settings.epsilon_at(steps // 2), settings.epsilon_at(steps)] == pytest.approx([(1 + last) / 2, last])
+        assert not notices
 
 
 def test_both_ways_to_give_epsilon_agree():

@@ -46,6 +46,7 @@ class Drawing:
     observation_clip: float = math.inf
     alpha: float | None = None  # the exponent of priorities. None is uniform replay
     epsilon: float = 1e-6
+    has_exact_weights: bool = False  # they undo the priorities' bias in full, and beta is not used
 
 
 class Transitions(NamedTuple):
@@ -115,8 +116,8 @@ class ReplayBuffer:
     @functools.cached_property
     def _of_drawing(self) -> tuple[Any, ...]:
         drawing, arrays = self._drawing, (self.uniforms, self._places, *self.batch)
-        clips = drawing.reward_clip, drawing.observation_clip
-        return *self._ring, *arrays, self._shape.mask.start, *drawing.steps, drawing.gamma, *clips, self.numbers
+        rules = *drawing.steps, drawing.gamma, drawing.reward_clip, drawing.observation_clip, drawing.has_exact_weights
+        return *self._ring, *arrays, self._shape.mask.start, *rules, self.numbers
 
     @functools.cached_property
     def _draw(self) -> Callable[[Doubles], None]:

@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from covey.rl.kernels.jit import Kernel, address_of, bound, entry, fits
+from covey.rl.kernels.simd import IS_ARM
 
 UNPACKER, FUNCTION, FIRST_ARGUMENT = range(3)
 WORD = ir.IntType(64)
@@ -87,7 +88,7 @@ def ticks(typing_context: Any) -> Any:
     """A clock in no particular unit, to divide a time that Python has measured."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if binding.get_process_triple().startswith(("aarch64", "arm64")):  # older LLVMs read a privileged counter
+        if IS_ARM:  # older LLVMs read a privileged counter
             binding.initialize_native_asmparser()
             return builder.asm(ir.FunctionType(WORD, []), "mrs $0, cntvct_el0", "=r", [], side_effect=True)
         return builder.call(

@@ -225,7 +225,7 @@ def _stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles
 
 @entry(
     f"void({_RING}, f8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, f8, f8, f8, "
-    "f8[::1], f8[:, ::1])"
+    "b1, f8[::1], f8[:, ::1])"
 )
 def draw(
     rows: Floats,
@@ -245,6 +245,7 @@ def draw(
     gamma: float,
     reward_clip: float,
     observation_clip: float,
+    has_exact_weights: bool,
     numbers: Doubles,
     moments: Doubles,
 ) -> None:
@@ -269,7 +270,12 @@ def draw(
             if links[later, KIND] == ONLY_OBSERVATION:
                 break
         facts[REWARD, at], facts[DISCOUNT, at] = total, discount
-        facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -numbers[BETA] if len(tree) else 1.0
+        if not len(tree):
+            facts[WEIGHT, at] = 1.0
+        elif has_exact_weights:  # the chance of a uniform draw over that of this one
+            facts[WEIGHT, at] = tree[1, SUM] / sizes[DRAWABLE] / priorities[place]
+        else:
+            facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -numbers[BETA]
         for column in range(actions.shape[1]):
             actions[at, column] = rows[place, width + column]
         for side in range(2):

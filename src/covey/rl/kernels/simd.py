@@ -4,13 +4,12 @@ The vectors have a fixed length. LLVM splits them to fit AVX-512, AVX2 or NEON.
 """
 
 import math
-import platform
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, codegen, types
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
@@ -22,7 +21,8 @@ _FLOAT, _INT, _LANE_INDEX = ir.FloatType(), ir.IntType(64), ir.IntType(32)
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _features = codegen.get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _features
-IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+# What LLVM compiles for. The machine may be another: Windows on Arm also runs an x86-64 Python.
+IS_ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
 TRANSPOSE_BLOCK = 8
 
 

@@ -25,6 +25,7 @@ from covey.rl.settings import (
 
 Share = Annotated[float, Interval(gt=0, le=1)]
 PRIORITY_BYTES = 8  # of a row, with its part of the sum tree
+USUAL_BETA = 0.4  # of Schaul et al. 2016
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,24 @@ class ReplaySettings:
     capacity: Count = 50_000
     prioritized_replay: bool = True
     prioritized_replay_alpha: Amount = 0.6
-    prioritized_replay_beta: Fraction = 0.4
+    prioritized_replay_beta: Fraction | None = None
     prioritized_replay_eps: Amount = 1e-6
     final_prioritized_replay_beta: Fraction | None = None
     prioritized_replay_beta_annealing_timesteps: Count = 20_000
 
+    @property
+    def has_exact_weights(self) -> bool:
+        """Whether importance weights undo all of the priorities' bias, so that a critic learns the mean return."""
+        return self.prioritized_replay_beta is None and self.final_prioritized_replay_beta is None
+
     def beta(self, env_steps: int) -> float:
+        """The exponent of importance weights that are not exact."""
         first, last = self.prioritized_replay_beta, self.final_prioritized_replay_beta
-        return (
-            first if last is None else ramp(first, last, env_steps / self.prioritized_replay_beta_annealing_timesteps)
-        )
+        if first is None:
+            first = USUAL_BETA
+        if last is None:
+            return first
+        return ramp(first, last, env_steps / self.prioritized_replay_beta_annealing_timesteps)
 
 
 def ramp(first: float, last: float, progress: float) -> float:
@@ -59,7 +68,7 @@ class OffPolicySettings(Settings):
     n_step: Count | tuple[Count, Count] = 1
     training_intensity: Positive | None = None
     updates_per_step: Positive | None = None
-    target_network_update_freq: Whole = 0
+    target_network_update_freq: Whole | Amount = 0
     tau: Share = 0.005
 
     @property
@@ -164,11 +173,8 @@ class OffPolicySettings(Settings):
         yield from super().notices()
         replay, usual = self.replay_buffer_config, ReplaySettings()
         for name, value in () if replay.prioritized_replay else vars(replay).items():
-            if (
-                "prioritized_replay_" in name
-                and value != getattr(usual, name)
-                and (name, value) != ("final_prioritized_replay_beta", 0.4)
-            ):
+            is_usual = value == getattr(usual, name) or (name.endswith("_beta") and value == USUAL_BETA)
+            if "prioritized_replay_" in name and not is_usual:
                 yield f"{name} has no effect, since replay is uniform."
         for name in ("vf_share_layers", "free_log_std", "log_std_clip_param"):
             if getattr(self.model, name) != getattr(ModelSettings, name):

@@ -17,13 +17,12 @@ from covey.rl.kernels.layout import CHUNK_ROWS, ERROR, aligned_zeros
 from covey.rl.off_policy.native_learner import Group
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import MASKED
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inference import LiveWeights, as_array, load_weights, new_model, weights_of
 from covey.rl.with_torch.inputs import Inputs, Unpacker
 from covey.rl.with_torch.optimiser import load_moments, saved_moments
 from covey.store.state import State
-
-MASKED = -1e30
 
 
 class TorchBatch(NamedTuple):

@@ -65,6 +65,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             description.observation_clip,
             replay.prioritized_replay_alpha if replay.prioritized_replay else None,
             replay.prioritized_replay_eps,
+            replay.has_exact_weights,
         )
         self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
@@ -107,15 +108,26 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             self._count_updates(1)
             if update < blends:
                 learner.update_target(settings.tau)
+            self._after_update()
+
+    def _after_update(self) -> None:
+        """For an algorithm that has more to do after each gradient step. Compiled rounds do not call it."""
 
     def _due(self, before: int, now: int, steps_added: int) -> tuple[int, int]:
         """The updates after a round, and how many of them the targets follow. Those are counted as done."""
-        owed, interval = int(now * self._rate + 1e-9) - int(before * self._rate + 1e-9), self._target_interval
+        owed = int(now * self._rate + 1e-9) - int(before * self._rate + 1e-9)
         if not owed or steps_added <= self.settings.num_steps_sampled_before_learning_starts:
             return 0, 0
-        if blends := int(now // interval != self._last_target_update // interval) if interval else owed:
+        blends = self._blends_due(now, owed)
+        if blends:
             self._target_updates, self._last_target_update = self._target_updates + blends, now
         return owed, blends
+
+    def _blends_due(self, now: int, updates: int) -> int:
+        interval = self._target_interval
+        if not interval:
+            return updates
+        return int(now // interval != self._last_target_update // interval)
 
     def _rates_at(self, env_steps: int) -> tuple[float, ...]:
         rates = [scheduled(rate, env_steps) for rate in self.settings.learning_rates]

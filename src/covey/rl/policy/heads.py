@@ -8,6 +8,10 @@ import numpy as np
 from covey.common.arrays import Floats
 from covey.envs.actions import ActionShape
 
+MASKED = -1e30  # the output of an option that is not allowed. Unlike -inf, it can be added and multiplied by 0
+FORBIDDEN = -1e29  # an output below this was MASKED, whatever has been added to it since
+USUAL_SUPPORT = 10.0  # a distribution of values first reaches this far to each side (Bellemare et al. 2017)
+
 
 @dataclass(frozen=True)
 class Head:
@@ -27,8 +31,26 @@ class Head:
     hidden: tuple[int, ...] = ()
     is_dueling: bool = False
     atoms: int = 1
-    value_range: tuple[float, float] | None = None  # of the atoms
+    # Of the atoms. An end that is None widens with the returns, and the atoms' values are then among the weights.
+    value_range: tuple[float | None, float | None] | None = field(default=None, compare=False)
     is_noisy: bool = False
+    first_range: tuple[float, float] = field(init=False)  # before any widening
+
+    def __post_init__(self) -> None:
+        low, high = self.value_range or (None, None)
+        if low is None:
+            low = -USUAL_SUPPORT
+            if high is not None and high <= low:
+                low = 2 * high
+        if high is None:
+            high = USUAL_SUPPORT
+            if high <= low:
+                high = 2 * low
+        object.__setattr__(self, "first_range", (low, high))
+
+    @property
+    def has_open_range(self) -> bool:
+        return self.value_range is not None and None in self.value_range
 
     def outputs(self, actions: ActionShape) -> int:
         return actions.continuous if self.kind == "deterministic" else actions.outputs
@@ -40,7 +62,7 @@ class Head:
             "vf_share_layers": self.shares_body,
             f"hiddens {list(self.hidden)}": self.hidden,
             "dueling": self.is_dueling,
-            f"{self.atoms} atoms over {self.value_range}": self.atoms > 1,
+            f"{self.atoms} atoms over {self.first_range}": self.atoms > 1,
             "noisy": self.is_noisy,
         }
         return ", ".join(text for text, is_there in parts.items() if is_there)
@@ -77,7 +99,8 @@ class Chooser:
         exploration, noise = self._exploration, self._rng.gumbel(size=logits.shape)
         perturbed: Floats = (logits + exploration.temperature * noise).astype(np.float32)
         if exploration.random_share:
-            return np.where(self._rng.random((len(logits), 1)) < exploration.random_share, noise, perturbed)
+            is_random = self._rng.random((len(logits), 1)) < exploration.random_share
+            return np.where(is_random & (logits > FORBIDDEN), noise, perturbed)
         return perturbed
 
     def _continuous(self, outputs: Floats, explore: bool) -> Floats:

@@ -12,6 +12,7 @@ from covey.envs.spaces import FieldPath, SpaceData, gymnasium_space
 from covey.rl.policy.body import Body
 from covey.rl.policy.custom_model import CONTRACT, is_adapter, make
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import FORBIDDEN, MASKED
 from covey.rl.with_torch.inputs import Inputs, Outputs
 
 
@@ -62,10 +63,10 @@ class CustomModel(UsersModule):
             returned = returned, returned.new_zeros(len(returned))
         if not self.distribution:
             self._check(returned, (state[0].shape[0], inputs.steps) if state else (inputs.vector.shape[0],), state)
-        heads = returned[0].flatten(0, -2)
+        heads = returned[0].flatten(0, -2).float().clamp(min=MASKED)  # a mask of -inf would make the loss NaN
         if self._free_units:
             heads = torch.cat([heads, self.log_std.expand(heads.shape[0], -1)], dim=1)
-        return Outputs(heads.float(), returned[1].reshape(-1).float(), list(returned[2]) if state else [])
+        return Outputs(heads, returned[1].reshape(-1).float(), list(returned[2]) if state else [])
 
     def _check(self, returned: Any, batch: tuple[int, ...], state: list[Tensor]) -> None:
         found, of_state = _shapes(returned), [_shapes(state)] if state else []
@@ -89,7 +90,18 @@ class CustomCritic(UsersModule):
                 f"{type(self.custom).__name__}.forward returned {_shapes(values)}, but a critic's shape must be "
                 f"{(rows, self._outputs)}. See docs/networks.md."
             )
-        return values.reshape(rows, self._outputs).float()
+        return values.reshape(rows, self._outputs).float().clamp(min=MASKED)
+
+
+def forbidden(scores: Tensor) -> Tensor:
+    """Which options a module has masked itself, from a score for each option of each row.
+
+    Modules add -inf, the lowest float or a constant such as -1e9. A true value may be as low as that constant, but is
+    not then thousands of times the size of its row's best.
+    """
+    scores = scores.detach()
+    limit = (-1e4 * scores.amax(1, keepdim=True).abs()).clamp(FORBIDDEN, -1e7)
+    return scores < limit
 
 
 def _shapes(value: Any) -> Any:

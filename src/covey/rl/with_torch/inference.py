@@ -14,7 +14,7 @@ from covey.rl.policy.description import PolicyDescription
 from covey.rl.with_torch.custom import certain_outputs, own_distribution
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inputs import Unpacker
-from covey.rl.with_torch.models import QNetwork, initialise, model_for
+from covey.rl.with_torch.models import SUPPORT, QNetwork, initialise, model_for
 
 
 def new_model(
@@ -38,6 +38,8 @@ def weights_of(model: nn.Module) -> dict[str, Array]:
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Array]) -> None:
+    if isinstance(model, QNetwork) and model.has_open_range and SUPPORT not in weights:  # they had the first range
+        weights = {**weights, SUPPORT: model.first_support}
     require_same_shapes(weights, {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()})
     model.load_state_dict({name: torch.tensor(np.asarray(array)) for name, array in weights.items()})
 

@@ -7,9 +7,12 @@ from torch import Tensor, nn
 
 from covey.rl.policy.dense import orthogonal_gain
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.with_torch.custom import CustomCritic, CustomModel, UsersModule
+from covey.rl.policy.heads import FORBIDDEN, MASKED
+from covey.rl.with_torch.custom import CustomCritic, CustomModel, UsersModule, forbidden
 from covey.rl.with_torch.inputs import Inputs, Outputs
 from covey.rl.with_torch.layers import ACTIVATIONS, NoisyLinear, Tower
+
+SUPPORT = "support"  # the values of a Q network's atoms
 
 
 def model_for(description: PolicyDescription) -> nn.Module:
@@ -101,8 +104,9 @@ class QNetwork(nn.Module):
             if head.is_dueling:
                 self.value = _Stream([self.policy.features, *head.hidden, head.atoms], head.is_noisy)
         self.support: Tensor
-        low, high = head.value_range or (0, 0)
-        self.register_buffer("support", torch.linspace(low, high, head.atoms), persistent=False)
+        support = torch.linspace(*head.first_range, head.atoms)
+        self.has_open_range, self.first_support = head.has_open_range, support.numpy().copy()
+        self.register_buffer(SUPPORT, support, persistent=self.has_open_range)
         self._noisy = [layer for layer in self.modules() if isinstance(layer, NoisyLinear)]
 
     def draw_noise(self, generator: torch.Generator | None) -> None:
@@ -112,17 +116,31 @@ class QNetwork(nn.Module):
     def scores(self, inputs: Inputs) -> Tensor:
         """As (rows, options, atoms): Q values if there is one atom, and else logits."""
         if self._is_custom:
-            advantages, values, _ = self.policy(inputs)
-        else:
-            features = self.policy(inputs)[0]
-            advantages, values = self.advantage(features), self.value(features) if self._head.is_dueling else None
-        scores: Tensor = advantages.unflatten(1, (self._options, self._head.atoms))
+            return self._custom_scores(inputs)
+        features = self.policy(inputs)[0]
+        scores: Tensor = self.advantage(features).unflatten(1, (self._options, self._head.atoms))
         if self._head.is_dueling:
-            return scores - scores.mean(1, keepdim=True) + values.reshape(-1, 1, self._head.atoms)  # type: ignore[no-any-return]
+            scores = scores - scores.mean(1, keepdim=True) + self.value(features)[:, None]
         return scores
 
+    def _custom_scores(self, inputs: Inputs) -> Tensor:
+        """The options that the module forbids are MASKED, and have no part in the mean advantage."""
+        outputs, values, _ = self.policy(inputs)
+        scores: Tensor = outputs.unflatten(1, (self._options, self._head.atoms))
+        is_forbidden = forbidden(scores.amax(2))[:, :, None]
+        if self._head.is_dueling:
+            allowed = (~is_forbidden).sum(1, keepdim=True).clamp(min=1)
+            mean = scores.masked_fill(is_forbidden, 0).sum(1, keepdim=True) / allowed
+            scores = scores - mean + values.reshape(-1, 1, 1)
+        return scores.masked_fill(is_forbidden, MASKED)
+
     def q_values(self, scores: Tensor) -> Tensor:
-        return scores[:, :, 0] if self._head.atoms == 1 else scores.softmax(2) @ self.support
+        if self._head.atoms == 1:
+            return scores[:, :, 0]
+        means = scores.softmax(2) @ self.support
+        if self._is_custom:
+            means = means.masked_fill(scores.amax(2) < FORBIDDEN, MASKED)
+        return means
 
     def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         q_values = self.q_values(self.scores(inputs))
@@ -152,7 +170,11 @@ class ActorWithCritics(nn.Module):
 
     def outputs(self, inputs: Inputs) -> Tensor:
         outputs: Tensor = self.policy(inputs)[0]
-        return self.policy.head(outputs) if isinstance(self.policy, Tower) else outputs
+        if isinstance(self.policy, Tower):
+            return self.policy.head(outputs)  # type: ignore[no-any-return]
+        if self._continuous:
+            return outputs
+        return outputs.masked_fill(forbidden(outputs), MASKED)
 
     def q_values(self, number: int, inputs: Inputs, actions: Tensor) -> Tensor:
         """One column for `actions`. If those have no columns, one for each option."""

@@ -27,6 +27,10 @@ _ONE_BUFFER = Unsupported(
 OPTIONS = dataclasses.replace(
     dqn.OPTIONS,
     spec=trainer.APEX,
+    supported={
+        **dqn.OPTIONS.supported,
+        "training": {**dqn.OPTIONS.supported["training"], "target_network_update_unit": ()},
+    },
     inert=(*dqn.OPTIONS.inert, gradient_options.QUEUES, _ONE_BUFFER),
     shown_defaults=replay_options.shown_defaults(trainer.APEX.defaults),
     translate=_translate,

@@ -42,9 +42,8 @@ class QExploration:
 class DQNSettings(OffPolicySettings):
     train_batch_size: Count = 32
     num_steps_sampled_before_learning_starts: Whole = 1000
-    target_network_update_freq: Whole = 500
+    target_network_update_freq: Whole | Amount = 500
     tau: Share = 1.0
-    grad_clip: Positive | None = 40.0
     evaluation_config: dict[str, Any] = field(default_factory=lambda: {"explore": False})
     lr: Amount | Schedule = 5e-4
     lr_schedule: Schedule | None = None
@@ -52,10 +51,10 @@ class DQNSettings(OffPolicySettings):
     double_q: bool = True
     dueling: bool = True
     hiddens: tuple[Count, ...] = (256,)
-    td_error_loss_fn: Literal["huber", "mse"] = "huber"
+    td_error_loss_fn: Literal["mean_squared", "huber", "mse"] = "mean_squared"
     num_atoms: Count = 1
-    v_min: Finite = -10.0
-    v_max: Finite = 10.0
+    v_min: Finite | None = None
+    v_max: Finite | None = None
     noisy: bool = False
     sigma0: Amount = 0.5
     exploration_config: QExploration = field(default_factory=QExploration)
@@ -75,7 +74,11 @@ class DQNSettings(OffPolicySettings):
     @property
     def loss_shape(self) -> tuple[float, float]:
         """Huber's threshold, and a row's weight. As in RLlib, "mse" is half the sum over the batch, not a mean."""
-        return (1.0, 1 / self.train_batch_size) if self.td_error_loss_fn == "huber" else (math.inf, 1.0)
+        if self.td_error_loss_fn == "mse":
+            return math.inf, 1.0
+        if self.td_error_loss_fn == "huber":
+            return 1.0, 1 / self.train_batch_size
+        return math.inf, 1 / self.train_batch_size
 
     @property
     def beyond_native(self) -> str:
@@ -97,7 +100,7 @@ class DQNSettings(OffPolicySettings):
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
         yield from schedule_conflicts(self, "lr", "lr_schedule", "epsilon")
-        if self.num_atoms > 1 and self.v_min >= self.v_max:
+        if self.num_atoms > 1 and self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max:
             yield "v_min", f"v_min ({self.v_min:g}) must be below v_max ({self.v_max:g})."
         if self.epsilon is not None and self.is_changed("exploration_config"):
             yield "epsilon", "epsilon and exploration_config both say how to explore. Give one of them."
@@ -130,8 +133,11 @@ class ApexSettings(DQNSettings):
     replay_buffer_config: ReplaySettings = field(default_factory=lambda: ReplaySettings(2_000_000))
     num_steps_sampled_before_learning_starts: Whole = 50_000
     n_step: Count | tuple[Count, Count] = 3
-    target_network_update_freq: Whole = 500_000
-    exploration_config: QExploration = field(default_factory=lambda: QExploration("PerWorkerEpsilonGreedy"))
+    target_network_update_freq: Whole | Amount = 500_000
+    target_network_update_unit: Literal["rows_trained", "steps_sampled"] = "rows_trained"
+    exploration_config: QExploration = field(
+        default_factory=lambda: QExploration("PerWorkerEpsilonGreedy", final_epsilon=0.05, epsilon_timesteps=100_000)
+    )
 
     @property
     def samples_while_learning(self) -> bool:

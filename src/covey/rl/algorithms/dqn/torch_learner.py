@@ -7,6 +7,7 @@ from torch import Tensor
 from covey.rl.algorithms.dqn.settings import STATISTICS, DQNSettings
 from covey.rl.off_policy.torch_learner import Losses, TorchBatch, TorchLearner, huber, masked
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import FORBIDDEN
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.layers import NoisyLinear
 
@@ -25,6 +26,17 @@ class TorchDQN(TorchLearner):
                     layer.weight_sigma.fill_(settings.sigma0 / layer.in_features**0.5)
                     layer.bias_sigma.fill_(settings.sigma0 / layer.in_features**0.5)
 
+    @property
+    def support_range(self) -> tuple[float, float]:
+        """The values of the first atom and of the last."""
+        return float(self.model.support[0]), float(self.model.support[-1])
+
+    def set_support_range(self, low: float, high: float) -> None:
+        """All Q values are stretched alike, so the greedy policy stays as it is."""
+        for network in (self.model, self.target):
+            network.support.copy_(torch.linspace(low, high, len(network.support)))
+        self._is_acting_stale = True
+
     def _backward(self, batch: TorchBatch, rng: np.random.Generator) -> Losses:
         model, settings = self.model, self._settings
         if settings.noisy:
@@ -35,10 +47,12 @@ class TorchDQN(TorchLearner):
             later = self.target.scores(batch.later)
             choosing = model.q_values(model.scores(batch.later) if settings.double_q else later)
             later = _of(later, masked(choosing, batch.masks[1]).argmax(1))
+            later = later.masked_fill(later.amax(1, keepdim=True) < FORBIDDEN, 0)  # where a module allows nothing
         with self.training():
             scores = _of(model.scores(batch.now), batch.actions[:, 0].long())
         if settings.num_atoms == 1:
             errors = scores[:, 0] - (batch.rewards + batch.discounts * later[:, 0])
+            errors = errors.masked_fill(scores[:, 0] < FORBIDDEN, 0)
             threshold, row_weight = settings.loss_shape
             loss = row_weight * (batch.weights * huber(errors, threshold)).sum()
         else:

@@ -33,9 +33,8 @@ from covey.rl.off_policy.kernels import (
 )
 
 # Slots of the statistics, in the order of their names.
-ACTOR_LOSS, CRITIC_LOSS, FIRST_LOSS, TWIN_LOSS, ALPHA_LOSS, ALPHA, LOG_P, MEAN_Q, MIN_Q, MAX_Q, MEAN_ERROR, LENGTH = (
-    range(12)
-)
+ACTOR_LOSS, CRITIC_LOSS, FIRST_LOSS, TWIN_LOSS, ALPHA_LOSS, ALPHA = range(6)
+LOG_P, MEAN_Q, MIN_Q, MAX_Q, MEAN_ERROR, TARGET_ENTROPY, LENGTH = range(6, 13)
 ACTION, SPREAD, SLOPE = range(3)  # of what is kept of each drawn action
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 LEAST_LOG_STD, MOST_LOG_STD = LOG_STD_RANGE
@@ -68,6 +67,14 @@ def _log_softmax(logits: Floats, mask: Floats, out: Doubles) -> None:
         total += math.exp(out[option] - highest)
     for option in range(len(logits)):
         out[option] = out[option] - highest - math.log(total)
+
+
+@inlined
+def _log_of_allowed_share(mask: Floats) -> float:
+    allowed = 0
+    for entry in mask:
+        allowed += entry != 0
+    return math.log(max(allowed, 1) / len(mask))
 
 
 @inlined
@@ -142,7 +149,8 @@ def _choice_slopes(
 
 
 @shared(
-    f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8[::1], f8, f8, f8)"
+    f"b1({LEARNER}, {BATCH}, i8[:, ::1], i8[:, :, ::1], f4[:, :, ::1], f4[:, :, ::1], f8[:, ::1], f8[::1], "
+    "f8, f8, f8, f8)"
 )
 def update(
     own: Own,
@@ -160,6 +168,7 @@ def update(
     room: Doubles,
     pull: Doubles,
     target_entropy: float,
+    mask_share: float,
     grad_clip: float,
     threshold: float,
 ) -> bool:
@@ -206,6 +215,8 @@ def update(
             for row in range(rows):
                 _log_softmax(outputs[head_at(policy, row) :][:options], masks[0, start + row], logs)
                 _choice_slopes(policy, critics, work, row, logs, alpha, share, sums)
+                if masks.shape[2]:
+                    target_entropy += share * mask_share * _log_of_allowed_share(masks[0, start + row])
         else:
             _draw_actions(policy, outputs, noise[0, start : start + rows], drawn, logs)
             lay_out_for_critics(now, size, rows, drawn[ACTION], inputs)
@@ -228,6 +239,7 @@ def update(
 
     state[GRADIENT, groups[-1, START]] = np.float32(-(sums[LOG_P] + target_entropy))
     sums[ALPHA_LOSS], sums[ALPHA] = -log_alpha * (sums[LOG_P] + target_entropy), alpha
+    sums[TARGET_ENTROPY] = target_entropy
     sums[CRITIC_LOSS] = (sums[FIRST_LOSS] + sums[TWIN_LOSS]) / len(critics)
     if not (sums[MEAN_ERROR] * total < 1e38 and optimise(own, groups, numbers, 0, grad_clip, ADAM_EPSILON)):
         return False

@@ -37,5 +37,6 @@ class NativeSAC(NativeLearner):
             np.zeros((3, CHUNK_ROWS, actions.continuous), np.float32),
             np.zeros((2, max(CHUNK_ROWS, actions.outputs))),
         )
-        numbers = self._settings.entropy_target(actions), self._settings.grad_clip or math.inf
-        return self._call(update, batch, *tables, self.noise, *room, self.pull, *numbers, self._settings.threshold)
+        settings = self._settings
+        numbers = settings.entropy_target(actions), settings.mask_share, settings.grad_clip or math.inf
+        return self._call(update, batch, *tables, self.noise, *room, self.pull, *numbers, settings.threshold)

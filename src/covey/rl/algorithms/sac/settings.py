@@ -21,10 +21,11 @@ from covey.rl.settings import (
 )
 
 ADAM_EPSILON, LOG_STD_RANGE = 1e-7, (-5.0, 2.0)
+ENTROPY_SHARE = 0.98  # of a uniform choice's entropy, which is the automatic target (Christodoulou 2019)
 SQUASH_EPSILON = 1e-6  # keeps the logarithm in tanh's correction finite
 STATISTICS = (
     *("actor_loss", "critic_loss", "first_critic_loss", "twin_critic_loss", "alpha_loss", "alpha_value"),
-    *("mean_log_probability", "mean_q", "min_q", "max_q", "mean_absolute_td_error", "grad_gnorm"),
+    *("mean_log_probability", "mean_q", "min_q", "max_q", "mean_absolute_td_error", "target_entropy", "grad_gnorm"),
 )
 
 
@@ -51,8 +52,8 @@ class SACSettings(OffPolicySettings):
     model: ModelSettings = field(default_factory=_relu_model)  # the policy's
     q_model_config: ModelSettings = field(default_factory=_relu_model)
     twin_q: bool = True
-    use_huber: bool = True
-    huber_threshold: Positive = 1.0
+    use_huber: bool | None = None
+    huber_threshold: Positive | None = None
     initial_alpha: Annotated[float, Interval(gt=0, lt=math.inf)] = 1.0
     target_entropy: Annotated[float, Interval(gt=-math.inf, lt=math.inf)] | Literal["auto"] | None = "auto"
     optimization: LearningRates = field(default_factory=LearningRates)
@@ -73,9 +74,15 @@ class SACSettings(OffPolicySettings):
         return has_own_rate or self.target_entropy not in ("auto", None)
 
     def entropy_target(self, actions: ActionShape) -> float:
+        """Where all actions are allowed."""
         if self.target_entropy not in ("auto", None):
             return float(self.target_entropy or 0)
-        return 0.98 * math.log(actions.outputs) if actions.choices else -float(actions.continuous)
+        return ENTROPY_SHARE * math.log(actions.outputs) if actions.choices else -float(actions.continuous)
+
+    @property
+    def mask_share(self) -> float:
+        """A row's entropy target falls by this share of the entropy that its mask takes from a uniform choice."""
+        return ENTROPY_SHARE if self.target_entropy in ("auto", None) else 0.0
 
     @property
     def models(self) -> tuple[ModelSettings, ...]:
@@ -108,9 +115,14 @@ class SACSettings(OffPolicySettings):
 
     @property
     def threshold(self) -> float:
-        return self.huber_threshold if self.use_huber else math.inf
+        """Of the critics' Huber loss, which either option asks for. Infinity gives the squared error."""
+        if self.use_huber is None:
+            return self.huber_threshold or math.inf
+        if self.use_huber:
+            return self.huber_threshold or 1.0
+        return math.inf
 
     def notices(self) -> Iterator[str]:
         yield from super().notices()
-        yield from self.idle("huber_threshold", not self.use_huber, "use_huber is off")
+        yield from self.idle("huber_threshold", self.use_huber is False, "use_huber is off")
         yield from self.idle("normalize_actions", True, "SAC always scales its actions to their bounds")

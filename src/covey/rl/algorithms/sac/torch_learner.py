@@ -11,6 +11,7 @@ from torch import Tensor
 from covey.rl.algorithms.sac.settings import ADAM_EPSILON, LOG_STD_RANGE, SQUASH_EPSILON, STATISTICS, SACSettings
 from covey.rl.off_policy.torch_learner import Losses, TorchBatch, TorchLearner, huber, masked
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.heads import FORBIDDEN
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inputs import Inputs
 
@@ -24,6 +25,7 @@ class TorchSAC(TorchLearner):
         )
         self._critics, self._continuous = range(len(settings.critics)), description.actions.continuous
         self._target_entropy, self._threshold = settings.entropy_target(description.actions), settings.threshold
+        self._mask_share = settings.mask_share
 
     def _act(self, inputs: Inputs, mask: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | float]:
         """Drawn actions, their log-probabilities, and their weights. A discrete policy has a column for each option."""
@@ -45,13 +47,23 @@ class TorchSAC(TorchLearner):
     def _least_q(self, model: Any, inputs: Inputs, actions: Tensor) -> Any:
         return functools.reduce(torch.minimum, (model.q_values(number, inputs, actions) for number in self._critics))
 
+    def _entropy_target(self, logs: Tensor) -> Tensor | float:
+        """The mean over the rows. `logs` shows what the env's mask and the model's own have left of the options."""
+        if self._continuous:
+            return self._target_entropy
+        allowed_share = (logs > FORBIDDEN).float().mean(1)
+        return self._target_entropy + self._mask_share * allowed_share.log().mean()
+
     def _backward(self, batch: TorchBatch, rng: np.random.Generator) -> Losses:
         model, rows = self.model, len(batch.rewards)
         noise = self.on_device(rng.standard_normal((2, rows, self._continuous), np.float32))
         alpha = model.log_alpha.detach().exp()
         with torch.no_grad():
             actions, logs, shares = self._act(batch.later, batch.masks[1], noise[1])
-            later = (shares * (self._least_q(self.target, batch.later, actions) - alpha * logs)).sum(1)
+            later_q = self._least_q(self.target, batch.later, actions)
+            if not self._continuous:  # the last observation of an episode may allow nothing
+                later_q = later_q.masked_fill(later_q < FORBIDDEN, 0)
+            later = (shares * (later_q - alpha * logs)).sum(1)
             targets = batch.rewards + batch.discounts * later
 
         with self.training():
@@ -71,8 +83,10 @@ class TorchSAC(TorchLearner):
 
         with torch.no_grad():
             log_probability = (shares * logs).sum(1).mean()
-            gap, errors, first = log_probability + self._target_entropy, errors.abs().mean(1), q_values[:, 0]
+            target_entropy = self._entropy_target(logs)
+            gap, errors, first = log_probability + target_entropy, errors.abs().mean(1), q_values[:, 0]
             model.log_alpha.grad = -gap.reshape(1)
             of_critics = critic_losses.mean(), critic_losses[0], critic_losses[1:].sum()
             of_alpha = -model.log_alpha * gap, alpha, log_probability
-            return Losses(errors, [actor_loss, *of_critics, *of_alpha, first.mean(), *first.aminmax(), errors.mean()])
+            of_q = first.mean(), *first.aminmax(), errors.mean()
+            return Losses(errors, [actor_loss, *of_critics, *of_alpha, *of_q, target_entropy])

@@ -7,6 +7,8 @@ import numpy as np
 
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
+from covey.common.notices import notify
+from covey.envs.actions import action_shape
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.sac.native_learner import NativeSAC
 from covey.rl.algorithms.sac.settings import LOG_STD_RANGE, STATISTICS, SACSettings
@@ -26,8 +28,19 @@ def describe_policy(settings: SACSettings, spaces: PolicySpaces) -> PolicyDescri
     body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)
     if body.images != critic.images:
         raise ConfigError("conv_filters makes only one of SAC's networks see images. Set it in model, for both.")
+    _point_out_unreachable_entropy(settings, spaces)
     head = Head("stochastic" if is_one_choice(spaces[1]) else "squashed", LOG_STD_RANGE)
     return PolicyDescription.of(settings, spaces, body, head, (critic,) * len(settings.critics))
+
+
+def _point_out_unreachable_entropy(settings: SACSettings, spaces: PolicySpaces) -> None:
+    actions = action_shape(spaces.actions)
+    most = math.log(actions.outputs) if actions.choices else actions.continuous * math.log(2)
+    if settings.entropy_target(actions) > most:
+        notify(
+            f"target_entropy is {settings.target_entropy}, but even random actions have only {most:.3g}. So the "
+            "temperature will grow without end, and play will become random. Lower it, or leave it out."
+        )
 
 
 class SACTrainer(OffPolicyTrainer[SACSettings]):
@@ -63,8 +76,10 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
         return *others, 0.0 if waits_for_critics or is_fixed else own
 
     def statistics(self) -> dict[str, float]:
-        measured, target = super().statistics(), self.settings.entropy_target(self.description.actions)
-        alpha = measured["alpha_value"]
+        measured = super().statistics()
+        alpha, target = measured["alpha_value"], measured["target_entropy"]
+        if math.isnan(target):  # no update has seen a mask yet
+            target = self.settings.entropy_target(self.description.actions)
         return measured | {"log_alpha_value": math.log(alpha) if alpha else -math.inf, "target_entropy": target}
 
 
@@ -74,7 +89,7 @@ SAC = AlgorithmSpec(
     describe_policy,
     SACTrainer,
     kernels=("covey.rl.kernels.replay", "covey.rl.algorithms.sac.kernels"),
-    statistics=(*STATISTICS, "log_alpha_value", "target_entropy"),
+    statistics=(*STATISTICS, "log_alpha_value"),
     copied=copied,
     counts=COUNTS,
     learning_advice="fewer updates (updates_per_step) or smaller networks would help",
