@@ -89,12 +89,25 @@ class Shown(NamedTuple):
     score: float | None  # None unless it is known to be this checkpoint's own
 
 
-def checkpoint_to_show(trial: TrialRecord, metric: str) -> Shown | None:
-    """Under an evaluated metric the best evaluated one, and else the newest."""
-    if not (saved := (is_evaluated(metric) and trial.best_evaluated) or next(reversed(trial.checkpoints), None)):
+def checkpoint_to_show(
+    trial: TrialRecord, metric: str, mode: str | None = None, constraints: Sequence[Constraint] = ()
+) -> Shown | None:
+    """The checkpoint that stands for a trial: of those that were kept, the best by `metric`. Among equals, the newest.
+
+    It is also the newest without a `mode`, and under constraints, which only the last result is held to.
+    """
+    if not trial.checkpoints:
         return None
-    is_own = bool(saved.merit) or not is_evaluated(metric)
-    return Shown(saved, trial.values(metric).get(saved.iteration) if is_own else None)
+    newest, values = trial.checkpoints[-1], trial.values(metric)
+    if is_evaluated(metric):
+        if trial.best_evaluated is None:
+            return Shown(newest, None)
+        return Shown(trial.best_evaluated, values.get(trial.best_evaluated.iteration))
+    chosen = newest
+    if mode and not constraints:
+        order = ranked(reversed(trial.checkpoints), lambda saved: values.get(saved.iteration, math.nan), mode)
+        chosen = order[0] if order else newest
+    return Shown(chosen, values.get(chosen.iteration))
 
 
 def _mean(scores: list[float]) -> float:

@@ -80,7 +80,7 @@ def best_lines(
         lines.append(("", f"it meets {met}; {counted(missing, 'config')} did not"))
     remarks = [stopped_early(best, trials), *episode_remarks(order, metric, mode, constraints)]
     lines += [("Note", remark) for remark in remarks if remark]
-    if chosen := checkpoint_to_show(best, metric):
+    if chosen := checkpoint_to_show(best, metric, mode, constraints):
         lines.append(("Saved", str(chosen.saved.path)))
         if chosen.score is None:
             lines.append(("", "these weights were not scored: the score above is an earlier iteration's"))

@@ -1,40 +1,78 @@
-"""The checkpoint that stands for a whole experiment."""
+"""The checkpoint that stands for a whole experiment, or for one of its trials."""
 
 import os
 from pathlib import Path
 
 from covey.common.errors import TuneError
-from covey.experiment.standings import checkpoint_to_show, last_value, standings
+from covey.common.notices import notify
+from covey.experiment.standings import Shown, checkpoint_to_show, last_value, standings
 from covey.report import summary
 from covey.report.confirmation import latest_confirmation
 from covey.report.text import value_text
 from covey.search.constraints import constraints_of
-from covey.store.experiment import StoredExperiment, is_experiment
+from covey.store.experiment import StoredExperiment, earlier_runs, is_experiment
+from covey.store.records import RESULTS, TrialRecord
 from covey.store.remote import local_copy
 
 
 def winning_checkpoint(given: str | os.PathLike[str]) -> tuple[Path, str]:
-    """With why it was chosen. Anything but an experiment's folder comes back as it is."""
-    if not is_experiment(folder := Path(local_copy(given)).expanduser()):
-        return folder, ""
-    stored = StoredExperiment(folder)
-    if (confirmation := latest_confirmation(stored)) and (path := confirmation.best.checkpoint):
+    """The checkpoint for an experiment's or a trial's folder, and why it was chosen. Any other path is kept."""
+    folder = Path(local_copy(given)).expanduser()
+    if is_experiment(folder):
+        stored = StoredExperiment(folder)
+        _point_out_later_run(stored)
+        return _of_experiment(stored)
+    parent = folder.resolve().parent
+    if is_experiment(parent) and (folder / RESULTS).exists():
+        stored = StoredExperiment(parent)
+        for trial in stored.trials.values():
+            if trial.folder.name == folder.resolve().name:
+                return _of_lone_trial(stored, trial)
+    return folder, ""
+
+
+def _point_out_later_run(stored: StoredExperiment) -> None:
+    runs = earlier_runs(stored.folder.parent, stored.header["name"], is_dated=False)
+    if stored.folder in runs[1:]:
+        notify(f"A later run of this name is in {runs[0]}.")
+
+
+def _of_experiment(stored: StoredExperiment) -> tuple[Path, str]:
+    confirmation = latest_confirmation(stored)
+    if confirmation and confirmation.best.checkpoint:
+        path = confirmation.best.checkpoint
         return path, f"{path}, of {confirmation.best.name}, the confirmed winner"
     trials = list(stored.trials.values())
-    if not (ranking := stored.settings["ranking"]):
-        raise TuneError(f"{folder} has no winner, since it was given no metric. Give one trial's folder.")
-    constraints = constraints_of(stored.settings.get("constraints"), ranking[0])
-    order = standings(trials, last_value(ranking[0]), ranking[1], constraints=constraints, metric=ranking[0])
+    if not stored.settings["ranking"]:
+        if len(trials) == 1:
+            return _of_lone_trial(stored, trials[0])
+        raise TuneError(f"{stored.folder} has no winner, since it was given no metric. Give one trial's folder.")
+    metric, mode = stored.settings["ranking"]
+    constraints = constraints_of(stored.settings.get("constraints"), metric)
+    order = standings(trials, last_value(metric), mode, constraints=constraints, metric=metric)
     if not order and len(trials) == 1:
-        return trials[0].folder, ""
+        return _of_lone_trial(stored, trials[0])
     if not order or order[0].unmet:
-        why = summary.why_none_meets(order[0]) if order else summary.why_unranked(trials, ranking[0])
-        raise TuneError(f"{folder} has no winner: {why} Give one trial's folder.")
+        why = summary.why_none_meets(order[0]) if order else summary.why_unranked(trials, metric)
+        raise TuneError(f"{stored.folder} has no winner: {why} Give one trial's folder.")
     best = order[0].trials[0]
-    if not (shown := checkpoint_to_show(best, ranking[0])):
+    shown = checkpoint_to_show(best, metric, mode, constraints)
+    if not shown:
         raise TuneError(f"{best.name} leads, but has no checkpoint yet.")
-    earned = "" if shown.score is None else f"; this checkpoint scored {value_text(shown.score)}"
-    return (
-        shown.saved.path,
-        f"{shown.saved.path}, of the best trial by {ranking[0]}{earned}. {summary.stopped_early(best, trials)}".strip(),
-    )
+    why = f"{shown.saved.path}, of the best trial by {metric}{_earned(shown)}. {summary.stopped_early(best, trials)}"
+    return shown.saved.path, why.strip()
+
+
+def _of_lone_trial(stored: StoredExperiment, trial: TrialRecord) -> tuple[Path, str]:
+    """Its folder stands for its newest checkpoint, where there is nothing to choose by."""
+    if not stored.settings["ranking"]:
+        return trial.folder, ""
+    metric, mode = stored.settings["ranking"]
+    shown = checkpoint_to_show(trial, metric, mode, constraints_of(stored.settings.get("constraints"), metric))
+    if not shown or not shown.saved.path.exists():
+        return trial.folder, ""
+    return shown.saved.path, f"{shown.saved.path}, which stands for {trial.name} by {metric}{_earned(shown)}."
+
+
+def _earned(shown: Shown) -> str:
+    return "" if shown.score is None else f"; this checkpoint scored {value_text(shown.score)}"

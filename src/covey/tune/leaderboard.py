@@ -4,13 +4,14 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING, Any
 
+from covey.air.checkpoint import Checkpoint
 from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import as_number, flatten
 from covey.common.notices import notify
 from covey.experiment.spec import ExperimentSpec
-from covey.experiment.standings import standings
-from covey.report.confirmation import Confirmation
+from covey.experiment.standings import checkpoint_to_show, standings
+from covey.report.confirmation import Confirmation, latest_confirmation
 from covey.report.summary import stopped_early, why_none_meets, why_unranked
 from covey.search.constraints import constraints_of
 from covey.search.ranking import ranked, require_mode, score
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 class Leaderboard:
     def __init__(self, store: StoredExperiment) -> None:
-        self.folder = store.folder
+        self.folder, self._store = store.folder, store
         self.spec: ExperimentSpec | None = None  # if this process ran the experiment, and so has its code
         self.brought = Brought()
         self._records = [store.trials[number] for number in sorted(store.trials)]
@@ -48,6 +49,9 @@ class Leaderboard:
         return metric, mode
 
     def best(self, metric: str | None, mode: str | None, scope: str, finite_only: bool) -> Result:
+        return Result(self._best_record(metric, mode, scope, finite_only))
+
+    def _best_record(self, metric: str | None, mode: str | None, scope: str, finite_only: bool) -> TrialRecord:
         metric, mode = self.ranking(metric, mode)
 
         def score_of(record: TrialRecord) -> float:
@@ -62,7 +66,21 @@ class Leaderboard:
             raise TuneError(f"There is no best trial: {why_none_meets(order[0])}")
         if remark := stopped_early(order[0].trials[0], self._records):
             notify(remark)
-        return Result(order[0].trials[0])
+        return order[0].trials[0]
+
+    def best_checkpoint(self) -> Checkpoint | None:
+        """The one that `evaluate` and `load_policy` take for the experiment's folder, unless the ranking is another."""
+        metric, mode = self.ranking(None, None)
+        if (metric, mode) == tuple(self._store.settings["ranking"] or ()):
+            confirmation = latest_confirmation(self._store)
+            if confirmation and confirmation.best.checkpoint:
+                return Checkpoint(confirmation.best.checkpoint)
+        best = self._best_record(metric, mode, "last", finite_only=True)
+        shown = checkpoint_to_show(best, metric, mode, self._constraints)
+        if not shown:
+            notify(f"{best.name} has no checkpoint.")
+            return None
+        return Checkpoint(shown.saved.path)
 
     def confirm(
         self,
