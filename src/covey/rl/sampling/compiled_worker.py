@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from covey.common.arrays import Array, Floats
-from covey.envs.batch.compiled_batch import CompiledBatch
+from covey.envs.batch.compiled_batch import LENGTH, CompiledBatch
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.kernels import env_steps
-from covey.rl.kernels.acting import EARLIER_STEPS, FIRST_STEP
+from covey.rl.kernels.acting import EARLIER_STEPS, ENDING, EPISODE_START, FIRST_STEP
 from covey.rl.kernels.calls import Call, Calls
 from covey.rl.kernels.env_steps import ACTING, FINISHED, FIRST, INFERENCE_TICKS, SLOT, STEPS_LEFT, TICKS, TRUNCATIONS
 from covey.rl.sampling.single_agent_worker import SingleAgentWorker
@@ -139,8 +139,27 @@ class CompiledWorker(SingleAgentWorker):
         return self.take_summaries()
 
     def take_summaries(self) -> list[EpisodeSummary]:
+        return self._with_set_aside(self._take_collected())
+
+    def _take_collected(self) -> list[EpisodeSummary]:
         count, self.progress[FINISHED] = self.progress[FINISHED], 0
-        return self._envs.summaries(self._finished[:count]) if count else []
+        return self._summaries(self._finished[:count]) if count else []
+
+    def _summaries(self, tallies: Array) -> list[EpisodeSummary]:
+        """Tallies that were cleared stand for a crash, or for an episode that has been set aside."""
+        return self._envs.summaries(tallies[tallies[:, LENGTH] > 0])
+
+    def _take_whole_before_crash(self) -> list[EpisodeSummary]:
+        episodes = self._take_collected()
+        for slot, start in enumerate(self._rollout.cursors[:, EPISODE_START]):
+            rows = np.flatnonzero(self._rollout.outcomes[slot, :start, ENDING])
+            episodes += self._summaries(self._ended[slot, rows])
+            self._ended[slot, rows] = 0
+        return episodes
+
+    def _end_with_crash(self, slot: int, reward: float) -> None:
+        super()._end_with_crash(slot, reward)
+        self._ended[slot, self._rollout.rows(slot) - 1] = 0
 
     def _save_slot(self, slot: int) -> State:
         return super()._save_slot(slot) | {"digest": f"{self.actor.digests[slot]:x}"}
