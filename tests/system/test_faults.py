@@ -40,12 +40,12 @@ def fit(config, iterations=3, trainable="PPO", **run):
 
 @pytest.mark.parametrize("how", ["raise", "sys.exit"])
 @pytest.mark.parametrize("step", [0, 3])
-def test_an_env_that_raises_is_restarted_and_its_broken_episode_is_not_learned_from(how, step, monkeypatch, capsys):
+def test_an_env_that_raises_is_restarted_and_its_episode_can_be_dropped(how, step, monkeypatch, capsys):
     targets, update = [], NativeLearner.update
     monkeypatch.setattr(
         NativeLearner, "update", lambda self, *a: targets.extend(a[0].value_targets) or update(self, *a)
     )
-    options = {"gamma": 0, "num_envs_per_worker": 2, "isolate_workers": False}
+    options = {"gamma": 0, "num_envs_per_worker": 2, "isolate_workers": False, "crashed_episodes": "drop"}
     result = trained(faulty(how, options=options, episode=3, step=step), 1)[1][0]
     assert targets == pytest.approx([1] * 128)
     assert result["num_remote_worker_restarts"] == len(list(Path().glob("fault-*"))) > 5
@@ -89,7 +89,9 @@ def test_a_crash_or_hang_restarts_the_trial_with_isolated_workers_and_then_only_
     assert "goes on from iteration 1, with each worker in its own process" in said
     assert "was restarted on fresh episodes" in said
     assert shown in said
-    assert result.metrics["num_remote_worker_restarts"] == 1
+    assert result.metrics["num_remote_worker_restarts"] == result.metrics["num_crashed_episodes"] == 1
+    assert result.metrics["episode_reward_min"] == 0
+    assert "the env crashed in 1 episode" in said
     assert_unbroken(result.path, 3)
 
 

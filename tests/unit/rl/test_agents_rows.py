@@ -122,9 +122,9 @@ def test_rows_are_the_envs_own_transitions(fragment, mapping):
     assert found == {number: entry for number, entry in ledger.items() if entry[1] or entry[2]}
 
 
-def test_the_rows_of_a_broken_episode_are_dropped():
+def test_the_rows_of_a_crashed_episode_can_be_dropped():
     config = tiny(Crowd, env_config={"numbered": True, "fails_at": 6}, rollout_fragment_length=600)
-    rows = transitions(algorithm := built(config, batch_mode="complete_episodes"))
+    rows = transitions(algorithm := built(config, batch_mode="complete_episodes", crashed_episodes="drop"))
     assert algorithm.workers.foreach_worker(lambda worker: worker._owner.restarts)[0]
     assert {after[0] for *_, ending, after in rows if not ending} <= {seen[0] for seen, *_ in rows}
 

@@ -107,7 +107,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self.plays_same_episodes = recipe.plays_same_episodes
         self._adapted, self._name = [first], first.name
         self._parameters = ParameterKeeper()
-        self._counts_crashes = False
+        self._counts_crashes = self._settings.crashed_episodes == "penalize"
         self._lowest_returns: dict[str, float] = {}  # of whole episodes, by policy. A crash's penalty follows from it
         self._owner = Owner(
             f"{'evaluation worker' if recipe.is_evaluation else 'worker'} {self.worker_index}",
