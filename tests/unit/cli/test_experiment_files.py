@@ -123,7 +123,7 @@ def test_names_stay_as_typed_and_a_fraction_has_no_thousands():
     text = CLEAN.replace("sweep:", "007:\n  storage_path: 2024.10").replace("0.99", "1.000")
     (launch,) = read(text)
     assert launch.spec.name == "007"
-    assert "2024.10" in str(launch.spec.storage_path)
+    assert "2024.10" in str(launch.spec.storage)
     assert launch.spec.space["gamma"] == 1
 
 
