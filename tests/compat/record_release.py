@@ -1,4 +1,5 @@
-"""Writes version_N/ with a release's own code. What is there must never be written again.
+"""Writes version_N/ with a release's own code, from that version's entry in stored_scripts.SCRIPTS.
+What is there must never be written again.
 
 git worktree add RELEASE COMMIT
 PYTHONPATH=RELEASE/src python tests/compat/record_release.py
@@ -15,6 +16,7 @@ from unittest.mock import patch
 
 socket.gethostname = lambda: "host"
 
+import stored_code  # noqa: E402
 import stored_scripts  # noqa: E402
 import surface  # noqa: E402
 from safetensors.numpy import save_file  # noqa: E402
@@ -39,23 +41,6 @@ def ctrl_c_after(results):
     return patch.object(TrialLogs, "add_result", counting)
 
 
-def with_own_streams(folder):
-    """Version 1 gave a PBT copy its donor's streams. What it should have gone on to is worked out without that."""
-    from covey.rllib import description
-    from covey.store.checkpoints import read_manifest, write_checkpoint
-    from covey.store.state import read_state, write_state
-
-    def inherit(own, donor, target):
-        ours, state = read_state(own), read_state(donor)
-        state["reward_scale"]["carried"] = ours["reward_scale"]["carried"]
-        write_state(target, state | {key: ours[key] for key in ("counters", "workers", "minibatch_rng")})
-
-    (copy,) = folder.glob("*/inherited_*")
-    own = copy.with_name(copy.name.replace("inherited", "checkpoint"))
-    write_checkpoint(copy, lambda partial: inherit(own, copy, partial), read_manifest(copy))
-    return patch.object(description, "_inherit", inherit)
-
-
 def record(name, script, storage):
     folder = read = storage / name
     if name == "confirmation":
@@ -74,15 +59,23 @@ def record(name, script, storage):
 
     if name == "confirmation":
         facts["verdict"] = search.confirm(2, 2, verbose=0).verdict
-    elif name == "pbt" and FORMAT_VERSION == 1:
-        with with_own_streams(folder):
-            script.run(name, storage, resume=True)
     else:
         script.run(name, storage, resume=True)
     arrays = {f"{at}/{k}": v for at, trial in enumerate(stored_scripts.weights(read)) for k, v in trial.items()}
     if arrays:
         save_file(arrays, TARGET / f"{name}.safetensors")
     return facts | {"finished": stored_scripts.outcome(read)}
+
+
+def record_auto(storage):
+    """`auto` goes by the clock, so only what it left is compared, and not where it goes on to."""
+    env, rule = stored_code.Cart, stored_code.towards_goal
+    found = covey.auto(env, "20s", baseline=rule, name="auto", storage_path=storage, verbose=0)
+    for unread in (found.report, storage / "auto" / "plan.txt"):
+        unread.unlink()
+    shutil.make_archive(TARGET / "auto", "zip", storage / "auto")
+    play, score = stored_scripts.played(found.checkpoint, env), found.evaluation.means["return"].value
+    return {"stored": stored_scripts.outcome(storage / "auto"), "play": play, "return": score}
 
 
 def write(name, entries):
@@ -95,9 +88,14 @@ if __name__ == "__main__":
     covey.init(local_mode=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["COVEY_STORAGE_PATH"] = scratch
-        write("expected.json", {name: record(name, s, Path(scratch)) for name, s in stored_scripts.SCRIPTS.items()})
+        os.chdir(scratch)
+        scripts = stored_scripts.SCRIPTS[FORMAT_VERSION]
+        with patch("covey.tune.stored_code._file_or_name", str):  # or the runs would name this folder
+            expected = {name: record(name, script, Path(scratch)) for name, script in scripts.items()}
+            write("expected.json", expected | {"auto": record_auto(Path(scratch))})
         page = Path(covey.__file__).parents[2] / "docs" / "api.md"
         write("api.json", surface.api(surface.listed_names(page.read_text(encoding="utf-8"))))
         write("commands.json", surface.commands())
         write("options.json", surface.options())
+        write("defaults.json", surface.defaults())
         write("handed_out.json", dict.fromkeys(surface.handed_out(scratch)))

@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from covey import tune
+from covey import CompiledEnv, tune
+from covey.rllib.env import MultiAgentEnv
 
 
 class Cart(gym.Env):
@@ -67,3 +68,89 @@ class Climber(tune.Trainable):
 
     def load_checkpoint(self, folder):
         self.score = int(Path(folder, "score").read_text())
+
+
+class Chooser(Cart):
+    action_space = spaces.Discrete(3, start=-1)
+
+    def push(self, action):
+        return 3.0 * action
+
+
+def towards_goal(observation):
+    return np.float32([3 * (1 - observation[0])])
+
+
+class Race(MultiAgentEnv):
+    """Two runners. After 5 steps, the one who is nearer to 1 wins."""
+
+    observation_space, action_space = Cart.observation_space, spaces.Discrete(3)
+    possible_agents = agents = ("left", "right")
+
+    def __init__(self, config=None):
+        super().__init__()
+
+    def observe(self):
+        return {agent: np.array([place, self.t / 5], np.float32) for agent, place in self.places.items()}
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.rng = np.random.default_rng(seed)
+        self.places, self.t = {agent: self.rng.uniform(-1, 1) for agent in self.possible_agents}, 0
+        return self.observe(), {}
+
+    def step(self, actions):
+        self.t += 1
+        for agent, action in actions.items():
+            self.places[agent] += 0.25 * (action - 1)
+        lead = (self.t == 5) * float(np.sign(abs(self.places["right"] - 1) - abs(self.places["left"] - 1)))
+        return self.observe(), {"left": lead, "right": -lead}, {"__all__": self.t == 5}, {"__all__": False}, {}
+
+
+def reset_cart(state, parameters, rng, observation):
+    state.place, state.t = rng.uniform(-1, 1), 0
+    observation[0], observation[1] = state.place, 0
+
+
+def step_cart(state, action, parameters, rng, observation):
+    state.place += parameters.gain * action[0]
+    state.t += 1
+    observation[0], observation[1] = state.place, state.t / 11
+    return -abs(state.place - 1), False, state.t == 11
+
+
+class CompiledCart(CompiledEnv):
+    def __init__(self):
+        state = {"place": float, "t": int}
+        super().__init__(reset_cart, step_cart, Cart.observation_space, Cart.action_space, state, {"gain": 0.1})
+
+
+class Tally:
+    def __init__(self):
+        self.total = 0
+
+
+class ObjectClimber(tune.Trainable):
+    """Its checkpoint is a pickled dict that holds an object."""
+
+    def setup(self, config):
+        self.tally = Tally()
+
+    def step(self):
+        self.tally.total += self.config["rate"]
+        return {"score": self.tally.total}
+
+    def save_checkpoint(self, folder):
+        return {"tally": self.tally}
+
+    def load_checkpoint(self, checkpoint):
+        self.tally = checkpoint["tally"]
+
+
+def climb(config):
+    """Its checkpoint is a pickled dict of arrays."""
+    saved = tune.get_checkpoint()
+    scores = saved.to_dict()["scores"] if saved else np.zeros(1)
+    while True:
+        scores = np.append(scores, scores[-1] + config["rate"])
+        tune.report({"score": scores[-1]}, checkpoint=tune.Checkpoint.from_dict({"scores": scores}))

@@ -12,3 +12,12 @@ class Net(nn.Module):
     def forward(self, observation):
         features = self.body(observation)
         return self.policy(features), self.value(features)
+
+
+class Scores(nn.Module):
+    def __init__(self, observation_space, num_outputs):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(observation_space.shape[0], 4), nn.Tanh(), nn.Linear(4, num_outputs))
+
+    def forward(self, observation):
+        return self.layers(observation)

@@ -88,6 +88,13 @@ def options():
     return defaults | {f"model/{k}": repr(v) for k, v in config.model.items()} | {f"file/{key}": "" for key in KEYS}
 
 
+def defaults():
+    """Of each algorithm, by slash path."""
+    from covey.rllib.names import ALGORITHMS, config_class
+
+    return {name: {k: repr(v) for k, v in flatten(config_class(name)().to_dict()).items()} for name in ALGORITHMS}
+
+
 def handed_out(storage):
     """The keys of a result, and the attributes of the objects that a run gives back."""
     config = stored_scripts.ppo(evaluation_interval=1, evaluation_duration=1, lr=tune.grid_search([0.1, 0.2]))["config"]

@@ -1,4 +1,4 @@
-"""Every call that the first release accepted is accepted still, and means the same."""
+"""Every call that a release accepted is accepted still, and means the same."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import surface
 
-STORED = Path(__file__).parent / "version_1"
+from covey.rl import migration
+
 POSITIONAL, NAMED = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"), ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 CORRECTED_DEFAULTS = {
     "model/post_fcnet_activation": "'auto'",  # on an MLP, relu was not RLlib's
@@ -14,8 +15,11 @@ CORRECTED_DEFAULTS = {
 }
 
 
-def released(name):
-    return json.loads((STORED / f"{name}.json").read_text())
+every_release = pytest.mark.parametrize("version", [1, 2])
+
+
+def released(version, name):
+    return json.loads(Path(__file__).with_name(f"version_{version}").joinpath(f"{name}.json").read_text())
 
 
 def breaks(old, new):
@@ -54,16 +58,18 @@ def test_what_counts_as_a_break(new, expected):
     assert list(breaks(surface.parameters(lambda a, b=1: None), surface.parameters(new))) == expected
 
 
-def test_names_methods_and_signatures():
-    old = released("api")
+@every_release
+def test_names_methods_and_signatures(version):
+    old = released(version, "api")
     new = surface.api([name for name in old if "." not in name.partition(":")[2]])
     assert not old.keys() - new.keys()
     assert not {name: found for name in old if old[name] is not None and (found := [*breaks(old[name], new[name])])}
 
 
-def test_commands_and_flags():
+@every_release
+def test_commands_and_flags(version):
     new = surface.commands()
-    for name, old in released("commands").items():
+    for name, old in released(version, "commands").items():
         arguments, flags = new[name]["arguments"], new[name]["flags"]
         assert arguments[: len(old["arguments"])] == old["arguments"], name
         assert {flag: flags.get(flag) for flag in old["flags"]} == old["flags"], name
@@ -71,10 +77,22 @@ def test_commands_and_flags():
         assert not any(facts["required"] for facts in added), name
 
 
-def test_options_and_their_defaults():
-    old, new = released("options") | CORRECTED_DEFAULTS, surface.options()
+@every_release
+def test_options_and_their_defaults(version):
+    old, new = released(version, "options") | CORRECTED_DEFAULTS, surface.options()
     assert {name: new.get(name) for name in old} == old
 
 
+def test_a_stored_run_keeps_each_default_that_has_changed_since():
+    for algorithm, today in surface.defaults().items():
+        old = released(2, "defaults")[algorithm]
+        kept = migration.kept_defaults(algorithm, {"rules_version": 2}, {})
+        changed = {name: value for name, value in old.items() if today[name] != value}
+        assert changed == {name: repr(kept.get(name)) for name in changed}, algorithm
+        assert kept.keys() <= today.keys(), algorithm
+
+
 def test_result_keys_and_the_attributes_of_what_a_run_returns(local_mode, tmp_path):
-    assert not released("handed_out").keys() - set(surface.handed_out(tmp_path))
+    today = set(surface.handed_out(tmp_path))
+    for version in (1, 2):
+        assert not released(version, "handed_out").keys() - today

@@ -1,89 +1,115 @@
-"""What the first release stored opens whole, and goes on to where that release took it."""
+"""What each release stored opens whole, and goes on to where that release took it."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import stored_code
 from safetensors.numpy import load_file
-from stored_scripts import SCRIPTS, Script, outcome, played, weights
+from stored_scripts import SCRIPTS, outcome, played, weights, weights_in
 from support import assert_unbroken
 
 import covey
 from covey import tune
+from covey.rllib.algorithms import Algorithm
+from covey.tune.registry import get_trainable_cls
 
-STORED = Path(__file__).parent / "version_1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
-PPO_RUNS = [name for name in SCRIPTS if EXPECTED[name]["play"]]
-TORCH_TOLERANCE = 1e-4  # tight enough that every torch run fails without Adam's moments
+TOLERANCE = 1e-4  # tight enough that a run fails without Adam's moments, or with another loss
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 
 
-def unpacked(name):
+@functools.cache
+def expected(version):
+    return json.loads(Path(__file__).with_name(f"version_{version}").joinpath("expected.json").read_text())
+
+
+def cases(wanted=lambda version, name: True):
+    names = [(version, name) for version, scripts in SCRIPTS.items() for name in scripts if wanted(version, name)]
+    return pytest.mark.parametrize(("version", "name"), names)
+
+
+def is_one_algorithm(version, name):
+    return expected(version)[name]["play"] and name not in ("pbt", "optuna", "confirmation")
+
+
+def unpacked(version, name):
     """The folder to look at, which for a confirmation is inside its search."""
-    SCRIPTS[name].arguments()  # as its script does, this imports the code that it names
-    shutil.unpack_archive(STORED / f"{name}.zip", name)
+    if name in SCRIPTS[version]:
+        SCRIPTS[version][name].arguments()  # as its script does, this imports the code that it names
+    shutil.unpack_archive(Path(__file__).with_name(f"version_{version}") / f"{name}.zip", name)
     return Path(name, "confirmation") if name == "confirmation" else Path(name)
 
 
-def assert_same_outcome(found, expected, script: Script):
-    if script.uses_torch:
-        expected = [trial | {"scores": pytest.approx(trial["scores"], abs=1e-2)} for trial in expected]
-    assert found == expected
+def assert_same_outcome(found, stored):
+    for trial, facts in zip(found, stored, strict=True):
+        assert trial["scores"] == pytest.approx(facts["scores"], abs=1e-2)
+        assert set(trial["checkpoints"]) >= set(facts["checkpoints"])  # later releases keep the best evaluated too
+        assert [trial[key] for key in ("status", "parameters", "lineage")] == [
+            facts[key] for key in ("status", "parameters", "lineage")
+        ]
 
 
-def assert_same_weights(found, name, trial):
-    stored = load_file(STORED / f"{name}.safetensors")
-    expected = {key.partition("/")[2]: array for key, array in stored.items() if key.startswith(f"{trial}/")}
-    assert found.keys() == expected.keys()
-    for key, array in expected.items():
-        np.testing.assert_allclose(found[key], array, 0, TORCH_TOLERANCE if SCRIPTS[name].uses_torch else 0)
+def assert_same_weights(found, version, name, trial):
+    stored = load_file(Path(__file__).with_name(f"version_{version}") / f"{name}.safetensors")
+    wanted = {key.partition("/")[2]: array for key, array in stored.items() if key.startswith(f"{trial}/")}
+    assert found.keys() == wanted.keys()
+    for key, array in wanted.items():
+        np.testing.assert_allclose(found[key], array, 0, TOLERANCE, err_msg=key)
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
-def test_it_opens_whole_and_acts_as_it_did(name, capsys):
-    folder = unpacked(name)
-    assert outcome(folder) == EXPECTED[name]["stored"]
-    env = SCRIPTS[name].arguments()["config"].get("env")
-    for trial, steps in zip(tune.ExperimentAnalysis(folder).trials, EXPECTED[name]["play"], strict=False):
+@cases()
+def test_it_opens_whole_and_acts_as_it_did(version, name, capsys):
+    folder, facts = unpacked(version, name), expected(version)[name]
+    assert outcome(folder) == facts["stored"]
+    env = SCRIPTS[version][name].arguments()["config"].get("env")
+    for trial, steps in zip(tune.ExperimentAnalysis(folder).trials, facts["play"], strict=False):
         np.testing.assert_allclose(played(trial.checkpoint, env), steps, atol=1e-5)
     assert "covey:" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("way", ["its script", "its folder"])
-@pytest.mark.parametrize("name", SCRIPTS)
-def test_it_resumes_to_the_same_end(name, way, capsys):
-    folder, script, expected = unpacked(name), SCRIPTS[name], EXPECTED[name]["finished"]
+@cases()
+def test_it_resumes_to_the_same_end(version, name, way, capsys):
+    folder, script, facts = unpacked(version, name), SCRIPTS[version][name], expected(version)[name]
     if way == "its folder":
-        tune.Tuner.restore(folder, script.arguments().get("run_or_experiment"), verbose=0).fit()
+        trainable = script.arguments().get("run_or_experiment")
+        tune.Tuner.restore(folder, trainable, verbose=0, trusted=name == "pickled_object").fit()
     elif name == "confirmation":
         verdict = script.run(name, ".", resume=True).confirm(2, 2, verbose=0).verdict
-        assert verdict.startswith(EXPECTED[name]["verdict"])
+        assert verdict.startswith(facts["verdict"])
     else:
         script.run(name, ".", resume=True)
     found = outcome(folder)
-    assert len(found) == len(expected)
-    # What Optuna suggests next depends on its own release.
-    compared = len(EXPECTED[name]["stored"]) if name == "optuna" else len(expected)
-    assert_same_outcome(found[:compared], expected[:compared], script)
-    for at, last in enumerate(weights(folder)[:compared]):
-        assert_same_weights(last, name, at)
-    for trial, facts in zip(tune.ExperimentAnalysis(folder).trials, expected, strict=True):
-        assert_unbroken(trial.path, len(facts["scores"]))
+    assert [trial["status"] for trial in found] == ["TERMINATED"] * len(facts["finished"])
+    for trial, stored in zip(found, facts["stored"], strict=False):
+        assert trial["scores"][: len(stored["scores"])] == stored["scores"]
+    if not script.has_other_rules:
+        # What Optuna suggests next depends on its own release.
+        compared = len(facts["stored"]) if name == "optuna" else len(found)
+        assert_same_outcome(found[:compared], facts["finished"][:compared])
+        for at, last in enumerate(weights(folder)[:compared]):
+            assert_same_weights(last, version, name, at)
+    for trial, ended in zip(tune.ExperimentAnalysis(folder).trials, found, strict=True):
+        assert_unbroken(trial.path, len(ended["scores"]))
     assert "could not be restored" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("way", ["from_checkpoint", "restore"])
-@pytest.mark.parametrize("name", [name for name in PPO_RUNS if name not in ("pbt", "optuna", "confirmation")])
-def test_its_checkpoint_trains_on_alone_also_through_a_new_one(name, way):
-    trial = tune.ExperimentAnalysis(unpacked(name)).trials[0]
+@cases(is_one_algorithm)
+def test_its_checkpoint_trains_on_alone_also_through_a_new_one(version, name, way):
+    trial = tune.ExperimentAnalysis(unpacked(version, name)).trials[0]
+    arguments = SCRIPTS[version][name].arguments()
 
     def opened(checkpoint):
         if way == "from_checkpoint":
-            return covey.PPO.from_checkpoint(checkpoint)
-        algorithm = covey.PPO(dict(SCRIPTS[name].arguments()["config"].items()) | {"seed": 0})
+            return Algorithm.from_checkpoint(checkpoint)
+        config = arguments["config"]
+        config = config | {"seed": 0} if isinstance(config, dict) else config.copy().update_from_dict({"seed": 0})
+        algorithm = get_trainable_cls(arguments.get("run_or_experiment", "PPO"))(config)
         algorithm.restore(checkpoint)
         return algorithm
 
@@ -92,14 +118,14 @@ def test_its_checkpoint_trains_on_alone_also_through_a_new_one(name, way):
     algorithm = opened(algorithm.save())
     while algorithm.iteration < 5:
         algorithm.train()
-    assert_same_weights(algorithm.get_weights()["default_policy"], name, 0)
+    assert_same_weights(weights_in(algorithm.save()), version, name, 0)
 
 
 def test_optuna_gets_its_study_back():
     from covey.tune.search.optuna import OptunaSearch
 
-    searcher, first = OptunaSearch(seed=0), EXPECTED["optuna"]["stored"][0]
-    tune.Tuner.restore(unpacked("optuna"), search_alg=searcher, verbose=0).fit()
+    searcher, first = OptunaSearch(seed=0), expected(1)["optuna"]["stored"][0]
+    tune.Tuner.restore(unpacked(1, "optuna"), search_alg=searcher, verbose=0).fit()
     assert len(searcher.study.trials) == 3
     assert (searcher.study.trials[0].params, searcher.study.trials[0].value) == (
         first["parameters"],
@@ -108,10 +134,31 @@ def test_optuna_gets_its_study_back():
 
 
 def test_the_confirmation_of_an_old_search_keeps_its_network():
-    tune.Tuner.restore(unpacked("post_layers"), verbose=0).fit().confirm(1, 2, verbose=0)
+    tune.Tuner.restore(unpacked(1, "post_layers"), verbose=0).fit().confirm(1, 2, verbose=0)
     for folder in ("post_layers", "post_layers/confirmation"):
         for trial in tune.ExperimentAnalysis(folder).trials:
             state = json.loads(Path(trial.checkpoint, "state.json").read_text())
             described = state.get("policies", {}).get("default_policy", {}).get("description")
             body = described["body"] if described else state["blueprint"]["design"]
             assert body["post_activation"] == "relu"
+
+
+def test_a_run_of_auto_opens_whole_and_gives_its_verdict_again():
+    folder, facts = unpacked(2, "auto"), expected(2)["auto"]
+    assert outcome(folder) == facts["stored"]
+    for given in (folder, folder / "best_policy"):
+        np.testing.assert_allclose(played(given, stored_code.Cart), facts["play"], atol=1e-5)
+    from covey.report.confirmation import CheckpointConfirmation
+
+    assert CheckpointConfirmation(folder / "confirmation").evaluation.means["return"].value == facts["return"]
+
+
+@pytest.mark.system  # it goes by the clock
+def test_a_run_of_auto_goes_on():
+    folder, stored = unpacked(2, "auto"), expected(2)["auto"]["stored"]
+    rule = stored_code.towards_goal
+    found = covey.auto(stored_code.Cart, "6s", baseline=rule, name="auto", storage_path=".", resume=True, verbose=0)
+    scores = outcome(folder)[0]["scores"]
+    assert len(scores) > len(stored[0]["scores"])
+    assert scores[: len(stored[0]["scores"])] == stored[0]["scores"]
+    assert found.evaluation.means["return"].value > -5  # random play gets -11

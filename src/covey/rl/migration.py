@@ -6,7 +6,17 @@ from covey.common.nested import Config, flatten, merged, unflatten
 from covey.store.state import State
 
 # By algorithm and slash path: the default up to format version 2, where today's is another.
-_DEFAULTS_OF_VERSION_2: dict[str, Config] = {}
+_OF_ALL = {"allow_normalizing_wrappers": True, "crashed_episodes": "drop"}
+_OF_REPLAY = {"replay_buffer_config/prioritized_replay_beta": 0.4}
+_OF_DQN = _OF_REPLAY | {"td_error_loss_fn": "huber", "grad_clip": 40.0, "v_min": -10.0, "v_max": 10.0}
+_DEFAULTS_OF_VERSION_2: dict[str, Config] = {
+    "DQN": _OF_DQN,
+    "APEX": _OF_DQN | {"target_network_update_unit": "steps_sampled"},
+    "SAC": _OF_REPLAY | {"use_huber": True, "huber_threshold": 1.0},
+    "TD3": _OF_REPLAY,
+    "DDPG": _OF_REPLAY,
+}
+_APEX_EPSILON_GREEDY = {"exploration_config/final_epsilon": 0.02, "exploration_config/epsilon_timesteps": 10_000}
 _OLDER_ATARI_ID = re.compile(r"[A-Z]\w+-v[04]\b")  # version 1 preprocessed only the ids under ALE/
 
 _AROUND = (
@@ -47,10 +57,12 @@ def kept_defaults(algorithm: str, record: State, config: Config) -> Config:
     """
     if "kept_defaults" in record:
         return dict(record["kept_defaults"])
-    earlier = dict(_DEFAULTS_OF_VERSION_2.get(algorithm, {}))
+    stored = flatten(config)
+    earlier = _OF_ALL | _DEFAULTS_OF_VERSION_2.get(algorithm, {})
+    if algorithm == "APEX" and stored.get("exploration_config/type") == "EpsilonGreedy":
+        earlier |= _APEX_EPSILON_GREEDY
     if record.get("rules_version", 1) == 1:  # version 2 wrote 1 here when it went on with a run of version 1
         earlier |= _defaults_of_version_1(config)
-    stored = flatten(config)
     return {name: default for name, default in earlier.items() if _was_left_at(default, name, stored)}
 
 
@@ -80,7 +92,14 @@ def migrated(state: State) -> State:
     config = merged(state["config"], unflatten(kept))
     if "blueprint" in state:
         state = _from_version_1(state)
+    if "callbacks" in state:
+        state = state | {"callbacks": [_callback_from_version_2(changed) for changed in state["callbacks"]]}
     return state | {"config": config, "kept_defaults": kept}
+
+
+def _callback_from_version_2(changed: State) -> State:
+    """Version 2 held only plain attributes, each as a config's value is held."""
+    return {"kind": "object", "items": {name: {"kind": "value", "value": value} for name, value in changed.items()}}
 
 
 def _from_version_1(old: State) -> State:
