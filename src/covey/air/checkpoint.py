@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import shutil
 import tempfile
 import weakref
@@ -14,9 +13,8 @@ from covey import ray_names
 from covey.common.errors import StorageError
 from covey.store.checkpoints import read_facts
 from covey.store.names import MANIFEST
+from covey.store.pickles import PICKLED_DICT, read_dict, write_dict
 from covey.store.remote import local_copy
-
-PICKLED_DICT = "checkpoint.pkl"
 
 
 class Checkpoint(os.PathLike[str]):
@@ -55,12 +53,11 @@ class Checkpoint(os.PathLike[str]):
         write_dict(Path(checkpoint), data)
         return checkpoint
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `from_dict` was given. This unpickles, so use it only on checkpoints that you trust."""
+    def to_dict(self, trusted: bool = False) -> dict[str, Any]:
+        """What `from_dict` was given. Of somebody else's, only data loads, unless it is `trusted`."""
         if not (Path(self) / PICKLED_DICT).is_file():
             raise StorageError(f"{self.path} was not made from a dict. Read its files through as_directory().")
-        data: dict[str, Any] = pickle.loads((Path(self) / PICKLED_DICT).read_bytes())
-        return data
+        return read_dict(Path(self), trusted)
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copy it to `path`, or to a new temporary folder."""
@@ -90,12 +87,6 @@ class Checkpoint(os.PathLike[str]):
 
     def __hash__(self) -> int:
         return hash(self.path)
-
-
-def write_dict(folder: Path, data: dict[str, Any]) -> None:
-    import cloudpickle
-
-    (folder / PICKLED_DICT).write_bytes(cloudpickle.dumps(data))
 
 
 __getattr__ = ray_names.fallback(__name__)

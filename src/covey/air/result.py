@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from covey import ray_names
 from covey.air.checkpoint import Checkpoint
+from covey.common import secrets
 from covey.common.errors import StorageError, TuneError
 from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.notices import notify
@@ -91,9 +92,8 @@ class Result:
 
     @property
     def experiment_tag(self) -> str:
-        return f"{self._record.number}_" + ",".join(
-            f"{key}={value}" for key, value in self._record.written_parameters.items()
-        )
+        values = (f"{key}={secrets.masked(str(value))}" for key, value in self._record.written_parameters.items())
+        return f"{self._record.number}_{','.join(values)}"
 
     @property
     def metrics(self) -> Metrics:
@@ -203,7 +203,9 @@ class Result:
         return self._record.name
 
     def __repr__(self) -> str:
-        return f"Result({self._record.name}, {self.status}, {self.evaluated_params}, path={self.path!r})"
+        return secrets.masked(
+            f"Result({self._record.name}, {self.status}, {self.evaluated_params}, path={self.path!r})"
+        )
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, Result) and self.path == other.path

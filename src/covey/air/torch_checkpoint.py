@@ -27,8 +27,8 @@ class TorchCheckpoint(Checkpoint):
 
     _source: object = None
 
-    def get_model(self, model: Any = None) -> Any:
-        stored = self.to_dict()["model"]
+    def get_model(self, model: Any = None, trusted: bool = False) -> Any:
+        stored = self.to_dict(trusted)["model"]
         if not isinstance(stored, Mapping):
             return stored
         if model is None:

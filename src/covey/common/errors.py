@@ -3,11 +3,16 @@
 import errno
 import shutil
 
+from covey.common import secrets
+
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class CoveyError(Exception):
     """Base of all of covey's errors."""
+
+    def __str__(self) -> str:
+        return secrets.masked(super().__str__())
 
 
 class ConfigError(CoveyError, ValueError):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from covey.common.errors import ConfigError
 from covey.common.spelled import SpelledDict
 
 Config = dict[str, Any]
@@ -40,11 +41,34 @@ def is_dict(value: object) -> bool:
 
 def copy_containers(value: Any) -> Any:
     """Copy dicts, lists and tuples at any depth. Other objects, which may be large, are shared."""
+    try:
+        return _copied(value)
+    except RecursionError:
+        raise too_deep(value) from None
+
+
+def _copied(value: Any) -> Any:
     if is_dict(value):
-        return {key: copy_containers(item) for key, item in value.items()}
+        return {key: _copied(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(copy_containers, value))
+        return type(value)([_copied(item) for item in value])
     return value
+
+
+def too_deep(value: Any) -> ConfigError:
+    """The error for a config or a result that a walk through it has found to have no bottom."""
+    waiting: list[tuple[str, Any, frozenset[int]]] = [("", value, frozenset())]
+    while waiting:
+        path, item, holders = waiting.pop()
+        if id(item) in holders:
+            return ConfigError(
+                f"{path.lstrip('/')} holds the {type(item).__name__} that it is itself part of, so it has no end and "
+                "cannot be stored. Put a copy there, or leave it out."
+            )
+        if isinstance(item, Mapping | list | tuple):
+            inner = item.items() if isinstance(item, Mapping) else enumerate(item)
+            waiting += [(f"{path}/{key}", child, holders | {id(item)}) for key, child in inner]
+    return ConfigError("Dicts and lists lie within each other too deeply to be stored. Use a flatter form.")
 
 
 def merged(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:

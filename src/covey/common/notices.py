@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from covey.common import secrets
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -24,13 +26,13 @@ _printed: set[str] = set()
 
 def notify(text: str, topic: str = "") -> None:
     """Hand a notice to whoever is collecting them, or else print it, once per process."""
-    notice = Notice(text, topic)
+    notice = Notice(secrets.masked(text), topic)
     if _collectors:
         if all(notice.key != earlier.key for earlier in _collectors[-1]):
             _collectors[-1].append(notice)
     elif notice.key not in _printed:
         _printed.add(notice.key)
-        print(f"covey: {text}", file=sys.stderr, flush=True)
+        print(f"covey: {notice.text}", file=sys.stderr, flush=True)
 
 
 def pass_on(notices: list[Notice] | tuple[Notice, ...]) -> None:

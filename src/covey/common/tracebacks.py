@@ -7,6 +7,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+from covey.common import secrets
 from covey.common.errors import CoveyError, OutOfRoomError, is_out_of_room
 
 _OUR_FOLDERS = (f"{Path(__file__).parent.parent}{os.sep}", "<frozen importlib")
@@ -33,6 +34,11 @@ class Failure:
 
 
 def describe_failure(error: BaseException) -> Failure:
+    failure = _failure(error)
+    return Failure(failure.kind, secrets.masked(failure.message), secrets.masked(failure.details))
+
+
+def _failure(error: BaseException) -> Failure:
     if isinstance(carried := getattr(error, "failure", None), Failure):
         return carried
     message = str(error)
@@ -56,7 +62,7 @@ def users_traceback(error: BaseException) -> str:
         if link.__context__ and link.__context__.stack and _is_ours(link.__context__.stack[0]):
             link.__context__ = None  # covey caught that one, and has told of it already
         link = link.__cause__ or link.__context__
-    return "".join(report.format()).rstrip()
+    return secrets.masked("".join(report.format()).rstrip())
 
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:

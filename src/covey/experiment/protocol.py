@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from covey.common import identity
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.experiment.result_keys import ResultKeys
 from covey.placement.demand import Demand, Grant
 from covey.search.constraints import Constraint
+from covey.store import pickles
 from covey.store.names import MANIFEST
 from covey.store.records import TrialRecord
 
@@ -46,6 +48,12 @@ class TrialContext:
     is_guarded: bool = False
     spellings: Spellings = field(default_factory=Spellings)
     changes_folder: bool = False
+    key: bytes = field(default_factory=identity.key, repr=False)  # the driver's
+    is_trusted: bool = False  # whether it may load any pickle in `restore_from`
+
+    def __post_init__(self) -> None:
+        if pickles.is_trusted(self.folder):
+            object.__setattr__(self, "is_trusted", True)
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,7 @@ class TrialKind:
     prepare: Callable[[], None] = lambda: None  # runs once, before any worker starts
     saves_on_request: bool = False  # else only when a step offers a checkpoint
     ends_by_itself: bool = False
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # from `with_parameters`
     is_built_in: bool = False  # its name is enough to find it again
     default_metric: str | None = None  # higher is better
     columns: Mapping[str, str] = field(default_factory=dict)  # for the table: headings by result key

@@ -5,9 +5,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from covey.common import identity, secrets
 from covey.common.nested import Config
 from covey.experiment.protocol import Step, Trainee, TrialContext
 from covey.placement import machine
+from covey.store import pickles
 from covey.store.values import plain_metrics
 
 _running: list[TrialContext] = []
@@ -36,6 +38,10 @@ class TrialRunner:
             max(1, grant.cpus), len(grant.devices), None, grant.custom, "the trial's share", machine.is_local_mode()
         )
         _running.append(context)
+        identity.borrowed.append(context.key)
+        secrets.note(config)
+        if context.is_trusted and context.restore_from:
+            pickles.trusted_folders.add(context.restore_from)
         self._outer_folder = Path.cwd() if context.changes_folder else None
         if self._outer_folder:
             os.environ["TUNE_ORIG_WORKING_DIR"] = str(self._outer_folder)
@@ -67,6 +73,7 @@ class TrialRunner:
     def _leave(self) -> None:
         machine.overrides = self._outer_overrides
         _running.pop()
+        identity.borrowed.pop()
         _lent_cpus.clear()
         if self._outer_folder:
             os.chdir(self._outer_folder)

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from covey.common import secrets
 from covey.common.errors import ConfigError
-from covey.common.nested import Config, Metrics
+from covey.common.nested import Config, Metrics, flatten
+from covey.experiment.fingerprints import fingerprint
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
 from covey.search.constraints import Constraint, constraints_of, evaluated_goal, merit
@@ -22,7 +24,9 @@ from covey.search.stopping import StopRules
 from covey.search.variants import Variant, Variants
 from covey.store import values
 from covey.store.experiment import StoredExperiment
+from covey.store.files import on_disk
 from covey.store.records import TrialRecord
+from covey.store.secrets_file import take_secrets
 
 # The fields of a spec that are stored as they are.
 PLAIN_SETTINGS = (
@@ -106,6 +110,21 @@ class ExperimentSpec:
     first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
     constraints: Sequence[str] = ()  # that a winner must meet
     steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says what each exploit is
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "storage", Path(on_disk(str(self.storage))))
+        take_secrets(self.space)
+        secrets.note(list(self.points))
+
+    @functools.cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """By slash path, of each value that is not stored, and of what `with_parameters` passes."""
+        found = {
+            path: fingerprint(value)
+            for path, value in flatten(self.space).items()
+            if values.code_in(values.encode(value)) and not isinstance(value, values.Code)
+        }
+        return found | {f"with_parameters/{name}": fingerprint(value) for name, value in self.kind.parameters.items()}
 
     @functools.cached_property
     def variants(self) -> Variants:
@@ -214,6 +233,7 @@ class ExperimentSpec:
             "is_built_in": self.kind.is_built_in,
             "space": values.encode(self.space),
             "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
+            "fingerprints": self.fingerprints,
             "total": self.total,
             "imports": self.kind.imports(self.space),
             "points": values.encode(list(self.points)),

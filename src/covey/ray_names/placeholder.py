@@ -2,7 +2,6 @@
 
 import dataclasses
 import types
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from covey.common.errors import ConfigError
@@ -58,13 +57,20 @@ class ConstantPlaceholder(Placeholder):
 
 def refuse_placeholders(value: Any) -> None:
     """Raise for the first one in a config or an argument, or for a class that derives from one."""
-    if isinstance(value, Placeholder):
-        value._refuse()
-    if isinstance(value, type):
-        if (base := getattr(value, "_lacking_base", None)) is not None:
-            base._refuse()
-    elif dataclasses.is_dataclass(value):
-        refuse_placeholders([getattr(value, field.name, None) for field in dataclasses.fields(value)])
-    elif type(value) in (list, tuple) or isinstance(value, dict):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            refuse_placeholders(item)
+    waiting, seen = [value], set()
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen:  # a config may hold itself, which is refused later, by name
+            continue
+        seen.add(id(item))
+        if isinstance(item, Placeholder):
+            item._refuse()
+        if isinstance(item, type):
+            if (base := getattr(item, "_lacking_base", None)) is not None:
+                base._refuse()
+        elif dataclasses.is_dataclass(item):
+            waiting += reversed([getattr(item, field.name, None) for field in dataclasses.fields(item)])
+        elif isinstance(item, dict):
+            waiting += reversed(list(item.values()))
+        elif type(item) in (list, tuple):
+            waiting += reversed(item)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
 from covey.envs.images import Image
@@ -20,6 +21,7 @@ from covey.rl.with_torch import require_torch
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint, read_manifest
 from covey.store.files import DamagedError
+from covey.store.secrets_file import load_secrets
 from covey.store.state import ARRAYS, STATE, State, read_state
 
 _AROUND = (
@@ -150,24 +152,15 @@ def read_checkpoint(checkpoint: str | os.PathLike[str]) -> Stored:
     manifest = read_manifest(folder, skip_segments=True)
     if not manifest["sha256"].keys() >= {STATE, ARRAYS}:
         raise DamagedError(f"{folder} is damaged: its manifest has no checksums for {STATE} and {ARRAYS}.")
-    return Stored(folder, manifest, read_trainer_state(folder))
+    load_secrets(folder)
+    state = read_trainer_state(folder)
+    secrets.note(values.decode(state["config"]))  # earlier versions stored them as they were
+    return Stored(folder, manifest, state)
 
 
-def load_policy(
-    checkpoint: str | os.PathLike[str],
-    seed: int | None = None,
-    *,
-    policy_id: Any = None,
-    custom_model: Any = None,
-    custom_model_config: Mapping[str, Any] | None = None,
-) -> Policy:
-    """The policy in a checkpoint, or in the newest one of a trial's folder. `seed` is for `explore=True`.
-
-    `policy_id` picks one of several. A custom model's class is found by its name among the loaded modules, unless it
-    is given.
-    """
+def load_policy(checkpoint: Any, seed: Any = None, *, policy_id: Any = None, **model: Any) -> Policy:
     stored = read_checkpoint(checkpoint)
-    return stored_policy(stored, stored.policy_name(policy_id), seed, custom_model, custom_model_config)
+    return stored_policy(stored, stored.policy_name(policy_id), seed, **model)
 
 
 def stored_policy(

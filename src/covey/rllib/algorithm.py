@@ -34,6 +34,7 @@ from covey.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
 from covey.rllib.env import tasks
+from covey.rllib.folders import chosen_checkpoint, with_chosen_teacher
 from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.option_table import OptionTable
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
@@ -42,6 +43,7 @@ from covey.rllib.validation import settings_from
 from covey.rllib.workers import LearnerGroup, LocalEnvRunner, LocalWorker, WorkerConfig, WorkerSet
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
+from covey.store.secrets_file import take_secrets
 from covey.store.state import STATE, State, write_state
 from covey.store.trial_logs import TrialLogs
 from covey.tune.resources import PlacementGroupFactory
@@ -72,6 +74,8 @@ class Algorithm(PolicyMethods, Trainable):
         written = as_dict(config if config is not None else {})
         given = table.spellings_in(written).applied_to(table.with_covey_keys(written))
         given |= {} if env is None else {"env": env}
+        given = with_chosen_teacher(given)
+        take_secrets(given)
         logger_creator = given.pop("logger_creator", None) or logger_creator
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
         self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else KeptDefaults(table).chosen(given)
@@ -138,6 +142,8 @@ class Algorithm(PolicyMethods, Trainable):
         """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
         self._awaits_checkpoint = False
         self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
+        if "callbacks" in self._stored_changes:  # the hook may have set their state to its start
+            self._callback_memory.load(self._stored_changes["callbacks"])
 
     def _start(self, stored: Stored | None) -> Trainer:
         self._running = Trainer(self._table().spec, self._settings, self._resources(), stored)
@@ -187,7 +193,8 @@ class Algorithm(PolicyMethods, Trainable):
         It can act at once. No env is made and no process started until it trains or evaluates. With `policy_ids`,
         the other policies are removed.
         """
-        state = (stored := read_checkpoint(checkpoint)).state
+        stored = read_checkpoint(chosen_checkpoint(checkpoint))
+        state = stored.state
         if state["algorithm"] not in names.ALGORITHMS:
             raise StorageError(f"{checkpoint} is a checkpoint of {state['algorithm']}. Upgrade covey to open it.")
         kind = names.algorithm_class(state["algorithm"]) if cls is Algorithm else cls
@@ -200,7 +207,7 @@ class Algorithm(PolicyMethods, Trainable):
             algorithm._changes["learner"] = "auto"
         algorithm.__init__(stored_config.enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
         algorithm._chosen = frozenset(state["kept_defaults"])  # its config has them already, unless they were changed
-        algorithm.restore(checkpoint)
+        algorithm.restore(stored.folder)
         kept = None if policy_ids is None else set(map(stored.policy_name, policy_ids))
         for name in [name for name in state["policies"] if kept is not None and name not in kept]:
             algorithm.remove_policy(name)
@@ -370,7 +377,7 @@ class Algorithm(PolicyMethods, Trainable):
         self._take_changes()
         if self._stored_config is not None:  # without its code it has not trained, so they are as they were
             ours |= self._stored_changes
-        elif self._trainer.seats.by_policy:
+        elif self._hooks.instances:
             ours["callbacks"] = self._callback_memory.save()
         if self._policy_changes:
             ours["policy_changes"] = self._policy_changes.stored(self._hooks.instances)
@@ -385,7 +392,7 @@ class Algorithm(PolicyMethods, Trainable):
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
-        super().restore(locate_checkpoint(checkpoint_path, holding=STATE))
+        super().restore(locate_checkpoint(chosen_checkpoint(checkpoint_path), holding=STATE))
         self._close_logs()
         self._logdir = self._own_logdir()  # the old one may hold later iterations
         if self._awaits_checkpoint:

@@ -1,6 +1,6 @@
 """What add_policy and its like have changed since an algorithm was built. Checkpoints keep that beside the config."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from covey.common.nested import Config
 from covey.common.spelled import spellings_of
 from covey.rllib import closures
 from covey.store import values
+from covey.store.live_state import Memory
 from covey.store.state import State
 from covey.store.values import Code
 from covey.tune.stored_code import find_loaded, require_loaded, without_code
@@ -90,23 +91,14 @@ class PolicyChanges:
 
 
 class CallbackMemory:
-    """The plain attributes that callbacks have changed, such as a count of the opponents that they have added."""
+    """What callbacks have changed in themselves, such as a count of the opponents that they have added."""
 
     def __init__(self, callbacks: Sequence[object]) -> None:
-        self._callbacks, self._first = callbacks, [dict(_plain_attributes(one)) for one in callbacks]
+        self._memories = [Memory(callback) for callback in callbacks]
 
     def save(self) -> list[State]:
-        return [
-            {name: value for name, value in _plain_attributes(callback) if name not in first or first[name] != value}
-            for callback, first in zip(self._callbacks, self._first, strict=True)
-        ]
+        return [memory.save() for memory in self._memories]
 
     def load(self, saved: Sequence[State]) -> None:
-        for callback, first, changed in zip(self._callbacks, self._first, saved, strict=False):
-            vars(callback).update({name: values.decode(value) for name, value in (first | changed).items()})
-
-
-def _plain_attributes(callback: object) -> Iterator[tuple[str, Any]]:
-    for name, value in vars(callback).items():
-        if not values.code_in(stored := values.encode(value)):
-            yield name, stored
+        for memory, state in zip(self._memories, saved, strict=False):
+            memory.load(state)

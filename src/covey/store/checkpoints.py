@@ -4,13 +4,14 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from covey.common.errors import OutOfRoomError, StorageError, is_out_of_room
-from covey.store.files import FORMAT_VERSION, DamagedError, inside, move, read_versioned, sync
-from covey.store.names import MANIFEST
+from covey.store.files import FORMAT_VERSION, DamagedError, inside, move, on_disk, read_versioned, sync
+from covey.store.names import HEADER, MANIFEST
 from covey.store.remote import local_copy
 from covey.store.segments import is_segment, known_digest
 from covey.store.state import STATE
@@ -45,7 +46,12 @@ def write_checkpoint(folder: Path, fill: Callable[[Path], object], facts: dict[s
         known = {path: known_digest(path) for path in files}
         digests = {path.relative_to(partial).as_posix(): known[path] or _digest(path) for path in files}
         sizes = {name: (partial / name).stat().st_size for name in digests}
-        manifest = facts | {"format_version": FORMAT_VERSION, "sha256": digests, "bytes": sizes}
+        manifest = facts | {
+            "format_version": FORMAT_VERSION,
+            "saved_at": time.time(),
+            "sha256": digests,
+            "bytes": sizes,
+        }
         manifest[OWN_DIGEST] = _digest_of_facts(manifest)
         (partial / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         folders = {path.parent for path in files} | {partial}
@@ -129,23 +135,46 @@ def read_manifest(folder: Path, trust_sizes: bool = False, skip_segments: bool =
 def existing_path(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise StorageError(f"A checkpoint is given as its path or as a Checkpoint; got {given!r}.")
-    path = Path(os.path.expanduser(local_copy(given))).absolute()  # noqa: PTH111 (it leaves an unknown ~name as it is)
+    local = on_disk(os.fspath(local_copy(given)))
+    path = Path(os.path.expanduser(local)).absolute()  # noqa: PTH111 (it leaves an unknown ~name as it is)
     if not os.path.exists(path):  # noqa: PTH110 (it does not raise for a name that no file can have)
         raise StorageError(f"There is no checkpoint at {path}: no such file or folder.")
     return path
 
 
 def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) -> Path:
-    """The checkpoint at `given`, which may also be a file in it, or one trial's folder or run (then the newest)."""
+    """The checkpoint at `given`, which may also be a file in it. Of a folder with several, the one saved last."""
     path = existing_path(given)
-    path = path.parent if path.is_file() else path
-    while not (path / holding).exists():
-        numbered = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
-        trials = [] if numbered else [params.parent for params in path.glob("*/params.json")]
-        if not numbered and len(trials) != 1:
+    if path.is_file():
+        if (path.parent / holding).exists():
+            return path.parent
+        path = path.parent
+    while True:
+        candidates = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
+        if (path / holding).exists():  # `save` may have put later ones inside what `save_to_path` made
+            listed = {Path(name).parts[0] for name in _listed_files(path)} if candidates else set()
+            candidates = [path, *(child for child in candidates if child.name not in listed)]
+        trials = [] if candidates else [params.parent for params in path.glob("*/params.json")]
+        if not candidates and len(trials) != 1:
             raise StorageError(_why_no_checkpoint(path, holding))
-        path = max(numbered, key=_number) if numbered else trials[0]
-    return path
+        chosen = _saved_last(candidates) if candidates else trials[0]
+        if chosen == path:
+            return path
+        path = chosen
+
+
+def _saved_last(checkpoints: list[Path]) -> Path:
+    """A trial's are in the order of their numbers. Elsewhere, a shorter run may have been saved after a longer one."""
+    if len(checkpoints) == 1 or (checkpoints[0].parents[1] / HEADER).exists():
+        return max(checkpoints, key=_number)
+    return max(checkpoints, key=lambda folder: (_saved_at(folder), _number(folder)))
+
+
+def _saved_at(checkpoint: Path) -> float:
+    try:
+        return float(read_facts(checkpoint).get("saved_at", 0))
+    except StorageError:  # if it is the last, loading it says what is wrong, and no older one stands in
+        return checkpoint.stat().st_mtime
 
 
 def _why_no_checkpoint(path: Path, holding: str) -> str:

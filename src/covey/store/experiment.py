@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from covey.common import secrets
 from covey.common.errors import StorageError
 from covey.common.notices import notify
 from covey.common.spelled import Spellings
@@ -20,6 +21,7 @@ from covey.store.lock import Lock
 from covey.store.names import HEADER, JOURNAL, LOCK
 from covey.store.records import RESULTS, SavedCheckpoint, Status, TrialRecord
 from covey.store.remote import local_copy
+from covey.store.secrets_file import keep_secrets, load_secrets
 
 _TIME_SUFFIX = r"_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
 
@@ -57,15 +59,17 @@ class StoredExperiment:
     """A folder as it was when read. Opening one runs no code and writes nothing."""
 
     def __init__(self, folder: str | os.PathLike[str], new_header: dict[str, Any] | None = None) -> None:
-        self.folder = Path(local_copy(folder)).expanduser().absolute()
+        self.folder = Path(files.on_disk(os.fspath(local_copy(folder)))).expanduser().absolute()
         if not is_experiment(self.folder):
             inner = max(self.folder.glob(f"*/{HEADER}"), key=lambda path: path.stat().st_mtime, default=None)
             hint = f" The newest one inside it is {inner.parent}." if inner else ""
             raise StorageError(f"{self.folder} is not an experiment's folder: it has no {HEADER}.{hint}")
         self.header = new_header or read_header(self.folder)
+        load_secrets(self.folder)
+        secrets.note(values.decode(self.header["settings"]["space"]))  # earlier versions stored them as they were
         self.settings: dict[str, Any] = self.header["settings"]  # as the latest run had them
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
-        self.holds_code: set[int] = set()  # the trials whose config does
+        self.holds_code: set[int] = set()  # the trials whose config holds code or a secret
         self.journal_bytes, self.trained_at = 0, 0.0  # the time when a checkpoint was last saved
         self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
         self.halt_reasons: set[str] = set()  # a trial that ended for one of these was cut short
@@ -134,8 +138,10 @@ class StoredExperiment:
             self.trials[number].use_spellings(self.spellings)
         elif "trial" in entry:
             self.trials[entry["trial"]].apply(entry)
-        if entry["event"] in ("trial_created", "trial_exploited") and values.code_in(entry["config"]):
-            self.holds_code.add(entry["trial"])
+        if entry["event"] in ("trial_created", "trial_exploited"):
+            config = entry["config"]
+            if values.code_in(config) or (secrets.are_noted() and values.with_secrets_masked(config) != config):
+                self.holds_code.add(entry["trial"])
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """The journal, read again."""
@@ -166,6 +172,7 @@ class ExperimentWriter(StoredExperiment):
                 header = {"format_version": files.FORMAT_VERSION, "created": time.time(), **new_header}
                 with files.replacing(folder / HEADER) as file:
                     json.dump(header, file, indent=1)
+                keep_secrets(folder, json.dumps(header))
             super().__init__(folder, new_header and header)
             self._journal = files.open_to_append(folder / JOURNAL, self.journal_bytes)
         except BaseException:
@@ -198,6 +205,7 @@ class ExperimentWriter(StoredExperiment):
         self._apply(self._append(event, trial, facts))
 
     def add_trial(self, trial: TrialRecord) -> None:
+        secrets.note(trial.config)  # a searcher or sample_from may have made a new one
         names = {"id": trial.trial_id, "name": trial.name, "folder": trial.folder.name, "group": trial.group}
         stored = {"config": values.encode(trial.config), "parameters": values.encode(trial.parameters)}
         self._append("trial_created", trial, names | stored)
@@ -206,7 +214,9 @@ class ExperimentWriter(StoredExperiment):
     def _append(self, event: str, trial: TrialRecord | None, facts: dict[str, Any]) -> dict[str, Any]:
         assert self._journal is not None
         entry = {"event": event, "time": round(time.time(), 3), **({"trial": trial.number} if trial else {}), **facts}
-        files.append(self._journal, json.dumps(entry).encode() + b"\n")
+        line = json.dumps(entry)
+        keep_secrets(self.folder, line)
+        files.append(self._journal, line.encode() + b"\n")
         for follower in self._followers:
             follower(entry)
         return entry

@@ -26,9 +26,23 @@ _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IG
 
 def safe_name(text: str, longest: int = 60) -> str:
     """A file name that is valid on Windows too, and that cannot lead out of its folder."""
+    text = text.encode(errors="surrogateescape" if _is_escaped(text) else "replace").decode(errors="replace")
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f]+', "-", text)
-    name = name.encode(errors="replace")[:longest].decode(errors="ignore").strip(". ")
+    name = name.encode()[:longest].decode(errors="ignore").strip(". ")
+    name = on_disk(name)
     return f"_{name}" if not name or _RESERVED_ON_WINDOWS.fullmatch(name) else name
+
+
+def _is_escaped(text: str) -> bool:
+    """Whether its only surrogates are bytes that an ASCII locale could not decode, as in a command's arguments."""
+    return not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
+
+
+def on_disk(path: str) -> str:
+    """Under an ASCII locale, a path with "é" in it names the same file as under UTF-8."""
+    if sys.getfilesystemencoding() != "ascii":
+        return path
+    return os.fsdecode(path.encode(errors="surrogateescape"))
 
 
 def inside(folder: Path, relative: str) -> Path:
@@ -36,7 +50,7 @@ def inside(folder: Path, relative: str) -> Path:
     path = Path(relative)
     if not path.parts or path.anchor or ".." in path.parts or "\0" in relative:
         raise StorageError(f"{folder} names the path {relative!r}, which is not inside it. It has been altered.")
-    return folder / relative
+    return folder / on_disk(relative)
 
 
 def sync(*paths: Path) -> None:

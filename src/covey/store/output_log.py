@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import IO
 
+from covey.common import secrets
 from covey.store import files
 
 NAME, OLDER_NAME = "output.log", "output.older.log"
@@ -20,7 +21,7 @@ class OutputLog:
     def write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # on a full disk, it is results that should stop the run
             self._file = self._file or files.open_to_append(self._path)
-            files.append(self._file, text.encode())
+            files.append(self._file, secrets.masked(text).encode(errors="backslashreplace"))
             if self._file.tell() >= MOST_BYTES:
                 self.close()
                 self._path.replace(self._path.with_name(OLDER_NAME))

@@ -86,6 +86,7 @@ _SETTINGS = _shape(
     leaders=NotRequired[list[_LEADER]],
     kept_defaults=NotRequired[dict[str, Any]],
     is_built_in=NotRequired[bool],
+    fingerprints=NotRequired[dict[str, str]],
     spellings=NotRequired[_shape("Spellings", keys=dict[str, str], written=dict[str, str])],
 )
 _TRIAL_EVENTS: dict[str, dict[str, Any]] = {

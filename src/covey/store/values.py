@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.nested import as_number, is_dict
+from covey.common import identity, secrets
+from covey.common.nested import as_number, is_dict, too_deep
 from covey.search.paths import value_at
 from covey.search.spaces import Choice, Computed, Normal, Range
 
@@ -32,6 +33,16 @@ class Code:
         return self.name
 
 
+@dataclass(frozen=True)
+class Secret(Code):
+    """Stands where a stored config held a secret that this process has not been given. Its name is the masked text."""
+
+    id: str
+
+
+secrets_by_id: dict[str, str | int] = {}  # those that `decode` can put back
+
+
 def among_loaded(module_name: str, qualified_name: str) -> Any:
     """What a stored name stands for, if its module is loaded. Nothing is imported, and no `__getattr__` runs."""
     found: Any = sys.modules.get(module_name)
@@ -48,27 +59,48 @@ def _code(value: Any) -> Code:
 
 
 def plain(value: Any) -> Any:
-    """The nearest JSON value, for files that people and other tools read."""
+    """The nearest JSON value, with its secrets masked, for files that people and other tools read."""
+    try:
+        found = _plain(value)
+    except RecursionError:
+        raise too_deep(value) from None
+    return _without_secrets(found, lambda secret, shown: shown) if secrets.are_noted() else found
+
+
+def _without_secrets(value: Any, stand_in: Callable[[str | int, str], Any], key: Any = None) -> Any:
+    """JSON in which `stand_in` has replaced each value that is or holds a secret. It also gets the masked text."""
+    if isinstance(value, dict):
+        if next(iter(value), "") in ("$secret", "$code"):
+            return value
+        return {name: _without_secrets(item, stand_in, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [item if type(item) is float else _without_secrets(item, stand_in) for item in value]
+    if isinstance(value, str) and (shown := secrets.masked(value)) != value:
+        return stand_in(value, shown)
+    return stand_in(value, secrets.MASK) if secrets.is_secret_number(key, value) else value
+
+
+def _plain(value: Any) -> Any:
     if type(value) in _ALWAYS_PLAIN:
         return value
     if type(value) is int:
         return value if value.bit_length() < 1024 else as_number(value)  # which is infinite
     if isinstance(value, Mapping):
-        return {str(key): item if type(item) in _ALWAYS_PLAIN else plain(item) for key, item in value.items()}
+        return {str(key): item if type(item) in _ALWAYS_PLAIN else _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        return [item if type(item) in _ALWAYS_PLAIN else plain(item) for item in value]
+        return [item if type(item) in _ALWAYS_PLAIN else _plain(item) for item in value]
     if isinstance(value, np.floating | Fraction | Decimal):
         return float(value) if isinstance(value, Decimal) else as_number(value)
     if isinstance(value, np.complexfloating):
         return str(value)
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's
         is_large = np.prod(getattr(value, "shape", ())) > LARGEST_ARRAY
-        return f"<array of shape {tuple(value.shape)}>" if is_large else plain(value.tolist())
+        return f"<array of shape {tuple(value.shape)}>" if is_large else _plain(value.tolist())
     if isinstance(value, enum.Enum):
         return str(value)
     for base in (str, int, float):
         if isinstance(value, base):
-            return plain(base(value))
+            return _plain(base(value))
     text = str(value)
     return str(_code(value)) if callable(value) or " at 0x" in text else text[:1000]
 
@@ -79,17 +111,31 @@ def plain_metrics(result: Mapping[str, Any]) -> Any:
 
 
 def encode(value: Any) -> Any:
-    """JSON from which `decode` gives an equal value, with Code in the place of whatever is not data."""
+    """JSON from which `decode` gives an equal value. What is not data becomes Code, and a secret becomes its id."""
+    try:
+        encoded = _encode(value)
+    except RecursionError:
+        raise too_deep(value) from None
+    return _without_secrets(encoded, _secret_by_id) if secrets.are_noted() else encoded
+
+
+def _secret_by_id(secret: str | int, shown: str) -> Any:
+    name = identity.signature(ascii(secret).encode())[:24]
+    secrets_by_id[name] = secret
+    return {"$secret": [name, shown]}
+
+
+def _encode(value: Any) -> Any:
     if type(value) in _SCALARS:
         return value
     if is_dict(value) or (isinstance(value, dict) and type(value).__module__ == "collections"):
         if all(type(key) is str and not key.startswith("$") for key in value):
-            return {key: encode(item) for key, item in value.items()}
-        return {"$dict": [[encode(key), encode(item)] for key, item in value.items()]}
+            return {key: _encode(item) for key, item in value.items()}
+        return {"$dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if type(value) is list:
-        return [encode(item) for item in value]
+        return [_encode(item) for item in value]
     if type(value) is tuple:
-        return {"$tuple": [encode(item) for item in value]}
+        return {"$tuple": [_encode(item) for item in value]}
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU" and value.size <= LARGEST_ARRAY:
         value = value.astype(np.float64) if value.dtype.char == "g" else value  # JSON has no longdouble
         return {"$numpy": [value.tolist(), str(value.dtype), list(value.shape)]}
@@ -97,7 +143,9 @@ def encode(value: Any) -> Any:
         return {"$path": value.as_posix()}
     for tag, domain in _DOMAINS.items():
         if type(value) is domain:
-            return {tag: {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}}
+            return {tag: {field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)}}
+    if isinstance(value, Secret):
+        return {"$secret": [value.id, value.name]}
     return {"$code": _code(value).name}
 
 
@@ -121,7 +169,21 @@ def decode(stored: Any, find_code: Callable[[Code], Any] = lambda code: code) ->
             return Path(content)
         case "$code":
             return find_code(Code(str(content)))
+        case "$secret":
+            name, shown = content
+            return secrets_by_id[name] if name in secrets_by_id else find_code(Secret(str(shown), str(name)))
     return _DOMAINS[tag](**content)
+
+
+def with_secrets_masked(stored: Any) -> Any:
+    """Encoded JSON with the masked text in the place of each secret's id. Two configs are compared in this form."""
+    if isinstance(stored, list):
+        return [with_secrets_masked(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    if "$secret" in stored:
+        return stored["$secret"][1]
+    return {key: with_secrets_masked(item) for key, item in stored.items()}
 
 
 def code_in(stored: Any) -> list[Code]:
@@ -131,7 +193,9 @@ def code_in(stored: Any) -> list[Code]:
 
 
 def with_code_from(decoded: Any, live: Any) -> Any:
-    """Put what `live` has in the same place wherever `decoded` has only a name."""
+    """Put what `live` has in the same place wherever `decoded` has only a name, or a secret that may be renewed."""
+    if isinstance(decoded, Secret) or (isinstance(decoded, str) and secrets.masked(decoded) != decoded):
+        return live if isinstance(live, str | int) and (type(live) is int or plain(live) == plain(decoded)) else decoded
     if isinstance(decoded, Code):
         return live if _code(live) == decoded else decoded
     if isinstance(decoded, dict):

@@ -127,7 +127,8 @@ class ExperimentAnalysis:
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
-        return self.best_trial.get_best_checkpoint(*self._board.ranking(None, None))
+        """The one that `covey.evaluate` and `covey.load_policy` take for the experiment's folder."""
+        return self._board.best_checkpoint()
 
     @property
     def best_dataframe(self) -> "pandas.DataFrame":

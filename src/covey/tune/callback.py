@@ -1,6 +1,7 @@
 """Hooks into a run, called in the driver."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from covey import ray_names
@@ -9,7 +10,13 @@ from covey.air.result import Result
 from covey.common.nested import Metrics
 from covey.experiment.events import Subscriber
 from covey.experiment.run import ExperimentRun
+from covey.store import live_state
+from covey.store.checkpoints import read_manifest, write_checkpoint
+from covey.store.files import safe_name
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
+from covey.store.state import read_state, write_state
+
+STATES = "callback_states"
 
 
 class Callback:
@@ -52,12 +59,20 @@ class Callback:
     def on_experiment_end(self, trials: list[Result], **info: Any) -> None:
         pass
 
+    def get_state(self) -> Any:
+        """What `set_state` gets when the run is resumed. It is saved with each checkpoint and at each trial's end."""
+
+    def set_state(self, state: Any) -> None:
+        pass
+
 
 class CallbackSubscriber(Subscriber):
     """Turns the loop's events into calls of a user's hooks."""
 
-    def __init__(self, callback: Callback) -> None:
-        self._callback, self._turn = callback, 0
+    def __init__(self, callback: Callback, place: int = 0) -> None:
+        """`place` counts the run's earlier callbacks of the same class."""
+        self._callback, self._place, self._turn = callback, place, 0
+        self._state_folder: Path | None = None
         self._trials: list[Result] = []
         self._by_record: dict[TrialRecord, Result] = {}
 
@@ -74,8 +89,23 @@ class CallbackSubscriber(Subscriber):
         for record in runs[0].store.trials.values():
             self._trial(record)
         spec = runs[0].spec
+        if type(self._callback).get_state is not Callback.get_state:
+            self._load_state(runs[0].store.folder)
         self._callback.setup(stop=spec.stop.thresholds, num_samples=spec.num_samples, total_num_samples=spec.total)
         self._call("on_step_begin")
+
+    def _load_state(self, experiment: Path) -> None:
+        name = safe_name(type(self._callback).__name__)
+        self._state_folder = experiment / STATES / f"{self._place}_{name}"
+        if self._state_folder.exists():
+            read_manifest(self._state_folder)
+            live_state.restore(self._callback, read_state(self._state_folder))
+
+    def _save_state(self) -> None:
+        if self._state_folder:
+            state = live_state.capture(self._callback)
+            facts = {"iteration": self._turn, "seconds": 0.0}
+            write_checkpoint(self._state_folder, lambda folder: write_state(folder, state), facts)
 
     def on_tick(self) -> None:
         self._call("on_step_end")
@@ -93,14 +123,22 @@ class CallbackSubscriber(Subscriber):
     def on_checkpoint(self, trial: TrialRecord, checkpoint: SavedCheckpoint) -> None:
         self._call("on_trial_save", trial=self._trial(trial))
         self._call("on_checkpoint", trial=self._trial(trial), checkpoint=Checkpoint(checkpoint.path))
+        self._save_state()
 
     def on_trial_end(self, trial: TrialRecord) -> None:
         if trial.status is not Status.INTERRUPTED:
             self._call("on_trial_error" if trial.failure else "on_trial_complete", trial=self._trial(trial))
+        self._save_state()
 
     def on_end(self) -> None:
         self._call("on_step_end")
         self._callback.on_experiment_end(trials=self._trials)
+        self._save_state()
+
+
+def callback_subscribers(callbacks: Sequence[Callback]) -> list[Subscriber]:
+    classes = [type(callback) for callback in callbacks]
+    return [CallbackSubscriber(callback, classes[:at].count(classes[at])) for at, callback in enumerate(callbacks)]
 
 
 __getattr__ = ray_names.fallback(__name__)

@@ -60,6 +60,7 @@ def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
             functools.partial(ClassTrainee, inner, parameters),
             functools.partial(_describe_class, inner),
             saves_on_request=inner.save_checkpoint is not Trainable.save_checkpoint,
+            parameters=parameters,
             spellings=spellings,
         )
         return inner._refine_kind(kind)
@@ -76,7 +77,11 @@ def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
     from_covey = {"checkpoint_dir": None} if "checkpoint_dir" in inspect.signature(inner).parameters else {}
     _require_signature(name, inner, ({},), {**from_covey, **parameters})
     return TrialKind(
-        name, functools.partial(FunctionTrainee, inner, parameters), ends_by_itself=True, spellings=spellings
+        name,
+        functools.partial(FunctionTrainee, inner, parameters),
+        ends_by_itself=True,
+        parameters=trainable.parameters,
+        spellings=spellings,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, flatten
+from covey.common.notices import notify
 from covey.common.wording import brief, listed
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
@@ -15,7 +16,7 @@ from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpe
 from covey.search import catalogue
 from covey.search.paths import MISSING
 from covey.search.stopping import StopRules, stop_rules
-from covey.store import remote, values
+from covey.store import pickles, remote, values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.files import safe_name
 from covey.tune import stored_code
@@ -50,7 +51,11 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
         if root:
             remote.fetch(root / folder.name, with_checkpoints=False)
         stored = StoredExperiment(folder)
-        if spec.name or not _differences(spec, stored).keys() - spec.kind.adjustable:
+        changed = _differences(spec, stored).keys() - spec.kind.adjustable
+        if changed and not spec.name and _about_data(spec, stored):
+            notify(f"{folder} is not resumed. {_about_data(spec, stored)}".strip())
+        if spec.name or not changed:
+            pickles.trusted_folders.add(folder)  # the script has found it in its own storage
             return _continuation(spec, stored, _ERRORED[errored])
     if when == "AUTO":
         return Launch(spec)
@@ -64,8 +69,17 @@ def _differences(spec: ExperimentSpec, stored: StoredExperiment) -> Config:
     """The top-level keys in which the search space is not the stored one, with their new values."""
     defaults, kept = spec.kind.defaults, spec.kind.defaults.kept_by(stored.settings)
     spaces = [defaults.keep_in_space(space, kept) for space in (values.decode(stored.settings["space"]), spec.space)]
-    old, new = (spec.kind.essentials(values.decode(values.encode(space))) for space in spaces)
-    return {key: new.get(key) for key in {*old, *new} if _text(old, key) != _text(new, key)}
+    # A secret counts by its masked text, since passwords and tokens are renewed.
+    old, new = (spec.kind.essentials(values.decode(values.with_secrets_masked(values.encode(one)))) for one in spaces)
+    changed = {key for key in {*old, *new} if _text(old, key) != _text(new, key)}
+    changed |= {spec.kind.spelling(path).partition("/")[0] for path in _other_data(spec, stored)}
+    return {key: new.get(key) for key in changed}
+
+
+def _other_data(spec: ExperimentSpec, stored: StoredExperiment) -> list[str]:
+    """The slash paths of the arrays and objects that are not as the stored run had them."""
+    earlier = stored.settings.get("fingerprints", {})
+    return [path for path, fingerprint in spec.fingerprints.items() if earlier.get(path, fingerprint) != fingerprint]
 
 
 def _text(space: Config, key: str) -> str:
@@ -79,9 +93,15 @@ def _setting(settings: Config, name: str) -> Any:
 
 def _has_had_no_effect(spec: ExperimentSpec, stored: StoredExperiment, key: str) -> bool:
     """Then a slip in it may be mended."""
-    prefix = spec.kind.adjustable_until.get(key)
+    prefix = {**spec.kind.adjustable_until, "with_parameters": ""}.get(key)
     reported = (name for trial in stored.trials.values() for name in trial.latest)
     return prefix is not None and not any(name.startswith(prefix) for name in reported)
+
+
+def _about_data(spec: ExperimentSpec, stored: StoredExperiment) -> str:
+    if not (paths := _other_data(spec, stored)):
+        return ""
+    return f"Other data is in {listed(paths)}. If that is made anew by chance in each run, give it a seed. "
 
 
 def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Resumption) -> Launch:
@@ -93,9 +113,10 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
     adjustable = spec.kind.adjustable | mended
     resumption = dataclasses.replace(resumption, errored=resumption.errored or bool(mended))
     if fixed := sorted(changed - adjustable, key=str):
+        data = _about_data(spec, stored)
         raise ConfigError(
-            f"The config differs from that of {stored.folder} in {listed(map(repr, fixed))}. Resume with the config "
-            "that it began with, or start a new experiment under another name."
+            f"The config differs from that of {stored.folder} in {listed(map(repr, fixed))}. {data}"
+            "Resume with the config that it began with, or start a new experiment under another name."
         )
     for name in ("scheduler", "searcher", "num_seeds", "constant_grid"):
         if _setting(spec.stored_settings(), name) != _setting(stored.settings, name):

@@ -10,6 +10,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, flatten
 from covey.search.spaces import Choice
 from covey.store import values
+from covey.store.names import SECRETS
 from covey.store.values import Code
 
 # Modules that the caller named, so that anything they define may be used. The script itself is one.
@@ -42,6 +43,12 @@ def find_loaded(code: Code) -> Any:
 
 
 def _find(code: Code) -> Any:
+    if isinstance(code, values.Secret):
+        raise ConfigError(
+            f"The stored config has {code.name!r} in the place of a secret, which is kept only in the {SECRETS} of the "
+            "experiment's own folder. Copy that file, or give the option again, as in from_checkpoint(path, "
+            "env_config=...), covey eval --env-config or a resume of the script."
+        )
     module_name, _, qualified_name = code.name.partition(":")
     if (found := _loaded(module_name, qualified_name)) is None:
         raise ConfigError(_how_to_bring(f"The stored config holds {code}", module_name if _is_importable(code) else ""))
@@ -60,11 +67,22 @@ def _how_to_bring(what: str, module_name: str) -> str:
     )
 
 
+def with_secrets_from(stored: Any, given: Any) -> Any:
+    """An encoded config in which each secret that `given` has in the same place is replaced by that."""
+    if not (isinstance(stored, dict) and given is not None):
+        return stored
+    if "$secret" in stored:
+        return values.encode(given)
+    if not isinstance(given, Mapping):
+        return stored
+    return {key: with_secrets_from(item, given.get(key)) for key, item in stored.items()}
+
+
 def restored_config(stored: Mapping[str, Any], changes: Config) -> Config:
     """Decode a config or a search space, with `changes` in the place of those of its keys."""
     kept = {key: value for key, value in stored.items() if key not in changes}
     for path, code in flatten(values.decode(kept)).items():
-        if isinstance(code, Code) and (option := _agents_option(path)) and find_loaded(code) is None:
+        if type(code) is Code and (option := _agents_option(path)) and find_loaded(code) is None:
             module_name = code.name.partition(":")[0]
             raise ConfigError(
                 f"The stored config's {path} is {code}. That is code, which is not stored. Pass it again, as in "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from covey import ray_names
-from covey.air.checkpoint import Checkpoint, write_dict
+from covey.air.checkpoint import Checkpoint
 from covey.air.session import get_trial_resources
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, copy_containers
@@ -18,8 +18,9 @@ from covey.experiment.protocol import TrialKind
 from covey.experiment.runner import current_trial
 from covey.store.checkpoints import checkpoint_name, locate_checkpoint, read_manifest, write_checkpoint
 from covey.store.experiment import dated
-from covey.store.files import inside, safe_name
+from covey.store.files import inside, on_disk, safe_name
 from covey.store.names import default_storage
+from covey.store.pickles import write_dict
 
 _OLDER_METHODS = {  # of Ray 0.8
     "_setup": "setup",
@@ -151,7 +152,7 @@ class Trainable:
         """Save to exactly this folder, which must be new, empty, or an earlier checkpoint."""
         if path is None:
             return self.save()
-        folder, facts = Path(path).expanduser().absolute(), self._progress.facts()
+        folder, facts = Path(on_disk(os.fspath(path))).expanduser().absolute(), self._progress.facts()
 
         def fill(partial: Path) -> None:
             returned = self.save_checkpoint(str(partial))

@@ -15,7 +15,7 @@ from covey.experiment.plan import Plan
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec
 from covey.ray_names.placeholder import refuse_placeholders
-from covey.store import remote
+from covey.store import pickles, remote
 from covey.store.experiment import StoredExperiment, is_experiment
 from covey.store.names import HEADER
 from covey.tune.callback import Callback
@@ -67,17 +67,21 @@ class Tuner:
         progress_reporter: CLIReporter | None = None,
         verbose: int | None = None,
         storage_filesystem: Any = None,
+        trusted: bool = False,
     ) -> "Tuner":
         """Open a stored experiment: `get_results` reads it, and `fit` goes on with it.
 
         Code is never stored. `fit` needs a `trainable` of your own, and `param_space` if that holds objects.
         The same goes for a `scheduler` or `search_alg` that holds a function or an object of yours.
         A new `stop` or `time_budget_s` replaces the old one, and trials that it lets go further do so.
+        With `trusted`, pickled checkpoints that somebody else wrote may run code when they are loaded.
         """
         tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
         tuner._store = StoredExperiment(remote.local_copy(path, storage_filesystem))
         tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
         folder = tuner._store.folder
+        if trusted:
+            pickles.trusted_folders.add(folder)
         tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg, time_budget_s), None
         tuner._launch = lambda: stored_launch(StoredExperiment(folder), tuner._brought, resumption)
         return tuner

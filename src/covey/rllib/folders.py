@@ -1,0 +1,50 @@
+"""Loading from a folder that holds more than one checkpoint. Every way in takes the one that `evaluate` scores."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from covey.common.nested import Config
+from covey.rl.checkpoint import read_checkpoint, stored_policy
+from covey.rl.policy.policy import Policy
+from covey.store.checkpoints import existing_path
+from covey.store.names import HEADER
+
+
+def chosen_checkpoint(given: str | os.PathLike[str]) -> Path:
+    """For an experiment's folder its winner, and for a trial's folder its best checkpoint. Else `given` itself."""
+    folder = existing_path(given)
+    if not ((folder / HEADER).is_file() or (folder.parent / HEADER).is_file()):
+        return folder
+    from covey.report.winner import winning_checkpoint  # here, since a served policy has no need of reports
+
+    return winning_checkpoint(folder)[0]
+
+
+def with_chosen_teacher(config: Config) -> Config:
+    """`config`, with a checkpoint in the place of a run's folder under `warm_start`."""
+    teacher = config.get("warm_start")
+    if isinstance(teacher, str | os.PathLike) and os.path.isdir(folder := Path(teacher).expanduser()):  # noqa: PTH112
+        chosen = chosen_checkpoint(folder)
+        if chosen != folder.absolute():
+            return config | {"warm_start": str(chosen)}
+    return config
+
+
+def load_policy(
+    checkpoint: str | os.PathLike[str],
+    seed: int | None = None,
+    *,
+    policy_id: Any = None,
+    custom_model: Any = None,
+    custom_model_config: Mapping[str, Any] | None = None,
+) -> Policy:
+    """The policy in a checkpoint, or in the one that a folder stands for. `seed` is for `explore=True`.
+
+    An experiment stands for its winner, a trial for its best checkpoint, and any other folder for the last one saved.
+    `policy_id` picks one of several policies. A custom model's class is found by its name among the loaded modules,
+    unless it is given.
+    """
+    stored = read_checkpoint(chosen_checkpoint(checkpoint))
+    return stored_policy(stored, stored.policy_name(policy_id), seed, custom_model, custom_model_config)
