@@ -92,7 +92,7 @@ def test_without_idle_steps_it_trains_to_the_bit_as_separate_envs_do(name, env, 
 @pytest.mark.parametrize(("risk", "model"), [(0, {}), (0.01, {}), (0, {"framestack": 2})])
 def test_the_step_that_only_resets_is_not_learned_from(risk, model, local_mode, monkeypatch):
     config = small("PPO", env=vector_of(Clock, risk=risk), train_batch_size=66, info_metrics={"t": "min"}, **ENVS)
-    algorithm, fragments = config.training(model=model).build(), []
+    algorithm, fragments = config.update_from_dict({"model": model, "crashed_episodes": "drop"}).build(), []
     monkeypatch.setattr(policy_trainer(algorithm), "learn", lambda new, *steps: fragments.extend(new))
     results = [algorithm.train() for _ in range(6)]
     assert all(64 <= result["num_env_steps_sampled_this_iter"] <= 66 for result in results)

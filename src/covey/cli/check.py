@@ -89,12 +89,22 @@ def _compared(source: EnvSource, other: EnvSource, seconds: float, timeout_secon
         for one in (source, other):
             with GlobalRandom(np.random.SeedSequence(0)):
                 envs.append(stack.enter_context(contextlib.closing(one.make(EnvContext(one.config, 1, 0, 2)))))
-            if isinstance(envs[-1], AgentsEnv | VectorEnvAdapter) and source is not other:
+            if isinstance(envs[-1], AgentsEnv | VectorEnvAdapter):
                 raise EnvError(f"--against compares single envs with one agent, and {one.name} is none.")
         compile_if_asked(envs[0])
         return compare(
             envs, Settings.action_mask_key, seconds, ENOUGH_EPISODES, stack.enter_context(Watchdog(timeout_seconds))
         )
+
+
+def _against_python(probe: Probe, seconds: float, timeout_seconds: float) -> Agreement:
+    """Play a compiled env, and raise if its functions give anything else as Python."""
+    from covey.envs.compiled.twin import Twin  # which imports Gymnasium
+
+    with probe.player(0) as player:
+        twin = Twin(player.env.unwrapped._core, player.env.name)
+        _play(player, seconds, timeout_seconds)
+    return Agreement(len(player.step_seconds), len(player.episodes), twin.largest_difference)
 
 
 def _agreement(found: Agreement) -> str:
@@ -113,9 +123,7 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
         resets = {"NextStep": "at its next step", "SameStep": "at once", "Disabled": "by covey"}[player.env.mode]
         lines.append(("Vector", f"its first env was played. One that has ended is reset {resets}"))
     if player.env.is_compiled:
-        found = _compared(source, source, seconds / 2, timeout_seconds)
-        differs = f"it differs from its functions run as Python, if only by rounding that has grown. {found.difference}"
-        lines.append(("Compiled", differs if found.difference else f"as in Python: {_agreement(found)}"))
+        lines.append(("Compiled", f"as in Python: {_agreement(_against_python(probe, seconds / 2, timeout_seconds))}"))
     if player.episodes:
         returns, lengths = zip(*player.episodes, strict=True)
         lines += [

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import hashlib
+import inspect
 import pickle
 import re
 import tempfile
@@ -11,60 +13,28 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import compiler, compiler_machinery, lowering, serialize, typed_passes, types
+from numba.core import compiler, serialize, sigutils, types
 from numba.core.registry import cpu_target
+from numba.core.typing.templates import builtin_registry
 
 from covey.common.errors import CoveyError, EnvError
 from covey.envs.compiled.env import RETURNS, CompiledEnv, Core
-from covey.envs.compiled.functions import Copies, at_line
+from covey.envs.compiled.functions import Copies, at_line, is_library
+from covey.rl.env_checks.pipeline import CheckingCompiler
 from covey.rl.kernel_cache import cache_folder
 from covey.rl.kernels.calls import Call
 
 MOST_REASON_LINES = 3
-_loaded: dict[str, list[Any]] = {}
+_loaded: dict[str, tuple[list[Any], Copies]] = {}  # the copies keep alive what a key knows only by its id
 
 
-class _Lower(lowering.Lower):  # type: ignore[misc]
-    """Numba names the line only where the code says `raise`. Here a bad index or a division by zero does too."""
-
-    def lower(self) -> None:
-        convention = type(self.context.call_conv)
-        outer = convention.set_static_user_exc
-
-        def located(
-            own: Any, builder: Any, exc: Any, exc_args: Any = None, loc: Any = None, func_name: Any = None
-        ) -> None:
-            if builder is self.builder and loc is None:
-                loc, func_name = self.loc, self.func_ir.func_id.func_name
-            outer(own, builder, exc, exc_args, loc, func_name)
-
-        convention.set_static_user_exc = located  # Numba's own lock keeps other compilations out meanwhile
-        try:
-            super().lower()
-        finally:
-            convention.set_static_user_exc = outer
-
-
-@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(typed_passes.NativeLowering):  # type: ignore[misc]
-    _name, lowering_class = "covey_lowering", _Lower
-
-
-class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
-    def define_pipelines(self) -> list[Any]:
-        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [
-            (_Lowering if one is typed_passes.NativeLowering else one, why) for one, why in manager.passes
-        ]
-        manager.finalize()
-        return [manager]
-
-
-_jit = numba.njit(boundscheck=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, pipeline_class=_Compiler)
+def _jit(function: Any, options: dict[str, Any]) -> Any:
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(boundscheck=True, pipeline_class=CheckingCompiler, **wrappers, **options)(function)
 
 
 def compile_env(env: CompiledEnv) -> None:
-    env._core.compiler = _calls
+    env._core.set_compiler(_calls)
     env._core.calls()
 
 
@@ -76,12 +46,41 @@ def _calls(core: Core) -> tuple[Call, Call]:
     reset, step = map(copies.of, core.functions.values())
     recorded = copies.of(_recording(step, core.action.is_one_number))
     copies.note(list(map(str, signatures[1])), core.parameters._fields, core.action.is_one_number)
-    copies.note(cpu_target.target_context.codegen().magic_tuple(), np.__version__)
-    if (key := copies.digest[:24]) not in _loaded:
+    copies.note(cpu_target.target_context.codegen().magic_tuple(), np.__version__, numba.config.BOUNDSCHECK)
+    copies.note(_compiler_digest())
+    for overload in _foreign_overloads():
+        copies.note_opaque(overload)
+    key = copies.digest[:24]
+    if key not in _loaded:
         for function in copies.functions:  # or the linker could take another version's code for theirs
             function.__qualname__ = f"{function.__name__}_{key}"
-        _loaded[key] = _cached(key, functools.partial(_compiled, core, copies, reset, step, recorded, signatures))
-    return Call.of_compiled(_loaded[key][0], of_reset), Call.of_compiled(_loaded[key][1], of_step)
+        compile_now = functools.partial(_compiled, core, copies, reset, step, recorded, signatures)
+        results = compile_now() if copies.opaque else _cached(key, compile_now)
+        _loaded[key] = results, copies
+    compiled_reset, compiled_step = _loaded[key][0]
+    return Call.of_compiled(compiled_reset, of_reset), Call.of_compiled(compiled_step, of_step)
+
+
+@functools.cache
+def _compiler_digest() -> str:
+    """Of the files that decide what code an env's functions become."""
+    here = Path(__file__)
+    files = [here, *sorted(here.with_name("env_checks").glob("*.py")), Path(inspect.getfile(Copies))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _foreign_overloads() -> list[Any]:
+    """What others have taught Numba with @overload and its kin. It can change what any library call compiles to."""
+    found = []
+    for template in (*builtin_registry.functions, *builtin_registry.attributes):
+        overload = getattr(template, "_overload_func", None)
+        home = getattr(overload, "__module__", None) or "numba"  # those that Numba generates have no module
+        if home.partition(".")[0] in ("numba", "covey"):
+            continue
+        is_for_users_function = inspect.isfunction(template.key) and not is_library(template.key.__module__)
+        if not is_for_users_function:  # of those, the Python body is compiled instead
+            found.append(overload)
+    return found
 
 
 def _type_of(value: Any) -> Any:
@@ -103,6 +102,10 @@ def _compiled(
 ) -> list[Any]:
     state, action, *others, _ = signatures[1]
     compile_one = functools.partial(_compile_one, copies)
+    for helper, declared in copies.with_signatures:
+        for signature in declared:
+            compile_one(helper, signature)
+        helper.disable_compile()
     of_reset = compile_one(reset, signatures[0])
     returned = compile_one(
         step, (state, action.dtype if core.action.is_one_number else action, *others)
@@ -119,7 +122,7 @@ def _compiled(
     return [of_reset, compile_one(recorded, signatures[1])]
 
 
-def _compile_one(copies: Copies, function: Any, signature: tuple[Any, ...]) -> Any:
+def _compile_one(copies: Copies, function: Any, signature: Any) -> Any:
     try:
         function.compile(signature)
     except CoveyError:
@@ -128,7 +131,8 @@ def _compile_one(copies: Copies, function: Any, signature: tuple[Any, ...]) -> A
         raise EnvError(f"There is no field {error}. Declare it in `state`.{copies.where_used(error.args[0])}") from None
     except Exception as error:  # not all that Numba raises is of its own classes
         raise EnvError(_shortened(re.sub(r"\x1b\[\d+m", "", str(error)), function.py_func.__code__)) from None
-    return function.overloads[signature]._replace(type_annotation=None, entry_point=function)  # which owns its code
+    arguments, _ = sigutils.normalize_signature(signature)
+    return function.overloads[arguments]._replace(type_annotation=None, entry_point=function)  # which owns its code
 
 
 def _shortened(report: str, code: Any) -> str:

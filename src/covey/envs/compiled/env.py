@@ -1,6 +1,8 @@
 """The class that users derive a compiled env from."""
 
 import inspect
+import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, ClassVar
@@ -23,6 +25,20 @@ RETURNS = {
     "reset": "must return nothing, and write into `observation`",
     "step": "must return (reward, terminated, truncated), and write into `observation`",
 }
+
+
+class _FloatErrors:
+    """Takes NumPy's reports of floating-point errors, in the place of its warnings."""
+
+    def write(self, report: str) -> None:
+        if re.search(r"in scalar (divide|floor_divide|remainder|divmod)", report):
+            raise ZeroDivisionError("division by zero")
+        warnings.warn(report.removeprefix("Warning: ").strip(), RuntimeWarning, stacklevel=2)
+
+
+def _dividing_as_compiled() -> np.errstate:
+    """The state holds NumPy's numbers, which would only warn of a division by zero where compiled code raises."""
+    return np.errstate(divide="log", invalid="log", call=_FloatErrors())
 
 
 class Core:
@@ -67,6 +83,9 @@ class Core:
             values = {name: saved.get(name, value) for name, value in self.parameters._asdict().items()}
             self.parameters, self._calls = parameter_tuple(values), None
 
+    def set_compiler(self, compiler: Callable[["Core"], tuple[Any, Any]]) -> None:
+        self.compiler, self._calls = compiler, None
+
     def calls(self) -> tuple[Any, Any] | None:
         """Of the compiled reset and step, with all their arguments."""
         if self.compiler and not self._calls:
@@ -80,10 +99,10 @@ class Core:
         self.observation.clear()
         if calls := self.calls():
             calls[0]()
-        elif (
-            self.functions["reset"](Fields(self.state), self.parameters, self.rng, self.observation.argument)
-            is not None
-        ):
+            return
+        with _dividing_as_compiled():
+            returned = self.functions["reset"](Fields(self.state), self.parameters, self.rng, self.observation.argument)
+        if returned is not None:
             raise BadValueError(f"reset {RETURNS['reset']}")
 
     def step(self) -> Sequence[Any]:
@@ -97,7 +116,8 @@ class Core:
             self.step_seconds = perf_counter() - started
             return self.outcome.tolist()
         state, action, observation = Fields(self.state), self.action.argument, self.observation.argument
-        returned = self.functions["step"](state, action, self.parameters, self.rng, observation)
+        with _dividing_as_compiled():
+            returned = self.functions["step"](state, action, self.parameters, self.rng, observation)
         if not (isinstance(returned, tuple) and len(returned) == 3 and not any(map(np.ndim, returned))):
             raise BadValueError(f"step {RETURNS['step']}; it returned {brief(returned)}")
         return returned

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils, sigutils, types
+from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
@@ -39,10 +40,29 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """Reads a kernel without first importing all of Numba's compiler and SciPy's BLAS, which takes half a second.
+
+    A finished kernel needs none of that, and a compilation imports it by itself.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def _dispatcher(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(**options)(function)
+    dispatcher._cache = _KernelCache(function)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
 def cached(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """Compile it, or load it from the cache. Returns Numba's result for that signature."""
     users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(kernel_cache.cache_folder())
-    compiled = functools.partial(numba.njit([signature], cache=True, **options), function)
+    compiled = functools.partial(_dispatcher, function, signature, options)
     try:
         try:
             dispatcher = compiled()
