@@ -61,6 +61,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
         self.threads = Threads(resources.helpers, settings.update_flop)
         self.learner = self._new_learner()
         self.steps_trained = 0
+        self.agent_steps_before = 0  # of all agents, before the batch that `learn` is given
         self.held_until = 0  # after a warm start, only the critic learns until so many steps
         self.is_warm = False
         self.data: Steps | None = None  # of one that learns from a data set
@@ -107,6 +108,11 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
     def needs_rewards(self) -> bool:
         """Of a data set."""
         return False
+
+    @property
+    def epoch_steps(self) -> int:
+        """The steps of one pass over its data set, if each iteration is to take one. Else 0."""
+        return 0
 
     def use_data(self, steps: Steps) -> None:
         self.data = steps

@@ -1,4 +1,4 @@
-"""The settings that all algorithms share. Names and defaults are RLlib 2.3.1's, where it has the option."""
+"""The settings that all algorithms share. Names and most defaults are RLlib 2.3.1's."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -374,6 +374,11 @@ class Settings:
     @property
     def iteration_steps(self) -> int:
         return -(-self.least_iteration_steps // self.batch_steps) * self.batch_steps
+
+    @property
+    def has_known_iteration_steps(self) -> bool:
+        """Whether `iteration_steps` is right before any data has been read."""
+        return True
 
     @property
     def least_iteration_steps(self) -> int:

@@ -49,10 +49,9 @@ class Training:
         else:
             take, group = self._take_batch, self._sampler.sampling.only_group
         has_rounds = group and group.lone_compiled_worker and any(one.has_rounds for one in self._policies.values())
-        goal, deadline = (
-            self._clock + settings.least_iteration_steps,
-            started + (settings.min_time_s_per_iteration or 0),
-        )
+        epochs = [policy.epoch_steps for policy in self._policies.values()]
+        goal = self._clock + max([settings.least_iteration_steps, *epochs])
+        deadline = started + (settings.min_time_s_per_iteration or 0)
         try:
             while self._clock < goal or perf_counter() < deadline:
                 if not (group and has_rounds and self._take_rounds(group, goal - self._clock)):
@@ -69,14 +68,14 @@ class Training:
 
     def _take_batch(self, snapshots: dict[str, Snapshot]) -> None:
         """Some algorithms take one for every env step, so each line here counts."""
-        clock, started, lacking = self._clock, perf_counter(), 0
+        clock, agent_steps, started, lacking = self._clock, self._counters.agent_steps, perf_counter(), 0
         fragments: dict[str, list[Fragment]] = {name: [] for name in self._policies}
         while self._clock - clock + lacking < self._least_batch_steps:
             for name, policy in self._policies.items():
                 snapshots[name] = policy.snapshot(clock)
             lacking += self._receive(self._sampler.sample_round(snapshots), fragments)
         self._waited += perf_counter() - started
-        self._learn(fragments, clock, self._clock - clock)
+        self._learn(fragments, clock, self._clock - clock, agent_steps)
         self._counters.batches += 1
 
     def _take_batch_while_learning(self, snapshots: dict[str, Snapshot]) -> None:
@@ -88,7 +87,9 @@ class Training:
         self._waited += perf_counter() - started
         if self._pending:
             earlier, steps = self._pending.pop()
-            self._learn(earlier, max(0, clock - steps), steps)
+            steps_before = max(0, clock - steps)
+            # The batch that waited is taken to have had as many agents at a step as the run has had on average.
+            self._learn(earlier, steps_before, steps, self._counters.agent_steps * steps_before // max(1, clock))
         fragments: dict[str, list[Fragment]] = {name: [] for name in self._policies}
         started = perf_counter()
         self._receive(self._sampler.finish_batch(), fragments)
@@ -99,14 +100,16 @@ class Training:
     def _draw_batch(self, snapshots: dict[str, Snapshot]) -> None:
         """Policies draw from their data sets themselves, and each row counts as a step."""
         rows = self._settings.train_batch_size
-        self._learn({name: [] for name in self._policies}, self._clock, rows)
+        self._learn({name: [] for name in self._policies}, self._clock, rows, self._counters.agent_steps)
         self._count_steps(rows, rows * len(self._policies))
         self._counters.batches += 1
 
-    def _learn(self, fragments: Mapping[str, list[Fragment]], steps_before: int, steps: int) -> None:
+    def _learn(
+        self, fragments: Mapping[str, list[Fragment]], steps_before: int, steps: int, agent_steps_before: int
+    ) -> None:
         for name, policy in self._policies.items():
             if name in fragments:
-                self._learner = name
+                self._learner, policy.agent_steps_before = name, agent_steps_before
                 policy.learn(fragments[name], steps_before, steps)
 
     def _receive(self, samples: list[Sample], fragments: dict[str, list[Fragment]]) -> int:

@@ -157,6 +157,7 @@ def describe(
         has_user_code,
     )
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
+    has_known_steps = counts_env_steps and not is_vector and settings.has_known_iteration_steps
     return Description(
         demand=demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory()),
         subject=env_name(settings.env) if source else "data",
@@ -167,7 +168,7 @@ def describe(
         result_keys=result_keys(
             table, not (needs_sizes or settings.samples_while_learning), *features, policies.expected
         ),
-        steps_per_iteration=settings.iteration_steps if counts_env_steps and not is_vector else None,
+        steps_per_iteration=settings.iteration_steps if has_known_steps else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes"
         and not (settings.min_time_s_per_iteration or is_vector),
         steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),

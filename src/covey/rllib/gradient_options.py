@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from covey.rllib.options import Unsupported
 
 Options = Mapping[str, tuple[str, ...]]
-OPTIMISER: Options = dict.fromkeys(("lr", "lr_schedule", "adam_epsilon"), ())
+OPTIMISER: Options = dict.fromkeys(("lr", "lr_schedule", "adam_epsilon", "normalize_values"), ())
 ON_POLICY: Options = {
     **OPTIMISER,
     "lambda": ("lambda_",),
     **dict.fromkeys(("use_gae", "use_critic", "vf_loss_coeff", "entropy_coeff", "entropy_coeff_schedule"), ()),
-    "normalize_rewards": (),
+    **dict.fromkeys(("normalize_rewards", "normalize_advantages", "schedules_count_agent_steps"), ()),
 }
 EPOCHS: Options = {
     "sgd_minibatch_size": ("minibatch_size", "mini_batch_size_per_learner"),

@@ -20,6 +20,8 @@ from covey.rl.with_torch import require_torch
 from covey.rllib.agent_results import ExpectedAgents
 from covey.rllib.preview import Seen
 
+_SCHEDULES = "lr_schedule", "entropy_coeff_schedule"
+
 
 class _Network(NamedTuple):
     settings: Settings
@@ -132,6 +134,9 @@ class PlannedPolicies:
         if seating:
             unit = "each agent's steps" if own.count_steps_by == "agent_steps" else "env steps, whoever acts in them"
             facts["Agents"] = f"{listed(seating.agents, most=6)}. Batches and schedules count {unit}"
+            has_schedule = any(getattr(self._settings, name, None) for name in _SCHEDULES)
+            if has_schedule and getattr(self._settings, "schedules_count_agent_steps", False):
+                facts["Agents"] += f". As in RLlib, {listed(_SCHEDULES)} count each agent's steps"
         if self._roles:
             facts["Policies"] = "; ".join(map(self._policy_text, list(self._roles)[:6])) + (
                 f"; and {len(self._roles) - 6:,} more" if len(self._roles) > 6 else ""

@@ -12,7 +12,7 @@ from covey.envs import atari
 from covey.ray_names.placeholder import refuse_placeholders
 from covey.rl.policy.custom_model import is_adapter
 from covey.rl.settings import Settings
-from covey.rllib import options
+from covey.rllib import options, other_libraries
 from covey.rllib.models import options as model_options
 from covey.rllib.models.specs import checked_module_spec
 from covey.rllib.multi_agent import as_mapping, multi_agent_settings
@@ -168,7 +168,8 @@ def _model_options(key: str, given: Config) -> Config:
     if has_head and given.get("post_fcnet_activation", "auto") == "auto":
         given["post_fcnet_activation"] = "relu"  # a head is a network of its own in RLlib's new API stack
     for name in given.keys() - MODEL_KEYS:
-        raise OptionError(f"{key} has no option {name!r}.{suggestion(name, [*MODEL_KEYS, *MODEL_REFUSED])}", str(name))
+        hint = other_libraries.answer_in_model(name) or suggestion(name, [*MODEL_KEYS, *MODEL_REFUSED])
+        raise OptionError(f"{key} has no option {name!r}.{hint}", str(name))
     unset = dict.fromkeys(("fcnet_activation", "conv_activation", "post_fcnet_activation"), "linear")
     unset_too: Config = {"post_fcnet_hiddens": (), "custom_model_config": {}}
     return {name: (unset | unset_too).get(name) if value is None else value for name, value in given.items()}

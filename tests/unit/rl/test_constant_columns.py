@@ -12,6 +12,7 @@ import covey
 from covey.rl.data import moments
 from covey.rl.kernels.acting import normalise_rows
 
+pytestmark = pytest.mark.usefixtures("local_mode")
 TEMPERATURES = np.linspace(15, 25, 40)
 
 

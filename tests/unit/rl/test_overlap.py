@@ -44,6 +44,7 @@ def test_vtrace_is_the_papers_and_stops_at_each_kind_of_ending(clips):
         np.testing.assert_allclose(found[:, rows], expected, atol=1e-12)
 
 
+pytestmark = pytest.mark.usefixtures("local_mode")
 MIXED = {"observes": spaces.Box(-1, 1, (2,))}
 MIXED |= {"acts": spaces.Tuple([spaces.MultiDiscrete([3, 4]), spaces.Box(-1, 1, (2,))])}
 
@@ -92,6 +93,8 @@ def test_the_gradient_is_that_of_the_loss_written_with_torch(name):
         "horizon": 1,
         "gamma": 0.0,
         "grad_clip": None,
+        "normalize_values": False,
+        "normalize_advantages": "none",
     }
     options |= {"model": {"fcnet_hiddens": []}, "timesteps_per_iteration": 1, "entropy_coeff": 0.1}
     algorithm = small(name, **options).build()

@@ -15,6 +15,7 @@ from covey.rl.data import moments
 from covey.rl.warm_start.likeness import difference
 from covey.rllib.algorithms import Algorithm
 
+pytestmark = pytest.mark.usefixtures("local_mode")
 SHORT = {"warm_start_steps": 300, "warm_start_critic_steps": 256}
 SEEN = [[-0.7, 0], [0.7, 0]]
 
@@ -234,3 +235,22 @@ def test_a_custom_model_is_copied_only_under_the_same_config():
     taught = read_checkpoint(first.save()).description("default_policy")
     assert difference(taught, policy_trainer(first).description) == ""
     assert difference(taught, policy_trainer(pupil(None, -1)).description) == "custom_model_config"
+
+
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_a_restore_into_other_action_bounds_is_refused_and_names_the_warm_start(name):
+    path = valve(None, name).save()
+    with pytest.raises(ConfigError, match=r"action_space is Box\(0.0, 10.0.*other amounts.*warm_start="):
+        valve(None, name, env_config={"most": 100}).restore(path)
+    with pytest.raises(ConfigError, match="other amounts"):
+        Algorithm.from_checkpoint(path, env_config={"most": 100}).train()
+
+
+def test_a_restore_follows_bounds_that_change_no_amount():
+    changed = {"most": 100, "observed": Box(-5, 5, (1,))}
+    first, second = (valve(None, normalize_actions=False, env_config=own) for own in ({}, changed))
+    first.train()
+    second.restore(first.save())
+    assert second.compute_single_action([1], explore=False) == first.compute_single_action([1], explore=False)
+    with pytest.raises(ConfigError, match="observation_space is Box"):
+        valve(None, normalize_actions=False, env_config={"observed": Box(0, 1, (1, 1))}).restore(first.save())

@@ -126,10 +126,10 @@ def test_divergence_names_what_went_first():
         trained(tiny(lr=1e30, model={"fcnet_activation": "linear"}), 5)
 
 
-def test_a_starved_critic_is_warned_about_once_unless_the_clip_is_off(capsys):
-    trained(tiny(vf_clip_param=None), 2)
-    assert "vf_clip_param" not in capsys.readouterr().err
-    results = trained(tiny(), 3)[1]
+def test_a_value_clip_that_starves_the_critic_is_warned_about_once(capsys):
+    trained(tiny(), 2)
+    assert not capsys.readouterr().err
+    results = trained(tiny(vf_clip_param=10), 3)[1]
     assert capsys.readouterr().err.count("without gradient") == 1
     assert stats(results[-1])["vf_clipped_share"] > 0.5
 
@@ -195,6 +195,7 @@ def test_restoring_into_another_kind_of_policy_is_refused(changes, named):
         tiny(**changes).build().restore(path)
 
 
+@pytest.mark.system
 def test_a_checkpoint_from_many_workers_and_a_gpu_acts_on_one_cpu_with_no_env_process_or_framework():
     covey.init(num_gpus=1)
     covey.register_env("Secret", lambda config: Toy())
@@ -226,6 +227,7 @@ def test_a_policy_explains_a_wrong_observation():
         policy.act((np.zeros(4), {}))
 
 
+@pytest.mark.system
 def test_envs_are_closed_on_stop_on_collection_and_at_exit(tmp_path):
     config = tiny(WithChildren, env_config={"children": False, "how": None, "episode": 0})
     algorithm = config.build()

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
-from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape
+from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape, discrete_options
 from covey.envs.observations import ObservationEncoder
-from covey.envs.spaces import SpaceData
+from covey.envs.spaces import SpaceData, box_bounds, leaves, space_text, without_bounds
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy import custom_model
@@ -91,6 +93,32 @@ class PolicyDescription:
                     f"The checkpoint's {name} is {ours}, but here it is {theirs}. Use the settings and the env "
                     "that it was trained with, or Algorithm.from_checkpoint, which takes them from the checkpoint."
                 )
+        for role, trained, found in (
+            ("observation_space", self.observation_space, other.observation_space),
+            ("action_space", self.action_space, other.action_space),
+        ):
+            if without_bounds(trained) != without_bounds(found):
+                raise ConfigError(
+                    f"The checkpoint's {role} is {space_text(trained)}, but the env's is {space_text(found)}. Use the "
+                    "env that it was trained with."
+                )
+        if not self._has_same_amounts(other):
+            raise ConfigError(
+                f"The checkpoint's action_space is {space_text(self.action_space)}, but the env's is "
+                f"{space_text(other.action_space)}, in which its outputs would stand for other amounts. To keep the "
+                "amounts, start a new run with warm_start=<the checkpoint>. To stretch them over the new bounds, "
+                "build the algorithm and call set_weights(covey.load_policy(<the checkpoint>).weights)."
+            )
+
+    def _has_same_amounts(self, other: "PolicyDescription") -> bool:
+        """Whether an output stands for the same action in both, but for clipping. Their spaces have one layout."""
+        for (_, ours), (_, theirs) in zip(leaves(self.action_space), leaves(other.action_space), strict=True):
+            if ours["kind"] != "Box":
+                continue
+            is_scaled = self.normalize_actions or discrete_options(ours) is not None
+            if is_scaled and not np.allclose(box_bounds(ours), box_bounds(theirs), rtol=1e-6, atol=0):
+                return False
+        return True
 
     @functools.cached_property
     def is_mlp(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.common.errors import DivergenceError
+from covey.common.notices import notify
 from covey.envs.batch.protocol import CUT, TRUNCATED
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
@@ -72,6 +73,13 @@ class RewardScale:
         if math.isinf(divisor):  # all sums have been the same, so their size stands in for their spread
             divisor = abs(float(self._moments[MEAN, 0])) or 1.0
         scaled = rewards / divisor
+        if np.abs(scaled).max() > SCALED_REWARD_CLIP:
+            notify(
+                f"normalize_rewards has cut a reward of {rewards[np.abs(scaled).argmax()]:g} to "
+                f"{SCALED_REWARD_CLIP:g} standard deviations, so such rewards count for less than they are. Without "
+                "it, normalize_values handles rewards of any size and cuts none.",
+                topic="normalize_rewards",
+            )
         return scaled.clip(-SCALED_REWARD_CLIP, SCALED_REWARD_CLIP)
 
     def save(self) -> State:
@@ -100,6 +108,13 @@ class Estimates(NamedTuple):
     def standardised(self) -> "Estimates":
         advantages = self.advantages
         return self._replace(advantages=(advantages - advantages.mean()) / max(1e-4, advantages.std()))
+
+    def centred(self) -> "Estimates":
+        return self._replace(advantages=self.advantages - self.advantages.mean())
+
+    def divided_by(self, scale: float) -> "Estimates":
+        """The same, with the advantages in units of `scale`."""
+        return self._replace(advantages=self.advantages / scale)
 
     def batch(self, experience: Experience, old: Floats | None = None, references: Doubles | None = None) -> Batch:
         columns = self.advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings

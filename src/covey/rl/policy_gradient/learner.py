@@ -36,6 +36,9 @@ class UpdateSettings:
     adam_epsilon: float = 1e-8
     minibatch_size: int = 1
     standardise_minibatches: bool = False
+    # Adam sees the value head's weights divided by this, so its steps there are this many times as long. It is a power
+    # of two, so that the division loses nothing.
+    value_unit: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class Learner(Weights, Protocol):
     def values(self, observations: Floats) -> Floats: ...
 
     def outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]: ...
+
+    def clear_value_head(self, observations: Floats) -> None:
+        """Make every value 0. `observations` are any that the network can take."""
 
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
         """One epoch for each row of `orders`."""

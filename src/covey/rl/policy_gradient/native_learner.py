@@ -80,14 +80,37 @@ class NativeLearner:
         old, logs = _distributions(self._description, heads, batch.masks, batch.actions)
         return old, logs if batch.references is None else batch.references
 
+    @functools.cached_property
+    def _value_head(self) -> tuple[Floats, Floats]:
+        views = self._network.views(self._parameters)
+        return views["value.head.weight"], views["value.head.bias"]
+
+    def _multiply_value_head(self, factor: float) -> None:
+        for weight in self._value_head:
+            weight *= factor
+
+    def clear_value_head(self, observations: Floats) -> None:
+        self._multiply_value_head(0.0)
+
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
+        if settings.value_unit == 1:
+            return self._update(batch, orders, settings)
+        self._multiply_value_head(1 / settings.value_unit)
+        try:
+            return self._update(batch, orders, settings)
+        finally:
+            self._multiply_value_head(settings.value_unit)
+
+    def _update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
+        """The kernels see values, targets and the value loss in `settings.value_unit`."""
         from covey.rl.kernels.jit import bound
         from covey.rl.policy_gradient.kernels import loss, update
 
         slots, sums = np.empty(loss.SETTINGS), np.zeros((3, 4 * loss.STATISTICS))  # rows share no cache line
+        unit = settings.value_unit
         slots[[loss.IS_RATIO, loss.CLIP]] = settings.clip is not None, settings.clip or 0.0
-        slots[[loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.vf_clip, self._log_std_clip
-        slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight, settings.entropy_weight
+        slots[[loss.VF_CLIP, loss.LOG_STD_CLIP]] = settings.vf_clip / unit**2, self._log_std_clip
+        slots[[loss.VF_WEIGHT, loss.ENTROPY_WEIGHT]] = settings.vf_weight * unit**2, settings.entropy_weight
         slots[[loss.KL_WEIGHT, loss.GRAD_CLIP]] = settings.kl_weight, settings.grad_clip
         slots[[loss.LEARNING_RATE, loss.ADAM_EPSILON]] = settings.learning_rate, settings.adam_epsilon
         rows_seen = batch.observations, batch.masks, batch.actions, *self._old(batch, settings)
@@ -96,7 +119,7 @@ class NativeLearner:
             self._threads.team,
             (self._policy_layers, self._value_layers, self._choices, self._free_units),
             (self._parameters, self._first_moment, self._second_moment),
-            (*rows_seen, batch.advantages, batch.value_targets),
+            (*rows_seen, batch.advantages, batch.value_targets / unit),
             settings.minibatch_size,
             settings.standardise_minibatches,
             slots,
@@ -121,6 +144,8 @@ class NativeLearner:
             }.get(status, "a weight")
             raise DivergenceError(f"{culprit} stopped being finite after {steps} minibatches")
         means = sums[:2, : loss.STATISTICS].sum(axis=0) / steps
+        means[loss.VF_LOSS] *= unit**2
+        means[loss.VF_LOSS_UNCLIPPED] *= unit**2
         return Losses(*means.tolist())  # its fields are in the order of the kernel's sums
 
     def acting_parameters(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 from covey.rl.settings import (
     COPIES_OF_WEIGHTS,
@@ -26,6 +27,7 @@ class GradientSettings(Settings):
     lr: Amount | Schedule = 1e-4
     lr_schedule: Schedule | None = None
     adam_epsilon: Positive = 1e-8
+    normalize_values: bool = True
 
     @property
     def epochs(self) -> int:
@@ -104,6 +106,8 @@ class OnPolicySettings(GradientSettings):
     entropy_coeff: Amount | Schedule = 0.01
     entropy_coeff_schedule: Schedule | None = None
     normalize_rewards: bool = False
+    normalize_advantages: Literal["running", "batch", "minibatch", "none"] = "running"
+    schedules_count_agent_steps: bool = True  # of lr_schedule and entropy_coeff_schedule
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()

@@ -1,15 +1,17 @@
 """The learner for GPUs, images, memory and users' modules."""
 
+import contextlib
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from covey.common.arrays import Array, Floats, Ints
 from covey.common.errors import DivergenceError
+from covey.common.notices import notify
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy_gradient import minibatches
 from covey.rl.policy_gradient.learner import Batch, Losses, UpdateSettings
@@ -21,15 +23,17 @@ from covey.rl.policy_gradient.torch_loss import (
     policy_terms,
     total_loss,
 )
+from covey.rl.policy_gradient.torch_value_head import ValueHead, find_value_head
 from covey.rl.settings import ModelSettings
 from covey.rl.with_torch.custom import own_distribution
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inference import as_array, load_weights, new_model, weights_of
-from covey.rl.with_torch.inputs import Unpacker
+from covey.rl.with_torch.inputs import Outputs, Unpacker
 from covey.rl.with_torch.optimiser import load_moments, saved_moments
 from covey.store.state import State
 
 FORWARD_WORDS = 2**20  # of input at a time, where no gradient is needed
+LARGEST_UNSCALED_UNIT = 64  # values of about this size are still within reach of a head that takes unscaled steps
 
 
 class _Evaluated(NamedTuple):
@@ -58,6 +62,7 @@ class TorchLearner:
         self._trained = {name: weight for name, weight in self._model.named_parameters() if weight.requires_grad}
         self._adam = torch.optim.Adam(self._trained.values(), fused=True)
         self._evaluated: _Evaluated | None = None
+        self._value_heads: list[ValueHead | None] = []  # empty until it has been looked for
         self.own_distribution = own_distribution(self._model)
         if start:
             self.set_weights(start)
@@ -85,10 +90,50 @@ class TorchLearner:
             evaluated = self._evaluate(observations)
             return as_array(evaluated.heads), as_array(evaluated.values)
 
+    def _value_head(self, observations: Floats) -> ValueHead | None:
+        if not self._value_heads:
+            self._value_heads.append(self._find_value_head(observations))
+        return self._value_heads[0]
+
+    def _find_value_head(self, observations: Floats) -> ValueHead | None:
+        if not self._description.body.is_custom or self._description.state_size:
+            return ValueHead(cast(nn.Linear, self._model.get_submodule("value.head")), 0)
+
+        def forward() -> Outputs:
+            with self._device.seeded(0):
+                return cast(Outputs, self._model(self._unpack(rows)))
+
+        weights = self.get_weights()  # a forward pass may change buffers, and a resumed run would then differ
+        with self._device.in_use():
+            rows = self._on_device(observations[:2].copy())
+            head = find_value_head(self._model, forward)
+            load_weights(self._model, weights)
+        return head
+
+    def clear_value_head(self, observations: Floats) -> None:
+        if head := self._value_head(observations):
+            head.multiply(0.0)
+            self._evaluated = None
+
+    def _in_value_unit(self, batch: Batch, unit: float) -> contextlib.AbstractContextManager[None]:
+        if unit == 1:
+            return contextlib.nullcontext()
+        head = self._value_head(batch.observations)
+        if head:
+            return head.measured_in(unit)
+        if unit > LARGEST_UNSCALED_UNIT:
+            notify(
+                f"Returns vary by about {unit:g}, but normalize_values cannot scale the critic's steps to that: the "
+                "model's value does not come straight from a trainable nn.Linear. End it with one, or set "
+                "normalize_rewards=True.",
+                topic="value head",
+            )
+        return contextlib.nullcontext()
+
     def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
-        before = self.save()
+        before, in_value_unit = self.save(), self._in_value_unit(batch, settings.value_unit)
         self._adam.param_groups[0].update(lr=settings.learning_rate, eps=settings.adam_epsilon)
-        with self._device.in_use(), self._device.seeded(self._seed + self._steps):
+        with self._device.in_use(), self._device.seeded(self._seed + self._steps), in_value_unit:
             try:
                 statistics = as_array(self._train(batch, orders, settings))
             finally:

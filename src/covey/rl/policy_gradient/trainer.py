@@ -21,9 +21,10 @@ from covey.rl.policy.heads import Head
 from covey.rl.policy_gradient.advantages import Estimates, Experience, RewardScale, generalised
 from covey.rl.policy_gradient.learner import Batch, Learner, Losses, UpdateSettings
 from covey.rl.policy_gradient.native_learner import NativeLearner
+from covey.rl.policy_gradient.return_scale import ReturnScale, is_far_off, unit_near
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import scheduled
+from covey.rl.settings import Schedule, scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
@@ -53,6 +54,7 @@ class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
         super().__init__(settings, description, resources)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._statistics = dict.fromkeys(self.reported, math.nan)
+        self._return_scale = ReturnScale()
 
     def _new_learner(self) -> Learner:
         """Both learners start an MLP from the same weights."""
@@ -64,14 +66,26 @@ class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
             return TorchLearner(description, settings.model, device, rng)
         return NativeLearner(description, description.network.initial(settings.model.initializer, rng), self.threads)
 
+    def _scheduled(self, value: float | Schedule, schedule: Schedule | None, env_steps: int) -> float:
+        """The value in effect, of an option such as `lr` and its `lr_schedule`."""
+        return scheduled(schedule or value, env_steps)
+
     def _base_update(self, env_steps: int, rows: int) -> UpdateSettings:
         settings = self.settings
         return UpdateSettings(
-            scheduled(settings.lr_schedule or settings.lr, env_steps),
+            self._scheduled(settings.lr, settings.lr_schedule, env_steps),
             grad_clip=settings.grad_clip or math.inf,
             adam_epsilon=settings.adam_epsilon,
             minibatch_size=settings.minibatch_rows or rows,
         )
+
+    def _with_value_scale(self, update: UpdateSettings) -> UpdateSettings:
+        return self._return_scale.applied_to(update) if self.settings.normalize_values else update
+
+    def _may_clear_critic(self, update: UpdateSettings) -> bool:
+        """Whether the first rewards are still to come, and the critic learns at their scale."""
+        is_learning = update.vf_weight > 0 and update.learning_rate > 0
+        return self.settings.normalize_values and is_learning and not self._return_scale.rows
 
     def _update(self, batch: Batch, settings: UpdateSettings, epochs: int = 1, shuffles: bool = True) -> Losses:
         orders = np.tile(np.arange(len(batch.actions), dtype=np.int64), (epochs, 1))
@@ -90,15 +104,18 @@ class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
         return {name: measured[name] for name in self.reported}
 
     def save(self, folder: Path) -> State:
-        return super().save(folder) | {"rng": self._rng.bit_generator.state}
+        return_scale = dataclasses.asdict(self._return_scale)
+        return super().save(folder) | {"rng": self._rng.bit_generator.state, "return_scale": return_scale}
 
     def load(self, state: State, folder: Path) -> None:
         super().load(state, folder)
         self._rng.bit_generator.state = state["rng"]
+        self._return_scale = ReturnScale(**state.get("return_scale", {}))
 
 
 class OnPolicyTrainer(GradientTrainer[Sampling]):
     reported: ClassVar[tuple[str, ...]] = STATISTICS
+    centres_advantages: ClassVar[bool] = False  # in a batch of a few short fragments, their mean is most of the signal
 
     def __init__(self, settings: Sampling, description: PolicyDescription, resources: Resources) -> None:
         super().__init__(settings, description, resources)
@@ -115,16 +132,52 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
         update = dataclasses.replace(
             self._base_update(env_steps, rows),
             vf_weight=settings.vf_loss_coeff if settings.use_critic else 0.0,
-            entropy_weight=scheduled(settings.entropy_coeff_schedule or settings.entropy_coeff, env_steps),
+            entropy_weight=self._scheduled(settings.entropy_coeff, settings.entropy_coeff_schedule, env_steps),
+            standardise_minibatches=settings.normalize_advantages == "minibatch",
         )
         try:
+            experience = self._experience(fragments)
+            if self._may_clear_critic(update) and experience.rewards.any():
+                self._clear_critic_if_far_off(experience)
             if env_steps < self.held_until and settings.use_critic:
-                self._statistics = self._fit_critic(self._experience(fragments), env_steps + new_steps)
+                self._statistics = self._fit_critic(experience, env_steps + new_steps)
             else:
-                self._statistics = self._learn(self._experience(fragments), update, env_steps)
+                self._statistics = self._learn(experience, update, env_steps)
         except DivergenceError as error:
             raise self._diverged(error, update.learning_rate) from None
         self.steps_trained += rows
+
+    def _scheduled(self, value: float | Schedule, schedule: Schedule | None, env_steps: int) -> float:
+        if schedule and self.settings.schedules_count_agent_steps:
+            return scheduled(schedule, self.agent_steps_before)
+        return super()._scheduled(value, schedule, env_steps)
+
+    def _clear_critic_if_far_off(self, experience: Experience) -> None:
+        """A fresh critic's outputs may dwarf small rewards, and would then pass for the scale of the returns."""
+        final_values, values = self._values(experience.final_observations), self._values(experience.observations)
+        gamma = self.settings.gamma
+        errors = generalised(experience, final_values, values, gamma, 1.0).advantages
+        returns = generalised(experience, np.zeros_like(final_values), np.zeros_like(values), gamma, 1.0).targets
+        if is_far_off(errors, returns):
+            self.learner.clear_value_head(experience.observations)
+
+    def _measure(self, experience: Experience, estimates: Estimates) -> None:
+        """Call it once for each batch. Before the first reward, there is only the critic's noise to measure."""
+        if self._return_scale.rows or experience.rewards.any():
+            self._return_scale.observe(estimates)
+
+    def _normalised(self, estimates: Estimates) -> Estimates:
+        """With the advantages as the learner is to get them."""
+        scaling = self.settings.normalize_advantages
+        if scaling == "none":
+            return estimates
+        if scaling == "running" and self.centres_advantages:
+            return estimates.centred().divided_by(self._return_scale.of_centred_advantages)
+        if scaling == "running":
+            return estimates.divided_by(self._return_scale.of_advantages)
+        if self.settings.normalize_values:  # so that the least spread that is divided by is a share of the returns'
+            estimates = estimates.divided_by(self._return_scale.of_values)
+        return estimates.standardised() if scaling == "batch" else estimates
 
     def _experience(self, fragments: Sequence[Fragment]) -> Experience:
         settings, description = self.settings, self.description
@@ -152,14 +205,20 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
         """Layers that the policy shares are kept near their outputs by the KL. Else it gets no gradient at all."""
         is_shared = self.description.head.shares_body or self.description.body.is_custom
         old = self.learner.outputs_and_values(experience.observations)[0]
-        for _ in range(CRITIC_EPOCHS):
+        for epoch in range(CRITIC_EPOCHS):
             estimates = self._generalised(experience)
+            if not epoch:
+                self._measure(experience, estimates)
+            mean_square, unit = float(np.square(estimates.targets).mean()), 1.0
+            if self.settings.normalize_values and self._return_scale.rows:  # it has the whole way from 0 to go
+                unit = unit_near(max(math.sqrt(mean_square), self._return_scale.of_values))
             update = UpdateSettings(
                 CRITIC_RATE / 10 if is_shared else CRITIC_RATE,
                 clip=0.0,
-                vf_weight=0.01 / max(float(np.square(estimates.targets).mean()), 1e-8),
+                vf_weight=0.01 / max(mean_square, 1e-8 * unit**2),
                 kl_weight=float(is_shared),
                 minibatch_size=CRITIC_ROWS,
+                value_unit=unit,
             )
             idle = estimates._replace(advantages=np.zeros_like(estimates.advantages))
             losses = self._update(idle.batch(experience, old), update)

@@ -32,7 +32,11 @@ OPTIONS = OptionTable(
     {
         "environment": dict.fromkeys(("observation_space", "action_space"), ()),
         "offline_data": {"input": ("input_",), "input_config": (), "dataset_num_iters_per_learner": ()},
-        "training": {**gradient_options.OPTIMISER, **dict.fromkeys(("beta", "vf_coeff", *_AVERAGE), ())},
+        "resources": {"num_learners": ("num_learner_workers",)},
+        "training": {
+            **gradient_options.OPTIMISER,
+            **dict.fromkeys(("beta", "advantage_weights", "vf_coeff", *_AVERAGE), ()),
+        },
     },
     inert=(Unsupported({"use_gae": True, "use_critic": True}, "an advantage is the return less the critic's value"),),
     refused=(

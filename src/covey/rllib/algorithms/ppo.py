@@ -18,7 +18,7 @@ OPTIONS = OptionTable(
             "shuffle_sequences": ("shuffle_batch_per_epoch",),
             **gradient_options.ON_POLICY,
             **gradient_options.CLIPPING,
-            **dict.fromkeys(("vf_clip_param", "normalize_advantages"), ()),
+            "vf_clip_param": (),
         }
     },
     refused=(gradient_options.OTHER_EXPLORATION,),

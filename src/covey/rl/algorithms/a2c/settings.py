@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from covey.rl.policy_gradient.settings import OnPolicySettings
-from covey.rl.settings import Amount, Count, Positive, Schedule, Whole
+from covey.rl.settings import Amount, Count, Schedule, Whole
 
 
 @dataclass(frozen=True)
 class A2CSettings(OnPolicySettings):
     sums_losses: ClassVar[bool] = True
     train_batch_size: Count = 32
-    grad_clip: Positive | None = 40.0
     min_sample_timesteps_per_iteration: Whole = 10_000
 
     def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
@@ -39,11 +38,11 @@ class PGSettings(A2CSettings):
     sums_losses: ClassVar[bool] = False
     num_workers: Whole = 0
     train_batch_size: Count = 200
-    grad_clip: Positive | None = None
     min_sample_timesteps_per_iteration: Whole = 0
     lr: Amount | Schedule = 4e-4
     use_critic: bool = False
     entropy_coeff: Amount | Schedule = 0.0
+    schedules_count_agent_steps: bool = False
 
     def notices(self) -> Iterator[str]:
         if not self.use_critic:

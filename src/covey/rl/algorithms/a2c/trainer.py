@@ -11,9 +11,12 @@ from covey.rl.policy_gradient.trainer import KERNELS, OnPolicyTrainer, as_sum, c
 
 class A2CTrainer(OnPolicyTrainer[A2CSettings]):
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
-        estimates, update = self._generalised(experience), dataclasses.replace(update, vf_weight=update.vf_weight / 2)
+        estimates = self._generalised(experience)
+        self._measure(experience, estimates)
+        update = self._with_value_scale(dataclasses.replace(update, vf_weight=update.vf_weight / 2))
         in_effect = as_sum(update) if self.settings.sums_losses else update
-        return statistics_of(self._update(estimates.batch(experience), in_effect, shuffles=False), update, estimates)
+        losses = self._update(self._normalised(estimates).batch(experience), in_effect, shuffles=False)
+        return statistics_of(losses, update, estimates)
 
 
 A2C = AlgorithmSpec(

@@ -1,5 +1,6 @@
 """The settings of IMPALA and APPO."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -16,7 +17,6 @@ from covey.rl.settings import Amount, Count, Limited, Positive, Schedule, Whole,
 class IMPALASettings(OnPolicySettings):
     rollout_fragment_length: Count | Literal["auto"] = 50
     train_batch_size: Count = 500
-    grad_clip: Positive | None = 40.0
     min_sample_timesteps_per_iteration: Whole = 10_000
     lr: Amount | Schedule = 5e-4
     num_sgd_iter: Count = 1
@@ -70,12 +70,13 @@ class IMPALASettings(OnPolicySettings):
 
 @dataclass(frozen=True)
 class APPOSettings(IMPALASettings):
+    grad_clip: Positive | None = 40.0
     clip_param: Amount | Schedule = 0.4
     use_kl_loss: bool = False
     kl_coeff: Amount = 1.0
     kl_target: Positive = 0.01
     target_worker_clipping: Positive = 2.0
-    target_network_update_freq: Count = 1
+    target_network_update_freq: Amount = 1
     tau: Annotated[float, Interval(gt=0, le=1)] = 1.0
     circular_buffer_num_batches: Count = 1
     circular_buffer_iterations_per_batch: Count = 1
@@ -86,8 +87,8 @@ class APPOSettings(IMPALASettings):
 
     @property
     def target_interval(self) -> int:
-        """In batches."""
-        return self.target_network_update_freq * self.circular_buffer_num_batches
+        """In whole batches."""
+        return max(1, math.ceil(round(self.target_network_update_freq * self.circular_buffer_num_batches, 9)))
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()

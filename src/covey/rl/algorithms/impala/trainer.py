@@ -62,9 +62,13 @@ class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
 class IMPALATrainer(VTraceTrainer[IMPALASettings]):
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
         update = dataclasses.replace(update, vf_weight=update.vf_weight / 2)
-        for _ in range(self.settings.epochs):
+        for epoch in range(self.settings.epochs):
             estimates = self._estimate(experience)[0]
-            losses = self._update(estimates.batch(experience), as_sum(update), 1, bool(self.settings.minibatch_rows))
+            if not epoch:
+                self._measure(experience, estimates)
+                update = self._with_value_scale(update)
+            batch = self._normalised(estimates).batch(experience)
+            losses = self._update(batch, as_sum(update), 1, bool(self.settings.minibatch_rows))
         return statistics_of(losses, update, estimates)
 
 
@@ -82,12 +86,15 @@ class APPOTrainer(VTraceTrainer[APPOSettings]):
         clip, kl_weight = scheduled(settings.clip_param, env_steps), self._kl_weight.value
         update = dataclasses.replace(update, clip=clip, kl_weight=kl_weight, vf_weight=update.vf_weight / 2)
         old, logs = self._of_target(experience)
-        for _ in range(settings.epochs):
+        for epoch in range(settings.epochs):
             estimates, outputs, logs = self._estimate(experience, logs)
+            if not epoch:
+                self._measure(experience, estimates)
+                update = self._with_value_scale(update)
             old = outputs if old is None else old
             # min(acted / target, clipping) * now / acted is now / max(target, acted / clipping).
             references = np.maximum(logs, acted - math.log(settings.target_worker_clipping))
-            batch = estimates.batch(experience, old, references if settings.vtrace else acted)
+            batch = self._normalised(estimates).batch(experience, old, references if settings.vtrace else acted)
             losses = self._update(batch, update, 1, bool(settings.minibatch_rows))
         self._batches += 1
         if self._batches % settings.target_interval == 0:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from covey.rl.policy_gradient.settings import GradientSettings
 from covey.rl.settings import Amount, Count, Fraction, ModelSettings, Positive, Whole
+
+_MOVING_AVERAGE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,11 @@ class MARWILSettings(GradientSettings):
     observation_space: Any = None
     action_space: Any = None
     dataset_num_iters_per_learner: Count | None = None
+    num_learners: Whole = 0
     beta: Amount = 1.0
+    advantage_weights: Literal["auto", "linear", "exponential"] = "auto"
     vf_coeff: Amount = 1.0
-    moving_average_sqd_adv_norm_start: Positive = 100.0
+    moving_average_sqd_adv_norm_start: Positive | None = None
     moving_average_sqd_adv_norm_update_rate: Fraction = 1e-8
 
     @property
@@ -39,8 +43,45 @@ class MARWILSettings(GradientSettings):
     def least_iteration_steps(self) -> int:
         return max(super().least_iteration_steps, (self.dataset_num_iters_per_learner or 1) * self.train_batch_size)
 
+    @property
+    def takes_epochs(self) -> bool:
+        """Whether each iteration passes over the whole data set, as RLlib's does with a learner of its own."""
+        return self.num_learners == 1 and self.dataset_num_iters_per_learner is None
+
+    @property
+    def has_known_iteration_steps(self) -> bool:
+        return not self.takes_epochs
+
+    @property
+    def measures_advantages(self) -> bool:
+        """Whether their scale is taken from the data, and not from RLlib's moving average."""
+        return not any(map(self.is_changed, _MOVING_AVERAGE))
+
+    @property
+    def has_linear_weights(self) -> bool:
+        """The options of the exponential weights keep their meaning, so setting one chooses those."""
+        if self.advantage_weights == "auto":
+            return self.beta == 1 and self.measures_advantages
+        return self.advantage_weights == "linear"
+
+    def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
+        facts = {}
+        if self.takes_epochs:
+            facts["Updates"] = "an iteration is one pass over the data set, since num_learners is 1"
+        if self.beta and self.has_linear_weights:
+            facts["Weights"] = "linear in the advantage, so that a rare loss counts in full. RLlib's are exponential"
+        elif self.beta:
+            facts["Weights"] = "exponential in the advantage, as in RLlib, which favours actions that risk a rare loss"
+        return facts
+
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
+        if self.num_learners > 1:
+            yield (
+                "num_learners",
+                f"num_learners={self.num_learners} is not supported: there is one learner; raise train_batch_size "
+                "instead.",
+            )
         if self.input is None or (isinstance(self.input, str) and self.input == "sampler"):
             yield "input", "BC and MARWIL learn from a data set. Name it, as in offline_data(input_='logs.csv')."
         if self.env is None and self.evaluation_interval:
@@ -57,8 +98,7 @@ class MARWILSettings(GradientSettings):
         yield from super().notices()
         for name in ("num_workers", "num_envs_per_worker", "rollout_fragment_length", "batch_mode"):
             yield from self.idle(name, True, "nothing is sampled")
-        of_returns = "gamma", "vf_coeff", "clip_rewards", "moving_average_sqd_adv_norm_start"
-        for name in (*of_returns, "moving_average_sqd_adv_norm_update_rate"):
+        for name in ("gamma", "vf_coeff", "clip_rewards", *_MOVING_AVERAGE):
             yield from self.idle(name, not self.beta, "beta is 0, and rewards are not read")
 
 

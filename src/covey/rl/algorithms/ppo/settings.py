@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 from covey.common import limits
 from covey.rl.policy_gradient.settings import OnPolicySettings
@@ -22,8 +21,7 @@ class PPOSettings(OnPolicySettings):
     use_kl_loss: bool = True
     kl_coeff: Amount = 0.2
     kl_target: Positive = 0.01
-    vf_clip_param: Positive | None = 10.0
-    normalize_advantages: Literal["batch", "minibatch", "none"] = "batch"
+    vf_clip_param: Positive | None = None
 
     @property
     def epochs(self) -> int:

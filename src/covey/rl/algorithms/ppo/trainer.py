@@ -21,6 +21,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         *("total_loss", "policy_loss", "vf_loss", "vf_loss_unclipped", "vf_explained_var", "vf_clipped_share"),
         *("clipped_share", "kl", "entropy", "entropy_coeff", "cur_kl_coeff", "cur_lr", "cur_clip_param", "grad_gnorm"),
     )
+    centres_advantages = True
 
     def __init__(self, settings: PPOSettings, description: PolicyDescription, resources: Resources) -> None:
         super().__init__(settings, description, resources)
@@ -28,14 +29,14 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
 
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
         settings, estimates = self.settings, self._generalised(experience)
+        self._measure(experience, estimates)
         update = dataclasses.replace(
-            update,
+            self._with_value_scale(update),
             clip=scheduled(settings.clip_param, env_steps),
             vf_clip=settings.vf_clip_param or math.inf,
             kl_weight=self._kl_weight.value,
-            standardise_minibatches=settings.normalize_advantages == "minibatch",
         )
-        batch = (estimates.standardised() if settings.normalize_advantages == "batch" else estimates).batch(experience)
+        batch = self._normalised(estimates).batch(experience)
         losses = self._update(batch, update, settings.num_sgd_iter, settings.shuffle_sequences)
         self._kl_weight.adapt(losses.kl)
         return statistics_of(losses, update, estimates)
@@ -45,7 +46,7 @@ class PPOTrainer(OnPolicyTrainer[PPOSettings]):
         if (share := measured["vf_clipped_share"]) > 0.5 and settings.use_critic and settings.vf_loss_coeff:
             notify(
                 f"vf_clip_param={settings.vf_clip_param:g} left the critic without gradient on {share:.0%} of the "
-                "samples, as it does in RLlib. If learning stalls, set vf_clip_param=None or normalize_rewards=True.",
+                "samples, as it does in RLlib. Leave vf_clip_param out, and the critic learns at any scale.",
                 topic="vf_clip_param",
             )
         return measured
