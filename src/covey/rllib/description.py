@@ -28,6 +28,7 @@ from covey.rllib import options
 from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
 from covey.rllib.closing_lines import closing_lines
+from covey.rllib.folders import with_chosen_teacher
 from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.measuring import with_measures
 from covey.rllib.option_table import OptionTable
@@ -105,6 +106,7 @@ def _inherit(table: OptionTable, own: Path, donor: Path, folder: Path, trial: in
 
 
 def _completed(config: Config, seed: int) -> Config:
+    config = with_chosen_teacher(config)
     if config.get("seed") is None:
         config = config | {"seed": seed}
     if isinstance(env := config.get("env"), str) and split_path(env)[0] == "__main__":

@@ -26,7 +26,6 @@ RLLIB_DEFAULTS = {
     "kl_coeff": 0.2,
     "kl_target": 0.01,
     "clip_param": 0.3,
-    "vf_clip_param": 10,
     "vf_loss_coeff": 1,
     "entropy_coeff": 0,
     "grad_clip": None,
@@ -57,8 +56,9 @@ def spellings_of(key):
     return [name for name, target in OPTIONS.keys.items() if target == key]
 
 
-def test_the_defaults_are_rllibs():
+def test_the_defaults_are_rllibs_but_for_the_value_clip():
     config = PPOConfig().to_dict()
+    assert config["vf_clip_param"] is None
     assert {key: config[key] for key in RLLIB_DEFAULTS} == RLLIB_DEFAULTS
     assert (config["model"]["fcnet_hiddens"], config["model"]["vf_share_layers"]) == ([256, 256], False)
     assert settings_from(config) == (PPOSettings(), [])
