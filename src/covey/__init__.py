@@ -1,8 +1,12 @@
 """Train reinforcement-learning agents and tune their hyperparameters."""
 
 import importlib
+import os
 
 __version__ = "0.3.0"
+
+# OpenMP reads this once, as torch is imported. Threads that spin while they wait are many times slower on a busy CPU.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 TYPE_CHECKING = False  # `python -m covey` must import nothing before it has put the import path right
 
@@ -25,7 +29,6 @@ if TYPE_CHECKING:
     from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
     from covey.evaluation.evaluate import evaluate
-    from covey.rl.checkpoint import load_policy
     from covey.rl.policy.policy import Policy
     from covey.rllib.algorithms.a2c import A2C, A2CConfig
     from covey.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from covey.rllib.algorithms.ppo import PPO, PPOConfig
     from covey.rllib.algorithms.sac import SAC, SACConfig
     from covey.rllib.algorithms.td3 import TD3, TD3Config
+    from covey.rllib.folders import load_policy
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
 
 __all__ = [
@@ -101,7 +105,7 @@ _HOMES = {
     "envs.compiled.env": ["CompiledEnv"],
     "envs.registry": ["register_env"],
     "evaluation.evaluate": ["evaluate"],
-    "rl.checkpoint": ["load_policy"],
+    "rllib.folders": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},
     "rllib.algorithms.apex_dqn": ["ApexDQN", "ApexDQNConfig"],

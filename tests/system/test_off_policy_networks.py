@@ -26,6 +26,10 @@ class Brightness(Spot):
         return 1 - abs(float(action[0]) - (self.answer // 2 - 0.5))
 
 
+def thorough(*case):
+    return pytest.param(*case, marks=pytest.mark.thorough)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "least"),
     [
@@ -34,9 +38,9 @@ class Brightness(Spot):
         ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "num_atoms": 11, "v_min": -2, "v_max": 1}, -0.15),
         ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "noisy": True, "epsilon": 0}, -0.15),
         ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "model": {"custom_model": Small}}, -0.15),
-        ("SAC", SAC | {"env": Spot, "model": CNN}, 0.8),
-        ("SAC", SAC | {"env": Brightness, "model": CNN}, 0.75),
-        ("TD3", TD3 | {"env": Brightness, "model": {"conv_filters": CNN["conv_filters"]}}, 0.75),
+        thorough("SAC", SAC | {"env": Spot, "model": CNN}, 0.8),
+        thorough("SAC", SAC | {"env": Brightness, "model": CNN}, 0.75),
+        thorough("TD3", TD3 | {"env": Brightness, "model": {"conv_filters": CNN["conv_filters"]}}, 0.75),
         (
             "SAC",
             SAC
@@ -75,18 +79,18 @@ def test_it_learns_resumes_and_exports(name, options, least):
         np.testing.assert_allclose(exported[0], policy.act(observation), atol=1e-4)
 
 
-def test_a_distributional_policy_values_the_mean_of_its_returns():
+def test_a_distributional_policy_values_the_mean_of_its_returns(local_mode):
     options = {"env_config": {"length": 1, "truncates": True}, "gamma": 0.5, "num_atoms": 9, "v_min": 0, "v_max": 4}
     algorithm = small("DQN", env=Constant, timesteps_per_iteration=500, **DQN, **options).build()
     algorithm.train()
     assert covey.load_policy(algorithm.save()).value([1, 1]) == pytest.approx(2, abs=0.05)
 
 
-def test_noisy_layers_explore_only_when_asked_to():
+def test_noisy_layers_explore_only_when_asked_to(local_mode):
     policy = covey.load_policy(small("DQN", env=Copy, noisy=True, epsilon=0).build().save(), seed=0)
     assert [len({policy.act([0.1, 0], explore) for _ in range(50)}) for explore in (False, True)] == [1, 2]
 
 
-def test_a_module_with_a_state_is_refused():
+def test_a_module_with_a_state_is_refused(local_mode):
     with pytest.raises(covey.ConfigError, match="needs PPO"):
         small("DQN", model={"custom_model": Gated}).build()

@@ -95,7 +95,7 @@ class LocalBackend:
         if self._idle:
             self._idle.pop(0).dismiss(is_busy=False)
         self._reaper = self._reaper or Reaper()
-        process = HostProcess(slot, self.deliver)
+        process = HostProcess(slot, self.deliver, is_users=True)
         self._reaper.watch(process.pid, process.mark)
         return process
 

@@ -12,17 +12,10 @@ from typing import Protocol
 
 from covey.backends import process_tree, wire
 from covey.backends.protocol import OutputSink, Slot
+from covey.common.thread_limits import worker_variables
 from covey.common.tracebacks import Failure
 from covey.common.watchdog import TIMEOUT_BANNER
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 LONGEST_LINE = 65536
 CRASH_BANNERS = "Fatal Python error", "Windows fatal exception"
 LOWEST_CRASH_STATUS = 0xC0000000  # on Windows, where a crash is told by an exit code
@@ -45,16 +38,19 @@ class Process(Protocol):
 class HostProcess:
     """`deliver` gets each reply as bytes, and at last a Failure that says how the process ended.
 
-    Threads do the blocking reads, because Windows cannot wait on several pipes at once.
+    Threads do the blocking reads, because Windows cannot wait on several pipes at once. `is_users` says whether this
+    process's limits on threads are the user's, and so hold for the new one. On a cluster's node they are Ray's.
     """
 
-    def __init__(self, slot: Slot, deliver: Callable[["HostProcess", bytes | Failure], None]) -> None:
+    def __init__(
+        self, slot: Slot, deliver: Callable[["HostProcess", bytes | Failure], None], is_users: bool = False
+    ) -> None:
         self.slot, self._deliver = slot, deliver
         self.mark = process_tree.MARK_PREFIX + os.urandom(12).hex().upper()
         self.known_factories: set[int] = set()
         self.sinks: collections.deque[OutputSink] = collections.deque()
         self._last_lines: collections.deque[str] = collections.deque(maxlen=60)
-        environ = os.environ | dict.fromkeys(THREAD_VARIABLES, str(slot.threads)) | {self.mark: "1"}
+        environ = os.environ | worker_variables(slot.threads, is_users) | {self.mark: "1"}
         if slot.devices is not None:
             environ["CUDA_VISIBLE_DEVICES"] = ",".join(slot.devices)
         self._popen = process_tree.start_python(

@@ -58,4 +58,5 @@ def torch_device(settings: Settings, description: PolicyDescription, cpus: float
         return None
     from covey.rl.with_torch.devices import Device
 
-    return Device(gpus if choice.on_gpu else 0, threads=1 if description.is_mlp else int(cpus))
+    rows = getattr(settings, "sgd_minibatch_size", None) or settings.train_batch_size
+    return Device(gpus if choice.on_gpu else 0, 1 if description.is_mlp else int(cpus), rows)

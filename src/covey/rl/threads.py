@@ -6,6 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from covey.common.arrays import Ints
+from covey.common.thread_limits import users_limit
 from covey.rl.kernels.layout import PARTS, TEAM_COLUMNS
 
 MOST_THREADS = 16
@@ -29,6 +30,12 @@ class Helpers:
     def __init__(self, cpus: int = 1) -> None:
         self.cpus, self.team = cpus, new_team(MOST_THREADS)
         self._threads: dict[int, threading.Thread] = {}
+        self._limit = min(MOST_THREADS, users_limit())
+
+    @property
+    def most(self) -> int:
+        """The threads that may work at once."""
+        return min(self.cpus, self._limit)
 
     def wake(self, parts: int) -> None:
         self.team[0, PARTS] = parts
@@ -102,7 +109,7 @@ class Threads:
 
     @property
     def count(self) -> int:
-        return min(self._count.now, self._helpers.cpus) if self._helpers else 1
+        return min(self._count.now, self._helpers.most) if self._helpers else 1
 
     def wake(self) -> None:
         if self._helpers:
@@ -118,4 +125,4 @@ class Threads:
 
     def __exit__(self, *error: object) -> None:
         if self._helpers:
-            self._count.record(perf_counter() - self._started, self._work, min(self._helpers.cpus, MOST_THREADS))
+            self._count.record(perf_counter() - self._started, self._work, self._helpers.most)

@@ -71,7 +71,7 @@ class TorchLearner(abc.ABC):
         self._seed = int(rng.integers(2**62))
         device.limit_memory()
         self.model: Any = new_model(description, device, self._seed, initializer)
-        self.target: Any = new_model(description, device, self._seed, initializer).requires_grad_(False)
+        self.target: Any = new_model(description, device, self._seed, initializer, is_copy=True).requires_grad_(False)
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self._groups = [_within(trained, group) for group in groups]
         self._adams = [torch.optim.Adam(group.values(), eps=epsilon, fused=True) for group in self._groups]

@@ -8,6 +8,7 @@ from covey.common.notices import notify
 from covey.envs.images import Image, images_in
 from covey.envs.spaces import SpaceData, leaves
 from covey.rl.policy import custom_model
+from covey.rl.policy.hooks import check_hooks
 from covey.rl.settings import ConvFilter, ModelSettings, Settings
 
 Size = tuple[int, int]
@@ -62,6 +63,7 @@ class Body:
         dense = model.fcnet_hiddens, model.fcnet_activation
         if model.custom_model:
             custom = custom_model.find(model.custom_model, model.custom_model_config)
+            check_hooks(custom, model.custom_model_config)
             return cls(
                 *dense,
                 images,

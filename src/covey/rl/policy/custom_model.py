@@ -57,6 +57,7 @@ def is_adapter(module_class: Any) -> bool:
 
     An adapter is also told the `action_space`, gets images unscaled, and may get the `previous` action and reward.
     It may have a `distribution(outputs)`, whose result has `sample`, `mode`, `log_prob`, `entropy` and `kl`.
+    If it `has_greedy_pass`, it is run within `acting_greedily()` wherever the policy does not explore.
     """
     return getattr(module_class, "__module__", "").startswith(ADAPTERS)
 
@@ -66,16 +67,19 @@ def _with_actions(module_class: Any, config: Mapping[str, Any], action_space: An
 
 
 def make(module_class: Any, config: Mapping[str, Any], observed: SpaceData, acted: SpaceData, second: Any) -> Any:
-    return module_class(
-        gymnasium_space(observed), second, **_with_actions(module_class, config, gymnasium_space(acted))
-    )
+    """A module that has its own copy of any layer in `config`."""
+    from covey.rl.with_torch.ownership import with_own_layers
+
+    arguments = _with_actions(module_class, with_own_layers(dict(config), {}), gymnasium_space(acted))
+    return module_class(gymnasium_space(observed), second, **arguments)
 
 
 def state_sizes(module_class: Any, *arguments: Any) -> list[int]:
     """`arguments` are those of `make`."""
     from covey.rl.with_torch.devices import Device
 
-    with Device().seeded(0):
+    device = Device()
+    with device.in_use(), device.seeded(0):
         sizes = make(module_class, *arguments).state_sizes()
     if not (isinstance(sizes, list | tuple) and all(isinstance(size, Integral) and int(size) > 0 for size in sizes)):
         raise ConfigError(
@@ -86,6 +90,12 @@ def state_sizes(module_class: Any, *arguments: Any) -> list[int]:
 
 def require_loaded(code: Code) -> Any:
     module_name, _, qualified_name = code.name.partition(":")
+    if qualified_name.endswith("()"):
+        raise ConfigError(
+            f"The model's custom_model_config held a {qualified_name.removesuffix('()')}, and a checkpoint stores no "
+            "such object. Give load_policy the custom_model_config again. A layer in it needs only its shape, since "
+            "its weights come from the checkpoint."
+        )
     if module_name.startswith(ADAPTERS) and importlib.util.find_spec(module_name):
         importlib.import_module(module_name)
     found = among_loaded(module_name, qualified_name)

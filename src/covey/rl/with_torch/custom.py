@@ -1,9 +1,10 @@
 """A user's module, fed and checked as docs/networks.md says."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
@@ -24,6 +25,35 @@ class UsersModule(nn.Module):
         self._is_adapter = is_adapter(body.custom)
         if not any(weight.requires_grad for weight in self.custom.parameters()):
             raise ConfigError(f"{type(self.custom).__name__} has no parameters to train. Set its layers as attributes.")
+        self._frozen = _frozen_layers(self.custom)
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen layers stay in evaluation mode, or their running statistics would still change."""
+        super().train(mode)
+        if mode:
+            for name in self._frozen:
+                self.custom.get_submodule(name).training = False
+        return self
+
+    def _run(self, rows: int, *arguments: Any, **keywords: Any) -> Any:
+        """A single row has no variance, so batch normalisation then uses its running statistics."""
+        paused = []
+        if self.training and rows == 1:
+            paused = [layer for layer in self.custom.modules() if isinstance(layer, _BatchNorm) and layer.training]
+        for layer in paused:
+            layer.eval()
+        try:
+            return self.custom(*arguments, **keywords)
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise ConfigError(
+                f"{type(self.custom).__name__} normalises over the batch without running statistics, so it cannot act "
+                "on one observation. Leave track_running_stats on, or use LayerNorm."
+            ) from None
+        finally:
+            for layer in paused:
+                layer.train()
 
     def _observation(self, space: SpaceData, inputs: Inputs, path: FieldPath = ()) -> Any:
         if "parts" in space:
@@ -39,6 +69,16 @@ class UsersModule(nn.Module):
             x = x.reshape(-1, self._body.frames, *space.get("shape", x.shape[2:]))
         x = x if self._body.frames > 1 else x[:, 0]
         return (x.unflatten(0, (-1, inputs.steps)) if inputs.state else x).contiguous()
+
+
+def _frozen_layers(module: nn.Module) -> list[str]:
+    """The names of all within its parts whose every parameter is frozen. cuDNN's RNNs need training mode anyway."""
+    names: set[str] = set()
+    for prefix, part in module.named_modules():
+        weights = list(part.parameters())
+        if weights and not any(weight.requires_grad for weight in weights):
+            names.update(name for name, layer in part.named_modules(prefix=prefix) if not isinstance(layer, nn.RNNBase))
+    return sorted(names)
 
 
 class CustomModel(UsersModule):
@@ -58,7 +98,10 @@ class CustomModel(UsersModule):
     def forward(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         observation, state = self._observation(self._space, inputs), inputs.state
         previous = {"previous": inputs.previous} if self._body.sees_action or self._body.sees_reward else {}
-        returned = self.custom(observation, *[[part.contiguous() for part in state]] if state else [], **previous)
+        arguments = [observation]
+        if state:
+            arguments.append([part.contiguous() for part in state])
+        returned = self._run(inputs.vector.shape[0], *arguments, **previous)
         if isinstance(returned, Tensor) and returned.ndim and not self._needs_values:
             returned = returned, returned.new_zeros(len(returned))
         if not self.distribution:
@@ -84,13 +127,23 @@ class CustomCritic(UsersModule):
 
     def forward(self, inputs: Inputs, actions: Tensor) -> Tensor:
         observation, rows = self._observation(self._space, inputs), len(actions)
-        values: Tensor = self.custom(observation, actions) if actions.shape[1] else self.custom(observation)
+        values: Tensor = self._run(rows, observation, actions) if actions.shape[1] else self._run(rows, observation)
         if _shapes(values) not in ((rows, self._outputs), (rows,) if self._outputs == 1 else None):
             raise ConfigError(
                 f"{type(self.custom).__name__}.forward returned {_shapes(values)}, but a critic's shape must be "
                 f"{(rows, self._outputs)}. See docs/networks.md."
             )
         return values.reshape(rows, self._outputs).float().clamp(min=MASKED)
+
+
+class AbsentCritic(nn.Module):
+    """In a loaded policy, it stands for a critic whose code is not at hand. Acting needs none."""
+
+    def forward(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        raise ConfigError(
+            "Values need the critic in q_model_config, whose class or arguments are not loaded. Import its class "
+            "first, or use Algorithm.from_checkpoint, and give it q_model_config again."
+        )
 
 
 def forbidden(scores: Tensor) -> Tensor:
@@ -112,6 +165,14 @@ def _shapes(value: Any) -> Any:
 
 def own_distribution(model: nn.Module) -> Any:
     return next((part.distribution for part in model.modules() if isinstance(part, CustomModel)), None)
+
+
+def with_own_greedy_pass(model: nn.Module) -> Any:
+    """The adapter, if any, whose module has another forward pass for acting without exploration."""
+    for part in model.modules():
+        if isinstance(part, CustomModel) and is_adapter(type(part.custom)) and part.custom.has_greedy_pass:
+            return part.custom
+    return None
 
 
 def certain_outputs(actions: Tensor, shape: ActionShape) -> Tensor:

@@ -1,46 +1,79 @@
 """Where torch computes, and with how much."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import torch
 
 from covey.common.errors import ResourceError
 from covey.common.notices import notify
+from covey.common.thread_limits import NO_LIMIT, torch_limit
 
+GPU = "cuda"
 LEAST_SHARE = 0.01  # a smaller one, such as RLlib's customary 0.0001, only asks to see the device
+# Multiply-adds of a forward pass. With less for each, threads spend more time waiting for each other than they save.
+WORK_FOR_A_THREAD = 20_000_000
+_NO_GPU_MESSAGES = "not compiled with cuda", "no cuda gpus", "no nvidia driver"
 
 
 class Device:
-    """The process's first GPU if `gpus` is above 0, and else the CPU. `threads=None` keeps torch's count."""
+    """The process's first GPU if `gpus` is above 0, and else the CPU.
 
-    def __init__(self, gpus: float = 0, threads: int | None = None) -> None:
-        self._threads, self._share = threads, min(gpus, 1)
-        self.name = "cuda" if gpus and torch.cuda.is_available() else "cpu"
-        if gpus and self.name == "cpu":
+    `threads` is the most that it may use, and `rows` is the usual size of a batch. How many threads it does use follows
+    from the size of the work and never from timing, because torch's sums depend on their number.
+    """
+
+    def __init__(self, gpus: float = 0, threads: int = NO_LIMIT, rows: int = 1) -> None:
+        self._threads, self._rows, self._share = threads, rows, min(gpus, 1)
+        self.work_per_row = 0  # of the model that was made for it
+        self.name = "cpu"
+        if gpus and torch.cuda.is_available():
+            self.use_gpu()
+        elif gpus:
             why = "finds no GPU; check nvidia-smi" if torch.backends.cuda.is_built() else "is a build without CUDA"
             notify(f"A GPU was asked for, but torch {torch.__version__} {why}. It runs on the CPU instead.")
+
+    def use_gpu(self) -> None:
+        """With the algorithms that give the same bits each time, which an exact resume needs."""
+        self.name = GPU
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it at its first product
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        if not torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(True, warn_only=True)  # a user's layer may have no such algorithm
 
     def limit_memory(self) -> None:
         """So that the trial that takes more than its share of a GPU is the one that fails."""
         if self.name == "cuda":
             torch.cuda.set_per_process_memory_fraction(float(self._share) if self._share >= LEAST_SHARE else 1.0)
 
+    def _threads_for(self, rows: int) -> int:
+        worthwhile = rows * self.work_per_row // WORK_FOR_A_THREAD
+        if worthwhile <= 1:
+            return 1
+        return max(1, min(worthwhile, self._threads, torch_limit()))
+
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        is_changed = self._threads not in (None, before)
+    def in_use(self, rows: int | None = None) -> Iterator[None]:
+        """For all of torch's work, on a batch of so many rows. The caller's count of threads is put back after it."""
+        before, threads = torch.get_num_threads(), self._threads_for(rows or self._rows)
         try:
-            if is_changed:
-                torch.set_num_threads(max(1, self._threads or 1))
+            if threads != before:
+                torch.set_num_threads(threads)
             yield
-        except (RuntimeError, MemoryError) as error:
+        except (RuntimeError, MemoryError, AssertionError) as error:
             words = str(error).lower()
-            if isinstance(error, RuntimeError) and "out of memory" not in words and "t allocate memory" not in words:
-                raise
-            raise ResourceError(self._advice(error)) from None
+            if isinstance(error, MemoryError) or "out of memory" in words or "t allocate memory" in words:
+                raise ResourceError(self._advice(error)) from None
+            if any(message in words for message in _NO_GPU_MESSAGES):
+                raise ResourceError(
+                    "The model asks for a GPU itself, and this process has none. Set num_gpus, and "
+                    "num_gpus_per_worker too if there are workers. Or leave the device out of the model: covey moves "
+                    f"it and its inputs. torch said: {error}"
+                ) from error
+            raise
         finally:
-            if is_changed:
+            if threads != before:
                 torch.set_num_threads(before)
 
     def _advice(self, error: BaseException) -> str:
@@ -55,8 +88,9 @@ class Device:
     @contextlib.contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
         """For initial weights and dropout. The caller's own random numbers are left as they were."""
-        with torch.random.fork_rng(devices=[0] if self.name == "cuda" else []):
+        is_gpu = self.name == "cuda"
+        with torch.random.fork_rng(devices=[0] if is_gpu else []):
             torch.default_generator.manual_seed(seed)
-            if self.name == "cuda":
+            if is_gpu:
                 torch.cuda.manual_seed(seed)
             yield

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from covey.rl.policy.dense import orthogonal_gain
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import FORBIDDEN, MASKED
-from covey.rl.with_torch.custom import CustomCritic, CustomModel, UsersModule, forbidden
+from covey.rl.with_torch.custom import AbsentCritic, CustomCritic, CustomModel, UsersModule, forbidden
 from covey.rl.with_torch.inputs import Inputs, Outputs
 from covey.rl.with_torch.layers import ACTIVATIONS, NoisyLinear, Tower
 
@@ -159,7 +159,9 @@ class ActorWithCritics(nn.Module):
             self.policy.head = nn.Linear(self.policy.features, outputs)
         self.critics: list[Any] = []
         for number, body in enumerate(description.critics):
-            if body.is_custom:
+            if body.is_custom and body.custom is None:
+                self.critics.append(AbsentCritic())
+            elif body.is_custom:
                 self.critics.append(CustomCritic(description, body))
             else:
                 self.critics.append(tower := Tower(description, body, actions.continuous))

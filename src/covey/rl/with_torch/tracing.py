@@ -14,7 +14,7 @@ from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.export.graph import OPSET
-from covey.rl.with_torch.custom import certain_outputs, own_distribution
+from covey.rl.with_torch.custom import certain_outputs, own_distribution, with_own_greedy_pass
 from covey.rl.with_torch.inference import Inference
 from covey.rl.with_torch.inputs import Inputs, Unpacker
 
@@ -57,9 +57,10 @@ def traced(description: PolicyDescription, weights: Mapping[str, Floats]) -> Any
     tensors = (example.vector, *example.images, example.previous, *example.state)
     parts = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors if tensor.numel()]
     step = _Step(Inference(description).load(weights).model, example, description.actions).eval()
+    greedy = with_own_greedy_pass(step.model)
     shapes = ([{0: torch.export.Dim.DYNAMIC}] * len(parts),)
     try:
-        with _quietly():
+        with _quietly(), greedy.acting_greedily() if greedy else contextlib.nullcontext():
             program = torch.onnx.export(step, (parts,), dynamic_shapes=shapes, opset_version=OPSET, verbose=False)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]

@@ -1,8 +1,9 @@
 """A TorchModelV2 or an RLModule as one of covey's modules. `rl/policy/custom_model.py` has the contract."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,23 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from covey.common.errors import ConfigError
+from covey.common.notices import notify
+from covey.envs.actions import action_shape
+from covey.envs.spaces import space_data
 from covey.rl.policy.custom_model import is_adapter, require_loaded
+from covey.rl.with_torch.custom import certain_outputs
 from covey.rllib.models import networks
 from covey.rllib.models.action_layout import ActionLayout
 from covey.rllib.models.layers import SlimFC
 from covey.rllib.models.model_v2 import flat_rows
 from covey.rllib.models.preprocessors import flat_space
-from covey.rllib.models.rl_module import as_config
+from covey.rllib.models.rl_module import RLModule, as_config
 from covey.rllib.policy.sample_batch import Columns, SampleBatch
 from covey.rllib.utils.arrays import map_leaves
 from covey.rllib.utils.spaces import leaves_of
 from covey.store.values import Code
+
+_PASSES_FOR_ACTING = "_forward_inference", "forward_inference", "_forward_exploration", "forward_exploration"
 
 
 class _OwnDistribution:
@@ -56,6 +63,7 @@ class _Adapter(nn.Module):
     """`flattens` says whether the wrapped class sees flat rows, or the env's own values as tensors."""
 
     model: Any
+    has_greedy_pass = False
 
     def __init__(self, observed: Any, acted: Any, flattens: bool, frames: int, sees: Sequence[str]) -> None:
         super().__init__()
@@ -166,6 +174,7 @@ class ModelV2Adapter(_Adapter):
         else:
             self._remember_initial(self.model.get_initial_state())
         if role == "features":
+            self._features = features
             self.head = _stream([features, *hidden, num_outputs], activation)
             self.value_head = _stream([features, *hidden, values], activation) if values else None
 
@@ -191,12 +200,21 @@ class ModelV2Adapter(_Adapter):
             outputs, state_out = self.model(batch, self._state_in(state), lengths)
             values = self.model.value_function() if self._role == "policy_and_value" else outputs.new_zeros(rows)
         if self._role == "features":
+            self._require_features(outputs)
             outputs, values = self.head(outputs), self.value_head(outputs) if self.value_head else values
         outputs = outputs if self._distribution_class else self._layout.our_outputs(_finite(outputs))
         if not state:
             return outputs, values
         sequences = state[0].shape[0]
         return outputs.unflatten(0, (sequences, -1)), values.reshape(sequences, -1), self._state_out(state_out)
+
+    def _require_features(self, outputs: Tensor) -> None:
+        if outputs.shape[-1] != self._features:
+            raise ConfigError(
+                f"{type(self.model).__name__}.forward returned {outputs.shape[-1]} numbers a row, but num_outputs is "
+                f"{self._features}: further layers follow it. For it to give DQN's Q values, as a model that masks "
+                "actions must, set hiddens=[]."
+            )
 
     def _through_lstm(self, batch: SampleBatch, state: Sequence[Tensor], previous: Tensor | None) -> Any:
         inputs = [self.model(batch)[0]]
@@ -248,7 +266,7 @@ class CriticAdapter(_Adapter):
 
 
 class RLModuleAdapter(_Adapter):
-    """For PPO. Updates use `_forward_train`, and all acting `_forward_exploration`."""
+    """For PPO. Updates use `_forward_train`, and acting `_forward_exploration` or `_forward_inference`."""
 
     def __init__(
         self,
@@ -270,6 +288,52 @@ class RLModuleAdapter(_Adapter):
         self._remember_initial(leaves_of(self._initial_state))
         if (kind := self.model.get_train_action_dist_cls()) and not is_adapter(kind):
             self.distribution = self._distribution
+        self._actions, self._is_greedy = action_shape(space_data(action_space, "action_space")), False
+        self.has_greedy_pass = any(map(self._overrides, _PASSES_FOR_ACTING))
+        for name in ("get_exploration_action_dist_cls", "get_inference_action_dist_cls"):
+            if self._overrides(name) and _name_of(getattr(self.model, name)()) != _name_of(kind):
+                notify(f"{type(self.model).__name__}.{name} has no effect: acting uses get_train_action_dist_cls too.")
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self.model), method) is not getattr(RLModule, method)
+
+    @contextlib.contextmanager
+    def acting_greedily(self) -> Iterator[None]:
+        self._is_greedy = True
+        try:
+            yield
+        finally:
+            self._is_greedy = False
+
+    def _returned(self, batch: dict[str, Any]) -> Any:
+        """What the pass for this use gives. Each gets a copy, since a module may take things out of the batch."""
+        if self.training:
+            return self.model.forward_train(_copy(batch))
+        if self._is_greedy:
+            returned = self.model.forward_inference(_copy(batch))
+            if self._gives_action(returned) or Columns.ACTION_DIST_INPUTS in returned:
+                return returned
+        returned = self.model.forward_exploration(_copy(batch))
+        if isinstance(returned, Mapping) and Columns.ACTIONS in returned:
+            notify(
+                f"{type(self.model).__name__}'s own 'actions' are not used: they are drawn from 'action_dist_inputs'."
+            )
+        return returned
+
+    def _gives_action(self, returned: Any) -> bool:
+        return self._is_greedy and not hasattr(self, "distribution") and Columns.ACTIONS in returned
+
+    def _outputs(self, returned: Any, sequences: int) -> Tensor:
+        if self._gives_action(returned):
+            actions = returned[Columns.ACTIONS]
+            if sequences:
+                actions = map_leaves(lambda part: part.flatten(0, 1), actions)
+            outputs = certain_outputs(self._layout.our_rows(actions), self._actions)
+            return outputs.unflatten(0, (sequences, -1)) if sequences else outputs
+        if not (isinstance(returned, Mapping) and Columns.ACTION_DIST_INPUTS in returned):
+            raise ConfigError(f"{type(self.model).__name__} must return a dict with 'action_dist_inputs'.")
+        outputs = returned[Columns.ACTION_DIST_INPUTS]
+        return outputs if hasattr(self, "distribution") else self._layout.our_outputs(_finite(outputs))
 
     def _distribution(self, outputs: Tensor) -> _OwnDistribution:
         return _OwnDistribution(self.model.get_train_action_dist_cls().from_logits(outputs), self._layout)
@@ -280,18 +344,19 @@ class RLModuleAdapter(_Adapter):
         if state:
             batch["obs"] = map_leaves(lambda part: part.unflatten(0, (state[0].shape[0], -1)), batch["obs"])
             batch[Columns.STATE_IN] = _shaped_as(self._initial_state, iter(self._state_in(state)))
-        # A module may take what it has used out of the batch.
-        returned = (self.model.forward_train if self.training else self.model.forward_exploration)(_copy(batch))
-        if not (isinstance(returned, Mapping) and Columns.ACTION_DIST_INPUTS in returned):
-            raise ConfigError(f"{type(self.model).__name__} must return a dict with 'action_dist_inputs'.")
+        returned = self._returned(batch)
+        outputs = self._outputs(returned, state[0].shape[0] if state else 0)
         values, embeddings = returned.get(Columns.VF_PREDS), returned.get(Columns.EMBEDDINGS)
         if hasattr(self.model, "compute_values"):
             values = self.model.compute_values(_copy(batch), **{} if embeddings is None else {"embeddings": embeddings})
-        outputs = returned[Columns.ACTION_DIST_INPUTS]
-        outputs = outputs if hasattr(self, "distribution") else self._layout.our_outputs(_finite(outputs))
         if values is None and (values := self.model.forward_train(_copy(batch)).get(Columns.VF_PREDS)) is None:
             raise ConfigError(f"{type(self.model).__name__} needs ValueFunctionAPI's compute_values, for PPO.")
         return outputs, values, *([self._state_out(leaves_of(returned[Columns.STATE_OUT]))] if state else [])
+
+
+def _name_of(distribution_class: Any) -> str:
+    """A partial distribution is a new class each time, so classes cannot be compared."""
+    return getattr(distribution_class, "__name__", "")
 
 
 def _copy(batch: dict[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy.policy import Policy
 from covey.rl.with_torch.inference import Inference, weights_of
 from covey.rl.with_torch.inputs import Unpacker
+from covey.rllib.folders import chosen_checkpoint
 from covey.rllib.models import module_distributions
 from covey.rllib.models.action_layout import ActionLayout
 from covey.rllib.models.adapters import ModelV2Adapter, RLModuleAdapter
@@ -196,7 +197,7 @@ class MultiRLModule(dict[str, Any]):
 
 def from_checkpoint(path: str | os.PathLike[str]) -> Any:
     checkpoint, *rest = re.split(_INSIDE_CHECKPOINT, os.fspath(path))
-    stored, wanted = read_checkpoint(checkpoint), rest[-1].strip("/\\") if rest else ""
+    stored, wanted = read_checkpoint(chosen_checkpoint(checkpoint)), rest[-1].strip("/\\") if rest else ""
     if wanted:
         return TorchPolicy(stored_policy(stored, stored.policy_name(wanted))).module
     return MultiRLModule({name: TorchPolicy(stored_policy(stored, name)).module for name in stored.state["policies"]})
