@@ -65,6 +65,8 @@ def working_in(folder, local_mode=False):
         patch.setenv("COVEY_STORAGE_PATH", str(folder / "results"))
         patch.setenv("PYTHONPATH", os.pathsep.join([str(TESTS), str(folder)]))
         patch.chdir(folder)
+        # No test can tell whether data has reached the disk, and waiting for that leaves a core idle.
+        patch.setattr(os, "fsync", lambda descriptor: None)
         with _as_a_new_process():
             covey.init(num_cpus=2, num_gpus=0, local_mode=local_mode)
             try:

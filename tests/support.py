@@ -14,7 +14,6 @@ from pathlib import Path
 import psutil
 
 from covey import PPOConfig
-from covey.cli.record import record
 from covey.rl.checkpoint import read_checkpoint
 from covey.rl.kernel_cache import ENV_STEPS, IMITATION, ROUNDS, ensure_compiled
 from covey.rllib.names import ALGORITHMS, config_class, options_of
@@ -78,6 +77,8 @@ def small(algorithm, **options):
 
 
 def recorded(env, env_config=(), policy="random", episodes=5):
+    from covey.cli.record import record  # here, since many short-lived processes import this module
+
     folder = Path(tempfile.mkdtemp(dir="."))
     record(env, dict(env_config), policy, episodes, folder, 0, False, None)
     return str(folder)

@@ -6,13 +6,13 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
+from in_process import invoke
 from support import (
     CASES,
     FROM_DATA,
     QUICK,
     SMALL,
     WITH_REPLAY,
-    command,
     comparable,
     learning_options,
     rows_of,
@@ -25,6 +25,7 @@ from support import (
     weights,
     write,
 )
+from tiers import thorough, thorough_except
 from toy_callbacks import OldStyle
 from toy_envs import Constant, Copy, Faulty, GlobalDraws, Masked, PaidLater
 
@@ -36,9 +37,10 @@ from covey.rllib.names import algorithm_class, options_of
 from covey.tune.schedulers import PopulationBasedTraining
 
 RATE = dict.fromkeys(SMALL, "lr") | dict.fromkeys(("SAC", "TD3", "DDPG"), "critic_lr")
+SAMPLING = [name for name in SMALL if name not in FROM_DATA]
 each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
 each_algorithm = pytest.mark.parametrize("name", SMALL)
-each_that_samples = pytest.mark.parametrize("name", [name for name in SMALL if name not in FROM_DATA])
+each_that_samples = pytest.mark.parametrize("name", SAMPLING)
 
 
 def on(name, is_continuous, env, env_config=(), **options):
@@ -72,7 +74,7 @@ def test_it_bootstraps_at_a_time_limit_and_not_at_an_end(name, is_continuous, tr
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN", "SAC", "IMPALA"])
-@pytest.mark.parametrize("learner", ["native", "torch"])
+@pytest.mark.parametrize("learner", ["native", thorough("torch")])
 def test_it_obeys_an_action_mask_and_learns_within_it(name, learner, tmp_path):
     options = {"exploration_config": {"random_timesteps": 100}, "target_entropy": 0.1} if name == "SAC" else {}
     config = small(name, env=Masked, learner=learner, gamma=0.5, evaluation_interval=15, **QUICK[name], **options)
@@ -81,11 +83,24 @@ def test_it_obeys_an_action_mask_and_learns_within_it(name, learner, tmp_path):
     assert results[-1]["evaluation"]["episode_reward_mean"] > 4.5
 
 
+@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC", "IMPALA"])
+def test_under_an_action_mask_torch_learns_what_the_native_learner_does(name, tmp_path):
+    options = {"prioritized_replay": False} if name in WITH_REPLAY else {}  # else a rounding could change a draw
+    native, with_torch = (
+        trained(small(name, env=Masked, learner=kind, **options), 2)[0] for kind in ("native", "torch")
+    )
+    assert not (tmp_path / "masked-action").exists()
+    for key, weight in native.items():
+        np.testing.assert_allclose(with_torch[key], weight, atol=2e-4)
+
+
 MOVING = {"observation_filter": "MeanStdFilter", "num_workers": 2, "num_envs_per_worker": 2, "evaluation_interval": 2}
 MOVING |= {"evaluation_duration": 1}
 
 
-@each_that_samples
+# These three cover on-policy sampling, noise that has a state, and learning while sampling.
+@pytest.mark.system
+@pytest.mark.parametrize("name", thorough_except(["PPO", "DDPG", "APEX"], SAMPLING))
 def test_placement_changes_no_bit(name):
     config = small(name, **MOVING)
     together, isolated = (trained(config.copy().rollouts(isolate_workers=way), 2) for way in (False, True))
@@ -94,7 +109,8 @@ def test_placement_changes_no_bit(name):
     assert list(map(comparable, together[1])) == list(map(comparable, isolated[1]))
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN"])
+@pytest.mark.system
+@pytest.mark.parametrize("name", [thorough("PPO"), "DQN"])
 def test_workers_that_draw_from_the_global_generators_keep_their_own(name):
     np.random.seed(0)
     before = np.random.get_state()[1].copy()
@@ -103,8 +119,16 @@ def test_workers_that_draw_from_the_global_generators_keep_their_own(name):
     assert (np.random.get_state()[1] == before).all()
 
 
-@each_algorithm
-@pytest.mark.parametrize("learner", ["native", "torch"])
+@pytest.mark.parametrize(
+    ("name", "learner"),
+    [
+        *((name, "native") for name in SMALL),
+        *thorough_except(
+            [(name, "torch") for name in ("PPO", "DQN", "SAC", "TD3", "APPO", "MARWIL")],
+            [(name, "torch") for name in SMALL],
+        ),
+    ],
+)
 def test_a_resume_after_every_iteration_is_exact(name, learner, capsys):
     config = small(
         name, **MOVING, learner=learner, **({"n_step": 3, "buffer_size": 150} if name in WITH_REPLAY else {})
@@ -141,10 +165,15 @@ def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
         np.testing.assert_allclose(weight, expected[key], atol=2e-4)
 
 
-@each_case
-@pytest.mark.parametrize("model", [{}, {"post_fcnet_hiddens": [8]}], ids=["mlp", "torch"])
-def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, model):
-    seen = []
+@pytest.mark.parametrize(
+    ("name", "is_continuous", "network"),
+    [
+        *((*case, "mlp") for case in CASES),
+        *thorough_except([("DQN", False, "torch"), ("SAC", True, "torch")], [(*case, "torch") for case in CASES]),
+    ],
+)
+def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, network):
+    seen, model = [], {"post_fcnet_hiddens": [8]} if network == "torch" else {}
 
     class Watched(Copy):
         def reward(self, action):
@@ -217,6 +246,7 @@ def test_divergence_is_named(name):
             algorithm.train()
 
 
+@pytest.mark.system
 def test_every_algorithm_trains_saves_and_acts_without_torch():
     output = script("""
         import sys
@@ -233,15 +263,15 @@ def test_every_algorithm_trains_saves_and_acts_without_torch():
     assert all(f"{name} True" in output for name in SMALL)
 
 
-@pytest.mark.parametrize("name", ["DQN", "SAC"])
-def test_every_command_works(name):
+@pytest.mark.parametrize("name", [thorough("DQN"), "SAC"])
+def test_every_command_works(name, local_mode):
     config = small(name, horizon=20).to_dict() | {"gamma": {"grid_search": [0.9, 0.99]}}
     write("a.json", json.dumps({"a": {"run": name, "stop": {"training_iteration": 2}, "config": config}}))
-    assert "Replay " in command("tune", "a.json")
-    assert "2 finished" in command("resume", "results/a", "--stop", "training_iteration=3")
-    assert "seeds" in command("confirm", "results/a", "--top", 2, "--num-seeds", 2)
-    command("report", "results/a")
+    assert "Replay " in invoke("tune", "a.json")
+    assert "2 finished" in invoke("resume", "results/a", "--stop", "training_iteration=3")
+    assert "seeds" in invoke("confirm", "results/a", "--top", 2, "--num-seeds", 2)
+    invoke("report", "results/a")
     checkpoint = tune.Tuner.restore("results/a").get_results().get_best_result().checkpoint
     alone = shutil.copytree(checkpoint, "alone")
-    assert "at iteration 3" in command("eval", alone)
-    assert "action" in command("export", alone, "policy.onnx")
+    assert "at iteration 3" in invoke("eval", alone)
+    assert "action" in invoke("export", alone, "policy.onnx")

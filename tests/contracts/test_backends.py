@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from ray_cluster import on_a_cluster
 from support import is_alive, wait_until
+from tiers import system
+from toy_tenant import Tenant
 
 import covey
 from covey.backends.cluster import code_bundle
@@ -14,27 +16,12 @@ from covey.backends.cluster.backend import RayBackend
 from covey.backends.inline import InlineBackend
 from covey.backends.local import LocalBackend
 from covey.backends.protocol import Slot
-from covey.common.notices import notify
 from covey.experiment.site import current_capacity
 
-
-class Tenant:
-    def __init__(self, value, folder):
-        self.value, self.folder = 1 / value, folder
-
-    def add(self, amount):
-        notify("adding")
-        self.value += amount
-        return self.value
-
-    def run(self, function):
-        return function()
-
-    def close(self):
-        (self.folder / "closed").touch()
-
-
+LOCAL = system(LocalBackend)
 RAY = pytest.param(RayBackend, marks=on_a_cluster)
+# RayBackend is a LocalBackend with other processes, so these cases run little code of its own.
+RAY_AGAIN = pytest.param(RayBackend, marks=[on_a_cluster, pytest.mark.thorough])
 
 
 def opened(request):
@@ -50,12 +37,12 @@ def opened(request):
         yield backend
 
 
-@pytest.fixture(params=[InlineBackend, LocalBackend, RAY])
+@pytest.fixture(params=[InlineBackend, LOCAL, RAY_AGAIN])
 def backend(request):
     yield from opened(request)
 
 
-@pytest.fixture(params=[LocalBackend, RAY])
+@pytest.fixture(params=[LOCAL, RAY])
 def apart(request):
     """Those that host in other processes."""
     yield from opened(request)
@@ -71,6 +58,7 @@ def hosted(backend, value=1):
     return host
 
 
+@pytest.mark.parametrize("backend", [InlineBackend, LOCAL, RAY], indirect=True)
 def test_objects_keep_their_state_and_replies_name_their_host(backend):
     hosts = hosted(backend, 1), hosted(backend, 0.1)
     for _ in range(2):
@@ -87,7 +75,7 @@ def test_an_error_carries_the_users_traceback_and_the_object_lives_on(backend):
     failed = reply(backend)
     assert (failed.failure.kind, failed.died) == ("TypeError", False)
     assert "self.value += amount" in failed.failure.details
-    assert "tenant.py" not in failed.failure.details
+    assert "hosted_object.py" not in failed.failure.details
     host.call("add", 1)
     assert reply(backend).value == 2
 
@@ -99,11 +87,19 @@ def test_a_constructor_that_raises(backend):
     assert reply(backend).failure is None
 
 
-@pytest.mark.parametrize("way", ["release", "kill", "close"])
-def test_every_way_out_closes_the_object(backend, way):
-    host = hosted(backend)
-    {"release": lambda: (host.release(True), reply(backend)), "kill": host.kill, "close": backend.close}[way]()
-    assert Path("closed").exists()
+@pytest.mark.parametrize("backend", [InlineBackend, LOCAL, RAY], indirect=True)
+def test_every_way_out_closes_the_object(backend):
+    for way in ("release", "kill", "close"):
+        host = hosted(backend)
+        if way == "release":
+            host.release(reuse=True)
+            reply(backend)
+        elif way == "kill":
+            host.kill()
+        else:
+            backend.close()
+        assert Path("closed").exists(), way
+        Path("closed").unlink()
 
 
 def test_wake_ends_a_wait(backend):
@@ -134,6 +130,7 @@ def test_large_and_unpicklable_replies(apart):
     assert not is_alive(pid)
 
 
+@pytest.mark.parametrize("apart", [LOCAL, RAY_AGAIN], indirect=True)
 def test_output_reaches_the_sink_and_then_its_end(apart):
     heard = []
     host = apart.host(Tenant, (1, Path.cwd()), apart.slot, heard.append)

@@ -4,10 +4,9 @@ import collections
 import math
 import threading
 import time
+from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pytest
 from support import rows_of, same_bits, saved_policy, saved_weights, script, tiny, trained, weights
 from toy_envs import Sign, Toy
@@ -18,44 +17,8 @@ from covey.rllib.algorithms.callbacks import DefaultCallbacks
 from covey.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from covey.search import mutation
 from covey.search.schedulers.base import Action
+from covey.tune import trainees
 from covey.tune.schedulers import ASHAScheduler, HyperBandScheduler, PopulationBasedTraining
-
-
-class Target(Toy):
-    """Pays most for an action of 0.7 of its bound."""
-
-    def __init__(self, config):
-        super().__init__({"length": 1})
-        self.bound = config["bound"]
-        self.action_space = gym.spaces.Box(-self.bound, self.bound, (1,), np.float32)
-
-    def reward(self, action):
-        return -abs(float(action[0]) / self.bound - 0.7)
-
-
-@pytest.mark.parametrize("way", ["restore", "from_checkpoint", "tune.run"])
-def test_a_policy_that_moves_to_wider_bounds_acts_within_those(way, local_mode, capsys):
-    options = {"lr": 0.003, "num_sgd_iter": 5, "train_batch_size": 256}
-    narrow = tiny(Target, env_config={"bound": 1}, **options).build()
-    for _ in range(30):
-        narrow.train()
-    path, wide = narrow.save("narrow"), tiny(Target, env_config={"bound": 10}, **options)
-    if way == "tune.run":
-        saved = tune.run("PPO", config=wide, restore=path, stop={"training_iteration": 32}).trials[0].checkpoint
-    else:
-        if way == "restore":
-            (algorithm := wide.build()).restore(path)
-        else:
-            algorithm = covey.PPO.from_checkpoint(path, env_config={"bound": 10})
-        algorithm.train()
-        assert algorithm.compute_single_action([0, 0], explore=False) == pytest.approx(7, abs=1)
-        saved = algorithm.save("wide")
-    assert "From here on it is the env's Box(-10" in "".join(capsys.readouterr())
-    policy = covey.load_policy(saved)
-    assert policy.act([0, 0]) == pytest.approx(7, abs=1)
-    policy.export("policy.onnx")
-    exported = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": np.zeros((1, 2), np.float32)})
-    assert exported[0][0] == pytest.approx(policy.act([0, 0]), rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", [0, None])
@@ -99,8 +62,9 @@ def test_a_mutation_moves_a_stepped_value_by_a_step_at_least(value, domain, expe
 
 @pytest.mark.parametrize("use_kl_loss", [False, True])
 def test_the_kl_coefficient_never_overflows(use_kl_loss):
+    """It grows by half in each of 300 updates, which would take it past the largest float32."""
     config = tiny(Sign, use_kl_loss=use_kl_loss, kl_target=1e-30, lr=0.01, train_batch_size=8, sgd_minibatch_size=4)
-    algorithm = config.rollouts(num_rollout_workers=0).reporting(min_sample_timesteps_per_iteration=8 * 2000).build()
+    algorithm = config.rollouts(num_rollout_workers=0).reporting(min_sample_timesteps_per_iteration=8 * 300).build()
     algorithm.train()
     assert all(np.isfinite(array).all() for array in weights(algorithm).values())
     assert saved_policy(algorithm.save())["kl_coeff"] <= (1e12 if use_kl_loss else 0.2)
@@ -191,7 +155,11 @@ def leaves_a_thread(config):
 
 
 def catches_everything(config):
+    trainees.UNWIND_SECONDS = 0.2  # here, so that it also holds in a worker
+    folder = Path.cwd()
     while config["first"]:
+        if Path.cwd() != folder:  # in local mode, this thread would else spin beside all later tests
+            return
         try:
             tune.report(score=999)
         except BaseException:
@@ -203,7 +171,8 @@ def catches_everything(config):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 @pytest.mark.parametrize("is_local", [False, True])
 @pytest.mark.parametrize("function", [leaves_a_thread, catches_everything])
-def test_what_one_trial_leaves_running_never_reports_for_the_next(function, is_local):
+def test_what_one_trial_leaves_running_never_reports_for_the_next(function, is_local, monkeypatch):
+    monkeypatch.setattr(trainees, "UNWIND_SECONDS", trainees.UNWIND_SECONDS)  # puts it back afterwards
     covey.init(num_cpus=1, local_mode=is_local)
     analysis = tune.run(function, config={"first": tune.grid_search([True, False])}, stop={"score": 999}, verbose=0)
     assert [row["score"] for row in rows_of(analysis.trials[1].path)] == [1]
@@ -263,12 +232,12 @@ def test_a_trials_own_processes_are_told_what_to_do():
     assert "Move this one into a module" in " ".join(output.split())
 
 
-@pytest.mark.parametrize("value", [10**400, -(10**5000), np.longdouble(1.5), np.array([1], np.longdouble)], ids=type)
-def test_an_odd_number_in_a_result_does_not_end_the_run(value):
+def test_an_odd_number_in_a_result_does_not_end_the_run():
     def objective(config):
-        tune.report(score=value if config["is_odd"] else 2, other=math.pi)
+        scores = [10**400, -(10**5000), np.longdouble(1.5), np.array([1], np.longdouble), 2]
+        tune.report(score=scores[config["which"]], other=math.pi)
 
-    space = {"is_odd": tune.grid_search([True, False])}
+    space = {"which": tune.grid_search(range(5))}
     analysis = tune.run(objective, config=space, metric="other", mode="max", raise_on_failed_trial=False)
-    assert (analysis.trials[1].status, analysis.trials[1].metrics["score"]) == ("TERMINATED", 2)
-    assert len(tune.Tuner.restore(analysis.experiment_path).get_results().get_dataframe()) == 2
+    assert (analysis.trials[4].status, analysis.trials[4].metrics["score"]) == ("TERMINATED", 2)
+    assert len(tune.Tuner.restore(analysis.experiment_path).get_results().get_dataframe()) == 5

@@ -25,6 +25,7 @@ from support import (
     wait_until,
     write,
 )
+from tiers import thorough_except
 
 from covey import tune
 
@@ -90,7 +91,7 @@ def episodes(folder):
     return [(row["hist_stats"], row.get("evaluation", {}).get("hist_stats")) for row in rows_of(folder)]
 
 
-@pytest.mark.parametrize("number", range(int(os.environ.get("COVEY_CHAOS_ROUNDS", "4"))))
+@pytest.mark.parametrize("number", thorough_except([0], range(int(os.environ.get("COVEY_CHAOS_ROUNDS", "4")))))
 def test_chaos(number, undisturbed):
     rng, algorithm = random.Random(number), ["PPO", "DQN", "SAC", "self-play"][number % 4]
     write("grid.py", GRID)

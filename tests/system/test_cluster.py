@@ -25,6 +25,7 @@ from support import (
     wait_until,
     write,
 )
+from tiers import thorough
 from toy_agents import Nim
 from toy_envs import Slow
 from toy_trainables import CtrlC, Grower, grow
@@ -68,17 +69,14 @@ def test_hard_needs_choose_the_node_and_its_devices(cluster):
     assert sorted((r["node"], r["gpus"]) for r in shared.results.values()) == [(2, gpu) for gpu in "01"]
 
 
-@pytest.mark.parametrize(
-    ("needs", "words"),
-    [
+def test_a_need_that_no_node_meets_is_refused_at_once(cluster):
+    for needs, words in [
         ({"cpu": 2}, "no node has more than 1 CPU"),
         ({"custom_resources": {"robot": 1}}, "no node has any"),
         ({"gpu": 1, "custom_resources": {"licence": 1}}, "no node has all that"),
-    ],
-)
-def test_a_need_that_no_node_meets_is_refused_at_once(cluster, needs, words):
-    with pytest.raises(covey.ResourceError, match=f"{words}.*autoscale"):
-        tune.run(whereabouts, resources_per_trial=needs)
+    ]:
+        with pytest.raises(covey.ResourceError, match=f"{words}.*autoscale"):
+            tune.run(whereabouts, resources_per_trial=needs)
     assert not Path("results").exists()
 
 
@@ -162,7 +160,7 @@ def test_a_package_that_only_the_driver_has_is_named_with_the_node(cluster, monk
     assert any(node[:6] in str(result.error) for node in cluster.nodes)
 
 
-@pytest.mark.parametrize("trainable", [Grower, grow])
+@pytest.mark.parametrize("trainable", [Grower, thorough(grow)])
 def test_population_based_training_moves_checkpoints_between_nodes(cluster, trainable):
     def scores():
         random.seed(0)
@@ -175,7 +173,7 @@ def test_population_based_training_moves_checkpoints_between_nodes(cluster, trai
         return [result["score"] for result in analysis.results.values()]
 
     there = scores()
-    covey.init(num_cpus=2)
+    covey.init(num_cpus=2, local_mode=True)
     assert there == scores()
     assert min(there) > 6
 
@@ -198,12 +196,13 @@ def test_replay_buffers_move_between_nodes_and_share_their_segments_on_the_drive
         )
         assert before.keys() & last.keys()
         assert all(before[name].samefile(last[name]) for name in before.keys() & last.keys())
-    covey.init(num_cpus=2)
+    covey.init(num_cpus=2, local_mode=True)
     for remote, local in zip(there, run(), strict=True):
         assert same_bits(saved_weights(remote.checkpoint), saved_weights(local.checkpoint))
         assert covey.DQN.from_checkpoint(remote.checkpoint).train()["info"]["replay_buffer_size"] == 20_000
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["PPO", "DQN"])
 def test_several_agents_train_on_a_cluster_to_the_same_bits(cluster, name):
     def run():
@@ -212,7 +211,7 @@ def test_several_agents_train_on_a_cluster_to_the_same_bits(cluster, name):
         return trial.last_result["self_play"], saved_weights(trial.checkpoint)
 
     ratings, there = run()
-    covey.init(num_cpus=2)
+    covey.init(num_cpus=2, local_mode=True)
     local_ratings, here = run()
     assert same_bits(there, here)
     assert ratings == local_ratings
@@ -232,7 +231,7 @@ def test_samplers_of_a_slow_env_spread_over_nodes_and_change_no_bit(cluster):
 
     output, there = run()
     assert all(f"sampling on {node}" in output for node in range(3))
-    covey.init(num_cpus=2)
+    covey.init(num_cpus=2, local_mode=True)
     assert same_bits(there, run()[1])
 
 
@@ -270,7 +269,7 @@ def test_a_killed_driver_leaves_nothing_behind_and_resumes_on_a_laptop(cluster):
         json.loads((folder / "result.json").read_text().splitlines()[0])["worker"] for folder in results_written()
     ]
     wait_until(lambda: not held() and not any(map(is_alive, workers)), seconds=60)
-    covey.init(num_cpus=2)
+    covey.init(num_cpus=2, local_mode=True)
     for result in tune.Tuner.restore("results/run", Grower).fit():
         assert result.metrics["iterations_since_restore"] <= 195
         assert_unbroken(result.path, 200)

@@ -60,7 +60,7 @@ def journal(folder, kind):
     return [event for event in events if event["event"] == kind]
 
 
-def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed(new_cluster):
+def test_a_seeded_grid_has_the_same_bits_here_and_on_three_nodes_of_which_one_is_killed(new_cluster):
     def grid(name, *callbacks):
         config = tiny(Slow, observation_filter="MeanStdFilter", num_workers=2, env_config={"seconds": 0.0002}).to_dict()
         config |= {"lr": tune.grid_search([1e-2, 1e-3]), "seed": tune.grid_search([1, 2])}
@@ -70,16 +70,15 @@ def test_a_seeded_grid_has_the_same_bits_here_on_three_nodes_and_with_one_killed
             assert_unbroken(trial.path, 30)
         return analysis.trials
 
+    covey.init(num_cpus=2, local_mode=True)
     here = grid("here")
     cluster = new_cluster({}, {}, {})
     covey.init(cluster.address)
-    whole = grid("whole")
-    assert len({event["node"] for event in journal("results/whole", "trial_started")}) == 3
     broken = grid("broken", After(3, 5, lambda: cluster.kill(cluster.nodes[0])))
+    assert len({event["node"] for event in journal("results/broken", "trial_started")}) == 3
     assert any(trial.last_result["iterations_since_restore"] < 30 for trial in broken), "the kill must hit a trial"
-    for trials in zip(here, whole, broken, strict=True):
-        first, *others = (saved_weights(trial.checkpoint) for trial in trials)
-        assert all(same_bits(first, other) for other in others)
+    for expected, trial in zip(here, broken, strict=True):
+        assert same_bits(saved_weights(expected.checkpoint), saved_weights(trial.checkpoint))
     assert not same_bits(saved_weights(here[0].checkpoint), saved_weights(here[1].checkpoint))
 
 

@@ -10,6 +10,8 @@ import pytest
 from in_process import invoke
 from support import ROOT, TESTS, command, python, rows_of, write
 
+from covey.rl.kernel_cache import cache_folder
+
 TWO = """
     first:
       run: PPO
@@ -72,23 +74,28 @@ def test_plan_tune_status_eval_and_resume(local_mode):
             ["check", "toy_envs.Masked", "--env-config", "empty_at=2"],
             "step 2 of episode 1: the action mask allows no action",
         ),
-        (["check", "toy_envs.Faulty", "--env-config", "how=hang", "--timeout", "0.5"], "outlasted sample_timeout_s"),
     ],
 )
-def test_a_mistake_gets_a_message_and_no_traceback(arguments, message):
+def test_a_mistake_gets_a_message_and_no_traceback(arguments, message, local_mode):
     write("two.yaml", TWO), write("gpu.yaml", "a: {run: PPO, env: CartPole-v1, config: {num_gpus: 1}}")
     output = invoke(*arguments, code=1)
     assert message in output
     assert "Traceback" not in output
 
 
-def test_a_failed_trial_shows_the_users_traceback_and_the_exit_is_not_zero():
+def test_check_reports_an_env_that_hangs():
+    output = invoke("check", "toy_envs.Faulty", "--env-config", "how=hang", "--timeout", "0.5", code=1)
+    assert "outlasted sample_timeout_s" in output
+    assert "Traceback" not in output
+
+
+def test_a_failed_trial_shows_the_users_traceback_and_the_exit_is_not_zero(local_mode):
     write("bad.yaml", "a: {run: PPO, env: toy_envs.Faulty, config: {env_config: {how: raise, episode: 1}}}")
     output = invoke("tune", "bad.yaml", code=1)
     assert 'raise RuntimeError("the simulator fell over")' in output
 
 
-def test_check_describes_an_env():
+def test_check_describes_an_env(local_mode):
     output = invoke("check", "toy_envs.Masked", "--env-config", "length=4")
     assert "Discrete(5, start=10), under an action mask" in output
     assert "as 7 inputs" in output
@@ -109,18 +116,46 @@ WIDE = """
 """
 
 
-def test_a_built_wheel_runs_outside_the_checkout_compiles_once_and_writes_nothing_into_its_install(tmp_path):
-    root = ROOT
-    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=root)
+@pytest.fixture
+def environ(tmp_path):
+    """For a Python that imports covey from a newly built wheel, which is unpacked in site/."""
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), "site", "zip")
-    before = sorted(Path("site").rglob("*"))
-    environ = os.environ | {
+    variables = os.environ | {
         "PYTHONPATH": "site",
         "PYTHONDONTWRITEBYTECODE": "1",
         "COVEY_CACHE_DIR": str(tmp_path / "cache"),
     }
-    assert str(tmp_path) in python("-c", "import covey; print(covey.__file__)", env=environ)
-    tune = "-m", "covey", "tune", root / "examples/cartpole_grid.yaml", "--stop", "training_iteration=1"
+    assert str(tmp_path) in python("-c", "import covey; print(covey.__file__)", env=variables)
+    return variables
+
+
+def files_in(folder):
+    paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+    return {path for path in paths if "__pycache__" not in path.parts and not path.name.startswith(".")}
+
+
+def test_a_built_wheel_holds_every_file_and_plans_outside_the_checkout(environ):
+    assert files_in(Path("site/covey")) == files_in(ROOT / "src/covey")
+    assert "Plan for PPO" in python("-m", "covey", "plan", ROOT / "examples/cartpole_grid.yaml", env=environ)
+
+
+def test_a_new_process_reads_its_kernels_from_the_cache():
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in cache_folder().glob("*/*.nbc")}
+
+    before = stamps()
+    output = python("-c", "import sys, support; support.tiny().build().train(); print(*sys.modules)")
+    assert "Compiling" not in output
+    assert not {"numba.np.arraymath", "scipy.linalg"} & set(output.split()), "only a compilation needs these"
+    assert before
+    assert stamps() == before
+
+
+@pytest.mark.thorough
+def test_a_built_wheel_compiles_once_and_writes_nothing_into_its_install(environ):
+    before = sorted(Path("site").rglob("*"))
+    tune = "-m", "covey", "tune", ROOT / "examples/cartpole_grid.yaml", "--stop", "training_iteration=1"
     first = python(*tune, env=environ)
     compiled = {path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.nbc")}
     second = python(*tune, env=environ)
@@ -143,8 +178,8 @@ def test_kernels_are_cached_in_the_temporary_folder_if_the_cache_cannot_be_writt
 
 
 def test_standing_in_a_folder_runs_none_of_its_files():
-    text = "a: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}, config: {num_epochs: 1}}"
-    command("tune", write("a.yaml", text))
+    text = "a: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}, config: {train_batch_size: 128}}"
+    invoke("tune", write("a.yaml", text), "--local-mode")
     folder = Path(shutil.copytree("results/a", "received")).absolute()
     for name in ("_winapi", "winreg", "msvcrt", "nt", "numpy", "cv2", "gym", "ale_py", "colorama", "sitecustomize"):
         write(folder / f"{name}.py", f"open({str(folder / 'ran')!r}, 'a').write(__name__ + ' ')")
@@ -162,7 +197,8 @@ def test_standing_in_a_folder_runs_none_of_its_files():
 def test_a_module_that_is_named_is_found_in_the_current_folder_by_every_process(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     write("helper.py", "from toy_envs import Toy"), write("my_envs.py", "import helper\nclass Mine(helper.Toy): ...")
-    text = "a: {run: PPO, env: my_envs.Mine, stop: {training_iteration: 1}, config: {isolate_workers: true}}"
+    config = "{isolate_workers: true, num_workers: 1, train_batch_size: 128, num_epochs: 1}"
+    text = f"a: {{run: PPO, env: my_envs.Mine, stop: {{training_iteration: 1}}, config: {config}}}"
     assert "1 finished" in command("tune", write("a.yaml", text))
 
 

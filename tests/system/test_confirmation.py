@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_process import invoke
 from scipy import stats
-from support import command, rows_of, write
+from support import rows_of, write
 from toy_trainables import Grower
 
 import covey
@@ -144,6 +145,7 @@ def test_a_pbt_winner_is_confirmed_by_replaying_its_schedule(synch):
         )
 
 
+@pytest.mark.thorough
 def test_intervals_hold_the_truth_at_about_their_rate_and_tuning_scores_overstate_it():
     held, overstated = [], []
     for search in range(40):
@@ -163,7 +165,7 @@ def test_each_method_covers_a_known_centre(count, samples):
     assert 0.92 < np.mean([one.low <= 5 <= one.high for one in found]) < 0.985
 
 
-def test_the_file_key_and_the_command():
+def test_the_file_key_and_the_invoke():
     write(
         "search.yaml",
         """
@@ -179,9 +181,9 @@ def test_the_file_key_and_the_command():
           config: {lr: {loguniform: [1e-4, 1e-2]}, train_batch_size: 128, num_sgd_iter: 2, model: {fcnet_hiddens: [8]}}
         """,
     )
-    assert "the best 2 are trained again on 2 new seeds" in command("plan", "search.yaml")
-    assert "Verdict  On 2 new seeds" in command("tune", "search.yaml", "--local-mode")
-    assert "Verdict  On 3 new seeds" in command("confirm", "results/search", "--top", 2, "--num-seeds", 3)
-    assert "Verdict  On 3 new seeds" in command("status", "results/search")
+    assert "the best 2 are trained again on 2 new seeds" in invoke("plan", "search.yaml")
+    assert "Verdict  On 2 new seeds" in invoke("tune", "search.yaml")
+    assert "Verdict  On 3 new seeds" in invoke("confirm", "results/search", "--top", 2, "--num-seeds", 3)
+    assert "Verdict  On 3 new seeds" in invoke("status", "results/search")
     assert [path.name for path in Path("results/search").glob("confirmation*")] == ["confirmation"]
-    assert "is itself a confirmation" in command("confirm", "results/search/confirmation", code=1)
+    assert "is itself a confirmation" in invoke("confirm", "results/search/confirmation", code=1)

@@ -1,6 +1,7 @@
 """Whichever file of a folder is short, missing or altered, a resume is whole or says what is gone."""
 
 import errno
+import itertools
 import json
 import os
 import random
@@ -9,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_unbroken, command, python, rows_of, same_bits, saved_weights, tiny
+from in_process import invoke
+from support import assert_unbroken, python, rows_of, same_bits, saved_weights, tiny
+from tiers import system, thorough_except
 from toy_trainables import CtrlC, Grower
 
 import covey
@@ -45,8 +48,13 @@ def contents(folder, pattern):
     return {path.read_bytes() for path in Path(folder).rglob(pattern) if "inherited" not in str(path)}
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("case", ["finished", "taken further", "interrupted"])
+@pytest.mark.parametrize(
+    ("case", "damage"),
+    thorough_except(
+        [("finished", "missing"), ("taken further", "cut short"), ("interrupted", "emptied")],
+        list(itertools.product(["finished", "taken further", "interrupted"], DAMAGES)),
+    ),
+)
 def test_any_one_file_may_be_damaged(case, damage, capsys):
     end, rng = 4 if case == "finished" else 6, random.Random(0)
     expected = [saved_weights(trial.checkpoint) for trial in grid("reference", end).trials]
@@ -85,32 +93,33 @@ def test_checkpoints_that_the_journal_lacks_are_used_and_nothing_is_trained_agai
     analysis = grid("stored", 4)
     before = [rows_of(trial.path) for trial in analysis.trials]
     keep_lines(Path(analysis.experiment_path, "journal.jsonl"), 3)
-    output = command("resume", analysis.experiment_path)
+    output = invoke("resume", analysis.experiment_path)
     assert "is cut short" in output
     assert "It is intact, and is used" in output
     assert [rows_of(trial.path) for trial in analysis.trials] == before
 
 
+SCHEDULERS = {
+    "none": None,
+    "hyperband": HyperBandScheduler(reduction_factor=2),
+    "pbt": PopulationBasedTraining(
+        "training_iteration", perturbation_interval=2, hyperparam_mutations={"rate": [1, 2, 3, 4]}, synch=True
+    ),
+}
+
+
 @pytest.mark.parametrize(
-    "scheduler",
-    [
-        None,
-        HyperBandScheduler(reduction_factor=2),
-        PopulationBasedTraining(
-            "training_iteration", perturbation_interval=2, hyperparam_mutations={"rate": [1, 2, 3, 4]}, synch=True
-        ),
-    ],
-    ids=["none", "hyperband", "pbt"],
+    ("name", "checkpoint_freq"),
+    thorough_except([("none", 1), ("hyperband", 0), ("pbt", 0)], list(itertools.product(SCHEDULERS, [0, 1]))),
 )
-@pytest.mark.parametrize("checkpoint_freq", [0, 1])
-def test_a_journal_cut_at_any_line_ends_the_same_and_deletes_no_last_checkpoint(scheduler, checkpoint_freq, capsys):
+def test_a_journal_cut_at_any_line_ends_the_same_and_deletes_no_last_checkpoint(name, checkpoint_freq, capsys):
     def scores(results):
         return [[row["score"] for row in rows_of(result.path)] for result in results]
 
     np.random.seed(0)
     options = {"config": {"rate": tune.grid_search([1, 3, 2, 4])}, "metric": "score", "mode": "max", "verbose": 0}
     analysis = tune.run(
-        Grower, scheduler=scheduler, stop={"training_iteration": 4}, checkpoint_freq=checkpoint_freq, **options
+        Grower, scheduler=SCHEDULERS[name], stop={"training_iteration": 4}, checkpoint_freq=checkpoint_freq, **options
     )
     for count in range(len(Path(analysis.experiment_path, "journal.jsonl").read_bytes().splitlines())):
         folder = fresh_copy(analysis.experiment_path)
@@ -176,7 +185,7 @@ def test_an_altered_iteration_in_a_manifest_is_noticed(capsys):
     assert_unbroken(trial.path, 8)
 
 
-@pytest.mark.parametrize("is_local", [True, False])
+@pytest.mark.parametrize("is_local", [True, system(False)])
 def test_a_trial_that_deletes_its_folder_harms_no_other(is_local):
     def objective(config):
         for iteration in range(3):
@@ -232,6 +241,7 @@ def test_a_mount_without_file_locks_or_folder_syncs_works_and_still_admits_one_d
     assert not StoredExperiment(folder).is_live
 
 
+@pytest.mark.system
 def test_a_truncated_kernel_is_compiled_again(monkeypatch):
     copy = Path(shutil.copytree(cache_folder(), Path("cache", cache_folder().name)))
     kernel = next(copy.rglob("acting.act-*.nbc"))

@@ -8,7 +8,9 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from support import command, script, tiny, weights
+from in_process import invoke
+from support import script, tiny, weights
+from tiers import thorough
 from toy_envs import AnySpaces, Masked, Sign, Spot, SpotAndSwitch
 from toy_models import Branching, Gated, Looking
 
@@ -94,7 +96,7 @@ def test_an_mlp_gives_the_same_actions(env, options, learner):
     assert_same_actions(run(session, observations), policy.act_batch(observations))
 
 
-@pytest.mark.parametrize(("env", "model"), [(Spot, {}), (SpotAndSwitch, {"custom_model": Looking})])
+@pytest.mark.parametrize(("env", "model"), [thorough(Spot, {}), (SpotAndSwitch, {"custom_model": Looking})])
 def test_images_give_the_same_actions(env, model):
     policy, session = exported(env, model=model)
     observations = observations_of(env())
@@ -135,7 +137,7 @@ def test_the_command_says_what_the_model_takes_and_needs_no_torch_for_an_mlp():
     output = script(source, "export", checkpoint, "out/policy.onnx")
     assert "observation: float32 (batch, 3)" in output
     assert "action: float32 (batch, 1)" in output
-    assert "must end in .onnx" in command("export", checkpoint, "policy.pt", code=1)
+    assert "must end in .onnx" in invoke("export", checkpoint, "policy.pt", code=1)
 
 
 def test_what_cannot_be_exported_says_why_and_leaves_no_file(monkeypatch, tmp_path):

@@ -12,7 +12,8 @@ from covey.tune.schedulers.pb2 import PB2
 from covey.tune.search.bayesopt import BayesOptSearch
 from covey.tune.search.bohb import TuneBOHB
 from covey.tune.suggest.hyperopt import HyperOptSearch
-from support import rows_of, script, tiny, trained
+from in_process import execute
+from support import rows_of, tiny, trained
 from toy_envs import Toy
 from toy_trainables import CtrlC
 
@@ -230,7 +231,7 @@ def test_bohb_gives_its_budget_to_the_best():
 
 
 def test_lightning_reports_and_saves():
-    output = script("""
+    output = execute("""
         import covey, pytorch_lightning as pl, torch
         from covey import tune
         from covey.tune.integration.pytorch_lightning import TuneReportCheckpointCallback

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import command
+from in_process import invoke
 from toy_trainables import Grower
 
 from covey import tune
@@ -18,6 +18,7 @@ from covey.store.experiment import StoredExperiment
 from covey.tune.schedulers import PopulationBasedTraining
 
 HOSTILE = "</td></text></svg></pre><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>$\\frac{$"
+pytestmark = pytest.mark.system  # the browser is a process
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 
@@ -77,7 +78,7 @@ def test_every_section_is_there_and_the_table_sorts(show, local_mode):
     analysis = search(num_samples=30, num_seeds=2)
     assert "That is not confirmed" in show(report_of(analysis)).inner_text("#verdict")
     confirmation = analysis.confirm(verbose=0)
-    page = show(command("report", analysis.experiment_path, "-o", "out/page.html").strip())
+    page = show(invoke("report", analysis.experiment_path, "-o", "out/page.html").strip())
     assert confirmation.verdict in page.inner_text("#verdict")
     assert [page.locator(f"#{name} svg").count() for name in ("verdict", "curves", "effects", "timeline")] == [
         1,

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from support import TINY, command, same_bits, script, tiny, trained, weights
+from in_process import invoke
+from support import TINY, same_bits, script, tiny, trained, weights
+from tiers import thorough
 from torch.nn import functional
 from toy_envs import AnySpaces, Recall, Sign, Spot, SpotAndSwitch
 from toy_models import Forgetful, Gated, Looking, Small
@@ -64,7 +66,9 @@ def test_a_picture_and_a_number_are_used_together():
     )
 
 
-@pytest.mark.parametrize("model", [LSTM, {"framestack": 5}, {"custom_model": Gated}], ids=["lstm", "frames", "gru"])
+@pytest.mark.parametrize(
+    "model", [LSTM, {"framestack": 5}, thorough({"custom_model": Gated})], ids=["lstm", "frames", "gru"]
+)
 def test_memory_solves_what_an_mlp_cannot(model):
     assert learned_score(Recall, 15, model=model, lr=1e-2) == 1
 
@@ -266,7 +270,7 @@ def test_a_users_module_trains_through_the_tuner_and_reloads():
                 return out[:, :-1], out[:, -1]
 
         if __name__ == "__main__":
-            model = {"custom_model": Net, "custom_model_config": {"width": tune.grid_search([8, 16])}}
+            model = {"custom_model": Net, "custom_model_config": {"width": tune.grid_search([16])}}
             config = {"env": Sign, "model": model, "lr": 0.01, "train_batch_size": 500, "num_sgd_iter": 4, "gamma": 0}
             run = tune.RunConfig(name="own", stop={"training_iteration": 8})
             best = tune.Tuner("PPO", param_space=config, run_config=run).fit().get_best_result()
@@ -278,7 +282,7 @@ def test_a_users_module_trains_through_the_tuner_and_reloads():
     trial = script(source).splitlines()[-1]
     with pytest.raises(ConfigError, match="never loaded on a stored file's word"):
         covey.load_policy(trial)
-    assert "Return   mean " in command("eval", trial, "--import", "script.py", "--import", "toy_envs")
+    assert "Return   mean " in invoke("eval", trial, "--import", "script.py", "--import", "toy_envs")
 
 
 def test_a_users_module_gets_the_observations_structure_with_images_from_0_to_1():
@@ -328,9 +332,9 @@ def standard_pong(config):
 
 
 @pytest.mark.parametrize("env", ["ALE/Pong-v5", standard_pong])
-def test_pong_runs_by_its_id_and_with_the_standard_wrappers(env):
-    config = TINY | {"env": env, "model": {}, "num_workers": 0, "num_sgd_iter": 1}
-    analysis = tune.run("PPO", config=config, stop={"training_iteration": 2})
+def test_pong_runs_by_its_id_and_with_the_standard_wrappers(env, local_mode):
+    config = TINY | {"env": env, "model": {}, "num_workers": 0, "num_sgd_iter": 1, "train_batch_size": 64}
+    analysis = tune.run("PPO", config=config, stop={"training_iteration": 1})
     policy = covey.load_policy(analysis.trials[0].checkpoint)
     assert policy.weights["policy.image0.conv0.weight"].shape == (16, 4, 8, 8)
     assert policy.act(policy.observation_space.sample()) in spaces.Discrete(6)

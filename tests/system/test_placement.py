@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 from support import same_bits, saved_weights, tiny, trained
+from tiers import thorough
 from toy_envs import ModuleState, OnePerProcess, Slow, SlowGlobalDraws, Toy
 
 import covey
@@ -18,7 +19,7 @@ def episode_returns(results):
     return [(r["hist_stats"]["episode_reward"], r["evaluation"]["hist_stats"]["episode_reward"]) for r in results]
 
 
-@pytest.mark.parametrize(("env", "is_parallel"), [(Slow, False), (SlowGlobalDraws, True)])
+@pytest.mark.parametrize(("env", "is_parallel"), [thorough(Slow, False), (SlowGlobalDraws, True)])
 def test_weights_and_returns_are_bit_identical_under_any_placement(env, is_parallel):
     config = tiny(env, num_workers=3, num_envs_per_worker=2, observation_filter="MeanStdFilter", normalize_rewards=True)
     config.evaluation(evaluation_interval=1, evaluation_num_workers=2, evaluation_parallel_to_training=is_parallel)
@@ -125,7 +126,7 @@ def test_a_function_that_builds_its_own_ppo_runs_inside_its_share():
         assert covey.load_policy(trial.checkpoint).act([0, 0]) in (0, 1)
 
 
-@pytest.mark.parametrize("cpus", [1, 2])
+@pytest.mark.parametrize("cpus", [1, thorough(2)])
 def test_blas_and_torch_keep_to_a_trials_share_of_threads(cpus):
     def threads(config):
         import threadpoolctl

@@ -11,6 +11,7 @@ from covey.rllib.connectors.env_to_module import FlattenObservations, MeanStdFil
 from covey.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from covey.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from gymnasium import spaces
+from in_process import execute
 from support import QUICK, same_bits, script, small, tiny, trained, weights
 from toy_agents import Cues
 from toy_envs import Copy, Recall, Sign
@@ -61,9 +62,10 @@ PARTS = """
 """
 
 
+@pytest.mark.system
 def test_the_parts_compute_what_rllibs_do():
     script(PARTS.format("ray"))
-    script(PARTS.format("covey"))
+    execute(PARTS.format("covey"))
     theirs, ours = (pickle.loads(Path(f"{name}.pkl").read_bytes()) for name in ("ray", "covey"))
     for key, parts in theirs.items():
         for expected, found in zip(parts, ours[key], strict=True):

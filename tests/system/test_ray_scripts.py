@@ -1,11 +1,12 @@
-"""Whole scripts in Ray's style, with no main guard, that people ask for help with. Each runs as a real process."""
+"""Whole scripts in Ray's style, with no main guard, that people ask for help with."""
 
 import os
 import signal
 from pathlib import Path
 
 import pytest
-from support import Background, command, results_written, scalars, script, write
+from in_process import execute, invoke
+from support import Background, results_written, scalars, script, write
 
 import covey
 
@@ -21,7 +22,8 @@ def test_a_grid_with_far_more_workers_than_cpus():
         covey.init(num_cpus=2, ignore_reinit_error=True)
         tune.registry.register_env("Sign", lambda config: Sign())
         config = ppo.PPOConfig().environment("Sign").framework("torch").rollouts(num_rollout_workers=36)
-        config.training(train_batch_size=tune.grid_search([128, 256]), lr=tune.grid_search([5e-5, 2e-4]))
+        config.training(train_batch_size=tune.grid_search([128, 256]), lr=tune.grid_search([1e-3, 3e-3]))
+        config.training(num_sgd_iter=5, model={"fcnet_hiddens": [16]})
         analysis = tune.run(
             config.algo_class, config=config.to_dict(), stop={"timesteps_total": 10_000}, local_dir="out",
             checkpoint_freq=10, progress_reporter=tune.CLIReporter(), metric="episode_reward_mean", mode="max",
@@ -46,8 +48,8 @@ def test_a_grid_with_far_more_workers_than_cpus():
     assert saved == [[10, 20, 30, 40, 50, 60, 70, 79]] * 2 + [[10, 20, 30, 40]] * 2
 
 
-def test_a_tuner_after_build_with_several_slips():
-    output = script(
+def test_a_tuner_after_build_with_several_slips(local_mode):
+    output = execute(
         """
         import covey
         from covey.rllib.algorithms.ppo import PPOConfig
@@ -105,7 +107,7 @@ def test_a_run_without_a_stop_rule_says_so_and_saves_on_ctrl_c():
     *_, status, checkpoint = output.split()
     assert status == "INTERRUPTED"
     assert f"covey resume {Path(checkpoint).parent.parent}" in output
-    assert "10 greedy episodes" in command("eval", checkpoint)
+    assert "10 greedy episodes" in invoke("eval", checkpoint)
 
 
 def test_a_gpu_that_is_not_there_is_refused_before_anything_starts(monkeypatch):
@@ -115,8 +117,8 @@ def test_a_gpu_that_is_not_there_is_refused_before_anything_starts(monkeypatch):
     assert not Path("results").exists()
 
 
-def test_a_script_for_the_new_api_stack():
-    output = script(
+def test_a_script_for_the_new_api_stack(local_mode):
+    output = execute(
         """
         from covey import train, tune
         from covey.rllib.algorithms.ppo import PPOConfig
@@ -166,7 +168,8 @@ def test_envs_from_the_main_script_reach_every_worker_and_the_script_runs_once()
         tune.register_env("made", lambda config: gymnasium.make("ByClass-v0"))
         tune.register_env("unsendable", lambda config, lock=threading.Lock(): Mine())
         envs = tune.grid_search([Mine, "ByClass-v0", "ByText-v0", "made", "__main__.Mine"])
-        config = tiny(envs, num_workers=1, isolate_workers=True)
+        isolated = tune.sample_from(lambda spec: spec.config.env in ("ByText-v0", "made"))
+        config = tiny(envs, num_workers=1, isolate_workers=isolated)
         trials = tune.run("PPO", config=config, stop={"training_iteration": 1}).trials
         print([trial.last_result["episode_reward_mean"] for trial in trials], {"torch", "numba"} & sys.modules.keys())
         """

@@ -159,7 +159,7 @@ def test_a_terminal_gets_a_live_table_in_which_users_text_stays_text():
         assert text in output
 
 
-def test_a_notebook_gets_one_table_that_is_updated(monkeypatch):
+def test_a_notebook_gets_one_table_that_is_updated(monkeypatch, local_mode):
     shown = []
     handle = types.SimpleNamespace(update=lambda bundle, raw: shown.append(("update", bundle["text/plain"])))
     display = types.SimpleNamespace(display=lambda bundle, **_: shown.append(("new", bundle["text/plain"])) or handle)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import assert_unbroken, same_bits, saved_weights, script, tiny, trained, weights
+from tiers import thorough
 from toy_callbacks import OldStyle
 from toy_envs import GlobalDraws, GlobalNormalDraws, OldGym, OwnGenerator, RareGlobalDraws, Seasons, Toy, Unrepeatable
 from toy_trainables import Counter
@@ -30,7 +31,7 @@ def comparable(result):
     return json.dumps(kept, sort_keys=True)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "LunarLander-v3"])
+@pytest.mark.parametrize("env", ["CartPole-v1", thorough("LunarLander-v3")])
 def test_three_iterations_and_three_more_in_a_new_process_are_six(env):
     config = tiny(env, num_envs_per_worker=2, train_batch_size=200, **MOVING_PARTS)
     algorithm = config.build()
@@ -65,10 +66,11 @@ def test_three_iterations_and_three_more_in_a_new_process_are_six(env):
         {"env": OldGym, "train_batch_size": 126},
         {"env": Seasons},
         {"env": "Pendulum-v1", "train_batch_size": 150},
+        {"env": "LunarLander-v3"},
         {"env": Toy, "env_config": {"length": 500}},
         {"env": Toy, "batch_mode": "complete_episodes"},
         {"env": Toy, "callbacks": OldStyle, "info_metrics": {"t": "sum"}},
-        {"env": GlobalDraws, "isolate_workers": True, "num_workers": 1},
+        thorough({"env": GlobalDraws, "isolate_workers": True, "num_workers": 1}),
     ],
     ids=str,
 )
@@ -84,6 +86,16 @@ def test_saving_and_restoring_after_every_iteration_changes_nothing(options, cap
     assert "could not be restored" not in capsys.readouterr().err
     assert same_bits(weights(algorithm), expected_weights)
     assert list(map(comparable, results)) == list(map(comparable, expected))
+
+
+def test_a_checkpoint_goes_into_a_sampler_process_and_comes_out_again_unchanged():
+    config, path = tiny(GlobalDraws, num_workers=1, **MOVING_PARTS), None
+    for is_isolated in (False, True, False):
+        algorithm = covey.PPO.from_checkpoint(path, isolate_workers=is_isolated) if path else config.build()
+        algorithm.train()
+        path = algorithm.save()
+        algorithm.stop()
+    assert same_bits(saved_weights(path), trained(config, 3)[0])
 
 
 @pytest.mark.parametrize(
@@ -218,6 +230,7 @@ def test_recovery_points_come_and_go_and_the_newest_outlives_num_to_keep(local_m
     assert [path.name[-1] for path in sorted(Path(trial.path).glob("checkpoint_*"))] == ["2", "7"]
 
 
+@pytest.mark.system
 def test_two_drivers_cannot_write_one_folder(local_mode):
     class Intruder(tune.Callback):
         def on_trial_result(self, **info):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Background, assert_unbroken, command, rows_of, same_bits, saved_weights, tiny, write
+from in_process import invoke
+from support import Background, assert_unbroken, rows_of, same_bits, saved_weights, tiny, write
+from tiers import thorough, thorough_except
 from toy_trainables import CtrlC, Grower, grow, grow_unsaved
 
 import covey
@@ -59,7 +61,7 @@ def test_a_scheduler_can_bring_the_metric_and_lower_can_be_better(local_mode):
 
 
 @pytest.mark.parametrize("trainable", [Grower, grow, grow_unsaved])
-def test_hyperband_pauses_trials_and_promotes_the_best(trainable, capsys):
+def test_hyperband_pauses_trials_and_promotes_the_best(trainable, capsys, local_mode):
     analysis = run(trainable, HyperBandScheduler())
     # Brackets of 3, 5 and 9, of which the last gets only 5 trials.
     assert lengths(analysis) == {5: 9, 1: 9, 8: 9, 3: 3, 7: 9, 2: 3, 4: 3, 6: 9, 12: 9, 9: 1, 0.5: 1, 11: 3, 10: 1}
@@ -88,8 +90,9 @@ def test_the_median_rule_in_a_run(local_mode):
     assert [rate for rate, length in lengths(analysis).items() if length == 3] == [3, 2, 0.5]
 
 
-@pytest.mark.parametrize("trainable", [Grower, grow])
-@pytest.mark.parametrize("synch", [True, False])
+@pytest.mark.parametrize(
+    ("trainable", "synch"), [(Grower, False), (grow, True), thorough(Grower, True), thorough(grow, False)]
+)
 def test_pbt_goes_on_from_the_donors_state_with_the_mutated_config(trainable, synch):
     analysis = run(trainable, pbt(synch=synch, resample_probability=0))
     rows = {trial.trial_id: rows_of(trial.path) for trial in analysis.trials}
@@ -180,7 +183,7 @@ def test_a_run_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(name,
     assert outcome(broken) == outcome(whole)
 
 
-@pytest.mark.parametrize("name", SCHEDULERS)
+@pytest.mark.parametrize("name", thorough_except(["hyperband", "pbt"], SCHEDULERS))
 def test_a_kill_after_any_journal_entry_changes_nothing(name, local_mode, monkeypatch):
     """The folder is copied as it stands after each entry, and each copy is resumed from its stored settings."""
     from covey.store.experiment import ExperimentWriter
@@ -201,7 +204,8 @@ def test_a_kill_after_any_journal_entry_changes_nothing(name, local_mode, monkey
         assert outcome(tune.ExperimentAnalysis(resumed.experiment_path)) == outcome(whole), copy
 
 
-def test_a_killed_population_resumes_from_the_command_line():
+@pytest.mark.system
+def test_a_killed_population_resumes_from_the_command_line(local_mode):
     write(
         "pbt.yaml",
         """
@@ -221,7 +225,7 @@ def test_a_killed_population_resumes_from_the_command_line():
     journal = Path("results/pbt/journal.jsonl")
     with Background("-m", "covey", "tune", "pbt.yaml") as driver:
         driver.until(lambda: journal.exists() and b"trial_exploited" in journal.read_bytes())
-    assert "5 finished" in command("resume", "results/pbt")
+    assert "5 finished" in invoke("resume", "results/pbt")
     for trial in tune.ExperimentAnalysis("results/pbt").trials:
         assert_unbroken(trial.path, 30)
 

@@ -6,17 +6,18 @@ import time
 from pathlib import Path
 
 import pytest
+from in_process import invoke
 from support import (
     IS_WINDOWS,
     Background,
     assert_unbroken,
-    command,
     is_alive,
     python,
     results_written,
     wait_until,
     write,
 )
+from tiers import thorough
 
 from covey import tune
 from covey.experiment.signals import ECHO_SECONDS
@@ -58,14 +59,18 @@ if IS_WINDOWS:
     unsent = pytest.mark.skipif("WINEPREFIX" in os.environ, reason="Wine cannot send Ctrl-Break")
     SENDERS += [pytest.param(signal.SIGBREAK, lambda run, number: run.press("Break"), marks=unsent)]
 else:
-    SENDERS += [(signal.SIGTERM, lambda run, number: os.kill(run.pid, number)), (signal.SIGTERM, signal_everything)]
+    SENDERS += [
+        thorough(signal.SIGTERM, lambda run, number: os.kill(run.pid, number)),
+        (signal.SIGTERM, signal_everything),
+    ]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("number", "send"), SENDERS)
-def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(number, send):
+def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(number, send, local_mode):
     with Background("-m", "covey", "tune", write("sweep.yaml", SWEEP), "--num-cpus", "2") as run:
         run.until(lambda: len(results_written(2)) == 2)
-        live, family = command("status", "results/run"), run.descendants()
+        live, family = invoke("status", "results/run"), run.descendants()
         send(run, number)
         output = run.finish(128 + number)
     assert "2 running, 1 waiting" in live
@@ -79,7 +84,7 @@ def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(numb
         )
     last = max(result.metrics["training_iteration"] for result in stopped) + 2
     (printed,) = [line.split()[2:] for line in output.splitlines() if line.startswith("  Resume   covey")]
-    command(*printed, "--stop", f"training_iteration={last}")
+    invoke(*printed, "--stop", f"training_iteration={last}")
     assert len(results_written()) == 3
     for folder in results_written():
         assert_unbroken(folder, last)
@@ -95,7 +100,8 @@ def everyone(run):
 
 
 @pytest.mark.parametrize(
-    ("how", "placement"), [("hang", "own"), ("hang deaf", "own"), ("hang", "isolated"), ("hang deaf", "isolated")]
+    ("how", "placement"),
+    [("hang", "own"), thorough("hang deaf", "own"), thorough("hang", "isolated"), ("hang deaf", "isolated")],
 )
 def test_nothing_outlives_a_killed_driver_even_with_an_env_stuck_in_step(how, placement):
     with stuck(how, placement) as run:
@@ -103,7 +109,7 @@ def test_nothing_outlives_a_killed_driver_even_with_an_env_stuck_in_step(how, pl
         run.process.kill()
     wait_until(lambda: not any(map(is_alive, family)), 5)
     assert len(list(Path().glob("open-*"))) == (how == "hang deaf" or IS_WINDOWS)
-    output = command("status", "results/run")
+    output = invoke("status", "results/run")
     assert "1 interrupted" in output
     assert "its driver was killed" in output
 
@@ -131,7 +137,7 @@ def test_a_second_ctrl_c_leaves_at_once():
 
 @posix_only
 def test_a_second_sigterm_leaves_with_its_own_status():
-    with stuck("hang", "isolated") as run:
+    with stuck("hang", "own") as run:
         everyone(run)
         run.process.terminate()
         run.until(lambda: "again leaves at once" in run.output)

@@ -138,7 +138,7 @@ def test_more_minibatches_add_no_transfer_and_no_wait(env, model, monkeypatch):
         assert [array.nbytes for array in moved if array.nbytes >= pixels] == [pixels]
 
 
-def test_running_out_of_memory_fails_that_trial_alone_with_advice():
+def test_running_out_of_memory_fails_that_trial_alone_with_advice(local_mode):
     model = {"custom_model": tune.grid_search([Greedy, "toy_models.Small"])}
     results = tune.Tuner(
         "PPO", param_space=TINY | {"env": Sign, "model": model}, run_config=tune.RunConfig(stop=STOP)

@@ -3,7 +3,8 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from support import command, tiny, write
+from in_process import invoke
+from support import tiny, write
 
 PAINTER = """
 import gymnasium, numpy as np
@@ -50,17 +51,17 @@ def painter(monkeypatch):
 
 @pytest.mark.parametrize("name", ["out/play.mp4", "play.webm", "play.gif"])
 def test_the_video_has_every_frame_that_the_env_rendered(painter, name):
-    assert name in command("eval", *painter, "--video", name)
+    assert name in invoke("eval", *painter, "--video", name)
     assert [frame[..., 0].mean() for frame in frames_of(name)] == pytest.approx([0, 60, 120, 180, 240] * 2, abs=15)
 
 
 def test_a_gymnasium_id_is_made_with_rendering_on(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    command("eval", saved("CartPole-v1"), "--episodes", 1, "--max-steps", 5, "--video", "pole.mp4")
+    invoke("eval", saved("CartPole-v1"), "--episodes", 1, "--max-steps", 5, "--video", "pole.mp4")
     assert np.shape(frames_of("pole.mp4")) == (6, 400, 600, 3)
 
 
 def test_mistakes_are_named_and_leave_no_file(painter):
-    assert ".mp4, .webm or .gif" in command("eval", *painter, "--video", "play.txt", code=1)
-    assert "got None" in command("eval", *painter, "--env-config", "blind=true", "--video", "play.mp4", code=1)
+    assert ".mp4, .webm or .gif" in invoke("eval", *painter, "--video", "play.txt", code=1)
+    assert "got None" in invoke("eval", *painter, "--env-config", "blind=true", "--video", "play.mp4", code=1)
     assert list(Path().glob("*play*")) == []
