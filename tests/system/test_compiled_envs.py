@@ -239,6 +239,11 @@ def test_check_names_the_line_of_an_index_out_of_range():
     assert "IndexError" in output and 'rules.py", line 3, in pay' in output
 
 
+def test_check_fails_an_env_that_gives_other_rewards_when_compiled():
+    write_env(returned="float(~bool(action + 1)), True, False")
+    assert "reward is 0 when compiled, and -2 in Python" in command("check", "mine:Env", code=1)
+
+
 def test_check_compares_an_env_with_its_original(monkeypatch):
     against = "--seconds", "0.2", "--against"
     output = command("check", "covey/Pendulum-v1", *against, "Pendulum-v1", "--env-config", "g=3.7")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey.common import user_modules
+from covey.common import secrets, user_modules
 from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
@@ -94,7 +94,7 @@ class EnvSource:
             if self.creator is not None:
                 env = construct(registry.unpacked(self.creator), context, self.is_registered)
             elif self.vectorize or self.spec.entry_point is None:
-                env = specs.make_vector(self.spec, context)
+                env = specs.make_vector(self.spec, context, self.is_atari)
             else:
                 env, time_limit = specs.make(self.spec, context)
                 env = atari.preprocessed(env) if self.is_atari else env
@@ -130,6 +130,7 @@ def find_env(
 ) -> EnvSource:
     """Look the env up and check what can be checked without making one."""
     source = EnvSource(env_name(env), dict(config or {}), horizon=horizon, vectorize=vectorize)
+    secrets.note(source.config)
     if env is None:
         raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
     found = _find_by_name(env) if isinstance(env, str) else env
@@ -139,7 +140,7 @@ def find_env(
             user_modules.make_importable(found.entry_point.partition(":")[0])
         is_atari = atari_preprocessing and atari.is_atari(env, source.config)
         if vectorize:
-            found = specs.for_vector(found, atari.AS_PREPROCESSED if is_atari else {})
+            specs.vector_keywords(found, source.config, is_atari)
         elif is_atari:  # the wrapper skips frames, so the emulator must not
             atari.require("cv2")
             found = dataclasses.replace(found, kwargs=found.kwargs | {"frameskip": 1})

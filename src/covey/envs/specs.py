@@ -10,11 +10,12 @@ from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError
 from covey.common.nested import copy_containers
 from covey.common.notices import notify
-from covey.envs import registry
+from covey.envs import atari, registry
 from covey.envs.adapter import takes_seed
 from covey.envs.constructor import construct, takes_config
 
 _FOR_MAKE = ("max_episode_steps", "disable_env_checker")
+NO_TIME_LIMIT = 2**31 - 1
 
 
 def time_limit_of(spec: Any, config: Mapping[str, Any]) -> int | None:
@@ -65,17 +66,29 @@ def make(spec: Any, context: dict[str, Any]) -> tuple[Any, int | None]:
     return env, time_limit
 
 
-def for_vector(spec: Any, keywords: Mapping[str, Any]) -> Any:
+def vector_keywords(spec: Any, config: Mapping[str, Any], is_atari: bool) -> dict[str, Any]:
+    """The arguments of an id's vector env, such that `config` means what it does for a single env."""
     if not spec.vector_entry_point:
         raise ConfigError(
             f"vectorize=True needs an id that was registered with a vector_entry_point, and {spec.id} has none. Leave "
             "it out: covey then steps the envs itself, which is faster than Gymnasium's SyncVectorEnv."
         )
-    return dataclasses.replace(spec, kwargs={**spec.kwargs, **keywords})
+    given = {key: value for key, value in config.items() if key not in ("num_envs", "disable_env_checker")}
+    if str(spec.vector_entry_point).startswith("ale_py"):
+        return atari.vector_keywords(spec.kwargs, given, is_atari)
+    keywords = {**spec.kwargs, **given}
+    if "max_episode_steps" in given:  # the vector would take None and -1 as numbers of steps
+        del keywords["max_episode_steps"]
+        time_limit = time_limit_of(spec, config)
+        if time_limit or spec.max_episode_steps:
+            keywords["max_episode_steps"] = time_limit or NO_TIME_LIMIT
+    return keywords
 
 
-def make_vector(spec: Any, context: Any) -> Any:
+def make_vector(spec: Any, context: Any, is_atari: bool) -> Any:
     import gymnasium
 
-    keywords = {key: value for key, value in context.items() if key not in ("num_envs", "disable_env_checker")}
-    return gymnasium.make_vec(spec, context["num_envs"], "vector_entry_point", **keywords)
+    keywords = vector_keywords(spec, context, is_atari)
+    return gymnasium.make_vec(
+        dataclasses.replace(spec, kwargs={}), context["num_envs"], "vector_entry_point", **keywords
+    )

@@ -47,6 +47,8 @@ class VectorEnvAdapter(AdaptedEnv):
             self.close()
             raise
         self.step = self._step_first
+        if type(env).__name__ == "NumpyToTorch":  # its tensors would only be converted back, and it fails on final_obs
+            self.inner = env.env
 
     @property
     def _is_pool(self) -> bool:
@@ -73,7 +75,7 @@ class VectorEnvAdapter(AdaptedEnv):
         if seed is not None and self._is_pool:
             self._seed_pool(seed % LARGEST_SEED)
             seed = None
-        return self._checked(self.env.reset(seed=seed and seed % LARGEST_SEED), "reset", 2)
+        return self._checked(self.inner.reset(seed=seed and seed % LARGEST_SEED), "reset", 2)
 
     def _seed_pool(self, seed: int) -> None:
         """EnvPool takes a seed only when it is made."""
@@ -88,10 +90,10 @@ class VectorEnvAdapter(AdaptedEnv):
         self.env = self.inner = self.unwrapped = type(self.env)(type(spec)(spec.config._replace(**changes)))
 
     def reset_ended(self, ended: Array) -> Any:
-        return self._checked(self.env.reset(options={"reset_mask": ended}), "reset", 2)
+        return self._checked(self.inner.reset(options={"reset_mask": ended}), "reset", 2)
 
     def step_all(self, actions: Any) -> Step:
-        return self._checked(self.env.step(actions), "step", 5)  # type: ignore[no-any-return]
+        return self._checked(self.inner.step(actions), "step", 5)  # type: ignore[no-any-return]
 
     @staticmethod
     def _checked(returned: Any, method: str, length: int) -> Any:
@@ -106,31 +108,44 @@ class VectorEnvAdapter(AdaptedEnv):
         return _by_leaf(self.action_space, actions, lambda batch: batch[index])
 
     def info_of(self, infos: Any, index: int) -> Any:
-        return {
-            key: self.info_of(value, index) if isinstance(value, Mapping) else value[index]
-            for key, value in (infos or {}).items()
-            if not (str(key).startswith("_") and key[1:] in infos)
-            and (
-                isinstance(value, Mapping)
-                or (isinstance(value, np.ndarray | list) and np.shape(value)[:1] == (self.size,))
-            )
-            and (f"_{key}" not in infos or infos[f"_{key}"][index])
-        }
+        if isinstance(infos, list | tuple):  # as from DictInfoToList
+            return infos[index]
+        info = {}
+        for key, value in (infos or {}).items():
+            is_mask = str(key).startswith("_") and key[1:] in infos
+            if is_mask or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+                continue
+            if isinstance(value, Mapping):
+                info[key] = self.info_of(value, index)
+            elif isinstance(value, list) and len(value) == self.size:
+                info[key] = value[index]
+            elif getattr(value, "ndim", 0) and len(value) == self.size:
+                info[key] = np.asarray(value)[index]
+        return info
 
     def final_observation(self, observations: Any, infos: Any, index: int) -> Any:
         """Of an env that has just ended."""
-        if ("final_obs" in (infos or {})) != (self.mode == SAME_STEP):
+        is_listed = isinstance(infos, list | tuple)
+        holder = infos[index] if is_listed else infos or {}
+        if ("final_obs" in holder) != (self.mode == SAME_STEP):
             raise BadValueError(
                 f"its autoreset_mode is {self.mode}, but its info {'lacks' if self.mode == SAME_STEP else 'has'} "
                 f"'final_obs', which belongs to {SAME_STEP}"
             )
         if self.mode != SAME_STEP:
             return self.observation_of(observations, index)
-        finals = infos["final_obs"]
+        finals = holder["final_obs"]
+        if is_listed:
+            return finals
         return finals[index] if isinstance(finals, np.ndarray | list) else self.observation_of(finals, index)
 
     def final_info(self, infos: Any, index: int) -> Any:
-        return self.info_of(infos.get("final_info", infos) if self.mode == SAME_STEP else infos, index)
+        info = self.info_of(infos, index)
+        if self.mode != SAME_STEP or "final_info" not in info:
+            return info
+        # What a vector wrapper adds, such as RecordEpisodeStatistics' "episode", lies beside the next episode's info.
+        beside = {"episode": info["episode"]} if "episode" in info else {}
+        return beside | info["final_info"]
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
         observations, infos = self.reset_all(seed)
