@@ -7,7 +7,8 @@ from typing import Any, Literal
 from covey.rl.policy_gradient.settings import GradientSettings
 from covey.rl.settings import Amount, Count, Fraction, ModelSettings, Positive, Whole
 
-_MOVING_AVERAGE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
+FIRST_MEAN_SQUARE = 100.0  # where RLlib's moving average starts
+_START, _RATE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class MARWILSettings(GradientSettings):
     @property
     def measures_advantages(self) -> bool:
         """Whether their scale is taken from the data, and not from RLlib's moving average."""
-        return not any(map(self.is_changed, _MOVING_AVERAGE))
+        return not (self.is_changed(_START) or self.is_changed(_RATE))
 
     @property
     def has_linear_weights(self) -> bool:
@@ -98,7 +99,10 @@ class MARWILSettings(GradientSettings):
         yield from super().notices()
         for name in ("num_workers", "num_envs_per_worker", "rollout_fragment_length", "batch_mode"):
             yield from self.idle(name, True, "nothing is sampled")
-        for name in ("gamma", "vf_coeff", "clip_rewards", *_MOVING_AVERAGE):
+        of_returns = ["gamma", "vf_coeff", "clip_rewards", "normalize_values", "advantage_weights", _RATE]
+        if self.moving_average_sqd_adv_norm_start != FIRST_MEAN_SQUARE:  # which RLlib's BC configs all hold
+            of_returns.append(_START)
+        for name in of_returns:
             yield from self.idle(name, not self.beta, "beta is 0, and rewards are not read")
 
 

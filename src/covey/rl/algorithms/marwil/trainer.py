@@ -11,7 +11,7 @@ from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
-from covey.rl.algorithms.marwil.settings import BCSettings, MARWILSettings
+from covey.rl.algorithms.marwil.settings import FIRST_MEAN_SQUARE, BCSettings, MARWILSettings
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
@@ -28,7 +28,6 @@ from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
 MOST_WEIGHT = 20.0  # of one step. Returns in the hundreds would otherwise let a single row outweigh a batch
-FIRST_MEAN_SQUARE = 100.0  # where RLlib's moving average starts
 UNLIKELY = 4.0  # an action whose log-probability is this far below the likeliest's is pushed down no further
 
 
