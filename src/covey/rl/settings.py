@@ -166,9 +166,9 @@ class Settings:
     warm_start_critic_steps: Whole = 10_000
 
     # How a data set is read
-    input_read_schema: dict[str, str | list[str]] = field(default_factory=dict)
+    input_read_schema: dict[str, str | list[str] | None] = field(default_factory=dict)  # None: no column has that role
     input_allow_pickle: bool = False
-    actions_in_input_normalized: bool = False
+    actions_in_input_normalized: bool | None = None  # None: true for what RLlib's sampler wrote
 
     multiagent: MultiAgentSettings = field(default_factory=MultiAgentSettings)
 

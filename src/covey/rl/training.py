@@ -50,7 +50,8 @@ class Training:
             take, group = self._take_batch, self._sampler.sampling.only_group
         has_rounds = group and group.lone_compiled_worker and any(one.has_rounds for one in self._policies.values())
         epochs = [policy.epoch_steps for policy in self._policies.values()]
-        goal = self._clock + max([settings.least_iteration_steps, *epochs])
+        epoch = max(epochs, default=0) * (len(epochs) if self._counts_agents else 1)
+        goal = self._clock + max(settings.least_iteration_steps, epoch)
         deadline = started + (settings.min_time_s_per_iteration or 0)
         try:
             while self._clock < goal or perf_counter() < deadline:

@@ -11,7 +11,7 @@ from covey.common.nested import Config
 from covey.common.notices import Notice
 from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
-from covey.envs import registry
+from covey.envs import atari, registry
 from covey.envs.agents.adapter import ONLY_AGENT
 from covey.envs.source import env_name, split_path
 from covey.experiment.protocol import Description, TrialKind
@@ -143,7 +143,7 @@ def describe(
     if settings.warm_start is not None:
         facts["Starts"] = teacher.summary(teacher.find_teacher(settings), settings)
     if source and source.is_atari:
-        facts["Env"] = "84x84 grey frames, one in four, as Gymnasium's AtariPreprocessing makes them"
+        facts["Env"] = atari.summary(source.config)
     if is_vector := seen.is_vector or settings.vectorize:
         facts["Vector"] = (
             f"each worker steps its {counted(settings.num_envs_per_worker, 'env')} in one call. A resume starts new "

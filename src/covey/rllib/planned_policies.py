@@ -15,6 +15,7 @@ from covey.rl.learner_choice import choose
 from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicySpaces
+from covey.rl.policy.hooks import check_hooks
 from covey.rl.settings import Settings, least_memory
 from covey.rl.with_torch import require_torch
 from covey.rllib.agent_results import ExpectedAgents
@@ -33,7 +34,9 @@ class _Network(NamedTuple):
         for model in settings.models:
             if model.custom_model:
                 require_torch("custom_model")
-                custom_model.find(model.custom_model, model.custom_model_config)
+                module_class = custom_model.find(model.custom_model, model.custom_model_config)
+                with collecting():  # the trial gives its notices
+                    check_hooks(module_class, model.custom_model_config)
         space, is_whole = seen.observations, settings.keeps_raw_observations and seen.is_own
         images = images_in(space, settings.action_mask_key, bool(settings.model.conv_filters)) if space else []
         choose(settings, bool(images), settings.num_gpus)
