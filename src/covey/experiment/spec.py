@@ -12,6 +12,7 @@ import numpy as np
 from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, flatten
+from covey.envs import provenance
 from covey.experiment.fingerprints import fingerprint
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
@@ -234,6 +235,7 @@ class ExperimentSpec:
             "space": values.encode(self.space),
             "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
             "fingerprints": self.fingerprints,
+            "files": provenance.file_digests(self.space),
             "total": self.total,
             "imports": self.kind.imports(self.space),
             "points": values.encode(list(self.points)),

@@ -216,14 +216,14 @@ class PolicyMethods(abc.ABC):
         )
         for name, own in by_policy.items():
             if not self._script(name):
-                self._set_weights(self._network(name), own, False)
+                self._set_weights(self._network(name), own)
 
-    def _set_weights(self, name: str, weights: Mapping[str, Floats], with_filter: bool) -> None:
-        """A frozen policy cannot learn a filter of its own, so it takes the one that comes with the weights."""
+    def _set_weights(self, name: str, weights: Mapping[str, Floats]) -> None:
+        """Weights fit the observation filter that they were trained behind, so one that comes with them is taken."""
         policy, moments = self._trainer.policies[name], getattr(weights, "filter_moments", None)
         self._take_changes()
         policy.learner.set_weights(weights)
-        if policy.description.filters_observations and (with_filter or not self._settings.multiagent.is_trained(name)):
+        if policy.description.filters_observations:
             if moments is not None:
                 policy.filter_moments = moments.copy()
             elif not policy.filter_moments[COUNT].any():

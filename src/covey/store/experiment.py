@@ -71,6 +71,7 @@ class StoredExperiment:
         self.trials: dict[int, TrialRecord] = {}  # by number, those that have started
         self.holds_code: set[int] = set()  # the trials whose config holds code or a secret
         self.journal_bytes, self.trained_at = 0, 0.0  # the time when a checkpoint was last saved
+        self.last_heard = math.inf  # the time of the journal's last entry
         self.was_ended_by_rule = False  # by a time budget or a Stopper, before all of its trials had run
         self.halt_reasons: set[str] = set()  # a trial that ended for one of these was cut short
         self.is_live = self._is_locked()
@@ -97,6 +98,7 @@ class StoredExperiment:
         for trial in self.trials.values():
             if trial.status is Status.RUNNING and not self.is_live:
                 trial.status, trial.stop_reason = Status.INTERRUPTED, "its driver was killed"
+                self.last_heard = math.inf  # it may have run on for any time
 
     def _is_locked(self) -> bool:
         return Lock(self.folder / LOCK).is_held_elsewhere()
@@ -113,6 +115,7 @@ class StoredExperiment:
         return Spellings(stored["keys"], stored["written"]) if stored else Spellings()
 
     def _apply(self, entry: dict[str, Any]) -> None:
+        self.last_heard = entry["time"]
         if entry["event"] == "checkpoint_saved":
             self.trained_at = entry["time"]
         if entry["event"] == "run_started":

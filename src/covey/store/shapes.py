@@ -87,6 +87,7 @@ _SETTINGS = _shape(
     kept_defaults=NotRequired[dict[str, Any]],
     is_built_in=NotRequired[bool],
     fingerprints=NotRequired[dict[str, str]],
+    files=NotRequired[dict[str, str]],
     spellings=NotRequired[_shape("Spellings", keys=dict[str, str], written=dict[str, str])],
 )
 _TRIAL_EVENTS: dict[str, dict[str, Any]] = {

@@ -10,6 +10,7 @@ from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config, flatten
 from covey.common.notices import notify
 from covey.common.wording import brief, listed
+from covey.envs import provenance
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec, UploadRules
@@ -54,7 +55,15 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
         changed = _differences(spec, stored).keys() - spec.kind.adjustable
         if changed and not spec.name and _about_data(spec, stored):
             notify(f"{folder} is not resumed. {_about_data(spec, stored)}".strip())
-        if spec.name or not changed:
+        if (spec.name or not changed) and (edited := _edited_files(spec, stored)):
+            text = f"{listed(edited)} has changed since {folder} ran, so its scores are those of other data."
+            if spec.name or when != "AUTO":
+                raise ConfigError(
+                    f"{text} Start a new experiment under another name. To go on all the same, use Tuner.restore or "
+                    "covey resume."
+                )
+            notify(f"{text} It is not resumed.")
+        elif spec.name or not changed:
             pickles.trusted_folders.add(folder)  # the script has found it in its own storage
             return _continuation(spec, stored, _ERRORED[errored])
     if when == "AUTO":
@@ -80,6 +89,13 @@ def _other_data(spec: ExperimentSpec, stored: StoredExperiment) -> list[str]:
     """The slash paths of the arrays and objects that are not as the stored run had them."""
     earlier = stored.settings.get("fingerprints", {})
     return [path for path, fingerprint in spec.fingerprints.items() if earlier.get(path, fingerprint) != fingerprint]
+
+
+def _edited_files(spec: ExperimentSpec, stored: StoredExperiment) -> list[str]:
+    """Those that the config names, and that were changed after the run. What it wrote itself, such as a log, is not."""
+    earlier, now = stored.settings.get("files", {}), provenance.file_digests(spec.space)
+    changed = [name for name, digest in now.items() if earlier.get(name, digest) != digest]
+    return [name for name in changed if Path(name).expanduser().stat().st_mtime > stored.last_heard]
 
 
 def _text(space: Config, key: str) -> str:

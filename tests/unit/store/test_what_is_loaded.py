@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,34 @@ def test_a_resume_with_other_data_is_refused(kind, place):
     assert run(1.0, name="e").experiment_path == first
     with pytest.raises(covey.ConfigError, match=r"Other data is in \w+/data"):
         run(2.0, name="e")
+
+
+def test_a_resume_knows_an_edited_data_file_from_the_runs_own_log():
+    def read_price(config):
+        with Path(config["log"]).open("a") as log:
+            log.write("read\n")
+        return {"price": float(Path(config["prices"]).read_text())}
+
+    def run(**options):
+        config = {"prices": "prices.txt", "log": "log.txt"}
+        return tune.run(read_price, config=config, resume="AUTO", verbose=0, **options).trials[0].last_result["price"]
+
+    write("prices.txt", "1"), write("log.txt", "")
+    assert run(name="e") == run(name="e") == run() == 1
+    assert Path("log.txt").read_text() == "read\n" * 2
+    write("prices.txt", "22"), write("log.txt", "")
+    os.utime("prices.txt", (time.time() + 1,) * 2)  # the clock of a file system may lag
+    with pytest.raises(covey.ConfigError, match=r"prices\.txt.* has changed since"):
+        run(name="e")
+    assert run() == 22
+
+
+def test_weights_bring_their_observation_filter():
+    teacher, pupil = (tiny(observation_filter="MeanStdFilter", seed=seed).build() for seed in (0, 1))
+    teacher.train(), pupil.train()
+    pupil.set_weights(teacher.get_weights())
+    observation = [0.1, -0.2, 0.05, 0.3]
+    assert covey.load_policy(pupil.save()).value(observation) == covey.load_policy(teacher.save()).value(observation)
 
 
 def test_without_a_name_other_data_starts_a_new_run():

@@ -18,6 +18,7 @@ from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy import policy as core
 from covey.rl.policy.policy import Weights
 from covey.rl.with_torch import require_torch
+from covey.rllib.folders import chosen_checkpoint
 from covey.rllib.policy.scripted import single_action
 from covey.rllib.utils.spaces import unbatch
 
@@ -50,7 +51,7 @@ class Policy:
         """As in RLlib: a dict by id, or for CHECKPOINT/policies/ID that policy. `covey.load_policy` is more direct."""
         if (path := Path(checkpoint)).parent.name == "policies" and not path.exists():
             return Policy.from_checkpoint(path.parent.parent, [path.name])[path.name]
-        stored = read_checkpoint(checkpoint)
+        stored = read_checkpoint(chosen_checkpoint(checkpoint))
         names = map(stored.policy_name, policy_ids or stored.state["policies"])
         return {name: NetworkPolicy.of(stored_policy(stored, name)) for name in names}
 
@@ -110,7 +111,7 @@ class NetworkPolicy(Policy):
         self,
         current: Callable[[], core.Policy],
         explore: bool,
-        set_weights: Callable[[Mapping[str, Floats], bool], None],
+        set_weights: Callable[[Mapping[str, Floats]], None],
         as_torch: Callable[[], Any],
         config: Any = None,
     ) -> None:
@@ -153,14 +154,14 @@ class NetworkPolicy(Policy):
         return Weights({name: weight.copy() for name, weight in policy.weights.items()}, policy._filter_moments)
 
     def set_weights(self, weights: Mapping[str, Floats]) -> None:
-        self._set_weights(weights, False)
+        self._set_weights(weights)
 
     def get_state(self) -> dict[str, Any]:
         """A copy of its weights and of its observation filter."""
         return {"weights": dict(self.get_weights()), "filter": self._current()._filter_moments.copy()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        self._set_weights(Weights(state["weights"], state.get("filter")), True)
+        self._set_weights(Weights(state["weights"], state.get("filter")))
 
     def is_recurrent(self) -> bool:
         return self._current().has_memory
