@@ -12,6 +12,9 @@ POSITIONAL, NAMED = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"), ("POSITIONAL_O
 CORRECTED_DEFAULTS = {
     "model/post_fcnet_activation": "'auto'",  # on an MLP, relu was not RLlib's
     "multiagent": "{}",  # still empty, and scripts fill it in place
+    "vf_clip_param": "None",  # CHANGELOG.md has the reasons for these three
+    "normalize_advantages": "'running'",
+    "actions_in_input_normalized": "None",
 }
 
 

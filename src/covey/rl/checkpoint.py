@@ -158,11 +158,6 @@ def read_checkpoint(checkpoint: str | os.PathLike[str]) -> Stored:
     return Stored(folder, manifest, state)
 
 
-def load_policy(checkpoint: Any, seed: Any = None, *, policy_id: Any = None, **model: Any) -> Policy:
-    stored = read_checkpoint(checkpoint)
-    return stored_policy(stored, stored.policy_name(policy_id), seed, **model)
-
-
 def stored_policy(
     stored: Stored,
     name: str,
@@ -176,7 +171,7 @@ def stored_policy(
     description = dataclasses.replace(
         description,
         body=_with_code(state["description"]["body"], custom_model, custom_model_config),
-        critics=tuple(_with_code(critic, None, None) for critic in state["description"]["critics"]),
+        critics=tuple(map(_critic_with_code, state["description"]["critics"])),
     )
     exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
     return Policy(
@@ -187,6 +182,14 @@ def stored_policy(
         seed,
         len(stored.seats.get(name, ())) > 1,
     )
+
+
+def _critic_with_code(data: State) -> Body:
+    """Acting needs no critic, so one whose code is not at hand is left without it."""
+    try:
+        return _with_code(data, None, None)
+    except ConfigError:
+        return dataclasses.replace(_read_body(data), custom=None)
 
 
 def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None) -> Body:

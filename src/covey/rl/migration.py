@@ -6,10 +6,16 @@ from covey.common.nested import Config, flatten, merged, unflatten
 from covey.store.state import State
 
 # By algorithm and slash path: the default up to format version 2, where today's is another.
-_OF_ALL = {"allow_normalizing_wrappers": True, "crashed_episodes": "drop"}
+_OF_ALL = {"allow_normalizing_wrappers": True, "crashed_episodes": "drop", "actions_in_input_normalized": False}
+_OF_GRADIENT = {"normalize_values": False, "normalize_advantages": "none", "schedules_count_agent_steps": False}
+_OF_DATA = {"normalize_values": False, "moving_average_sqd_adv_norm_start": 100.0, "advantage_weights": "exponential"}
 _OF_REPLAY = {"replay_buffer_config/prioritized_replay_beta": 0.4}
 _OF_DQN = _OF_REPLAY | {"td_error_loss_fn": "huber", "grad_clip": 40.0, "v_min": -10.0, "v_max": 10.0}
 _DEFAULTS_OF_VERSION_2: dict[str, Config] = {
+    "PPO": _OF_GRADIENT | {"vf_clip_param": 10.0, "normalize_advantages": "batch"},
+    **dict.fromkeys(("APPO", "PG"), _OF_GRADIENT),
+    **dict.fromkeys(("IMPALA", "A2C", "A3C"), _OF_GRADIENT | {"grad_clip": 40.0}),
+    **dict.fromkeys(("BC", "MARWIL"), _OF_DATA),
     "DQN": _OF_DQN,
     "APEX": _OF_DQN | {"target_network_update_unit": "steps_sampled"},
     "SAC": _OF_REPLAY | {"use_huber": True, "huber_threshold": 1.0},
@@ -17,6 +23,7 @@ _DEFAULTS_OF_VERSION_2: dict[str, Config] = {
     "DDPG": _OF_REPLAY,
 }
 _APEX_EPSILON_GREEDY = {"exploration_config/final_epsilon": 0.02, "exploration_config/epsilon_timesteps": 10_000}
+_UPDATES = "dataset_num_iters_per_learner"
 _OLDER_ATARI_ID = re.compile(r"[A-Z]\w+-v[04]\b")  # version 1 preprocessed only the ids under ALE/
 
 _AROUND = (
@@ -63,7 +70,11 @@ def kept_defaults(algorithm: str, record: State, config: Config) -> Config:
         earlier |= _APEX_EPSILON_GREEDY
     if record.get("rules_version", 1) == 1:  # version 2 wrote 1 here when it went on with a run of version 1
         earlier |= _defaults_of_version_1(config)
-    return {name: default for name, default in earlier.items() if _was_left_at(default, name, stored)}
+    kept = {name: default for name, default in earlier.items() if _was_left_at(default, name, stored)}
+    has_learner = any(stored.get(name) == 1 for name in ("num_learners", "num_learner_workers"))
+    if algorithm in ("BC", "MARWIL") and has_learner and _was_left_at(None, _UPDATES, stored):
+        kept[_UPDATES] = 1  # where today an iteration is an epoch
+    return kept
 
 
 def _was_left_at(default: object, name: str, stored: Config) -> bool:
