@@ -14,6 +14,5 @@ cartpole-grid:
     train_batch_size: 2048
     sgd_minibatch_size: 64
     num_sgd_iter: 10
-    vf_clip_param: null
     model:
       fcnet_hiddens: [64, 64]

@@ -16,7 +16,6 @@ lunarlander:
     clip_param: 0.2
     entropy_coeff: 0.01
     kl_coeff: 0
-    vf_clip_param: null
     vf_loss_coeff: 0.5
     grad_clip: 0.5
     adam_epsilon: 1.0e-5

@@ -18,7 +18,6 @@ mountaincar:
     observation_clip: 10
     normalize_rewards: true
     kl_coeff: 0
-    vf_clip_param: null
     vf_loss_coeff: 0.5
     grad_clip: 0.5
     adam_epsilon: 1.0e-5

@@ -15,7 +15,6 @@ pendulum:
     lr: [[0, 1.0e-3], [300_000, 0]]
     clip_param: 0.2
     kl_coeff: 0
-    vf_clip_param: null
     vf_loss_coeff: 0.5
     grad_clip: 0.5
     adam_epsilon: 1.0e-5

@@ -15,7 +15,6 @@ spread:
     clip_param: 0.2
     kl_coeff: 0
     entropy_coeff: 0.02
-    vf_clip_param: null
     grad_clip: 0.5
     normalize_rewards: true
     observation_filter: MeanStdFilter
