@@ -16,7 +16,8 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, command, results_written, rows_of, same_bits, saved_weights, wait_until, write
+from in_process import invoke
+from support import TINY, results_written, rows_of, same_bits, saved_weights, wait_until, write
 
 import covey
 from covey import tune
@@ -62,9 +63,16 @@ def four_rounds(monkeypatch):
     monkeypatch.setattr(steering.Steering, "_decide", lambda *given: rounds.append(1) or decide(*given))
     monkeypatch.setattr(budget, "is_used_up", lambda *_: len(rounds) >= 3)
     monkeypatch.setattr(budget, "iteration_seconds", lambda *_: 0.01)
-    monkeypatch.setattr(budget, "survey_seconds", lambda _: 0.3)
-    monkeypatch.setattr(budget, "divide", lambda *_: budget.Division(20, 1, 0.01, 10, 20, 1.0, 10))
+    monkeypatch.setattr(budget, "survey_seconds", lambda _: (0.05, 60))
+    monkeypatch.setattr(budget, "divide", lambda *_: budget.Division(20, 1, 0.01, 10, 100, 300))
+    monkeypatch.setattr(budget, "MOST_EPISODES", 20)
     return rounds
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing it takes longer than these runs do."""
+    monkeypatch.setattr("covey.autotune.run.write_report", lambda stored: stored.folder)
 
 
 @pytest.mark.parametrize(
@@ -89,14 +97,16 @@ def test_what_is_no_budget(given):
         budget.as_seconds(given)
 
 
-@given(st.floats(10, 1e6), st.floats(1e-7, 1), st.integers(0, 10_000), st.integers(1, 2))
-def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(seconds, cost, steps, players):
+@given(st.floats(10, 1e6), st.floats(1e-7, 1), st.integers(0, 10_000), st.none() | st.floats(0, 1))
+def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(seconds, cost, steps, rule):
+    costs = budget.Costs(cost, 1, steps, steps > 0, None, rule)
     try:
-        division = budget.divide(seconds, 2, cost, steps, 1, players)
+        division = budget.divide(seconds, 2, costs)
     except covey.ConfigError as error:
         assert "or more" in str(error)
         return
-    assert 0 < division.training_seconds < seconds - 2 - players * division.episodes * division.episode_seconds
+    verdict = budget.FEWEST_EPISODES * costs.episode_steps * (cost if rule is None else 2 * cost + rule)
+    assert 0 < division.training_seconds < seconds - 2 - verdict
     assert division.iteration_seconds <= 1.5 * budget.LONGEST_ITERATION
 
 
@@ -112,13 +122,15 @@ def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(se
     ],
 )
 def test_a_slow_env_gets_replay_and_a_game_self_play(env, step_seconds, is_warm, algorithm):
-    seen = dataclasses.replace(survey(find_env(env), None, 0.2), step_seconds=step_seconds)
+    seen = dataclasses.replace(survey(find_env(env), None, 0.01, 60), step_seconds=step_seconds)
     start = space.start_for(seen, 240, 2, is_warm)
     assert (start.algorithm, "self_play" in start.config) == (algorithm, "tictactoe" in env)
     config_class(algorithm).from_dict(start.config | {"env": env}).validate()
 
 
-def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(four_rounds, monkeypatch, capsys):
+def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(
+    four_rounds, local_mode, monkeypatch, capsys
+):
     write("pointer.py", POINTER)
     monkeypatch.syspath_prepend(".")
     options = {"env_config": {"prize": 2}, "horizon": 10, "name": "found", "baseline": "pointer:left"}
@@ -130,10 +142,10 @@ def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(four
     assert result.checkpoint == Path("results/found/best_policy").absolute()
     assert [covey.load_policy(result.checkpoint).act([side]) for side in (-1, 1)] == [0, 1]
     assert "It beats left" in result.report.read_text()
-    assert "It beats left" in command("status", result.path)
-    assert "mean 20" in command("eval", result.path, "--import", "pointer")
+    assert "It beats left" in invoke("status", result.path)
+    assert "mean 20" in invoke("eval", result.path, "--import", "pointer")
 
-    command("tune", result.config_file)
+    invoke("tune", result.config_file)
     (again,) = tune.ExperimentAnalysis("results/found_best").trials
     assert again.config["lr"] == [result.config, *result.changes][-1]["lr"]
     assert again.metrics["evaluation"]["episode_reward_mean"] == 20
@@ -144,6 +156,7 @@ def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(four
     assert {trial.iteration for trial in StoredExperiment(result.path).trials.values()} == {7}
 
 
+@pytest.mark.usefixtures("local_mode", "no_report")
 def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypatch):
     start_for, two = space.start_for, {"trials": 2, "has_tanh_rival": False}
     monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), **two))
@@ -166,14 +179,19 @@ def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypat
 def test_an_earlier_checkpoint_wins_only_beyond_doubt_or_by_a_constraint(early, unmet, wins):
     rows, saved = [], []
     for at, (returns, shortfall) in enumerate([(early, 0), ([10, 10, 10], unmet)], 1):
-        rows.append({"training_iteration": at, "evaluation": {"hist_stats": {"episode_reward": returns}}})
+        evaluation = {"episode_reward_mean": np.mean(returns), "hist_stats": {"episode_reward": returns}}
+        rows.append({"training_iteration": at, "evaluation": evaluation})
         saved.append(SimpleNamespace(iteration=at, merit=(shortfall, np.mean(returns))))
     trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
-    assert steering.winner_of([trial], "evaluation/episode_reward_mean").saved.iteration == wins
+    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
 @pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])
+@pytest.mark.usefixtures("local_mode", "no_report")
 def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):
+    start_for = space.start_for
+    monkeypatch.setattr(space, "start_for", lambda env, seconds, cpus, is_warm: start_for(env, seconds, 2, is_warm))
+
     def decide(self, store, record, decide=steering.Steering._decide):
         monkeypatch.setattr(steering, "SHARE_APART", 0 if record.iteration >= 2 else 1)
         monkeypatch.setattr(steering, "noise_between", lambda *_: noise if record.iteration == 2 else 1e9)
@@ -190,7 +208,10 @@ def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_roun
     assert network.body.activation == result.config["model"]["fcnet_activation"]
 
 
-@pytest.mark.parametrize("env", ["pettingzoo.classic.tictactoe_v3", "toy_agents.Cues"])
+@pytest.mark.parametrize(
+    "env", ["pettingzoo.classic.tictactoe_v3", pytest.param("toy_agents.Cues", marks=pytest.mark.thorough)]
+)
+@pytest.mark.usefixtures("local_mode", "no_report")
 def test_several_agents(four_rounds, env):
     assert "random play" in covey.auto(env, "1h", baseline="random", verbose=0).confirmation.verdict
 
@@ -207,7 +228,7 @@ def test_ctrl_c_leaves_every_output_and_a_command_that_goes_on():
     assert run.returncode == 130
     assert {"best_policy", "best_config.yaml", "report.html"} <= {path.name for path in Path("results/a").iterdir()}
     before = json.loads(Path("results/a/confirmation/evaluation.json").read_text())["time"]
-    assert "Verdict" in command(*shlex.split(output.split("Resume   covey ")[1]), "--time-budget-s", "8")
+    assert "Verdict" in invoke(*shlex.split(output.split("Resume   covey ")[1]), "--time-budget-s", "4")
     assert json.loads(Path("results/a/confirmation/evaluation.json").read_text())["time"] > before
 
 
@@ -216,7 +237,7 @@ def test_the_settings_file_repeats_a_winner_whose_values_changed_on_the_way(loca
         TINY | {"env": "CartPole-v1", "lr": 0.01},
         [{"at": 2, "lr": 0.02, "gamma": 0.5}, {"at": 3, "lr": 0.03}],
     )
-    command("tune", winner.write_settings("PPO", config, changes, Path.cwd()))
+    invoke("tune", winner.write_settings("PPO", config, changes, Path.cwd()))
     (folder,) = results_written()
     assert [(row["config"]["lr"], row["config"].get("gamma")) for row in rows_of(folder)] == [
         *[(0.01, None)] * 2,
@@ -251,8 +272,8 @@ def test_a_search_that_stops_before_its_first_evaluation_says_so(local_mode):
         )
 
 
-def test_the_command_names_a_wrong_env_or_budget():
-    assert "CartPole-v1" in command("auto", "CartPol-v1", code=1)
-    assert "The budget is too small" in command("auto", "CartPole-v1", "--budget", "2s", code=1)
-    assert "no number 'profit'" in command("auto", "CartPole-v1", "--metric", "profit", "--budget", "1m", code=1)
+def test_the_command_names_a_wrong_env_or_budget(local_mode):
+    assert "CartPole-v1" in invoke("auto", "CartPol-v1", code=1)
+    assert "The budget is too small" in invoke("auto", "CartPole-v1", "--budget", "2s", code=1)
+    assert "no number 'profit'" in invoke("auto", "CartPole-v1", "--metric", "profit", "--budget", "1m", code=1)
     assert not Path("results").exists()

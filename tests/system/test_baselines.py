@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from in_process import invoke
 from scipy import stats
 from support import TINY, command, rows_of, tiny, write
 
@@ -101,7 +102,7 @@ def test_an_experiment_stands_for_its_best_evaluated_checkpoint(shop, capsys):
     assert sorted(Path(analysis.best_path).glob("checkpoint_*")) == [best, best.with_name("checkpoint_000007")]
     assert f"Saved    {best}\n           from iteration" in capsys.readouterr().out
     assert covey.evaluate("results/a", episodes=2).checkpoint == str(best)
-    output = command("eval", "results/a", "--baseline", "shop:always", "--import", "shop", "-o", "rows.json")
+    output = invoke("eval", "results/a", "--baseline", "shop:always", "--import", "shop", "-o", "rows.json")
     assert "prices='prices.csv'" in output and "On the same 100 episodes" in output
     assert (
         "On the same 100 episodes" in write_report(StoredExperiment("results/a")).read_text().split('id="verdict"')[0]
@@ -129,7 +130,7 @@ def test_the_winner_meets_the_constraints_or_there_is_none(local_mode, capsys):
     options = {"config": {"x": tune.grid_search([1, 5, 9])}, "metric": "profit", "mode": "max"}
     analysis = tune.run(offer, constraints="fill_rate >= 95%", **options)
     assert analysis.best_config == tune.ExperimentAnalysis(analysis.experiment_path).best_config == {"x": 5}
-    assert "it meets fill_rate >= 0.95 with 0.95; 1 config did not" in capsys.readouterr().out
+    assert "It meets fill_rate >= 0.95 with 0.95." in capsys.readouterr().out
     with pytest.raises(covey.TuneError, match=r"misses fill_rate > 0.99 with 0.99"):
         tune.run(offer, constraints=["fill_rate > 0.99"], **options).best_config  # noqa: B018
     assert "confirm" not in capsys.readouterr().out
@@ -162,6 +163,7 @@ def test_a_confirmation_has_a_baseline_and_a_caveat_and_lapses_when_the_run_goes
     assert "<h2>KPIs" in page and "<button>sold<" in page
 
 
+@pytest.mark.system
 def test_a_resume_and_an_evaluation_say_what_has_changed(shop, capsys):
     run(shop)
     write("prices.csv", "30")
@@ -212,30 +214,30 @@ def test_a_few_draws_from_a_range_are_not_categories(local_mode):
 
 
 def as_printed(output, heading):
-    return command(*shlex.split(output.split(f"{heading:<9}covey ")[1].splitlines()[0], comments=True))
+    return invoke(*shlex.split(output.split(f"{heading:<9}covey ")[1].splitlines()[0], comments=True))
 
 
-def test_commands_work_as_printed_and_an_unguarded_script_is_not_run_again():
+def test_commands_work_as_printed_and_an_unguarded_script_is_not_run_again(local_mode):
     write("prices.csv", "2")
     script = "import argparse; argparse.ArgumentParser().parse_args()\nimport covey\ncovey.init(num_cpus=1)\n"
     script += "covey.register_env('shop', Shop)\ncovey.tune.run('PPO', config={'env': 'shop'}, name='again')\n"
     write("my code/train.py", SHOP + script)
     write("a.yaml", f"run: PPO\nenv: shop\nstop: {{training_iteration: 1}}\nnum_samples: 2\nconfig: {TINY}")
-    output = command("tune", "a.yaml", "--import", "my code/train.py")
+    output = invoke("tune", "a.yaml", "--import", "my code/train.py")
     assert "Verdict" in as_printed(output, "Try")
     journal = Path("results/a/journal.jsonl")
     journal.write_text("".join(line for line in journal.read_text().splitlines(True) if "trial_ended" not in line))
-    assert "2 finished" in as_printed(command("status", "results/a"), "Resume")
+    assert "2 finished" in as_printed(invoke("status", "results/a"), "Resume")
     assert [path.name for path in Path("results").iterdir()] == ["a"]
 
 
-def test_check_ends_with_advice_and_a_config_that_runs():
+def test_check_ends_with_advice_and_a_config_that_runs(local_mode):
     (
         write("envs/shop.py", SHOP.replace("Box(0, 1,", "Box(0, np.inf,").replace("normal(0,", "normal(-80000,")),
         write("prices.csv", "2"),
     )
-    output = command("check", "envs/shop.py:Shop", "--seconds", "0.2")
+    output = invoke("check", "envs/shop.py:Shop", "--seconds", "0.2")
     assert "observations have no bounds" in output and "set normalize_rewards" in output
     write("start.yaml", output.split("for covey tune:\n")[1])
-    assert "1 finished" in command("tune", "start.yaml", "--stop", "training_iteration=1")
-    assert "There is no file" in command("check", "envs/shops.py:Shop", code=1)
+    assert "1 finished" in invoke("tune", "start.yaml", "--stop", "training_iteration=1")
+    assert "There is no file" in invoke("check", "envs/shops.py:Shop", code=1)

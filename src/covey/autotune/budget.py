@@ -9,10 +9,16 @@ from covey.common.wording import brief, duration
 
 ROUNDS, LONGEST_ITERATION = 12, 15.0
 SELECTION_SHARE, VERDICT_SHARE = 0.1, 0.04  # of the budget
-FEWEST_EPISODES, MOST_EPISODES, ENDLESS_EPISODE = 3, 200, 1000
+MOST_VERDICT_SHARE = 0.15  # which it takes where it would otherwise have too few episodes to say much
+MOST_SELECTION_SHARE = 0.1  # that one round's episodes may take, should they all run as long as they are let
+WARM_START_SHARE, SPARE_SHARE, REPLAY_SHARE = 0.15, 0.02, 0.01
+FEWEST_EPISODES, ENOUGH_EPISODES, MOST_EPISODES = 3, 30, 200
+ENDLESS_EPISODE, LONGEST_EPISODE = 1000, 10_000  # the steps after which one is cut: if none has ended, and otherwise
+FEWEST_TEACHER_STEPS = 50
 CLOSING_SECONDS, HURRIED_SECONDS = 3.0, 3.0  # for the report, and for the verdict after Ctrl-C
 # Guesses: what a round and an episode cost beside their steps, and an agent's step in selection and in the verdict.
 ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
+FITTING_SECONDS = 6e-5  # for each step that a warm start copies
 WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
 LEAST_FADE = 0.03
 _UNITS = {"h": 3600, "m": 60, "s": 1}
@@ -29,8 +35,48 @@ def as_seconds(budget: str | float | datetime.timedelta) -> float:
     return seconds
 
 
-def survey_seconds(seconds: float) -> float:
-    return min(max(seconds / 100, 0.3), 30)
+def survey_seconds(seconds: float) -> tuple[float, float]:
+    """How long the first look at the env takes, and how long it may wait for one episode to end."""
+    usual = min(max(seconds / 100, 0.3), 30)
+    return usual, max(usual, seconds / 10)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What the first look at the env has measured."""
+
+    step_seconds: float
+    agents: int
+    longest_seen: int  # the steps of the longest episode, ended or not
+    has_ended: bool  # whether any episode has
+    time_limit: int | None = None
+    baseline_seconds: float | None = None  # what the baseline takes to act in one step, if there is one
+    meets_baseline: bool = False  # whether it is the opponent in each round's games
+
+    @property
+    def episode_steps(self) -> int:
+        if self.has_ended:
+            return max(1, self.longest_seen)
+        return self.time_limit or ENDLESS_EPISODE
+
+    @property
+    def selecting_step(self) -> float:
+        opponent = (self.baseline_seconds or 0.0) if self.meets_baseline else 0.0
+        return self.step_seconds + self.agents * SELECTING_SECONDS + opponent
+
+    @property
+    def judging_step(self) -> float:
+        return self.step_seconds + self.agents * JUDGING_SECONDS
+
+    @property
+    def baseline_episode(self) -> float:
+        if self.baseline_seconds is None:
+            return 0.0
+        return episode_seconds(self.episode_steps, self.judging_step + self.baseline_seconds)
+
+
+def episode_seconds(steps: float, step_seconds: float) -> float:
+    return steps * step_seconds + EPISODE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -39,37 +85,69 @@ class Division:
     interval: int  # iterations in a round
     iteration_seconds: float  # in the first round
     selecting: int  # episodes after each round
-    episodes: int  # of the verdict
-    episode_seconds: float  # of each of those
-    longest_episode: int
+    longest_episode: int  # the steps after which one of those is cut, unless the env has a time limit
+    teacher_steps: int  # as many as a warm start has time for
 
 
-def divide(
-    seconds: float, spent: float, step_seconds: float, episode_steps: float, agents: int, players: int
-) -> Division:
-    """`spent` has gone into starting up. `episode_steps` is 0 if none has ended. `players` each play the verdict."""
-    steps = int(episode_steps) or ENDLESS_EPISODE
-    selected, judged = (
-        steps * (step_seconds + agents * own) + EPISODE_SECONDS for own in (SELECTING_SECONDS, JUDGING_SECONDS)
-    )
-    least = spent + CLOSING_SECONDS + FEWEST_EPISODES * (players * judged + 6 * selected) + 3
+def divide(seconds: float, spent: float, costs: Costs) -> Division:
+    """`spent` has gone into starting up."""
+    selected = episode_seconds(costs.episode_steps, costs.selecting_step)
+    judged = episode_seconds(costs.episode_steps, costs.judging_step) + costs.baseline_episode
+    # One round's episodes, twice their time for training, and the shortest verdict.
+    least = spent + CLOSING_SECONDS + FEWEST_EPISODES * (3 * selected + judged) + 3
     if seconds < least:
         raise ConfigError(
-            f"The budget is too small: starting up took {duration(spent)}, and an episode takes {duration(selected)}. "
-            f"Allow {duration(1.2 * least + 5)} or more."
+            f"The budget is too small: starting up took {duration(spent)}, and {_about_episodes(costs)}. "
+            f"Allow {duration(1.3 * least + 5)} or more."
         )
-    episodes = _count(VERDICT_SHARE * seconds / players / judged)
-    left = seconds - spent - CLOSING_SECONDS - players * episodes * judged
-    selecting = _count(SELECTION_SHARE * left / ROUNDS / selected)
+    left = seconds - spent - CLOSING_SECONDS - verdict_seconds(seconds, judged)
+    selecting = selection_count(left, selected)
+    if costs.time_limit:  # a better policy may last until then
+        selecting = min(selecting, _count(MOST_SELECTION_SHARE * left / (costs.time_limit * costs.selecting_step)))
+    longest = ENDLESS_EPISODE
+    if costs.has_ended:
+        longest = longest_episode(MOST_SELECTION_SHARE * left, selecting, costs.selecting_step, costs.episode_steps)
     overhead = selecting * selected + ROUND_SECONDS
     interval = int(_round_seconds(left, overhead) / LONGEST_ITERATION) + 1
     each = iteration_seconds(left, left, overhead, interval)
     training = left * interval * each / (interval * each + overhead)
-    return Division(training, interval, round(each, 2), selecting, episodes, judged, steps)
+    teaching_step = costs.judging_step + (costs.baseline_seconds or 0.0) + costs.agents * FITTING_SECONDS
+    teacher_steps = int(WARM_START_SHARE * training / teaching_step)
+    return Division(training, interval, round(each, 2), selecting, longest, teacher_steps)
+
+
+def _about_episodes(costs: Costs) -> str:
+    seen = costs.longest_seen * costs.step_seconds
+    acting = costs.longest_seen * (costs.baseline_seconds or 0.0)
+    took = duration(seen) + (f", and {duration(acting)} more for the baseline" if acting > seen / 10 else "")
+    if costs.has_ended:
+        return f"an episode of {costs.longest_seen:,} steps took {took}"
+    return (
+        f"no episode had ended after {costs.longest_seen:,} steps, which took {took}. This reckons with "
+        f"{costs.episode_steps:,} steps, and --horizon can end episodes sooner"
+    )
 
 
 def _count(episodes: float) -> int:
     return int(min(max(episodes, FEWEST_EPISODES), MOST_EPISODES))
+
+
+def selection_count(total: float, seconds_each: float) -> int:
+    """How many episodes follow each round."""
+    return _count(SELECTION_SHARE * total / ROUNDS / seconds_each)
+
+
+def longest_episode(seconds: float, count: int, step_seconds: float, seen_steps: float) -> int:
+    """The steps after which each of `count` episodes is cut, so that even endless ones fit into `seconds`."""
+    affordable = seconds / count / max(step_seconds, 1e-9)
+    return int(min(max(affordable, 1.5 * seen_steps), max(LONGEST_EPISODE, seen_steps)))
+
+
+def verdict_seconds(total: float, seconds_each: float) -> float:
+    """The time to keep for the verdict. `seconds_each` is that of one episode of the policy and one of the baseline."""
+    usual = VERDICT_SHARE * total / seconds_each
+    stretched = min(ENOUGH_EPISODES, MOST_VERDICT_SHARE * total / seconds_each)
+    return _count(max(usual, stretched)) * seconds_each
 
 
 def _round_seconds(total: float, overhead: float) -> float:

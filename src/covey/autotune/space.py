@@ -81,12 +81,8 @@ def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
         "entropy_coeff": 0.01 if any(shape.choices for shape in shapes) and not is_warm else 0.001,
         "clip_param": 0.2,
         "kl_coeff": 0,
-        "vf_clip_param": None,
         "vf_loss_coeff": 0.5,
-        "grad_clip": 0.5,
         "adam_epsilon": 1e-5,
-        "normalize_rewards": True,
-        "normalize_advantages": "minibatch",
         "model": {"fcnet_hiddens": [width] * 2, "initializer": "orthogonal", "free_log_std": True},
     }
     if not has_torch() and any(images_in(observed, Settings.action_mask_key) for observed, _ in spaces):

@@ -9,17 +9,26 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from covey.autotune import budget, space
-from covey.common.nested import Config, Metrics, flatten
+from covey.common.nested import Config, Metrics, as_number, flatten
+from covey.experiment.episode_values import episode_count, episode_values, spread_of
+from covey.search.constraints import EVALUATION
+from covey.search.crashes import CUT, count_in
+from covey.search.ranking import require_mode
 from covey.search.schedulers.base import Action, Verdict
 from covey.store import files
 from covey.store.experiment import StoredExperiment
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
+from covey.store.secrets_file import keep_secrets
 
 FILE = "auto.json"
 SECONDS, STEPS = "min_time_s_per_iteration", "min_sample_timesteps_per_iteration"
+EPISODES, EPISODE_STEPS = "evaluation_duration", "evaluation_max_episode_steps"
 CLEARLY = 2.0  # standard errors
 SHARE_APART = 0.22  # of the budget. After a single round, the quicker starter would always win
+Ranking = tuple[str, str]  # a result key and a mode
 
 
 @dataclass
@@ -28,8 +37,8 @@ class Course:
 
     budget: float
     interval: int  # iterations in a round
-    episodes: int  # for the verdict
-    episode_seconds: float
+    episodes: int  # for the verdict, at most
+    episode_seconds: float  # of the policy's, as they are now
     baseline: Any
     eval_env_config: Any
     spent: float = 0.0
@@ -37,10 +46,16 @@ class Course:
     tried: dict[str, int] = field(default_factory=dict)  # by trial: the variation that it has now
     turn: int = 0  # how many variations have been tried
     is_apart: bool = False  # whether the rival with tanh still trains on its own
+    step_seconds: float = 0.0  # of a step in the verdict
+    baseline_seconds: float = 0.0  # of one of the baseline's episodes
+    longest_episode: int | None = None  # the steps after which the verdict cuts one, unless the env has a time limit
+    goal: dict[str, Any] = field(default_factory=dict)  # as it was asked for, with the keys that info is known to have
 
     def save(self, folder: Path) -> None:
+        text = json.dumps({"format_version": files.FORMAT_VERSION, "course": asdict(self)}, indent=1)
+        keep_secrets(folder, text)
         with files.replacing(folder / FILE) as file:
-            json.dump({"format_version": files.FORMAT_VERSION, "course": asdict(self)}, file, indent=1)
+            file.write(text)
 
     @classmethod
     def stored(cls, folder: Path) -> "Course | None":
@@ -71,46 +86,127 @@ def best_checkpoint(trials: Iterable[TrialRecord], iteration: int | None = None)
     return max((one for one in found if iteration in (None, one.saved.iteration)), key=order, default=None)
 
 
+def _gaps(first: Metrics, second: Metrics, metric: str) -> list[float]:
+    """The first evaluation's values less the second's, in the episodes that both have played."""
+    flats = [flatten(result, skip="config") for result in (first, second)]
+    ours, theirs = (episode_values(flat, EVALUATION, metric) for flat in flats)
+    if [len(ours), len(theirs)] != [episode_count(flat, EVALUATION) for flat in flats]:
+        return []  # some lack a value, so the two do not line up
+    return [one - other for one, other in zip(ours, theirs, strict=False)]
+
+
 def noise_between(first: Metrics, second: Metrics, metric: str) -> float:
     """The standard error of the difference between two evaluations on the same episodes."""
-    flat = [flatten(result, skip="config") for result in (first, second)]
-    returns = [own.get("evaluation/hist_stats/episode_reward", []) for own in flat]
-    if metric.endswith("episode_reward_mean") and len(returns[0]) == len(returns[1]) > 1:
-        return float(statistics.stdev(a - b for a, b in zip(*returns, strict=True))) / math.sqrt(len(returns[0]))
-    if (stem := metric.removesuffix("_mean")) != metric:  # only a KPI's range is known
-        spread = max(own.get(f"{stem}_max", 0) - own.get(f"{stem}_min", 0) for own in flat) / 4
-        return float(spread * math.sqrt(2 / max(1, len(returns[0]))))
-    return 50.0  # of a rating, in Elo points
+    gaps = _gaps(first, second, metric)
+    if len(gaps) > 1:
+        return float(np.std(gaps, ddof=1)) / math.sqrt(len(gaps))
+    if not metric.startswith(EVALUATION):
+        return 50.0  # of a rating, in Elo points
+    flats = [flatten(result, skip="config") for result in (first, second)]
+    spreads = [spread for flat in flats if (spread := spread_of(flat, metric))]
+    deviation = max((most - least for _, least, most in spreads), default=0.0) / 4
+    return deviation * math.sqrt(2 / max(1, min(episode_count(flat, EVALUATION) for flat in flats)))
 
 
-def _unless_beaten(favoured: Candidate | None, other: Candidate | None, metric: str) -> Candidate | None:
+def _unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking: Ranking) -> Candidate | None:
     if not (favoured and other) or favoured == other:
         return favoured or other
+    (metric, mode), results = ranking, (other.result(), favoured.result())
     lead = other.saved.merit[1] - favoured.saved.merit[1]
-    return other if lead > CLEARLY * noise_between(other.result(), favoured.result(), metric) else favoured
+    gaps = _gaps(*results, metric)
+    if gaps:  # one may have played more episodes than the other
+        lead = require_mode(mode) * statistics.fmean(gaps)
+    return other if lead > CLEARLY * noise_between(*results, metric) else favoured
 
 
-def leader_of(trials: list[TrialRecord], iteration: int, metric: str) -> Candidate | None:
+def leader_of(trials: list[TrialRecord], iteration: int, ranking: Ranking) -> Candidate | None:
     """The round's best, unless an earlier one is better beyond doubt. Going back on noise would stall learning."""
-    return _unless_beaten(best_checkpoint(trials, iteration), best_checkpoint(trials), metric)
+    return _unless_beaten(best_checkpoint(trials, iteration), best_checkpoint(trials), ranking)
 
 
-def winner_of(trials: list[TrialRecord], metric: str) -> Candidate | None:
+def winner_of(trials: list[TrialRecord], ranking: Ranking) -> Candidate | None:
     """The last round's leader, since the highest of many noisy scores is mostly luck. But constraints come first."""
     last = max((saved.iteration for trial in trials for saved in trial.checkpoints if saved.merit), default=0)
-    leader, best = leader_of(trials, last, metric), best_checkpoint(trials)
+    leader, best = leader_of(trials, last, ranking), best_checkpoint(trials)
     return leader if leader and best and leader.saved.merit[0] >= best.saved.merit[0] else best
 
 
 class Steering:
-    def __init__(self, course: Course, metric: str, ends: float) -> None:
-        self.course, self._metric, self.ends = course, metric, ends
+    """It also keeps the clock, on which `course.spent` has already gone by."""
+
+    def __init__(self, course: Course, ranking: Ranking) -> None:
+        self.course, self._ranking = course, ranking
         self._began = time.monotonic() - course.spent
+        self._span = max(0.0, course.budget - course.spent)  # of this sitting
         self._verdicts: dict[int, Verdict] = {}
-        self._round, self._round_began, self.overhead = -1, math.nan, 0.0
+        self._round, self._reviewed, self._round_began = -1, -1, math.nan
+        self._overhead = 0.0  # what the next round is expected to take beside its training
+        self._selection: Config = {}  # changes to the episodes that follow each round
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def verdict_seconds(self) -> float:
+        return budget.verdict_seconds(self._span, self.course.episode_seconds + self.course.baseline_seconds)
+
+    @property
+    def seconds_left(self) -> float:
+        """For training."""
+        kept = budget.CLOSING_SECONDS + self.verdict_seconds + budget.SPARE_SHARE * self._span
+        return self.course.budget - kept - self.spent
+
+    @property
+    def is_used_up(self) -> bool:
+        """Whether there is no time for another round."""
+        return budget.is_used_up(self.seconds_left, self._overhead)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether a round that has not ended must be given up."""
+        return self.course.budget - self.spent < (budget.CLOSING_SECONDS + self.verdict_seconds) / 2
+
+    def review(self, trials: Iterable[TrialRecord], record: TrialRecord) -> None:
+        """Take in what the round that has just ended cost. Episodes often lengthen as the policy improves."""
+        if record.iteration == self._reviewed:
+            return
+        course, now = self.course, time.monotonic()
+        results = [trial.latest for trial in trials if trial.iteration == record.iteration]
+        evaluating = max(flat["timers/training_iteration_time_ms"] * flat["time_share/evaluation"] for flat in results)
+        evaluating /= 1000
+        if math.isnan(self._round_began):  # the first round may also have fitted a warm start's critic
+            self._overhead = evaluating + budget.ROUND_SECONDS
+        else:
+            self._overhead = max(0.0, now - self._round_began - course.interval * record.config[SECONDS])
+        self._reviewed, self._round_began = record.iteration, now
+        lengths = [as_number(flat.get(f"{EVALUATION}episode_len_mean")) for flat in results]
+        steps = max((length for length in lengths if length > 0), default=0.0)
+        if steps and course.step_seconds:
+            were_cut = any(count_in(flat, EVALUATION + CUT) for flat in results)
+            self._follow_episodes(record.config, steps, were_cut, evaluating)
+
+    def _follow_episodes(self, config: Config, steps: float, were_cut: bool, evaluating: float) -> None:
+        """Their number only ever falls, so that no checkpoint is kept for its luck on a few early episodes."""
+        course, count = self.course, config[EPISODES]
+        # Starting an evaluation has a cost of its own, which fewer episodes would not lower.
+        step_seconds = min(evaluating / count / steps, course.step_seconds)
+        affordable = budget.selection_count(course.budget, budget.episode_seconds(steps, step_seconds))
+        if affordable < count / 2:
+            count = affordable
+        self._selection = {EPISODES: count}
+        selecting_steps = judging_steps = steps
+        if course.longest_episode:
+            longest = budget.longest_episode(budget.MOST_SELECTION_SHARE * course.budget, count, step_seconds, 0)
+            self._selection[EPISODE_STEPS] = min(max(longest, config[EPISODE_STEPS]), course.longest_episode)
+            if were_cut:  # they may go on for as long as they are let
+                selecting_steps, judging_steps = self._selection[EPISODE_STEPS], course.longest_episode
+        change = (count * selecting_steps - config[EPISODES] * steps) * step_seconds
+        self._overhead = max(0.0, self._overhead + change)
+        course.episode_seconds = budget.episode_seconds(judging_steps, course.step_seconds)
 
     def note_time(self, folder: Path) -> None:
-        self.course.spent = time.monotonic() - self._began
+        self.course.spent = self.spent
         self.course.save(folder)
 
     def __call__(self, store: StoredExperiment, record: TrialRecord) -> Verdict:
@@ -120,26 +216,24 @@ class Steering:
         return self._verdicts.get(record.number, Verdict(Action.EXPLOIT))
 
     def _decide(self, store: StoredExperiment, record: TrialRecord) -> dict[int, Verdict]:
-        course, now, iteration = self.course, time.monotonic(), record.iteration
-        if math.isnan(self._round_began):  # the first round may also have fitted a warm start's critic
-            evaluating = record.latest["time_this_iter_s"] * record.latest["time_share/evaluation"]
-            self.overhead = evaluating + budget.ROUND_SECONDS
-        else:
-            self.overhead = max(0.0, now - self._round_began - course.interval * record.config[SECONDS])
-        total, self._round_began = self.ends - self._began, now
-        seconds = budget.iteration_seconds(self.ends - now, total, self.overhead, course.interval)
-        course.fades[str(iteration)] = budget.fade((now + course.interval * seconds / 2 - self._began) / total)
+        self.review(store.trials.values(), record)
+        course, spent, left, iteration = self.course, self.spent, self.seconds_left, record.iteration
+        total = max(spent + left, 1e-3)
+        seconds = budget.iteration_seconds(left, total, self._overhead, course.interval)
+        course.fades[str(iteration)] = budget.fade((spent + course.interval * seconds / 2) / total)
+        timing = {SECONDS: round(seconds, 2), STEPS: 1} | self._selection
 
         everyone = list(store.trials.values())
         apart = [trial for trial in everyone if course.is_apart and trial.number == space.TANH_TRIAL]
         groups = [[trial for trial in everyone if trial not in apart], apart]
-        leaders = [leader_of(group, iteration, self._metric) for group in groups]
-        if now - self._began > SHARE_APART * total:
-            course.is_apart, groups, leaders = False, [everyone], [_unless_beaten(leaders[0], leaders[1], self._metric)]
+        leaders = [leader_of(group, iteration, self._ranking) for group in groups]
+        if spent > SHARE_APART * total:
+            course.is_apart, groups = False, [everyone]
+            leaders = [_unless_beaten(leaders[0], leaders[1], self._ranking)]
         tried, course.tried, verdicts = course.tried, {}, dict[int, Verdict]()
         for group, leader in zip(groups, leaders, strict=True):
             if trials := [trial for trial in group if trial.status is not Status.ERROR]:
-                verdicts |= self._follow(leader, trials, iteration, tried, {SECONDS: round(seconds, 2), STEPS: 1})
+                verdicts |= self._follow(leader, trials, iteration, tried, timing)
         return verdicts
 
     def _follow(

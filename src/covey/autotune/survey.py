@@ -1,66 +1,105 @@
 """What an env is like, as far as that decides how to train on it."""
 
-import collections
 import contextlib
 import statistics
 from dataclasses import dataclass
 
+from covey.autotune.budget import LONGEST_EPISODE, Costs
 from covey.common import notices
 from covey.envs.agents.adapter import Cast
 from covey.envs.probe import Probe
 from covey.envs.scripted import RANDOM, Script
 from covey.envs.source import EnvContext, EnvSource
 from covey.evaluation.players import Player, Players
-from covey.evaluation.playing import Played, play
-from covey.report.evaluation import LABELS, LENGTH
+from covey.evaluation.playing import Played, PlayedEpisode, Playing, ReplaceableEnv, TimeLimit
+from covey.report.evaluation import LENGTH, RETURN
 from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.settings import Settings
 
 MOST_EPISODES = 20
+FEWEST_GAMES = 6  # of several agents, since a draw does not show that they are rivals
 FIRST_SEED = 2**30  # of episodes that serve only as a look
+PLAYING_SECONDS = 5e-4  # at most, of what playing in Python adds to a step
 
 
 @dataclass(frozen=True)
 class Survey:
     cast: Cast
     step_seconds: float  # of the env alone
-    episode_steps: float  # as many as are to be expected
-    has_limit: bool  # whether episodes are known to end
+    acting_seconds: float  # of the player, for each step
+    time_limit: int | None
     is_zero_sum: bool
     shares_process: bool  # whether several of them can
     is_vector: bool
-    figures: dict[str, float]  # the means of the return and the KPIs, under the baseline or else under random play
+    episodes: list[PlayedEpisode]  # of the baseline, or else of random play
 
+    @property
+    def whole_episodes(self) -> list[PlayedEpisode]:
+        return [episode for episode in self.episodes if not (episode.is_cut or episode.error)]
 
-def _played(source: EnvSource, player: Player, seconds: float) -> tuple[Played, Cast, int | None]:
-    with contextlib.closing(source.make_with_agents(EnvContext(source.config, 1, 0, 1))) as env:
-        seeds, players = range(FIRST_SEED, FIRST_SEED + MOST_EPISODES), Players(env, None, player)
-        played = play(env, players, "", seeds, Settings.evaluation_max_episode_steps, True, seconds, may_cut=True)
-        return played, env.cast, env.time_limit
+    @property
+    def longest_seen(self) -> int:
+        return max(episode.summary.length for episode in self.whole_episodes or self.episodes)
 
+    @property
+    def episode_steps(self) -> int:
+        """As many as a trained policy's are expected to have, or 0 if nothing tells."""
+        return self.time_limit or (self.longest_seen if self.whole_episodes else 0)
 
-def survey(source: EnvSource, baseline: Player | None, seconds: float) -> Survey:
-    """It plays for about `seconds`."""
-    with notices.collecting():  # they are left to the trials, to which they apply
-        findings = Probe(source, 2, Settings.action_mask_key, Settings.sample_timeout_s, prepare=compile_if_asked).run(
-            True
+    @property
+    def has_limit(self) -> bool:
+        """Whether episodes are known to end."""
+        return bool(self.episode_steps)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The mean return and length."""
+        episodes = self.whole_episodes or self.episodes
+        return {
+            RETURN: statistics.fmean(episode.score for episode in episodes),
+            LENGTH: statistics.fmean(episode.summary.length for episode in episodes),
+        }
+
+    def costs(self, has_baseline: bool, meets_baseline: bool) -> Costs:
+        baseline_seconds = self.acting_seconds if has_baseline else None
+        has_ended, agents = bool(self.whole_episodes), len(self.cast.spaces)
+        return Costs(
+            self.step_seconds, agents, self.longest_seen, has_ended, self.time_limit, baseline_seconds, meets_baseline
         )
-        played, cast, time_limit = _played(source, baseline or Script(RANDOM), seconds)
-    whole = played.rows[: max(1, len(played.rows) - played.cut)]
-    values: dict[str, list[float]] = collections.defaultdict(list)
-    for name, value in (item for row in whole for item in row.items() if item[0] not in LABELS):
-        values[name].append(value)
+
+
+def _played(source: EnvSource, player: Player, limit: TimeLimit) -> tuple[Played, Cast, int | None]:
+    with contextlib.closing(ReplaceableEnv(source, EnvContext(source.config, 1, 0, 1))) as envs:
+        playing = Playing(Players(envs.env, None, player), envs.env.time_limit or LONGEST_EPISODE, envs.replace)
+        fewest = FEWEST_GAMES if len(envs.env.cast.spaces) > 1 else 1
+        played = playing.play(range(FIRST_SEED, FIRST_SEED + MOST_EPISODES), limit, fewest)
+        return played, envs.env.cast, envs.env.time_limit
+
+
+def survey(source: EnvSource, baseline: Player | None, seconds: float, patience: float = 0.0) -> Survey:
+    """It plays for about `seconds`, and for up to `patience` seconds if it takes that to see whole episodes."""
+    with notices.collecting():  # they are left to the trials, to which they apply
+        probe = Probe(source, 2, Settings.action_mask_key, Settings.sample_timeout_s, prepare=compile_if_asked)
+        findings = probe.run(True)
+        played, cast, time_limit = _played(
+            source, baseline or Script(RANDOM), TimeLimit(seconds, max(seconds, patience))
+        )
+    # The probe times a few first steps as training takes them, and so misses slow resets and slow later steps.
+    step_seconds, overall = findings.seconds_per_step, played.env_seconds / max(1, played.steps)
+    if overall > 1.5 * step_seconds + PLAYING_SECONDS * len(cast.spaces):
+        step_seconds = overall
+    acting_seconds = (played.seconds - played.env_seconds) / max(1, played.steps - 1)
     # Whether one agent's gain is another's loss.
-    stakes = sum(abs(total) for episode in played.summaries for _, _, total in episode.agents)
-    is_zero_sum = len(cast.spaces) > 1 and sum(abs(episode.total_reward) for episode in played.summaries) < 0.1 * stakes
-    has_ended = played.cut < len(played.rows)
+    summaries = [episode.summary for episode in played.episodes]
+    stakes = sum(abs(total) for summary in summaries for _, _, total in summary.agents)
+    is_zero_sum = len(cast.spaces) > 1 and sum(abs(summary.total_reward) for summary in summaries) < 0.1 * stakes
     return Survey(
         cast,
-        findings.seconds_per_step,
-        (max(values[LENGTH]) if has_ended else 0) if not time_limit or (baseline and has_ended) else time_limit,
-        bool(has_ended or time_limit),
+        step_seconds,
+        acting_seconds,
+        time_limit,
         is_zero_sum,
         not findings.conflict,
         findings.is_vector,
-        {name: statistics.fmean(own) for name, own in values.items()},
+        played.episodes,
     )

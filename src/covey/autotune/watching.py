@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Sequence
 
-from covey.autotune import budget
 from covey.autotune.steering import Steering, best_checkpoint
 from covey.common.nested import Metrics
 from covey.common.notices import Notice
@@ -17,6 +16,7 @@ from covey.search.ranking import require_mode
 from covey.store.records import Status, TrialRecord
 
 LINES_IN_A_LOG, REDRAW_SECONDS = 4, 0.5
+REASON = "its budget"
 
 
 class Watcher(Subscriber):
@@ -25,7 +25,7 @@ class Watcher(Subscriber):
         self._said: set[str] = set()
 
     def on_start(self, runs: Sequence[ExperimentRun]) -> None:
-        (self._run,), seconds = runs, self._steering.ends - time.monotonic()
+        (self._run,), seconds = runs, self._steering.seconds_left
         self._pause = REDRAW_SECONDS if self._screen.redraws else max(5, seconds / (LINES_IN_A_LOG + 0.5))
         self._next_line = time.monotonic() + self._pause
         self._steering.note_time(self._run.store.folder)
@@ -43,22 +43,25 @@ class Watcher(Subscriber):
     def on_result(self, trial: TrialRecord, result: Metrics) -> None:
         run, steering = self._run, self._steering
         live = [own for own in run.store.trials.values() if own.status is not Status.ERROR]
-        is_round_over = trial.iteration % steering.course.interval == 0 and {t.iteration for t in live} == {
-            trial.iteration
-        }
-        if is_round_over and budget.is_used_up(steering.ends - time.monotonic(), steering.overhead):
-            run.stop("its budget", Status.TERMINATED)
+        if trial.iteration % steering.course.interval or any(own.iteration != trial.iteration for own in live):
+            return
+        steering.review(live, trial)
+        if steering.is_used_up:
+            run.stop(REASON, Status.TERMINATED)
 
     def on_trial_end(self, trial: TrialRecord) -> None:
         if trial.failure:
             self.on_notice(Notice(f"A trial failed. {trial.failure.headline}"), trial)
 
     def on_tick(self) -> None:
+        if self._steering.is_overdue and not self._run.halt and best_checkpoint(self._run.store.trials.values()):
+            self.on_notice(Notice("The last round took far longer than those before it, and was given up."), None)
+            self._run.stop(REASON, Status.TERMINATED, is_urgent=True)
         if self._verbose < 2 or time.monotonic() < self._next_line or self._run.halt:
             return
         run, self._next_line = self._run, time.monotonic() + self._pause
         steps = max((trial.latest.get("timesteps_total", 0) for trial in run.store.trials.values()), default=0)
-        text = f"  {duration(max(0, self._steering.ends - time.monotonic()))} left, "
+        text = f"  {duration(max(0, self._steering.seconds_left))} left, "
         text += f"{steps:,} steps" if steps else "in the first round"
         if (best := best_checkpoint(run.store.trials.values())) and run.spec.ranking:
             score = require_mode(run.spec.ranking[1]) * best.saved.merit[1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.autotune import space
-from covey.autotune.steering import CLEARLY, SECONDS, STEPS, Candidate, noise_between
+from covey.autotune.steering import CLEARLY, EPISODE_STEPS, EPISODES, SECONDS, STEPS, Candidate, noise_between
 from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.report.confirmation import POLICY, Confirmation
 from covey.report.evaluation import Evaluation
@@ -51,6 +51,7 @@ def timetable(results: list[Metrics], config: Config) -> tuple[Config, list[Conf
     ]
     first = {key: value for key, value in config.items() if key not in ("seed", SECONDS)} | steps[0]
     first |= {key: value for key, value in results[0]["config"].items() if key == "model"}
+    first |= {key: value for key, value in results[-1]["config"].items() if key in (EPISODES, EPISODE_STEPS)}
     return first, [{"at": at} | own for at, own in enumerate(steps) if at]
 
 

@@ -36,6 +36,9 @@ from covey.common.tracebacks import describe_failure
 if TYPE_CHECKING:
     from covey.cli.experiment_file import FileLaunch
 
+_FIGURES = "return, length, or sum(KEY), mean(KEY), max(KEY), min(KEY) or last(KEY) of a number in the env's info."
+Constraints = Annotated[list[str] | None, typer.Option(help="As in 'sum(cost)<=10'. Repeatable.")]
+
 app = typer.Typer(
     help="Train reinforcement-learning agents and tune their hyperparameters.",
     no_args_is_help=True,
@@ -213,11 +216,9 @@ def auto(
     budget: Annotated[str, typer.Option(metavar="TIME", help="For everything, as in 90s, 10m or 1h30m.")] = "10m",
     baseline: Baseline = None,
     warm_start: Annotated[bool, typer.Option(help="Start from a copy of the baseline.")] = True,
-    metric: Annotated[
-        str, typer.Option(help="What is to be best: return, length, or a number in the env's info.")
-    ] = "return",
+    metric: Annotated[str, typer.Option(help=f"What is to be best: {_FIGURES}")] = "return",
     mode: Annotated[str, typer.Option(help="max or min.")] = "max",
-    constraint: Annotated[list[str] | None, typer.Option(help="As in 'fill_rate>=0.95'. Repeatable.")] = None,
+    constraint: Constraints = None,
     env_config: EnvConfig = None,
     eval_env_config: Annotated[
         list[str] | None,
@@ -299,9 +300,13 @@ def evaluate(
     opponent: Annotated[
         str | None, typer.Option(help="Who plays the other agents: a policy, random, or module:function.")
     ] = None,
+    metric: Annotated[str | None, typer.Option(help=f"What to judge by: {_FIGURES}")] = None,
+    mode: Annotated[str | None, typer.Option(help="max or min.")] = None,
+    constraint: Constraints = None,
 ) -> None:
     """Play the policy in CHECKPOINT, alone or beside a baseline, and report its returns and KPIs."""
     from covey.evaluation.evaluate import Conditions, evaluated
+    from covey.evaluation.goal import asked_goal
     from covey.report.evaluation import require_table_name, save_evaluation
     from covey.store.experiment import is_experiment
 
@@ -310,9 +315,9 @@ def evaluate(
         require_table_name(output)
     is_default = getattr(context.get_parameter_source("episodes"), "name", "") == "DEFAULT"
     settings, count = assignments("--env-config", env_config), 100 if baseline and is_default else episodes
-    found = evaluated(
-        checkpoint, baseline, Conditions(env, settings, count, seed, explore, max_steps, policy, opponent, video)
-    )
+    goal = asked_goal(metric, mode, constraint or ())
+    how = Conditions(env, settings, count, seed, explore, max_steps, policy, opponent, video, goal=goal)
+    found = evaluated(checkpoint, baseline, how)
     if output:
         found.write(output)
     if baseline and is_experiment(Path(checkpoint)) and os.access(checkpoint, os.W_OK):  # for its report

@@ -1,30 +1,32 @@
 """A checkpoint's policy in its env, and a baseline in its place."""
 
+import collections
 import contextlib
 import dataclasses
-import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from covey.common import limits
+from covey.common import limits, secrets
 from covey.common.arguments import whole_number
-from covey.common.global_random import GlobalRandom
+from covey.common.errors import ConfigError
 from covey.common.nested import Config, merged
-from covey.common.wording import counted
+from covey.common.wording import counted, listed
 from covey.envs import provenance
 from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
+from covey.envs.batch.crashes import counted_returns
 from covey.envs.source import EnvContext
 from covey.envs.spaces import gymnasium_space
 from covey.evaluation import video
+from covey.evaluation.figures import Figures, wanted_info
+from covey.evaluation.goal import Goal, asked_goal, checked_reductions
 from covey.evaluation.players import Player, Players, find_player, name_of
-from covey.evaluation.playing import Played, play
-from covey.report.evaluation import LABELS, Evaluation
+from covey.evaluation.playing import Played, PlayedEpisode, Playing, ReplaceableEnv, TimeLimit
+from covey.report.evaluation import ERROR, RETURN, Evaluation, Row
 from covey.report.screen import Lines
+from covey.report.text import shortened, value_text
 from covey.report.winner import winning_checkpoint
 from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.settings import Settings
@@ -52,8 +54,13 @@ class Conditions:
     policy_id: str | None = None
     opponent: Any = None
     video: Path | None = None
-    seconds: float = math.inf  # for the policy's episodes
+    time_limit: TimeLimit = dataclasses.field(default_factory=TimeLimit)  # for both players' episodes
+    policy_share: float = 0.5  # of that time, if there is a baseline
     known: Config = dataclasses.field(default_factory=dict)  # options whose code the caller has at hand
+    goal: Goal | None = None  # in the place of the experiment's
+    info_metrics: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The keys that the env's info is known to have. With them, the goal has been checked before, and is not refused.
+    checked_keys: Sequence[str] | None = None
 
 
 def evaluate(
@@ -68,94 +75,164 @@ def evaluate(
     max_steps: int | None = None,
     policy_id: str | None = None,
     opponent: Any = None,
+    metric: str | None = None,
+    mode: str | None = None,
+    constraints: Sequence[str] | str = (),
+    info_metrics: Mapping[str, str] | None = None,
 ) -> Evaluation:
     """Play a checkpoint, or an experiment's winner. Print the result to read it.
 
     `baseline` is a function, "module:function", a checkpoint or "random", and plays the same episodes. Episode n has
     the seed `seed + n`. `env_config` is merged into the one that training evaluated under.
+    `opponent` plays the other agents, or is a dict that gives the scripts of training by their names.
+    `metric`, `mode` and `constraints`, such as "sum(cost) <= 10", take the place of the experiment's.
+    `info_metrics`, such as {"cost": "sum"}, says what a bare name stands for.
     """
-    return evaluated(
-        policy, baseline, Conditions(env, env_config, episodes, seed, explore, max_steps, policy_id, opponent)
-    )
+    how = Conditions(env, env_config, episodes, seed, explore, max_steps, policy_id, opponent)
+    goal, reductions = asked_goal(metric, mode, constraints), checked_reductions(info_metrics)
+    return evaluated(policy, baseline, dataclasses.replace(how, goal=goal, info_metrics=reductions))
 
 
 def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) -> Evaluation:
+    secrets.note(how.env_config or {})
     first = whole_number("seed", how.seed, 0)
     seeds = range(first, first + whole_number("episodes", how.episodes, 1, limits.STEPS))
+    if how.max_steps is not None:
+        whole_number("max_steps", how.max_steps, 1)
     if how.video:
         video.require_writable(how.video)
     folder, why = winning_checkpoint(policy)
     stored, other = read_checkpoint(folder), None if baseline is None else find_player(baseline, "baseline")
-    settings = _settings(stored, how)
-    limit, kpis = how.max_steps, settings.info_metrics or True
+    settings, trained_info = _settings(stored, how)
+    wanted, names = wanted_info(trained_info, settings.info_metrics, how.info_metrics), _names_in(how.goal)
 
-    def played(substitute: Player | None, count: int) -> tuple[Played, Lines]:
-        with _env(settings, bool(how.video)) as env, contextlib.ExitStack() as stack:
-            players = Players(env, stored, substitute, how.policy_id, how.opponent, how.explore)
-            show = (
-                stack.enter_context(video.recording(env, how.video)) if how.video and not substitute else lambda: None
-            )
-            label, seconds = ("baseline", math.inf) if substitute else ("policy", how.seconds)
-            most = limit or env.time_limit or settings.evaluation_max_episode_steps
-            found = play(env, players, label, seeds[:count], most, kpis, seconds, show)
-            cut = f"{counted(found.cut, 'episode')} of the {label} had not ended after {most:,} steps."
-            cut += " --max-steps sets that."
-            lines = [] if substitute else players.lines(found.summaries) + _about_env(stored, settings, env)
-            return found, lines + ([("Note", cut)] if found.cut else [])
+    limit = how.time_limit
+    played, remarks = _play(stored, settings, None, seeds, limit.part(how.policy_share) if other else limit, how)
+    ours, theirs = played.episodes, []
+    caveats = _about_endings(played, "policy")
+    if other:
+        same_seeds = [episode.seed for episode in ours]
+        baseline_played, _ = _play(stored, settings, other, same_seeds, limit.after(played.seconds), how)
+        theirs = baseline_played.episodes
+        caveats += _about_endings(baseline_played, "baseline")
+    figures = Figures(ours + theirs, wanted, names, how.checked_keys or ())
+    if how.checked_keys is None:
+        figures.require_usable(names)
+    rows = [figures.row("policy", episode) for episode in ours] + [figures.row("baseline", one) for one in theirs]
+    caveats += _count_crashes(rows)
 
-    own, remarks = played(None, len(seeds))
-    theirs, further = played(other, len(own.rows)) if other else (Played([], [], [], 0), [])
-    remarks = [*([("Played", why)] if why else []), *remarks, *further, *_about_episodes(own, theirs, settings)]
     what = "policies" if len(stored.state["policies"]) > 1 and not how.policy_id else "policy"
-    count = counted(len(own.rows), "exploring episode" if how.explore else "greedy episode")
+    count = counted(len(ours), "exploring episode" if how.explore else "greedy episode")
+    remarks = [*([("Played", why)] if why else []), *remarks, *_about_episodes(ours, theirs)]
     evaluation = Evaluation(
         f"{settings.find_env().name}: {count} of the {what} at iteration {stored.manifest['iteration']}",
         str(stored.folder),
         plain(settings.env_config),
-        own.rows,
+        rows[: len(ours)],
         name_of(other) if other else None,
-        theirs.rows,
+        rows[len(ours) :],
         remarks=remarks + ([("Video", str(how.video))] if how.video else []),
+        measures={name: str(measure) for name, measure in figures.measures.items()},
+        doubts=figures.doubts(),
+        caveats=caveats,
     )
     if why:
-        goal = StoredExperiment(policy).settings
-        evaluation.judge_by(goal["ranking"], goal.get("constraints", ()))
+        experiment = StoredExperiment(policy).settings
+        evaluation.judge_by(experiment["ranking"], experiment.get("constraints", ()))
+    if how.goal and how.goal.metric:
+        evaluation.metric, evaluation.mode = how.goal.metric, how.goal.mode
+    if how.goal and how.goal.constraints:
+        evaluation.constraints = list(map(str, how.goal.constraints))
     return evaluation
 
 
-def _settings(stored: Stored, how: Conditions) -> Settings:
-    """With the env that is to be played."""
+def _names_in(goal: Goal | None) -> list[str]:
+    return goal.names if goal else []
+
+
+def _play(
+    stored: Stored,
+    settings: Settings,
+    substitute: Player | None,
+    seeds: Sequence[int],
+    limit: TimeLimit,
+    how: Conditions,
+) -> tuple[Played, Lines]:
+    """Each player gets a new env, since an env may carry something from one episode into the next."""
+    recording = None if substitute else how.video
+    source = settings.find_env()
+    shown = {"render_mode": "rgb_array"} if recording and video.takes_render_mode(source) else {}
+    context = EnvContext(settings.env_config | shown, settings.worker_indices[0], 0, settings.num_workers)
+    with contextlib.closing(ReplaceableEnv(source, context)) as envs, contextlib.ExitStack() as stack:
+        players = Players(envs.env, stored, substitute, how.policy_id, how.opponent, how.explore, how.known)
+        most_steps = how.max_steps or envs.env.time_limit or settings.evaluation_max_episode_steps
+        if recording:
+            playing = Playing(players, most_steps, show=stack.enter_context(video.recording(envs.env, recording)))
+        else:
+            playing = Playing(players, most_steps, envs.replace if settings.recreate_failed_workers else None)
+        played = playing.play(seeds, limit)
+        if not played.episodes:
+            raise ConfigError(f"The policy had no seat in {counted(played.absent, 'episode')}. Play more of them.")
+        summaries = [episode.summary for episode in played.episodes]
+        return played, players.lines(summaries) + _about_env(stored, settings, envs.env)
+
+
+def _about_endings(played: Played, player: str) -> list[str]:
+    sentences = []
+    lengths = [episode.summary.length for episode in played.episodes if episode.is_cut]
+    if lengths:
+        sentences.append(
+            f"{counted(len(lengths), 'episode')} of the {player} had not ended after {max(lengths):,} steps, and "
+            "counted as far as that. --max-steps sets the limit, and a time budget may lower it."
+        )
+    if played.abandoned_steps:
+        steps = counted(played.abandoned_steps, "step")
+        sentences.append(f"The time ran out {steps} into a further episode of the {player}, which is not counted.")
+    if played.absent:
+        sentences.append(f"The {player} had no seat in {counted(played.absent, 'other episode')}.")
+    return sentences
+
+
+def _count_crashes(rows: list[Row]) -> list[str]:
+    """Give each episode in which the env raised a return below all others, as training does, and say so."""
+    crashed = [row for row in rows if ERROR in row]
+    if not crashed:
+        return []
+    returns = counted_returns([row[RETURN] for row in rows], [ERROR in row for row in rows])
+    for row, value in zip(rows, returns, strict=True):
+        row[RETURN] = value
+    players = collections.Counter(row["player"] for row in crashed)
+    where = listed(f"{counted(count, 'episode')} of the {player}" for player, count in players.items())
+    error = shortened(crashed[0][ERROR], 200)
+    return [f"The env raised in {where} ({error}). Each counts with a return of {value_text(crashed[0][RETURN])}."]
+
+
+def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
+    """With the env that is to be played. Training's `info_metrics` come too, since evaluation's may replace them."""
     state, known = (
         stored.state,
         {key: value for key, value in how.known.items() if key in ("env", "env_config", "model")},
     )
     changes = {"callbacks": None, "warm_start": None, "input_allow_pickle": False, "custom_evaluation_function": None}
     changes |= known | ({"env": how.env} if how.env else {})
-    config = stored_code.restored_config(_without_agents(state["config"]), changes)
+    given = {"env_config": how.env_config, "evaluation_config": {"env_config": how.env_config}}
+    config = stored_code.with_secrets_from(_without_agents(state["config"]), given)
+    config = stored_code.restored_config(config, changes)
     stored_code.require_loaded(config, changes)
     settings, _ = settings_from(options_of(algorithm_name(state["algorithm"])), config)
-    settings = settings if how.env else settings.for_evaluation
-    return dataclasses.replace(settings, env_config=merged(settings.env_config, dict(how.env_config or {})))
+    played = settings.for_evaluation
+    if how.env:
+        played = dataclasses.replace(settings, info_metrics=played.info_metrics)
+    env_config = merged(played.env_config, dict(how.env_config or {}))
+    return dataclasses.replace(played, env_config=env_config), settings.info_metrics
 
 
 def _without_agents(config: Config) -> Config:
-    """Playing needs neither the mapping nor the scripts, which are code."""
+    """The mapping and the scripts are code, which `Casting` looks for only if it is needed."""
     kept = {key: value for key, value in config.items() if key != "multiagent"}
     if isinstance(evaluation := config.get("evaluation_config"), dict):
         kept["evaluation_config"] = {k: v for k, v in evaluation.items() if k != "multiagent" and k not in OF_AGENTS}
     return kept
-
-
-@contextlib.contextmanager
-def _env(settings: Settings, renders: bool) -> Iterator[AgentsEnv]:
-    """A new one for each player, since an env may carry something from one episode into the next."""
-    source = settings.find_env()
-    shown = {"render_mode": "rgb_array"} if renders and video.takes_render_mode(source) else {}
-    with GlobalRandom(np.random.SeedSequence(0)):
-        context = EnvContext(settings.env_config | shown, settings.worker_indices[0], 0, settings.num_workers)
-        env = source.make_with_agents(context)
-    with contextlib.closing(env):
-        yield env
 
 
 def _about_env(stored: Stored, settings: Settings, env: AgentsEnv) -> list[tuple[str, str]]:
@@ -169,13 +246,13 @@ def _about_env(stored: Stored, settings: Settings, env: AgentsEnv) -> list[tuple
     return [("Note", note) for note in notes if note]
 
 
-def _about_episodes(own: Played, theirs: Played, settings: Settings) -> list[tuple[str, str]]:
-    lines, outcomes = [], {repr([value for name, value in row.items() if name not in LABELS]) for row in own.rows}
-    if len(own.rows[0]) > len(LABELS) + 2 and not isinstance(settings.info_metrics, dict):
-        lines.append(("KPIs", "A KPI is an episode's last value in info. info_metrics can sum or average one"))
-    if len(own.rows) > 2 and len(outcomes) == len(set(own.beginnings)) == 1:
-        lines.append(("Note", "All episodes were alike, so they are one episode, and the intervals say nothing."))
-    if theirs.rows and own.beginnings != theirs.beginnings:
+def _about_episodes(ours: list[PlayedEpisode], theirs: list[PlayedEpisode]) -> list[tuple[str, str]]:
+    lines = []
+    outcomes = {(one.beginning, one.score, one.summary.length, repr(one.info.metrics())) for one in ours}
+    if len(ours) > 2 and len(outcomes) == 1:
+        lines.append(("Note", "All episodes were alike. If the env draws nothing at random, they are one episode."))
+    beginnings = {episode.seed: episode.beginning for episode in ours if not episode.error}
+    if any(beginnings.get(one.seed, one.beginning) != one.beginning for one in theirs if not one.error):
         text = "The two met different episodes, which widens the intervals. Draw from the seed that reset() is given."
         lines.append(("Note", text))
     return lines

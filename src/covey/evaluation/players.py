@@ -1,25 +1,27 @@
-"""Who plays which agent. For a checkpoint, that follows from the steps that it has counted."""
+"""The players of an evaluation's episodes, and which of them are being judged."""
 
 import collections
+import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from covey.common.errors import ConfigError
+from covey.common.nested import Config
 from covey.common.wording import listed
 from covey.envs.actions import action_shape
-from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
+from covey.envs.agents.adapter import MOST_KNOWN_SPACES, ONLY_AGENT, AgentsEnv
 from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.scripted import RANDOM, CheckedPlayer, Script, Surroundings
 from covey.envs.spaces import space_text, value_count
+from covey.evaluation.casting import Casting
 from covey.report.text import value_text
 from covey.report.winner import winning_checkpoint
 from covey.rl.checkpoint import Stored, read_checkpoint, stored_policy
-from covey.rl.iteration import OTHERS
 from covey.rl.policy.policy import Policy
 from covey.rl.self_play import tally
 from covey.rl.settings import Settings
@@ -43,20 +45,12 @@ def name_of(player: Player) -> str:
     return "random play" if player.is_random else str(player)
 
 
-def usual_policy(stored: Stored, agent: Any, chosen: str | None = None) -> str:
-    """The one that has played it most, other than the chosen one if there is any other."""
-    known: list[str] = [*stored.state["policies"], *stored.state.get("scripts", ())]
-    seats = {name: own for name, own in stored.seats.items() if name in known}
-    for key in (str(agent), OTHERS):
-        if steps := {name: own[key] for name, own in seats.items() if key in own}:
-            return max(steps, key=lambda name: (name != chosen, steps[name]))
-    if len(known) > 1 and str(agent) not in known:
-        raise ConfigError(f"No policy has played the agent {agent!r}. Name one with --policy and --opponent.")
-    return str(agent) if len(known) > 1 else known[0]
-
-
 class Players:
-    """A `substitute` takes the seats of the checkpoint's chosen policy, or of all its networks, or without one all."""
+    """Those who are judged are the chosen policy, or else all that were trained. A `substitute` takes their seats.
+
+    Without a checkpoint, the substitute plays everybody. `opponent` plays all seats but the chosen policy's, or is a
+    dict that gives the checkpoint's scripts by name. `known` is the checkpoint's config with its code.
+    """
 
     def __init__(
         self,
@@ -66,110 +60,169 @@ class Players:
         policy_id: str | None = None,
         opponent: Any = None,
         explore: bool = False,
+        known: Config | None = None,
     ) -> None:
-        self._env, self._stored, self._substitute, self._explore = env, stored, substitute, explore
-        self._agents, self._rng, self._stand_ins = list(env.cast.spaces), np.random.default_rng(), set[str]()
+        self.env, self._substitute, self._explore = env, substitute, explore
+        self._agents, self._rng = list(env.cast.spaces), np.random.default_rng()
         if opponent and self._agents == [ONLY_AGENT]:
             raise ConfigError(f"--opponent needs an env of several agents, and {env.name} has one.")
+        scripts = None
+        if isinstance(opponent, Mapping):
+            scripts, opponent = opponent, None
+        self._casting = Casting(stored, known, scripts) if stored else None
+        self._substitutes = Casting(substitute) if isinstance(substitute, Stored) else None
         self._opponent = opponent or (RANDOM if stored and "self_play" in stored.state else None)
-        self._chosen = stored.policy_name(policy_id) if stored and (policy_id or self._opponent) else None
-        seats = stored.seats if stored else {}
-        own = [agent for agent in self._agents if str(agent) in seats.get(self._chosen or "", ())] or self._agents
-        # A policy that has played every seat takes them in turn, or there would be nobody to play against.
-        self._turns = (
-            [[agent] for agent in own] if own == self._agents and (self._opponent or len(seats) > 1) else [own]
-        )
-        self._turn: list[Any] = own
-        self._made: dict[tuple[Any, ...], Policy | CheckedPlayer] = {}
+        self._chosen: str | None = None
+        self._turns: list[Any] = []  # the agents that the chosen policy plays in turn, if it has played them all
+        if self._casting and (policy_id or self._opponent or self._casting.needs_a_chosen_policy()):
+            self._choose(self._casting, policy_id)
+        self._turn: Any = None
+        self._judged: list[Seat] = []
+        self._seated: set[str] = set()
+        self._judges_all = True
+        self._made: dict[tuple[str, bool, Any], Policy | CheckedPlayer] = {}
+
+    def _choose(self, casting: Casting, policy_id: str | None) -> None:
+        self._chosen = casting.stored.policy_name(policy_id)
+        played = [casting.has_played(self._chosen, agent) for agent in self._agents if casting.is_listed(agent)]
+        has_rivals = self._opponent or len(casting.stored.seats) > 1
+        if has_rivals and (all(played) or not casting.stored.seats.get(self._chosen)):
+            self._turns = self._agents  # or there would be nobody to play against
 
     def begin(self, number: int, seed: int) -> None:
-        self._turn = self._turns[number % len(self._turns)]
+        if self._turns:
+            self._turn = self._turns[number % len(self._turns)]
         self._rng.bit_generator.state = np.random.PCG64([seed, 1]).state  # players hold the generator
+        if len(self._made) > MOST_KNOWN_SPACES:  # an env may make up new names without end
+            self._made.clear()
+        self._judged = []
+
+    def _is_chosen(self, casting: Casting, game: Game, agent: Any) -> bool:
+        assert self._chosen is not None
+        if self._turns:
+            return bool(agent == self._turn)
+        if casting.is_listed(agent):
+            return casting.has_played(self._chosen, agent)
+        return casting.policy_for(agent, game.episode, self._agents, self._chosen) == self._chosen
+
+    def _cast(self, casting: Casting, game: Game, agent: Any) -> tuple[str, bool]:
+        """The name of the policy that this agent gets, and whether it is judged."""
+        if self._chosen is None:
+            name = casting.policy_for(agent, game.episode, self._agents)
+            return name, name in casting.trained
+        if self._is_chosen(casting, game, agent):
+            return self._chosen, True
+        if self._opponent:
+            return OPPONENT, False
+        return casting.policy_for(agent, game.episode, self._agents, self._chosen), False
 
     def seat(self, game: Game, seat: Seat) -> None:
-        player: Player | None
-        name, is_chosen = "", self._chosen is not None and seat.agent in self._turn
-        if not (stored := self._stored):
-            player = self._substitute
-        elif self._opponent and not is_chosen:
-            name, is_known = (
-                str(self._opponent),
-                isinstance(self._opponent, str) and self._opponent in stored.state["policies"],
-            )
-            player = stored if is_known else Script.of(self._opponent, "--opponent")
+        seat.policy, is_judged = self._cast(self._casting, game, seat.agent) if self._casting else ("", True)
+        self._seated.add(seat.policy)
+        if is_judged:
+            self._judged.append(seat)
         else:
-            name = self._chosen if self._chosen and is_chosen else usual_policy(stored, seat.agent, self._chosen)
-            player = stored if name in stored.state["policies"] else Script(RANDOM)
-            self._stand_ins |= {name} - {RANDOM} if isinstance(player, Script) else set()
-            if self._substitute and (is_chosen or (not self._chosen and player is stored)):
-                player = self._substitute
-        seat.policy = OPPONENT if self._opponent and not is_chosen else name
-        if (key := (seat.policy, player is stored, seat.agent)) not in self._made:
-            assert player
-            self._made[key] = self._new_player(player, name, seat)
-        own = seat.player = self._made[key]
-        own.reset() if isinstance(own, Policy) else own.begin(self._env, seat.agent)
+            self._judges_all = False
+        player, name = self._player_for(game, seat, is_judged)
+        key = (f"{seat.policy}/{name}", is_judged, seat.agent)
+        if key not in self._made:
+            if isinstance(player, Stored):
+                self._made[key] = self._new_policy(player, name, seat)
+            else:
+                self._made[key] = self._new_script(player, seat)
+        seat.player = self._made[key]
+        if isinstance(seat.player, Policy):
+            seat.player.reset()
+        else:
+            seat.player.begin(self.env, seat.agent)
 
-    def _new_player(self, player: Player, name: str, seat: Seat) -> Policy | CheckedPlayer:
-        observed, acted = self._env.spaces(seat.agent, seat.observation)
-        if isinstance(player, Stored):
-            name = (
-                name
-                if name in player.state["policies"]
-                else player.policy_name(usual_policy(player, seat.agent) if player.seats else None)
+    def _player_for(self, game: Game, seat: Seat, is_judged: bool) -> tuple[Player, str]:
+        """With the name that it has in its checkpoint."""
+        name = seat.policy
+        if is_judged and self._substitutes:
+            if name not in self._substitutes.networks:
+                name = self._substitutes.policy_for(seat.agent, game.episode, self._agents)
+            return self._substitutes.player(name), name
+        if is_judged and self._substitute:
+            return self._substitute, name
+        assert self._casting is not None
+        if name == OPPONENT:
+            if not (isinstance(self._opponent, str) and self._opponent in self._casting.names):
+                return Script.of(self._opponent, "--opponent"), name
+            name = self._opponent
+        return self._casting.player(name), name
+
+    def _new_policy(self, stored: Stored, name: str, seat: Seat) -> Policy:
+        observed, acted = self.env.spaces(seat.agent, seat.observation)
+        trained = stored.description(name)
+        if acted and action_shape(acted) != action_shape(trained.action_space):
+            raise ConfigError(
+                f"The policy {name!r} acts in {space_text(trained.action_space)}, and agent {seat.agent!r} in "
+                f"{space_text(acted)}."
             )
-            own = player.description(name)
-            if acted and action_shape(acted) != action_shape(own.action_space):
-                raise ConfigError(
-                    f"The policy {name!r} acts in {space_text(own.action_space)}, and agent {seat.agent!r} in "
-                    f"{space_text(acted)}."
-                )
-            if (
-                self._agents == [ONLY_AGENT]
-                and observed
-                and not own.mask_in_info
-                and value_count(observed) != value_count(own.observation_space)
-            ):
-                raise ConfigError(
-                    f"The policy observes {space_text(own.observation_space)}, and {self._env.name} gives "
-                    f"{space_text(observed)}."
-                )
-            return stored_policy(player, name, self._rng)
-        first = self._stored.description(next(iter(self._stored.state["policies"]))) if self._stored else None
-        if not (acted := acted or (first.action_space if first else None)):
-            raise ConfigError(f"{self._env.name} gives agent {seat.agent!r} no action_space.")
-        around = Surroundings(observed, acted, first.action_mask_key if first else Settings.action_mask_key, self._rng)
-        label = "opponent" if player is not self._substitute else "baseline" if self._stored else "policy"
-        return CheckedPlayer(player, around, label)
+        is_plain = self._agents == [ONLY_AGENT] and not trained.mask_in_info
+        if is_plain and observed and value_count(observed) != value_count(trained.observation_space):
+            raise ConfigError(
+                f"The policy observes {space_text(trained.observation_space)}, and {self.env.name} gives "
+                f"{space_text(observed)}."
+            )
+        return stored_policy(stored, name, self._rng)
+
+    def _new_script(self, script: Script, seat: Seat) -> CheckedPlayer:
+        observed, acted = self.env.spaces(seat.agent, seat.observation)
+        mask_key, label = Settings.action_mask_key, "policy"
+        if self._casting:
+            first = self._casting.stored.description(self._casting.networks[0])
+            acted, mask_key = acted or first.action_space, first.action_mask_key
+            label = "baseline" if script is self._substitute else "opponent"
+        if not acted:
+            raise ConfigError(f"{self.env.name} gives agent {seat.agent!r} no action_space.")
+        return CheckedPlayer(script, Surroundings(observed, acted, mask_key, self._rng), label)
 
     def action(self, seat: Seat) -> Any:
         if isinstance(seat.player, Policy):
             return seat.player.act(seat.observation, self._explore, seat.reward, agent_id=seat.agent, info=seat.info)
         return seat.player.action(seat.player.row(seat.observation, seat.reward, seat.info))
 
-    def own_return(self, episode: EpisodeSummary) -> float:
-        """Of the chosen policy's seats in the last episode, or else of all agents."""
-        names = set(map(str, self._turn))
-        return (
-            sum(total for agent, _, total in episode.agents if agent in names) if self._chosen else episode.total_reward
-        )
+    @property
+    def had_a_seat(self) -> bool:
+        """Whether any of those who are judged took part in the last episode. In a game for two, both always do."""
+        return bool(self._judged) or (len(self._agents) == 2 and self._chosen is not None)
+
+    @property
+    def judged_return(self) -> float:
+        """In the last episode."""
+        return math.fsum(seat.total_reward for seat in self._judged)
 
     def lines(self, episodes: Sequence[EpisodeSummary]) -> list[tuple[str, str]]:
+        if self._agents == [ONLY_AGENT] or not self._casting:
+            return []
         returns: dict[str, list[tuple[str, float]]] = collections.defaultdict(list)
-        for episode in episodes if self._agents != [ONLY_AGENT] else ():
-            for agent, name, total in episode.agents:
+        for episode in episodes:
+            for agent, name, total in () if episode.crashed else episode.agents:
                 returns[name].append((agent, total))
-        lines, opponent = [], getattr(self._opponent, "__name__", self._opponent)
-        for name, own in returns.items():
-            agents, totals = zip(*own, strict=True)
-            who = f"{opponent if name == OPPONENT else name}, as {listed(dict.fromkeys(agents), most=3)}"
-            lines.append(("Policy", f"{who}: mean return {value_text(statistics.fmean(totals))} for each agent"))
-        for place, turn in enumerate(self._turns[: len(episodes)] if self._chosen and self._opponent else ()):
-            won, drawn, lost = tally(episodes[place :: len(self._turns)], self._chosen or "")
-            lines.append(("Games", f"as {listed(turn, most=3)}: {won:,} won, {drawn:,} drawn and {lost:,} lost"))
-        if self._stand_ins:
-            names = listed(map(repr, sorted(self._stand_ins)))
-            lines.append(
-                ("Note", f"Random play stood in for {names}, which is code. Give it with --opponent module:function.")
-            )
+        lines = []
+        for name, seats in returns.items():
+            agents, totals = zip(*seats, strict=True)
+            who = getattr(self._opponent, "__name__", self._opponent) if name == OPPONENT else name
+            text = f"{who}, as {listed(dict.fromkeys(agents), most=3)}: "
+            lines.append(("Policy", f"{text}mean return {value_text(statistics.fmean(totals))} for each agent"))
+        if not self._judges_all:
+            judged = [self._chosen] if self._chosen else self._casting.trained
+            lines.append(("Note", f"The figures of return are those of {listed(judged, most=3)} alone."))
+        if self._chosen and self._opponent:
+            lines += self._games(episodes, self._chosen)
+        elif idle := self._casting.idle_scripts(self._seated):
+            lines.append(("Note", f"{listed(map(repr, idle))} played in training, but not here. --opponent names one."))
+        return lines
+
+    def _games(self, episodes: Sequence[EpisodeSummary], chosen: str) -> list[tuple[str, str]]:
+        by_seats: dict[str, list[EpisodeSummary]] = collections.defaultdict(list)
+        for episode in episodes:
+            by_seats[listed((agent for agent, name, _ in episode.agents if name == chosen), most=3)].append(episode)
+        lines = []
+        for seats, games in by_seats.items():
+            won, drawn, lost = tally(games, chosen)
+            who = f"as {seats}" if seats else "without a turn"
+            lines.append(("Games", f"{who}: {won:,} won, {drawn:,} drawn and {lost:,} lost"))
         return lines

@@ -4,22 +4,39 @@ import math
 from collections.abc import Iterator
 
 from covey.common.errors import ConfigError
+from covey.common.measures import doubt_about, last_may_not_be_total
 from covey.common.nested import Metrics, as_number
 from covey.common.notices import Notice
+from covey.experiment.episode_values import traces_in
 from covey.experiment.plan import can_stop_without
 from covey.experiment.result_keys import ResultKeys, not_reported
 from covey.experiment.spec import ExperimentSpec
+from covey.search.constraints import stage_of
 
 
 class KeyWatch:
-    def __init__(self, spec: ExperimentSpec, keys: ResultKeys) -> None:
+    def __init__(self, spec: ExperimentSpec, keys: ResultKeys, is_new: bool) -> None:
+        """Only a trial that `is_new` is refused for a bare name, so that a run which was under way can go on."""
         self._spec, self._keys = spec, keys
         self._unchecked = dict.fromkeys(spec.rules.thresholds, "") | {key: role for role, key in spec.watched_keys}
         self._missing: set[str] = set()
         self._conditions = list(spec.conditions)
+        self._undecided = list(spec.conditions) if is_new else []
+
+    def _check_bare_names(self, flat: Metrics) -> Iterator[ConfigError]:
+        """Each is decided by the first result with an episode in which its last value is not its sum."""
+        for constraint in list(self._undecided):
+            stage = stage_of(constraint.key_in(flat) or "")
+            traces = traces_in(flat, stage, constraint.name)
+            if all(trace.is_given_once for trace in traces):
+                continue
+            self._undecided.remove(constraint)
+            if last_may_not_be_total(traces):
+                yield ConfigError(f"In the constraint {constraint}, {doubt_about(constraint.name, traces)}")
 
     def check(self, flat: Metrics) -> Iterator[Notice | ConfigError]:
         spec, keys = self._spec, self._keys
+        yield from self._check_bare_names(flat)
         while self._conditions and spec.ranking and math.isfinite(as_number(flat.get(spec.ranking[0]))):
             if not flat.keys() & (constraint := self._conditions.pop()).keys:
                 yield Notice(f"No trial may meet {constraint}: {not_reported(constraint.keys[1], flat)}")

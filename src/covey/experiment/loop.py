@@ -183,10 +183,11 @@ class Loop:
             # Only a signal is in a hurry. A time budget can wait for a long iteration, and save it.
             iteration_seconds = 0 if self.signal else attempt.record.latest.get("time_this_iter_s", 0)
             is_overdue = time.monotonic() - run.halt.since > PATIENCE_SECONDS + 2 * iteration_seconds
+            is_given_up = run.halt.is_urgent and attempt.is_stepping
             is_worth_waiting_for = (
                 run.spec.kind.saves_on_request or attempt.record.checkpoints or not attempt.is_stepping
             )
-            if attempt.run is run and (is_overdue or not is_worth_waiting_for):
+            if attempt.run is run and (is_overdue or is_given_up or not is_worth_waiting_for):
                 del self._active[host]
                 attempt.give_up()
                 life.close()

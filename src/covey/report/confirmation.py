@@ -10,11 +10,13 @@ from typing import Any
 from covey.common.nested import Config, as_number
 from covey.common.wording import counted, listed
 from covey.experiment.standings import checkpoint_to_show, unmet_by
+from covey.report.constraints import Finding, finding_for
 from covey.report.evaluation import Evaluation, stored_evaluation
 from covey.report.text import interval_text, parameters_text, value_text
 from covey.search.constraints import constraints_of
+from covey.search.crashes import Crashes, crash_prone, crashes_in
 from covey.search.ranking import require_mode
-from covey.search.statistics import LEAST_FOR_BOOTSTRAP, Estimate, estimate, mean_estimate
+from covey.search.statistics import LEAST_FOR_BOOTSTRAP, Estimate, estimate, lead_estimate, mean_estimate, unseen_share
 from covey.store import values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.records import Status
@@ -37,6 +39,8 @@ class Leader:
     config: Config | None  # of its best seed
     checkpoint: Path | None
     unmet: tuple[str, ...] = ()  # the constraints that its mean on the new seeds misses
+    findings: tuple[Finding, ...] = ()  # for each constraint, whether the new seeds show it to be met
+    crashes: Crashes = Crashes(0, 0)  # among the episodes behind its scores  # noqa: RUF009
 
     @property
     def name(self) -> str:
@@ -54,10 +58,13 @@ class Confirmation:
         self.evaluation = _current_evaluation(stored.folder, stored)[0]  # of the best checkpoint, beside a baseline
         found = [self._leader(stored, group, about) for group, about in enumerate(stored.settings["leaders"])]
         self._first_in_tuning = found[0]
-        self.leaders = sorted(
-            found,
-            key=lambda one: (one.failures, bool(one.unmet), -self._sign * one.score.value if one.scores else math.inf),
-        )
+        is_prone = crash_prone([one.crashes for one in found])
+
+        def place(one: Leader) -> tuple[int, bool, bool, float]:
+            score = self._sign * one.score.value if one.scores else -math.inf
+            return one.failures, bool(one.unmet), is_prone[one.group], -score
+
+        self.leaders = sorted(found, key=place)
         self.best = self.leaders[0]
         # The best was picked by these same scores, so the level is shared among all pairs that might have come first.
         level = 1 - 0.05 / max(1, len(list(itertools.combinations(found, 2))))
@@ -67,7 +74,9 @@ class Confirmation:
         own = [trial for trial in stored.trials.values() if trial.group == group]
         whole = [t for t in own if t.status is Status.TERMINATED and t.stop_reason not in stored.halt_reasons]
         scored = {t: score for t in whole if math.isfinite(score := as_number(t.latest.get(self.metric)))}
-        best = max(scored, key=lambda trial: self._sign * scored[trial], default=None)
+        # The seed that stands for the leader is its best among those that meet the constraints.
+        best = max(scored, key=lambda t: (not unmet_by([t], self._constraints), self._sign * scored[t]), default=None)
+        chosen = checkpoint_to_show(best, self.metric) if best else None  # no mode: it is the last score that counts
         return Leader(
             trial_id=about["trial_id"],
             group=group,
@@ -77,13 +86,18 @@ class Confirmation:
             score=estimate(list(scored.values())),
             failures=len(whole) - len(scored) + sum(trial.status is Status.ERROR for trial in own),
             config=best.config if best else None,
-            checkpoint=chosen.saved.path if best and (chosen := checkpoint_to_show(best, self.metric)) else None,
+            checkpoint=chosen.saved.path if chosen else None,
             unmet=tuple(str(one) for one, _ in unmet_by(list(scored), self._constraints)) if scored else (),
+            findings=tuple(finding_for(list(scored), one) for one in self._constraints if scored),
+            crashes=crashes_in((trial.latest for trial in whole), self.metric),
         )
 
     def _lead_over(self, other: Leader, level: float) -> Estimate:
         shared = [seed for seed in self.best.scores if seed in other.scores]
-        return estimate([self._sign * (self.best.scores[seed] - other.scores[seed]) for seed in shared], level)
+        ours, theirs = ([leader.scores[seed] for seed in shared] for leader in (self.best, other))
+        if self._sign < 0:
+            return lead_estimate(theirs, ours, level)
+        return lead_estimate(ours, theirs, level)
 
     @property
     def ties(self) -> list[Leader]:
@@ -102,14 +116,20 @@ class Confirmation:
             text += f" In tuning, {self._first_in_tuning.name} had led."
         if ties := self.ties:
             text += f" It cannot be told apart from {listed(other.name for other in ties)}"
-            is_identical = all(self.differences[other.trial_id].high == 0 for other in ties)
+            is_identical = all(other.scores == best.scores for other in ties)
             text += ": they score the same on every seed." if is_identical else ": its lead may be luck."
-        if beaten := [other for other in others if other.scores and other not in ties]:
+        beaten = [other for other in others if self.differences[other.trial_id].low > 0]
+        if beaten:
             text += f" It is better than {listed(other.name for other in beaten)}."
         for one in self.leaders:
-            text += f" On the new seeds, {one.name} misses {listed(one.unmet)}." if one.unmet else ""
+            crashed, episodes = one.crashes
+            if crashed:
+                text += f" Under {one.name}, the env crashed in {crashed:,} of the last {episodes:,} episodes."
+            for finding in one.findings:
+                if one is best or str(finding.constraint) in one.unmet:
+                    text += f" {finding.sentence(one.name)}"
         if best.score.count < LEAST_FOR_BOOTSTRAP:
-            share = 1 - 0.05 ** (1 / best.score.count)  # that would have gone unseen one time in twenty
+            share = unseen_share(best.score.count)
             text += f" So few seeds cannot rule out that up to {share:.0%} of runs do worse than any of these."
         return text + (" The confirmation is not finished." if not self.is_finished else "")
 

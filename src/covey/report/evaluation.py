@@ -3,9 +3,9 @@
 import csv
 import dataclasses
 import json
-import math
 import os
 import re
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,15 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from covey.common.errors import ConfigError
+from covey.common.measures import parse_measure
 from covey.common.wording import counted, listed
+from covey.report.constraints import Finding
 from covey.report.text import interval_text, value_text
 from covey.search.constraints import constraints_of
 from covey.search.ranking import require_mode
-from covey.search.statistics import Estimate, mean_estimate
+from covey.search.statistics import Estimate, difference_estimate, mean_estimate
 from covey.store import files
 
 FILE, RETURN, LENGTH = "evaluation.json", "return", "length"
 LABELS = "player", "episode", "seed"
+ERROR = "env_error"  # in the row of an episode in which the env raised
 MOST_SHOWN = 20  # KPIs. The file of episodes has all
 Row = dict[str, Any]
 
@@ -33,6 +36,10 @@ def label_of(key: str) -> str:
     return usual.get(name) or re.sub(r"^custom_metrics/(.*)_mean$", r"\1", name)
 
 
+def _column(rows: list[Row], name: str) -> list[Any]:
+    return [row[name] for row in rows if name in row]
+
+
 def require_table_name(path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".json"):
         raise ConfigError(f"Episodes are written to a file that ends in .csv or .json; got {path}.")
@@ -40,7 +47,7 @@ def require_table_name(path: Path) -> None:
 
 @dataclass
 class Evaluation:
-    """`str()` gives the verdict and the figures. Every interval is Student's, of a mean, at 95%."""
+    """`str()` gives the verdict and the figures. Every interval is of a mean, at 95%."""
 
     title: str
     checkpoint: str
@@ -52,21 +59,28 @@ class Evaluation:
     mode: str = "max"
     constraints: list[str] = field(default_factory=list)
     remarks: list[tuple[str, str]] = field(default_factory=list)
+    measures: dict[str, str] = field(default_factory=dict)  # what each KPI shows, such as "sum(cost)"
+    doubts: dict[str, str] = field(default_factory=dict)  # by KPI: why its last value may not be its total
+    caveats: list[str] = field(default_factory=list)  # about episodes that were not played to their end
 
     def judge_by(self, ranking: Sequence[str] | None, constraints: Sequence[str]) -> None:
-        """Take on an experiment's goal, as far as its episodes have the figures."""
+        """Take on an experiment's constraints, and its metric if the episodes have that figure."""
         if ranking and label_of(ranking[0]) in self.means:
             self.metric, self.mode = label_of(ranking[0]), ranking[1]
         rules = (dataclasses.replace(one, name=label_of(one.name)) for one in constraints_of(constraints))
-        self.constraints = [str(one) for one in rules if one.name in self.means]
+        self.constraints = list(map(str, rules))
 
     @property
     def names(self) -> list[str]:
-        found = dict.fromkeys([self.metric, *(name for row in self.episodes + self.baseline_episodes for name in row)])
-        return [name for name in found if name not in LABELS]
+        """Those of the goal come first."""
+        present = dict.fromkeys(name for row in self.episodes + self.baseline_episodes for name in row)
+        constrained = [one.name for one in constraints_of(self.constraints) if one.name in present]
+        found = dict.fromkeys([self.metric, *constrained, *present])
+        return [name for name in found if name not in (*LABELS, ERROR)]
 
     def _means(self, rows: list[Row]) -> dict[str, Estimate]:
-        return {name: mean_estimate(own) for name in self.names if (own := [r[name] for r in rows if name in r])}
+        columns = {name: _column(rows, name) for name in self.names}
+        return {name: mean_estimate(values) for name, values in columns.items() if values}
 
     @property
     def means(self) -> dict[str, Estimate]:
@@ -76,66 +90,131 @@ class Evaluation:
     def baseline_means(self) -> dict[str, Estimate]:
         return self._means(self.baseline_episodes)
 
+    def _pairs(self, name: str) -> tuple[list[float], list[float]]:
+        """The policy's values and the baseline's, in the episodes where both have one."""
+        by_seed = {row["seed"]: row[name] for row in self.baseline_episodes if name in row}
+        rows = [row for row in self.episodes if name in row and row["seed"] in by_seed]
+        return _column(rows, name), [by_seed[row["seed"]] for row in rows]
+
     @property
     def differences(self) -> dict[str, Estimate]:
         """The policy's value less the baseline's, episode for episode."""
-        pairs = zip(self.episodes, self.baseline_episodes, strict=False)
-        return self._means(
-            [{n: own[n] - other[n] for n in self.names if n in own and n in other} for own, other in pairs]
+        pairs = {name: self._pairs(name) for name in self.names}
+        return {name: difference_estimate(ours, theirs) for name, (ours, theirs) in pairs.items() if ours}
+
+    def _obstacle(self, name: str, rows: list[Row]) -> str:
+        """Why the mean of these rows cannot stand for the figure `name`, or nothing."""
+        have, crashed = len(_column(rows, name)), len(_column(rows, ERROR))
+        if not have:
+            return f"no episode has a value of {name}"
+        if have < len(rows):
+            return f"only {have:,} of {len(rows):,} episodes have a finite value of {name}"
+        if crashed and name != RETURN:
+            return f"the env raised in {crashed:,} of {len(rows):,} episodes, whose {name} is not known"
+        return self.doubts.get(name, "").rstrip(".")
+
+    @property
+    def findings(self) -> list[Finding]:
+        """One for each constraint. Its `outcome` is "meets", "misses" or "cannot tell"."""
+        found = []
+        for constraint in constraints_of(self.constraints):
+            name = constraint.name
+            mean, measure = mean_estimate(_column(self.episodes, name)), parse_measure(self.measures.get(name, ""))
+            obstacle = self._obstacle(name, self.episodes)
+            if not obstacle and _column(self.episodes, ERROR):
+                obstacle = "the env raised in some episodes, whose return is not known"
+            found.append(Finding(constraint, mean, "episode", measure, obstacle))
+        return found
+
+    def _comparison(self) -> str:
+        ours, theirs = self._pairs(self.metric)
+        gap, other = difference_estimate(ours, theirs), statistics.fmean(theirs)
+        low, high = sorted(require_mode(self.mode) * end for end in (gap.low, gap.high))
+        obstacle = self._obstacle(self.metric, self.episodes + self.baseline_episodes)
+        outcome = "It cannot be told apart from"
+        if low > 0 and not obstacle:
+            outcome = "It beats"
+        elif high < 0 and not obstacle:
+            outcome = "It is worse than"
+        share = ""
+        if 0 < abs(gap.value) < abs(other) / 1000:
+            share = ", or under 0.1%"
+        elif abs(gap.value) < abs(other):
+            share = f", or {gap.value / abs(other):+.1%}"
+        return (
+            f"{outcome} {self.baseline}: its mean {self.metric} is {value_text(statistics.fmean(ours))} against "
+            f"{value_text(other)}. On the same {counted(gap.count, 'episode')}, the difference is "
+            f"{interval_text(gap, is_signed=True)}{share}."
         )
 
     @property
     def verdict(self) -> str:
-        if not (score := self.means.get(self.metric)):
-            return f"No episode reported {self.metric}."
-        text = f"Its mean {self.metric} is {interval_text(score)}, over {counted(score.count, 'episode')}."
-        if gap := self.differences.get(self.metric):
-            sign, other = require_mode(self.mode), self.baseline_means[self.metric].value
-            low, high = sorted((sign * gap.low, sign * gap.high))
-            outcome = "It beats" if low > 0 else "It is worse than" if high < 0 else "It cannot be told apart from"
-            share = f", or {gap.value / abs(other):+.1%}" if abs(gap.value) < abs(other) else ""
-            share = ", or under 0.1%" if 0 < abs(gap.value) < abs(other) / 1000 else share
-            text = (
-                f"{outcome} {self.baseline}: its mean {self.metric} is {value_text(score.value)} against "
-                f"{value_text(other)}. On the same {counted(gap.count, 'episode')}, the difference is "
-                f"{interval_text(gap, is_signed=True)}{share}."
-            )
-        for constraint in constraints_of(self.constraints):
-            own = self.means.get(constraint.name) or Estimate(math.nan, math.nan, math.nan, 0)
-            misses = [bool(constraint.shortfall(end)) for end in (own.value, own.low, own.high)]
-            outcome = ("misses" if misses[0] else "meets") + ("" if len(set(misses)) == 1 else ", if within its noise,")
-            text += f" It {outcome} {constraint}, with {interval_text(own)}."
-        return text
+        values = _column(self.episodes, self.metric)
+        if not values:
+            sentences = [f"No episode reported {self.metric}."]
+        elif self._pairs(self.metric)[0]:
+            sentences = [self._comparison()]
+        else:
+            score = interval_text(mean_estimate(values))
+            sentences = [f"Its mean {self.metric} is {score}, over {counted(len(values), 'episode')}."]
+        if self.measures.get(self.metric, self.metric) != self.metric:
+            sentences.append(f"Here {self.metric} is {self.measures[self.metric]}.")
+        obstacle = self._obstacle(self.metric, self.episodes + self.baseline_episodes)
+        if values and obstacle:
+            sentences.append(f"That settles nothing: {obstacle}.")
+        return " ".join([*sentences, *(finding.sentence() for finding in self.findings), *self.caveats])
 
     def table(self) -> list[list[str]]:
-        """With its headings."""
+        """With its headings. Each KPI is named with the reduction that it shows."""
         means, others, gaps = self.means, self.baseline_means, self.differences
         rows = [["", "policy", "baseline", "difference"] if self.baseline else ["", "mean", "least", "most"]]
-        for name in self.names[: MOST_SHOWN + 2]:
+        for label, name in list(self._shown().items())[: MOST_SHOWN + 2]:
+            values = _column(self.episodes, name)
             if self.baseline:
                 cells = [value_text(own[name].value) if name in own else "" for own in (means, others)]
-                rows.append([name, *cells, interval_text(gaps[name], is_signed=True) if name in gaps else ""])
-            elif values := [row[name] for row in self.episodes if name in row]:
-                rows.append([name, interval_text(means[name]), value_text(min(values)), value_text(max(values))])
+                rows.append([label, *cells, interval_text(gaps[name], is_signed=True) if name in gaps else ""])
+            elif values:
+                rows.append([label, interval_text(means[name]), value_text(min(values)), value_text(max(values))])
         return rows
+
+    def _shown(self) -> dict[str, str]:
+        """The names by their labels. A bare name and the measure that it stands for are shown once."""
+        return {self.measures.get(name, name): name for name in self.names}
+
+    def _about_kpis(self) -> list[tuple[str, str]]:
+        lines = []
+        if self.doubts:
+            example = self.measures[next(iter(self.doubts))].replace("last(", "sum(", 1)
+            text = f"The last value of {listed(self.doubts, most=5)} may not be an episode's total."
+            lines.append(("KPIs", f"{text} A metric or a constraint can ask for {example}, or mean, max or min."))
+        rows = self.episodes + self.baseline_episodes
+        counts = {name: len(_column(rows, name)) for name in dict.fromkeys([*self.names, *self.measures])}
+        partial = [f"{name} in {count:,}" for name, count in counts.items() if count < len(rows)]
+        if partial:
+            text = f"Of {counted(len(rows), 'episode')}, there is a finite value of {listed(partial, most=5)}."
+            lines.append(("KPIs", f"{text} The figures are of those alone."))
+        return lines
 
     def figure_lines(self) -> list[tuple[str, str]]:
         table = self.table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         texts = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
         lines = [("" if at else "Figures", text) for at, text in enumerate(texts)]
-        if (hidden := len(self.names) - MOST_SHOWN - 2) > 0:
+        if (hidden := len(self._shown()) - MOST_SHOWN - 2) > 0:
             lines.append(("", f"and {counted(hidden, 'more KPI')}"))
         return lines
 
     def lines(self) -> list[tuple[str, str]]:
-        lines = [("Verdict", self.verdict)]
+        lines = []
+        if self.baseline or self.constraints or self.caveats or self.metric != RETURN:
+            lines.append(("Verdict", self.verdict))
         for name, unit in ((RETURN, ""), (LENGTH, " steps")) if not self.baseline else ():
-            values, mean = [row[name] for row in self.episodes], self.means[name]
-            text = f"mean {interval_text(mean)}{unit}, from {value_text(min(values))} to {value_text(max(values))}"
-            lines = [*lines[name == RETURN :], (name.capitalize(), text)]
+            values = _column(self.episodes, name)
+            spread = f"from {value_text(min(values))} to {value_text(max(values))}"
+            lines.append((name.capitalize(), f"mean {interval_text(mean_estimate(values))}{unit}, {spread}"))
         if self.baseline or len(self.names) > 2:
             lines += self.figure_lines()
+        lines += self._about_kpis()
         settings = listed((f"{key}={value!r}"[:200] for key, value in self.env_config.items()), most=20)
         lines += [("Env", f"env_config has {settings}" if settings else "no env_config")]
         return lines + [(heading, text) for heading, text in self.remarks]
@@ -149,6 +228,8 @@ class Evaluation:
         """A row for each episode of each player, as CSV or JSON."""
         require_table_name(path := Path(path))
         rows, headings = self.episodes + self.baseline_episodes, [*LABELS, *self.names]
+        if _column(rows, ERROR):
+            headings.append(ERROR)
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as file:
             if path.suffix.lower() == ".json":

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from covey.common import secrets
 from covey.common.spelled import spellings_of
 from covey.search.statistics import Estimate
 from covey.store.values import plain
@@ -13,8 +14,8 @@ _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud8
 
 
 def printable(text: str) -> str:
-    """Without the escape codes that would let it move the cursor or retitle the terminal."""
-    return _CONTROL.sub("", text)
+    """With secrets masked, and without the escape codes that would let it move the cursor or retitle the terminal."""
+    return _CONTROL.sub("", secrets.masked(text))
 
 
 def shortened(text: str, longest: int) -> str:
@@ -42,4 +43,6 @@ def interval_text(found: Estimate, is_signed: bool = False) -> str:
     )
     if found.count < 2:
         return f"{value} (no interval from one value)" if found.count else "no score"
+    if found.high - found.low == math.inf:
+        return f"{value} (no interval from {found.count} equal values)" if math.isfinite(found.value) else value
     return f"{value} [{low}, {high}]"

@@ -103,7 +103,7 @@ def as_mapping(given: Any) -> AgentMapping | Code | None:
     return _UsersMapping.of(find_callable(given, "policy_mapping_fn") if isinstance(given, str) else given)
 
 
-def _script(given: Any, role: str, config: Config) -> Script:
+def as_script(given: Any, role: str, config: Config) -> Script:
     code = find_callable(given, role) if isinstance(given, str) and given.lower() != RANDOM else given
     if isinstance(code, Code):
         return Script(code)
@@ -132,7 +132,7 @@ def _role(table: OptionTable, name: str, spec: Any, overriding: Overriding) -> R
                 "policies",
             )
     elif given is not None:
-        return Role(_script(given, f"The policy {name!r}", config), *spaces)
+        return Role(as_script(given, f"The policy {name!r}", config), *spaces)
     return Role(None, *spaces, overriding(name, config) if config else {})
 
 
@@ -152,7 +152,7 @@ def _self_play(given: Any) -> SelfPlaySettings | None:
         raise OptionError(f"self_play's opponents must be a dict by name; got {brief(opponents)}.", "opponents")
     specs = {str(name): plain_spec(str(name), spec) for name, spec in opponents.items()}
     scripts = {
-        n: _script(s.get("policy_class", n), f"The opponent {n!r}", s.get("config", {})) for n, s in specs.items()
+        n: as_script(s.get("policy_class", n), f"The opponent {n!r}", s.get("config", {})) for n, s in specs.items()
     }
     return typed(SelfPlaySettings, {**options, "opponents": scripts})
 

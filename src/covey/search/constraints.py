@@ -1,4 +1,4 @@
-"""Conditions that a winner must meet, such as `fill_rate >= 0.95`."""
+"""Conditions that a winner must meet, such as `sum(cost) <= 10`."""
 
 import math
 import re
@@ -30,8 +30,12 @@ class Constraint:
         """The result keys that its name may stand for, the likeliest first."""
         return f"{self.stage}{self.name}", f"{self.stage}custom_metrics/{self.name}_mean", self.name
 
+    def key_in(self, flat: Metrics) -> str | None:
+        return next((key for key in self.keys if key in flat), None)
+
     def value_in(self, flat: Metrics) -> float:
-        return as_number(next((flat[key] for key in self.keys if key in flat), math.nan))
+        key = self.key_in(flat)
+        return math.nan if key is None else as_number(flat[key])
 
     def shortfall(self, value: float) -> float:
         """0 if it is met. Else how far it is missed, as a share of its limit."""
@@ -43,14 +47,19 @@ class Constraint:
 
 def constraints_of(given: Any, metric: str | None = None) -> tuple[Constraint, ...]:
     texts = [given] if isinstance(given, str) or not isinstance(given, Iterable | None) else given or ()
-    stage, found = EVALUATION if (metric or "").startswith(EVALUATION) else "", []
+    stage, found = stage_of(metric or ""), []
     for text in texts:
         if not (match := _FORM.fullmatch(str(text))):
             raise ConfigError(
-                f"A constraint is a metric, >= or <=, and a number, as in 'fill_rate >= 0.95'; got {brief(text)}."
+                f"A constraint is a metric, >= or <=, and a number, as in 'sum(cost) <= 10'; got {brief(text)}."
             )
         found.append(Constraint(match[1], match[2], float(match[3]) / (100 if match[4] else 1), stage))
     return tuple(found)
+
+
+def stage_of(key: str) -> str:
+    """The part of a result that a key lies in: "evaluation/", or nothing for training."""
+    return EVALUATION if key.startswith(EVALUATION) else ""
 
 
 def is_evaluated(metric: str) -> bool:
@@ -71,4 +80,11 @@ def merit(flat: Metrics, metric: str, mode: str, constraints: Iterable[Constrain
     """Higher is better: first by the constraints, and then by the metric. Empty where that has no value."""
     if not math.isfinite(value := as_number(flat.get(metric))):
         return ()
-    return -sum(one.shortfall(one.value_in(flat)) for one in constraints), require_mode(mode) * value
+    shortfalls = [one.shortfall(one.value_in(flat)) for one in constraints]
+    # A return counts the episodes in which the env raised. Any other figure is of the rest alone, and flatters.
+    if shortfalls or not metric.endswith(("episode_reward_mean", "episode_return_mean")):
+        stage = stage_of(metric)
+        crashed = as_number(flat.get(f"{stage}num_crashed_episodes"))
+        if crashed > 0:
+            shortfalls.append(crashed / flat[f"{stage}num_scored_episodes"])
+    return -sum(shortfalls), require_mode(mode) * value

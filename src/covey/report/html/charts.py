@@ -72,7 +72,7 @@ def leaders(confirmation: Confirmation) -> str:
     for row, leader in enumerate(confirmation.leaders):
         colour, score = COLOURS[row % len(COLOURS)], leader.score
         axes.plot(list(leader.scores.values()), [row] * score.count, "|", color=colour, markersize=11, alpha=0.7)
-        if score.count > 1:
+        if math.isfinite(score.high - score.low):
             axes.plot([score.low, score.high], [row, row], color=colour, linewidth=7, alpha=0.25, solid_capstyle="butt")
         axes.plot(score.value, row, "o", color=colour)
         axes.plot(leader.tuning_score, row, "D", color=INK, markerfacecolor="none")

@@ -25,6 +25,8 @@ from covey.report.confirmation import (
     latest_confirmation,
     latest_evaluation,
 )
+from covey.report.constraints import constraint_sentences
+from covey.report.episodes import crash_lines, episode_remarks
 from covey.report.evaluation import label_of
 from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
@@ -90,10 +92,11 @@ class _Content:
         others = [(settings.get("scheduler") or {}).get("metric"), "episode_reward_mean"]
         self._candidates = list(dict.fromkeys(filter(None, [self._metric or self._first_metric(), *others])))
         self._curves = read_curves(self._trials, self._candidates)
-        rules = constraints_of(settings.get("constraints"), self._metric)
-        self._order = (
-            standings(self._trials, last_value(self._metric), self._mode, constraints=rules) if self._metric else []
-        )
+        rules = self._constraints = constraints_of(settings.get("constraints"), self._metric)
+        self._order: list[Standing] = []
+        if self._metric:
+            score_of = last_value(self._metric)
+            self._order = standings(self._trials, score_of, self._mode, constraints=rules, metric=self._metric)
         found = latest_confirmation(stored)
         self._of_auto = found if isinstance(found, CheckpointConfirmation) else None
         self._confirmation = None if self._of_auto else found
@@ -111,6 +114,7 @@ class _Content:
             "title": stored.folder.name,
             "subtitle": f"{state}: {tally}. Written {time.strftime('%Y-%m-%d %H:%M')}.",
             "verdict": self._verdict(),
+            "crashes": "; ".join(text for _, text in crash_lines(self._trials)),
             "evaluation": self._evaluation(),
             "kpis": self._kpi_curves(),
             "confirmed": self._confirmed(self._confirmation) if self._confirmation else None,
@@ -127,7 +131,7 @@ class _Content:
     def _evaluation(self) -> dict[str, Any] | None:
         if not (found := latest_evaluation(self._stored, self._of_auto or self._confirmation)):
             return None
-        notes = [text for heading, text in found.lines() if heading in ("Env", "Note", "KPIs", "Games")]
+        notes = [text for heading, text in found.lines() if heading in ("Env", "Note", "KPIs", "Policy", "Games")]
         return {
             "verdict": found.verdict,
             "table": found.table(),
@@ -163,6 +167,8 @@ class _Content:
             f"Trial {best.trials[0].trial_id}{chosen} leads with {self._metric} {value_text(best.score)}, on "
             f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
             "or results.confirm() trains the leaders on new seeds. "
+            f"{constraint_sentences(best.trials, self._constraints)} "
+            f"{' '.join(episode_remarks(self._order, self._metric, self._mode, self._constraints))} "
             f"{summary.stopped_early(best.trials[0], self._trials)} "
             f"{OUTDATED * (self._stored.folder / FOLDER).exists()}"
         ).strip()

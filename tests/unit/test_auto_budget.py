@@ -1,0 +1,134 @@
+"""`covey auto` against a clock that moves only when the env or the rule says that it took time."""
+
+import sys
+import time
+from types import SimpleNamespace
+
+import gymnasium
+import numpy as np
+import pytest
+
+import covey
+import covey.autotune.run
+from covey.autotune import budget, space
+from covey.autotune.steering import Course, Steering
+from covey.autotune.watching import Watcher
+from covey.store.experiment import StoredExperiment
+
+pytestmark = pytest.mark.usefixtures("local_mode")
+
+
+class Clock:
+    now, steps = 0.0, 0
+
+    @classmethod
+    def read(cls):
+        cls.now += 1e-7
+        return cls.now
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    import covey.rllib.algorithms.ppo
+
+    fake = SimpleNamespace(**vars(time) | {"monotonic": Clock.read, "perf_counter": Clock.read})
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("covey.autotune", "covey.evaluation", "covey.rl.", "covey.envs", "covey.experiment")):
+            if vars(module).get("time") is time:
+                monkeypatch.setattr(module, "time", fake)
+            if vars(module).get("perf_counter") is time.perf_counter:
+                monkeypatch.setattr(module, "perf_counter", Clock.read)
+    monkeypatch.setattr(Clock, "now", 0.0)
+    monkeypatch.setattr(Clock, "steps", 0)
+    # Neither has a part in the budget, and both take real time.
+    monkeypatch.setattr(covey.autotune.run, "write_report", lambda stored: stored.folder)
+    monkeypatch.setattr(space, "STEPS_FOR_PPO", 0)
+
+
+class Plant(gymnasium.Env):
+    """Its episodes have `length` steps, and `later` ones once all its instances have taken 1,000 together."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, step=0.01, length=60, later=None, reset=0.0):
+        self.step_seconds, self.reset_seconds, self.length, self.later = step, reset, length, later or length
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        Clock.now += self.reset_seconds
+        self.left = self.length if Clock.steps < 1000 else self.later
+        return np.zeros(1, "f"), {}
+
+    def step(self, action):
+        Clock.now, Clock.steps, self.left = Clock.now + self.step_seconds, Clock.steps + 1, self.left - 1
+        return np.zeros(1, "f"), float(action), self.left == 0, False, {"cost": 1.0}
+
+
+def planner(seconds):
+    def plan(observation):
+        Clock.now += seconds
+        return 1
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("env_config", "options"),
+    [
+        pytest.param({}, {}, id="slow env"),
+        pytest.param({"length": 10}, {"baseline": planner(0.05)}, id="slow rule"),
+        pytest.param({"length": 2}, {"baseline": planner(0.5)}, id="rule too slow to copy"),
+        pytest.param({"length": 2, "later": 100}, {}, id="episodes lengthen"),
+        pytest.param({"length": 2, "later": 10**9}, {}, id="episodes stop ending"),
+        pytest.param({"length": 2, "later": 10**9}, {"horizon": 200}, id="episodes reach their limit"),
+        pytest.param({"length": 5}, {"horizon": 10**5}, id="a limit that is never reached"),
+        pytest.param({"length": 10, "step": 0.001, "reset": 0.2}, {}, id="slow reset"),
+        pytest.param({"length": 10}, {"eval_env_config": {"length": 200}}, id="longer held-out episodes"),
+    ],
+)
+def test_the_budget_is_used_and_kept(env_config, options):
+    result = covey.auto(Plant, 60, env_config=env_config, verbose=0, **options)
+    assert 48 < Clock.now <= 60
+    assert len(result.evaluation.episodes) >= 2
+    (trial,) = StoredExperiment(result.path).trials.values()
+    assert sum(trial.values("timers/sample_time_ms").values()) > 24_000
+
+
+def test_a_sum_is_what_auto_ranks_and_judges_by():
+    goal = {
+        "constraints": ["cost <= 2.5", "max(cost) <= 2"],
+        "info_metrics": {"cost": "sum"},
+        "name": "a",
+        "verbose": 0,
+    }
+    result = covey.auto(Plant, 40, env_config={"length": 5}, metric="mean(cost)", mode="min", **goal)
+    assert [finding.estimate.value for finding in result.evaluation.findings] == [5, 1]
+    assert "It misses cost <= 2.5 with 5" in result.evaluation.verdict
+    assert result.evaluation.means["cost"].value == 5
+    (trial,) = StoredExperiment(result.path).trials.values()
+    assert trial.checkpoints[-1].merit == pytest.approx((-1, -1))
+    with pytest.raises(covey.ConfigError, match="cannot go on with 'length'"):
+        covey.auto(Plant, 10, metric="length", resume=True, **goal)
+    assert "as sum(cost)" in covey.auto(Plant, 10, resume=True, name="a", verbose=0).evaluation.verdict
+
+
+@pytest.mark.parametrize(
+    ("length", "message"),
+    [(150, "an episode of 150 steps took 1.5 s"), (10**6, r"no episode had ended after 20\d steps, which took 2")],
+)
+def test_a_refusal_quotes_what_was_measured(length, message):
+    with pytest.raises(covey.ConfigError, match=message):
+        covey.auto(Plant, 20, env_config={"length": length})
+
+
+def test_a_round_is_given_up_when_it_would_eat_the_verdicts_time(monkeypatch):
+    stops = []
+    steering = Steering(Course(100, 1, 200, 0.02, None, {}), ("evaluation/episode_reward_mean", "max"))
+    watcher = Watcher(steering, None, 0, "return", "")
+    trial = SimpleNamespace(checkpoints=[SimpleNamespace(merit=(0, 1), iteration=1)], latest={"episode_reward_mean": 1})
+    store = SimpleNamespace(trials={0: trial})
+    watcher._run = SimpleNamespace(halt=None, store=store, stop=lambda *_, is_urgent: stops.append(Clock.now))
+    while not stops:
+        Clock.now += 0.25
+        watcher.on_tick()
+    assert 100 - budget.CLOSING_SECONDS - 4 < stops[0] < 100 - 3
