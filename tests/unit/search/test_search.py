@@ -119,10 +119,11 @@ def test_nan_never_wins():
 
 
 def test_scopes():
-    values = [9, math.nan, *range(8)]
+    values = [math.nan, 9, *range(8)]
     scores = {scope: score(values, "max", scope) for scope in ("last", "all", "avg", "last-5-avg")}
     assert scores == {"last": 7, "all": 9, "avg": pytest.approx(37 / 9), "last-5-avg": 5}
     assert math.isnan(score([1, math.nan], "max", "last"))
+    assert math.isnan(score([1, math.nan, 2], "max", "avg"))
 
 
 def test_plateau_stoppers():
