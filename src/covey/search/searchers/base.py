@@ -1,13 +1,18 @@
 """The searcher contract, and the searchers that need no library."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics
-from covey.common.wording import brief
+from covey.common.notices import notify
+from covey.common.wording import brief, counted
 
 
 class Searcher:
@@ -63,6 +68,31 @@ def points(given: Any) -> list[Config]:
     if given is not None and not (isinstance(given, list | tuple) and all(isinstance(p, Mapping) for p in given)):
         raise ConfigError(f"points_to_evaluate must be a list of dicts, such as [{{'lr': 1e-3}}]; got {brief(given)}.")
     return [dict(point) for point in given or ()]
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Equal, but for the rounding of floats and the kind of sequence."""
+    if isinstance(first, Real) and isinstance(second, Real):
+        return math.isclose(first, second, rel_tol=1e-9, abs_tol=1e-15)
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(is_same(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(is_same, first, second))
+    return first is second or np.array_equal(first, second)
+
+
+def require_value(name: str, given: Any, actual: Any) -> None:
+    """Refuse a point whose trial would run with `actual` in the place of the value that it gives."""
+    if not is_same(given, actual):
+        raise ConfigError(
+            f"points_to_evaluate has {name}={brief(given)}, but the search space would make that {brief(actual)}. "
+            f"Leave {name} out of the point, or let the space give that value."
+        )
+
+
+def tell_of_surplus(queued: int, num_samples: int) -> None:
+    if 0 < num_samples < queued:
+        notify(f"num_samples={num_samples} leaves out {counted(queued - num_samples, 'point')} of points_to_evaluate.")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from covey.common.arguments import without_effect
 from covey.common.errors import ConfigError
-from covey.common.nested import Config, flatten
+from covey.common.nested import Config, as_number, flatten
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.search.searchers.stateless import StatelessSearcher
@@ -52,8 +52,10 @@ class BayesOptSearch(StatelessSearcher):
 
         if not hasattr(bayes_opt, "acquisition"):
             raise ConfigError("BayesOptSearch needs a newer library. Run: pip install 'bayesian-optimization>=3'")
-        pairs = {name: Range(*own) for name, own in flatten(self._space or {}).items() if isinstance(own, tuple | list)}
+        own = flatten(self._space or {})
+        pairs = {name: Range(*bounds) for name, bounds in own.items() if isinstance(bounds, tuple | list)}
         self._ranges: dict[str, Range] = domains | pairs
+        self._constants = {name: value for name, value in own.items() if name not in self._ranges}
         for name, domain in self._ranges.items():
             if not isinstance(domain, Range):
                 raise ConfigError(f"BayesOptSearch searches ranges, and {name} is {brief(domain)}. Use OptunaSearch.")
@@ -61,10 +63,13 @@ class BayesOptSearch(StatelessSearcher):
     def _encode(self, point: Config) -> Config:
         """From 0 to 1, since the process has one length scale."""
         self._require_whole(point, self._ranges)
+        for name, domain in self._ranges.items():
+            if not domain.lower <= as_number(point[name]) <= domain.upper:
+                raise ConfigError(f"points_to_evaluate has {name}={brief(point[name])}, which is outside its range.")
         return {name: _share(self._ranges[name], point[name]) for name in self._ranges}
 
     def _decode(self, point: Config) -> Config:
-        return {name: _value(self._ranges[name], share) for name, share in point.items()}
+        return {name: _value(self._ranges[name], share) for name, share in point.items()} | self._constants
 
     def _propose(self, rng: np.random.Generator) -> Config:
         import bayes_opt

@@ -10,8 +10,8 @@ import numpy as np
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics, flatten
 from covey.common.wording import brief, listed
-from covey.search.paths import label, leaves
-from covey.search.searchers.base import ConcurrencyLimiter, Searcher, points
+from covey.search.paths import MISSING, label, leaves, value_at
+from covey.search.searchers.base import ConcurrencyLimiter, Searcher, is_same, points, require_value, tell_of_surplus
 from covey.search.spaces import Choice, Computed, Normal, Range
 from covey.search.variants import variables
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PRIMITIVES = (str, int, float, bool, type(None))
 
+DRY_RUNS = 12  # of a define-by-run space, to tell a constant from a value that follows its parameter
 ONE_METRIC = "OptunaSearch takes one metric. Report a weighted sum of them, and search on that."
 
 
@@ -99,6 +100,7 @@ class OptunaSearch(Searcher):
             self.study = optuna.create_study(direction=direction, sampler=self._sampler, study_name=self._study_name)
             for reward in self._rewards or ():
                 self.study.tell(self._ask(self._queued.pop(0)), reward)
+        tell_of_surplus(len(self._queued), spec.get("num_samples", -1))
         return True
 
     def _check(self, config: Config) -> None:
@@ -124,6 +126,51 @@ class OptunaSearch(Searcher):
                 "OptunaSearch has nothing to search. Put a space such as tune.uniform(0, 1) in the config."
             )
         self._queued = [self._parameters(point, is_point=True) for point in self._points]
+        for point in self._queued:
+            searched_names = self._check_defined(point) if callable(self._space) else self._distributions
+            if self._rewards is not None and (missing := [name for name in searched_names if name not in point]):
+                raise ConfigError(f"A point with a known reward must set all that varies. One lacks {listed(missing)}.")
+
+    def _dry_run(self, fixed: Config, seed: int = 0) -> tuple["optuna.Trial", Config]:
+        """A trial of the define-by-run space in a study of its own, and the config values that it gives."""
+        import optuna
+
+        assert callable(self._space)
+        with quiet_optuna(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of a value outside its range
+            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+            study.enqueue_trial(fixed)
+            trial = study.ask()
+            returned = self._space(trial) or {}
+        return trial, trial.params | flatten(returned)
+
+    def _check_defined(self, point: Config) -> Config:
+        """Refuse a point with a value that the define-by-run space would not use. Returns its parameters."""
+        try:
+            trial, values = self._dry_run(point)
+        except ValueError as error:
+            raise ConfigError(f"The search space fails on {brief(point)} of points_to_evaluate: {error}") from error
+        for name, given in point.items():
+            if name not in trial.params:
+                actual = values.get(name, value_at(self._config, tuple(name.split("/"))))
+                if actual is MISSING:
+                    raise ConfigError(
+                        f"points_to_evaluate sets {name}, but for that point the search space suggests only "
+                        f"{listed(trial.params) or 'constants'}. Give a point in those terms."
+                    )
+                require_value(name, given, actual)
+            elif not _contains(trial.distributions[name], given):
+                raise ConfigError(f"points_to_evaluate has {name}={brief(given)}, which is outside its search space.")
+            elif not is_same(given, values[name]) and self._is_constant(name, trial.params, values[name]):
+                require_value(name, given, values[name])
+        return dict(trial.params)
+
+    def _is_constant(self, name: str, parameters: Config, value: Any) -> bool:
+        """Whether the space returns `value` under a parameter's name, whatever that parameter is."""
+        others = {other: fixed for other, fixed in parameters.items() if other != name}
+        runs = [self._dry_run(others, seed) for seed in range(DRY_RUNS)]
+        has_varied = any(trial.params.get(name) != parameters[name] for trial, _ in runs)
+        return has_varied and all(is_same(values.get(name), value) for _, values in runs)
 
     def _parameters(self, given: Config, is_point: bool = False) -> Config:
         """Config values as Optuna's parameters."""
@@ -134,16 +181,18 @@ class OptunaSearch(Searcher):
             name = label(path)
             domain, distribution = self._domains.get(name), self._distributions.get(name)
             if distribution is None:
-                if is_point:
+                if is_point and not is_same(value, self._constants.get(name, value_at(self._config, path))):
                     raise ConfigError(f"points_to_evaluate sets {name}, but only {listed(self._distributions)} vary.")
                 continue
             try:
                 parameters[name] = domain.categories.index(value) if _is_indexed(domain) else value  # type: ignore[union-attr]
-                is_inside = distribution._contains(distribution.to_internal_repr(parameters[name]))
+                is_inside = _contains(distribution, parameters[name])
             except ValueError:
                 is_inside = False
             if is_point and not is_inside:
                 raise ConfigError(f"points_to_evaluate has {name}={brief(value)}, which is outside its search space.")
+            if is_point:
+                require_value(name, value, _value(domain, parameters[name]))
         return parameters
 
     def _ask(self, fixed: Config | None) -> "optuna.Trial":
@@ -170,11 +219,27 @@ class OptunaSearch(Searcher):
         return {name: _value(self._domains.get(name), value) for name, value in trial.params.items()} | self._constants
 
     def restore_suggestion(self, trial_id: str, suggestion: Config) -> bool:
+        if callable(self._space) and not self._takes_back(suggestion):
+            again = flatten(self.suggest(trial_id))
+            stored = flatten(suggestion)  # which has only the names of classes and functions
+            return all(is_same(value, stored.get(name)) for name, value in again.items() if _is_data(value))
         del self._queued[:1]
         with quiet_optuna():
             self._open[trial_id] = self._ask(self._parameters(suggestion))
         self._asked, self._is_restored = self._asked + 1, True
         return True
+
+    def _takes_back(self, suggestion: Config) -> bool:
+        """Not if the define-by-run space returns another value under a parameter's name. Then that one is not known."""
+        values = flatten(suggestion)
+        try:
+            trial, again = self._dry_run(values)
+        except (ValueError, TypeError):
+            return False
+        return all(
+            is_same(again[name], values.get(name)) and _contains(distribution, values.get(name))
+            for name, distribution in trial.distributions.items()
+        )
 
     def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
         from optuna.trial import TrialState
@@ -187,6 +252,19 @@ class OptunaSearch(Searcher):
             except RuntimeError as problem:
                 if "Study.stop" not in str(problem):  # how an exhausted GridSampler speaks to Optuna's own loop
                     raise
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_data, value))
+    return isinstance(value, _PRIMITIVES)
+
+
+def _contains(distribution: Any, value: Any) -> bool:
+    try:
+        return bool(distribution._contains(distribution.to_internal_repr(value)))
+    except (ValueError, TypeError):
+        return False
 
 
 def _is_indexed(domain: Any) -> bool:

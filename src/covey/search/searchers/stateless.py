@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Config, Metrics
+from covey.common.nested import Config, Metrics, flatten
 from covey.common.wording import listed
-from covey.search.paths import label, leaves
-from covey.search.searchers.base import Searcher, points
+from covey.search.paths import MISSING, label, leaves, value_at
+from covey.search.searchers.base import Searcher, points, require_value, tell_of_surplus
 from covey.search.spaces import Computed, is_grid
 from covey.search.variants import variables
 
@@ -48,12 +48,25 @@ class StatelessSearcher(Searcher):
         if any(map(is_grid, searched.values())) or not (searched or self._space):
             raise ConfigError(f"{self} needs spaces such as tune.uniform(0, 1) in the config, and no grid_search.")
         self._take_space(searched)
-        template = config if self._space is None else dict(self._space)
-        self._queued = [self._encode({label(p): v for p, v in leaves(template, point)}) for point in self._points]
+        self._queued = [self._checked(point, config) for point in self._points]
+
+    def _checked(self, point: Config, config: Config) -> Config:
+        """The point in the library's terms, if its trial will get just the values that it gives."""
+        given = dict(leaves(config if self._space is None else dict(self._space), point))
+        encoded = self._encode({label(path): value for path, value in given.items()})
+        suggested = self._decode(encoded)
+        suggested |= flatten(suggested)
+        for path, value in given.items():
+            actual = suggested.get(label(path), value_at(config, path))
+            if actual is MISSING:
+                raise ConfigError(f"points_to_evaluate sets {label(path)}, which is not in the search space.")
+            require_value(label(path), value, actual)
+        return encoded
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: Config, **spec: Any) -> bool:
         self._goal, self._seed = (metric, mode), spec.get("seed", 0) if self._given_seed is None else self._given_seed
         self._check(config)
+        tell_of_surplus(len(self._queued), spec.get("num_samples", -1))
         self._tried: dict[str, Config] = {}  # in the library's terms, by trial id
         self._scores: dict[str, float | None] = {}  # higher is better, and None is a failure
         return True
@@ -68,7 +81,7 @@ class StatelessSearcher(Searcher):
         self._scores[trial_id] = result[str(self.metric)] * (1 if self.mode == "max" else -1) if result else None
 
     def _require_whole(self, point: Config, names: Any) -> None:
-        if point.keys() != set(names):
+        if set(names) - point.keys():
             raise ConfigError(f"Each of points_to_evaluate must set {listed(names)}; one sets {listed(point)}.")
 
     def _take_space(self, domains: dict[str, Any]) -> None:
