@@ -81,7 +81,9 @@ class _ClusterSite:
         if not (cluster.nodes or cluster.autoscales):
             why = cluster.left_out[:3] or ["Add one that has CPUs, or pass autoscale=True if they come on demand."]
             raise ResourceError(" ".join([f"No node of the cluster at {cluster.address} can run trials.", *why]))
-        self._code_bundle = code_bundle.pack([storage, default_storage()]) if joined.sends_code else None
+        self._code_bundle = None
+        if joined.sends_code:
+            self._code_bundle = code_bundle.pack([storage, default_storage()], joined.excludes)
 
     def capacity(self) -> Capacity:
         return self._monitor.cluster()
@@ -101,14 +103,20 @@ class _ClusterSite:
             for text, names in notes.items()
             if text
         ]
-        if self._code_bundle and self._code_bundle.too_large:
-            names = listed(self._code_bundle.too_large, most=3)
-            warnings.append(f"Files over {code_bundle.LARGEST_FILE // 2**20} MiB are not sent: {names}.")
-        sends = self._code_bundle.summary if self._code_bundle else "the working_dir of runtime_env"
-        return {"Cluster": [str(cluster)], "Nodes": nodes, "Sends": [sends], "Note": warnings}
+        sends = ["the working_dir of runtime_env"]
+        if bundle := self._code_bundle:
+            sends = [bundle.summary]
+            if ignored := bundle.paths("ignored"):
+                sends.append(f"not those that are ignored: {listed((path.name for path in ignored), most=6)}")
+            if large := bundle.paths("large"):
+                limit = code_bundle.LARGEST_FILE // 2**20
+                warnings.append(f"Files over {limit} MiB are not sent: {listed(large, most=3)}.")
+        return {"Cluster": [str(cluster)], "Nodes": nodes, "Sends": sends, "Note": warnings}
 
     def ask_for(self, demands: Sequence[Demand]) -> None:
         self._monitor.ask_for([resources.bundle(demand.needs.items()) for demand in demands])
 
     def new_backend(self) -> Backend:
-        return FileSyncBackend(RayBackend(_preamble(), self._code_bundle.archive if self._code_bundle else None))
+        if bundle := self._code_bundle:
+            return FileSyncBackend(RayBackend(_preamble(), bundle.archive, bundle.left_behind))
+        return FileSyncBackend(RayBackend(_preamble()))

@@ -6,11 +6,12 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from covey.backends.cluster import connection
+from covey.backends.cluster.code_bundle import LeftBehind, missed_files
 from covey.backends.cluster.token import without_token
 from covey.backends.local import LocalBackend, LocalHost
 from covey.backends.process import Process
@@ -28,8 +29,14 @@ CLEANUP_SECONDS = 10.0  # after which groups are left for Ray to remove with the
 class RayBackend(LocalBackend):
     """In a driver, `code` is a code bundle's archive. In a trial, the cluster is joined when it is first needed."""
 
-    def __init__(self, preamble: Callable[[], None] | None = None, code: bytes | None = None) -> None:
+    def __init__(
+        self,
+        preamble: Callable[[], None] | None = None,
+        code: bytes | None = None,
+        left_behind: Sequence[LeftBehind] = (),
+    ) -> None:
         super().__init__(preamble)
+        self._left_behind = left_behind
         self._code, self._monitor = code, connection.current and connection.current.monitor
         self._remote: set[RemoteProcess] = set()
         self._node_actors: dict[str, Any] = {}  # by node
@@ -89,7 +96,7 @@ class RayBackend(LocalBackend):
             self._monitor.trust(process.slot.node)
         reply = self._read(process, news)
         if reply and reply.failure:
-            return dataclasses.replace(reply, failure=_for_the_log(reply.failure, process.name))
+            return dataclasses.replace(reply, failure=_for_the_log(reply.failure, process.name, self._left_behind))
         return reply
 
     def _give_up_node_actor(self, lost: "RemoteProcess") -> None:
@@ -135,10 +142,12 @@ class RayBackend(LocalBackend):
                 self._remover.join(0 if self._monitor and self._monitor.is_lost else CLEANUP_SECONDS)
 
 
-def _for_the_log(failure: Failure, node_name: str) -> Failure:
-    """A package that is missing is missing on one node, and may well be on the driver."""
+def _for_the_log(failure: Failure, node_name: str, left_behind: Sequence[LeftBehind]) -> Failure:
+    """A file or a package that is missing on a node may well be on the driver, so the error says why."""
     message, details = without_token(failure.message), without_token(failure.details)
-    if any(words in str(failure) for words in ("No module named", "not installed")):
+    advice = " ".join(missed_files(left_behind, failure.headline)[:3])
+    if not advice and any(words in str(failure) for words in ("No module named", "not installed")):
         advice = f"That was on node {node_name}. Install it on every node, or put it beside your script."
+    if advice:
         message, details = f"{message.rstrip('.')}. {advice}", details and f"{details}\n{advice}"
     return dataclasses.replace(failure, message=message, details=details)

@@ -31,6 +31,7 @@ class Connection:
     monitor: "ClusterMonitor"
     is_ours: bool  # else the user's own ray.init made it, and it outlasts covey.shutdown
     sends_code: bool
+    excludes: tuple[str, ...]  # patterns for files that are not sent
 
 
 current: Connection | None = None
@@ -61,9 +62,9 @@ def join(address: str, autoscale: bool, runtime_env: Mapping[str, Any] | None) -
         )
     atexit.register(leave)  # before Ray's own handler, which sleeps for half a second
     context = ray.get_runtime_context()
-    current = Connection(
-        ClusterMonitor(context.gcs_address, autoscale), is_ours, not context.runtime_env.get("working_dir")
-    )
+    sends_code = not context.runtime_env.get("working_dir")
+    excludes = (runtime_env or context.runtime_env).get("excludes") or ()
+    current = Connection(ClusterMonitor(context.gcs_address, autoscale), is_ours, sends_code, tuple(excludes))
 
 
 def leave() -> None:

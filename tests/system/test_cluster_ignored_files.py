@@ -1,0 +1,27 @@
+"""Ignored files on a real cluster."""
+
+from pathlib import Path
+
+from ray_cluster import on_a_cluster
+from support import write
+
+import covey
+from covey import tune
+
+pytestmark = on_a_cluster
+
+
+def test_a_trial_that_misses_an_ignored_file_hears_why_and_the_fix_works(three_nodes, capsys):
+    def read(config):
+        return {"price": float(Path("prices.csv").read_text()), "has_notes": Path("notes.txt").exists()}
+
+    for name, text in {".gitignore": "*.csv", "prices.csv": "7", "notes.txt": "private"}.items():
+        write(name, text)
+    covey.init(three_nodes.address, runtime_env={"excludes": ["notes.txt"]})
+    (result,) = tune.Tuner(read).fit()
+    assert "prices.csv was not sent to the nodes" in str(result.error)
+    assert "add the line '!/prices.csv'" in str(result.error)
+    assert "ignored: notes.txt and prices.csv" in " ".join(capsys.readouterr().out.split())
+    write(".rayignore", "!/prices.csv")
+    (result,) = tune.Tuner(read).fit()
+    assert (result.metrics["price"], result.metrics["has_notes"]) == (7, False)
