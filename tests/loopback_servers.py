@@ -1,9 +1,12 @@
 """Real servers for the tests, on loopback."""
 
 import contextlib
+import http.server
+import math
 import socket
 import socketserver
 import threading
+import time
 
 from support import Background
 
@@ -28,9 +31,10 @@ def python_server(*arguments):
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """A way to a server that can be cut."""
+    """A way to a server that can be cut or slowed."""
 
     daemon_threads = True
+    bytes_per_second = None  # of each connection
 
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), None)
@@ -49,6 +53,27 @@ class Relay(socketserver.ThreadingTCPServer):
     def _pass_on(self, source, target):
         with contextlib.suppress(OSError):
             while (data := source.recv(2**16)) and not self.is_cut:
+                time.sleep(len(data) / (self.bytes_per_second or math.inf))
                 target.sendall(data)
         with contextlib.suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def answering(status):
+    """The address of a web server that answers every request with that status."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_error(status)
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()

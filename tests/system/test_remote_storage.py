@@ -2,19 +2,22 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 import boto3
 import pytest
+from in_process import invoke
 from loopback_servers import Relay, python_server
-from support import Background, assert_unbroken, command, same_bits, small, tiny, trained, write
+from support import Background, assert_unbroken, same_bits, small, tiny, trained, write
 from toy_trainables import Grower
 
 import covey
 from covey import StorageError, tune
 from covey.store import remote
+from covey.store.checkpoints import read_manifest
 
-pytestmark = pytest.mark.xdist_group("s3")
+pytestmark = [pytest.mark.xdist_group("s3"), pytest.mark.system, pytest.mark.usefixtures("local_mode")]
 SECRET = "hunter2hunter2"
 
 
@@ -44,12 +47,14 @@ def on_another_machine(monkeypatch, name):
     monkeypatch.setattr(remote, "_known", {})
 
 
-@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+@pytest.mark.parametrize("algorithm", [pytest.param("PPO", marks=pytest.mark.thorough), "DQN"])
 def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket, monkeypatch):
     source = f"""
         import time
         from support import small
-        from covey import tune
+        from covey import init, tune
+
+        init(local_mode=True)
 
         class Pause(tune.Callback):
             def on_trial_result(self, **about):
@@ -69,8 +74,8 @@ def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket,
     assert same_bits(covey.load_policy(bucket.run).weights, trained(small(algorithm), done + 3)[0])
     assert sum(key.endswith("/covey_checkpoint.json") for key in bucket.names()) == 2
     on_another_machine(monkeypatch, "fourth")
-    assert "TERMINATED" in command("status", bucket.run)
-    assert "report.html" in command("report", bucket.run)
+    assert "TERMINATED" in invoke("status", bucket.run)
+    assert "report.html" in invoke("report", bucket.run)
 
 
 def journal(bucket):
@@ -84,6 +89,8 @@ class Outage(tune.Callback):
         self.relay, self.capsys, self.heals, self.noticed = relay, capsys, heals, False
 
     def on_trial_result(self, result, **about):
+        self.last = result["training_iteration"]
+        time.sleep(0.05)  # the client's retries take seconds, which need not be spent on training
         self.noticed |= "not reaching" in "".join(self.capsys.readouterr())
         self.relay.is_cut = result["training_iteration"] >= 2 and not (self.noticed and self.heals)
 
@@ -91,21 +98,34 @@ class Outage(tune.Callback):
         return self.noticed
 
 
-@pytest.mark.parametrize("heals", [True, False])
+@pytest.mark.parametrize("heals", [pytest.param(True, marks=pytest.mark.thorough), False])
 def test_an_outage_stops_nothing_and_loses_nothing(heals, bucket, capsys, monkeypatch):
     outage, sync = (
         Outage(bucket.relay, capsys, heals),
         tune.SyncConfig(sync_period=0.1, sync_timeout=20 if heals else 1),
     )
     options = {"config": tiny(), "storage_path": bucket.address, "sync_config": sync}
-    (trial,) = tune.run("PPO", "a", **options, callbacks=[outage], stop=outage.stop).trials
-    last = trial.last_result["training_iteration"]
+    with contextlib.nullcontext() if heals else pytest.raises(StorageError, match="Resume the run here to send them"):
+        tune.run("PPO", "a", **options, callbacks=[outage], stop=outage.stop)
+    last = outage.last
     if not heals:
-        assert "Resume the run here to send them" in "".join(capsys.readouterr())
         bucket.relay.is_cut = False
-        command("resume", bucket.run, "--stop", f"training_iteration={last}")
+        invoke("resume", bucket.run, "--stop", f"training_iteration={last}")
     on_another_machine(monkeypatch, "second")
     assert_unbroken(tune.ExperimentAnalysis(bucket.run).trials[0].path, last)
+
+
+def test_the_last_checkpoint_arrives_over_a_slow_link(bucket, monkeypatch):
+    class Large(Grower):
+        def save_checkpoint(self, folder):
+            Path(folder, "weights").write_bytes(bytes(8 * 10**6))
+
+    bucket.relay.bytes_per_second = 2 * 10**6
+    options = {"storage_path": bucket.address, "sync_config": tune.SyncConfig(sync_timeout=2)}
+    tune.run(Large, "a", config={"rate": 1}, stop={"training_iteration": 1}, **options)
+    bucket.relay.bytes_per_second = None
+    on_another_machine(monkeypatch, "second")
+    assert read_manifest(Path(tune.ExperimentAnalysis(bucket.run).trials[0].checkpoint.path))["iteration"] == 1
 
 
 def test_credentials_reach_no_file_and_no_output(bucket, capsys):
@@ -121,14 +141,14 @@ def test_credentials_reach_no_file_and_no_output(bucket, capsys):
     assert not any(SECRET.encode() in content for content in (*stored, *local, texts))
 
 
-def test_another_machine_takes_no_name_that_the_bucket_has(bucket, monkeypatch, local_mode):
+def test_another_machine_takes_no_name_that_the_bucket_has(bucket, monkeypatch):
     for machine in ("first", "second"):
         on_another_machine(monkeypatch, machine)
         tune.run(Grower, "a", config={"rate": 1}, upload_dir=bucket.address, stop={"training_iteration": 1}, verbose=0)
     assert sum(key.endswith("journal.jsonl") for key in bucket.names()) == 2
 
 
-def test_any_file_system_of_fsspec_serves(monkeypatch, local_mode):
+def test_any_file_system_of_fsspec_serves(monkeypatch):
     import fsspec
 
     where = {"storage_filesystem": fsspec.filesystem("memory")}

@@ -1,7 +1,6 @@
 """Trials on machines that cannot see the experiment's folder: files travel with the requests and the replies."""
 
 import dataclasses
-import fnmatch
 import functools
 import json
 import shutil
@@ -16,15 +15,10 @@ from covey.common.nested import Config
 from covey.experiment.protocol import Step, TrialContext
 from covey.store.checkpoints import write_checkpoint
 from covey.store.files import inside
-from covey.store.names import MANIFEST
+from covey.store.names import MANIFEST, is_drivers
 from covey.store.segments import is_segment, link_or_copy
 
 Files = dict[str, bytes]
-# What the driver keeps in a trial's folder. Anything else there is the trial's own.
-_DRIVERS = (
-    *("params.json", "result.json", "progress.csv", "events.out.tfevents.*.covey", "output*.log", "error.txt"),
-    *("checkpoint_[0-9]*", "inherited_[0-9]*", "set_aside*", ".*"),
-)
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ def _read(folder: Path, paths: Iterable[Path]) -> Files:
 
 
 def _own_files(folder: Path) -> list[Path]:
-    tops = [top for top in folder.iterdir() if not any(fnmatch.fnmatch(top.name, pattern) for pattern in _DRIVERS)]
+    tops = [top for top in folder.iterdir() if not is_drivers(top.name)]
     return [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
 
 

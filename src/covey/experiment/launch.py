@@ -11,11 +11,13 @@ from pathlib import Path
 
 from covey.backends.local import pack
 from covey.common import user_modules
+from covey.common.errors import StorageError
 from covey.common.notices import notify
 from covey.experiment.events import Subscriber
 from covey.experiment.loop import Loop
 from covey.experiment.plan import Plan, make_plan
 from covey.experiment.reopening import Resumption
+from covey.experiment.retention import require_clear_order
 from covey.experiment.run import ExperimentRun
 from covey.experiment.site import Site, current_site
 from covey.experiment.spec import ExperimentSpec
@@ -41,6 +43,7 @@ class Launch:
 
     @functools.cached_property
     def plan(self) -> Plan:
+        require_clear_order(self.spec)
         if not self.folder and (root := remote.remote_of(self.spec.storage)):
             remote.fetch_headers(root, self.folder_name)
         folder = self.folder or files.unused_folder(self.spec.storage, self.folder_name)
@@ -72,10 +75,35 @@ def run_experiments(
             with files.replacing(store.folder / "plan.txt") as file:
                 file.write(f"{plan}\n")
             runs.append(ExperimentRun(launch.spec, plan, store, launch.resumption))
-        uploaders = [Uploader(run, there) for run in runs if (there := remote.remote_of(run.store.folder))]
+        uploaders = []
+        for run in runs:
+            if there := remote.remote_of(run.store.folder):
+                uploader = Uploader(there, run.spec.uploads)
+                uploader.follow(run.store)
+                stack.callback(uploader.abandon)
+                uploaders.append(uploader)
         loop = Loop(runs, launches[0].site, [*uploaders, *subscribers], is_local_mode())
-        loop.run()
+        try:
+            loop.run()
+        except Exception as error:  # but a second Ctrl-C leaves at once
+            for failure in _finish(uploaders):
+                if str(failure) != str(error):
+                    notify(str(failure))
+            raise
+        if failures := _finish(uploaders):
+            raise StorageError("\n".join(map(str, failures)))
     return runs, loop.signal
+
+
+def _finish(uploaders: Sequence[Uploader]) -> list[StorageError]:
+    """One store's failure does not keep results from the others."""
+    failures = []
+    for uploader in uploaders:
+        try:
+            uploader.finish()
+        except StorageError as error:
+            failures.append(error)
+    return failures
 
 
 def _open(launch: Launch, plan: Plan) -> ExperimentWriter:

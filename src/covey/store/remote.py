@@ -1,12 +1,13 @@
 """Experiments in a bucket or another remote store. covey works on a local copy, which is kept in step with it."""
 
-import concurrent.futures
+import collections
 import contextlib
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from covey.common.notices import notify
 from covey.common.secrets import without_secrets
 from covey.store import files
 from covey.store.lock import Lock
-from covey.store.names import HEADER, JOURNAL, LOCK, MANIFEST, default_storage
+from covey.store.names import HEADER, JOURNAL, LOCK, MANIFEST, SECRETS, default_storage
+from covey.store.segments import is_intact, is_segment, link_or_copy
 
 DRIVER = "driver.txt"  # in the store: a random id of the run that may write there
 COPY = ".copy.json"  # in a local copy: where it is from, that id, and whether it was written here
@@ -182,12 +184,70 @@ def fetch(remote: Remote, with_checkpoints: bool = True) -> bool:
             _make_way(remote, facts, journal or b"", listing)
             note_copy(remote.local, remote.address, driver, is_origin=False)
         wanted = [name for name in _whole(listing, with_checkpoints) if name not in (DRIVER, JOURNAL)]
-        with concurrent.futures.ThreadPoolExecutor(TRANSFERS) as pool:
-            list(pool.map(lambda name: remote.download(name, listing[name]), wanted))
+        _download(remote, {name: listing[name] for name in wanted})
         if journal is not None:  # as it was before the listing, so it names nothing that came later
             with files.replacement(remote.local / JOURNAL) as partial:
                 partial.write_bytes(journal)
     return True
+
+
+def _download(remote: Remote, wanted: dict[str, Any]) -> None:
+    """`wanted` is part of a listing. A segment comes once, however many checkpoints hold it."""
+    twins = collections.defaultdict(list)
+    for name in sorted(filter(is_segment, wanted)):
+        twins[name.rpartition("/")[2]].append(name)
+
+    def download_segment(segment: str) -> None:
+        paths = [files.inside(remote.local, name) for name in twins[segment]]
+        source = next(filter(is_intact, paths), None)
+        for name, path in zip(twins[segment], paths, strict=True):
+            if source is None:  # a copy that is damaged in the store must not spread to the other checkpoints
+                path.unlink(missing_ok=True)
+                remote.download(name, wanted[name])
+                if is_intact(path):
+                    source = path
+        if source:
+            for path in paths:
+                _share(source, path)
+
+    in_parallel(download_segment, twins)
+    in_parallel(lambda name: remote.download(name, wanted[name]), [name for name in wanted if not is_segment(name)])
+
+
+def _share(source: Path, target: Path) -> None:
+    if not (target.exists() and target.samefile(source)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacement(target) as partial:
+            partial.unlink(missing_ok=True)  # a kill may have left one
+            link_or_copy(source, partial)
+
+
+def in_parallel(transfer: Callable[[str], object], names: Iterable[str]) -> None:
+    """Raises the first error. Unlike an executor's, the threads are daemons, so a silent store blocks no exit."""
+    waiting = collections.deque(names)
+    errors: list[Exception] = []
+
+    def work() -> None:
+        while not errors:
+            try:
+                name = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                transfer(name)
+            except Exception as error:
+                errors.append(error)
+
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(TRANSFERS, len(waiting)))]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        waiting.clear()  # after Ctrl-C
+    if errors:
+        raise errors[0]
 
 
 def _make_way(remote: Remote, facts: dict[str, Any], journal: bytes, listing: dict[str, Any]) -> None:
@@ -196,6 +256,10 @@ def _make_way(remote: Remote, facts: dict[str, Any], journal: bytes, listing: di
     if facts.get("is_origin", True) and not journal.startswith(own):
         files.move(folder, aside := files.unused_folder(folder.parent, f"set_aside_{folder.name}"))
         notify(f"{remote.address} was carried on elsewhere. What this machine had not sent to it is now in {aside}.")
+        if (aside / SECRETS).is_file():  # the store never has it
+            folder.mkdir()
+            (folder / SECRETS).touch(0o600)
+            shutil.copyfile(aside / SECRETS, folder / SECRETS)
     folder.mkdir(parents=True, exist_ok=True)
     for manifest in folder.glob(f"*/*/{MANIFEST}"):
         if manifest.relative_to(folder).as_posix() not in listing:

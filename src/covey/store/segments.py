@@ -27,6 +27,14 @@ def known_digest(path: Path) -> str | None:
     return path.stem if is_shared else None
 
 
+def is_intact(segment: Path) -> bool:
+    """Whether the file is there, and has the checksum that it is named after."""
+    if not segment.is_file():
+        return False
+    with segment.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == segment.stem
+
+
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)

@@ -8,8 +8,9 @@ from covey.experiment.events import Subscriber
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
 from covey.ray_names.placeholder import refuse_placeholders
-from covey.tune.callback import Callback, CallbackSubscriber
+from covey.tune.callback import Callback, callback_subscribers
 from covey.tune.progress_reporter import CLIReporter, ProgressReporter
+from covey.tune.trackers.base import Tracker
 
 
 def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
@@ -23,12 +24,14 @@ def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
                 f"callbacks takes instances of tune.Callback; got {brief(callback)}. RLlib's callback classes go to "
                 "config.callbacks(...)."
             )
+        if isinstance(callback, Tracker):  # before anything is written
+            Tracker.setup(callback)
     verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
     rules = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
     return [
         *reporter._subscribers(verbosity, launch.spec.ranking),
         *rules,
-        *map(CallbackSubscriber, config.callbacks or ()),
+        *callback_subscribers(config.callbacks or ()),
     ]
 
 

@@ -47,6 +47,7 @@ def upload_rules(run: RunConfig) -> UploadRules:
         positive_number("sync_period", given.sync_period),
         bool(given.sync_on_checkpoint),
         positive_number("sync_timeout", given.sync_timeout),
+        with_artifacts=given.sync_artifacts is not False,
     )
 
 
@@ -54,5 +55,8 @@ def idle_sync_settings(run: RunConfig, storage: Path) -> Iterator[str]:
     given = sync_config_of(run)
     if not remote.remote_of(storage):
         yield from ["sync_config has no effect: the storage path is local."] if given != SyncConfig() else []
-    elif False in (given.sync_artifacts, given.sync_artifacts_on_checkpoint) or given.syncer is None:
-        yield "Switching parts of sync_config off has no effect: a trial's whole folder is uploaded."
+        return
+    if given.syncer is None:
+        yield "syncer=None has no effect: results go to the remote storage path. Give a local one to upload nothing."
+    if given.sync_artifacts_on_checkpoint is False and given.sync_artifacts is not False:
+        yield "sync_artifacts_on_checkpoint=False has no effect: each upload takes all of a trial's changed files."
