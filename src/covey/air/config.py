@@ -8,13 +8,20 @@ from typing import Any
 from covey import ray_names
 
 
+class UnsetOrder(str):
+    """Reads as Ray's default, but can be told from an order that the user gave."""
+
+
 @dataclass
 class CheckpointConfig:
-    """A class or an algorithm is always saved at its end. `recovery_interval_s=None` switches recovery points off."""
+    """A class or an algorithm is always saved at its end. `recovery_interval_s=None` switches recovery points off.
+
+    Left unset, `checkpoint_score_order` follows the mode that the run, scheduler or searcher has for that score.
+    """
 
     num_to_keep: int | None = None
     checkpoint_score_attribute: str | None = None
-    checkpoint_score_order: str = "max"
+    checkpoint_score_order: str = UnsetOrder("max")
     checkpoint_frequency: int = 0
     checkpoint_at_end: bool | None = None
     _: KW_ONLY
@@ -33,7 +40,8 @@ class FailureConfig:
 class SyncConfig:
     """How results go to a remote store. `upload_dir` is the older way to name one, with `local_dir` for its copy.
 
-    `sync_timeout` is how long the end of a run waits for a store that does not answer.
+    `sync_timeout` is how long the end of a run waits for a store that does not answer, before it raises.
+    With `sync_artifacts=False`, the files that a trial writes itself stay on this machine.
     """
 
     upload_dir: str | None = None

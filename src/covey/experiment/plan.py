@@ -13,7 +13,7 @@ from covey.common.wording import brief, counted, figure, listed
 from covey.experiment.protocol import Description
 from covey.experiment.search_plan import horizon, iterations_needed, require_workable, search_lines
 from covey.experiment.site import Site
-from covey.experiment.spec import ExperimentSpec
+from covey.experiment.spec import CheckpointRules, ExperimentSpec
 from covey.placement.demand import Demand, Grant
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import Capacity
@@ -178,7 +178,7 @@ def _check_keys(spec: ExperimentSpec, described: list[Description], plan: Plan) 
     """Returns the thresholds that can end a trial."""
     usable: dict[str, float] = {}
     for keys in {id(description.result_keys): description.result_keys for description in described}.values():
-        for role, key in spec.watched_keys:
+        for key, role in {key: role for role, key in spec.watched_keys}.items():
             if objection := keys.objection(key):
                 raise ConfigError(f"The {role} {objection}")
         for constraint in spec.conditions:
@@ -252,10 +252,17 @@ def _checkpoint_text(spec: ExperimentSpec) -> str:
     else:
         return f"nothing: {spec.kind.name} has no save_checkpoint"
     if rules.keep:
-        text += f"; keeps the {rules.keep} " + (
-            f"best by {rules.score_key}, and the newest" if rules.score_key else "newest"
-        )
+        text += f"; keeps {_kept_text(rules)}"
     return text + (f"; every trial starts from {spec.start_from}" if spec.start_from else "")
+
+
+def _kept_text(rules: CheckpointRules) -> str:
+    if not rules.score_key:
+        return f"the {rules.keep} newest"
+    order = {"max": "highest", "min": "lowest"}[rules.score_mode]
+    if rules.by_age:
+        return f"the {rules.keep} newest, and the best by {rules.score_key} ({order})"
+    return f"the {rules.keep} best by {rules.score_key} ({order}), and the newest"
 
 
 def _never_reached(spec: ExperimentSpec, described: list[Description]) -> Iterable[str]:

@@ -34,6 +34,7 @@ class Rewinder:
         `kept_logs` are those of a trial that paused at its checkpoint in this run.
         """
         record = self._record
+        record.ended_at = 0  # the trial goes on, so results that are dropped here are not missing
         if not kept_logs:
             remove_leftovers(record.folder)
             self._adopt_unlisted()

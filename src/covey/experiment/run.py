@@ -16,7 +16,7 @@ from covey.experiment.inheritance import exploit
 from covey.experiment.plan import Plan
 from covey.experiment.protocol import Description
 from covey.experiment.reopening import BUDGET_REASON, Resumption
-from covey.experiment.retention import Retention
+from covey.experiment.retention import Retention, rescore
 from covey.experiment.scheduling import Scheduling
 from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
@@ -64,6 +64,9 @@ class ExperimentRun:
         self.at_once = max(1, plan.at_once)  # it follows a cluster's size
         self.started = time.monotonic()
         self.is_resumed = bool(store.trials)
+        score_key = spec.checkpoints.score_key
+        if score_key and score_key != store.settings["checkpoints"]["score_key"]:
+            rescore(store, score_key)
         self.scheduling = Scheduling(spec, store, plan.horizon)
         self.trial_source = TrialSource(spec, store, resumption)
         store.write("run_started", settings=spec.stored_settings())

@@ -5,11 +5,12 @@ import datetime
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from covey.air.config import CheckpointConfig, FailureConfig, RunConfig
+from covey.air.config import CheckpointConfig, FailureConfig, RunConfig, UnsetOrder
 from covey.air.result import Result
 from covey.common.arguments import positive_number, whole_number
 from covey.common.errors import ConfigError
@@ -17,6 +18,7 @@ from covey.common.nested import Config, copy_containers
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.experiment.protocol import TrialKind
+from covey.experiment.retention import following_goal
 from covey.experiment.spec import CheckpointRules, ExperimentSpec
 from covey.ray_names.installed import is_redirected
 from covey.ray_names.placeholder import refuse_placeholders
@@ -70,10 +72,7 @@ def experiment_spec(
     stop, storage = stop_rules(run.stop), storage_of(run)
     if is_users_own(tune.scheduler):
         stop = dataclasses.replace(stop, stoppers=(*stop.stoppers, SchedulerRule(tune.scheduler)))
-    start = None
-    if start_from is not None:
-        start = locate_checkpoint(start_from) if kind.saves_on_request else existing_path(start_from).resolve()
-    return ExperimentSpec(
+    spec = ExperimentSpec(
         kind=kind,
         space=config,
         storage=storage,
@@ -92,12 +91,24 @@ def experiment_spec(
         max_failures=whole_number("max_failures", failures.max_failures, -1),
         fail_fast=bool(failures.fail_fast),
         reuse_processes=tune.reuse_actors is not False,
-        start_from=start,
+        start_from=None if start_from is None else _start(start_from, kind),
         name_trial=_namer(tune.trial_name_creator),
         name_folder=_namer(tune.trial_dirname_creator),
         notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request), *idle_sync_settings(run, storage)),
         **search,
     )
+    return dataclasses.replace(spec, checkpoints=following_goal(spec))
+
+
+def _start(given: str | os.PathLike[str], kind: TrialKind) -> Path:
+    """The checkpoint that `restore` stands for."""
+    if kind.default_metric:
+        from covey.rllib.folders import chosen_checkpoint
+
+        return locate_checkpoint(chosen_checkpoint(given))
+    if kind.saves_on_request:
+        return locate_checkpoint(given)
+    return existing_path(given).resolve()
 
 
 def _groups(num_samples: int, repeats: int) -> int:
@@ -138,8 +149,11 @@ def _search_seed(config: Config) -> int:
 def _checkpoint_rules(given: CheckpointConfig) -> CheckpointRules:
     key, mode = given.checkpoint_score_attribute, given.checkpoint_score_order
     require_mode(mode)
+    is_open = isinstance(mode, UnsetOrder)
     if key and key.startswith("min-"):
-        key, mode = key.removeprefix("min-"), "min"
+        if mode == "max" and not is_open:
+            raise ConfigError(f"The checkpoint score {key!r} contradicts checkpoint_score_order='max'. Give one order.")
+        key, mode, is_open = key.removeprefix("min-"), "min", False
     seconds = given.recovery_interval_s
     return CheckpointRules(
         frequency=whole_number("The checkpoint frequency", given.checkpoint_frequency or 0, 0),
@@ -147,7 +161,8 @@ def _checkpoint_rules(given: CheckpointConfig) -> CheckpointRules:
         if given.num_to_keep is None
         else whole_number("The number of checkpoints to keep", given.num_to_keep, 1),
         score_key=key,
-        score_mode=mode,
+        score_mode=str(mode),
+        order_is_open=is_open,
         recovery_seconds=seconds and positive_number("recovery_interval_s", seconds),
     )
 
@@ -160,5 +175,7 @@ def _idle_settings(run: RunConfig, checkpoints: CheckpointConfig, saves_on_reque
     if checkpoints.checkpoint_at_end is (not saves_on_request):
         why = "a trial is always saved at its end" if saves_on_request else "this trainable is not saved on request"
         yield f"checkpoint_at_end={checkpoints.checkpoint_at_end} has no effect: {why}."
+    if checkpoints.checkpoint_score_order == "min" and not checkpoints.checkpoint_score_attribute:
+        yield "checkpoint_score_order has no effect without a checkpoint_score_attribute."
     if run.log_to_file and run.log_to_file is not True:
         yield "The names in log_to_file have no effect: what a trial prints goes to output.log in its folder."
