@@ -145,6 +145,19 @@ def test_rows_are_drawn_and_weighted_by_priority_and_a_new_one_enters_at_the_hig
     np.testing.assert_allclose([found[step] for step in range(41)], (priorities / 11) ** -0.4, rtol=1e-5)
 
 
+def test_exact_weights_give_every_row_the_same_expected_weight():
+    buffer = ReplayBuffer(50, RowShape(3, 1), Drawing(4000, 0.9, alpha=1.0, has_exact_weights=True))
+    buffer.add([Stream(0, [(99, True)]).fragment(8)])
+    batch = buffer.draw(np.random.default_rng(0), None, 0.4)
+    batch.facts[ERROR] = batch.observations[0, :, 2] + 1
+    buffer.reprioritise()
+    batch = buffer.draw(np.random.default_rng(1), None, 0.4)
+    steps = batch.observations[0, :, 2]
+    chances = (steps + 1) / 36
+    np.testing.assert_allclose(batch.facts[WEIGHT] * chances, 1 / 8, rtol=1e-5)
+    np.testing.assert_allclose(np.bincount(steps.astype(int), batch.facts[WEIGHT]) / 4000, 1 / 8, rtol=0.25)
+
+
 def test_rows_are_kept_raw_and_filtered_and_clipped_when_drawn():
     buffer = ReplayBuffer(50, RowShape(3, 1, mask=slice(2, 3)), Drawing(50, 0.5, reward_clip=0))
     buffer.add([Stream(5, [(9, True)]).fragment(4)])

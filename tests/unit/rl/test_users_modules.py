@@ -4,6 +4,7 @@ import dataclasses
 import threading
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from covey.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -14,7 +15,9 @@ from torch import nn
 from toy_models import Small
 
 import covey
+from covey import tune
 from covey.common.notices import collecting
+from covey.tune.schedulers import PopulationBasedTraining
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 CARTPOLE = {"env": "CartPole-v1"}
@@ -134,6 +137,36 @@ def test_a_model_with_a_given_layer_resumes_and_loads():
     np.testing.assert_equal(weights(restored), weights(algorithm))
 
 
+def test_a_pbt_copy_takes_its_donors_encoder_and_leaves_the_users_alone():
+    layer = nn.Linear(4, 8)
+    start = layer.weight.detach().clone()
+    config = with_encoder("DQN", layer, lr=tune.grid_search([0.0, 0.01]), timesteps_per_iteration=40)
+    scheduler = PopulationBasedTraining(
+        "training_iteration", perturbation_interval=1, hyperparam_mutations={"gamma": [0.9]}, synch=True
+    )
+    options = {"metric": "info/learner/default_policy/learner_stats/cur_lr", "mode": "max", "checkpoint_at_end": True}
+    trials = tune.run("DQN", config=config, scheduler=scheduler, stop={"training_iteration": 2}, **options).trials
+    for trial in trials:
+        assert not np.array_equal(encoder_of(saved_policy(trial.checkpoint)["learner"]["weights"])["weight"], start)
+    assert layer.weight.equal(start)
+
+
+def test_a_policy_acts_without_the_layer_that_its_critics_were_given():
+    class Critic(Encoded):
+        def __init__(self, observation_space, action_space, encoder):
+            super().__init__(observation_space, 2, encoder)
+
+        def forward(self, observation):
+            return super().forward(observation)[0]
+
+    critic = {"custom_model": Critic, "custom_model_config": {"encoder": nn.Linear(4, 8)}}
+    algorithm = small("SAC", q_model_config=critic, **CARTPOLE).build()
+    policy, observation = covey.load_policy(algorithm.save()), np.ones(4, "f")
+    assert policy.act(observation) == algorithm.compute_single_action(observation, explore=False)
+    with pytest.raises(covey.ConfigError, match="Values need the critic"):
+        policy.value(observation)
+
+
 class Normalised(nn.Module):
     """A policy, or SAC's critic for discrete actions."""
 
@@ -227,3 +260,11 @@ def test_an_rl_module_acts_greedily_with_its_inference_pass(picks):
     algorithm.train()
     policy = covey.load_policy(algorithm.save())
     assert [policy.act(np.zeros(4), explore) for explore in (True, False)] == [0, 1]
+
+
+@pytest.mark.thorough
+def test_an_rl_module_is_exported_with_its_inference_pass():
+    config = small("PPO", **CARTPOLE).rl_module(rl_module_spec=RLModuleSpec(Cautious, model_config={"picks": True}))
+    covey.load_policy(config.build().save()).export("policy.onnx")
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": np.zeros((3, 4), "f")})
+    assert actions.tolist() == [1, 1, 1]
