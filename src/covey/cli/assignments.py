@@ -5,6 +5,7 @@ from typing import Any
 
 from covey.cli import typed_values
 from covey.cli.document import Unquoted, parse_document
+from covey.common import secrets
 from covey.common.errors import ConfigError
 
 _ANOTHER_ASSIGNMENT = re.compile(r"[^=,;\s]*[,;\s]\s*([A-Za-z_]\w*)=")
@@ -16,6 +17,7 @@ def read_assignments(flag: str, given: list[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise ConfigError(f"{flag} takes KEY=VALUE; got {assignment!r}.")
+        secrets.note({key: text})
         if key in values:
             raise ConfigError(f"{flag} sets {key} twice. Keep one, or give a list, as in '{key}=[1, 2]'.")
         try:
@@ -24,7 +26,8 @@ def read_assignments(flag: str, given: list[str]) -> dict[str, Any]:
             advice = ""
             if "in quotes" in str(error):
                 advice = f" A shell removes one pair of quotes, so type \"{key}='...'\"."
-            raise ConfigError(f"{flag} {key}: {error}{advice}") from None
+            raise ConfigError(secrets.masked(f"{flag} {key}: {error}{advice}")) from None
+    secrets.note(values)
     return values
 
 

@@ -16,6 +16,7 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.tag import Tag
 
 from covey.cli.typed_values import comma_advice, has_leading_zero, is_integer, is_null
+from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.text_files import encoding_of
 from covey.common.wording import brief
@@ -40,6 +41,7 @@ class Document:
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def error(self, message: str, line: int | None) -> ConfigError:
+        message = secrets.masked(message)
         if self.path is None:
             return ConfigError(message)
         return ConfigError(f"{self.path}{f', line {line}' if line else ''}: {message}")

@@ -13,7 +13,7 @@ from covey import tune
 from covey.air.config import FailureConfig, RunConfig
 from covey.cli import typed_values
 from covey.cli.document import Document, KeyPath, Unquoted, read_document
-from covey.common import limits
+from covey.common import limits, secrets
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config
@@ -119,6 +119,7 @@ def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
         raise ConfigError(f"{path} is a Python file. Run it with python; covey tune takes YAML or JSON.")
     document = read_document(path)
     experiments = document.content
+    secrets.note(experiments)
     if not isinstance(experiments, dict) or not experiments:
         raise document.error(
             "there is no experiment here. Begin with a name, and indent run, env and stop under it.", None

@@ -4,15 +4,24 @@ import difflib
 import reprlib
 from collections.abc import Iterable
 
+from covey.common import secrets
 from covey.common.nested import as_number
 
-_brief = reprlib.Repr()
+
+class _MaskingRepr(reprlib.Repr):
+    """Masks text before it is shortened, since half of a secret would no longer be recognised."""
+
+    def repr_str(self, value: str, level: int) -> str:
+        return super().repr_str(secrets.masked(value), level)
+
+
+_brief = _MaskingRepr()
 _brief.maxstring = _brief.maxother = 80
 
 
 def brief(value: object) -> str:
     try:
-        return _brief.repr(value)
+        return secrets.masked(_brief.repr(value))
     except ValueError:  # Python prints no integer of over 4,300 digits
         return "a very long number"
 

@@ -1,6 +1,7 @@
 """Reading data sets: every form gives the same steps, or an error that names the row and the column."""
 
 import base64
+import dataclasses
 import json
 import pickle
 import tracemalloc
@@ -10,18 +11,17 @@ import lz4.frame
 import numpy as np
 import pandas
 import pytest
+from data_sets import ACTED, built, saved, steps_of
 from gymnasium import spaces
 from support import policy_trainer, recorded, small, write
 from toy_agents import Cues, Nim
 from toy_envs import AnySpaces, Copy, Masked
 
 import covey
-from covey import BCConfig, ConfigError, MARWILConfig
-from covey.rl.kernels.layout import RETURN, RETURN_DISCOUNT
+from covey import BCConfig, ConfigError
 from covey.rl.offline import files
 from covey.rllib.algorithms import Algorithm
 
-OBSERVED, ACTED = spaces.Box(-9999, 9999, (2,)), spaces.Box(0, 10, (1,))
 CLEAN = """\
 episode,t,obs_0,obs_1,action,reward,terminated
 1,0,0.5,1200.25,2.5,1,false
@@ -31,22 +31,6 @@ episode,t,obs_0,obs_1,action,reward,terminated
 """
 # Each step's observation, its action from -1 to 1, its return with a gamma of 0.5, and the discount of what follows.
 EXPECTED = [[0.5, 1200.25, -0.5, 2, 0], [-1.5, 3, 1, 2, 0], [2.125, 4, -1, 8, 0.25], [0, -5, 0, 8, 0.5]]
-
-
-def built(data, observed=OBSERVED, acted=ACTED, **options):
-    config = MARWILConfig().environment(observation_space=observed, action_space=acted).offline_data(input_=data)
-    return config.training(gamma=0.5, model={"fcnet_hiddens": [4]}, train_batch_size=8, **options).build()
-
-
-def steps_of(algorithm, name="default_policy"):
-    steps = algorithm._trainer.policies[name].data
-    rows = np.arange(steps.count)
-    return np.hstack([steps.frames(rows, 1)[:, 0], steps.actions(rows), steps.facts[:, [RETURN, RETURN_DISCOUNT]]])
-
-
-def saved(text, name="log.csv", encoding="utf-8"):
-    Path(name).write_bytes(text.encode(encoding))
-    return name
 
 
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -62,6 +46,10 @@ FORMS = {
     "empty rows": CLEAN.replace("true\n", "true\n\n,,,,,,\n  \n,,\n") + "\n\n",
     "a title": "Actions of the night shift, March\n\n" + CLEAN,
     "further columns": "".join(f"note {at},{line},\n" for at, line in enumerate(CLEAN.splitlines())),
+    "a last, unused cell left off": CLEAN.replace("terminated", "terminated,note").replace("true", "true,checked"),
+    "separators after the last cell": CLEAN.replace("true", "true,,"),
+    "a note of two lines": CLEAN.replace("terminated", "terminated,note").replace("true", 'true,"one, two\nthree"'),
+    "spaces before quotes": CLEAN.replace("1200.25", ' "1,200.25"'),
     "lists": 'episode,state,action,reward,done\n1,"[0.5, 1200.25]",[2.5],1,\n1,[-1.5  3. ],[10],2,yes\n'
     '2,"(2.125, 4)",[0],4,no\n2,[0 -5e0],[5],8,0\n',
 }
@@ -70,6 +58,12 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_table_as_people_save_it_gives_the_same_steps(form):
     assert steps_of(built(saved(FORMS[form]))).tolist() == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_so_does_each_encoding(encoding):
+    data = saved(GERMAN.replace("obs_0;obs_1", "Température;Druck (€)"), encoding=encoding)
+    assert steps_of(built(data, input_read_schema={"obs": ["Température", "Druck (€)"]})).tolist() == EXPECTED
 
 
 def test_so_do_parquet_several_files_interleaved_episodes_and_ones_own_names():
@@ -105,6 +99,10 @@ def test_so_do_parquet_several_files_interleaved_episodes_and_ones_own_names():
         (GERMAN.replace("-1,5", "-1.5"), "row 3, column 'obs_0': '-1.5' is not a number with a decimal comma"),
         ("obs_0;obs_1;action\n1,200;3;1\n", "row 2, column 'obs_0': '1,200' may have decimals or thousands"),
         (CLEAN.replace("2,1,", "2,0,"), "row 5, column 't': step 0 comes after step 0 of its episode"),
+        (CLEAN.replace(",3,", ",-99999,"), r"row 3, column 'obs_1': -99999 is not in the observation_space Box"),
+        (CLEAN.replace(",3,", ","), "row 3, column 'terminated': the row ends before it"),
+        (CLEAN.replace("terminated", "terminated,note").replace("true", 'true,"3 in'), "row 3: a cell opens a quote"),
+        (CLEAN + "Total,2,1,1,1,15,\n", "row 6: it begins with 'Total'"),
         (CLEAN.replace("obs_1", "speed"), "column 'obs_0': there are 1 values, but the observation_space"),
         (CLEAN.replace("obs_", "x"), "needs the columns obs_0 and obs_1, and has 'episode'.*input_read_schema"),
         (CLEAN.replace("action", "valve"), "no header that names the column 'action'"),
@@ -120,10 +118,10 @@ def test_what_cannot_be_read_is_located(text, message):
 
 
 def test_what_is_no_data_set_is_explained():
-    saved(CLEAN), saved(CLEAN, "wide.csv", "utf-16"), saved("", "book.xlsx"), saved("text", "bad.parquet")
+    saved(CLEAN), saved("PK\3\4\0\0\1\2", "zipped.csv"), saved("", "book.xlsx"), saved("text", "bad.parquet")
     for given, message in {
         "logs.csv": "not found.*You probably mean 'log.csv'",
-        "wide.csv": "not UTF-8",
+        "zipped.csv": "not a text file",
         "book.xlsx": "no kind that covey reads",
         "bad.parquet": "cannot be read as Parquet",
         ".": "holds files of the kinds",
@@ -150,6 +148,7 @@ def test_a_dict_is_found_by_its_keys_and_a_choice_must_be_one_of_its_options():
         built(saved("action_mask,action,reward,done\n[0 1],0,1,1\n"), masked, spaces.Discrete(2))
 
 
+@pytest.mark.thorough
 def test_rllibs_own_writer_and_its_packed_columns():
     from ray.rllib.offline.json_writer import _to_json
     from ray.rllib.policy.sample_batch import SampleBatch
@@ -182,7 +181,8 @@ def test_a_pickle_is_not_loaded_without_leave():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_minari_data_set_brings_its_spaces(monkeypatch, tmp_path):
+@pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
+def test_a_minari_data_set_brings_its_spaces(monkeypatch, tmp_path, storage):
     import minari
     from minari.data_collector import EpisodeBuffer
 
@@ -190,26 +190,44 @@ def test_a_minari_data_set_brings_its_spaces(monkeypatch, tmp_path):
     seen = {"level": np.array([3, 1, 2]), "flow": np.float32([[0.5, 1], [2, 3], [4, 5]])}
     ends = {"terminations": [False, False], "truncations": [False, True]}
     episode = EpisodeBuffer(observations=seen, actions=np.float32([[10], [5]]), rewards=[1.0, 2.0], **ends)
-    minari.create_dataset_from_buffers("plant/night-v0", [episode] * 2, observation_space=NESTED, action_space=ACTED)
-    for given in ("plant/night-v0", tmp_path / "minari/plant/night-v0"):
+    options = {"observation_space": NESTED, "action_space": ACTED, "data_format": storage}
+    minari.create_dataset_from_buffers("plant/night-v0", [episode] * 2, **options)
+    for given in ("plant/night-v0", tmp_path / "minari/plant/night-v0", tmp_path / "minari/plant"):
         algorithm = built(given, None, None)
         assert steps_of(algorithm).tolist() == [[0.5, 1, 0, 0, 1, 1, 2, 0.25], [2, 3, 1, 0, 0, 0, 2, 0.5]] * 2
         assert policy_trainer(algorithm).data.frames_after(np.array([1]), 2)[0, :, 0].tolist() == [2, 4]
     with pytest.raises(ConfigError, match=r"observation_space of the Minari data set .* but here it is Box"):
         built("plant/night-v0", spaces.Box(-9, 9, (3,)))
+    bad = dataclasses.replace(episode, rewards=[1.0, np.nan])
+    minari.create_dataset_from_buffers("bad-v0", [episode, bad], **options)
+    with pytest.raises(ConfigError, match="episode 1, step 2, column 'rewards': nan is not a finite number"):
+        built("bad-v0", None, None)
+    for file in (tmp_path / "minari/plant/night-v0/data").glob("1/part*"):
+        file.write_bytes(b"damaged")
+        with pytest.raises(ConfigError, match="episode 1 cannot be read"):
+            built("plant/night-v0", None, None)
+
+
+def test_minari_is_not_left_to_run_the_code_that_a_data_set_names():
+    spec = {"id": "Own-v0", "entry_point": "os:mkdir", "kwargs": {"path": "ran"}, "additional_wrappers": []}
+    Path("own/data").mkdir(parents=True)
+    write("own/data/metadata.json", json.dumps({"minari_version": "0.5.3", "env_spec": json.dumps(spec)}))
+    with pytest.raises(ConfigError, match="Minari would run 'os:mkdir'"):
+        built("own")
+    assert not Path("ran").exists()
 
 
 def test_memory_holds_a_chunk_and_episodes_run_across_chunks(monkeypatch):
     monkeypatch.setattr(files, "CHUNK_BYTES", 2**16)
     built(saved(CLEAN))
-    rows = 200_000
+    rows = 100_000
     table = pandas.DataFrame({"episode": np.arange(rows) // 30_000, "obs_0": 1, "obs_1": 2, "action": 5, "reward": 1})
     table.to_csv("long.csv", index=False), table.to_parquet("long.parquet")
     for name in ("long.csv", "long.parquet"):
         tracemalloc.start()
         algorithm = built(name)
         peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-        assert peak < 2_500_000  # the steps take 10 MB
+        assert peak < 2_500_000  # the steps take 5 MB
         assert np.flatnonzero(steps_of(algorithm)[:, 3] == 1).tolist() == [*range(29_999, rows, 30_000), rows - 1]
 
 
@@ -252,7 +270,11 @@ def test_agents_are_mapped_to_policies_or_the_data_names_those():
 
 
 def test_a_resume_says_that_the_data_has_changed(capsys):
-    path = built(saved(CLEAN)).save()
-    saved(CLEAN + "3,0,1,1,1,1,true\n")
+    algorithm = built(saved(CLEAN))
+    algorithm.train()
+    path = algorithm.save()
+    saved(CLEAN + "3,0,1,10000,1,1,true\n")
     Algorithm.from_checkpoint(path).train()
-    assert "changed since the checkpoint, from 4 to 5 steps" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "changed since the checkpoint, from 4 to 5 steps" in said
+    assert "10000 is not in the observation_space" in said

@@ -14,10 +14,12 @@ from covey.common.wording import brief, counted, listed, suggestion
 from covey.envs.agents.adapter import ONLY_AGENT, Cast, in_order
 from covey.rl.agents.mappings import by_own_name
 from covey.rl.offline import files
-from covey.rl.offline.table import ROLES, Rows, needed
+from covey.rl.offline.columns import needed
+from covey.rl.offline.minari_files import minari_folder, minari_rows, minari_spaces
+from covey.rl.offline.table import ROLES, Reading, Rows
 from covey.rl.settings import Settings
 
-RECORDED = b"covey"  # the key of a recording's spaces in Parquet's metadata
+_UNUSED_ROLES = ("infos", "agent_index", "unroll_id")  # RLlib's schema has them too
 _COMPRESSED = ".gz", ".bz2", ".zst"
 
 
@@ -25,15 +27,13 @@ def _suffix(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
 
 
-def _minari_folder(path: Path) -> Path | None:
-    found = (folder for folder in (path / "data", path) if (folder / "metadata.json").is_file())
-    return next((folder for folder in found if b"minari_version" in (folder / "metadata.json").read_bytes()), None)
-
-
 def _in_folder(folder: Path) -> list[Path]:
     """Notes in a text file may lie beside the data."""
     found = [path for path in sorted(folder.rglob("*")) if _suffix(path) in files.READERS.keys() - {".txt"}]
-    found = [path for path in found if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
+    found = [path for path in found if not any(part[0] in "._~" for part in path.relative_to(folder).parts)]
+    minari = [path.parent for path in found if path.match("data/metadata.json") and minari_folder(path.parent)]
+    if minari:
+        return minari
     if len(kinds := {files.READERS[_suffix(path)]: _suffix(path) for path in found}) > 1:
         example = folder / f"*{next(iter(kinds.values()))}"
         raise ConfigError(f"{folder} holds files of the kinds {listed(kinds.values())}. Pick some, as in '{example}'.")
@@ -47,10 +47,12 @@ def _expanded(given: Any, option: str) -> list[Path]:
         raise ConfigError(f"{option} is {text!r}, but data sets are read from this machine. Copy it here.")
     path = Path(text).expanduser()
     minari_root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets")
-    if minari := _minari_folder(path if path.exists() else minari_root / path):
+    if minari := minari_folder(path if path.exists() else minari_root / path):
         return [minari]
     if path.is_dir():
         found = _in_folder(path)
+        if found:
+            return found
     else:
         found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not found:
@@ -73,6 +75,20 @@ def is_file_name(text: str) -> bool:
     return _suffix(Path(text)) in files.READERS or any(mark in text for mark in "/\\*") or Path(text).exists()
 
 
+def _declared_by(path: Path, name: str) -> Cast | None:
+    if path.is_dir():
+        return Cast(name, {ONLY_AGENT: minari_spaces(path)}, frozenset(), None)
+    if files.READERS[_suffix(path)] is not files.parquet_rows:
+        return None
+    with files.open_parquet(path) as file:
+        stored = (file.schema_arrow.metadata or {}).get(files.RECORDED)
+    if not stored:
+        return None
+    facts = json.loads(stored)
+    spaces = {agent: (observed, acted) for agent, observed, acted in facts["spaces"]}
+    return Cast(name, spaces, frozenset(facts["info_keys"]), None)
+
+
 @dataclass(frozen=True)
 class DataSet:
     paths: tuple[Path, ...]
@@ -81,7 +97,7 @@ class DataSet:
     @classmethod
     def of(cls, given: Any, settings: Settings, option: str) -> "DataSet":
         needed("pyarrow")
-        for role in settings.input_read_schema.keys() - ROLES.keys():
+        for role in settings.input_read_schema.keys() - {*ROLES, *_UNUSED_ROLES}:
             raise ConfigError(
                 f"input_read_schema has no {role!r}.{suggestion(role, ROLES)} It takes {listed(ROLES, most=20)}."
             )
@@ -90,29 +106,32 @@ class DataSet:
 
     def __str__(self) -> str:
         first = self.paths[0]
-        if first.is_dir():
+        if first.is_dir() and len(self.paths) == 1:
             return f"the Minari data set in {first.parent}"
+        if first.is_dir():
+            return f"{len(self.paths):,} Minari data sets in {first.parent.parent}"
         return str(first) if len(self.paths) == 1 else f"{counted(len(self.paths), 'file')} in {first.parent}"
 
     def rows(self) -> Iterator[Rows]:
         for path in self.paths:
-            read = files.minari_rows if path.is_dir() else files.READERS[_suffix(path)]
-            yield from filter(len, read(path, self.settings.input_read_schema, self.settings.input_allow_pickle))
+            schema = self.settings.input_read_schema
+            read = minari_rows
+            if path.is_dir():
+                schema = {}
+            else:
+                read = files.READERS[_suffix(path)]
+            yield from filter(len, read(Reading(path, schema, self.settings.input_allow_pickle, files.CHUNK_BYTES)))
 
     @functools.cached_property
     def declared(self) -> Cast | None:
         """The agents and spaces of its first file, if that is a recording or Minari's."""
-        first = self.paths[0]
-        if first.is_dir():
-            return Cast(str(self), {ONLY_AGENT: files.minari_spaces(first)}, frozenset(), None)
-        if files.READERS[_suffix(first)] is not files.parquet_rows:
-            return None
-        with files.open_parquet(first) as file:
-            if not (stored := (file.schema_arrow.metadata or {}).get(RECORDED)):
-                return None
-        facts = json.loads(stored)
-        spaces = {agent: (observed, acted) for agent, observed, acted in facts["spaces"]}
-        return Cast(str(self), spaces, frozenset(facts["info_keys"]), None)
+        return _declared_by(self.paths[0], str(self))
+
+    def declarations(self) -> Iterator[Cast]:
+        """Those of each of its files, if the first has any."""
+        if self.declared:
+            yield self.declared
+            yield from filter(None, (_declared_by(path, str(path)) for path in self.paths[1:]))
 
     def without_env(self, given: tuple[Any, Any]) -> tuple[Cast, Any]:
         """The agents that stand in for an env's, with the `given` spaces, and a mapping where the data has its own."""
@@ -125,11 +144,26 @@ class DataSet:
                 f"{self} does not say what its spaces are. Give the env, or environment(observation_space=..., "
                 "action_space=...)."
             )
-        policies = agents = None
-        if self.settings.multiagent.needs_agents and (first := next(self.rows(), None)):
-            policies, agents = first.labels("module_id"), first.labels("agent_id")
-        names = [ONLY_AGENT] if agents is None else [int(name) if name.isdigit() else name for name in set(agents)]
-        if policies is not None:
-            names = list(self.settings.multiagent.roles or set(policies))
-        cast = Cast(str(self), dict.fromkeys(in_order(names), given), frozenset(), None)
-        return cast, None if policies is None else by_own_name
+        policies, agents = self._policies_and_agents()
+        if policies:
+            names = list(self.settings.multiagent.roles or policies)
+            return Cast(str(self), dict.fromkeys(in_order(names), given), frozenset(), None), by_own_name
+        ids = [int(name) if name.isdecimal() else name for name in agents] or [ONLY_AGENT]
+        return Cast(str(self), dict.fromkeys(in_order(ids), given), frozenset(), None), None
+
+    def _policies_and_agents(self) -> tuple[set[str], set[str]]:
+        """The names in the data, if the config is for several agents. An agent may first appear in the last row."""
+        policies: set[str] = set()
+        agents: set[str] = set()
+        if not self.settings.multiagent.needs_agents:
+            return policies, agents
+        for rows in self.rows():
+            for names, role in ((policies, "module_id"), (agents, "agent_id")):
+                labels = rows.labels(role)
+                if labels is not None:
+                    names.update(labels)
+            if not agents and not policies:
+                break
+            if policies and self.settings.multiagent.roles:
+                break
+        return policies, agents

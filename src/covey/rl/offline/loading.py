@@ -1,9 +1,9 @@
 """One pass over a data set, which checks it and leaves each policy's steps ready to be drawn."""
 
+import dataclasses
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from covey.envs.spaces import space_text, without_bounds
 from covey.rl.agents.lineup import ROLES, Seating
 from covey.rl.data.steps import NONE, Steps
 from covey.rl.kernel_cache import cache_folder
-from covey.rl.offline import values
+from covey.rl.kernels.layout import PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.offline import files, values
 from covey.rl.offline.data_set import DataSet
+from covey.rl.offline.episodes import Episodes, Links
 from covey.rl.offline.table import Rows
 from covey.rl.policy.description import PolicyDescription
 
@@ -26,37 +28,6 @@ def new_steps(description: PolicyDescription) -> Steps:
     """Beside the kernels, since the temporary folder may be held in memory."""
     folder: Path = cache_folder()
     return Steps(description.new_encoder().width, description.vector_size, description.actions.width, folder)
-
-
-class _Episodes:
-    """Finds the row before each. Episodes may be interleaved, as long as each is in order."""
-
-    def __init__(self) -> None:
-        self._open: dict[tuple[Any, ...], tuple[int, float]] = {}  # each one's last row, and that row's step
-        self._file = ""
-
-    def link(self, rows: Rows, first_row: int, ends: Array | None) -> Ints:
-        labels = [own for role in ("eps_id", "agent_id") if (own := rows.labels(role)) is not None]
-        has_ids, step = bool(rows.heading("eps_id")), rows.heading("t")
-        if ends is None and not (has_ids or step):
-            raise ConfigError(f"{rows.file} does not say where episodes end. Add a column 'episode' or 'terminated'.")
-        if rows.file != self._file and not rows.episodes_span_files:
-            self._open, self._file = {}, rows.file
-        steps = rows.filled(step) if step else np.arange(first_row, first_row + len(rows))
-        ends = np.zeros(len(rows), bool) if ends is None else ends
-        goes_on = np.all([~ends[:-1], steps[1:] > steps[:-1], *(own[1:] == own[:-1] for own in labels)], axis=0)
-        starts, previous = np.flatnonzero(np.append(True, ~goes_on)), first_row - 1 + np.arange(len(rows))
-        for start, last in zip(starts.tolist(), (np.append(starts[1:], len(rows)) - 1).tolist(), strict=True):
-            key = tuple(own[start] for own in labels)
-            previous[start], before = self._open.pop(key, (NONE, -np.inf))
-            if steps[start] <= before:
-                if has_ids:
-                    problem = f"step {steps[start]:g} comes after step {before:g} of its episode. Sort the rows"
-                    raise rows.error(start, step or "", problem)
-                previous[start] = NONE
-            if not ends[last]:
-                self._open[key] = first_row + last, steps[last]
-        return previous
 
 
 def _endings(rows: Rows) -> tuple[Array, Array | None]:
@@ -73,7 +44,8 @@ def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterato
     if not seating or (policies is None and len(seating.roles) == 1):
         if policies is not None and len(found := sorted(set(policies))) > 1:
             raise ConfigError(
-                f"{rows.file} has steps of {listed(map(repr, found))}. Name them in multi_agent(policies=)."
+                f"{rows.file} has steps of {listed(map(repr, found))}. Name them in multi_agent(policies=), or "
+                "set offline_data(input_read_schema={'module_id': None}) to learn one policy from all."
             )
         yield names[0], rows
         return
@@ -94,14 +66,98 @@ def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterato
     for name in dict.fromkeys(policies.tolist()):
         if name in names:
             yield name, rows.taken(np.flatnonzero(policies == name))
+        elif name not in seating.roles and name.casefold() in map(str.casefold, names):
+            problem = f"{name!r} differs in letter case from the policy's name. Spell it one way"
+            raise rows.error(int(np.argmax(policies == name)), rows.heading("module_id") or "", problem)
 
 
 def _require_same_spaces(data: DataSet, description: PolicyDescription) -> None:
     """Columns have no names for a Box's values, so a table for other spaces of the same size would pass."""
-    if data.declared and len(data.declared.spaces) == 1 and not description.mask_in_info:
-        for role, theirs, ours in zip(ROLES, *data.declared.spaces.values(), description.spaces, strict=False):
+    for cast in data.declarations():
+        if len(cast.spaces) > 1 or description.mask_in_info:
+            continue
+        for role, theirs, ours in zip(ROLES, *cast.spaces.values(), description.spaces, strict=False):
             if theirs and without_bounds(theirs) != without_bounds(ours):
-                raise ConfigError(f"The {role} of {data} is {space_text(theirs)}, but here it is {space_text(ours)}.")
+                raise ConfigError(
+                    f"The {role} of {cast.env_name} is {space_text(theirs)}, but here it is {space_text(ours)}."
+                )
+
+
+class _Loader:
+    """Gathers one policy's steps. Rewards are read only if there is a `clip` for them."""
+
+    def __init__(
+        self,
+        description: PolicyDescription,
+        clip: Callable[[Array], Array] | None,
+        are_actions_normalised: bool | None,
+        expects_agents: bool,
+    ) -> None:
+        self._description = description
+        self._clip = clip
+        self._are_actions_normalised = are_actions_normalised
+        self._mask = description.new_encoder().mask
+        self._needs_episodes = clip is not None or description.body.frames > 1
+        self._episodes = Episodes(expects_agents)
+        self.steps = new_steps(description)
+
+    def add(self, rows: Rows) -> None:
+        description = self._description
+        rows = rows.observing(description.observation_space)
+        frames = values.observations(rows, description)
+        actions = values.actions(rows, description, frames[:, self._mask], self._are_actions_normalised)
+        previous, outcomes = np.full(len(rows), NONE), None
+        if self._needs_episodes:
+            terminated, ends = _endings(rows)
+            self._episodes.add(rows, ends)
+            previous = self.steps.count - 1 + np.arange(len(rows))
+        if self._clip:
+            heading = rows.heading("rewards")
+            if not heading:
+                raise ConfigError(f"MARWIL needs a column 'reward', and {rows.file} has none. Add it, or use BC.")
+            following = values.next_observations(rows, description, frames)
+            outcomes = self._clip(rows.filled(heading)), terminated, following
+        self.steps.add(frames, actions, previous, outcomes)
+
+    def sealed(self) -> Steps:
+        """The steps, each of which comes after the one before it in its episode."""
+        steps = self.steps.seal()
+        if not self._needs_episodes:
+            return steps
+        links = self._episodes.links()
+        steps.facts[links.first_rows, PREVIOUS_ROW] = links.previous_rows
+        if self._clip:
+            self._cut_at_jumps(steps, links.first_rows[links.is_unconfirmed])
+        if links.are_in_order:
+            return steps
+        return self._sorted(steps, links)
+
+    def _chunks(self, rows: Ints) -> Iterator[Ints]:
+        size = max(1, files.CHUNK_BYTES // (8 * self._description.new_encoder().width))
+        for start in range(0, len(rows), size):
+            yield rows[start : start + size]
+
+    def _cut_at_jumps(self, steps: Steps, unconfirmed: Ints) -> None:
+        """RLlib's recorder drops some steps and writes others twice. A step must start where the last one led."""
+        for rows in self._chunks(unconfirmed):
+            previous = steps.facts[rows, PREVIOUS_ROW].astype(np.int64)
+            # Images are bytes that are packed into floats, so only their bits compare.
+            led_to = steps.frames_after(previous, 1)[:, 0].view(np.uint32)
+            is_known = (led_to != steps.frames(previous, 1)[:, 0].view(np.uint32)).any(axis=1)
+            differs = (led_to != steps.frames(rows, 1)[:, 0].view(np.uint32)).any(axis=1)
+            steps.facts[rows[is_known & differs], PREVIOUS_ROW] = NONE
+
+    def _sorted(self, steps: Steps, links: Links) -> Steps:
+        lengths = links.last_rows - links.first_rows + 1
+        order = np.repeat(links.first_rows - (np.cumsum(lengths) - lengths), lengths) + np.arange(steps.count)
+        result = new_steps(self._description)
+        for rows in self._chunks(order):
+            facts, outcomes = steps.facts[rows], None
+            previous = np.where(facts[:, PREVIOUS_ROW] == NONE, NONE, result.count - 1 + np.arange(len(rows)))
+            if self._clip:
+                outcomes = facts[:, RETURN], facts[:, RETURN_DISCOUNT] == 0, steps.frames_after(rows, 1)[:, 0]
+            result.add(steps.frames(rows, 1)[:, 0], steps.actions(rows), previous, outcomes)
+        return result.seal()
 
 
 def load(
@@ -109,27 +165,20 @@ def load(
     descriptions: Mapping[str, PolicyDescription],
     seating: Seating | None,
     clipped_rewards: Mapping[str, Callable[[Array], Array]],
+    is_learned_from: bool = False,
 ) -> dict[str, Steps]:
-    """Rewards are read only for the policies in `clipped_rewards`."""
-    steps, episodes = {}, {name: _Episodes() for name in descriptions}
+    """Rewards are read only for the policies in `clipped_rewards`. `is_learned_from` is true on a resume."""
+    expects_agents = seating is not None and seating.agents != [ONLY_AGENT]
+    loaders = {}
     for name, description in descriptions.items():
         _require_same_spaces(data, description)
-        steps[name] = new_steps(description)
-    for name, rows in (pair for mixed in data.rows() for pair in _by_policy(mixed, seating, list(descriptions))):
-        description, outcomes, previous = descriptions[name], None, np.full(len(rows), NONE)
-        frames = values.observations(rows, description)
-        masks = frames[:, description.new_encoder().mask]
-        actions = values.actions(rows, description, masks, data.settings.actions_in_input_normalized)
-        if name in clipped_rewards or description.body.frames > 1:
-            terminated, ends = _endings(rows)
-            previous = episodes[name].link(rows, steps[name].count, ends)
-        if name in clipped_rewards:
-            if not (heading := rows.heading("rewards")):
-                raise ConfigError(f"MARWIL needs a column 'reward', and {rows.file} has none. Add it, or use BC.")
-            following = values.next_observations(rows, description, frames)
-            outcomes = clipped_rewards[name](rows.filled(heading)), terminated, following
-        steps[name].add(frames, actions, previous, outcomes)
-    for name in (name for name, own in steps.items() if not own.count):
-        whose = f" of the policy {name!r}. Leave it out of policies_to_train" if len(steps) > 1 else ""
-        raise ConfigError(f"{data} holds no steps{whose}.")
-    return {name: own.seal() for name, own in steps.items()}
+        are_normalised = data.settings.actions_in_input_normalized
+        loaders[name] = _Loader(description, clipped_rewards.get(name), are_normalised, expects_agents)
+    for mixed in data.rows():
+        for name, rows in _by_policy(mixed, seating, list(descriptions)):
+            loaders[name].add(dataclasses.replace(rows, is_learned_from=is_learned_from))
+    for name, loader in loaders.items():
+        if not loader.steps.count:
+            whose = f" of the policy {name!r}. Leave it out of policies_to_train" if len(loaders) > 1 else ""
+            raise ConfigError(f"{data} holds no steps{whose}.")
+    return {name: loader.sealed() for name, loader in loaders.items()}

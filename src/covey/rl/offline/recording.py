@@ -3,8 +3,7 @@
 import functools
 import json
 import operator
-from collections.abc import Callable, Generator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,25 @@ from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.play import turns
 from covey.envs.batch.protocol import TERMINATED, TRUNCATED, EpisodeSummary
-from covey.envs.observations import ObservationEncoder
+from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import SpaceData, leaves
-from covey.rl.offline.data_set import RECORDED
-from covey.rl.offline.files import CHUNK_BYTES
-from covey.rl.offline.table import needed
+from covey.rl.offline.columns import needed
+from covey.rl.offline.files import RECORDED
+from covey.rl.offline.growing_file import GrowingFile
+
+
+def _stored_dtype(spaces: list[SpaceData]) -> np.dtype[Any]:
+    """One that holds what training would see. An env may return fractions for a Box that it declares as integers."""
+    dtypes = [np.dtype(np.uint8)]
+    for space in spaces:
+        for _, leaf in leaves(space):
+            dtypes.append(np.dtype(leaf.get("dtype", "int32")))
+            is_image = leaf.get("dtype") == "uint8" and len(leaf.get("shape", ())) > 1
+            if "n" not in leaf and not is_image:
+                dtypes.append(np.dtype(np.float32))
+    if not spaces:
+        return np.dtype(np.float64)
+    return np.result_type(*dtypes)
 
 
 def _flat(space: SpaceData, value: Any, dtype: Any) -> Array:
@@ -37,8 +50,7 @@ class Recorder:
     def __init__(self, env: AgentsEnv, choose: Callable[[Seat], Any], mask_key: str | None) -> None:
         self._env, self._choose, self._is_single = env, choose, list(env.cast.spaces) == [ONLY_AGENT]
         self._mask_key = mask_key if mask_key in env.cast.info_keys and not self._is_single else None
-        spaces = [observed for observed, _ in env.cast.spaces.values() if observed]
-        self._dtype = np.result_type(np.uint8, *(leaf.get("dtype", "int32") for s in spaces for _, leaf in leaves(s)))
+        self._dtype = _stored_dtype([observed for observed, _ in env.cast.spaces.values() if observed])
         self._encoders: dict[Any, ObservationEncoder] = {}
 
     def _spaces(self, seat: Seat) -> tuple[SpaceData, SpaceData]:
@@ -57,7 +69,14 @@ class Recorder:
         if not (encoder := self._encoders.get(seat.agent)):
             encoder = self._encoders[seat.agent] = ObservationEncoder(space)
         encoder.require_finite(encoder.encode(observation))
-        return _flat(space, observation, self._dtype)
+        stored = _flat(space, observation, self._dtype)
+        if self._dtype.kind != "f":
+            exact = _flat(space, observation, np.float64)
+            for value in exact[exact != stored][:1]:
+                raise BadValueError(
+                    f"the observation holds {value:g}, which is no {self._dtype}. Declare its Box as float32"
+                )
+        return stored
 
     def _act(self, seat: Seat) -> tuple[int, Array, Array]:
         observation, space = self._observed(seat), self._spaces(seat)[1]
@@ -68,7 +87,7 @@ class Recorder:
             seat.action = next(iter(action_decoder(space, rescale=False)(clipped[None].astype(np.float32))))
         return seat.steps, observation, _flat(space, seat.action, np.float64)
 
-    def _schema(self) -> Any:
+    def schema(self) -> Any:
         arrow, cast = needed("pyarrow"), self._env.cast
         seen = arrow.list_(arrow.from_numpy_dtype(self._dtype))
         fields = {"episode": "int64", **({} if self._is_single else {"agent_id": "string"}), "t": "int64", "obs": seen}
@@ -77,30 +96,14 @@ class Recorder:
         facts = {"env": cast.env_name, "spaces": spaces, "info_keys": [self._mask_key] if self._mask_key else []}
         return arrow.schema(fields | {"truncated": "bool", "next_obs": seen}, {RECORDED: json.dumps(facts)})
 
-    def write(self, path: Path, game: Game, episodes: int, seed: int) -> Generator[EpisodeSummary, None, None]:
-        """`path` holds whole rows wherever this is stopped."""
-        schema, rows, size = self._schema(), [], 0
-        with needed("pyarrow.parquet").ParquetWriter(path, schema, compression="zstd") as writer:
-            try:
-                for number in range(episodes):
-                    for seat, (step, observation, action), reward, ending in turns(
-                        game, None if number else seed, self._act
-                    ):
-                        following = self._observed(seat) if ending == TRUNCATED and game.has_observed(seat) else None
-                        agent, ends = (
-                            [] if self._is_single else [str(seat.agent)],
-                            (ending == TERMINATED, ending == TRUNCATED),
-                        )
-                        rows.append((number, *agent, step, observation, action, reward, *ends, following))
-                        if (size := size + observation.nbytes + 500) > 4 * CHUNK_BYTES:
-                            _flush(writer, rows)
-                            size = 0
-                    yield game.summary()
-            finally:
-                _flush(writer, rows)
-
-
-def _flush(writer: Any, rows: list[Any]) -> None:
-    if rows:
-        writer.write_table(needed("pyarrow").table(list(map(list, zip(*rows, strict=True))), schema=writer.schema))
-        rows.clear()
+    def play_episode(self, file: GrowingFile, game: Game, number: int, seed: int | None) -> EpisodeSummary:
+        """Its steps are on disk when this returns."""
+        for seat, (step, observation, action), reward, ending in turns(game, seed, self._act):
+            following = None
+            if ending == TRUNCATED and game.has_observed(seat):
+                following = self._observed(seat)
+            agent = [] if self._is_single else [str(seat.agent)]
+            ends = ending == TERMINATED, ending == TRUNCATED
+            file.add((number, *agent, step, observation, action, reward, *ends, following), observation.nbytes)
+        file.save()
+        return game.summary()

@@ -34,5 +34,6 @@ class DataSource:
     def supply(self, policies: Mapping[str, PolicyTrainer[Any, Any]], seating: Seating | None) -> None:
         descriptions = {name: policy.description for name, policy in policies.items()}
         clips = {name: policy.settings.clipped for name, policy in policies.items() if policy.needs_rewards}
-        for name, steps in load(self.data, descriptions, seating, clips).items():
+        is_learned_from = all(policy.steps_trained for policy in policies.values())
+        for name, steps in load(self.data, descriptions, seating, clips, is_learned_from).items():
             policies[name].use_data(steps)

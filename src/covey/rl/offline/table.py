@@ -1,13 +1,12 @@
 """Some rows of a data set, whatever file they are from, and where their values are."""
 
-import base64
+import enum
 import functools
-import importlib
 import math
-import pickle
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ import numpy as np
 from covey.common.arrays import Array, Doubles, Ints
 from covey.common.errors import ConfigError
 from covey.common.wording import brief, listed, suggestion
-from covey.envs.spaces import SpaceData, leaf_shape, leaves
+from covey.envs.spaces import FieldPath, SpaceData, leaf_shape, leaves
+from covey.rl.offline.columns import Column, as_column, is_packed, needed, unpacked
 from covey.rl.offline.numbers import BadCellError, NumberReader
 
 # By RLlib's name for a role: the headings that stand for it.
@@ -32,15 +32,8 @@ ROLES = {
     "agent_id": ("agent", "agent_id"),
     "module_id": ("policy_id", "module_id"),
 }
-PACKED = "BCJNG"  # how LZ4's header begins in base64
-Schema = Mapping[str, str | Sequence[str]]
-
-
-def needed(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ConfigError(f"This data set needs {module.split('.')[0]}. Run: pip install 'covey[offline]'") from None
+_LABELS = "eps_id", "t", "agent_id", "module_id"
+Schema = Mapping[str, str | Sequence[str] | None]
 
 
 @functools.lru_cache(2**16)
@@ -49,40 +42,87 @@ def plain_name(heading: object) -> str:
     return "_".join(re.findall(r"[^\W\d_]+|\d+", str(heading).lower()))
 
 
-def unpacked(text: str | bytes, what: str, is_allowed: bool) -> Any:
-    if not is_allowed:
-        raise ConfigError(
-            f"{what} is one of RLlib's packed columns. Those are pickles, and loading one runs any code in it. If you "
-            "trust the files, set offline_data(input_allow_pickle=True). Or write them with output_compress_columns=[]."
-        )
-    return pickle.loads(needed("lz4.frame").decompress(base64.b64decode(text)))
+class Writer(enum.Enum):
+    """Who wrote a file, as far as it shows. That says what its columns can be trusted to mean."""
+
+    UNKNOWN = enum.auto()
+    RECORDER = enum.auto()  # covey record, or Minari
+    RLLIB = enum.auto()  # or a script that keeps to RLlib's layout
+    RLLIB_SAMPLER = enum.auto()
+
+    @property
+    def has_unique_episode_ids(self) -> bool:
+        return self in (Writer.RLLIB, Writer.RLLIB_SAMPLER)
+
+    @property
+    def copies_env(self) -> bool:
+        """Whether observations are exactly what an env returned, even outside its declared bounds."""
+        return self in (Writer.RECORDER, Writer.RLLIB_SAMPLER)
 
 
-def as_column(values: Any) -> Any:
-    """A list of numbers for each row."""
-    arrow, flat = needed("pyarrow"), np.asarray(values).reshape(len(values), -1)
-    return arrow.FixedSizeListArray.from_arrays(arrow.array(flat.ravel()), flat.shape[1])
+@dataclass(frozen=True)
+class Reading:
+    """One file of a data set, and how to read it."""
+
+    path: Path
+    schema: Schema
+    allows_pickle: bool
+    chunk_bytes: int
+
+    @functools.cached_property
+    def named_columns(self) -> frozenset[str]:
+        """The plain names of the columns that the schema gives a role."""
+        names: list[str] = []
+        for given in self.schema.values():
+            if isinstance(given, str):
+                names.append(given)
+            elif given:
+                names.extend(given)
+        return frozenset(map(plain_name, names))
 
 
 @dataclass(frozen=True)
 class Rows:
     table: Any  # Arrow's
-    file: str
-    places: Ints  # each row's number in the file
-    reader: NumberReader
-    schema: Schema
-    allows_pickle: bool = False
-    place_name: Callable[[int], str] = "row {:,}".format
-    episodes_span_files: bool = False
+    reading: Reading
+    places: Ints  # each row's number in the file, or in its part of the file
+    writer: Writer = Writer.UNKNOWN
+    part: str = ""  # of the file, as in "line 3". The places are then steps
+    reader: NumberReader = field(default_factory=NumberReader)
+    square_columns: frozenset[str] = frozenset()  # those that may hold a list for each part, and not for each step
+    observed_columns: frozenset[str] = frozenset()  # those that are parts of the observation, whatever their headings
+    is_learned_from: bool = False  # by the checkpoint that training goes on from
+    nulls_are_left_off: bool = False  # from the end of a line of text
 
     def __len__(self) -> int:
         return len(self.places)
 
+    @property
+    def file(self) -> str:
+        if self.part:
+            return f"{self.reading.path}, {self.part}"
+        return str(self.reading.path)
+
+    @property
+    def place_word(self) -> str:
+        return "step" if self.part else "row"
+
     def taken(self, rows: Ints) -> "Rows":
+        if len(rows) == len(self):
+            return self
         return replace(self, table=self.table.take(rows), places=self.places[rows])
 
+    def observing(self, space: SpaceData) -> "Rows":
+        """The same rows, where a part of the observation that is headed `t` or `agent` has no other role."""
+        if "keys" not in space:
+            return self
+        return replace(self, observed_columns=frozenset(self.headings("obs", space)))
+
     def error(self, row: int, column: str, problem: str) -> ConfigError:
-        return ConfigError(f"{self.file}, {self.place_name(int(self.places[row]))}, column {column!r}: {problem}.")
+        message = f"{self.file}, {self.place_word} {self.places[row]:,}, column {column!r}: {problem}."
+        if self.writer.has_unique_episode_ids and "eps_id" in self.table.column_names:
+            message += f" That is in episode {brief(self.table['eps_id'][int(row)].as_py())}."
+        return ConfigError(message)
 
     @functools.cached_property
     def _headings(self) -> dict[str, list[str]]:
@@ -101,39 +141,84 @@ class Rows:
         return found[0] if found else None
 
     def _named(self, role: str, name: str) -> str:
-        if found := name if self.table.column_names.count(name) == 1 else self._find(plain_name(name)):
+        if self.table.column_names.count(name) == 1:
+            return name
+        found = self._find(plain_name(name))
+        if found:
             return found
         raise ConfigError(
             f"input_read_schema names {name!r} for {role}, but {self.file} has no such column."
             f"{suggestion(name, self.table.column_names)} It has {listed(map(repr, self.table.column_names))}."
         )
 
-    def heading(self, role: str) -> str | None:
-        return self._named(role, str(self.schema[role])) if role in self.schema else self._find(*ROLES[role])
+    def _usual_names(self, role: str) -> list[str]:
+        """A column that the schema gives one role does not take another by its heading."""
+        return [name for name in ROLES[role] if name not in self.reading.named_columns]
 
-    def _of_prefix(self, prefixes: Sequence[str]) -> list[str]:
-        """One column, or several that are numbered."""
-        if one := self._find(*prefixes):
-            return [one]
+    def is_named(self, role: str) -> bool:
+        return role in self.reading.schema
+
+    def heading(self, role: str) -> str | None:
+        """Of the one column that has this role, if any has."""
+        if not self.is_named(role):
+            found = self._find(*self._usual_names(role))
+            if role in _LABELS and found in self.observed_columns:
+                return None
+            return found
+        given = self.reading.schema[role]
+        if not given:
+            return None
+        if isinstance(given, str):
+            return self._named(role, given)
+        if len(given) > 1:
+            raise ConfigError(f"input_read_schema's {role} must be one column; got {brief(given)}.")
+        return self._named(role, given[0])
+
+    def _numbered(self, prefixes: Sequence[str]) -> list[str]:
         pattern = re.compile(f"(?:{'|'.join(prefixes)})_([0-9_]+)")
         matches = filter(None, map(pattern.fullmatch, self._headings))
         numbered = sorted((tuple(map(int, match[1].split("_"))), self._find(match[0]) or "") for match in matches)
         return [heading for _, heading in numbered]
 
+    def _of_space(self, prefixes: Sequence[str], space: SpaceData, path: FieldPath, takes_bare_keys: bool) -> list[str]:
+        """One column for the whole of a space, or the columns of each of its parts, or numbered columns."""
+        choices = [list(prefixes)]
+        if path:
+            key = plain_name("_".join(map(str, path)))
+            choices = [[f"{prefix}_{key}" for prefix in prefixes]]
+            if takes_bare_keys:
+                choices.append([key])
+        if "parts" not in space:
+            for names in choices:
+                whole = self._find(*names)
+                found = [whole] if whole else self._numbered(names)
+                if found:
+                    return found
+            return []
+        whole = self._find(*choices[0])
+        if whole:
+            return [whole]
+        keys = space.get("keys", range(len(space["parts"])))
+        parts = [
+            self._of_space(prefixes, part, (*path, key), takes_bare_keys)
+            for key, part in zip(keys, space["parts"], strict=True)
+        ]
+        if all(parts):
+            return [heading for part in parts for heading in part]
+        return self._numbered(choices[0])
+
     def headings(self, role: str, space: SpaceData) -> list[str]:
         """In the order of the space's values. Empty if any is lacking."""
-        if not isinstance(given := self.schema.get(role, ""), str):
+        if not self.is_named(role):
+            return self._of_space(self._usual_names(role) or [role], space, (), role == "obs")
+        given = self.reading.schema[role]
+        if not given:
+            return []
+        if not isinstance(given, str):
             return [self._named(role, name) for name in given]
-        prefixes = [plain_name(given)] if given else ROLES[role]
-        if whole := self._of_prefix(prefixes) if "parts" not in space else list(filter(None, [self._find(*prefixes)])):
-            return whole
-        parts = []
-        for key in (plain_name("_".join(map(str, path))) for path, _ in leaves(space) if path):
-            own = self._of_prefix([f"{prefix}_{key}" for prefix in prefixes])
-            parts.append(own or (self._of_prefix([key]) if role == "obs" else []))
-        if parts and all(parts):
-            return [heading for own in parts for heading in own]
-        return self._of_prefix(prefixes) or ([self._named(role, given)] if given else [])
+        if self.table.column_names.count(given) == 1:
+            return [given]
+        return self._of_space([plain_name(given)], space, (), role == "obs") or [self._named(role, given)]
 
     def lacks(self, role: str, space: SpaceData) -> ConfigError:
         name, keys = ROLES[role][0], ["_".join(map(str, path)) for path, _ in leaves(space) if path]
@@ -144,13 +229,15 @@ class Rows:
             f"them, or list them in order, as in offline_data(input_read_schema={{{role!r}: ['speed', 'angle']}})."
         )
 
+    def column(self, heading: str) -> Column:
+        return self.table[heading].combine_chunks()
+
     def numbers(self, heading: str) -> Doubles:
         """A row for each row, with NaN where a cell is empty."""
-        column = self.table[heading].combine_chunks()
-        first = next((cell.as_py() for cell in column[:1000] if cell.is_valid), None)
-        if isinstance(first, str | bytes) and first[:5] in (PACKED, PACKED.encode()):
+        column = self.column(heading)
+        if len(column) and is_packed(column[0].as_py()):
             what = f"{self.file}'s {heading!r}"
-            column = as_column([unpacked(text, what, self.allows_pickle) for text in column.to_pylist()])
+            column = as_column([unpacked(text, what, self.reading.allows_pickle) for text in column.to_pylist()])
         try:
             return self.reader.read(column)
         except BadCellError as error:
@@ -167,22 +254,39 @@ class Rows:
 
     def not_finite(self, row: int, heading: str) -> str:
         cell = self.table[heading][int(row)].as_py()
-        return "it is empty" if cell is None or not str(cell).strip() else f"{brief(cell)} is not a finite number"
+        if cell is None and self.nulls_are_left_off:
+            return "the row ends before it, so a cell is missing here or further left"
+        if cell is None or not str(cell).strip():
+            return "it is empty"
+        return f"{brief(cell)} is not a finite number"
 
     def flags(self, role: str) -> Array | None:
         """An empty cell is false."""
-        if not (heading := self.heading(role)):
+        heading = self.heading(role)
+        if not heading:
             return None
+        if self.nulls_are_left_off:
+            for row in np.flatnonzero(self.column(heading).is_null().to_numpy(False))[:1]:
+                raise self.error(row, heading, self.not_finite(row, heading))
         values = np.nan_to_num(self.numbers(heading)[:, 0])
         for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
             raise self.error(row, heading, f"it must be true or false, and is {values[row]:g}")
         return np.equal(values, 1)
 
     def labels(self, role: str) -> Array | None:
-        if not (heading := self.heading(role)):
+        """As text. RLlib leaves the columns of the agent and the policy empty where there is only one."""
+        heading = self.heading(role)
+        if not heading:
             return None
-        compute = needed("pyarrow.compute")
-        labels = compute.utf8_trim_whitespace(self.table[heading].cast("string").fill_null("")).to_numpy()
-        for row in np.flatnonzero(labels == "")[:1]:
+        arrow = needed("pyarrow")
+        try:
+            texts = self.table[heading].cast("string").fill_null("")
+        except arrow.ArrowException:
+            raise self.error(0, heading, "it must hold one name or number") from None
+        labels: Array = needed("pyarrow.compute").utf8_trim_whitespace(texts).to_numpy()
+        is_empty = labels == ""
+        if role != "eps_id" and is_empty.all():
+            return None
+        for row in np.flatnonzero(is_empty)[:1]:
             raise self.error(row, heading, "it is empty")
-        return labels  # type: ignore[no-any-return]
+        return labels

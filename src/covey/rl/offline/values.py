@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats
+from covey.common.errors import ConfigError
+from covey.common.notices import notify
 from covey.envs.actions import discrete_options, policy_rows
 from covey.envs.observations import LARGEST
 from covey.envs.spaces import SpaceData, box_bounds, leaf_shape, leaves, space_text, value_count
-from covey.rl.offline.table import Rows
+from covey.rl.offline.table import Rows, Writer
 from covey.rl.policy.description import PolicyDescription
 
-SLACK = 1e-6  # of a bound, for an action that was rounded when it was written
+SLACK = 1e-6  # of a bound, for a value that was rounded when it was written
+
+
+def _tuple_sizes(space: SpaceData) -> set[int]:
+    """The number of parts of each Tuple in it."""
+    sizes = {len(space["parts"])} if space["kind"] == "Tuple" else set()
+    return sizes.union(*map(_tuple_sizes, space.get("parts", ())))
 
 
 def _spans(space: SpaceData) -> Iterator[tuple[SpaceData, slice]]:
@@ -28,6 +36,12 @@ class _Values:
     def __init__(self, rows: Rows, role: str, space: SpaceData, headings: list[str]) -> None:
         self._rows, self._space = rows, space
         self._role = "action_space" if role == "actions" else "observation_space"
+        if len(rows) > 1 and len(rows) in _tuple_sizes(space):
+            for heading in rows.square_columns.intersection(headings):
+                raise ConfigError(
+                    f"{rows.file}: {heading!r} may hold a list for each step or for each part of its Tuple, and no "
+                    "batch in the file shows which. Add a batch with another number of steps."
+                )
         parts = [rows.numbers(heading) for heading in headings]
         self.matrix: Doubles = np.hstack(parts)
         self._headings = np.repeat(headings, [part.shape[1] for part in parts])
@@ -66,11 +80,27 @@ class _Values:
             text = f"{value:g} {problem}" if problem else self._rows.not_finite(int(row), heading)
             raise self._rows.error(int(row), heading, text)
 
-    def require_within(self, leaf: SpaceData, span: slice, low: Array, high: Array, is_whole: bool) -> None:
+    def require_within(
+        self, leaf: SpaceData, span: slice, low: Array, high: Array, is_whole: bool, advice: str = ""
+    ) -> None:
         values, slack = self.matrix[:, span], 0 if is_whole else SLACK * np.maximum(1, np.maximum(abs(low), abs(high)))
         is_valid = (values >= low - slack) & (values <= high + slack)
-        problem = f"is not in the {self._role} {space_text(leaf)}"
+        problem = f"is not in the {self._role} {space_text(leaf)}{advice}"
         self.require(is_valid & (values == np.floor(values)) if is_whole else is_valid, problem, span.start)
+
+    def check_bounds(self, leaf: SpaceData, span: slice) -> None:
+        """In a table, a value such as -9999 marks a gap. What an env itself returned is used, as in training.
+
+        So are rows that a checkpoint has learned from, since its spaces cannot be widened any more.
+        """
+        low, high = box_bounds(leaf) if leaf["kind"] == "Box" else (np.zeros(1), np.ones(1))
+        if not (self._rows.writer.copies_env or self._rows.is_learned_from):
+            self.require_within(leaf, span, low, high, False, ". Correct it, or widen the space if it is a real value")
+            return
+        try:
+            self.require_within(leaf, span, low, high, False, ". It is used as it is")
+        except ConfigError as error:
+            notify(str(error), topic="bounds of a data set")
 
 
 def _nested(space: SpaceData, parts: Iterator[Array]) -> Any:
@@ -83,13 +113,16 @@ def _nested(space: SpaceData, parts: Iterator[Array]) -> Any:
 def _encoded(values: _Values, description: PolicyDescription) -> Floats:
     values.fit()
     space, encoder, parts = description.observation_space, description.new_encoder(), []
-    for leaf, span in _spans(space):
-        is_bytes = leaf.get("dtype") == "uint8" and leaf["kind"] == "Box"
+    byte_images = {image.path for image in description.body.images if image.is_bytes}
+    for (path, _), (leaf, span) in zip(leaves(space), _spans(space), strict=True):
+        is_bytes = path in byte_images
         if "n" in leaf:
             lowest = np.ravel(leaf["start"])
             values.require_within(leaf, span, lowest, lowest + np.ravel(leaf["n"]) - 1, True)
         elif is_bytes:
             values.require_within(leaf, span, np.zeros(1), np.full(1, 255), True)
+        else:
+            values.check_bounds(leaf, span)
         own = values.matrix[:, span].reshape(-1, *leaf_shape(leaf))
         parts.append(own.astype(np.uint8) if is_bytes else own)
     frames = np.zeros((len(values.matrix), encoder.width), np.float32)
@@ -115,11 +148,28 @@ def next_observations(rows: Rows, description: PolicyDescription, frames: Floats
     return following
 
 
-def actions(rows: Rows, description: PolicyDescription, masks: Floats, are_normalised: bool) -> Floats:
+def _wrote_policys_outputs(rows: Rows, description: PolicyDescription) -> bool:
+    """RLlib's sampler stores what its policy gave, before that is scaled to the env's bounds."""
+    if rows.writer is not Writer.RLLIB_SAMPLER:
+        return False
+    space, shape = description.action_space, description.actions
+    probe = np.tile([[0.0], [0.5]], (1, shape.width))
+    is_scaled = not np.array_equal(policy_rows(space, description.normalize_actions, probe), probe)
+    if is_scaled and "dones" in rows.table.column_names and "terminateds" not in rows.table.column_names:
+        raise ConfigError(
+            f"{rows.file} is from an early RLlib, whose actions may be the env's or scaled to -1 to 1. Set "
+            "offline_data(actions_in_input_normalized=True) if its policy had normalize_actions, and else False."
+        )
+    return True
+
+
+def actions(rows: Rows, description: PolicyDescription, masks: Floats, are_normalised: bool | None) -> Floats:
     """As the policy would give them."""
     space = description.action_space
     if not (headings := rows.headings("actions", space)):
         raise rows.lacks("actions", space)
+    if are_normalised is None:
+        are_normalised = _wrote_policys_outputs(rows, description)
     values, choices, amounts, option = _Values(rows, "actions", space, headings), [], [], 0
     values.fit()
     for leaf, span in _spans(space):
