@@ -121,6 +121,19 @@ def test_a_refusal_quotes_what_was_measured(length, message):
         covey.auto(Plant, 20, env_config={"length": length})
 
 
+def test_compiling_counts_against_the_budget_but_never_gets_it_refused(monkeypatch, capsys):
+    def compile_slowly(*kernels):
+        Clock.now += 25
+
+    monkeypatch.setattr(covey.autotune.run, "ensure_compiled", compile_slowly)
+    covey.auto(Plant, 20, env_config={"length": 5})
+    assert "longer, to make up for compiling" in capsys.readouterr().out
+    assert Clock.now < 25 + 20
+    Clock.now = 0.0
+    covey.auto(Plant, 50, env_config={"length": 5}, name="within")
+    assert Clock.now <= 50
+
+
 def test_a_round_is_given_up_when_it_would_eat_the_verdicts_time(monkeypatch):
     stops = []
     steering = Steering(Course(100, 1, 200, 0.02, None, {}), ("evaluation/episode_reward_mean", "max"))

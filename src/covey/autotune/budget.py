@@ -74,6 +74,11 @@ class Costs:
             return 0.0
         return episode_seconds(self.episode_steps, self.judging_step + self.baseline_seconds)
 
+    @property
+    def judged_episode(self) -> float:
+        """The seconds of one episode of the verdict, for both players."""
+        return episode_seconds(self.episode_steps, self.judging_step) + self.baseline_episode
+
 
 def episode_seconds(steps: float, step_seconds: float) -> float:
     return steps * step_seconds + EPISODE_SECONDS
@@ -89,18 +94,30 @@ class Division:
     teacher_steps: int  # as many as a warm start has time for
 
 
+def _least_seconds(costs: Costs) -> float:
+    """One round's episodes, twice their time for training, the shortest verdict, and the report."""
+    selected = episode_seconds(costs.episode_steps, costs.selecting_step)
+    return FEWEST_EPISODES * (3 * selected + costs.judged_episode) + CLOSING_SECONDS + 3
+
+
+def with_time_to_compile(seconds: float, spent: float, compiling: float, costs: Costs) -> float:
+    """The budget, raised if only the compiling of a machine's first run has made it too small."""
+    least = _least_seconds(costs)
+    if seconds - spent >= least or seconds - spent + compiling < least:
+        return seconds
+    return min(spent + 1.5 * least, seconds + compiling)
+
+
 def divide(seconds: float, spent: float, costs: Costs) -> Division:
     """`spent` has gone into starting up."""
     selected = episode_seconds(costs.episode_steps, costs.selecting_step)
-    judged = episode_seconds(costs.episode_steps, costs.judging_step) + costs.baseline_episode
-    # One round's episodes, twice their time for training, and the shortest verdict.
-    least = spent + CLOSING_SECONDS + FEWEST_EPISODES * (3 * selected + judged) + 3
+    least = spent + _least_seconds(costs)
     if seconds < least:
         raise ConfigError(
             f"The budget is too small: starting up took {duration(spent)}, and {_about_episodes(costs)}. "
             f"Allow {duration(1.3 * least + 5)} or more."
         )
-    left = seconds - spent - CLOSING_SECONDS - verdict_seconds(seconds, judged)
+    left = seconds - spent - CLOSING_SECONDS - verdict_seconds(seconds, costs.judged_episode)
     selecting = selection_count(left, selected)
     if costs.time_limit:  # a better policy may last until then
         selecting = min(selecting, _count(MOST_SELECTION_SHARE * left / (costs.time_limit * costs.selecting_step)))

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from covey.air.config import RunConfig
-from covey.autotune import aiming, space, winner
+from covey.autotune import aiming, configuring, space, winner
 from covey.autotune import budget as budgeting
-from covey.autotune.steering import EPISODE_STEPS, EPISODES, SECONDS, STEPS, Candidate, Course, Steering, winner_of
+from covey.autotune.steering import Candidate, Course, Steering, winner_of
 from covey.autotune.survey import survey
 from covey.autotune.watching import Watcher
 from covey.autotune.winner import AutoResult
@@ -20,7 +20,7 @@ from covey.common import secrets, user_modules
 from covey.common.errors import StorageError, TuneError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration
-from covey.envs.scripted import RANDOM, Script
+from covey.envs.scripted import Script
 from covey.envs.source import env_name, find_env
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
 from covey.evaluation.goal import Goal, checked_reductions
@@ -29,6 +29,7 @@ from covey.evaluation.playing import TimeLimit
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.reopening import Resumption
 from covey.experiment.signals import leave_for
+from covey.experiment.uploading import upload_additions
 from covey.placement.machine import is_local_mode
 from covey.report.confirmation import FOLDER, CheckpointConfirmation
 from covey.report.evaluation import RETURN, label_of, save_evaluation
@@ -38,21 +39,16 @@ from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
 from covey.rl.checkpoint import Stored
 from covey.rl.kernel_cache import IMITATION, ensure_compiled
-from covey.rl.settings import Settings
 from covey.rllib.names import options_of
 from covey.runtime import available_resources
 from covey.search.ranking import require_mode
-from covey.search.schedulers.rounds import Rounds
-from covey.search.searchers.base import BasicVariantGenerator
-from covey.search.spaces import choice
-from covey.store import values
+from covey.store import remote, values
 from covey.store.experiment import StoredExperiment, dated, earlier_runs
 from covey.store.files import safe_name
 from covey.tune import stored_code
 from covey.tune.resuming import Brought, stored_launch
 from covey.tune.storage import storage_of
 from covey.tune.translate import experiment_spec
-from covey.tune.tune_config import TuneConfig
 
 
 def auto(
@@ -85,17 +81,13 @@ def auto(
     seconds, began = budgeting.as_seconds(budget), time.monotonic()
     secrets.note([env_config, eval_env_config])
     goal, reductions = Goal.of(metric, mode, constraints), checked_reductions(info_metrics)
-    run = RunConfig(name or dated(stem := f"auto_{safe_name(env_name(env))}"), storage_path=storage_path)
+    stem = f"auto_{safe_name(env_name(env))}"
+    run = RunConfig(name or dated(stem), storage_path=storage_path)
     if resume:
-        if not (earlier := earlier_runs(storage_of(run), safe_name(name, 100) if name else stem, is_dated=not name)):
-            raise StorageError(f"{storage_of(run)} holds no run of covey auto to go on with. Leave resume out.")
-        given = {"env": env} | ({"env_config": dict(env_config)} if env_config else {})
-        stored = StoredExperiment(earlier[0])
+        stored = _newest_run(storage_of(run), safe_name(name, 100) if name else stem, is_dated=not name)
         aiming.require_same(goal, reductions, Course.stored(stored.folder))
-        if eval_env_config is not None and (course := Course.stored(stored.folder)):
-            course.eval_env_config = values.encode(dict(eval_env_config))
-            course.save(stored.folder)
-        return go_on(stored, seconds, given, baseline, verbose)
+        given = _env_options(env, env_config, horizon)
+        return go_on(stored, seconds, given, baseline, verbose, eval_env_config)
 
     player = None if baseline is None else find_player(baseline, "baseline")
     source = find_env(env, env_config, horizon)
@@ -108,21 +100,24 @@ def auto(
     draft = space.start_for(seen, seconds, cpus, is_warm)
     is_game = "self_play" in draft.config
     aim = aiming.aim_at(goal, reductions, seen, is_game)
+    before_compiling = time.monotonic() - began
     ensure_compiled(*options_of(draft.algorithm).spec.kernels, *([IMITATION] if is_warm else []))
     costs = seen.costs(bool(player), is_game and isinstance(player, Script))
-    division = budgeting.divide(seconds, time.monotonic() - began, costs)
+    spent, asked_seconds = time.monotonic() - began, seconds
+    seconds = budgeting.with_time_to_compile(seconds, spent, spent - before_compiling, costs)
+    division = budgeting.divide(seconds, spent, costs)
     is_too_slow = is_warm and division.teacher_steps < budgeting.FEWEST_TEACHER_STEPS
     is_warm = is_warm and not is_too_slow
     start = space.start_for(seen, division.training_seconds, cpus, is_warm)
 
     stated = str(player.folder) if isinstance(player, Stored) else baseline
-    config = {"env": env} | {key: value for key, value in (("env_config", env_config), ("horizon", horizon)) if value}
-    config |= start.config | _evaluation(costs, start, division, stated, aim.info_metrics)
+    config = _env_options(env, env_config, horizon)
+    config |= start.config | configuring.selection_options(costs, start, division, stated, aim.info_metrics)
     if is_warm:
-        config |= _warm(stated, start, division)
-    launch = Launch(experiment_spec(start.algorithm, *_population(config, start, division, aim), run))
+        config |= configuring.warm_start_options(stated, start, division)
+    launch = Launch(experiment_spec(start.algorithm, *configuring.population(config, start, division, aim), run))
     launch.plan  # noqa: B018 (whatever is wrong is said before anything else)
-    course = _course(seconds, costs, division, start)
+    course = configuring.first_course(seconds, costs, division, start)
     course.baseline, course.eval_env_config = values.encode(stated), values.encode(dict(eval_env_config or {}))
     course.goal, course.spent = aim.stored, time.monotonic() - began
     if verbose:
@@ -138,12 +133,44 @@ def auto(
             ("Keeps", f"the best checkpoint by {label_of(aim.metric)}, {alike}"),
             ("Judges", f"it on up to {course.episodes:,} other episodes{under}{against}"),
         ]
+        if seconds > asked_seconds:
+            lines.append(
+                ("Note", f"The budget is {duration(seconds - asked_seconds)} longer, to make up for compiling.")
+            )
         open_screen().block(f"Auto-tuning on {env_name(env)} for {duration(seconds)}", lines)
     mark = aim.first_score if player and not is_game else None
     return _train_and_judge(launch, course, stated, eval_env_config, verbose, mark)
 
 
-def go_on(stored: StoredExperiment, seconds: float | None, given: Config, baseline: Any, verbose: int) -> AutoResult:
+def _env_options(env: Any, env_config: Mapping[str, Any] | None, horizon: int | None) -> Config:
+    options = {"env": env}
+    if env_config:
+        options["env_config"] = dict(env_config)
+    if horizon:
+        options["horizon"] = horizon
+    return options
+
+
+def _newest_run(storage: Path, stem: str, is_dated: bool) -> StoredExperiment:
+    root = remote.remote_of(storage)
+    if root:
+        remote.fetch_headers(root, stem)
+    earlier = earlier_runs(storage, stem, is_dated=is_dated)
+    if not earlier:
+        raise StorageError(f"{remote.shown(storage)} holds no run of covey auto to go on with. Leave resume out.")
+    if root:
+        remote.fetch(root / earlier[0].name)
+    return StoredExperiment(earlier[0])
+
+
+def go_on(
+    stored: StoredExperiment,
+    seconds: float | None,
+    given: Config,
+    baseline: Any,
+    verbose: int,
+    eval_env_config: Mapping[str, Any] | None = None,
+) -> AutoResult:
     """For `seconds` more, or for what is left of its budget. `given` holds options whose code the caller brings."""
     if not (course := Course.stored(stored.folder)):
         raise StorageError(f"{stored.folder} was not made by this covey auto. Use covey resume or Tuner.restore.")
@@ -156,74 +183,11 @@ def go_on(stored: StoredExperiment, seconds: float | None, given: Config, baseli
     launch = stored_launch(stored, Brought(), Resumption(config_changes=given))
     if verbose:
         open_screen().block(f"Going on with {stored.folder.name} for {duration(course.budget - course.spent)}", [])
-    held_out = stored_code.restored_config(course.eval_env_config, {})
-    return _train_and_judge(launch, course, baseline, held_out, verbose, None)
-
-
-def _course(seconds: float, costs: budgeting.Costs, division: budgeting.Division, start: space.Start) -> Course:
-    each = budgeting.episode_seconds(costs.episode_steps, costs.judging_step)
-    course = Course(seconds, division.interval, budgeting.MOST_EPISODES, each, None, {})
-    varied = range(1 + start.has_tanh_rival, start.trials)
-    course.tried, course.turn = {str(number): at for at, number in enumerate(varied)}, len(varied)
-    course.is_apart = start.has_tanh_rival
-    course.step_seconds, course.baseline_seconds = costs.judging_step, costs.baseline_episode
-    if not costs.time_limit:
-        course.longest_episode = division.longest_episode
-    if costs.has_ended and not costs.time_limit:
-        most, fewest = budgeting.MOST_VERDICT_SHARE * seconds, budgeting.FEWEST_EPISODES
-        course.longest_episode = budgeting.longest_episode(most, fewest, costs.judging_step, costs.episode_steps)
-    return course
-
-
-def _evaluation(
-    costs: budgeting.Costs, start: space.Start, division: budgeting.Division, baseline: Any, info_metrics: Any
-) -> Config:
-    """Greedy episodes after each round, since that is how the policy will be used."""
-    config: Config = {SECONDS: division.iteration_seconds, STEPS: 1}
-    # Each round begins by replaying the episodes that were in progress. One that has run very long starts anew.
-    envs = start.config.get("num_envs_per_worker", 1)
-    replayed = budgeting.REPLAY_SHARE * division.training_seconds / costs.selecting_step / envs
-    if costs.has_ended:
-        replayed = max(replayed, 2 * costs.episode_steps)
-    if replayed < Settings.max_replay_steps:
-        config["max_replay_steps"] = int(replayed)
-    if "self_play" in start.config:
-        config["self_play"] = {"games": division.selecting, "rating_interval": division.interval, "interval": 1}
-        if baseline not in (None, RANDOM) and not Path(str(baseline)).exists():
-            config["self_play"]["opponents"] = {"baseline": baseline}
-        return config
-    config |= {"evaluation_interval": division.interval, EPISODES: division.selecting, "evaluation_same_episodes": True}
-    config["evaluation_config"] = {"explore": False} | ({"info_metrics": info_metrics} if info_metrics else {})
-    seconds = division.selecting * costs.episode_steps * costs.step_seconds
-    if start.config["num_workers"] > 1 and seconds > budgeting.WORTH_PROCESSES_SECONDS:
-        config["evaluation_num_workers"] = start.config["num_workers"]
-    if not costs.time_limit:
-        config[EPISODE_STEPS] = division.longest_episode
-    return config
-
-
-def _warm(baseline: Any, start: space.Start, division: budgeting.Division) -> Config:
-    """Its first round ends with the critic's fit, so that the copy itself is a candidate."""
-    steps, held = int(min(max(start.steps / 20, 200), 30_000)), int(min(max(start.steps / 30, 100), 30_000))
-    steps = min(steps, division.teacher_steps)
-    first_round = {SECONDS: 0, STEPS: max(1, held // division.interval)}
-    return {"warm_start": baseline, "warm_start_steps": steps, "warm_start_critic_steps": held} | first_round
-
-
-def _population(
-    config: Config, start: space.Start, division: budgeting.Division, aim: aiming.Aim
-) -> tuple[Config, TuneConfig]:
-    points = space.first_points(start, {key: config[key] for key in (*space.STEERED, SECONDS, STEPS) if key in config})
-    searched = {key: choice([point[key] for point in points]) for key in points[0]}
-    search = BasicVariantGenerator(points_to_evaluate=points)
-    return config | searched, TuneConfig(
-        metric=aim.metric,
-        mode=aim.mode,
-        constraints=aim.constraints,
-        num_samples=start.trials,
-        search_alg=search,
-        scheduler=Rounds(interval=division.interval),
-    )
+    if eval_env_config is None:
+        eval_env_config = stored_code.restored_config(course.eval_env_config, {})
+    else:
+        course.eval_env_config = values.encode(dict(eval_env_config))
+    return _train_and_judge(launch, course, baseline, eval_env_config, verbose, None)
 
 
 def _train_and_judge(
@@ -250,6 +214,7 @@ def _train_and_judge(
     steering.note_time(folder)
     limit = _verdict_limit(steering, is_hurried=bool(received))
     result, lines = _judge(launch, StoredExperiment(folder), course, baseline, held_out, limit, received)
+    upload_additions(folder, launch.spec.uploads)
     if verbose:
         screen.block(f"{'Stopped after' if received else 'Done in'} {duration(steering.spent)}", lines)
     if received:

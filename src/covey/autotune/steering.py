@@ -18,6 +18,7 @@ from covey.search.constraints import EVALUATION
 from covey.search.crashes import CUT, count_in
 from covey.search.ranking import require_mode
 from covey.search.schedulers.base import Action, Verdict
+from covey.search.statistics import unseen_share
 from covey.store import files
 from covey.store.experiment import StoredExperiment
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
@@ -108,6 +109,15 @@ def noise_between(first: Metrics, second: Metrics, metric: str) -> float:
     return deviation * math.sqrt(2 / max(1, min(episode_count(flat, EVALUATION) for flat in flats)))
 
 
+def _unseen_loss(result: Metrics, episodes: int) -> float:
+    """How much of an evaluation's mean may be the luck of not meeting the worst episode of its round's training."""
+    flat = flatten(result, skip="config")
+    depth = as_number(flat.get(f"{EVALUATION}episode_reward_min")) - as_number(flat.get("episode_reward_min"))
+    if not depth > 0:
+        return 0.0
+    return depth * unseen_share(episodes)
+
+
 def _unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking: Ranking) -> Candidate | None:
     if not (favoured and other) or favoured == other:
         return favoured or other
@@ -116,6 +126,8 @@ def _unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking:
     gaps = _gaps(*results, metric)
     if gaps:  # one may have played more episodes than the other
         lead = require_mode(mode) * statistics.fmean(gaps)
+    if gaps and ranking == (f"{EVALUATION}episode_reward_mean", "max"):
+        lead -= _unseen_loss(results[0], len(gaps))
     return other if lead > CLEARLY * noise_between(*results, metric) else favoured
 
 
