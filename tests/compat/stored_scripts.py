@@ -244,7 +244,9 @@ def outcome(folder):
                 "parameters": dict(trial.evaluated_params),
                 "scores": frame[key].fillna(0).tolist() if len(frame) else [],
                 "checkpoints": [result["training_iteration"] for _, result in trial.best_checkpoints],
-                "lineage": [[step["iteration"], step["donor"][-1], dict(step["after"])] for step in trial.lineage],
+                "lineage": [
+                    [step["iteration"], (step["donor"] or "-")[-1], dict(step["after"])] for step in trial.lineage
+                ],
             }
         )
     return found

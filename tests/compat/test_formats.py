@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_process import invoke
 from safetensors.numpy import load_file
-from support import assert_unbroken, command, tiny, write
+from support import assert_unbroken, tiny, write
 
 import covey
 from covey import tune
@@ -106,7 +107,7 @@ def test_a_checkpoints_env_is_imported_only_when_the_caller_names_it(monkeypatch
     algorithm = covey.PPO.from_checkpoint(path)
     with pytest.raises(covey.ConfigError, match="--import trap"):
         algorithm.train()
-    assert "--import trap" in command("eval", path, code=1)
+    assert "--import trap" in invoke("eval", path, code=1)
     assert not Path("sprung").exists()
     assert covey.PPO.from_checkpoint(path, env="trap.Env").train()["episode_len_mean"] == 5
     del sys.modules["trap"]

@@ -1,5 +1,6 @@
 """Hooks into a run, called in the driver."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from covey.common.nested import Metrics
 from covey.experiment.events import Subscriber
 from covey.experiment.run import ExperimentRun
 from covey.store import live_state
-from covey.store.checkpoints import read_manifest, write_checkpoint
+from covey.store.checkpoints import checkpoint_name, checkpoints_after, read_manifest, write_checkpoint
 from covey.store.files import safe_name
 from covey.store.records import SavedCheckpoint, Status, TrialRecord
 from covey.store.state import read_state, write_state
@@ -73,6 +74,7 @@ class CallbackSubscriber(Subscriber):
         """`place` counts the run's earlier callbacks of the same class."""
         self._callback, self._place, self._turn = callback, place, 0
         self._state_folder: Path | None = None
+        self._saves = 0
         self._trials: list[Result] = []
         self._by_record: dict[TrialRecord, Result] = {}
 
@@ -97,15 +99,18 @@ class CallbackSubscriber(Subscriber):
     def _load_state(self, experiment: Path) -> None:
         name = safe_name(type(self._callback).__name__)
         self._state_folder = experiment / STATES / f"{self._place}_{name}"
-        if self._state_folder.exists():
-            read_manifest(self._state_folder)
-            live_state.restore(self._callback, read_state(self._state_folder))
+        for saved in checkpoints_after(self._state_folder, 0)[-1:]:
+            self._saves = read_manifest(saved)["iteration"]
+            live_state.restore(self._callback, read_state(saved))
 
     def _save_state(self) -> None:
+        """Each goes into a new folder, so that a remote store never holds parts of two."""
         if self._state_folder:
-            state = live_state.capture(self._callback)
-            facts = {"iteration": self._turn, "seconds": 0.0}
-            write_checkpoint(self._state_folder, lambda folder: write_state(folder, state), facts)
+            state, self._saves = live_state.capture(self._callback), self._saves + 1
+            folder, facts = self._state_folder / checkpoint_name(self._saves), {"iteration": self._saves, "seconds": 0}
+            write_checkpoint(folder, lambda partial: write_state(partial, state), facts)
+            for older in checkpoints_after(self._state_folder, 0)[:-1]:
+                shutil.rmtree(older, ignore_errors=True)
 
     def on_tick(self) -> None:
         self._call("on_step_end")

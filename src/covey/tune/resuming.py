@@ -13,6 +13,7 @@ from covey.common.wording import brief, listed
 from covey.envs import provenance
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
+from covey.experiment.retention import as_stored
 from covey.experiment.spec import PLAIN_SETTINGS, CheckpointRules, ExperimentSpec, UploadRules
 from covey.search import catalogue
 from covey.search.paths import MISSING
@@ -147,6 +148,7 @@ def _continuation(spec: ExperimentSpec, stored: StoredExperiment, resumption: Re
         space=spec.kind.defaults.keep_in_space(spec.space, kept),
         search_seed=stored.settings["search_seed"],
         kept_defaults=kept,
+        checkpoints=as_stored(spec, stored),
         first_horizon=stored.header.get("horizon"),
     )
     current = spec.kind.essentials(spec.variant(0).config) if spec.kind.adjustable else {}
