@@ -154,6 +154,7 @@ class Settings:
     max_num_worker_restarts: Whole = 100
     crashed_episodes: Literal["penalize", "drop"] = "penalize"
     max_replay_steps: Whole = 10_000
+    credit_late_rewards: bool = True  # a reward for an agent that is already terminated goes to its last action
 
     # Learning
     train_batch_size: Count = 4000

@@ -29,6 +29,7 @@ SUPPORTED: Supported = {
         "observation_clip": (),
         "isolate_workers": (),
         "max_replay_steps": (),
+        "credit_late_rewards": (),
         "env_to_module_connector": (),
     },
     "fault_tolerance": {
