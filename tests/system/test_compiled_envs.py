@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from support import ROOT, command, comparable, same_bits, script, small, trained, weights, write
+from in_process import execute, invoke
+from support import ROOT, comparable, same_bits, small, trained, weights, write
 from toy_compiled import PythonShop, Shop, Walk, wrapped_walk
 
 import covey
@@ -19,7 +20,7 @@ from covey.rllib.algorithms import Algorithm
 from covey.tune.schedulers import PopulationBasedTraining
 
 FILTERED = {"observation_filter": "MeanStdFilter", "num_envs_per_worker": 3}
-INFO = {"takings": "mean", "is_out": "sum", "day": "max", "episodes": "min"}
+INFO = {"takings": "mean", "is_out": "sum", "day": "max", "episodes": "min", "sum(takings)": "sum"}
 
 
 def assert_same_run(first, second, iterations=3):
@@ -103,6 +104,24 @@ def test_a_resume_is_exact(name, env, options, local_mode, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
+def test_nan_in_info_is_not_passed_over_by_min_and_max(local_mode):
+    def reset(state, parameters, rng, observation):
+        state.day = observation[0] = 0
+
+    def step(state, action, parameters, rng, observation):
+        state.day += 1
+        state.level, observation[0] = np.nan if state.day == 2 else 1.0, 0
+        return 0.0, state.day == 3, False
+
+    def make(config):
+        two = spaces.Discrete(2)
+        return covey.CompiledEnv(reset, step, two, two, {"day": int, "level": float}, info=["level", "day"])
+
+    (result,) = trained(small("PPO", env=make, info_metrics=["max(level)", "sum(day)", "min(day)"]), 1)[1]
+    metrics = result["custom_metrics"]
+    assert np.isnan(metrics["max(level)_mean"]) and (metrics["sum(day)_mean"], metrics["min(day)_mean"]) == (6, 1)
+
+
 def test_new_parameters_take_effect(local_mode):
     algorithm = small("PPO", env=Shop, metrics_num_episodes_for_smoothing=1).build()
     assert algorithm.train()["episode_reward_min"] >= 0
@@ -111,6 +130,7 @@ def test_new_parameters_take_effect(local_mode):
     assert algorithm.train()["episode_reward_mean"] < 0
 
 
+@pytest.mark.thorough
 def test_it_travels_to_other_processes_and_through_pbt():
     config = small("PPO", env="covey/CartPole-v1", num_workers=2)
     assert same_bits(trained(config.copy().rollouts(isolate_workers=True), 2)[0], trained(config, 2)[0])
@@ -233,32 +253,37 @@ def test_a_wrong_declaration_is_named(changes, message):
         covey.CompiledEnv(**usual | changes)
 
 
-def test_check_names_the_line_of_an_index_out_of_range():
+def test_check_names_the_line_of_an_index_out_of_range(local_mode):
     write_env(returned="rules.pay(state.row, 2 * action), True, False")
-    output = command("check", "mine:Env", code=1)
+    output = invoke("check", "mine:Env", code=1)
     assert "IndexError" in output and 'rules.py", line 3, in pay' in output
 
 
-def test_check_fails_an_env_that_gives_other_rewards_when_compiled():
-    write_env(returned="float(~bool(action + 1)), True, False")
-    assert "reward is 0 when compiled, and -2 in Python" in command("check", "mine:Env", code=1)
+def test_check_fails_an_env_that_gives_other_rewards_when_compiled(local_mode):
+    write_env(returned="1.0 * ~bool(action + 1), True, False")
+    assert "reward is 0 when compiled, and -2 in Python" in invoke("check", "mine:Env", code=1)
 
 
-def test_check_compares_an_env_with_its_original(monkeypatch):
-    against = "--seconds", "0.2", "--against"
-    output = command("check", "covey/Pendulum-v1", *against, "Pendulum-v1", "--env-config", "g=3.7")
-    assert "Against  Pendulum-v1: " in output and "differs" not in output
+AGAINST = "--seconds", "0.1", "--against"
+
+
+def test_check_compares_an_env_with_its_original(local_mode):
+    output = invoke("check", "covey/Pendulum-v1", *AGAINST, "Pendulum-v1", "--env-config", "g=3.7")
+    assert "Against  Pendulum-v1: " in output and "Compiled as in Python" in output
+
+
+@pytest.mark.thorough
+def test_check_finds_a_slip_in_porting_the_battery_example(local_mode):
     source = (ROOT / "examples/battery.py").read_text()
+    arguments = "check", "battery:Battery", *AGAINST, "battery:PlainBattery"
     write("battery.py", source)
-    assert "Against  battery:PlainBattery: the same" in command(
-        "check", "battery:Battery", *against, "battery:PlainBattery"
-    )
+    assert "Against  battery:PlainBattery: the same" in invoke(*arguments)
     write("battery.py", source.replace("(1.0 if grid > 0 else EXPORT_SHARE)", "1"))
-    assert ", reward is " in command("check", "battery:Battery", *against, "battery:PlainBattery", code=1)
+    assert ", reward is " in invoke(*arguments, code=1)
 
 
-def test_the_summary_says_what_compiling_could_gain():
-    output = script("""
+def test_the_summary_says_what_compiling_could_gain(local_mode):
+    output = execute("""
         from covey import tune
         from support import tiny
         tune.run("PPO", config=tiny("toy_envs:Slow"), stop={"training_iteration": 2})

@@ -8,7 +8,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from support import command, comparable, policy_trainer, same_bits, small, trained, weights
+from in_process import invoke
+from support import comparable, policy_trainer, same_bits, small, trained, weights
 
 import covey
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
@@ -153,7 +154,7 @@ def learns_cartpole(**options):
     assert same_bits(final, trained(config, 8)[0])
 
 
-def test_an_ids_own_vector_env_learns():
+def test_an_ids_own_vector_env_learns(local_mode):
     learns_cartpole(vectorize=True)
 
 
@@ -210,8 +211,8 @@ def test_what_cannot_work_is_named(options, message, local_mode):
         trained(small("PPO", **ENVS | options), 1)
 
 
-def test_check_and_eval_play_its_first_env():
+def test_check_and_eval_play_its_first_env(local_mode):
     env = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
-    assert "is reset at its next step" in command("check", env, "--seconds", "0.1")
+    assert "is reset at its next step" in invoke("check", env, "--seconds", "0.1")
     checkpoint = small("PPO", vectorize=True, **ENVS).build().save()
-    assert "2 greedy episodes" in command("eval", str(checkpoint), "--episodes", "2")
+    assert "2 greedy episodes" in invoke("eval", str(checkpoint), "--episodes", "2")

@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from covey.common.arguments import whole_number
-from covey.common.errors import ConfigError
+from covey.common.errors import ConfigError, EnvError
 from covey.common.nested import copy_containers
-from covey.common.notices import notify
 from covey.envs import atari, registry
 from covey.envs.adapter import takes_seed
 from covey.envs.constructor import construct, takes_config
@@ -46,7 +45,10 @@ def make(spec: Any, context: dict[str, Any]) -> tuple[Any, int | None]:
     context.update(copy_containers(spec.kwargs) | context)
     if inspect.isclass(creator) and not (issubclass(creator, gymnasium.Env) and takes_seed(creator)):
         if spec.additional_wrappers:
-            notify(f"{spec.id} follows the old Gym API, so the wrappers that it was registered with are left out.")
+            raise EnvError(
+                f"{spec.id} follows the old Gym API, so Gymnasium cannot apply the wrappers that it was registered "
+                "with. Register it without them, or make it a gymnasium.Env whose reset() takes a seed."
+            )
         return construct(creator, context, False), time_limit
     entry = creator
     if takes_config(creator, spec.kwargs | keywords, False):

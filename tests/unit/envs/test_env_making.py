@@ -127,9 +127,15 @@ def test_an_id_whose_class_takes_one_config_or_the_old_api_still_works(register)
 @pytest.mark.parametrize(
     ("steps", "horizon", "length"), [(None, None, 200), (-1, 50, 50), (30, None, 30), (30, 20, 20), (250, None, 250)]
 )
-def test_max_episode_steps_means_what_it_does_to_gymnasium(steps, horizon, length):
+def test_max_episode_steps_means_what_it_does_to_gymnasium(steps, horizon, length, local_mode):
     config = tiny("Pendulum-v1", env_config={"max_episode_steps": steps}, horizon=horizon, train_batch_size=512)
     assert trained(config, 1)[1][0]["episode_len_mean"] == length
+
+
+def test_an_old_env_is_not_made_without_the_wrappers_that_it_was_registered_with(register):
+    name = register(OldGym, additional_wrappers=(ClipReward.wrapper_spec(min_reward=0, max_reward=1),))
+    with pytest.raises(covey.EnvError, match="cannot apply the wrappers that it was registered with"):
+        made(name)
 
 
 class OwnLimit(Toy):
@@ -152,6 +158,7 @@ def test_the_env_config_for_evaluation_is_merged_at_any_depth():
     assert (result["episode_reward_mean"], result["evaluation"]["episode_reward_mean"]) == (110, 150)
 
 
+@pytest.mark.system
 def test_envs_of_one_name_are_each_probed():
     output = script("""
         from support import tiny, trained
@@ -164,6 +171,8 @@ def test_envs_of_one_name_are_each_probed():
     assert [line for line in output.splitlines() if line.startswith("got")] == ["got 2 7.0", "got 1 5.0"]
 
 
+@pytest.mark.system
+@pytest.mark.thorough
 def test_workers_are_isolated_also_if_another_env_is_evaluated_first():
     output = script("""
         import covey

@@ -33,15 +33,17 @@ class CompiledBatch(GymnasiumBatch):
         if len({(type(env.env), getattr(env.env, "_core", self.core).state.dtype) for env in self._envs}) > 1:
             raise EnvError(f"The {self.name} envs of one worker must be of one class, with the same fields of state.")
         metrics = [observer for observer in observers if isinstance(observer, InfoMetrics)]
+        measures = {}
         for own in metrics:
             own.point_out_lacking(self.core.info, self.core.info)
-        wanted = {name: own.reduction_of(name) for own in metrics for name in self.core.info}
-        self._reductions, self._has_extras = {name: how for name, how in wanted.items() if how}, bool(metrics)
+            measures.update(own.wanted.among(self.core.info))
+        self._reductions = {name: measure.reduction for name, measure in measures.items()}
+        self._has_extras = bool(metrics)
         fields: Any = self.core.state.dtype.fields
-        table = [
-            (fields[name][1] // 8, fields[name][0].kind == "f", list(REDUCTIONS).index(how))
-            for name, how in self._reductions.items()
-        ]
+        table = []
+        for measure in measures.values():
+            dtype, offset = fields[measure.key]
+            table.append((offset // 8, dtype.kind == "f", list(REDUCTIONS).index(measure.reduction)))
         self.info_table = np.array(table, np.int64).reshape(-1, 3)
         self.tallies = np.zeros((len(self._envs), INFO + len(table)))
         self.addresses = np.zeros((len(self._envs), LIMIT + 1), np.int64)

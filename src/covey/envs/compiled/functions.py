@@ -22,6 +22,7 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, slice, r
 
 
 def at_line(file: str, line: int) -> str:
+    linecache.checkcache(file)  # it may have been edited and imported again
     return f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()
 
 

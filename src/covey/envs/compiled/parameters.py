@@ -25,11 +25,15 @@ class ParameterHistory:
         self.at_reset: dict[str, Any] = {}
         self.by_step: dict[int, dict[str, Any]] = {}  # the changes that came after so many steps of the episode
         self.steps = 0
+        self.is_setting_up = False  # while on_algorithm_init runs
+        self.after_setup: set[str] = set()  # the names that something else has changed
 
     def record(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
         for name in new:
             self.at_reset.setdefault(name, old[name])
         self.current.update(new)
+        if not self.is_setting_up:
+            self.after_setup.update(new)
         if len(self.by_step) < MOST_CHANGES:
             self.by_step.setdefault(self.steps, {}).update(new)
 
@@ -40,7 +44,12 @@ class ParameterHistory:
 
     def save(self) -> State:
         by_step = [[step, dict(changes)] for step, changes in self.by_step.items()]
-        return {"current": dict(self.current), "at_reset": dict(self.at_reset), "by_step": by_step}
+        return {
+            "current": dict(self.current),
+            "at_reset": dict(self.at_reset),
+            "by_step": by_step,
+            "after_setup": sorted(self.after_setup),
+        }
 
     @classmethod
     def load(cls, saved: State) -> "ParameterHistory":
@@ -48,6 +57,7 @@ class ParameterHistory:
         history.current = dict(saved["current"])
         history.at_reset = dict(saved["at_reset"])
         history.by_step = {step: dict(changes) for step, changes in saved["by_step"]}
+        history.after_setup = set(saved["after_setup"])
         return history
 
 
@@ -71,6 +81,28 @@ class ParameterKeeper:
             core.history = self._cores[index].history
             core.restore_parameters(core.history.current)
             self._cores[index] = core
+
+    @contextlib.contextmanager
+    def setting_up(self, is_repeated: bool) -> Iterator[None]:
+        """Around on_algorithm_init, which follows a restore and must not undo it.
+
+        If it `is_repeated` under the checkpoint's own config, all restored values stay. Under another config, it may
+        give new values to the parameters that only it has set.
+        """
+        kept = []
+        for core in self._cores.values():
+            history = core.history
+            history.is_setting_up = True
+            names = history.current if is_repeated else history.after_setup
+            kept.append((core, {name: history.current[name] for name in names if name in core.parameters._fields}))
+        try:
+            yield
+        finally:
+            for core, values in kept:
+                undone = {name: value for name, value in values.items() if core.history.current[name] is not value}
+                if undone:
+                    core.change_parameters(undone)
+                core.history.is_setting_up = False
 
     def save(self) -> State:
         """To be merged into the worker's state."""

@@ -77,7 +77,10 @@ def _tally_info(state: int, table: Ints, tallies: Doubles, slot: int) -> None:
         new = doubles_at(state)[word] if table[index, IS_FLOAT] else float(ints_at(state)[word])
         if tallies[slot, LENGTH] > 1 and reduction != _LAST:
             is_beaten = new < old if reduction == _MIN else new > old
-            new = old + new if reduction <= _SUM else new if is_beaten else old
+            if reduction <= _SUM:
+                new += old
+            elif not (is_beaten or math.isnan(new)):
+                new = old
         tallies[slot, INFO + index] = new
 
 
