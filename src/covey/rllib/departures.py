@@ -1,0 +1,46 @@
+"""The defaults in which covey departs from RLlib, because RLlib's can learn the wrong thing. The plan names them."""
+
+from collections.abc import Iterator
+
+from covey.common.wording import listed
+from covey.rl.algorithms.dqn.settings import DQNSettings
+from covey.rl.algorithms.ppo.settings import PPOSettings
+from covey.rl.algorithms.sac.settings import SACSettings
+from covey.rl.off_policy.settings import OffPolicySettings
+from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
+from covey.rl.settings import Settings
+
+_CLIP_GRADIENTS_IN_RLLIB = ("IMPALA", "A2C", "A3C", "DQN", "APEX")
+
+
+def departures(algorithm: str, settings: Settings) -> Iterator[tuple[str, str]]:
+    """Each that is in effect: what covey does, and the option that sets it."""
+    if isinstance(settings, PPOSettings) and settings.vf_clip_param is None:
+        yield "no value clipping", "vf_clip_param"
+    if isinstance(settings, GradientSettings) and algorithm not in ("BC", "PG") and settings.normalize_values:
+        yield "scaled values", "normalize_values"
+    if isinstance(settings, OnPolicySettings) and settings.normalize_advantages == "running":
+        yield "advantages on a running scale", "normalize_advantages"
+    if isinstance(settings, DQNSettings):
+        if settings.num_atoms == 1 and settings.td_error_loss_fn == "mean_squared":
+            yield "the squared error", "td_error_loss_fn"
+        if settings.num_atoms > 1 and None in (settings.v_min, settings.v_max):
+            yield "atoms that widen with the returns", "v_min, v_max"
+    if isinstance(settings, SACSettings) and settings.use_huber is None and settings.huber_threshold is None:
+        yield "the squared error", "use_huber"
+    if algorithm in _CLIP_GRADIENTS_IN_RLLIB and settings.grad_clip is None:
+        yield "no gradient clipping", "grad_clip"
+    if isinstance(settings, OffPolicySettings):
+        replay = settings.replay_buffer_config
+        if replay.prioritized_replay and replay.has_exact_weights:
+            yield "exact importance weights", "prioritized_replay_beta"
+    if not settings.learns_from_data and settings.crashed_episodes != "drop":
+        yield "crashed episodes counted", "crashed_episodes"
+
+
+def departures_fact(algorithm: str, settings: Settings) -> dict[str, str]:
+    """A line for the plan, unless the settings are RLlib's in all of these."""
+    in_effect = [f"{what} ({option})" for what, option in departures(algorithm, settings)]
+    if not in_effect:
+        return {}
+    return {"Defaults": f"unlike in RLlib: {listed(in_effect)}"}
