@@ -186,6 +186,18 @@ def test_an_earlier_checkpoint_wins_only_beyond_doubt_or_by_a_constraint(early, 
     assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
+@pytest.mark.parametrize(("worst_in_training", "wins"), [(-50, 2), (2.5, 1)])
+def test_luck_with_a_rare_loss_does_not_bring_an_earlier_checkpoint_back(worst_in_training, wins):
+    rows, saved = [], []
+    for at, score in enumerate([3, 1], 1):
+        figures = {"episode_reward_mean": score, "episode_reward_min": score}
+        evaluation = figures | {"hist_stats": {"episode_reward": [score] * 10}}
+        rows.append({"training_iteration": at, "episode_reward_min": worst_in_training, "evaluation": evaluation})
+        saved.append(SimpleNamespace(iteration=at, merit=(0, score)))
+    trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
+    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
+
+
 @pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])
 @pytest.mark.usefixtures("local_mode", "no_report")
 def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):

@@ -121,6 +121,39 @@ def test_a_refusal_quotes_what_was_measured(length, message):
         covey.auto(Plant, 20, env_config={"length": length})
 
 
+class Bet(gymnasium.Env):
+    """Safe pays 1. Risky pays 3, or -50 one time in ten."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def __init__(self, scale, step, amounts):
+        self.scale, self.step_seconds = scale, step
+        self.action_space = gymnasium.spaces.Box(0, 1, (1,)) if amounts else gymnasium.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, "f"), {}
+
+    def step(self, action):
+        Clock.now += self.step_seconds
+        stake, risky = float(np.ravel(action)[0]), -50 if self.np_random.random() < 0.1 else 3
+        return np.ones(1, "f"), self.scale * (stake * risky + 1 - stake), True, False, {}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("scale", [1, 1000])
+@pytest.mark.parametrize(
+    ("algorithm", "step", "amounts"),
+    [("PPO", 4e-4, False), ("PPO", 4e-4, True), ("DQN", 0.01, False), ("SAC", 0.01, True)],
+)
+def test_auto_declines_a_bet_that_usually_wins_and_loses_on_average(monkeypatch, algorithm, step, amounts, scale):
+    monkeypatch.setattr(space, "STEPS_FOR_PPO", 150_000)
+    settings = {"scale": scale, "step": step, "amounts": amounts}
+    result = covey.auto(Bet, 15 if algorithm == "PPO" else 40, env_config=settings, verbose=0)
+    assert result.algorithm == algorithm
+    assert np.ravel(covey.load_policy(result.checkpoint).act([1.0]))[0] < 0.25
+
+
 def test_compiling_counts_against_the_budget_but_never_gets_it_refused(monkeypatch, capsys):
     def compile_slowly(*kernels):
         Clock.now += 25
