@@ -20,6 +20,7 @@ from support import (
     wait_until,
     write,
 )
+from tiers import thorough
 from toy_envs import Faulty, Slow, WithChildren, misbehave
 
 import covey
@@ -60,7 +61,7 @@ def test_restarts_are_bounded_and_can_be_switched_off():
         trained(faulty("raise", options={"restart_failed_env_runners": False}), 3)
 
 
-@pytest.mark.parametrize("step", [0, 1])
+@pytest.mark.parametrize("step", [thorough(0), 1])
 def test_an_env_that_raises_every_time_ends_as_an_error_with_its_traceback(step, capsys):
     (result,) = fit(faulty("raise", episode=1, step=step))
     assert (result.status, result.metrics) == ("ERROR", {})
@@ -75,9 +76,9 @@ def test_an_env_that_raises_every_time_ends_as_an_error_with_its_traceback(step,
 @pytest.mark.parametrize(
     ("how", "shown"),
     [
-        ("exit", "exited with code 3"),
+        thorough("exit", "exited with code 3"),
         ("segfault", "Segmentation fault"),
-        ("hang", "outlasted sample_timeout_s"),
+        thorough("hang", "outlasted sample_timeout_s"),
         ("hang with the GIL", "in misbehave"),
     ],
 )
@@ -95,6 +96,7 @@ def test_a_crash_or_hang_restarts_the_trial_with_isolated_workers_and_then_only_
     assert_unbroken(result.path, 3)
 
 
+@pytest.mark.thorough
 def test_an_env_that_always_hangs_on_its_third_reset_fails_alone_after_bounded_restarts():
     config = faulty("hang", episode=tune.grid_search([3, 0]), options={"sample_timeout_s": 0.5})
     stuck, healthy = fit(config)
@@ -121,7 +123,7 @@ def test_the_time_out_is_for_one_call_so_a_slow_env_is_not_cut_off():
     assert (result.status, result.metrics["num_remote_worker_restarts"]) == ("TERMINATED", 0)
 
 
-@pytest.mark.parametrize("how", [None, "raise", "segfault"])
+@pytest.mark.parametrize("how", [thorough(None), "raise", thorough("segfault")])
 def test_no_env_stays_open_and_no_child_of_one_stays_alive(how):
     fit(faulty(how, WithChildren, episode=8, times=2), 2)
     children = [int(path.name[6:]) for path in Path().glob("child-*")]
@@ -130,7 +132,7 @@ def test_no_env_stays_open_and_no_child_of_one_stays_alive(how):
     assert len(list(Path().glob("open-*"))) == (2 if how == "segfault" else 0)
 
 
-def test_divergence_fails_that_trial_alone():
+def test_divergence_fails_that_trial_alone(local_mode):
     config = tiny(lr=tune.grid_search([1e30, 1e-3]), model={"fcnet_activation": "linear"})
     results = fit(config)
     assert [result.status for result in results] == ["ERROR", "TERMINATED"]
@@ -148,7 +150,7 @@ def flaky(config):
         tune.report({"n": n, "start": start, "timesteps_total": n}, checkpoint=checkpoint)
 
 
-@pytest.mark.parametrize("how", ["raise", "exit"])
+@pytest.mark.parametrize("how", [thorough("raise"), "exit"])
 def test_a_dead_trial_retries_from_its_checkpoint_up_to_max_failures(how):
     (result,) = fit({"how": how, "times": 2}, 9, flaky, failure_config=tune.FailureConfig(max_failures=2))
     assert_unbroken(result.path, 6)
@@ -158,7 +160,7 @@ def test_a_dead_trial_retries_from_its_checkpoint_up_to_max_failures(how):
 
 
 @pytest.mark.parametrize(("resume", "start"), [("AUTO+ERRORED", 2), ("AUTO+RESTART_ERRORED", 0)])
-def test_failed_trials_raise_and_can_be_retried_later(resume, start):
+def test_failed_trials_raise_and_can_be_retried_later(resume, start, local_mode):
     options = {"name": "run", "config": {"how": "raise", "times": 1}}
     for again in (False, True):
         with pytest.raises(covey.TuneError, match=r"(?s)1 trial failed.*the simulator fell over"):
@@ -194,7 +196,7 @@ def can_mount():
     return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
-@pytest.mark.parametrize(("units", "kilobytes"), [(2, 200), (2, 330), (2000, 1500)])
+@pytest.mark.parametrize(("units", "kilobytes"), [thorough(2, 200), thorough(2, 330), (2000, 1500)])
 def test_a_full_disk_stops_the_run_cleanly_and_it_resumes_once_there_is_room(units, kilobytes):
     """On a real, small file system. The larger network fills it with a checkpoint, and the smaller with its logs."""
     if not can_mount():

@@ -8,6 +8,7 @@ from typing import Any
 from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.common.wording import brief
+from covey.envs.changes import EnvChanges
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import SpaceData, require_moderate, space_data
 
@@ -37,6 +38,7 @@ class BaseAdapter:
         self._takes_seed = all(map(takes_seed, called))
         needed = [p.name for one in called for p in reset_parameters(one).values() if p.default is p.empty]
         self._reset_arguments = {name: None for name in ("seed", "options") if name in needed}
+        self.changes = EnvChanges(env, name, follows_task=not self.is_compiled)  # whose parameters are kept apart
 
     @property
     def is_compiled(self) -> bool:

@@ -32,7 +32,7 @@ def as_reward(reward: Any) -> float:
 
 
 def _reward_advice(reward: object) -> str:
-    if isinstance(reward, Mapping | tuple | list) or getattr(reward, "shape", ()):
+    if isinstance(reward, Mapping | tuple | list) or hasattr(reward, "shape"):
         return f". {SEVERAL_REWARDS}"
     return ""
 

@@ -7,8 +7,8 @@ from covey.common.wording import counted, listed
 from covey.experiment.standings import Standing
 from covey.report.text import value_text
 from covey.search import crashes
-from covey.search.constraints import Constraint
-from covey.search.crashes import count_in, stage_of
+from covey.search.constraints import Constraint, stage_of
+from covey.search.crashes import count_in
 from covey.search.ranking import require_mode
 from covey.store.records import TrialRecord
 

@@ -12,6 +12,7 @@ from covey.experiment.reopening import BUDGET_REASON
 from covey.experiment.result_keys import not_reported
 from covey.experiment.run import ERROR_FILE, ExperimentRun
 from covey.experiment.standings import Standing, checkpoint_to_show, last_value, standings
+from covey.report.constraints import constraint_sentences
 from covey.report.episodes import crash_hint, episode_remarks
 from covey.report.text import parameters_text, value_text
 from covey.search.constraints import Constraint
@@ -76,8 +77,8 @@ def best_lines(
         runs = f"{seeds} seeds" if seeds > 1 else "one run"
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     if constraints:
-        met = listed(f"{one} with {value_text(one.value_in(best.latest))}" for one in constraints)
-        lines.append(("", f"it meets {met}; {counted(missing, 'config')} did not"))
+        sentences = constraint_sentences(order[0].trials, constraints)
+        lines.append(("", f"{sentences} By their means, {counted(missing, 'config')} did not."))
     remarks = [stopped_early(best, trials), *episode_remarks(order, metric, mode, constraints)]
     lines += [("Note", remark) for remark in remarks if remark]
     if chosen := checkpoint_to_show(best, metric, mode, constraints):

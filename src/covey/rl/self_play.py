@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from covey.common import limits
 from covey.common.arrays import Doubles, Floats
 from covey.common.notices import notify
 from covey.envs.batch.protocol import EpisodeSummary
@@ -73,6 +74,9 @@ class SelfPlay:
         if self.scores and iteration % self._settings.rating_interval:
             return
         agents = sampler.agents
+        most_seats = max(self._settings.games, limits.REPORTED_AGENTS)
+        if len(agents) > most_seats:  # a game for each would take time in the square of their number
+            agents = [agents[share.start] for share in deal(len(agents), most_seats)]
         shares = deal(max(self._settings.games, len(agents)), len(agents))
         numbers = itertools.count(FIRST_MATCH)
         self.scores = {}

@@ -157,9 +157,9 @@ class WorkerView:
         (snapshots, number), worker = self._to_play, self._worker
         quota = Quota(math.inf, num_timesteps) if num_timesteps else Quota(num_episodes or 1, math.inf)
         vars(self)["_samples"] += 1
-        played = worker.evaluate(
-            worker.load_weights(snapshots), snapshots, number * MOST_SAMPLES + self._samples, quota
-        )
+        with worker.env_watch.paused():
+            weights = worker.load_weights(snapshots)
+            played = worker.evaluate(weights, snapshots, number * MOST_SAMPLES + self._samples, quota)
         vars(worker).setdefault("unreported", PlayedEpisodes()).extend(played)
         return [_Sampled(episode.total_reward, episode.length) for episode in played]
 
@@ -171,6 +171,7 @@ class WorkerView:
         return getattr(self._worker, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        self._worker.user_attributes.add(name)
         setattr(self._worker, name, value)
 
 
@@ -200,9 +201,8 @@ class WorkerSet:
                 trainer.snapshots(),
                 (1 + trainer.counters.evaluations) * MOST_SAMPLES + calls[trainer.counters.evaluations],
             )
-        pool = trainer.sampler.evaluation if self._is_evaluation else trainer.sampler.sampling
         call = functools.partial(_apply, func, (algorithm._for_workers(), is_runner, to_play), only)
-        answers = list(filter(None, pool.call("apply", call)))
+        answers = list(filter(None, trainer.sampler.apply(call, self._is_evaluation)))
         if asked := next((requests for _, requests in answers if requests), None):
             algorithm._take_requests(asked, self._is_evaluation)
         return [returned for returned, _ in answers]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from covey.common.nested import Metrics, as_number
-from covey.search.constraints import EVALUATION
+from covey.search.constraints import EVALUATION, stage_of
 
 CRASHED, SCORED, CUT = "num_crashed_episodes", "num_scored_episodes", "num_cut_episodes"
 CRASHED_IN_ALL = "num_crashed_episodes_lifetime"
@@ -28,11 +28,6 @@ def count_in(flat: Metrics, key: str) -> int:
     if not math.isfinite(value):
         return 0
     return max(0, int(value))
-
-
-def stage_of(metric: str) -> str:
-    """The prefix of the result keys that count the episodes behind `metric`."""
-    return EVALUATION if metric.startswith(EVALUATION) else ""
 
 
 def crashes_in(results: Iterable[Metrics], metric: str) -> Crashes:

@@ -18,6 +18,7 @@ from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import Standing, last_value, standings
 from covey.experiment.trial_source import restore_code
+from covey.experiment.uploading import upload_additions
 from covey.report.confirmation import FOLDER, Confirmation, stored_confirmations
 from covey.report.evaluation import save_evaluation
 from covey.report.screen import open_screen
@@ -157,6 +158,7 @@ def concluded(finished: ExperimentRun, baseline: Any) -> Confirmation:
         evaluation = evaluated(best.checkpoint, baseline, Conditions(seed=VERDICT_SEED, known=best.config))
         evaluation.judge_by(finished.spec.ranking, finished.spec.constraints)
         save_evaluation(evaluation, finished.store.folder)
+        upload_additions(finished.store.folder, finished.spec.uploads)
     return Confirmation(finished.store)
 
 

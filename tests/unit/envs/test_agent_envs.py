@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from covey.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 from gymnasium import spaces
+from in_process import invoke
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
-from support import command, comparable, tiny
+from support import comparable, tiny
 from toy_agents import PAIR, Cues, Nim, Steady
 
 import covey
@@ -155,7 +156,7 @@ def test_training_and_the_check_name_the_agent_and_the_step(flaw, message):
         _examine(find_env(Flawed, env_config), 1, 60)
 
 
-def test_the_check_describes_the_agents():
+def test_the_check_describes_the_agents(local_mode):
     assert "under an action mask in info" in dict(_examine(find_env(Nim), 0.1, 60))["Acts"]
-    said = " ".join(command("check", "mpe2.simple_speaker_listener_v4", "--seconds", 0.2).split())
+    said = " ".join(invoke("check", "mpe2.simple_speaker_listener_v4", "--seconds", 0.2).split())
     assert all(part in said for part in ("2 act at once", "listener_0: mean return", "2 kinds of agent", "14 numbers"))

@@ -83,9 +83,32 @@ def test_an_agent_that_is_done_before_it_acts_has_no_row():
     assert [(seen, reward) for seen, reward, *_ in rows] == [([0, A], 0), ([1, A], 0), ([2, A], 1), ([3, A], 1)]
 
 
-def test_a_reward_after_the_end_counts_in_the_return_and_is_pointed_out(capsys):
+LATE = [("AB", {"B": 2}), ("A", {"B": 1}, "B"), ("A", {"B": 3}), ("", {"B": 4}, "*")]
+
+
+@pytest.mark.parametrize("fragment", [1, 2, 4])
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_reward_after_the_end_goes_to_the_last_action(fragment, comes_back, capsys):
+    steps = [*LATE[:3], ("B", {"B": 4}), ("A", {}), ("A", {}), ("A", {}), ("", {}, "*")] if comes_back else LATE
+    _, algorithm = played("AB", *steps, fragment=fragment)
+    rows = [row[:3] for row in transitions(algorithm, len(steps) // fragment) if row[0][1] == B]
+    again = [([4, B], 0, "terminated")] if comes_back else []
+    assert rows == [([0, B], 2, None), ([1, B], 8, "terminated"), *again]
+    assert "after it was done" not in capsys.readouterr().err
+
+
+def test_a_row_that_waits_for_a_late_reward_is_resumed():
+    _, algorithm = played("AB", *LATE, fragment=1)
+    transitions(algorithm, 3)
+    resumed = algorithm.config.build()
+    resumed.restore(algorithm.save())
+    assert ([1, B], 8, "terminated", None) in transitions(resumed)
+
+
+def test_a_late_reward_that_is_not_credited_counts_in_the_return_and_is_pointed_out(capsys):
     steps = [("A", {"B": 1}, "B"), ("", {"B": 7}, "*")]
-    result = trained(tiny(Told, env_config={"first": "AB", "steps": steps}, num_workers=0), 1)[1][0]
+    config = tiny(Told, env_config={"first": "AB", "steps": steps}, num_workers=0, credit_late_rewards=False)
+    result = trained(config, 1)[1][0]
     assert result["env_runners"]["agent_episode_returns_mean"] == {"A": 0, "B": 8}
     assert "gave agent 'B' a reward at step 2, after it was done" in capsys.readouterr().err
 

@@ -41,6 +41,7 @@ class Game(BaseSlot[AgentsEnv]):
         self._due_as_shown: list[Seat] = []  # an env may rely on getting its actions in the order of its observations
         self.is_over, self._idle_steps = False, 0
         self.reward_so_far = 0.0  # of all agents. `total_reward` is the same without rounding, and takes longer
+        self.paid_late: list[Seat] = []  # those that the last step has rewarded although they were done before it
         self.episode: AgentsEpisode
 
     def _reset(self, seed: int | None) -> None:
@@ -103,7 +104,7 @@ class Game(BaseSlot[AgentsEnv]):
             raise BadValueError(f"no agent has had an observation for {MOST_IDLE_STEPS:,} steps, and {ALL!r} is false")
 
     def _pay(self, rewards: ByAgent) -> None:
-        seats = self.seats
+        seats, self.paid_late = self.seats, []
         if not rewards.keys() <= seats.keys():
             for agent in in_order(agent for agent in rewards if agent not in seats):
                 if _checked(agent, rewards[agent]):
@@ -117,12 +118,7 @@ class Game(BaseSlot[AgentsEnv]):
                 seat.total_reward += reward
                 self.reward_so_far += reward
                 if seat.ending:
-                    notify(
-                        f"{self.env.name} gave agent {agent!r} a reward at step {self.length}, after it was done. That "
-                        "counts in the return, but is not learned from. To credit its last action, keep the agent "
-                        "alive without observations until then.",
-                        topic="reward after the end",
-                    )
+                    self.paid_late.append(seat)
 
     def _end_agents(self, terminated: ByAgent, truncated: ByAgent, ending: int) -> list[Seat]:
         """An agent's own flags come before the episode's."""

@@ -9,7 +9,7 @@ from typing import Any
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
 from covey.envs.batch.slot import BaseSlot
-from covey.store import values
+from covey.store import live_state, values
 from covey.store.state import State
 
 DIFFERS = "the env gave other observations or rewards when its actions were replayed"
@@ -17,13 +17,19 @@ DIFFERS = "the env gave other observations or rewards when its actions were repl
 
 def _stored(slot: BaseSlot[Any], snapshot: Any) -> Any:
     stored = values.encode(snapshot)
-    if code := values.code_in(stored):
-        notify(
-            f"{slot.env.name}.get_state() returned a {code[0]}, which is not saved. Return numbers, text, and "
-            f"lists, dicts or NumPy arrays (of up to {values.LARGEST_ARRAY:,} values) of them."
-        )
-        return None
-    return stored
+    code = values.code_in(stored)
+    if not code:
+        return stored
+    large = live_state.capture_value(
+        snapshot
+    )  # which also takes large arrays, sets, tensors and the user's own classes
+    if live_state.is_whole(large):
+        return {"large": large}
+    notify(
+        f"{slot.env.name}.get_state() returned a {code[0]}, which is not saved, so a resume will not be exact. Return "
+        "numbers, text and arrays, or lists, sets and dicts of them."
+    )
+    return None
 
 
 def save_env(slot: BaseSlot[Any]) -> Any:
@@ -33,7 +39,8 @@ def save_env(slot: BaseSlot[Any]) -> Any:
 
 def restore_env(slot: BaseSlot[Any], saved: Any) -> None:
     if slot.snapshots and saved:
-        slot.snapshots.restore(values.decode(saved))
+        is_large = "large" in saved
+        slot.snapshots.restore(live_state.restore_value(saved["large"], None) if is_large else values.decode(saved))
 
 
 def save_slot(slot: BaseSlot[Any]) -> State:
@@ -58,6 +65,7 @@ def restore_slot(
         if saved["globals"] is not None:
             global_random.load(saved["globals"])
         with global_random:
+            slot.env.changes.replay_reset()
             restore_env(slot, saved["env_before_reset"])
             slot.episodes_begun = saved["episodes_begun"] - 1
             slot.begin_episode(saved["seed"], saved["globals"])

@@ -197,9 +197,6 @@ class InfoMetrics:
                     f"info {name}",
                 )
 
-    def reduction_of(self, name: str) -> str | None:
-        return self.wanted.reduction_of(name)
-
     def on_env_created(self, env: Any, env_index: int) -> None:
         pass
 

@@ -140,6 +140,7 @@ class GymnasiumBatch:
 def _replay(slot: EnvSlot, actions: Iterable[Any], before_step: Callable[[], None]) -> str:
     for action in actions:
         before_step()
+        slot.env.changes.replay_step(slot.length)
         observation, reward, terminated, truncated, info = slot.env.step(action)
         if terminated or truncated:
             return episode_restore.DIFFERS

@@ -47,7 +47,10 @@ class Owner:
         notify(f"{what}. It was restarted on fresh episodes.\n{describe_failure(error)}", topic="env restarted")
         self.note_crash(slot.index)
         self.watchdog.feed()
+        changes = slot.env.changes
         envs.pop(slot.index).close()
         with self.watchdog.paused():
             envs.insert(slot.index, self.make_env(slot.index, True))
         slot.attach(envs[slot.index], self.default_limit)
+        slot.env.changes = changes
+        changes.move_to(slot.env.env)

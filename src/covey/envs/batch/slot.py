@@ -45,6 +45,7 @@ class BaseSlot(abc.ABC, Generic[Adapter]):
 
     def begin_episode(self, seed: int | None, global_state: Array | None) -> None:
         self.origin = {"seed": seed, "env": self.snapshots and self.snapshots.take(), "globals": global_state}
+        self.env.changes.begin_episode()
         self.length = 0
         self.episodes_begun += 1
         self._reset(seed)

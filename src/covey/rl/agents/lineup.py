@@ -50,6 +50,7 @@ class Seating:
         self.lineup, self.cast, self._mask_key, settings = lineup, cast, mask_key, lineup.settings
         self.agents = list(cast.spaces)
         self._tried: dict[str, list[Any]] | None = None
+        self._by_given_spaces: dict[str, tuple[dict[Any, Declared], bool]] = {}
         if settings.self_play and len(self.agents) < 2:
             raise EnvError(f"self_play needs two agents or more, and {cast.env_name} has only {self.agents[0]!r}.")
         self.mapping: AgentMapping = lineup.mapping or settings.policy_mapping_fn or self._default_mapping()
@@ -131,10 +132,23 @@ class Seating:
             found = {name: spaces._replace(state_size=size) for name, spaces in found.items()}
         return found
 
+    def _spaces_by_agent(self, name: str) -> tuple[dict[Any, Declared], bool]:
+        """What each agent would have under a policy, and whether all have the same.
+
+        Policies that are given the same spaces share the answer, since each of many agents may have a policy.
+        """
+        role = self.roles[name]
+        given = repr((role.observation_space, role.action_space))
+        if given not in self._by_given_spaces:
+            by_agent = {agent: self.spaces_of(name, agent, own) for agent, own in self.cast.spaces.items()}
+            first = by_agent[self.agents[0]]
+            self._by_given_spaces[given] = by_agent, not any(_differing(first, own) for own in by_agent.values())
+        return self._by_given_spaces[given]
+
     def _policy_spaces(self, name: str) -> PolicySpaces:
-        by_agent = {agent: self.spaces_of(name, agent, own) for agent, own in self.cast.spaces.items()}
-        agents = self.agents
-        if any(_differing(by_agent[agents[0]], spaces) for spaces in by_agent.values()):
+        by_agent, are_alike = self._spaces_by_agent(name)
+        agents = self.agents[:1]
+        if not are_alike:
             agents = self.agents_by_policy().get(name) or [agent for agent in agents if str(agent) == name]
         if not (agents and all(by_agent[agents[0]])):
             if name in self.lineup.known:

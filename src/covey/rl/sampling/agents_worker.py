@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.common.arrays import Floats
 from covey.common.errors import CoveyError
+from covey.common.notices import notify
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game, of_agent
@@ -28,6 +29,7 @@ from covey.rl.sampling.worker import RolloutWorker
 from covey.store.state import State
 
 Weights = Callable[[str, bool | None], Any]  # from a policy, and whether it explores
+MOST_STEPS_HELD = 10_000  # for which an agent's last row waits for a late reward, since the episode may never end
 
 
 class AgentsWorker(RolloutWorker[AgentsEnv]):
@@ -44,6 +46,9 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         self._spans: dict[str, list[Span]] = collections.defaultdict(list)
         self._finished: list[EpisodeSummary] = []
         self._have_acted: list[set[Seat]] = [set() for _ in self._games]  # in this fragment, and in the game's episode
+        # Once an env has rewarded an agent that was terminated, such agents' last rows stay open, oldest first.
+        self._expects_late_rewards = False
+        self._held: list[collections.OrderedDict[Seat, None]] = [collections.OrderedDict() for _ in self._games]
         self._lanes: dict[str, Lanes] = collections.defaultdict(Lanes)  # by policy
         self._steps: collections.Counter[tuple[str, str]] = collections.Counter()
         self._env_steps = self._agent_steps = 0
@@ -80,6 +85,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         game = self._games[slot]
         self._players.release(game)
         self._have_acted[slot].clear()
+        self._held[slot].clear()
         for seat in game.seats.values():
             self._free_lane(seat)
         self._states.pop(slot, None)
@@ -105,9 +111,11 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         for seat in game.seats.values():
             if not seat.ending:
                 seat.reward += crash_reward(seat.total_reward, self._lowest_returns.get(seat.policy, 0.0))
-                seat.ending = TERMINATED
-                self._end_life(game, seat)
+            self._end_life(game, seat, TERMINATED)
         self._keep_ended(game)
+
+    def _episode_length(self, slot: int) -> int:
+        return self._games[slot].length
 
     def _free_lane(self, seat: Seat) -> None:
         track: Track = seat.player
@@ -210,8 +218,15 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
                 self._env_steps += 1  # its rows are learned from
             return
         self._env_steps += 1
+        if game.paid_late:
+            self._note_late_rewards(game)
+        if self._held[game.index]:
+            self._release_held(game)
         for seat in ended:
-            self._end_life(game, seat)
+            if self._expects_late_rewards and seat.ending == TERMINATED and seat.player.is_open and not game.is_over:
+                self._held[game.index][seat] = None
+            else:
+                self._end_life(game, seat, seat.ending)
         if game.is_over:
             self._keep_ended(game)
             self._finished.append(game.summary(self._players.shown_as))
@@ -224,16 +239,43 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
             for seat in (*game.due, *ended):
                 seat.player.actions.clear()
 
-    def _end_life(self, game: Game, seat: Seat) -> None:
+    def _note_late_rewards(self, game: Game) -> None:
+        for seat in game.paid_late:
+            if seat in self._held[game.index] or not (seat.steps and self._players.is_recorded(seat.policy)):
+                continue
+            if self._settings.credit_late_rewards and seat.ending == TERMINATED:
+                self._expects_late_rewards = True
+                if game.length - seat.ended_at <= MOST_STEPS_HELD:  # so it was done before such rewards were expected
+                    continue
+            notify(
+                f"{game.env.name} gave agent {seat.agent!r} a reward at step {game.length}, after it was done. That "
+                "counts in the return, but is not learned from. To credit its last action, keep the agent alive "
+                "without observations until then.",
+                topic="reward after the end",
+            )
+
+    def _release_held(self, game: Game) -> None:
+        """Close the last rows of terminated agents that have come back, or that can wait no longer."""
+        held = self._held[game.index]
+        released = dict.fromkeys(seat for seat in game.due if seat in held)
+        for seat in held:
+            if not game.is_over and game.length - seat.ended_at < MOST_STEPS_HELD:
+                break
+            released[seat] = None
+        for seat in released:
+            del held[seat]
+            self._end_life(game, seat, TERMINATED)
+
+    def _end_life(self, game: Game, seat: Seat, ending: int) -> None:
         track: Track = seat.player
         if track.is_open:
             track.rewards.append(seat.reward)
             final = None
-            if seat.ending == TRUNCATED:
+            if ending == TRUNCATED:
                 actor = self._actor(seat.policy)
                 has_final = game.has_observed(seat)
                 final = actor.following(game, seat, self._state_of) if has_final else track.rows[-1][: actor.widths[0]]
-            self._ended[game.index].append((seat.policy, track.take(seat.ending, final)))
+            self._ended[game.index].append((seat.policy, track.take(ending, final)))
         self._free_lane(seat)
         track.end_life()
 
@@ -264,7 +306,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
                     seat.player.rewards.append(seat.reward)
         for game, have_acted in zip(self._games, self._have_acted, strict=True):
             for seat in sorted(have_acted.union(game.due), key=lambda seat: seat.number):
-                if seat.player.rewards and not seat.ending:
+                if seat.player.rewards:
                     self._cut(game, seat)
             have_acted.clear()
         spans, self._spans = self._spans, collections.defaultdict(list)
@@ -282,6 +324,9 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         if not track.is_open:
             following = actor.following(game, seat, self._state_of)
         self._spans[seat.policy].append(track.take(CUT, following))
+
+    def save(self) -> State:
+        return super().save() | {"expects_late_rewards": self._expects_late_rewards}
 
     def _save_between_episodes(self) -> Any:
         return episode_restore.save_env(self._games[0])
@@ -301,6 +346,9 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         for game in self._games:
             for seat in game.seats.values():
                 taken[seat.policy].append(seat.player.lane)
+            held = [seat for seat in game.seats.values() if seat.ending and seat.player.is_open]
+            self._held[game.index].update(dict.fromkeys(sorted(held, key=lambda seat: seat.ended_at)))
+        self._expects_late_rewards = saved.get("expects_late_rewards", False)
         self._lanes.update({name: Lanes(lanes) for name, lanes in taken.items()})
         return problems
 

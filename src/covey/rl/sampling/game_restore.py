@@ -77,6 +77,7 @@ def _replay(game: Game, saved: State, players: SeatPlayers, watchdog: Watchdog) 
                 actor = players.actor(seat.policy)
                 actor.look(game, seat)
                 (seat.action,) = actor.decode(row[None].astype(np.float32))
+        game.env.changes.replay_step(game.length)
         game.step()
         if game.is_over:
             return DIFFERS

@@ -10,6 +10,7 @@ from covey.common.watchdog import Watchdog
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.changes import Setup
 from covey.envs.vector import VectorEnvAdapter
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
@@ -148,8 +149,11 @@ class WorkerGroup:
     def save(self) -> list[State]:
         return [worker.save() for worker in self._workers]
 
-    def apply(self, function: Callable[[Any], Any]) -> list[Any]:
-        return [worker.apply(function) for worker in self._workers]
+    def apply(self, function: Callable[[Any], Any], setup: Setup = Setup.NO) -> list[Any]:
+        return [worker.apply(function, setup) for worker in self._workers]
+
+    def env_changes(self) -> list[State]:
+        return [worker.env_changes() for worker in self._workers]
 
     def close(self) -> None:
         with self._watchdog:

@@ -10,6 +10,7 @@ from covey.backends.protocol import Backend, Host, Reply, Slot
 from covey.common.errors import EnvError, NodeLostError
 from covey.common.notices import notify, pass_on
 from covey.common.tracebacks import Failure
+from covey.envs.changes import Setup
 from covey.placement.layout import deal
 from covey.rl.sampling.group import WorkerGroup
 from covey.rl.sampling.recipe import Seen, WorkerRecipe
@@ -64,6 +65,8 @@ class WorkerPool:
         self._request: tuple[Any, ...] = ()
         self._own_part: list[Any] | None = None
         self.restarts = 0
+        # By worker, what the user's code has set on its envs, for the replacement of a process that dies.
+        self._env_changes = {index: changes_to_envs(own) for index, own in saved.items()}
         try:
             self._remotes = [_Remote(*pair, self._host(*pair, saved)) for pair in zip(shares, slots, strict=True)]
             self._own = WorkerGroup(recipe, own, generation, saved) if own else None
@@ -82,6 +85,13 @@ class WorkerPool:
     def adopt(self, recipe: WorkerRecipe) -> list[Seen]:
         self._recipe = recipe
         return self.call("adopt", recipe)
+
+    def apply(self, function: Callable[[Any], Any], setup: Setup) -> list[Any]:
+        """Call the user's function with each worker."""
+        answers = self.call("apply", function, setup)
+        if self._remotes:
+            self._env_changes = dict(zip(self._recipe.indices, self.call("env_changes"), strict=True))
+        return answers
 
     def call(self, method: str, *args: Any) -> list[Any]:
         self.start(method, *args)
@@ -143,7 +153,7 @@ class WorkerPool:
         if refusal := self._recipe.why_not_restart(remote.deaths, remote.deaths_in_a_row):
             raise EnvError(f"{what}. {reply.failure.message} {refusal}") from WorkerError(reply.failure)
         notify(f"{what}, and was restarted on fresh episodes.\n{reply.failure}", topic="worker restarted")
-        remote.host, remote.owes_reply = self._host(remote.indices, remote.slot, {}), True
+        remote.host, remote.owes_reply = self._host(remote.indices, remote.slot, self._env_changes), True
 
     def close(self) -> None:
         own, self._own, backend, self._backend = self._own, None, self._backend, None
@@ -153,6 +163,11 @@ class WorkerPool:
         finally:
             if backend:
                 backend.close()
+
+
+def changes_to_envs(saved: State) -> State:
+    """The part of a worker's state that says what the user's code has set on its envs."""
+    return {key: saved[key] for key in ("env_changes", "parameters") if key in saved}
 
 
 def _print(text: str | None) -> None:

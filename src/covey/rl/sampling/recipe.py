@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from covey.common.arrays import Doubles
 from covey.envs.agents.adapter import Cast
@@ -13,6 +13,7 @@ from covey.rl.agents.lineup import Lineup
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.settings import Settings
+from covey.store.state import State
 
 MOST_FAULTS_IN_A_ROW = 3
 
@@ -48,6 +49,14 @@ class Quota(NamedTuple):
         return episodes >= self.episodes or steps >= self.steps
 
 
+class UserObserver(EpisodeObserver, Protocol):
+    """The user's callbacks in one worker. What they remember goes into checkpoints."""
+
+    def save(self) -> State: ...
+
+    def load(self, saved: State) -> None: ...
+
+
 @dataclass(frozen=True)
 class WorkerRecipe:
     settings: Settings
@@ -56,7 +65,7 @@ class WorkerRecipe:
     explore: bool
     lineup: Lineup
     is_evaluation: bool = False
-    observer: Callable[[Any], EpisodeObserver] | None = None  # called with the worker
+    observer: Callable[[Any], UserObserver] | None = None  # called with the worker
 
     @property
     def num_workers(self) -> int:

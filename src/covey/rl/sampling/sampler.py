@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,8 @@ from covey.backends.protocol import Backend
 from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.envs.agents.adapter import Cast
-from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.changes import Setup
 from covey.envs.provenance import Provenance, file_digests
 from covey.envs.spaces import gymnasium_space, without_bounds
 from covey.placement.feasibility import require_room
@@ -26,8 +26,8 @@ from covey.rl.data.fragment import Sample
 from covey.rl.kernel_cache import ensure_compiled
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.sampling.layout import ProcessLayout, lay_out
-from covey.rl.sampling.pool import WorkerPool
-from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
+from covey.rl.sampling.pool import WorkerPool, changes_to_envs
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, UserObserver, WorkerRecipe
 from covey.rl.settings import Settings, least_memory
 from covey.rl.threads import Helpers
 from covey.store.state import State
@@ -41,7 +41,7 @@ class Resources:
 
     cpus: float
     make_backend: Callable[[], Backend] | None  # None keeps every worker in this process
-    observer: Callable[[Any], EpisodeObserver] | None = None
+    observer: Callable[[Any], UserObserver] | None = None
     gpus: float = 0
     remote_cpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # spare CPUs by node
     lent_cpus: Callable[[], float] = float  # that nobody needs at the moment. Only the learner's threads use them
@@ -59,6 +59,7 @@ class Sampler:
         self._saved: dict[str, list[State]] = {}  # until the workers start
         self._generation = self._restarts_before = self._evaluation_restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
+        self._setup = Setup.NO
         self.evaluation_crashes = 0  # since training began
         self.layout: ProcessLayout | None = None
         self.env_kind, self.provenance = "plain", Provenance()
@@ -125,9 +126,9 @@ class Sampler:
         for index, own in zip(recipe.indices, seen, strict=True):
             who = f"{recipe.source.name} in {'evaluation ' if recipe.is_evaluation else ''}worker {index}"
             for name, spaces in (pair for by_policy in own.spaces for pair in by_policy.items()):
-                self._require_same_spaces(who, name, spaces)
+                self._require_same_spaces(who, name, spaces, recipe.is_evaluation)
 
-    def _require_same_spaces(self, who: str, name: str, found: PolicySpaces) -> None:
+    def _require_same_spaces(self, who: str, name: str, found: PolicySpaces, is_evaluation: bool) -> None:
         trained = self.descriptions[name].spaces if name in self.descriptions else self._lineup.known.get(name)
         if not trained:
             raise EnvError(f"{who} needs a policy {name!r}, which training does not have. Name it in `policies`.")
@@ -143,6 +144,13 @@ class Sampler:
                     f"The {role} of {who} is {theirs}, but {policy} is for {ours}. All envs of one policy need the "
                     "same spaces."
                 )
+        if found.actions != trained.actions and is_evaluation and self._settings.of_policy(name).normalize_actions:
+            raise EnvError(
+                f"The action_space of {who} is {gymnasium_space(found.actions)}, but {policy} trains on "
+                f"{gymnasium_space(trained.actions)}. Its actions would be stretched, so the score would not be the "
+                "saved policy's. Give both envs the same bounds, or score a checkpoint with covey.evaluate(path, "
+                "env_config=...), which keeps the amounts."
+            )
         if found.actions != trained.actions:
             notify(
                 f"The action_space of {who} is {gymnasium_space(found.actions)}, and its actions are fitted to that. "
@@ -241,6 +249,20 @@ class Sampler:
         self._start_playing("play", snapshots, match, explores, number, self._quotas(games, False))
         return self.finish_evaluation()
 
+    def apply(self, function: Callable[[Any], Any], is_evaluation: bool) -> list[Any]:
+        """Call the user's function with each training worker, or with each evaluation worker."""
+        pool = self.evaluation if is_evaluation else self.sampling
+        return pool.apply(function, self._setup)
+
+    @contextlib.contextmanager
+    def setting_up(self, is_repeated: bool) -> Iterator[None]:
+        """Around on_algorithm_init. It `is_repeated` if a checkpoint with the same config has just been restored."""
+        self._setup = Setup.REPEATED if is_repeated else Setup.NEW
+        try:
+            yield
+        finally:
+            self._setup = Setup.NO
+
     def save(self) -> dict[str, list[State]]:
         pools = {"sampling": self._sampling, "evaluation": self._evaluation}
         return {role: pool.call("save") if pool else self._saved.get(role, []) for role, pool in pools.items()}
@@ -250,6 +272,11 @@ class Sampler:
         self.close()
         envs = [self._settings.num_envs_per_worker] * len(self._settings.worker_indices)
         self._saved = saved if [len(worker["slots"]) for worker in saved.get("sampling", [])] == envs else {}
+        if not self._saved and any(map(changes_to_envs, saved.get("sampling", []))):
+            notify(
+                "The checkpoint has another number of workers or envs, so what foreach_env or a callback had set on "
+                "its envs is not restored. Set it again in on_checkpoint_loaded."
+            )
         self._generation = batches * GENERATIONS_PER_BATCH
 
     def close(self) -> None:

@@ -62,6 +62,9 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self._rollout.drop_episode(slot)
         self.actor.begin_episode(slot)
 
+    def _episode_length(self, slot: int) -> int:
+        return self._envs.progress(slot)[0]
+
     def load_weights(self, snapshots: Mapping[str, Snapshot]) -> Any:
         return self.actor.load(snapshots[DEFAULT_POLICY].parameters)
 

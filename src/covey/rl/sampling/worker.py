@@ -1,8 +1,9 @@
 """A logical worker: its envs, its random streams and its share of each batch. It computes the same anywhere."""
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic
 
 import numpy as np
@@ -16,6 +17,7 @@ from covey.envs.batch.episodes import EpisodeObserver, InfoMetrics
 from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
+from covey.envs.changes import Setup
 from covey.envs.compiled.parameters import ParameterKeeper
 from covey.envs.observations import ObservationEncoder
 from covey.envs.provenance import Provenance, of_env
@@ -24,10 +26,12 @@ from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.data.fragment import Sample
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.actor import Actor, Duty, NativeActor
-from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
+from covey.rl.sampling.env_watch import EnvWatch
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, UserObserver, WorkerRecipe
 from covey.rl.sampling.rollout import Slots
 from covey.rl.streams import Purpose, stream
 from covey.rl.with_torch import require_torch
+from covey.store import live_state
 from covey.store.state import State
 
 MOST_EPISODE_STEPS = 1_000_000
@@ -107,6 +111,9 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self.plays_same_episodes = recipe.plays_same_episodes
         self._adapted, self._name = [first], first.name
         self._parameters = ParameterKeeper()
+        self.env_watch = EnvWatch(self._adapted, self._episode_length)
+        self.user_attributes: set[str] = set()  # the names of those that the user's code has set on this worker
+        self._observer: UserObserver | None = None
         self._counts_crashes = self._settings.crashed_episodes == "penalize"
         self._lowest_returns: dict[str, float] = {}  # of whole episodes, by policy. A crash's penalty follows from it
         self._owner = Owner(
@@ -122,23 +129,38 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         )
 
     def start(self, saved: State | None) -> None:
+        """`saved` is from `save`, or else, for a worker whose process has died, from `env_changes`."""
         settings, recipe, streams = self._settings, self._recipe, self.streams
         with streams.global_random:
             while len(self._adapted) < self._env_count:
                 self._adapted.append(self._make_env(len(self._adapted), False))
             observers: list[EpisodeObserver] = [InfoMetrics(settings.info_metrics)] if settings.info_metrics else []
-            self._connect(observers + ([recipe.observer(self)] if recipe.observer else []))
+            if recipe.observer:
+                self._observer = recipe.observer(self)
+                observers.append(self._observer)
+            self._connect(observers)
         self._parameters.watch(self._adapted)
-        if saved and recipe.is_evaluation:
-            self._parameters.load(saved)
-        if saved and not recipe.is_evaluation and self._can_restore(saved):
+        if saved and "env" in saved:
+            self._restore_for_evaluation(saved)
+        elif saved and "slots" in saved and self._can_restore(saved):
             self._restore(saved)
-        elif saved or not recipe.is_evaluation:
+        else:
             with streams.global_random, self._watchdog:
-                for slot in range(self._slots):
+                self._parameters.load(saved or {})
+                self.env_watch.take_over(saved or {})
+                for slot in range(0 if recipe.is_evaluation else self._slots):
                     self._reset(slot, streams.env_seed(slot))
-                if saved and recipe.is_evaluation:
-                    self._load_between_episodes(saved["env"])
+
+    def _restore_for_evaluation(self, saved: State) -> None:
+        """Each evaluation begins its own episodes, so there is none to replay."""
+        self._parameters.load(saved)
+        self._load_user_memory(saved)
+        with self.streams.global_random, self._watchdog:
+            self.env_watch.begin_replay(saved)
+            self._reset(0, self.streams.env_seed(0))
+            self.env_watch.end_replay(saved)
+            self._load_between_episodes(saved["env"])
+        self._load_user_memory(saved)
 
     @property
     def _env_count(self) -> int:
@@ -161,6 +183,9 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     @abc.abstractmethod
     def _reset(self, slot: int, seed: int) -> None: ...
+
+    @abc.abstractmethod
+    def _episode_length(self, slot: int) -> int: ...
 
     @abc.abstractmethod
     def _note_crash(self, slot: int) -> None:
@@ -220,10 +245,45 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
     def save(self) -> State:
         if self._recipe.is_evaluation:  # each evaluation seeds its own streams and episodes
-            return {"env": self._save_between_episodes()} | self._parameters.save()
+            return {"env": self._save_between_episodes()} | self._save_user_state()
         slots = [self._save_slot(slot) for slot in range(self._slots)]
         counts = {"restarts": self._owner.restarts, "lowest_returns": dict(self._lowest_returns)}
-        return self.streams.save() | counts | {"slots": slots} | self._parameters.save()
+        return self.streams.save() | counts | {"slots": slots} | self._save_user_state()
+
+    def env_changes(self) -> State:
+        """What the user's code has set on the envs."""
+        return self._parameters.save() | self.env_watch.save()
+
+    def _save_user_state(self) -> State:
+        """What the user's code has done to the envs, and what its callbacks in this worker remember."""
+        state = self.env_changes()
+        if self._observer:
+            state["callbacks"] = self._observer.save()
+        if self.user_attributes:
+            state["attributes"] = {name: live_state.capture_value(vars(self)[name]) for name in self.user_attributes}
+        return state
+
+    @contextlib.contextmanager
+    def _restoring_user_state(self, saved: State) -> Iterator[None]:
+        """Callbacks see replayed episodes for a second time, so they get their state back both before and after."""
+        self._load_user_memory(saved)
+        with self._parameters.replaying(saved):
+            with self.streams.global_random:
+                self.env_watch.begin_replay(saved)
+            yield
+            with self.streams.global_random:
+                self.env_watch.end_replay(saved)
+        self._load_user_memory(saved)
+
+    def _load_user_memory(self, saved: State) -> None:
+        if self._observer and "callbacks" in saved:
+            self._observer.load(saved["callbacks"])
+        for name, stored in saved.get("attributes", {}).items():
+            if live_state.is_whole(stored):
+                self.user_attributes.add(name)
+                vars(self)[name] = live_state.restore_value(stored, None)
+            else:
+                notify(f"worker.{name} is not restored, since it is not data. Set it again in on_checkpoint_loaded.")
 
     @abc.abstractmethod
     def _save_between_episodes(self) -> Any: ...
@@ -245,7 +305,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     def _restore_slots(self, saved: State) -> list[str]:
         """Returns, for each slot, why that failed, or nothing."""
         problems = []
-        with self._watchdog, self._parameters.replaying(saved):
+        with self._watchdog, self._restoring_user_state(saved):
             for slot, own in enumerate(saved["slots"]):
                 try:
                     problems.append(self._restore_slot(slot, own))
@@ -277,6 +337,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     @property
     def envs(self) -> list[Any]:
         """The user's own objects."""
+        self.env_watch.note_access()
         return [env.env for env in self._adapted]
 
     @property
@@ -286,9 +347,12 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
         return [func(env) for env in self.envs]
 
-    def apply(self, func: Callable[[Any], Any]) -> Any:
-        with self.streams.global_random:
-            return func(self)
+    def apply(self, func: Callable[[Any], Any], setup: Setup) -> Any:
+        with self.streams.global_random, self.env_watch.of_function(setup):
+            if setup is Setup.NO:
+                return func(self)
+            with self._parameters.setting_up(is_repeated=setup is Setup.REPEATED):
+                return func(self)
 
     def close(self) -> None:
         while self._adapted:

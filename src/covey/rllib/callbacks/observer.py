@@ -1,5 +1,6 @@
 """A worker's episodes, passed on to the user's hooks under RLlib's argument names."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from covey.rllib.callbacks.metrics_logger import WorkerLogger
 from covey.rllib.env import tasks
 from covey.rllib.policy.sample_batch import ReadOnlyBatch
 from covey.rllib.workers import BaseEnv, WorkerConfig, WorkerView
+from covey.store import live_state
+from covey.store.state import State
 
 WORKER_HOOKS = (
     "on_sub_environment_created",
@@ -30,6 +33,8 @@ class CallbackObserver:
     ) -> None:
         self._hooks, self._worker, self._base_env = Hooks(makers), worker, BaseEnv(worker)
         self._tasks, self._logger = env_tasks, WorkerLogger()
+        self._memories = [live_state.Memory(callback) for callback in self._hooks.instances]
+        self._episodes: dict[int, Episode] = {}  # those in progress, by env
         self._about = {
             "worker": WorkerView(worker, config, is_runner=False),
             "env_runner": WorkerView(worker, config, is_runner=True),
@@ -38,6 +43,23 @@ class CallbackObserver:
             "policies": {},
             "rl_module": None,
         }
+
+    def save(self) -> State:
+        notes = {index: live_state.capture_value(_notes(episode)) for index, episode in self._episodes.items()}
+        return {
+            "instances": [memory.save() for memory in self._memories],
+            "metrics": self._logger.save(),
+            "episodes": [[index, str(self._episodes[index].id_), stored] for index, stored in notes.items()],
+        }
+
+    def load(self, saved: State) -> None:
+        for memory, state in zip(self._memories, saved["instances"], strict=False):
+            memory.load(state)
+        self._logger.load(copy.deepcopy(saved["metrics"]))
+        for index, episode_id, stored in saved["episodes"]:
+            episode = self._episodes.get(index)
+            if episode and episode.id_ == episode_id:  # replayed, but by callbacks that were in a later state
+                live_state.restore_value(stored, _notes(episode))
 
     def on_env_created(self, env: Any, env_index: int) -> None:
         key = tasks.key_of(self._worker.worker_index, env_index)
@@ -51,9 +73,15 @@ class CallbackObserver:
         if self._hooks.has(hook):
             self._logger.follow(episode)
             env = self._base_env._around(episode.env_id)
-            self._hooks.call(hook, episode=episode, env=env, env_index=episode.env_id, **self._about, **more)
+            watch = self._worker.env_watch
+            watch.begin_hook(episode.env_id, is_deep=hook != "on_episode_step")  # at every step, that would be slow
+            try:
+                self._hooks.call(hook, episode=episode, env=env, env_index=episode.env_id, **self._about, **more)
+            finally:
+                watch.end_hook()
 
     def on_start(self, episode: Episode) -> None:
+        self._episodes[episode.env_id] = episode
         self._call("on_episode_created", episode)
         self._call("on_episode_start", episode)
 
@@ -69,6 +97,11 @@ class CallbackObserver:
                 about = {"agent_id": agent, "policy_id": policy, "original_batches": batches}
                 self._call("on_postprocess_trajectory", episode, postprocessed_batch=batch, **about)
         self._call("on_episode_end", episode, prev_episode_chunks=[])
+
+
+def _notes(episode: Episode) -> dict[str, dict[str, Any]]:
+    """What callbacks have noted in an episode."""
+    return {name: getattr(episode, name) for name in ("user_data", "custom_metrics", "hist_data", "logged")}
 
 
 def _as_batch(episode: Episode) -> ReadOnlyBatch:
