@@ -1,5 +1,6 @@
 """Vector envs. Each test env shows where it is, so every stored step can be checked."""
 
+import collections
 import copy
 
 import gymnasium as gym
@@ -166,6 +167,23 @@ def test_envpool_learns_and_each_worker_gets_a_seed(local_mode):
     assert len({seed for own in seeds for seed in own}) == 2
     with pytest.raises(covey.EnvError, match="Leave out its batch_size"):
         small("PPO", env=lambda config: envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2)).build()
+
+
+def test_a_wrapped_pool_gets_each_workers_seed(local_mode):
+    class EnvPoolMixin(CartPoleVectorEnv):
+        """As much of a pool as seeding needs."""
+
+        def __init__(self, spec):
+            super().__init__(spec.config.num_envs)
+            self.spec, self.config = spec, spec.config._asdict()
+
+    Spec, Config = collections.namedtuple("Spec", "config"), collections.namedtuple("Config", "num_envs seed")
+
+    def make(config):
+        return gym.vector.VectorWrapper(gym.vector.VectorWrapper(EnvPoolMixin(Spec(Config(config["num_envs"], 42)))))
+
+    seeds = small("PPO", env=make, num_workers=2).build().workers.foreach_env(lambda env: env.unwrapped.config["seed"])
+    assert len({seed for own in seeds for seed in own} - {42}) == 2
 
 
 def test_ales_vector_env_gives_whole_rewards_to_the_usual_network(local_mode):

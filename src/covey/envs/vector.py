@@ -7,7 +7,6 @@ import numpy as np
 
 from covey.common.arrays import Array
 from covey.common.errors import EnvError
-from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv, Step
 from covey.envs.observations import BadValueError
@@ -79,15 +78,25 @@ class VectorEnvAdapter(AdaptedEnv):
 
     def _seed_pool(self, seed: int) -> None:
         """EnvPool takes a seed only when it is made."""
-        if self.env is not self.unwrapped:
-            notify(
-                f"{self.name} wraps an EnvPool, which covey cannot seed. Give it a seed that differs between workers "
-                "and runs, or they all play the same episodes."
-            )
+        pool = self.unwrapped
+        changes = {"seed": seed} | ({"env_seed": ()} if "env_seed" in pool.config else {})
+        spec = type(pool.spec)(pool.spec.config._replace(**changes))
+        pool.close()
+        self.unwrapped = type(pool)(spec)
+        if self.inner is pool:
+            self.inner = self.unwrapped
+        if self.env is pool:
+            self.env = self.unwrapped
             return
-        spec, changes = self.env.spec, {"seed": seed} | ({"env_seed": ()} if "env_seed" in self.env.config else {})
-        self.env.close()
-        self.env = self.inner = self.unwrapped = type(self.env)(type(spec)(spec.config._replace(**changes)))
+        wrapper = self.env
+        while getattr(wrapper, "env", pool) is not pool:
+            wrapper = wrapper.env
+        if getattr(wrapper, "env", None) is not pool:
+            raise EnvError(
+                f"{self.name} wraps an EnvPool, which covey must make again to give each worker a seed. Keep the pool "
+                "in the wrapper's attribute `env`."
+            )
+        wrapper.env = self.unwrapped
 
     def reset_ended(self, ended: Array) -> Any:
         return self._checked(self.inner.reset(options={"reset_mask": ended}), "reset", 2)
