@@ -1,8 +1,7 @@
+import gc
 import os
-import re
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -12,9 +11,14 @@ from ray_cluster import LoopbackCluster
 from support import compile_everything
 
 import covey
+from covey.backends.inline import InlineBackend
+from covey.rl.sampling import layout
+from covey.rllib import preview
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# With torch and Ray loaded, a full collection is slow, and the default of 700 asks for many.
+gc.set_threshold(10_000)
 
 # No client may reach past this machine, whatever a test gets wrong.
 os.environ.update(
@@ -58,16 +62,22 @@ def started_pythons(compiled):
 
 
 @pytest.fixture(autouse=True)
-def only_system_tests_start_python(request, started_pythons):
+def only_system_tests_start_python(request, started_pythons, monkeypatch):
+    is_system = request.node.get_closest_marker("system")
+    if not is_system:
+        # covey starts these by itself: samplers if it times the env as slow, and a process to preview an env.
+        monkeypatch.setattr(layout, "worthwhile_processes", lambda *arguments: 1)
+        monkeypatch.setattr(layout, "processes_beside_learner", lambda *arguments: 0)
+        monkeypatch.setattr(preview, "new_backend", InlineBackend)
     yield
     started = started_pythons.copy()
     started_pythons.clear()
-    if started and not request.node.get_closest_marker("system"):
-        warnings.warn(
+    if started and not is_system:
+        pytest.fail(
             f"This test started Python: {started[-1][:200]}\n"
             "If processes are its subject, mark it @pytest.mark.system. If not, use the local_mode fixture, and "
             "`invoke` and `execute` of in_process.py.",
-            stacklevel=1,
+            pytrace=False,
         )
 
 
@@ -99,14 +109,6 @@ def no_idle_cluster(request, shared_clusters):
         shared_clusters.pop().close()
 
 
-# Slow cases whose code a quicker case also runs. `make test-all` has them.
-THOROUGH = re.compile(
-    r"test_chaos\[[123]\]|test_it_learns_resumes_and_exports\[(sac|sac discrete|td3) cnn\]"
-    r"|test_every_command_works\[(?!PPO|SAC|APPO|BC)|test_several_agents_train_on_a_cluster_to_the_same_bits\[DQN\]"
-    r"|bit_identical_under_any_placement\[Slow-False\]|test_several_agents\[toy_agents"
-)
-
-
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow repeats")
 
@@ -114,11 +116,11 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before -m selects by marker
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        is_in_system_folder = item.path.parent == Path(__file__).with_name("system")
-        if item.get_closest_marker("xdist_group") or (is_in_system_folder and "local_mode" not in item.fixturenames):
+        if item.path.parent == Path(__file__).with_name("system") or item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.system)
     if not config.getoption("--all"):
-        slow = [item for item in items if THOROUGH.search(item.name) or item.get_closest_marker("thorough")]
+        slow = [item for item in items if item.get_closest_marker("thorough")]
         config.hook.pytest_deselected(items=slow)
-        items[:] = [item for item in items if item not in slow]
+        items[:] = [item for item in items if not item.get_closest_marker("thorough")]
+    # The cluster's tests run in one process, one after another, so they start first.
     items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))

@@ -57,7 +57,7 @@ WITH_REPLAY, FROM_DATA = ("DQN", "SAC", "TD3", "DDPG", "APEX"), ("BC", "MARWIL")
 CASES = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)]
 CASES += [("APEX", False), ("A2C", False), ("IMPALA", False), ("IMPALA", True), ("APPO", True), ("MARWIL", False)]
 QUICK = {
-    "PPO": {"lr": 0.01, "num_sgd_iter": 10, "vf_clip_param": None},
+    "PPO": {"lr": 0.01, "num_sgd_iter": 10},
     "DQN": {"lr": 0.01, "target_network_update_freq": 20, "epsilon": 0.3},
     "SAC": {"actor_lr": 0.01, "critic_lr": 0.01, "alpha_lr": 0.05, "tau": 0.1, "initial_alpha": 0.01},
     **{name: {"actor_lr": 0.003, "critic_lr": 0.01, "tau": 0.1} for name in ("TD3", "DDPG")},

@@ -36,7 +36,6 @@ MODULE = """
 """
 
 
-@pytest.mark.system
 def test_plan_tune_status_eval_and_resume(local_mode):
     write("two.yaml", TWO), write("code/my_envs.py", MODULE)
     flags = "--import", "code/my_envs.py", "--storage-path", "mes résultats"

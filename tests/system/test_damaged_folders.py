@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from in_process import invoke
 from support import assert_unbroken, python, rows_of, same_bits, saved_weights, tiny
-from tiers import system, thorough_except
+from tiers import thorough_except
 from toy_trainables import CtrlC, Grower
 
 import covey
@@ -185,7 +185,7 @@ def test_an_altered_iteration_in_a_manifest_is_noticed(capsys):
     assert_unbroken(trial.path, 8)
 
 
-@pytest.mark.parametrize("is_local", [True, system(False)])
+@pytest.mark.parametrize("is_local", [True, False])
 def test_a_trial_that_deletes_its_folder_harms_no_other(is_local):
     def objective(config):
         for iteration in range(3):
@@ -241,7 +241,6 @@ def test_a_mount_without_file_locks_or_folder_syncs_works_and_still_admits_one_d
     assert not StoredExperiment(folder).is_live
 
 
-@pytest.mark.system
 def test_a_truncated_kernel_is_compiled_again(monkeypatch):
     copy = Path(shutil.copytree(cache_folder(), Path("cache", cache_folder().name)))
     kernel = next(copy.rglob("acting.act-*.nbc"))

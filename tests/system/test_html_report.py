@@ -18,7 +18,6 @@ from covey.store.experiment import StoredExperiment
 from covey.tune.schedulers import PopulationBasedTraining
 
 HOSTILE = "</td></text></svg></pre><script>window.hacked=1</script><img src=x onerror='window.hacked=1'>$\\frac{$"
-pytestmark = pytest.mark.system  # the browser is a process
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 

@@ -62,7 +62,6 @@ PARTS = """
 """
 
 
-@pytest.mark.system
 def test_the_parts_compute_what_rllibs_do():
     script(PARTS.format("ray"))
     execute(PARTS.format("covey"))

@@ -230,7 +230,6 @@ def test_recovery_points_come_and_go_and_the_newest_outlives_num_to_keep(local_m
     assert [path.name[-1] for path in sorted(Path(trial.path).glob("checkpoint_*"))] == ["2", "7"]
 
 
-@pytest.mark.system
 def test_two_drivers_cannot_write_one_folder(local_mode):
     class Intruder(tune.Callback):
         def on_trial_result(self, **info):

@@ -204,7 +204,6 @@ def test_a_kill_after_any_journal_entry_changes_nothing(name, local_mode, monkey
         assert outcome(tune.ExperimentAnalysis(resumed.experiment_path)) == outcome(whole), copy
 
 
-@pytest.mark.system
 def test_a_killed_population_resumes_from_the_command_line(local_mode):
     write(
         "pbt.yaml",

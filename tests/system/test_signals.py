@@ -65,7 +65,6 @@ else:
     ]
 
 
-@pytest.mark.system
 @pytest.mark.parametrize(("number", "send"), SENDERS)
 def test_a_signal_saves_every_running_trial_and_the_printed_command_resumes(number, send, local_mode):
     with Background("-m", "covey", "tune", write("sweep.yaml", SWEEP), "--num-cpus", "2") as run:

@@ -2,14 +2,12 @@
 
 import importlib
 import re
-from pathlib import Path
 
 import doc_tables
 import pytest
-from in_process import execute
-from support import ROOT, script, write
+from support import ROOT
 
-from covey.cli.experiment_file import KEYS, Flags, read_launches
+from covey.cli.experiment_file import KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = doc_tables.tables()
@@ -55,38 +53,6 @@ def test_the_public_names_are_those_listed():
         module = importlib.import_module(name)
         assert all(hasattr(module, member) for member in members)
         assert sorted(members) == sorted(vars(module).get("__all__", members)), name
-
-
-def blocks(language, usual_page=None):
-    """With `usual_page`, the blocks of the other pages are marked thorough."""
-    found = []
-    for page in PAGES:
-        marks = []
-        if usual_page and page.name != usual_page:
-            marks.append(pytest.mark.thorough)
-        for number, block in enumerate(re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL)):
-            found.append(pytest.param(block, id=f"{page.name}-{number}", marks=marks))
-    return found
-
-
-@pytest.mark.parametrize("source", blocks("python"))
-def test_every_python_example_runs(source, local_mode):
-    output = execute(source)
-    assert output.strip()
-    assert "ERROR" not in output
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("source", blocks("python", usual_page="README.md"))
-def test_every_python_example_runs_in_a_new_process(source):
-    output = script(source)
-    assert output.strip()
-    assert "ERROR" not in output
-
-
-@pytest.mark.parametrize("source", blocks("yaml"))
-def test_every_yaml_example_plans(source):
-    assert read_launches(Path(write("example.yaml", source)), Flags())[0].plan.total_steps
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -100,11 +100,12 @@ def test_a_printed_path_survives_the_shell(text):
     assert not [*Path().iterdir()]
 
 
+@pytest.mark.system
 def test_a_narrow_console_gets_escapes_and_the_files_get_the_text(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp437")
     write(
         "grid.yaml",
-        "強化: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}}",
+        "強化: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}, config: {train_batch_size: 128}}",
     )
     assert "\\u5f37" in command("tune", "grid.yaml")
     assert "\\u5f37" in command("status", "results/強化")

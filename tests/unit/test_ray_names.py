@@ -3,6 +3,7 @@
 import ast
 import importlib
 import pickle
+import re
 from typing import Optional
 
 import pytest
@@ -16,11 +17,11 @@ from covey.ray_names.placeholder import Placeholder
 
 @pytest.fixture(scope="module")
 def rays_modules():
-    """Each one's top-level statements, by its path under covey."""
+    """Each one's source, by its path under covey."""
     files = [file for package in table.PACKAGES for file in (ray_folder() / package).rglob("*.py")]
     paths = {file: file.relative_to(ray_folder()).with_suffix("").parts for file in files}
     return {
-        ".".join(("covey", *parts)).removesuffix(".__init__"): ast.parse(file.read_bytes()).body
+        ".".join(("covey", *parts)).removesuffix(".__init__"): file.read_text(encoding="utf-8")
         for file, parts in paths.items()
         if not {"examples", "tests", "tuned_examples", "_internal", "v2"} & set(parts)
     }
@@ -28,18 +29,19 @@ def rays_modules():
 
 def test_every_class_and_function_of_rays_can_be_imported(rays_modules):
     count = 0
-    for module, statements in rays_modules.items():
-        for statement in statements:
-            if isinstance(statement, ast.ClassDef | ast.FunctionDef) and not statement.name.startswith("_"):
-                exec(f"from {module} import {statement.name}", {})
-                count += 1
+    for module, source in rays_modules.items():
+        for name in re.findall(r"^(?:class|def) ([A-Za-z]\w*)[(:]", source, re.MULTILINE):
+            exec(f"from {module} import {name}", {})
+            count += 1
     assert count > 1000
 
 
 def test_constants_have_rays_values(rays_modules):
     count = 0
-    for module, statements in rays_modules.items():
-        for statement in statements:
+    for module, source in rays_modules.items():
+        if not re.search(r"^[A-Z][A-Z0-9_]* = ", source, re.MULTILINE):
+            continue  # parsing them all would take seconds
+        for statement in ast.parse(source).body:
             match statement:
                 case ast.Assign([ast.Name(name)], ast.Constant(value)) if name.isupper():
                     if (entry := table.find(module.removeprefix("covey."), name)) and not entry.home:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from support import command, write
+from in_process import invoke
+from support import write
 
 from covey import ConfigError
 from covey.scan import names
@@ -192,7 +193,7 @@ def test_files_that_cannot_be_read():
 
 
 def test_the_command_says_where_and_what_to_write_instead():
-    output = command("scan", write("a.py", START + "ppo.PPOConfig().debugging(log_level='INFO')\nTFModelV2()"), code=1)
+    output = invoke("scan", write("a.py", START + "ppo.PPOConfig().debugging(log_level='INFO')\nTFModelV2()"), code=1)
     assert "a.py:8  log_level\n      It has no effect" in output
     assert "a.py:9  ray.rllib.models.tf.tf_modelv2.TFModelV2\n      covey runs no TensorFlow" in output
-    assert "Nothing in the source stops covey run" in command("scan", write("a.py", START))
+    assert "Nothing in the source stops covey run" in invoke("scan", write("a.py", START))

@@ -182,7 +182,7 @@ def test_a_bad_value_fails_naming_field_worker_and_step(returned, message):
         trained(tiny(Returns, env_config=returned), 1)
 
 
-def test_an_empty_or_ill_fitting_mask_is_explained():
+def test_an_empty_or_ill_fitting_mask_is_explained(local_mode):
     with pytest.raises(covey.EnvError, match=r"step 2 of episode 1\): the action mask allows no action"):
         trained(tiny(Masked, env_config={"empty_at": 2}), 1)
     observes = spaces.Dict(action_mask=spaces.MultiBinary(3))
@@ -191,7 +191,7 @@ def test_an_empty_or_ill_fitting_mask_is_explained():
     assert trained(tiny(AnySpaces, env_config={"observes": observes}, action_mask_key=None), 1)[1][0]["episodes_total"]
 
 
-def test_envs_of_one_policy_need_the_same_spaces():
+def test_envs_of_one_policy_need_the_same_spaces(local_mode):
     def uneven(config):
         return AnySpaces({"acts": spaces.Discrete(2 + config.worker_index)})
 
@@ -218,7 +218,7 @@ def test_envs_of_one_policy_need_the_same_spaces():
         ),
     ],
 )
-def test_every_kind_of_space_trains_and_reloads(observes, acts):
+def test_every_kind_of_space_trains_and_reloads(observes, acts, local_mode):
     algorithm = tiny(AnySpaces, env_config={"observes": observes, "acts": acts}, recreate_failed_workers=False).build()
     algorithm.train()
     policy = covey.load_policy(algorithm.save())

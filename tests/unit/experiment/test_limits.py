@@ -5,7 +5,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from support import ROOT, command, tiny, write
+from in_process import invoke
+from support import ROOT, tiny, write
 from toy_envs import AnySpaces
 
 import covey
@@ -82,7 +83,8 @@ def test_what_cannot_fit_the_memory_is_refused_by_name(options, named):
         plan(tiny(**options))
 
 
-def test_large_settings_that_people_use_are_planned():
+def test_large_settings_that_people_use_are_planned(monkeypatch):
+    monkeypatch.setattr("covey.experiment.plan.MOST_CHECKED", 50)
     covey.init(num_cpus=2, memory=64 * 2**30)
     config = tiny(num_workers=1000, num_envs_per_worker=64, train_batch_size=2**21, model={"fcnet_hiddens": [4096] * 4})
     assert plan(config, num_samples=10_000, num_seeds=100).trials == 10**6
@@ -91,7 +93,7 @@ def test_large_settings_that_people_use_are_planned():
 def test_a_small_file_whose_aliases_expand_to_gigabytes_is_refused():
     large = f"s: &s {'x' * 150_000}, t: [{'*s, ' * 15_000}]"
     text = "a: {run: PPO, env: CartPole-v1, config: {env_config: {" + large + "}}}"
-    assert "over the limit of 16,000,000 characters" in command("tune", write("a.yaml", text), code=1)
+    assert "over the limit of 16,000,000 characters" in invoke("tune", write("a.yaml", text), code=1)
     assert not Path("results").exists()
 
 

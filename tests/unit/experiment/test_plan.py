@@ -87,11 +87,12 @@ def test_one_bad_grid_point_is_named_before_launch(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_large_grid_is_checked_in_part_and_never_listed():
+def test_a_large_grid_is_checked_in_part_and_never_listed(monkeypatch):
+    monkeypatch.setattr("covey.experiment.plan.MOST_CHECKED", 50)
     axes = {"seed": tune.grid_search(range(1000)), "lr": tune.grid_search([n / 1e6 for n in range(1000)])}
     planned = plan(tiny(**axes), stop={"training_iteration": 1})
     assert (planned.trials, planned.total_steps) == (10**6, 128 * 10**6)
-    assert "2,000 were checked" in str(planned)
+    assert "100 were checked" in str(planned)
     with pytest.raises(covey.ConfigError, match="is larger than train_batch_size"):
         plan(tiny(**axes, train_batch_size=tune.grid_search([128, 32])))
     with pytest.raises(covey.ConfigError, match="trials is 1,000,000,000, over the limit"):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_unbroken, command, rows_of, write
+from in_process import invoke
+from support import assert_unbroken, rows_of, write
 from toy_trainables import Grower
 
 from covey import tune
@@ -91,8 +92,8 @@ def test_the_command_takes_more_time():
     text = (
         "a: {run: PPO, env: CartPole-v1, time_budget_s: 0.001, stop: {training_iteration: 2}, config: {num_epochs: 1}}"
     )
-    command("tune", write("a.yaml", text))
-    command("resume", "results/a", "--time-budget-s", 100)
+    invoke("tune", write("a.yaml", text))
+    invoke("resume", "results/a", "--time-budget-s", 100)
     assert_unbroken(next(Path("results/a").glob("PPO*")), 2)
 
 

@@ -45,6 +45,7 @@ def test_the_lowest_cpu_limit_counts_and_is_named(tmp_path, cgroup, files, envir
     assert bool(machine.cpu_limit) == bool(named)
 
 
+@pytest.mark.system
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or os.cpu_count() < 2, reason="needs CPUs to leave out")
 def test_a_real_affinity_mask_counts():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"

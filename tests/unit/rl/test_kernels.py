@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from support import python, write
 
-from covey.rl.kernels.layout import UNITS, aligned_zeros
+from covey.rl.kernels.layout import PANEL, UNITS, aligned_zeros
+from covey.rl.kernels.simd import HAS_AVX512
 from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
 from covey.rl.policy_gradient.kernels.update import predict
 from covey.rl.threads import new_team
@@ -75,11 +76,51 @@ def test_initial_weights_have_the_stated_norms(scheme):
         np.testing.assert_allclose(np.linalg.norm(hidden, axis=1), 1, rtol=1e-5)
 
 
-def test_the_tiles_for_narrower_vectors_give_the_same_bits(tmp_path):
+needs_avx512 = pytest.mark.skipif(not HAS_AVX512, reason="every other test already runs on the narrower tiles here")
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "COVEY_CACHE_DIR": "cache"}
+PRODUCTS = """
+    import numpy as np
+    from covey.rl.kernels.jit import entry
+    from covey.rl.kernels.layout import aligned_zeros
+    from covey.rl.kernels.matrix import product
     from covey.rl.kernels.simd import HAS_AVX512
 
-    if not HAS_AVX512:
-        pytest.skip("every other test already runs on the narrower tiles here")
+    @entry("void(f4[::1], f4[::1], f4[::1], f4[::1], i8, i8, i8)")
+    def multiply(out, a, b, start, rows, depth, width):
+        product(out, a, depth, 1, b, start, 0, rows, depth, width, width, False)
+
+    def aligned(array):
+        copy = aligned_zeros(array.size)
+        copy[:] = array.ravel()
+        return copy
+
+    assert not HAS_AVX512
+    given = np.load("given.npz")
+    a, b, start = given["a"], given["b"], given["start"]
+    out = aligned_zeros(len(a) * len(start))
+    multiply(out, aligned(a), aligned(b), aligned(start), len(a), *b.shape)
+    np.save("out.npy", out.reshape(len(a), -1))
+"""
+
+
+@needs_avx512
+@pytest.mark.system
+def test_the_tiles_for_narrower_vectors_multiply_and_add_in_the_same_order():
+    """15 rows and a panel and a half of columns need every shape of tile."""
+    rng, width = np.random.default_rng(0), PANEL + PANEL // 2
+    a, b, start = (rng.standard_normal(shape, np.float32) for shape in ((15, 20), (20, width), width))
+    np.savez("given.npz", a=a, b=b, start=start)
+    python(write("multiply.py", PRODUCTS), env=os.environ | AVX2)
+    expected = start
+    for column, row in zip(a.T.astype(np.float64), b.astype(np.float64), strict=True):
+        expected = (expected + np.outer(column, row)).astype(np.float32)  # one rounding, as in a fused multiply-add
+    assert np.load("out.npy").tobytes() == expected.tobytes()
+
+
+@needs_avx512
+@pytest.mark.system
+@pytest.mark.thorough
+def test_training_on_the_tiles_for_narrower_vectors_gives_the_same_bits():
     write(
         "train.py",
         """
@@ -90,7 +131,6 @@ def test_the_tiles_for_narrower_vectors_give_the_same_bits(tmp_path):
         print(HAS_AVX512, hashlib.sha256(b"".join(w.tobytes() for w in weights.values())).hexdigest())
         """,
     )
-    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "COVEY_CACHE_DIR": str(tmp_path / "cache")}
-    wide, narrow = (python("train.py", env=os.environ | changes).split()[-2:] for changes in ({}, avx2))
+    wide, narrow = (python("train.py", env=os.environ | changes).split()[-2:] for changes in ({}, AVX2))
     assert (wide[0], narrow[0]) == ("True", "False")
     assert wide[1] == narrow[1]

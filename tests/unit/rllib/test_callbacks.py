@@ -2,6 +2,7 @@
 
 import pytest
 from support import tiny, trained
+from tiers import system
 from toy_callbacks import OldStyle
 from toy_envs import Toy
 
@@ -37,7 +38,7 @@ def test_a_custom_metric_can_stop_a_trial_and_a_wrong_one_is_noticed_once_an_epi
             tune.run("PPO", config=config, stop={f"custom_metrics/{wrong}": 1})
 
 
-@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("isolate", [False, system(True)])
 def test_hooks_of_both_generations(isolate):
     config = tiny(Toy, num_envs_per_worker=2, isolate_workers=isolate).callbacks(
         make_multi_callbacks([OldStyle, NewStyle])
@@ -49,7 +50,7 @@ def test_hooks_of_both_generations(isolate):
     assert (result["env_runners"]["last_t"], result["env_runners"]["ended"]) == (10, result["episodes_this_iter"])
 
 
-@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("isolate", [False, system(True)])
 def test_a_curriculum_reaches_every_env(isolate):
     def lengthen(*, algorithm, **kwargs):
         algorithm.workers.foreach_worker(lambda worker: worker.foreach_env(lambda env: env.config.update(length=8)))

@@ -73,6 +73,7 @@ class Rendezvous(Toy):
         return 1.0
 
 
+@pytest.mark.system
 def test_parallel_evaluation_overlaps_training_when_a_cpu_is_free():
     evaluation = {"evaluation_interval": 1, "evaluation_config": {"env_config": {"role": "evaluating"}}}
     config = tiny(Rendezvous, env_config={"role": "training"}, evaluation_parallel_to_training=True, **evaluation)

@@ -9,6 +9,7 @@ import pytest
 from covey.rllib.algorithms.dqn.dqn_torch_policy import DQNTorchPolicy
 from covey.rllib.examples.policy.random_policy import RandomPolicy
 from support import comparable, same_bits, tiny
+from tiers import system
 from toy_agents import PAIR, Cues, Nim, Secret, Steady, Unlike, perfect_nim
 
 import covey
@@ -336,7 +337,7 @@ def test_a_past_opponent_is_a_copy_that_does_not_change():
     assert not same_bits(algorithm.get_weights(["main"])["main"], state["weights"])
 
 
-@pytest.mark.parametrize("from_checkpoint", [False, True])
+@pytest.mark.parametrize("from_checkpoint", [False, system(True)])
 def test_a_callbacks_league_resumes_exactly_in_other_processes_too(from_checkpoint, capsys):
     covey.init(num_cpus=2, num_gpus=0)
     config = league(num_workers=2, evaluation_interval=1, evaluation_duration=4, isolate_workers=False)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import command, tiny, trained, write
+from in_process import invoke
+from support import tiny, trained, write
 from toy_envs import Toy
 
 import covey
@@ -159,7 +160,7 @@ def test_result_keys_of_every_generation_are_reported_and_can_stop_a_trial(local
 
 def test_letter_case_in_a_file_does_not_matter():
     clean = "a:\n  run: PPO\n  env: CartPole-v1\n  stop: {training_iteration: 1}\n  config: {batch_mode: %s, lr: 0.1}\n"
-    expected = command("plan", write("clean.yaml", clean % "complete_episodes"))
+    expected = invoke("plan", write("clean.yaml", clean % "complete_episodes"))
     typed = (clean % "Complete_Episodes").replace("run: PPO", "Run: ppo").replace("lr", "LR")
     Path("typed.yaml").write_text(typed)
-    assert command("plan", "typed.yaml").splitlines()[2:-1] == expected.splitlines()[2:-1]
+    assert invoke("plan", "typed.yaml").splitlines()[2:-1] == expected.splitlines()[2:-1]
