@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from in_process import invoke
 from support import (
     CASES,
     QUICK,
     SMALL,
     WITH_REPLAY,
-    command,
     comparable,
     learning_options,
     rows_of,
@@ -20,6 +20,7 @@ from support import (
     small,
     write,
 )
+from tiers import thorough, thorough_except
 from toy_agents import Crowd, Cues, Nim, Steady
 
 import covey
@@ -28,7 +29,9 @@ from covey.rl.checkpoint import read_checkpoint
 from covey.rllib.algorithms import Algorithm
 from covey.tune.schedulers import PopulationBasedTraining
 
-each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
+# Learners know nothing of agents, so one case of each way to learn stands for the rest.
+USUAL_CASES = [("PPO", True), ("DQN", False), ("IMPALA", False), ("MARWIL", False)]
+each_case = pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES, CASES))
 each_algorithm = pytest.mark.parametrize("name", SMALL)
 
 
@@ -103,7 +106,11 @@ OTHERS = [(name, {}) for name in list(SMALL)[5:]]
 OTHERS += [("APPO", {"centralized_critic": True, "target_network_update_freq": 2, "tau": 0.5}), ("IMPALA", SELF_PLAY)]
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:2] + VARIANTS[5:7] + OTHERS[:1] + OTHERS[-2:])
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("name", "options"),
+    thorough_except([VARIANTS[5], ("IMPALA", SELF_PLAY)], VARIANTS[:2] + VARIANTS[5:7] + OTHERS[:1] + OTHERS[-2:]),
+)
 def test_placement_changes_no_bit(name, options):
     together, isolated = (run(crowd(name, isolate_workers=way, **options), 2) for way in (False, True))
     assert same_bits(together[0], isolated[0])
@@ -111,7 +118,13 @@ def test_placement_changes_no_bit(name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [*VARIANTS, *OTHERS, ("PPO", MEMORY), ("APPO", MEMORY), ("DQN", {"model": {"framestack": 2}})]
+    ("name", "options"),
+    [
+        *thorough_except([("SAC", {}), *VARIANTS[5:], ("APEX", {}), ("MARWIL", {}), *OTHERS[-2:]], VARIANTS + OTHERS),
+        ("PPO", MEMORY),
+        thorough("APPO", MEMORY),
+        ("DQN", {"model": {"framestack": 2}}),
+    ],
 )
 def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
     config = crowd(name, isolate_workers=False, **options)
@@ -130,7 +143,9 @@ def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
         np.testing.assert_allclose(weight, expected_weights[key], atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "options"), VARIANTS[:6] + OTHERS[:-1])
+@pytest.mark.parametrize(
+    ("name", "options"), thorough_except([("DQN", {}), VARIANTS[5], OTHERS[-2]], VARIANTS[:6] + OTHERS[:-1])
+)
 def test_native_and_torch_agree(name, options):
     options = options | ({"prioritized_replay": False} if name in WITH_REPLAY else {})
     native, torch = (
@@ -190,21 +205,21 @@ def test_pbt_copies_every_policy(name, options, local_mode, capsys):
     ]
 
 
-def test_every_command_works():
+def test_every_command_works(local_mode):
     config = {"lr": {"grid_search": [0.001, 0.01]}, "train_batch_size": 128, "num_sgd_iter": 2, "num_workers": 0}
     config |= {"policies": {"main": {}, "other": {}, "expert": "toy_agents:perfect_nim"}}
     config |= {"policy_mapping_fn": {"first": "main", "second": ["other", "expert"]}}
     entry = {"run": "PPO", "env": "toy_agents.Nim", "stop": {"training_iteration": 2}, "config": config}
     write("a.json", json.dumps({"a": entry | {"metric": "policy_reward_mean/main", "mode": "max"}}))
-    assert "expert is the script perfect_nim, as second" in " ".join(command("tune", "a.json").split())
-    assert "--import toy_agents" in command("resume", "results/a", "--stop", "training_iteration=3", code=1)
+    assert "expert is the script perfect_nim, as second" in " ".join(invoke("tune", "a.json").split())
+    assert "--import toy_agents" in invoke("resume", "results/a", "--stop", "training_iteration=3", code=1)
     flags = "--import", "toy_agents"
-    assert "2 finished" in command("resume", "results/a", "--stop", "training_iteration=3", *flags)
-    assert "seeds" in command("confirm", "results/a", "--top", 2, "--num-seeds", 2, *flags)
-    assert "Returns by policy" in Path(command("report", "results/a").strip()).read_text("utf-8")
+    assert "2 finished" in invoke("resume", "results/a", "--stop", "training_iteration=3", *flags)
+    assert "seeds" in invoke("confirm", "results/a", "--top", 2, "--num-seeds", 2, *flags)
+    assert "Returns by policy" in Path(invoke("report", "results/a").strip()).read_text("utf-8")
     alone = shutil.copytree(next(Path("results/a").glob("*/checkpoint_000003")), "alone")
-    assert "main, as first" in command("eval", alone, *flags)
-    against_expert = command("eval", alone, "--policy", "other", "--opponent", "toy_agents:perfect_nim", *flags)
+    assert "main, as first" in invoke("eval", alone, *flags)
+    against_expert = invoke("eval", alone, "--policy", "other", "--opponent", "toy_agents:perfect_nim", *flags)
     assert "as second: 0 won, 0 drawn and 10 lost" in against_expert
-    assert "--policy" in command("export", alone, "policy.onnx", code=1)
-    assert "action_mask" in command("export", alone, "policy.onnx", "--policy", "main")
+    assert "--policy" in invoke("export", alone, "policy.onnx", code=1)
+    assert "action_mask" in invoke("export", alone, "policy.onnx", "--policy", "main")
