@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ from covey.tune.schedulers import PopulationBasedTraining
 # Learners know nothing of agents, so one case of each way to learn stands for the rest.
 USUAL_CASES = [("PPO", True), ("DQN", False), ("IMPALA", False), ("MARWIL", False)]
 each_case = pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES, CASES))
-each_algorithm = pytest.mark.parametrize("name", SMALL)
+each_algorithm = pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "SAC", "APPO", "BC"], SMALL))
 
 
 def learned(name, is_continuous, env, env_config=(), **options):
@@ -50,7 +51,7 @@ def test_separate_policies_learn_opposite_things(name, is_continuous):
     assert np.ravel(actions) == pytest.approx([0, 1, 1, 0], abs=0.3)
 
 
-@each_case
+@pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES[:2], CASES))
 @pytest.mark.parametrize(("truncates", "values"), [(False, [1, 2]), (True, [2, 4])])
 def test_agents_that_share_a_policy_bootstrap_from_their_own_observations(name, is_continuous, truncates, values):
     policy = covey.load_policy(learned(name, is_continuous, Steady, {"length": 1, "truncates": truncates}, gamma=0.5))
@@ -120,7 +121,7 @@ def test_placement_changes_no_bit(name, options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *thorough_except([("SAC", {}), *VARIANTS[5:], ("APEX", {}), ("MARWIL", {}), *OTHERS[-2:]], VARIANTS + OTHERS),
+        *thorough_except([("SAC", {}), *VARIANTS[5:], ("MARWIL", {}), OTHERS[-2]], VARIANTS + OTHERS),
         ("PPO", MEMORY),
         thorough("APPO", MEMORY),
         ("DQN", {"model": {"framestack": 2}}),
@@ -205,14 +206,16 @@ def test_pbt_copies_every_policy(name, options, local_mode, capsys):
     ]
 
 
-def test_every_command_works(local_mode):
+def test_every_command_works(local_mode, monkeypatch):
     config = {"lr": {"grid_search": [0.001, 0.01]}, "train_batch_size": 128, "num_sgd_iter": 2, "num_workers": 0}
     config |= {"policies": {"main": {}, "other": {}, "expert": "toy_agents:perfect_nim"}}
     config |= {"policy_mapping_fn": {"first": "main", "second": ["other", "expert"]}}
     entry = {"run": "PPO", "env": "toy_agents.Nim", "stop": {"training_iteration": 2}, "config": config}
     write("a.json", json.dumps({"a": entry | {"metric": "policy_reward_mean/main", "mode": "max"}}))
     assert "expert is the script perfect_nim, as second" in " ".join(invoke("tune", "a.json").split())
-    assert "--import toy_agents" in invoke("resume", "results/a", "--stop", "training_iteration=3", code=1)
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "toy_agents")
+        assert "--import toy_agents" in invoke("resume", "results/a", "--stop", "training_iteration=3", code=1)
     flags = "--import", "toy_agents"
     assert "2 finished" in invoke("resume", "results/a", "--stop", "training_iteration=3", *flags)
     assert "seeds" in invoke("confirm", "results/a", "--top", 2, "--num-seeds", 2, *flags)

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from support import same_bits, tiny, trained, wait_until
 from toy_envs import Sign, Toy
 
