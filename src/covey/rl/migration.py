@@ -6,7 +6,12 @@ from covey.common.nested import Config, flatten, merged, unflatten
 from covey.store.state import State
 
 # By algorithm and slash path: the default up to format version 2, where today's is another.
-_OF_ALL = {"allow_normalizing_wrappers": True, "crashed_episodes": "drop", "actions_in_input_normalized": False}
+_OF_ALL = {
+    "allow_normalizing_wrappers": True,
+    "crashed_episodes": "drop",
+    "credit_late_rewards": False,
+    "actions_in_input_normalized": False,
+}
 _OF_GRADIENT = {"normalize_values": False, "normalize_advantages": "none", "schedules_count_agent_steps": False}
 _OF_DATA = {"normalize_values": False, "moving_average_sqd_adv_norm_start": 100.0, "advantage_weights": "exponential"}
 _OF_REPLAY = {"replay_buffer_config/prioritized_replay_beta": 0.4}

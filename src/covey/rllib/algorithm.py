@@ -37,6 +37,7 @@ from covey.rllib.env import tasks
 from covey.rllib.folders import chosen_checkpoint, with_chosen_teacher
 from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.option_table import OptionTable
+from covey.rllib.options import ADJUSTABLE
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
@@ -60,6 +61,7 @@ class Algorithm(PolicyMethods, Trainable):
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
     _changes: Config = MappingProxyType({})  # type: ignore[assignment]
     _awaits_checkpoint = False
+    _restored_config: Config | None = None  # of the last checkpoint that it has loaded
 
     def __init__(
         self, config: AlgorithmConfig | Config | None = None, env: Any = None, logger_creator: Any = None
@@ -141,9 +143,20 @@ class Algorithm(PolicyMethods, Trainable):
     def _announce(self) -> None:
         """What this hook does to the envs must last, so it waits for a checkpoint that is about to replace them."""
         self._awaits_checkpoint = False
-        self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
-        if "callbacks" in self._stored_changes:  # the hook may have set their state to its start
-            self._callback_memory.load(self._stored_changes["callbacks"])
+        if not self._hooks.has("on_algorithm_init"):
+            return
+        with (
+            self._callback_memory.setting_up(self._stored_changes.get("callbacks", [])),
+            self._trainer.sampler.setting_up(self._has_restored_config()),
+        ):
+            self._hooks.call("on_algorithm_init", algorithm=self, metrics_logger=self.metrics)
+
+    def _has_restored_config(self) -> bool:
+        """Whether a checkpoint has been restored whose config is this one, apart from what a resume may change."""
+        if self._restored_config is None:
+            return False
+        stored, own = map(values.with_secrets_masked, (self._restored_config, values.encode(self.config.to_dict())))
+        return all(own.get(key) == value for key, value in stored.items() if key not in ADJUSTABLE)
 
     def _start(self, stored: Stored | None) -> Trainer:
         self._running = Trainer(self._table().spec, self._settings, self._resources(), stored)
@@ -411,6 +424,7 @@ class Algorithm(PolicyMethods, Trainable):
     def load_checkpoint(self, checkpoint: Any) -> None:
         state = (stored := read_checkpoint(checkpoint)).state
         self._require_own(state["algorithm"])
+        self._restored_config = state["config"]
         self._keep_defaults(state["kept_defaults"])
         self.metrics.load(state.get("metrics", []))
         self._tasks.clear()  # in place, since workers that are yet to start are told it

@@ -1,6 +1,8 @@
 """What add_policy and its like have changed since an algorithm was built. Checkpoints keep that beside the config."""
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -102,3 +104,11 @@ class CallbackMemory:
     def load(self, saved: Sequence[State]) -> None:
         for memory, state in zip(self._memories, saved, strict=False):
             memory.load(state)
+
+    @contextlib.contextmanager
+    def setting_up(self, loaded: Sequence[State]) -> Iterator[None]:
+        """Around on_algorithm_init, which must not undo what has been `loaded`."""
+        with contextlib.ExitStack() as stack:
+            for memory, state in itertools.zip_longest(self._memories, loaded[: len(self._memories)]):
+                stack.enter_context(memory.setting_up(state))
+            yield

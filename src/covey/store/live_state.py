@@ -1,11 +1,12 @@
 """The state of a user's object, such as a callback, as data that can be put into a new object of its class."""
 
 import collections
+import contextlib
 import inspect
 import random
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,18 +62,39 @@ class Memory:
     def __init__(self, thing: Any) -> None:
         self._thing = thing
         self._first = {} if has_own_state(thing) else capture(thing)["items"]
+        self._set_up: State = {}  # the attributes that `setting_up` has set
 
     def save(self) -> State:
         state, first = capture(self._thing), self._first
         if state["kind"] == "object":
             items = state["items"].items()
             state["items"] = {name: item for name, item in items if not is_same(item, first.get(name, _KEEP))}
+            state["set_up"] = [name for name, item in self._set_up.items() if is_same(item, state["items"].get(name))]
         return state
 
     def load(self, state: State) -> None:
         if state["kind"] == "object":
             state = state | {"items": self._first | state["items"]}
         restore(self._thing, state)
+
+    @contextlib.contextmanager
+    def setting_up(self, loaded: State | None) -> Iterator[None]:
+        """Around a hook that gives attributes their first values, and that runs again after a state has been `loaded`.
+
+        What had changed since the hook's first run is put back. The rest is as it now sets it, perhaps by a new config.
+        """
+        if has_own_state(self._thing):
+            yield
+            if loaded:
+                restore(self._thing, loaded)
+            return
+        before, earlier = capture(self._thing)["items"], loaded.get("set_up", []) if loaded else []
+        yield
+        after = capture(self._thing)["items"].items()
+        self._set_up = {name: item for name, item in after if name in earlier or not is_same(item, before.get(name))}
+        if loaded and loaded["kind"] == "object":
+            later = {name: item for name, item in loaded["items"].items() if name not in earlier}
+            restore(self._thing, loaded | {"items": later})
 
 
 def _attributes(thing: Any, holders: list[Any]) -> State:

@@ -83,6 +83,22 @@ def test_each_way_back_in(callbacks):
     assert found.best_result["seen"] == wanted
 
 
+def test_what_on_algorithm_init_takes_from_the_config_follows_a_new_one():
+    class Follower(DefaultCallbacks):
+        def on_algorithm_init(self, *, algorithm, **kwargs):
+            self.rate, self.count = algorithm.config.lr, 0
+
+        def on_train_result(self, *, result, **kwargs):
+            self.count += 1
+            result["seen"] = [self.rate, self.count]
+
+    algorithm = tiny(lr=0.5e-3).callbacks(Follower).build()
+    algorithm.train()
+    for count, rate in enumerate((0.5e-3, 1e-3, 2e-3), 2):
+        algorithm = covey.PPO.from_checkpoint(algorithm.save(), lr=rate, callbacks=Follower)
+        assert algorithm.train()["seen"] == [rate, count]
+
+
 def test_a_state_that_cannot_be_stored_is_named():
     class Unstorable(ByMethods):
         def get_state(self):
