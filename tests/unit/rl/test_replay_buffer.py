@@ -153,7 +153,7 @@ def test_exact_weights_give_every_row_the_same_expected_weight():
     buffer.reprioritise()
     batch = buffer.draw(np.random.default_rng(1), None, 0.4)
     steps = batch.observations[0, :, 2]
-    chances = (steps + 1) / 36
+    chances = ((steps + 1) / 36 + 1 / 8) / 2
     np.testing.assert_allclose(batch.facts[WEIGHT] * chances, 1 / 8, rtol=1e-5)
     np.testing.assert_allclose(np.bincount(steps.astype(int), batch.facts[WEIGHT]) / 4000, 1 / 8, rtol=0.25)
 

@@ -186,8 +186,13 @@ def _another(uniform: float) -> float:
 
 
 @inlined
-def _place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float) -> int:
-    if not len(tree):
+def _place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float, is_mixed: bool) -> int:
+    """With `is_mixed`, half of all draws ignore the priorities."""
+    is_even = not len(tree)
+    if is_mixed and not is_even:
+        is_even = uniform < 0.5
+        uniform = 2 * uniform % 1
+    if is_even:
         while True:
             place = sizes[OLDEST] + int(uniform * (sizes[END] - sizes[OLDEST]))
             place %= len(priorities)
@@ -252,7 +257,7 @@ def draw(
     """A row of the batch for each of `uniforms`. A `reward_clip` of 0 keeps only a reward's sign."""
     capacity, width = len(rows), sizes[FRAME_WIDTH]
     for at in range(len(uniforms)):  # apart from the rest, so that the waits for memory overlap
-        places[at] = _place_for(priorities, tree, sizes, uniforms[at])
+        places[at] = _place_for(priorities, tree, sizes, uniforms[at], has_exact_weights)
     for at in range(len(uniforms)):
         place = later = places[at]
         steps = least_steps
@@ -272,8 +277,10 @@ def draw(
         facts[REWARD, at], facts[DISCOUNT, at] = total, discount
         if not len(tree):
             facts[WEIGHT, at] = 1.0
-        elif has_exact_weights:  # the chance of a uniform draw over that of this one
-            facts[WEIGHT, at] = tree[1, SUM] / sizes[DRAWABLE] / priorities[place]
+        elif has_exact_weights:
+            # The chance of a uniform draw over that of this one. Without the even half of the draws it would have no
+            # bound, and a row whose error was once near 0 would swamp its batch.
+            facts[WEIGHT, at] = 2 / (1 + priorities[place] * sizes[DRAWABLE] / tree[1, SUM])
         else:
             facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -numbers[BETA]
         for column in range(actions.shape[1]):
