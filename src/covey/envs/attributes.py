@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import operator
 import sys
 import zlib
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ import numpy as np
 Path = tuple[str | int, ...]  # attribute names, keys and indices, from the outermost wrapper on
 
 MOST_VALUES = 5_000  # that are looked at in one env, the outermost first
+MOST_WRAPPERS = 100
 MOST_ITEMS = 500  # of a dict or list that is looked into. A longer one counts as a single value
 SAMPLED_ITEMS = 100_000  # of a large array or list, evenly spaced ones stand for it
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic)
@@ -22,9 +24,10 @@ _OPAQUE_MODULES = ("gymnasium.spaces", "gym.spaces", "covey.envs.compiled.env")
 
 
 class Fingerprint:
-    """An env as it is now. A shallow one sees only whether the env's and its wrappers' own attributes are replaced."""
+    """An env as it is now, with the objects that it holds."""
 
-    def __init__(self, env: object, is_deep: bool) -> None:
+    def __init__(self, env: object) -> None:
+        self._env = env
         # It holds each value, so that no later object can have the same id.
         self._found: dict[Path, tuple[object, object]] = {}
         waiting: collections.deque[tuple[Path, object]] = collections.deque([((), env)])
@@ -37,29 +40,51 @@ class Fingerprint:
                 if isinstance(value, _SCALARS):
                     self._found[*path, key] = value, None
                     continue
-                self._found[*path, key] = value, _content(value) if is_deep else None
-                if id(value) not in visited and (key == "env" or is_deep):
+                self._found[*path, key] = value, _content(value)
+                if id(value) not in visited:
                     visited.add(id(value))
                     if key == "env":
                         waiting.appendleft(((*path, key), value))
                     else:
                         waiting.append(((*path, key), value))
 
-    def changes_since(self, earlier: "Fingerprint") -> dict[Path, bool]:
-        """The outermost values that differ, each with whether it was changed in place rather than replaced."""
+    def changes(self) -> dict[Path, bool]:
+        """The outermost values that differ by now, each with whether it was changed in place rather than replaced."""
         changes: dict[Path, bool] = {}
-        for path, (value, content) in self._found.items():
-            if path in earlier._found:
-                old_value, old_content = earlier._found[path]
+        for path, (value, content) in Fingerprint(self._env)._found.items():
+            if path in self._found:
+                old_value, old_content = self._found[path]
                 is_in_place = value is old_value
                 if (is_in_place and content == old_content) or _is_equal_scalar(value, old_value):
                     continue
-            elif path[:-1] in earlier._searched:
+            elif path[:-1] in self._searched:
                 is_in_place = False
             else:
                 continue
             if not any(path[:length] in changes for length in range(1, len(path))):
                 changes[path] = is_in_place
+        return changes
+
+
+class ShallowFingerprint:
+    """Quick enough for every step. It sees only whether the env's and its wrappers' own attributes are assigned."""
+
+    def __init__(self, env: object) -> None:
+        self._layers: list[tuple[dict[str, object], dict[str, object]]] = []  # each one's attributes, and their copy
+        attributes = getattr(env, "__dict__", None)
+        while attributes and len(self._layers) < MOST_WRAPPERS:
+            self._layers.append((attributes, attributes.copy()))
+            attributes = getattr(attributes.get("env"), "__dict__", None)
+
+    def changes(self) -> dict[Path, bool]:
+        """As `Fingerprint.changes`."""
+        changes: dict[Path, bool] = {}
+        for depth, (now, before) in enumerate(self._layers):
+            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
+                continue
+            for name, value in now.items():
+                if name not in before or not (value is before[name] or _is_equal_scalar(value, before[name])):
+                    changes[*("env",) * depth, name] = False
         return changes
 
 

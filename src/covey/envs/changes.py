@@ -15,7 +15,7 @@ import numpy as np
 from covey.common import secrets
 from covey.common.notices import notify
 from covey.common.wording import listed
-from covey.envs.attributes import Fingerprint, Path, path_text, put, value_at
+from covey.envs.attributes import Fingerprint, Path, ShallowFingerprint, path_text, put, value_at
 from covey.store import live_state
 from covey.store.state import State
 
@@ -39,17 +39,18 @@ class Watch:
     """An env as it is before the user's code gets at it."""
 
     def __init__(self, changes: "EnvChanges", is_deep: bool) -> None:
-        self.changes, self._is_deep = changes, is_deep
+        self.changes = changes
         self._recorded = changes.values_to_keep(Setup.REPEATED) if changes.is_replaying else {}
-        self._fingerprint = Fingerprint(changes.env, is_deep)
+        self._fingerprint = Fingerprint(changes.env) if is_deep else ShallowFingerprint(changes.env)
         self.task = changes.task()
 
     def changed(self) -> dict[Path, bool]:
         """The paths whose values have changed since, each with whether that was in place."""
         paths: dict[Path, bool] = {}
-        if not live_state.is_same(self.changes.task(), self.task):
+        task = self.changes.task()
+        if task is not self.task and not live_state.is_same(task, self.task):
             paths[TASK] = False
-        return paths | Fingerprint(self.changes.env, self._is_deep).changes_since(self._fingerprint)
+        return paths | self._fingerprint.changes()
 
     def undo(self) -> None:
         """After a hook in a replay. Its callback is in a later state than it was, so only the record is right."""

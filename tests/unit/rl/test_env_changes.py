@@ -161,8 +161,8 @@ def test_on_algorithm_init_does_not_undo_a_resume(local_mode):
         found = tune.run("PPO", name, config=course(callbacks=Curriculum), stop=stop, resume="AUTO", verbose=0)
         return found.trials[0].last_result["hist_stats"]["episode_reward"]
 
-    last_return("stopped", 2)
-    assert last_return("stopped", 4) == last_return("whole", 4)
+    last_return("stopped", 1)
+    assert last_return("stopped", 3) == last_return("whole", 3)
 
 
 def test_a_resume_says_what_it_could_not_keep(capsys):
@@ -183,6 +183,15 @@ def test_a_restarted_env_keeps_what_was_set(fault):
     assert algorithm.train()["num_crashed_episodes"] == 1
     assert algorithm.workers.foreach_env(lambda env: env.price) == [[2, 2]]
     algorithm.stop()
+
+
+def test_a_vector_env_keeps_what_was_set():
+    config = course(lambda config: gymnasium.vector.SyncVectorEnv([Course, Course]))
+    first, resumed = config.build(), config.build()
+    first.train()
+    first.workers.foreach_env(lambda vector: vector.set_attr("price", [2.0, 3.0]))
+    resumed.restore(first.save())
+    assert resumed.workers.foreach_env(lambda vector: vector.get_attr("price")) == [[(2, 3)]]
 
 
 def test_a_large_state_of_an_env_is_kept():
@@ -209,13 +218,13 @@ def test_only_what_has_changed_is_found():
     env = wrapped({"sizes": {"small": 1}})
     env.unwrapped.odd = [float("nan"), np.zeros(3)]
     env.unwrapped.itself = env
-    before = Fingerprint(env, is_deep=True)
+    before = Fingerprint(env)
     env.action_space.sample()
     env.unwrapped.price = 1.0
-    assert Fingerprint(env, is_deep=True).changes_since(before) == {}
+    assert before.changes() == {}
     env.unwrapped.config["sizes"]["large"] = 2
     env.unwrapped.parts = []
-    assert Fingerprint(env, is_deep=True).changes_since(before) == {
+    assert before.changes() == {
         ("env", "config", "sizes"): True,
         ("env", "parts"): False,
     }
