@@ -65,41 +65,46 @@ def csv_rows(reading: Reading) -> Iterator[Rows]:
     with open_text(reading.path) as file:
         records = csv.reader(itertools.islice(file, above, None), delimiter=separator, skipinitialspace=True)
         headings = [cell.strip() for cell in next(records)]
-        chunk: list[list[str]] = []
+        width = len(headings)
+        chunk: list[str | None] = []  # the cells, row after row
         places: list[int] = []
         size, lines_read = 0, records.line_num
         for place, cells in enumerate(records, above + 2):
             text = "".join(cells)
             if records.line_num > lines_read + 1:
-                _require_closed_quotes(reading.path, place, cells, separator, len(headings) - 1)
+                _require_closed_quotes(reading.path, place, cells, separator, width - 1)
             lines_read = records.line_num
             if not text.strip():
                 continue
-            if len(cells) > len(headings) and _filled_cells(cells[len(headings) :]):
-                raise _too_many_cells(reading.path, place, len(cells), len(headings))
-            chunk.append(cells)
+            if len(cells) == width:
+                chunk += cells
+            else:
+                chunk += _fitted(reading.path, place, cells, width)
             places.append(place)
-            size += len(text) + len(cells)
+            size += len(text) + width
             if size >= reading.chunk_bytes:
                 yield _as_rows(reading, headings, chunk, places, reader)
                 chunk, places, size = [], [], 0
         if chunk:
-            _require_no_summary(reading.path, places[-1], chunk)
+            _require_no_summary(reading.path, places[-1], chunk[-width:], chunk[:-width])
             yield _as_rows(reading, headings, chunk, places, reader)
 
 
-def _require_no_summary(path: Path, place: int, chunk: list[list[str]]) -> None:
+def _require_no_summary(path: Path, place: int, last_row: list[str | None], earlier: list[str | None]) -> None:
     """A last row of totals may hold numbers that pass for a step. A word that other rows have too is only a label."""
-    word = next(cell for cell in chunk[-1] if cell.strip())
-    if word.strip(" :").lower() in _SUMMARY_WORDS and not any(word in cells for cells in chunk[:-1]):
+    word = next(cell for cell in last_row if cell and cell.strip())
+    if word.strip(" :").lower() in _SUMMARY_WORDS and word not in earlier:
         raise ConfigError(f"{path}, row {place:,}: it begins with {word!r}, and seems to be no step. Delete that row.")
 
 
-def _too_many_cells(path: Path, place: int, cells: int, headings: int) -> ConfigError:
-    return ConfigError(
-        f"{path}, row {place:,}: it has {cells} cells, and the header {headings}. If its numbers have decimal "
-        "commas, save it with semicolons between the columns."
-    )
+def _fitted(path: Path, place: int, cells: list[str], width: int) -> list[str | None]:
+    """Cells that are left off a row's end become nulls, which matter only in a column that is used."""
+    if _filled_cells(cells[width:]):
+        raise ConfigError(
+            f"{path}, row {place:,}: it has {len(cells)} cells, and the header {width}. If its numbers have decimal "
+            "commas, save it with semicolons between the columns."
+        )
+    return [*cells[:width], *[None] * (width - len(cells))]
 
 
 def _require_closed_quotes(path: Path, place: int, cells: list[str], separator: str, least_cells: int) -> None:
@@ -116,13 +121,11 @@ def _require_closed_quotes(path: Path, place: int, cells: list[str], separator: 
 
 
 def _as_rows(
-    reading: Reading, headings: list[str], chunk: list[list[str]], places: list[int], reader: NumberReader
+    reading: Reading, headings: list[str], chunk: list[str | None], places: list[int], reader: NumberReader
 ) -> Rows:
-    """Cells that are left off a row's end become nulls, which matter only in a column that is used."""
     arrow = needed("pyarrow")
-    by_column = itertools.islice(itertools.zip_longest(*chunk), len(headings))
-    columns = [arrow.array(cells, arrow.string()) for cells in by_column]
-    columns += [arrow.nulls(len(chunk), arrow.string())] * (len(headings) - len(columns))
+    cells = arrow.array(chunk, arrow.string())
+    columns = [cells.take(np.arange(at, len(chunk), len(headings))) for at in range(len(headings))]
     reader.look_at(columns)
     table = arrow.table(columns, names=headings)
     return Rows(table, reading, np.array(places), reader=reader, nulls_are_left_off=True)

@@ -51,11 +51,13 @@ class GrowingFile:
         part = self._part(self._full_parts)
         part.parent.mkdir(exist_ok=True)
         unfinished = self._unfinished
+        is_full = self._newest.nbytes > PART_BYTES
+        compression = "zstd" if is_full else "none"
         needed("pyarrow.parquet").write_table(
-            self._newest, unfinished, compression="zstd", use_dictionary=False, write_statistics=False
+            self._newest, unfinished, compression=compression, use_dictionary=False, write_statistics=False
         )
         move(unfinished, part)
-        if self._newest.nbytes > PART_BYTES:
+        if is_full:
             self._newest, self._full_parts = self._schema.empty_table(), self._full_parts + 1
 
     @property

@@ -1,5 +1,6 @@
 """A column as numbers, however people and spreadsheets write them."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -90,6 +91,9 @@ class NumberReader:
         import pyarrow as arrow
         import pyarrow.compute as compute
 
+        if self._mark == ".":
+            with contextlib.suppress(arrow.ArrowInvalid):  # most columns hold plain numbers, and need no closer look
+                return column.cast(arrow.float64()).to_numpy(zero_copy_only=False)[:, None]  # type: ignore[no-any-return]
         cells = self._tidied(column.fill_null(""))
         if (row := _first(compute.match_substring_regex(cells, r"^\([\d.,]*\d\)$"))) is not None:
             raise BadCellError(
