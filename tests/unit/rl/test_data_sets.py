@@ -186,6 +186,8 @@ def test_a_minari_data_set_brings_its_spaces(monkeypatch, tmp_path, storage):
     import minari
     from minari.data_collector import EpisodeBuffer
 
+    if storage == "parquet" and minari.__version__ == "0.5.0":
+        pytest.skip("this Minari writes no Parquet")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     seen = {"level": np.array([3, 1, 2]), "flow": np.float32([[0.5, 1], [2, 3], [4, 5]])}
     ends = {"terminations": [False, False], "truncations": [False, True]}
@@ -235,7 +237,7 @@ def sign(observation):
     return int(observation[0] > 0)
 
 
-@pytest.mark.parametrize("model", [{}, {"framestack": 2}])
+@pytest.mark.parametrize("model", [{}, pytest.param({"framestack": 2}, marks=pytest.mark.thorough)])
 def test_bc_copies_a_recording_and_needs_no_env(model):
     data = recorded(Copy, {"continuous": False}, f"{__name__}:sign", 40)
     config = small("BC", env=None, input=data, lr=0.03, timesteps_per_iteration=6400, model=model)

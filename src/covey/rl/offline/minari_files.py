@@ -70,11 +70,10 @@ def minari_spaces(path: Path) -> tuple[SpaceData, SpaceData]:
 def minari_rows(reading: Reading) -> Iterator[Rows]:
     data = _opened(reading.path)
     observed, acted = _spaces(reading.path, data)
-    episodes = data.iterate_episodes()
-    for index in data.episode_indices:
+    for position, index in enumerate(data.episode_indices):
         where = f"{reading.path}, episode {index}"
         try:
-            episode = next(episodes)
+            episode = data[position]
             steps = len(episode.rewards)
             if not steps:
                 continue

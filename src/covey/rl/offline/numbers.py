@@ -55,7 +55,7 @@ class NumberReader:
             column = column.dictionary_decode()
         if arrow.types.is_string(column.type) or arrow.types.is_large_string(column.type):
             return self._from_text(column)
-        if hasattr(column, "value_lengths") and arrow.types.is_nested(column.type):
+        if isinstance(column.type, arrow.ListType | arrow.LargeListType | arrow.FixedSizeListType):
             return self._from_lists(column)
         try:
             return column.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)[:, None]  # type: ignore[no-any-return]
@@ -63,7 +63,9 @@ class NumberReader:
             raise BadCellError(0, f"it holds values of the type {column.type}, and not numbers") from None
 
     def _from_lists(self, column: Any) -> Doubles:
-        lengths = column.value_lengths().fill_null(0).to_numpy()
+        import pyarrow.compute as compute
+
+        lengths = compute.list_value_length(column).fill_null(0).to_numpy()
         if not (rows := np.flatnonzero(lengths)).size:
             return np.full((len(column), 1), np.nan)
         if (odd := rows[lengths[rows] != lengths[rows[0]]]).size:

@@ -19,7 +19,7 @@ _DATE_OR_TIME = re.compile(
 )
 _YEAR_FIRST = re.compile(r"\d{4}[-./]")
 _WITH_POINTS = re.compile(r"\d\d?\.\d\d?\.\d{4}")
-_DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[-./]\d\d?[-./]\d")
+_DAY_OR_MONTH_FIRST = re.compile(r"\s*(\d\d?)[-./](\d\d?)[-./]\d")
 _THOUSANDS = re.compile(r"\d{1,3}(\.\d{3})+")
 
 
@@ -54,13 +54,17 @@ def times_in(rows: Rows, heading: str) -> Doubles:
     """Seconds since 1970, for a column that orders the steps."""
     column = rows.column(heading)
     first = str(column[0].as_py()).strip()
+    is_day_first = True
     if _DAY_OR_MONTH_FIRST.match(first) and not _WITH_POINTS.match(first):
-        raise rows.error(0, heading, f"{first!r} may begin with the day or the month. Write dates as 2024-01-31")
+        matches = filter(None, map(_DAY_OR_MONTH_FIRST.match, column.fill_null("").to_pylist()))
+        is_day_first, is_day_second = np.max([(int(match[1]), int(match[2])) for match in matches], axis=0) > 12
+        if is_day_first == is_day_second:
+            raise rows.error(0, heading, f"{first!r} may begin with the day or the month. Write dates as 2024-01-31")
     if re.match(r"\d\d?:", first):
         raise rows.error(
             0, heading, f"{first!r} has no date, so its order is unknown around midnight. Add it, or number the steps"
         )
-    seconds = _seconds(column, is_day_first=True)
+    seconds = _seconds(column, bool(is_day_first))
     for row in np.flatnonzero(np.isnan(seconds))[:1]:
         raise rows.error(row, heading, f"{brief(column[int(row)].as_py())} is not a date. Write it as 2024-01-31 13:45")
     return seconds
