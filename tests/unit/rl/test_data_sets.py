@@ -219,18 +219,21 @@ def test_minari_is_not_left_to_run_the_code_that_a_data_set_names():
     assert not Path("ran").exists()
 
 
-def test_memory_holds_a_chunk_and_episodes_run_across_chunks(monkeypatch):
+@pytest.mark.parametrize("name", ["long.parquet", pytest.param("long.csv", marks=pytest.mark.thorough)])
+def test_memory_holds_a_chunk_and_episodes_run_across_chunks(monkeypatch, name):
     monkeypatch.setattr(files, "CHUNK_BYTES", 2**16)
     built(saved(CLEAN))
     rows = 100_000
     table = pandas.DataFrame({"episode": np.arange(rows) // 30_000, "obs_0": 1, "obs_1": 2, "action": 5, "reward": 1})
-    table.to_csv("long.csv", index=False), table.to_parquet("long.parquet")
-    for name in ("long.csv", "long.parquet"):
-        tracemalloc.start()
-        algorithm = built(name)
-        peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
-        assert peak < 2_500_000  # the steps take 5 MB
-        assert np.flatnonzero(steps_of(algorithm)[:, 3] == 1).tolist() == [*range(29_999, rows, 30_000), rows - 1]
+    if name == "long.csv":
+        table.to_csv(name, index=False)
+    else:
+        table.to_parquet(name)
+    tracemalloc.start()
+    algorithm = built(name)
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < 2_500_000  # the steps take 5 MB
+    assert np.flatnonzero(steps_of(algorithm)[:, 3] == 1).tolist() == [*range(29_999, rows, 30_000), rows - 1]
 
 
 def sign(observation):

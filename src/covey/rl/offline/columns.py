@@ -82,7 +82,7 @@ def columns_of_steps(heading: str, values: Sequence[Any] | np.ndarray) -> dict[s
         keys = list(first)
     elif isinstance(first, list | tuple) and _has_unlike_parts(first):
         keys = range(len(first))
-    columns = {}
+    columns: dict[str, Column] = {}
     for key in keys:
         columns |= columns_of_steps(f"{heading}.{key}", [_part(value, key) for value in values])
     return columns or {heading: _irregular_column(values)}

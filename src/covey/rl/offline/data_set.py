@@ -114,13 +114,13 @@ class DataSet:
 
     def rows(self) -> Iterator[Rows]:
         for path in self.paths:
-            schema = self.settings.input_read_schema
-            read = minari_rows
+            allows_pickle = self.settings.input_allow_pickle
             if path.is_dir():
-                schema = {}
+                chunks = minari_rows(Reading(path, {}, allows_pickle, files.CHUNK_BYTES))
             else:
-                read = files.READERS[_suffix(path)]
-            yield from filter(len, read(Reading(path, schema, self.settings.input_allow_pickle, files.CHUNK_BYTES)))
+                reading = Reading(path, self.settings.input_read_schema, allows_pickle, files.CHUNK_BYTES)
+                chunks = files.READERS[_suffix(path)](reading)
+            yield from filter(len, chunks)
 
     @functools.cached_property
     def declared(self) -> Cast | None:

@@ -164,7 +164,7 @@ class Episodes:
             return  # they act in the same steps, so each has its own
         previous = [links.previous_rows[np.argsort(links.first_rows)] for links in (by_agent, together)]
         is_followed = np.isin(runs["last_row"], by_agent.previous_rows)
-        if np.array_equal(*previous) or (runs["is_ended"] | is_followed).all():
+        if np.array_equal(previous[0], previous[1]) or (runs["is_ended"] | is_followed).all():
             return
         heading = chunk.doubtful_agent_heading
         raise ConfigError(

@@ -67,7 +67,8 @@ def _storage(column: Column) -> Column:
 def _with_plain_columns(reading: Reading, batch: Any) -> Any:
     """A table with a column for each part of a struct or of a packed value."""
     arrow = needed("pyarrow")
-    headings, columns = [], []
+    headings: list[str] = []
+    columns: list[Column] = []
     pending = list(zip(batch.schema.names, batch.columns, strict=True))
     while pending:
         heading, column = pending.pop(0)

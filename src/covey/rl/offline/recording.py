@@ -27,7 +27,7 @@ from covey.rl.offline.growing_file import GrowingFile
 
 def _stored_dtype(spaces: list[SpaceData]) -> np.dtype[Any]:
     """One that holds what training would see. An env may return fractions for a Box that it declares as integers."""
-    dtypes = [np.dtype(np.uint8)]
+    dtypes: list[np.dtype[Any]] = [np.dtype(np.uint8)]
     for space in spaces:
         for _, leaf in leaves(space):
             dtypes.append(np.dtype(leaf.get("dtype", "int32")))
