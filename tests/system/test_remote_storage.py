@@ -118,9 +118,9 @@ def test_an_outage_stops_nothing_and_loses_nothing(heals, bucket, capsys, monkey
 def test_the_last_checkpoint_arrives_over_a_slow_link(bucket, monkeypatch):
     class Large(Grower):
         def save_checkpoint(self, folder):
-            Path(folder, "weights").write_bytes(bytes(8 * 10**6))
+            Path(folder, "weights").write_bytes(bytes(25 * 10**5))
 
-    bucket.relay.bytes_per_second = 2 * 10**6
+    bucket.relay.bytes_per_second = 4 * 10**5  # so that it outlasts both sync_timeout and the client's own 3 s
     options = {"storage_path": bucket.address, "sync_config": tune.SyncConfig(sync_timeout=2)}
     tune.run(Large, "a", config={"rate": 1}, stop={"training_iteration": 1}, **options)
     bucket.relay.bytes_per_second = None

@@ -23,6 +23,7 @@ from covey.store.segments import is_intact, is_segment, link_or_copy
 DRIVER = "driver.txt"  # in the store: a random id of the run that may write there
 COPY = ".copy.json"  # in a local copy: where it is from, that id, and whether it was written here
 TRANSFERS = 8  # at once
+WRITE_SECONDS = 120.0  # of silence, before S3's client sends a part again
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Remote:
     path: str
     address: str  # for people, so without credentials
     local: Path
+    for_writing: Any = field(default=None, repr=False)  # a more patient file system, if there is one
 
     def __truediv__(self, name: str) -> "Remote":
         base, mark, query = self.address.partition("?")
@@ -63,11 +65,11 @@ class Remote:
 
     def writing(self, name: str) -> Any:
         self._make_room_for(name)
-        return self.filesystem.open_output_stream(f"{self.path}/{name}", compression=None)
+        return (self.for_writing or self.filesystem).open_output_stream(f"{self.path}/{name}", compression=None)
 
     def copy(self, name: str, new_name: str) -> None:
         self._make_room_for(new_name)
-        self.filesystem.copy_file(f"{self.path}/{name}", f"{self.path}/{new_name}")
+        (self.for_writing or self.filesystem).copy_file(f"{self.path}/{name}", f"{self.path}/{new_name}")
 
     def _make_room_for(self, name: str) -> None:
         if self.filesystem.type_name not in ("s3", "gcs"):  # which have no folders
@@ -123,9 +125,24 @@ def connect(address: str, filesystem: Any = None, local: Path | None = None) -> 
                 )
             filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
     parts = [files.safe_name(part, 200) for part in (filesystem.type_name, *path.split("/")) if part]
-    remote = Remote(filesystem, path.rstrip("/"), shown, local or default_storage().joinpath("remote", *parts))
+    local = local or default_storage().joinpath("remote", *parts)
+    remote = Remote(filesystem, path.rstrip("/"), shown, local, _patient(filesystem))
     _known[remote.local] = remote
     return remote
+
+
+def _patient(filesystem: Any) -> Any:
+    """The same S3 store with a longer timeout, unless the user has set one.
+
+    The default is 3 s. On a slow link, a part takes longer than that to drain from the network's buffers, and would be
+    sent again without end.
+    """
+    if filesystem.type_name != "s3":
+        return None
+    rebuild, (options,) = filesystem.__reduce__()  # pyarrow has no other way to read its options
+    if (options.get("request_timeout") or 0) > 0:
+        return None
+    return rebuild(options | {"request_timeout": WRITE_SECONDS})
 
 
 def remote_of(folder: Path) -> Remote | None:

@@ -93,7 +93,7 @@ def test_a_resume_goes_on_in_the_same_order(attribute):
     assert on_disk(result.path) == [0.5, 7]
 
 
-@pytest.mark.parametrize(("order", "expected"), [("min", [0.5, 7])])
+@pytest.mark.parametrize(("order", "expected"), [("min", [0.5, 7]), (None, [12, 7])])
 def test_a_stored_order_holds_until_the_user_gives_another(order, expected):
     kept(order="max", **MIN_LOSS)
     assert kept(8, order, resume=True, **MIN_LOSS) == expected

@@ -123,12 +123,14 @@ class Walker(Searcher):
         self.best = min(self.best, (result[self.metric], self.open.pop(trial_id)))
 
 
+@pytest.mark.system
 def test_a_custom_searcher_is_asked_only_when_a_trial_can_start():
     analysis = run(walker := Walker(most=30), -1)
     assert (len(analysis.trials), walker.results, max(walker.were_open), walker.open) == (30, 30, 1, {})
     assert analysis.best_result["loss"] < 0.1
 
 
+@pytest.mark.system
 def test_the_limiter_holds_suggestions_back():
     covey.init(num_cpus=3)
     run(ConcurrencyLimiter(walker := Walker(), 2), 8)
@@ -176,6 +178,7 @@ def test_a_searcher_that_cannot_repeat_itself_is_not_told_of_points_that_it_did_
 
 
 @pytest.mark.parametrize("scheduler", [ASHAScheduler(), HyperBandScheduler()])
+@pytest.mark.system
 def test_a_limited_searcher_and_a_scheduler_do_not_wait_for_each_other(scheduler):
     searcher = OptunaSearch()
     options = {
@@ -223,6 +226,7 @@ def test_what_cannot_be_searched_is_refused_before_the_start(make, space, messag
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.system
 def test_a_change_of_capacity_does_not_make_a_searcher_run_ahead_of_max_concurrent_trials(monkeypatch):
     from covey.experiment import site
     from covey.placement.machine import Machine

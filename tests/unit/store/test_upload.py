@@ -175,6 +175,7 @@ def test_a_segment_travels_once_each_way_and_takes_its_room_once(store, monkeypa
     assert whole_checkpoints("store/a") == [1, 2, 3, 4]
 
 
+@pytest.mark.thorough
 def test_a_store_that_cannot_copy_is_sent_the_segments(store):
     store.before_copy = fail
     run_with_buffer(store)
