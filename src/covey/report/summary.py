@@ -91,8 +91,8 @@ def best_lines(
 
 
 def why_none_meets(nearest: Standing) -> str:
-    missed = (f"{one} with {value_text(value) if value == value else 'no such value'}" for one, value in nearest.unmet)
-    return f"no trial meets the constraints. The nearest, {nearest.trials[0].name}, misses {listed(missed)}."
+    sentences = constraint_sentences(nearest.trials, [constraint for constraint, _ in nearest.unmet])
+    return f"by their means, no trial meets the constraints. The nearest is {nearest.trials[0].name}. {sentences}"
 
 
 def stopped_early(best: TrialRecord, trials: Sequence[TrialRecord]) -> str:
