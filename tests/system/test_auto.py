@@ -198,7 +198,21 @@ def test_luck_with_a_rare_loss_does_not_bring_an_earlier_checkpoint_back(worst_i
     assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
-@pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])
+def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
+    rows, saved = [], []
+    for at, limit in enumerate([50, 400], 1):
+        evaluation = {
+            "episode_reward_mean": -limit,
+            "num_cut_episodes": 3,
+            "hist_stats": {"episode_reward": [-limit] * 3},
+        }
+        rows.append({"training_iteration": at, "evaluation": evaluation, "config": {steering.EPISODE_STEPS: limit}})
+        saved.append(SimpleNamespace(iteration=at, merit=(-limit, -limit)))
+    trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
+    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 2
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), pytest.param(1e9, "relu", marks=pytest.mark.thorough)])
 @pytest.mark.usefixtures("local_mode", "no_report")
 def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):
     start_for = space.start_for
@@ -231,6 +245,7 @@ def test_several_agents(four_rounds, env):
 def test_ctrl_c_leaves_every_output_and_a_command_that_goes_on():
     write("elsewhere/pointer.py", POINTER)
     arguments = "elsewhere/pointer.py:Pointer --horizon 10 --budget 60s --baseline elsewhere/pointer.py:left --name a"
+    arguments += " --num-cpus 1 --no-warm-start"
     with subprocess.Popen(
         [sys.executable, "-m", "covey", "auto", *arguments.split()], stdout=subprocess.PIPE, text=True
     ) as run:

@@ -40,9 +40,10 @@ def clock(monkeypatch):
                 monkeypatch.setattr(module, "perf_counter", Clock.read)
     monkeypatch.setattr(Clock, "now", 0.0)
     monkeypatch.setattr(Clock, "steps", 0)
-    # Neither has a part in the budget, and both take real time.
+    # The report takes real time, and none on this clock.
     monkeypatch.setattr(covey.autotune.run, "write_report", lambda stored: stored.folder)
-    monkeypatch.setattr(space, "STEPS_FOR_PPO", 0)
+    monkeypatch.setattr("covey.autotune.watching.load_charts", lambda: None)
+    monkeypatch.setattr(space, "STEPS_FOR_PPO", 0)  # replay would take longer to test
 
 
 class Plant(gymnasium.Env):
@@ -173,7 +174,9 @@ def test_a_round_is_given_up_when_it_would_eat_the_verdicts_time(monkeypatch):
     watcher = Watcher(steering, None, 0, "return", "")
     trial = SimpleNamespace(checkpoints=[SimpleNamespace(merit=(0, 1), iteration=1)], latest={"episode_reward_mean": 1})
     store = SimpleNamespace(trials={0: trial})
-    watcher._run = SimpleNamespace(halt=None, store=store, stop=lambda *_, is_urgent: stops.append(Clock.now))
+    watcher._run = SimpleNamespace(
+        halt=None, running=[], store=store, stop=lambda *_, is_urgent: stops.append(Clock.now)
+    )
     while not stops:
         Clock.now += 0.25
         watcher.on_tick()

@@ -4,8 +4,10 @@ import dataclasses
 import functools
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from gymnasium.spaces import Box, Discrete
+from in_process import invoke
 from support import tiny
 
 import covey
@@ -91,6 +93,12 @@ def test_a_baseline_does_not_replace_a_frozen_opponent():
     assert covey.evaluate(path, nine, episodes=2).baseline_means["return"].value == 9 - bid_of(path, "old")
 
 
+def test_a_checkpoint_as_the_baseline_plays_its_network_also_in_a_seat_that_its_script_had():
+    path = saved(policies={"me": {}, "rival": two}, policy_mapping_fn={"a": "me", "b": "rival"})
+    other = saved(policies={"old": {}, "rule": nine}, policy_mapping_fn={"a": "rule", "b": "old"}, seed=1)
+    assert covey.evaluate(path, other, episodes=1).baseline_episodes[0]["a/bid"] == bid_of(other, "old") != 9
+
+
 def test_episodes_without_the_chosen_policy_are_not_its_games():
     path = saved(env_config={"agents": list("abcd")}, self_play={"games": 4})
     found = covey.evaluate(path, episodes=8, opponent=nine, env_config={"present": 2})
@@ -113,6 +121,12 @@ def test_each_of_over_100_agents_gets_its_own_policy():
     path = algorithm.save()
     (row,) = covey.evaluate(path, episodes=1).episodes
     assert {agent: row[f"{agent}/bid"] for agent in TEAMS} == {agent: bids[agent.split("_")[0]] for agent in TEAMS}
+
+    settings = "--env-config", f"agents={TEAMS}", "--episodes", 1
+    invoke("record", f"{__name__}:Bids", *settings, "--policy", path, "--out", "data")
+    table = pyarrow.parquet.read_table("data").to_pydict()
+    recorded = {agent: action[0] for agent, action in zip(table["agent_id"], table["action"], strict=True) if action}
+    assert recorded == {agent: row[f"{agent}/bid"] for agent in TEAMS}
 
 
 @pytest.mark.parametrize("mapping", [{"red_*": "red", "blue_*": "blue"}, lambda agent: agent.split("_")[0]])

@@ -144,6 +144,15 @@ def test_agents_numbers_are_pooled_unless_one_is_named():
     assert tallies.value(Measure("mean", "toll")) is None
 
 
+@pytest.mark.thorough
+def test_a_compiled_env_reports_several_measures_of_one_field():
+    option = ["*", "sum(takings)", "max(takings)", "mean(takings)"]
+    result = tiny("toy_compiled.Shop", info_metrics=option, evaluation_duration=3).build().evaluate()
+    values = {name: np.array(result["hist_stats"][name]) for name in (*option[1:], "episode_lengths")}
+    assert values["sum(takings)"] == pytest.approx(values["mean(takings)"] * values["episode_lengths"])
+    assert result["sum(takings)"] > result["max(takings)"] >= result["custom_metrics"]["takings_mean"]
+
+
 def test_a_checkpoint_whose_env_raises_cannot_win_by_the_figures_of_its_other_episodes():
     def merit_with(crashed, cost):
         counts = {"evaluation/num_crashed_episodes": crashed, "evaluation/num_scored_episodes": 10}

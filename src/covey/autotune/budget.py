@@ -20,6 +20,7 @@ CLOSING_SECONDS, HURRIED_SECONDS = 3.0, 3.0  # for the report, and for the verdi
 ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
 FITTING_SECONDS = 6e-5  # for each step that a warm start copies
 WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
+LAST_ROUND_SHARE = 0.85  # of the time that is left
 LEAST_FADE = 0.03
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
@@ -175,6 +176,8 @@ def _round_seconds(total: float, overhead: float) -> float:
 def iteration_seconds(left: float, total: float, overhead: float, interval: int) -> float:
     """So that whole rounds fill what is `left`. `overhead` is what a round takes beside its training."""
     rounds = max(1, round(left / _round_seconds(total, overhead)))
+    if rounds == 1:  # one that runs late would be given up
+        left *= LAST_ROUND_SHARE
     return max(0.05, (left / rounds - overhead) / interval)
 
 

@@ -118,10 +118,18 @@ def _unseen_loss(result: Metrics, episodes: int) -> float:
     return depth * unseen_share(episodes)
 
 
+def _was_cut_sooner(first: Metrics, second: Metrics) -> bool:
+    """Whether the first evaluation cut episodes sooner than the second would, which hides part of their cost."""
+    limit, other_limit = (result.get("config", {}).get(EPISODE_STEPS, math.inf) for result in (first, second))
+    return bool(first.get("evaluation", {}).get(CUT) and limit < other_limit)
+
+
 def _unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking: Ranking) -> Candidate | None:
     if not (favoured and other) or favoured == other:
         return favoured or other
     (metric, mode), results = ranking, (other.result(), favoured.result())
+    if _was_cut_sooner(*results):
+        return favoured
     lead = other.saved.merit[1] - favoured.saved.merit[1]
     gaps = _gaps(*results, metric)
     if gaps:  # one may have played more episodes than the other
@@ -140,7 +148,11 @@ def winner_of(trials: list[TrialRecord], ranking: Ranking) -> Candidate | None:
     """The last round's leader, since the highest of many noisy scores is mostly luck. But constraints come first."""
     last = max((saved.iteration for trial in trials for saved in trial.checkpoints if saved.merit), default=0)
     leader, best = leader_of(trials, last, ranking), best_checkpoint(trials)
-    return leader if leader and best and leader.saved.merit[0] >= best.saved.merit[0] else best
+    if not (leader and best):
+        return best
+    if leader.saved.merit[0] >= best.saved.merit[0] or _was_cut_sooner(best.result(), leader.result()):
+        return leader
+    return best
 
 
 class Steering:

@@ -10,6 +10,7 @@ from covey.common.notices import Notice
 from covey.common.wording import duration
 from covey.experiment.events import Subscriber
 from covey.experiment.run import ExperimentRun
+from covey.report.html.page import load_charts
 from covey.report.screen import PlainScreen
 from covey.report.text import printable, value_text
 from covey.search.ranking import require_mode
@@ -54,8 +55,10 @@ class Watcher(Subscriber):
             self.on_notice(Notice(f"A trial failed. {trial.failure.headline}"), trial)
 
     def on_tick(self) -> None:
+        if self._run.running:
+            load_charts()
         if self._steering.is_overdue and not self._run.halt and best_checkpoint(self._run.store.trials.values()):
-            self.on_notice(Notice("The last round took far longer than those before it, and was given up."), None)
+            self.on_notice(Notice("The last round ran into the time that the verdict needs, and was given up."), None)
             self._run.stop(REASON, Status.TERMINATED, is_urgent=True)
         if self._verbose < 2 or time.monotonic() < self._next_line or self._run.halt:
             return

@@ -105,6 +105,8 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
     stored, other = read_checkpoint(folder), None if baseline is None else find_player(baseline, "baseline")
     settings, trained_info = _settings(stored, how)
     wanted, names = wanted_info(trained_info, settings.info_metrics, how.info_metrics), _names_in(how.goal)
+    if how.checked_keys is not None:  # the goal is all that was asked for
+        wanted = wanted_info(how.info_metrics)
 
     limit = how.time_limit
     played, remarks = _play(stored, settings, None, seeds, limit.part(how.policy_share) if other else limit, how)

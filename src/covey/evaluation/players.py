@@ -142,6 +142,8 @@ class Players:
         if is_judged and self._substitutes:
             if name not in self._substitutes.networks:
                 name = self._substitutes.policy_for(seat.agent, game.episode, self._agents)
+            if self._casting and name not in self._substitutes.networks:  # a baseline is not its training's script
+                name = self._substitutes.stored.policy_name(None)
             return self._substitutes.player(name), name
         if is_judged and self._substitute:
             return self._substitute, name

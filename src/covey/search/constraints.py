@@ -12,6 +12,7 @@ from covey.common.wording import brief
 from covey.search.ranking import require_mode
 
 EVALUATION = "evaluation/"
+STRAY_CRASHES = 0.05  # of episodes. So few, or a single one, must not outweigh the metric
 _FORM = re.compile(r"\s*([^<>=]*[^<>=\s])\s*(>=|<=|>|<)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)\s*", re.I)
 
 
@@ -85,6 +86,7 @@ def merit(flat: Metrics, metric: str, mode: str, constraints: Iterable[Constrain
     if shortfalls or not metric.endswith(("episode_reward_mean", "episode_return_mean")):
         stage = stage_of(metric)
         crashed = as_number(flat.get(f"{stage}num_crashed_episodes"))
-        if crashed > 0:
-            shortfalls.append(crashed / flat[f"{stage}num_scored_episodes"])
+        share = crashed / (as_number(flat.get(f"{stage}num_scored_episodes")) or 1)
+        if crashed > 1 and share > STRAY_CRASHES:
+            shortfalls.append(share)
     return -sum(shortfalls), require_mode(mode) * value

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from covey.common.nested import as_number, flatten
@@ -56,12 +57,16 @@ _STATE_COLOURS = {
 }
 
 
+def load_charts() -> ModuleType:
+    """This takes most of the time of a first report, so a caller may do it while it has to wait anyway."""
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
+    return importlib.import_module("covey.report.html.charts")
+
+
 def write_report(stored: StoredExperiment, path: Path | None = None) -> Path:
     import jinja2
 
-    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)
-    from covey.report.html import charts
-
+    charts = load_charts()
     here = importlib.resources.files(__package__)
     template, style, script = (here.joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
     with charts.styled():
