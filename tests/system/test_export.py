@@ -16,6 +16,8 @@ from toy_models import Branching, Gated, Looking
 
 import covey
 
+pytestmark = pytest.mark.usefixtures("local_mode")
+
 NESTED = {
     "observes": spaces.Dict(
         {

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from in_process import invoke
+from tiers import thorough
 from toy_trainables import Grower
 
 from covey import tune
@@ -126,12 +127,13 @@ def test_a_running_experiment_and_one_with_nothing_to_show(show, local_mode):
     assert "is NaN" in show(report_of(search(lambda config: {"score": math.nan}))).inner_text("#verdict")
 
 
-def test_a_thousand_trials_stay_small_and_readable(show, local_mode):
+@pytest.mark.parametrize("trials", [200, thorough(1000)])
+def test_many_trials_stay_small_and_readable(trials, show, local_mode):
     space = {"iterations": 20} | {f"extra{number}": tune.uniform(0, 1) for number in range(8)}
-    path = report_of(search(space=space, num_samples=1000))
+    path = report_of(search(space=space, num_samples=trials))
     page = show(path)
-    assert path.stat().st_size < 4e6
-    assert page.locator("#trials tbody tr").count() == 1000
+    assert path.stat().st_size < 1e6 + 3e3 * trials
+    assert page.locator("#trials tbody tr").count() == trials
     assert page.evaluate("document.documentElement.scrollHeight") < 4000
 
 

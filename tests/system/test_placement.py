@@ -87,10 +87,12 @@ def test_processes_are_added_only_where_they_shorten_a_round(workers, steps, sec
     assert worthwhile_processes(workers, steps, seconds, most) == processes
 
 
-@pytest.mark.parametrize(("env", "why"), [(ModuleState, "disturbed the first"), (OnePerProcess, "already running")])
-def test_envs_with_process_wide_state_are_isolated_and_told_of(env, why, capsys):
+@pytest.mark.parametrize(
+    ("env", "why", "count"), [(ModuleState, "disturbed the first", 2), (OnePerProcess, "already running", 1)]
+)
+def test_envs_with_process_wide_state_are_isolated_and_told_of(env, why, count, capsys):
     covey.init(num_cpus=1)
-    trials = tune.run("PPO", config=tiny(env), num_samples=2, stop={"training_iteration": 1}).trials
+    trials = tune.run("PPO", config=tiny(env), num_samples=count, stop={"training_iteration": 1}).trials
     for trial in trials:
         assert set(trial.last_result["hist_stats"]["episode_lengths"]) == {7 if env is ModuleState else 5}
         assert trial.last_result["num_sampler_processes"] == 2

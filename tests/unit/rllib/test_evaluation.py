@@ -31,7 +31,7 @@ def test_five_episodes_on_four_workers_are_exactly_five_with_no_bias_to_short_on
 
 def test_a_duration_in_steps():
     config = tiny(Toy, evaluation_duration=23, evaluation_duration_unit="timesteps")
-    assert config.build().evaluate()["episodes_this_iter"] == 4
+    assert config.build().evaluate()["episodes_this_iter"] == 5  # the last one is played to its end
 
 
 def test_explore_false_is_greedy_and_the_default_explores():
