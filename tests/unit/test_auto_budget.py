@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
@@ -13,6 +14,7 @@ import covey.autotune.run
 from covey.autotune import budget, space
 from covey.autotune.steering import Course, Steering
 from covey.autotune.watching import Watcher
+from covey.store import remote
 from covey.store.experiment import StoredExperiment
 
 pytestmark = pytest.mark.usefixtures("local_mode")
@@ -153,6 +155,22 @@ def test_auto_declines_a_bet_that_usually_wins_and_loses_on_average(monkeypatch,
     result = covey.auto(Bet, 15 if algorithm == "PPO" else 40, env_config=settings, verbose=0)
     assert result.algorithm == algorithm
     assert np.ravel(covey.load_policy(result.checkpoint).act([1.0]))[0] < 0.25
+
+
+def test_a_store_gets_the_verdict_and_another_machine_goes_on_from_it(monkeypatch):
+    from pyarrow import fs
+
+    store, connect = Path("store").absolute(), remote.connect
+    store.mkdir()
+    monkeypatch.setattr(remote, "connect", lambda address, _, local: connect(store.as_posix(), fs.LocalFileSystem()))
+    options = {"env_config": {"length": 5}, "storage_path": "mock://store", "name": "a", "verbose": 0}
+    covey.auto(Plant, 20, **options)
+    before = (store / "a/confirmation/evaluation.json").read_text()
+    assert covey.load_policy(store / "a/best_policy").act([0.0]) in (0, 1)
+
+    monkeypatch.setenv("COVEY_STORAGE_PATH", str(Path("second").absolute()))
+    assert covey.auto(Plant, 20, resume=True, **options).path.is_relative_to(Path("second").absolute())
+    assert (store / "a/confirmation/evaluation.json").read_text() != before
 
 
 def test_compiling_counts_against_the_budget_but_never_gets_it_refused(monkeypatch, capsys):
