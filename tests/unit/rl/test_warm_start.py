@@ -254,3 +254,27 @@ def test_a_restore_follows_bounds_that_change_no_amount():
     assert second.compute_single_action([1], explore=False) == first.compute_single_action([1], explore=False)
     with pytest.raises(ConfigError, match="observation_space is Box"):
         valve(None, normalize_actions=False, env_config={"observed": Box(0, 1, (1, 1))}).restore(first.save())
+
+
+class FlakyValve(Valve):
+    def __init__(self, config):
+        super().__init__(config)
+        self.failure = config["failure"]
+
+    def step(self, action):
+        if np.ndim(action) and self.np_random.random() < self.failure:
+            raise ConnectionError("the plant does not answer")
+        return super().step(action)
+
+
+def test_an_env_that_raises_while_the_teacher_plays_is_replaced(capsys):
+    def taught(failure, **options):
+        return small(
+            "PPO", env=FlakyValve, env_config={"failure": failure}, warm_start=lambda seen: [8], **SHORT | options
+        )
+
+    assert taught(0.2).build().compute_single_action([0.5], explore=False) == pytest.approx(8, abs=0.3)
+    assert "A new env takes over" in capsys.readouterr().err
+    for config in (taught(1), taught(0.2, recreate_failed_workers=False)):
+        with pytest.raises(ConnectionError, match="the plant does not answer"):
+            config.build()
