@@ -28,6 +28,7 @@ from covey.rllib import options
 from covey.rllib.agent_results import RATING
 from covey.rllib.callbacks.callbacks import callback_classes
 from covey.rllib.closing_lines import closing_lines
+from covey.rllib.departures import departures_fact
 from covey.rllib.folders import with_chosen_teacher
 from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.measuring import with_measures
@@ -137,7 +138,7 @@ def describe(
     aside = ". Images, if the env turns out to show any, need torch" if policies.may_show_images else ""
     if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
         aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
-    facts = policies.facts()
+    facts = policies.facts() | departures_fact(table.spec.name, settings)
     if data:
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
     if settings.warm_start is not None:

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from support import policy_trainer, same_bits, small, trained, weights
 from torch.distributions import Categorical, Normal
-from toy_envs import AnySpaces, Masked, Toy
+from toy_envs import AnySpaces, Masked, PaidLater, Toy
 
 from covey import ConfigError
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
@@ -93,6 +93,7 @@ def test_the_gradient_is_that_of_the_loss_written_with_torch(name):
         "horizon": 1,
         "gamma": 0.0,
         "grad_clip": None,
+        "vtrace_clip_pg_rho_threshold": 1,
         "normalize_values": False,
         "normalize_advantages": "none",
     }
@@ -120,6 +121,19 @@ def test_the_gradient_is_that_of_the_loss_written_with_torch(name):
     (policy + 0.5 * critic - 0.1 * sum(part.entropy() for part in parts)).mean().backward()
     for key, moment in policy_trainer(algorithm).learner.save()["adam_first"].items():
         np.testing.assert_allclose(moment, 0.1 * own[key].grad, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["IMPALA", "APPO"])
+def test_a_narrowing_gaussian_takes_shorter_steps_and_stays_at_its_best_action(name):
+    options = {"env": PaidLater, "env_config": {"continuous": True}, "lr": 0.01, "timesteps_per_iteration": 6400}
+    algorithm = small(name, **options).build()
+    statistics = algorithm.train()["info"]["learner"]["default_policy"]["learner_stats"]
+    assert statistics["lr_share"] < 1
+    assert statistics["cur_lr"] == 0.01
+    assert algorithm.compute_single_action([0, 0], explore=False) == pytest.approx(1, abs=0.15)
+    resumed = small(name, **options).build()
+    resumed.restore(algorithm.save())
+    assert policy_trainer(resumed)._lr_share == statistics["lr_share"]
 
 
 def test_each_of_apexs_workers_explores_with_its_own_epsilon():

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import Env
 from gymnasium.spaces import Box, Discrete
 from support import policy_trainer, same_bits, small, trained, weights
+from tiers import thorough
 
 import covey
 from covey.rl.policy_gradient.advantages import Estimates
@@ -118,7 +119,7 @@ def module_with(head):
     return Net
 
 
-@pytest.mark.parametrize(("head", "unit"), [("own", 1e4), ("joint", 1e4), ("own", 1e-4)])
+@pytest.mark.parametrize(("head", "unit"), [("own", 1e4), thorough("joint", 1e4), thorough("own", 1e-4)])
 def test_the_value_head_of_a_custom_model_is_found(head, unit, capsys):
     algorithm = on_ladder("PPO", unit, model={"custom_model": module_with(head)}, num_sgd_iter=4).build()
     for _ in range(15):
@@ -158,8 +159,8 @@ def test_the_scale_forgets_early_returns():
     assert (scale.of_values, scale.of_advantages) == pytest.approx((2, 1), rel=0.01)
 
 
-@pytest.mark.parametrize("unit", [1, pytest.param(1000, marks=pytest.mark.thorough)])
-@pytest.mark.parametrize("name", [*ON_POLICY, "PG"])
+@pytest.mark.parametrize("unit", [1, thorough(1000)])
+@pytest.mark.parametrize("name", ["PPO", "IMPALA", "A2C", thorough("APPO"), thorough("PG")])
 def test_a_loss_that_most_batches_lack_still_outweighs_the_gains(name, unit):
     config = covey.rllib.names.config_class(name).from_dict({"model": {"fcnet_hiddens": [8]}, "seed": 0, "lr": 0.002})
     config.environment(Bet, env_config={"unit": unit, "ruin": 0.02})

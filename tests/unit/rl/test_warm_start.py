@@ -188,7 +188,7 @@ def valve(teacher, name="PPO", **options):
     ("name", "changes"),
     [
         ("PPO", {"env_config": {"most": 30}}),
-        ("SAC", {"env_config": {"most": 30}}),
+        ("TD3", {"env_config": {"most": 30}}),
         ("PPO", {"normalize_actions": False}),
         ("PPO", {"observation_clip": 0.5}),
         ("PPO", {"model": {"fcnet_activation": "relu"}}),
@@ -198,8 +198,10 @@ def test_a_pupil_in_which_the_weights_would_mean_something_else_copies_the_play(
     teacher = valve(lambda seen: 2 + 6 * seen, name, observation_filter="MeanStdFilter")
     pupil = valve(teacher.save(), name, observation_filter="MeanStdFilter", **changes)
     assert not same_bits(weights(pupil), weights(teacher))
-    played = [pupil.compute_single_action([seen], explore=False)[0] for seen in (0.4, 0.6)]
-    assert played == pytest.approx([4.4, 5.6], abs=0.8)
+    taught, played = (
+        [one.compute_single_action([x], explore=False)[0] for x in (0.4, 0.6)] for one in (teacher, pupil)
+    )
+    assert played == pytest.approx(taught, abs=0.8)
 
 
 def test_other_observation_bounds_keep_the_weights_and_another_layout_is_refused():

@@ -86,8 +86,9 @@ class NativeLearner:
         return views["value.head.weight"], views["value.head.bias"]
 
     def _multiply_value_head(self, factor: float) -> None:
-        for weight in self._value_head:
-            weight *= factor
+        with np.errstate(over="ignore"):  # the next update finds an infinite weight, and says so
+            for weight in self._value_head:
+                weight *= factor
 
     def clear_value_head(self, observations: Floats) -> None:
         self._multiply_value_head(0.0)

@@ -15,6 +15,7 @@ TRAINING = {
     **gradient_options.ON_POLICY,
     **gradient_options.EPOCHS,
     **dict.fromkeys(("vtrace", "vtrace_clip_rho_threshold", "vtrace_clip_pg_rho_threshold"), ()),
+    "max_lag_kl": (),
 }
 OPTIONS = OptionTable(
     trainer.IMPALA,

@@ -23,7 +23,9 @@ class IMPALASettings(OnPolicySettings):
     sgd_minibatch_size: Count | Literal["auto"] | None = None
     vtrace: bool = True
     vtrace_clip_rho_threshold: Positive | None = 1.0
-    vtrace_clip_pg_rho_threshold: Positive | None = 1.0
+    # Cutting these ratios at 1 pushes a policy on in the direction of its last step whenever the critic is too high.
+    vtrace_clip_pg_rho_threshold: Positive | None = 2.0
+    max_lag_kl: Positive | None = 0.05  # with continuous actions, the learning rate falls to stay under it
 
     @property
     def samples_while_learning(self) -> bool:

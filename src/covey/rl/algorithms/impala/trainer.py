@@ -13,7 +13,7 @@ from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.algorithms.impala.settings import APPOSettings, IMPALASettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy_gradient.advantages import Estimates, Experience, generalised
-from covey.rl.policy_gradient.learner import UpdateSettings
+from covey.rl.policy_gradient.learner import Losses, UpdateSettings
 from covey.rl.policy_gradient.native_learner import log_probabilities
 from covey.rl.policy_gradient.trainer import (
     KERNELS,
@@ -30,6 +30,8 @@ from covey.rl.settings import scheduled
 from covey.store.state import State
 
 OwnSettings = TypeVar("OwnSettings", bound=IMPALASettings)
+REPORTED = (*STATISTICS, "lr_share")
+LEAST_LR_SHARE = 1e-3
 
 
 class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
@@ -37,6 +39,35 @@ class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
         super().__init__(settings, description, resources)
         if getattr(self.learner, "own_distribution", None):
             raise ConfigError("V-trace needs covey's own action distributions. With one of yours, use PPO or A2C.")
+        self._lr_share = 1.0
+
+    def _slowed(self, update: UpdateSettings, experience: Experience, outputs: Floats) -> UpdateSettings:
+        """The update at a rate that keeps the policy near the one that sampled. `outputs` are today's.
+
+        As a Gaussian narrows, steps of one size come to exceed its width. V-trace then ignores every row, and the mean
+        drifts beyond the action's bounds, where no gradient brings it back.
+        """
+        limit = self.settings.max_lag_kl
+        if not (limit and self.description.actions.continuous):
+            return update
+        logs = log_probabilities(self.description, outputs, experience.masks, experience.actions)
+        kl = 0.5 * float(np.square(logs - experience.log_probabilities[:, 0]).mean())
+        change = min(max((limit / max(kl, 1e-12)) ** 0.25, 0.5), 1.1)  # gentle, since its effect shows a batch late
+        self._lr_share = min(max(self._lr_share * change, LEAST_LR_SHARE), 1.0)
+        return dataclasses.replace(update, learning_rate=update.learning_rate * self._lr_share)
+
+    def _statistics_of(
+        self, losses: Losses, update: UpdateSettings, estimates: Estimates, lr: float
+    ) -> dict[str, float]:
+        """`lr` is the rate that was asked for."""
+        return statistics_of(losses, update, estimates) | {"cur_lr": lr, "lr_share": self._lr_share}
+
+    def save(self, folder: Path) -> State:
+        return super().save(folder) | {"lr_share": self._lr_share}
+
+    def load(self, state: State, folder: Path) -> None:
+        super().load(state, folder)
+        self._lr_share = state.get("lr_share", 1.0) if self.settings.max_lag_kl else 1.0
 
     def _estimate(self, experience: Experience, logs: Doubles | None = None) -> tuple[Estimates, Floats, Doubles]:
         """Of the policy that gives the actions the log-probabilities `logs`, or else of today's.
@@ -60,20 +91,22 @@ class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
 
 
 class IMPALATrainer(VTraceTrainer[IMPALASettings]):
+    reported = REPORTED
+
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
-        update = dataclasses.replace(update, vf_weight=update.vf_weight / 2)
+        lr, update = update.learning_rate, dataclasses.replace(update, vf_weight=update.vf_weight / 2)
         for epoch in range(self.settings.epochs):
-            estimates = self._estimate(experience)[0]
+            estimates, outputs, _ = self._estimate(experience)
             if not epoch:
                 self._measure(experience, estimates)
-                update = self._with_value_scale(update)
+                update = self._slowed(self._with_value_scale(update), experience, outputs)
             batch = self._normalised(estimates).batch(experience)
             losses = self._update(batch, as_sum(update), 1, bool(self.settings.minibatch_rows))
-        return statistics_of(losses, update, estimates)
+        return self._statistics_of(losses, update, estimates, lr)
 
 
 class APPOTrainer(VTraceTrainer[APPOSettings]):
-    reported = (*STATISTICS, "clipped_share", "kl", "cur_kl_coeff")
+    reported = (*REPORTED, "clipped_share", "kl", "cur_kl_coeff")
 
     def __init__(self, settings: APPOSettings, description: PolicyDescription, resources: Resources) -> None:
         super().__init__(settings, description, resources)
@@ -85,12 +118,13 @@ class APPOTrainer(VTraceTrainer[APPOSettings]):
         settings, acted = self.settings, experience.log_probabilities[:, 0].astype(np.float64)
         clip, kl_weight = scheduled(settings.clip_param, env_steps), self._kl_weight.value
         update = dataclasses.replace(update, clip=clip, kl_weight=kl_weight, vf_weight=update.vf_weight / 2)
+        lr = update.learning_rate
         old, logs = self._of_target(experience)
         for epoch in range(settings.epochs):
             estimates, outputs, logs = self._estimate(experience, logs)
             if not epoch:
                 self._measure(experience, estimates)
-                update = self._with_value_scale(update)
+                update = self._slowed(self._with_value_scale(update), experience, outputs)
             old = outputs if old is None else old
             # min(acted / target, clipping) * now / acted is now / max(target, acted / clipping).
             references = np.maximum(logs, acted - math.log(settings.target_worker_clipping))
@@ -99,7 +133,7 @@ class APPOTrainer(VTraceTrainer[APPOSettings]):
         self._batches += 1
         if self._batches % settings.target_interval == 0:
             self._kl_weight.adapt(losses.kl)
-        return statistics_of(losses, update, estimates)
+        return self._statistics_of(losses, update, estimates, lr)
 
     def _of_target(self, experience: Experience) -> tuple[Floats | None, Doubles | None]:
         """Its outputs and log-probabilities, once it has followed the policy if that is due."""
@@ -124,5 +158,5 @@ class APPOTrainer(VTraceTrainer[APPOSettings]):
             self._target.set_weights(state.get("target") or state["learner"]["weights"])
 
 
-IMPALA = AlgorithmSpec("IMPALA", IMPALASettings, describe_policy, IMPALATrainer, KERNELS, STATISTICS, copied)
+IMPALA = AlgorithmSpec("IMPALA", IMPALASettings, describe_policy, IMPALATrainer, KERNELS, REPORTED, copied)
 APPO = AlgorithmSpec("APPO", APPOSettings, describe_policy, APPOTrainer, KERNELS, APPOTrainer.reported, copied)
