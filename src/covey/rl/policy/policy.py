@@ -170,8 +170,9 @@ class Policy:
 
         write_model(Path(path), self._description, self.weights, self._filter_moments)
 
-    def _replace_weights(self, weights: Mapping[str, Floats], with_filter: bool) -> None:
-        if with_filter and (found := getattr(weights, "filter_moments", None)) is not None:
+    def _replace_weights(self, weights: Mapping[str, Floats]) -> None:
+        found = getattr(weights, "filter_moments", None)
+        if self._description.filters_observations and found is not None:
             self._filter_moments, self._mean, self._divisor = found, found[MEAN], moments.divisor(found)
         if self._inference:
             self._inference.load(self.weights | dict(weights))
