@@ -133,14 +133,15 @@ class Copies:
             self.note(value.name)
             self._note_constant(type(value), attributes)
         elif isinstance(value, enum.EnumMeta):
-            self.note(value.__mro__, list(value.__members__))
-            self._value(tuple(member.value for member in value.__members__.values()), attributes)
+            members: dict[str, enum.Enum] = dict(value.__members__)
+            self.note(value.__mro__, list(members))
+            self._value(tuple(member.value for member in members.values()), attributes)
         elif type(value) in _PLAIN or isinstance(value, np.dtype) or _is_numba_type(value):
             self.note(value)
         elif inspect.isclass(value) and issubclass(value, BaseException):
             self.note(value.__mro__)
         elif inspect.isclass(value) and hasattr(value, "_field_defaults"):  # a named tuple
-            self.note(value, value._fields)
+            self.note(value, inspect.getattr_static(value, "_fields"))
             self._value(tuple(value._field_defaults.items()), attributes)
         else:
             self.note_opaque(value)

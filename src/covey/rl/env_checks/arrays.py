@@ -110,7 +110,7 @@ def _extent(array: Any) -> tuple[int, int]:
 @register_jitable  # type: ignore[untyped-decorator]
 def _may_overlap(first: Any, second: Any) -> bool:
     (first_low, first_high), (second_low, second_high) = _extent(first), _extent(second)
-    return first_low <= second_high and second_low <= first_high
+    return bool(first_low <= second_high and second_low <= first_high)
 
 
 def _apart(target: Any, source: Any) -> Any:
