@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from covey.envs.compiled.parameters import copy_parameters
 from covey.rl import checkpoint
 from covey.rl.algorithm import AlgorithmSpec
+from covey.rl.sampling.pool import changes_to_envs
 from covey.store.state import State
 
 
@@ -21,6 +23,7 @@ def copied(spec: AlgorithmSpec, donor: State, own: State, number: int, has_same_
             noise = np.random.PCG64(0)
             noise.state = ours["rng"]
             ours["rng"] = noise.jumped(number + 1).state
+    workers = _with_donors_curriculum(workers, donor["workers"])
     policies = dict(donor["policies"])  # those that only the donor has added are taken as they are
     for name in policies.keys() & own["policies"].keys():
         state = own["policies"][name]
@@ -35,3 +38,17 @@ def copied(spec: AlgorithmSpec, donor: State, own: State, number: int, has_same_
         "policies": policies,
         "pending": donor.get("pending", []) if is_alike else [],  # it goes with the donor's filter and buffer
     }
+
+
+def _with_donors_curriculum(workers: State, donors: State) -> State:
+    """What the user's code has set on the donor's envs goes with its weights, also to workers that start afresh."""
+    workers = dict(workers)
+    for role in ("sampling", "evaluation"):
+        theirs = donors.get(role) or donors.get(f"{role}_changes", [])
+        changes = [changes_to_envs(worker) for worker in theirs]
+        if workers.get(role):
+            for heir, donor in zip(workers[role], changes, strict=False):
+                copy_parameters(donor, heir)
+        elif any(changes):
+            workers[f"{role}_changes"] = changes
+    return workers

@@ -6,7 +6,10 @@ import pytest
 from support import comparable, small
 from toy_compiled import Shop, Walk
 
+from covey import tune
+from covey.rllib.algorithms import Algorithm
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
+from covey.tune.schedulers import PopulationBasedTraining
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 
@@ -82,3 +85,42 @@ def test_an_env_that_is_restarted_keeps_them():
     results = [algorithm.train() for _ in range(3)]
     assert results[-1]["num_remote_worker_restarts"] > 1
     assert values_of(algorithm.workers, "risk") == [0.03]
+
+
+class Starting(DefaultCallbacks):
+    def on_algorithm_init(self, *, algorithm, **kwargs):
+        first = algorithm.config.lr
+        algorithm.workers.foreach_env(lambda env: env.set_parameters(gain=first, spread=first))
+
+
+@pytest.mark.parametrize("lr", [0.25, 0.5], ids=["the same config", "another config"])
+def test_on_algorithm_init_does_not_undo_what_a_curriculum_has_set_since(lr):
+    algorithm = small("PPO", env=Shop, callbacks=Starting, num_workers=0, lr=0.25).build()
+    set_everywhere(algorithm, gain=7.0)
+    restored = Algorithm.from_checkpoint(algorithm.save(), lr=lr)
+    assert (values_of(restored.workers, "gain"), values_of(restored.workers, "spread")) == ([7], [lr])
+
+
+class Curriculum(DefaultCallbacks):
+    def on_train_result(self, *, algorithm, result, **kwargs):
+        if result["training_iteration"] == 1:
+            set_everywhere(algorithm, gain=algorithm.config.gamma)
+        result["gamma"] = algorithm.config.gamma
+        result["gains"] = values_of(algorithm.workers, "gain") + values_of(algorithm.evaluation_workers, "gain")
+
+
+@pytest.mark.parametrize("mutations", [{"lr": [1e-3]}, {"env_config": {"spread": [0.5]}}], ids=["lr", "env_config"])
+def test_under_pbt_they_are_copied_with_the_donors_weights(mutations):
+    options = {"env_config": {"spread": 1.0}, "evaluation_interval": 1, "evaluation_duration": 1}
+    config = small("PPO", env=Shop, callbacks=Curriculum, num_workers=0, **options).to_dict()
+    analysis = tune.run(
+        "PPO",
+        config=config | {"gamma": tune.grid_search([0.25, 0.75])},
+        scheduler=PopulationBasedTraining(
+            "training_iteration", perturbation_interval=2, hyperparam_mutations=mutations, synch=True
+        ),
+        metric="gamma",
+        mode="max",
+        stop={"training_iteration": 3},
+    )
+    assert [list(trial.last_result["gains"]) for trial in analysis.trials] == [[0.75, 0.75]] * 2

@@ -61,6 +61,17 @@ class ParameterHistory:
         return history
 
 
+def copy_parameters(donor: State, heir: State) -> None:
+    """Change one worker's saved state so that its envs have the donor's changes once their episodes are replayed."""
+    histories = dict(heir.get("parameters", ()))
+    for index, theirs in donor.get("parameters", ()):
+        ours = histories.get(index) or ParameterHistory().save()
+        after_setup = sorted({*ours["after_setup"], *theirs["after_setup"]})
+        histories[index] = ours | {"current": ours["current"] | theirs["current"], "after_setup": after_setup}
+    if histories:
+        heir["parameters"] = [[index, history] for index, history in histories.items()]
+
+
 class ParameterKeeper:
     """Keeps the changed parameters of one worker's envs. It does nothing for envs that are not compiled."""
 
