@@ -13,7 +13,7 @@ import numpy as np
 from covey.common.errors import EnvError
 from covey.common.wording import brief, suggestion
 from covey.envs.compiled.buffers import Buffer, Fields, parameter_tuple, state_record
-from covey.envs.compiled.parameters import ParameterHistory
+from covey.envs.compiled.history import ParameterHistory
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import space_data
 
