@@ -227,12 +227,13 @@ def test_samplers_of_a_slow_env_spread_over_nodes_and_change_no_bit(cluster):
     def run():
         config = tiny(Located, num_workers=3, train_batch_size=192, env_config={"seconds": 0.002, "length": 50})
         [trial] = tune.run("PPO", config=config.to_dict(), stop={"training_iteration": 3}).trials
-        return Path(trial.path, "output.log").read_text(), saved_weights(trial.checkpoint)
+        return trial
 
-    output, there = run()
+    there = run()
+    output = Path(there.path, "output.log").read_text()
     assert all(f"sampling on {node}" in output for node in range(3))
     covey.init(num_cpus=2, local_mode=True)
-    assert same_bits(there, run()[1])
+    assert same_bits(saved_weights(there.checkpoint), saved_weights(run().checkpoint))
 
 
 class Broken(tune.Callback):

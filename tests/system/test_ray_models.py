@@ -13,6 +13,7 @@ from covey.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from gymnasium import spaces
 from in_process import execute
 from support import QUICK, same_bits, script, small, tiny, trained, weights
+from tiers import thorough
 from toy_agents import Cues
 from toy_envs import Copy, Recall, Sign
 from toy_ray_models import Masking, MaskingModule, Module, Plain, Remembering, UpperHalf
@@ -75,7 +76,7 @@ def model_options(algorithm, model):
     return {"policy_model_config": model, "q_model_config": model} if algorithm == "SAC" else {"model": model}
 
 
-@pytest.mark.parametrize(("name", "continuous"), [("PPO", False), ("DQN", False), ("SAC", True), ("TD3", True)])
+@pytest.mark.parametrize(("name", "continuous"), [("PPO", False), ("DQN", False), ("SAC", True), thorough("TD3", True)])
 def test_a_registered_model_learns_and_plays_from_its_checkpoint(name, continuous):
     ModelCatalog.register_custom_model("plain", Plain)
     model = {"custom_model": "plain", "custom_model_config": {"width": 12}}
