@@ -145,10 +145,14 @@ def test_a_critic_that_is_about_right_is_kept_and_a_rate_of_zero_moves_nothing()
         assert weights(algorithm)["value.head.bias"] == pytest.approx(0.75 * is_kept, abs=1e-6)
 
 
-def test_nothing_is_measured_before_the_first_reward():
-    algorithm = on_ladder("A2C", 0).build()
-    algorithm.train()
-    assert policy_trainer(algorithm)._return_scale == ReturnScale()
+def test_batches_without_a_reward_leave_the_scale_as_it_is():
+    rewarded, unrewarded = on_ladder("A2C", 1).build(), on_ladder("A2C", 0).build()
+    unrewarded.train()
+    assert policy_trainer(unrewarded)._return_scale == ReturnScale()
+    rewarded.train()
+    unrewarded.restore(rewarded.save())
+    unrewarded.train()
+    assert policy_trainer(unrewarded)._return_scale == policy_trainer(rewarded)._return_scale
 
 
 def test_the_scale_forgets_early_returns():

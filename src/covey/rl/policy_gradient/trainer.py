@@ -162,8 +162,8 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
             self.learner.clear_value_head(experience.observations)
 
     def _measure(self, experience: Experience, estimates: Estimates) -> None:
-        """Call it once for each batch. Before the first reward, there is only the critic's noise to measure."""
-        if self._return_scale.rows or experience.rewards.any():
+        """Call it once for each batch. One without rewards has only the critic's noise, which must not be scaled up."""
+        if experience.rewards.any():
             self._return_scale.observe(estimates)
 
     def _normalised(self, estimates: Estimates) -> Estimates:

@@ -137,7 +137,7 @@ class MARWILTrainer(GradientTrainer[MARWILSettings]):
 
     def _measure(self, rows: Ints, estimates: Estimates) -> None:
         assert self.data
-        if self._return_scale.rows or self.data.facts[rows, RETURN].any():
+        if self.data.facts[rows, RETURN].any():
             self._return_scale.observe(estimates)
         if self.settings.measures_advantages:
             self._mean_square = self._return_scale.of_advantages**2
