@@ -14,6 +14,7 @@ acrobot-dqn:
     epsilon: [[0, 1], [12_000, 0.1]]
     prioritized_replay: false
     n_step: 3
+    td_error_loss_fn: huber  # steadier, and this env has no rare large reward for it to misjudge
     grad_clip: 10
     hiddens: []
     model:

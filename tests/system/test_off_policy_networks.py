@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from support import small, weights
+from tiers import thorough
 from toy_envs import Constant, Copy, Recall, Spot, SpotAndSwitch
 from toy_models import Critic, Gated, Normalising, Small
 
@@ -26,10 +27,7 @@ class Brightness(Spot):
         return 1 - abs(float(action[0]) - (self.answer // 2 - 0.5))
 
 
-def thorough(*case):
-    return pytest.param(*case, marks=pytest.mark.thorough)
-
-
+@pytest.mark.parametrize("learns", [False, thorough(True)])
 @pytest.mark.parametrize(
     ("name", "options", "least"),
     [
@@ -37,7 +35,7 @@ def thorough(*case):
         ("DQN", DQN | {"env": Recall, "env_config": {"length": 3}, "model": {"framestack": 3}}, 0.9),
         ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "num_atoms": 11, "v_min": -2, "v_max": 1}, -0.15),
         ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "noisy": True, "epsilon": 0}, -0.15),
-        ("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "model": {"custom_model": Small}}, -0.15),
+        thorough("DQN", DQN | {"env": Copy, "env_config": {"length": 1}, "model": {"custom_model": Small}}, -0.15),
         thorough("SAC", SAC | {"env": Spot, "model": CNN}, 0.8),
         thorough("SAC", SAC | {"env": Brightness, "model": CNN}, 0.75),
         thorough("TD3", TD3 | {"env": Brightness, "model": {"conv_filters": CNN["conv_filters"]}}, 0.75),
@@ -51,14 +49,15 @@ def thorough(*case):
     ],
     ids=["cnn", "frames", "atoms", "noisy", "custom", "sac discrete cnn", "sac cnn", "td3 cnn", "sac custom"],
 )
-def test_it_learns_resumes_and_exports(name, options, least):
-    config = small(name, timesteps_per_iteration=400, evaluation_duration=100, **options)
+def test_it_learns_resumes_and_exports(name, options, least, learns):
+    config = small(name, timesteps_per_iteration=400 if learns else 30, evaluation_duration=100, **options)
     algorithm = config.evaluation(evaluation_config={"explore": False}).build()
     algorithm.train(), algorithm.train()
-    assert algorithm.evaluate()["episode_reward_mean"] > least
+    if learns:
+        assert algorithm.evaluate()["episode_reward_mean"] > least
 
     restored = Algorithm.from_checkpoint(algorithm.save(), timesteps_per_iteration=10)
-    twin = Algorithm.from_checkpoint(restored.save(), isolate_workers=name == "DQN" and "noisy" in options)
+    twin = Algorithm.from_checkpoint(restored.save(), isolate_workers=learns and "noisy" in options)
     restored.train(), twin.train(), twin.stop()
     for key, weight in weights(restored).items():
         np.testing.assert_allclose(weights(twin)[key], weight, atol=1e-5)

@@ -50,7 +50,9 @@ def stake(algorithm):
     return float(np.ravel(algorithm.compute_single_action(np.ones(2, "f"), explore=False))[0])
 
 
-@pytest.mark.parametrize("scale", [1, -1, 1000])
+@pytest.mark.parametrize(
+    "scale", [1, pytest.param(-1, marks=pytest.mark.thorough), pytest.param(1000, marks=pytest.mark.thorough)]
+)
 @pytest.mark.parametrize(
     ("name", "continuous"),
     [("DQN", False), ("APEX", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)],

@@ -9,6 +9,7 @@ import torch
 from covey.rllib.models.torch.torch_modelv2 import TorchModelV2
 from gymnasium import spaces
 from support import small
+from tiers import thorough
 from torch import nn
 
 import covey
@@ -73,9 +74,9 @@ def trained(name, **options):
     "options",
     [
         {"model": own(FLOAT_MIN)},
-        {"model": own(-math.inf), "dueling": False, "double_q": False},
-        {"model": own(-1e9), "gamma": 0},
-        {"model": own(FLOAT_MIN), "num_atoms": 9, "v_min": -4, "v_max": 4, "lr": 0.1, "gamma": 0},
+        thorough({"model": own(-math.inf), "dueling": False, "double_q": False}),
+        thorough({"model": own(-1e9), "gamma": 0}),
+        thorough({"model": own(FLOAT_MIN), "num_atoms": 9, "v_min": -4, "v_max": 4, "lr": 0.1, "gamma": 0}),
         {"model": {"custom_model": MaskingV2}, "hiddens": []},
     ],
     ids=["dueling", "infinite", "a large constant", "atoms", "TorchModelV2"],
