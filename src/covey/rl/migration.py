@@ -13,13 +13,16 @@ _OF_ALL = {
     "actions_in_input_normalized": False,
 }
 _OF_GRADIENT = {"normalize_values": False, "normalize_advantages": "none", "schedules_count_agent_steps": False}
+_OF_VTRACE = _OF_GRADIENT | {"max_lag_kl": None, "vtrace_clip_pg_rho_threshold": 1.0}
 _OF_DATA = {"normalize_values": False, "moving_average_sqd_adv_norm_start": 100.0, "advantage_weights": "exponential"}
 _OF_REPLAY = {"replay_buffer_config/prioritized_replay_beta": 0.4}
 _OF_DQN = _OF_REPLAY | {"td_error_loss_fn": "huber", "grad_clip": 40.0, "v_min": -10.0, "v_max": 10.0}
 _DEFAULTS_OF_VERSION_2: dict[str, Config] = {
     "PPO": _OF_GRADIENT | {"vf_clip_param": 10.0, "normalize_advantages": "batch"},
-    **dict.fromkeys(("APPO", "PG"), _OF_GRADIENT),
-    **dict.fromkeys(("IMPALA", "A2C", "A3C"), _OF_GRADIENT | {"grad_clip": 40.0}),
+    "APPO": _OF_VTRACE,
+    "IMPALA": _OF_VTRACE | {"grad_clip": 40.0},
+    **dict.fromkeys(("A2C", "A3C"), _OF_GRADIENT | {"grad_clip": 40.0}),
+    "PG": _OF_GRADIENT,
     **dict.fromkeys(("BC", "MARWIL"), _OF_DATA),
     "DQN": _OF_DQN,
     "APEX": _OF_DQN | {"target_network_update_unit": "steps_sampled"},

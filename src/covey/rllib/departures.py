@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from covey.common.wording import listed
 from covey.rl.algorithms.dqn.settings import DQNSettings
+from covey.rl.algorithms.impala.settings import IMPALASettings
 from covey.rl.algorithms.ppo.settings import PPOSettings
 from covey.rl.algorithms.sac.settings import SACSettings
 from covey.rl.off_policy.settings import OffPolicySettings
@@ -21,6 +22,11 @@ def departures(algorithm: str, settings: Settings) -> Iterator[tuple[str, str]]:
         yield "scaled values", "normalize_values"
     if isinstance(settings, OnPolicySettings) and settings.normalize_advantages == "running":
         yield "advantages on a running scale", "normalize_advantages"
+    if isinstance(settings, IMPALASettings):
+        if settings.max_lag_kl is not None:
+            yield "a rate that limits a Gaussian's lag", "max_lag_kl"
+        if settings.vtrace_clip_pg_rho_threshold == IMPALASettings.vtrace_clip_pg_rho_threshold:
+            yield "ratios cut at 2", "vtrace_clip_pg_rho_threshold"
     if isinstance(settings, DQNSettings):
         if settings.num_atoms == 1 and settings.td_error_loss_fn == "mean_squared":
             yield "the squared error", "td_error_loss_fn"

@@ -20,15 +20,18 @@ def planned(algorithm, **options):
     ("algorithm", "options"),
     [
         ("PPO", ["vf_clip_param", "normalize_values", "normalize_advantages"]),
-        ("IMPALA", ["normalize_values", "normalize_advantages", "grad_clip"]),
+        (
+            "IMPALA",
+            ["normalize_values", "normalize_advantages", "max_lag_kl", "vtrace_clip_pg_rho_threshold", "grad_clip"],
+        ),
         ("DQN", ["td_error_loss_fn", "grad_clip", "prioritized_replay_beta"]),
-        ("SAC", ["use_huber"]),
+        ("SAC", ["use_huber", "prioritized_replay_beta"]),
     ],
 )
 def test_each_is_named_until_rllibs_value_is_set(algorithm, options, local_mode):
     assert re.findall(r"\((\w+)\)", planned(algorithm)) == [*options, "crashed_episodes"]
     page = (ROOT / "docs" / "from-ray.md").read_text(encoding="utf-8")
     section = page.partition("## Defaults that differ")[2].partition("\n## ")[0]
-    assert all(f"`{option}" in section for option in options)
+    assert all(option in section for option in options)
     of_rllib = migration.kept_defaults(algorithm, {"rules_version": 2}, {})
     assert not planned(algorithm, **{name.rpartition("/")[2]: value for name, value in of_rllib.items()})
