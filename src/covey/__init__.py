@@ -3,7 +3,7 @@
 import importlib
 import os
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # OpenMP reads this once, as torch is imported. Threads that spin while they wait are many times slower on a busy CPU.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -34,7 +34,8 @@ from covey.rllib.absent import algorithm_name
 from covey.rllib.names import options_of
 from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
-from covey.store.experiment import StoredExperiment
+from covey.store.checkpoints import existing_path
+from covey.store.experiment import StoredExperiment, is_experiment
 from covey.store.values import plain
 from covey.tune import stored_code
 
@@ -139,7 +140,8 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
         caveats=caveats,
     )
     if why:
-        experiment = StoredExperiment(policy).settings
+        given = existing_path(policy)
+        experiment = StoredExperiment(given if is_experiment(given) else given.parent).settings
         evaluation.judge_by(experiment["ranking"], experiment.get("constraints", ()))
     if how.goal and how.goal.metric:
         evaluation.metric, evaluation.mode = how.goal.metric, how.goal.mode

@@ -217,7 +217,8 @@ class Trainer:
         for name, policy in learning.items():
             new = policy.steps_trained - trained_before[name]
             iteration.policies[name] = PolicyReport(policy.statistics(), policy.counts(), policy.steps_trained, new)
-        if not (self.counters.episodes or settings.learns_from_data):
+        has_had_time = self.counters.env_steps >= 30 * settings.envs  # a few steps in each of many envs say nothing
+        if has_had_time and not (self.counters.episodes or settings.learns_from_data):
             notify(
                 f"No episode has ended in the first {self.counters.env_steps:,} steps, so the mean reward is NaN until "
                 "one does. If this env's episodes never end, give them a length with environment(horizon=...).",

@@ -109,7 +109,7 @@ class Curriculum(DefaultCallbacks):
         result["gains"] = values_of(algorithm.workers, "gain") + values_of(algorithm.evaluation_workers, "gain")
 
 
-@pytest.mark.parametrize("mutations", [{"lr": [1e-3]}])
+@pytest.mark.parametrize("mutations", [{"lr": [1e-3]}, {"env_config": {"spread": [0.5]}}])
 def test_under_pbt_they_are_copied_with_the_donors_weights(mutations):
     options = {"env_config": {"spread": 1.0}, "evaluation_interval": 1, "evaluation_duration": 1}
     config = small("PPO", env=Shop, callbacks=Curriculum, num_workers=0, **options).to_dict()

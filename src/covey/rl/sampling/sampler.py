@@ -57,6 +57,7 @@ class Sampler:
         self._sampling: WorkerPool | None = None
         self._evaluation: WorkerPool | None = None
         self._saved: dict[str, list[State]] = {}  # until the workers start
+        self._inherited: dict[str, list[State]] = {}  # from PBT's donor, the changes to envs that start afresh
         self._generation = self._restarts_before = self._evaluation_restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
         self._setup = Setup.NO
@@ -102,10 +103,10 @@ class Sampler:
             may_start_processes = around.make_backend is not None
             self.layout = lay_out(self._settings, around.cpus, around.remote_cpus, may_start_processes, is_evaluation)
         layout = self.layout.evaluation if is_evaluation else self.layout.sampling
-        saved = dict(
-            zip(recipe.indices, self._saved.get("evaluation" if is_evaluation else "sampling", []), strict=False)
-        )
-        pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved)
+        role = "evaluation" if is_evaluation else "sampling"
+        saved = dict(zip(recipe.indices, self._saved.get(role, []), strict=False))
+        inherited = dict(zip(recipe.indices, self._inherited.pop(f"{role}_changes", []), strict=False))
+        pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved or inherited)
         try:
             self._take_spaces(recipe, pool.call("seen"))
         except BaseException:
@@ -265,7 +266,8 @@ class Sampler:
 
     def save(self) -> dict[str, list[State]]:
         pools = {"sampling": self._sampling, "evaluation": self._evaluation}
-        return {role: pool.call("save") if pool else self._saved.get(role, []) for role, pool in pools.items()}
+        saved = {role: pool.call("save") if pool else self._saved.get(role, []) for role, pool in pools.items()}
+        return saved | self._inherited
 
     def load(self, saved: dict[str, list[State]], batches: int) -> None:
         """Workers go on from `saved` if they are as many as it has, and start on fresh episodes otherwise."""
@@ -277,6 +279,7 @@ class Sampler:
                 "The checkpoint has another number of workers or envs, so what foreach_env or a callback had set on "
                 "its envs is not restored. Set it again in on_checkpoint_loaded."
             )
+        self._inherited = {key: changes for key, changes in saved.items() if key.endswith("_changes")}
         self._generation = batches * GENERATIONS_PER_BATCH
 
     def close(self) -> None:
