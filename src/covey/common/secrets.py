@@ -11,7 +11,7 @@ from typing import Any
 
 MASK = "<secret>"
 SHORTEST = 4  # a shorter value is too likely to stand for something else, such as a piece in a game
-SHORTEST_IN_TEXT = 8  # a shorter secret is masked only as a whole value, since it may also be an ordinary word
+SHORTEST_IN_TEXT = 8  # a shorter secret may also be an ordinary word, so its place counts too
 
 _PASSWORD = r"password|passwd|passphrase|passcode|pwd"
 _KIND_OF_KEY = "api|access|secret|private|licen[cs]e|auth|account|subscription|signing|encryption|app|client|service"
@@ -34,7 +34,7 @@ _BEFORE_HOST = re.compile(r"(?<=://)(?:[^\s/@:?]+:[^\s@?]*|[^\s/@:?]+)@")
 _IN_QUERY = re.compile(r"(?i)(?<=[?&])\w*(?:key|secret|token|sig|password|credential)\w*=[^\s&'\"]*&?")
 
 _shown: dict[str, str] = {}  # by each value that is or holds a secret: how it is shown
-_numbers: set[tuple[str, int]] = set()  # passwords that are numbers, with their keys
+_short: set[tuple[str, str | int]] = set()  # numbers and short words, each with the key under which it is a secret
 _fragments: set[str] = set()  # the secrets themselves
 
 
@@ -43,28 +43,36 @@ def without_secrets(text: str) -> str:
     return _IN_QUERY.sub("", _BEFORE_HOST.sub("", text))
 
 
-def note(value: Any, is_secret: bool = False) -> None:
+def note(config: Any) -> None:
     """Find the secrets in a config or a search space, by the names of their keys and by their form."""
-    if isinstance(value, str):
+    _note(config, "", False)
+
+
+def _note(value: Any, key: str, is_secret: bool) -> None:
+    """`key` is the nearest above `value`, and `is_secret` whether that or one further up names a secret."""
+    if type(value) is int:
+        if value >= 10 ** (SHORTEST - 1) and _NUMERIC_NAME.search(_in_words(key)):
+            _short.add((key, value))
+    elif isinstance(value, str):
         _note_text(value, is_secret)
+        if is_secret and SHORTEST <= len(value) < SHORTEST_IN_TEXT:
+            _short.add((key, value))
     elif isinstance(value, bytes):
         if is_secret:
             _note_text(repr(value)[2:-1], is_secret)
     elif isinstance(value, Mapping):
-        for key, item in value.items():
-            if type(item) is int and item >= 10 ** (SHORTEST - 1) and _NUMERIC_NAME.search(_in_words(key)):
-                _numbers.add((_last_part(key), item))
-            note(item, is_secret or _is_secret_name(key))
+        for name, item in value.items():
+            _note(item, _last_part(name), is_secret or _is_secret_name(name))
     elif isinstance(value, list | tuple):
         after_flag = False  # as in the words of a command
         for item in value:
             if type(item) not in (int, float):
-                note(item, is_secret or after_flag)
+                _note(item, key, is_secret or after_flag)
             after_flag = isinstance(item, str) and item.startswith("--") and _is_secret_name(item)
     elif not callable(value) and _shows_its_fields(value):
         for name, item in vars(value).items():
             if isinstance(item, str | dict | list | tuple):
-                note({name: item}, is_secret)
+                _note({name: item}, key, is_secret)
 
 
 def _shows_its_fields(value: Any) -> bool:
@@ -114,11 +122,15 @@ def _with_masks(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def are_noted() -> bool:
-    return bool(_shown or _numbers)
+    return bool(_shown or _short)
 
 
-def is_secret_number(key: Any, value: Any) -> bool:
-    return type(value) is int and (_last_part(key), value) in _numbers
+def shown_under(key: Any, value: str | int) -> str | None:
+    """What stands for a value in a dict, or None if it holds no secret."""
+    if isinstance(value, int) or len(value) < SHORTEST_IN_TEXT:
+        return MASK if (_last_part(key), value) in _short else None
+    shown = masked(value)
+    return None if shown == value else shown
 
 
 def masked(text: str) -> str:
@@ -133,6 +145,6 @@ def masked(text: str) -> str:
             text = text.replace(fragment, MASK).replace(repr(fragment)[1:-1], MASK)
         elif len(fragment) >= SHORTEST:
             text = text.replace(repr(fragment), repr(MASK))
-    for key, number in list(_numbers):
-        text = re.sub(rf"({re.escape(key)}'?(?:=|: )){number}\b", rf"\1{MASK}", text)
+    for key, short in list(_short):
+        text = re.sub(rf"({re.escape(key)}'?(?:=|: )){re.escape(str(short))}\b", rf"\1{MASK}", text)
     return text

@@ -1,6 +1,7 @@
 """Checksums of the data that a run is given but does not store, by which a resume knows that it is the same."""
 
 import argparse
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -92,7 +93,10 @@ def _contents(value: Any) -> list[Any]:
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if inspect.isfunction(value):  # other things that it has captured may be counters or logs
-        held = [*inspect.getclosurevars(value).nonlocals.values(), *(value.__defaults__ or ())]
+        held = list(value.__defaults__ or ())
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it has no value yet
+                held.append(cell.cell_contents)
         return [item for item in held if _is_array(item)]
     if inspect.ismethod(value):
         return [value.__self__]

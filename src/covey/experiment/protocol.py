@@ -105,7 +105,7 @@ class TrialKind:
     prepare: Callable[[], None] = lambda: None  # runs once, before any worker starts
     saves_on_request: bool = False  # else only when a step offers a checkpoint
     ends_by_itself: bool = False
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # from `with_parameters`
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # from `with_parameters`, or of a partial
     is_built_in: bool = False  # its name is enough to find it again
     default_metric: str | None = None  # higher is better
     columns: Mapping[str, str] = field(default_factory=dict)  # for the table: headings by result key

@@ -42,11 +42,11 @@ def write_dict(folder: Path, data: dict[str, Any]) -> None:
 
 def read_dict(folder: Path, trusted: bool = False) -> dict[str, Any]:
     pickled = (folder / PICKLED_DICT).read_bytes()
-    data: dict[str, Any]
     if trusted or is_trusted(folder) or _is_own(folder, pickled):
-        data = pickle.loads(pickled)
+        unpickler = pickle.Unpickler(io.BytesIO(pickled))
     else:
-        data = _DataUnpickler(pickled, folder).load()
+        unpickler = _DataUnpickler(pickled, folder)
+    data: dict[str, Any] = unpickler.load()
     return data
 
 

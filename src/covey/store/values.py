@@ -70,14 +70,21 @@ def plain(value: Any) -> Any:
 def _without_secrets(value: Any, stand_in: Callable[[str | int, str], Any], key: Any = None) -> Any:
     """JSON in which `stand_in` has replaced each value that is or holds a secret. It also gets the masked text."""
     if isinstance(value, dict):
-        if next(iter(value), "") in ("$secret", "$code"):
+        tag = next(iter(value), "")
+        if tag in ("$secret", "$code"):
             return value
+        if tag == "$tuple":
+            return {tag: _without_secrets(value[tag], stand_in, key)}
         return {name: _without_secrets(item, stand_in, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [item if type(item) is float else _without_secrets(item, stand_in) for item in value]
-    if isinstance(value, str) and (shown := secrets.masked(value)) != value:
-        return stand_in(value, shown)
-    return stand_in(value, secrets.MASK) if secrets.is_secret_number(key, value) else value
+        return [item if type(item) is float else _without_secrets(item, stand_in, key) for item in value]
+    if type(value) not in (str, int):
+        return value
+    if key is None:  # a value by itself, as in a table's cell
+        shown = secrets.masked(value) if isinstance(value, str) else None
+    else:
+        shown = secrets.shown_under(key, value)
+    return value if shown is None or shown == value else stand_in(value, shown)
 
 
 def _plain(value: Any) -> Any:

@@ -80,7 +80,7 @@ def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
         name,
         functools.partial(FunctionTrainee, inner, parameters),
         ends_by_itself=True,
-        parameters=trainable.parameters,
+        parameters={**getattr(inner, "keywords", {}), **trainable.parameters},
         spellings=spellings,
     )
 

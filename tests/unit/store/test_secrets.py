@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("local_mode")
 
 def forget():
     """As a new process would."""
-    for known in (secrets._shown, secrets._fragments, secrets._numbers, values.secrets_by_id):
+    for known in (secrets._shown, secrets._fragments, secrets._short, values.secrets_by_id):
         known.clear()
 
 
@@ -70,6 +70,11 @@ def test_what_is_masked(given, shown):
     secrets.note(given)
     assert values.plain(given) == shown
     assert values.decode(json.loads(json.dumps(values.encode(given)))) == given
+
+
+def test_a_short_word_is_a_secret_only_in_its_place():
+    secrets.note(given := {"env_config": {"auth": "none"}, "normalize_advantages": "none"})
+    assert values.plain(given) == {"env_config": {"auth": "<secret>"}, "normalize_advantages": "none"}
 
 
 def test_what_is_not():
