@@ -14,9 +14,10 @@ demo: .venv/.installed
 test test-quick: export OMP_WAIT_POLICY = PASSIVE
 test test-quick: export OPENBLAS_NUM_THREADS = 1
 
+# Three at a time on 2 cores, since the cluster's tests mostly wait.
 test: .venv/.installed-dev
 	$(MAKE) -j2 lint kernels
-	$(BIN)/python -m pytest -q -n 2 $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q -n 3 $(PYTEST_FLAGS)
 
 # Only the tests that start no process.
 test-quick: kernels

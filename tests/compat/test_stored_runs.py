@@ -11,13 +11,16 @@ import stored_code
 from safetensors.numpy import load_file
 from stored_scripts import SCRIPTS, outcome, played, weights, weights_in
 from support import assert_unbroken
+from tiers import thorough_except
 
 import covey
 from covey import tune
+from covey.report.confirmation import CheckpointConfirmation
 from covey.rllib.algorithms import Algorithm
 from covey.tune.registry import get_trainable_cls
 
 TOLERANCE = 1e-4  # tight enough that a run fails without Adam's moments, or with another loss
+RUNS = [(version, name) for version, scripts in SCRIPTS.items() for name in scripts]
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 
@@ -27,9 +30,12 @@ def expected(version):
     return json.loads(Path(__file__).with_name(f"version_{version}").joinpath("expected.json").read_text())
 
 
-def cases(wanted=lambda version, name: True):
-    names = [(version, name) for version, scripts in SCRIPTS.items() for name in scripts if wanted(version, name)]
-    return pytest.mark.parametrize(("version", "name"), names)
+def cases_by(ways, wanted=lambda version, name: True):
+    """Every run goes on in each way. `make test` takes the ways in turn."""
+    names = [run for run in RUNS if wanted(*run)]
+    every = [(*case, way) for case in names for way in ways]
+    usual = [(*case, ways[at % len(ways)]) for at, case in enumerate(names)]
+    return pytest.mark.parametrize(("version", "name", "way"), thorough_except(usual, every))
 
 
 def is_one_algorithm(version, name):
@@ -61,7 +67,7 @@ def assert_same_weights(found, version, name, trial):
         np.testing.assert_allclose(found[key], array, 0, TOLERANCE, err_msg=key)
 
 
-@cases()
+@pytest.mark.parametrize(("version", "name"), RUNS)
 def test_it_opens_whole_and_acts_as_it_did(version, name, capsys):
     folder, facts = unpacked(version, name), expected(version)[name]
     assert outcome(folder) == facts["stored"]
@@ -71,8 +77,7 @@ def test_it_opens_whole_and_acts_as_it_did(version, name, capsys):
     assert "covey:" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("way", ["its script", "its folder"])
-@cases()
+@cases_by(["its script", "its folder"])
 def test_it_resumes_to_the_same_end(version, name, way, capsys):
     folder, script, facts = unpacked(version, name), SCRIPTS[version][name], expected(version)[name]
     if way == "its folder":
@@ -98,8 +103,7 @@ def test_it_resumes_to_the_same_end(version, name, way, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("way", ["from_checkpoint", "restore"])
-@cases(is_one_algorithm)
+@cases_by(["from_checkpoint", "restore"], is_one_algorithm)
 def test_its_checkpoint_trains_on_alone_also_through_a_new_one(version, name, way):
     trial = tune.ExperimentAnalysis(unpacked(version, name)).trials[0]
     arguments = SCRIPTS[version][name].arguments()
@@ -148,8 +152,6 @@ def test_a_run_of_auto_opens_whole_and_gives_its_verdict_again():
     assert outcome(folder) == facts["stored"]
     for given in (folder, folder / "best_policy"):
         np.testing.assert_allclose(played(given, stored_code.Cart), facts["play"], atol=1e-5)
-    from covey.report.confirmation import CheckpointConfirmation
-
     assert CheckpointConfirmation(folder / "confirmation").evaluation.means["return"].value == facts["return"]
 
 

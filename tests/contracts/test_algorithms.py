@@ -39,6 +39,9 @@ from covey.tune.schedulers import PopulationBasedTraining
 RATE = dict.fromkeys(SMALL, "lr") | dict.fromkeys(("SAC", "TD3", "DDPG"), "critic_lr")
 SAMPLING = [name for name in SMALL if name not in FROM_DATA]
 each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
+# One case of each loss. The others share its code, and differ in the kind of action or in their defaults.
+LOSSES = [("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("IMPALA", False)]
+each_loss = pytest.mark.parametrize(("name", "is_continuous"), thorough_except([*LOSSES, ("MARWIL", False)], CASES))
 each_algorithm = pytest.mark.parametrize("name", SMALL)
 each_that_samples = pytest.mark.parametrize("name", SAMPLING)
 
@@ -55,7 +58,7 @@ def learned(name, is_continuous, env, env_config=(), **options):
     return covey.load_policy(algorithm.save())
 
 
-@each_case
+@each_loss
 def test_it_learns_to_act_on_what_it_sees(name, is_continuous):
     policy = learned(name, is_continuous, Copy, {"length": 1})
     assert np.ravel(policy.act_batch([[-0.7, 0], [0.7, 0]])) == pytest.approx([0, 1], abs=0.3)
@@ -66,7 +69,7 @@ def test_it_learns_from_a_reward_that_comes_later(name, is_continuous):
     assert learned(name, is_continuous, PaidLater).act([0, 0]) == pytest.approx(1, abs=0.3)
 
 
-@each_case
+@each_loss
 @pytest.mark.parametrize(("truncates", "value"), [(False, 1), (True, 2)])
 def test_it_bootstraps_at_a_time_limit_and_not_at_an_end(name, is_continuous, truncates, value):
     policy = learned(name, is_continuous, Constant, {"length": 1, "truncates": truncates}, gamma=0.5)
@@ -149,7 +152,7 @@ def test_a_resume_after_every_iteration_is_exact(name, learner, capsys):
         np.testing.assert_allclose(weight, expected_weights[key], atol=1e-5)
 
 
-@each_case
+@each_loss
 def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
     options = {"prioritized_replay": False} if name in WITH_REPLAY else {}  # else a rounding could change a draw
     config = on(name, is_continuous, Copy, **options)
@@ -168,7 +171,7 @@ def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
 @pytest.mark.parametrize(
     ("name", "is_continuous", "network"),
     [
-        *((*case, "mlp") for case in CASES),
+        *thorough_except([(*case, "mlp") for case in LOSSES], [(*case, "mlp") for case in CASES]),
         *thorough_except([("DQN", False, "torch"), ("SAC", True, "torch")], [(*case, "torch") for case in CASES]),
     ],
 )

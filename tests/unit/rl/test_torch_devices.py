@@ -90,6 +90,7 @@ def mocked_gpu(monkeypatch):
     calls = []
     monkeypatch.setattr(os, "environ", {key: value for key, value in os.environ.items() if "CUBLAS" not in key})
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: bool(calls))
     monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda mode, warn_only: calls.append(mode))
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from in_process import invoke
 from support import tiny, trained, write
+from tiers import thorough
 from toy_envs import Toy
 
 import covey
@@ -63,7 +64,7 @@ def is_value(found, expected):
     return expected.items() <= dict(found).items() if isinstance(expected, dict) else found == expected
 
 
-@pytest.mark.parametrize("as_dict", [False, True])
+@pytest.mark.parametrize("as_dict", [thorough(False), True])
 @pytest.mark.parametrize(("name", "key"), OTHER_NAMES)
 def test_any_spelling_of_any_option_reads_back(name, key, as_dict, monkeypatch):
     monkeypatch.setattr(stored_code, "vouched_for", {__name__})  # as --import does, for `own_evaluation`
