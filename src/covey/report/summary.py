@@ -78,7 +78,9 @@ def best_lines(
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     if constraints:
         sentences = constraint_sentences(order[0].trials, constraints)
-        lines.append(("", f"{sentences} By their means, {counted(missing, 'config')} did not."))
+        if missing:
+            sentences += f" By their means, {counted(missing, 'config')} did not."
+        lines.append(("", sentences))
     remarks = [stopped_early(best, trials), *episode_remarks(order, metric, mode, constraints)]
     lines += [("Note", remark) for remark in remarks if remark]
     if chosen := checkpoint_to_show(best, metric, mode, constraints):

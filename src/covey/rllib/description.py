@@ -16,6 +16,7 @@ from covey.envs.agents.adapter import ONLY_AGENT
 from covey.envs.source import env_name, split_path
 from covey.experiment.protocol import Description, TrialKind
 from covey.placement.demand import Demand, Grant
+from covey.placement.machine import is_local_mode
 from covey.rl.agents.lineup import Lineup
 from covey.rl.checkpoint import read_trainer_state
 from covey.rl.kernel_cache import ensure_compiled
@@ -252,7 +253,9 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
 def _explain_grant(settings: Settings, grant: Grant) -> str:
     workers = settings.num_workers + settings.evaluation_num_workers
     slots = process_slots(settings, grant.cpus + sum(grant.remote_cpus.values()))
-    if settings.isolate_workers:
+    if is_local_mode():
+        slots = 1
+    elif settings.isolate_workers:
         return "Each worker has a process of its own"
     if settings.samples_while_learning and slots > 1:
         return "Sampling runs beside learning, in other processes, if it takes long enough to gain"
