@@ -71,7 +71,8 @@ def test_a_killed_run_goes_on_elsewhere_from_the_bucket_alone(algorithm, bucket,
     assert result.metrics["iterations_since_restore"] < done + 3
     assert_unbroken(result.path, done + 3)
     on_another_machine(monkeypatch, "third")
-    assert same_bits(covey.load_policy(bucket.run).weights, trained(small(algorithm), done + 3)[0])
+    last = tune.ExperimentAnalysis(bucket.run).get_last_checkpoint()
+    assert same_bits(covey.load_policy(last).weights, trained(small(algorithm), done + 3)[0])
     assert sum(key.endswith("/covey_checkpoint.json") for key in bucket.names()) == 2
     on_another_machine(monkeypatch, "fourth")
     assert "TERMINATED" in invoke("status", bucket.run)

@@ -34,7 +34,7 @@ from covey.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
 from covey.rllib.env import tasks
-from covey.rllib.folders import chosen_checkpoint, with_chosen_teacher
+from covey.rllib.folders import checkpoint_to_train_on, chosen_checkpoint, with_chosen_teacher
 from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import ADJUSTABLE
@@ -405,7 +405,7 @@ class Algorithm(PolicyMethods, Trainable):
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
-        super().restore(locate_checkpoint(chosen_checkpoint(checkpoint_path), holding=STATE))
+        super().restore(locate_checkpoint(checkpoint_to_train_on(checkpoint_path), holding=STATE))
         self._close_logs()
         self._logdir = self._own_logdir()  # the old one may hold later iterations
         if self._awaits_checkpoint:

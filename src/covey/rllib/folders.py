@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from covey.common.nested import Config
+from covey.common.notices import notify
 from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy.policy import Policy
-from covey.store.checkpoints import existing_path
-from covey.store.names import HEADER
+from covey.store.checkpoints import checkpoints_after, existing_path, read_facts
+from covey.store.names import HEADER, MANIFEST
 
 
 def chosen_checkpoint(given: str | os.PathLike[str]) -> Path:
@@ -20,6 +21,15 @@ def chosen_checkpoint(given: str | os.PathLike[str]) -> Path:
     from covey.report.winner import winning_checkpoint  # here, since a served policy has no need of reports
 
     return winning_checkpoint(folder)[0]
+
+
+def checkpoint_to_train_on(given: str | os.PathLike[str]) -> Path:
+    """As `chosen_checkpoint`. It says so if the trial had trained further, since that work is then not built on."""
+    chosen = chosen_checkpoint(given)
+    if chosen != existing_path(given) and (chosen / MANIFEST).is_file():
+        for newest in checkpoints_after(chosen.parent, read_facts(chosen)["iteration"])[-1:]:
+            notify(f"Going on from {chosen.name}, which scored best. To go on from the newest, give {newest}.")
+    return chosen
 
 
 def with_chosen_teacher(config: Config) -> Config:

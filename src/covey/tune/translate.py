@@ -103,9 +103,9 @@ def experiment_spec(
 def _start(given: str | os.PathLike[str], kind: TrialKind) -> Path:
     """The checkpoint that `restore` stands for."""
     if kind.default_metric:
-        from covey.rllib.folders import chosen_checkpoint
+        from covey.rllib.folders import checkpoint_to_train_on
 
-        return locate_checkpoint(chosen_checkpoint(given))
+        return locate_checkpoint(checkpoint_to_train_on(given))
     if kind.saves_on_request:
         return locate_checkpoint(given)
     return existing_path(given).resolve()

@@ -47,7 +47,7 @@ class PeaksAtTwo(DefaultCallbacks):
 
 
 @pytest.mark.parametrize(("metric", "frequency"), [("evaluation/episode_reward_mean", 0), ("profit", 1)])
-def test_every_way_in_takes_the_same_winner(metric, frequency):
+def test_every_way_in_takes_the_same_winner(metric, frequency, capsys):
     config = tiny(evaluation_interval=1, evaluation_duration=1).callbacks(PeaksAtTwo)
     goal = {"metric": metric, "mode": "max", "stop": {"training_iteration": 4}}
     found = tune.run("PPO", config=config, checkpoint_freq=frequency, verbose=0, **goal)
@@ -58,6 +58,10 @@ def test_every_way_in_takes_the_same_winner(metric, frequency):
         assert same_bits(covey.load_policy(folder).weights, saved_weights(winner))
         assert covey.PPO.from_checkpoint(folder).iteration == 2
         assert same_bits(weights(tiny(warm_start=folder).build()), saved_weights(winner))
+    restored = config.build()
+    restored.restore(found.best_logdir)
+    assert restored.iteration == 2
+    assert "To go on from the newest, give" in capsys.readouterr().err
 
 
 @dataclasses.dataclass
