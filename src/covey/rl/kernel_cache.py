@@ -41,7 +41,7 @@ def cache_folder() -> Path:
         *sorted(path.with_name("settings.py") for path in here.glob("algorithms/*/kernels.py")),
     )  # compiled in too
     kernels = {*here.rglob("kernels/*.py"), *here.rglob("kernels.py")}
-    sources = [*sorted(kernels), *constants, Path(str(numba and numba.origin))]
+    sources = [*sorted(kernels), *constants, Path(str(numba and numba.origin)).resolve()]
     stamps = [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in sources]
     name = "kernels-" + hashlib.sha256(repr((sys.version, stamps)).encode()).hexdigest()[:16]
     preferred = Path(os.environ.get("COVEY_CACHE_DIR") or platformdirs.user_cache_dir("covey"))

@@ -293,6 +293,8 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _conclude(self, result: Metrics) -> None:
         self._hooks.call("on_train_result", algorithm=self, trainer=self, result=result, metrics_logger=self.metrics)
+        if result["iterations_since_restore"] == 1:
+            self._callback_memory.save()  # a state that cannot be stored must not wait for the first checkpoint
         self.metrics.add_to(result)
         self._set_tasks(result)
         self._progress.last_result = result

@@ -6,7 +6,7 @@ import inspect
 import random
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ def _stored(value: Any, holders: list[Any], is_strict: bool = False) -> Any:
         return value.copy()
     within = [*holders, value]
     if len(holders) < DEEPEST and not any(value is holder for holder in holders):
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):  # another mapping may be a file, or the process's environment
             items = [[_stored(part, within, is_strict) for part in pair] for pair in value.items()]
             return {"kind": "dict", "items": items}
         if type(value) in (list, tuple, set, frozenset, collections.deque):
@@ -131,7 +131,8 @@ def _stored(value: Any, holders: list[Any], is_strict: bool = False) -> Any:
 def _of_a_library(value: Any, within: list[Any], is_strict: bool) -> State | None:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
-        return {"kind": "tensor", "array": value.detach().cpu().numpy().copy()}
+        tensor = value.float() if value.dtype == torch.bfloat16 else value  # NumPy has no such type
+        return {"kind": "tensor", "array": tensor.detach().cpu().numpy().copy()}
     if isinstance(value, bytes):
         return {"kind": "bytes", "array": np.frombuffer(value, np.uint8)}
     if isinstance(value, np.random.Generator):
@@ -223,10 +224,8 @@ def is_whole(stored: Any) -> bool:
 
 
 def _loaded_dict(stored: State, current: Any) -> Any:
-    earlier = dict(current) if isinstance(current, Mapping) else {}
-    if not isinstance(current, dict | None) and isinstance(current, Mapping):
-        return current
     loaded = current if isinstance(current, dict) else {}  # so that a defaultdict stays one
+    earlier = dict(loaded)
     loaded.clear()
     for stored_key, item in stored["items"]:
         key = _loaded(stored_key, None)

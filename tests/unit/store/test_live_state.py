@@ -99,13 +99,13 @@ def test_what_on_algorithm_init_takes_from_the_config_follows_a_new_one():
         assert algorithm.train()["seen"] == [rate, count]
 
 
-def test_a_state_that_cannot_be_stored_is_named():
+def test_a_state_that_cannot_be_stored_is_named_before_any_work_is_at_stake():
     class Unstorable(ByMethods):
         def get_state(self):
             return {"handle": object()}
 
     with pytest.raises(covey.ConfigError, match=r"Unstorable.get_state\(\) returned an instance of object"):
-        tiny().callbacks(Unstorable).build().save()
+        tiny().callbacks(Unstorable).build().train()
 
 
 def test_a_runs_own_callback_gets_its_state_back():
