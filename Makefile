@@ -21,7 +21,7 @@ test: .venv/.installed-dev
 
 # Only the tests that start no process.
 test-quick: kernels
-	$(BIN)/python -m pytest -q -n 2 -m "not system" $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -q -n 2 -m "not system" --ignore tests/system $(PYTEST_FLAGS)
 
 test-all:
 	$(MAKE) test PYTEST_FLAGS=--all

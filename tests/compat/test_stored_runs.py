@@ -30,11 +30,11 @@ def expected(version):
     return json.loads(Path(__file__).with_name(f"version_{version}").joinpath("expected.json").read_text())
 
 
-def cases_by(ways, wanted=lambda version, name: True):
-    """Every run goes on in each way. `make test` takes the ways in turn."""
+def cases_by(ways, wanted=lambda version, name: True, one_in=1):
+    """Every run goes on in each way. `make test` takes `one_in` so many runs, and the ways in turn."""
     names = [run for run in RUNS if wanted(*run)]
     every = [(*case, way) for case in names for way in ways]
-    usual = [(*case, ways[at % len(ways)]) for at, case in enumerate(names)]
+    usual = [(*case, ways[at % len(ways)]) for at, case in enumerate(names[::one_in])]
     return pytest.mark.parametrize(("version", "name", "way"), thorough_except(usual, every))
 
 
@@ -103,7 +103,7 @@ def test_it_resumes_to_the_same_end(version, name, way, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
-@cases_by(["from_checkpoint", "restore"], is_one_algorithm)
+@cases_by(["from_checkpoint", "restore"], is_one_algorithm, one_in=4)
 def test_its_checkpoint_trains_on_alone_also_through_a_new_one(version, name, way):
     trial = tune.ExperimentAnalysis(unpacked(version, name)).trials[0]
     arguments = SCRIPTS[version][name].arguments()

@@ -31,9 +31,9 @@ from covey.rllib.algorithms import Algorithm
 from covey.tune.schedulers import PopulationBasedTraining
 
 # Learners know nothing of agents, so one case of each way to learn stands for the rest.
-USUAL_CASES = [("PPO", True), ("DQN", False), ("IMPALA", False), ("MARWIL", False)]
+USUAL_CASES = [("PPO", True), ("DQN", False), ("MARWIL", False)]
 each_case = pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES, CASES))
-each_algorithm = pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "SAC", "APPO", "BC"], SMALL))
+each_algorithm = pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "BC"], SMALL))
 
 
 def learned(name, is_continuous, env, env_config=(), **options):
@@ -52,13 +52,13 @@ def test_separate_policies_learn_opposite_things(name, is_continuous):
 
 
 @pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES[:2], CASES))
-@pytest.mark.parametrize(("truncates", "values"), [(False, [1, 2]), (True, [2, 4])])
+@pytest.mark.parametrize(("truncates", "values"), [thorough(False, [1, 2]), (True, [2, 4])])
 def test_agents_that_share_a_policy_bootstrap_from_their_own_observations(name, is_continuous, truncates, values):
     policy = covey.load_policy(learned(name, is_continuous, Steady, {"length": 1, "truncates": truncates}, gamma=0.5))
     assert [policy.value([agent, 1]) for agent in (1, 2)] == pytest.approx(values, rel=0.1)
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+@pytest.mark.parametrize("name", ["PPO", "DQN", thorough("SAC")])
 def test_a_turn_based_game_is_learned_under_its_mask(name):
     options = {"target_entropy": 0.01} if name == "SAC" else {}
     config = small(name, env=Nim, recreate_failed_workers=False, self_play={"games": 10}, **QUICK[name], **options)
@@ -121,7 +121,7 @@ def test_placement_changes_no_bit(name, options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *thorough_except([("SAC", {}), *VARIANTS[5:], ("MARWIL", {}), OTHERS[-2]], VARIANTS + OTHERS),
+        *thorough_except([*VARIANTS[5:], ("MARWIL", {})], VARIANTS + OTHERS),
         ("PPO", MEMORY),
         thorough("APPO", MEMORY),
         ("DQN", {"model": {"framestack": 2}}),
@@ -179,7 +179,9 @@ def test_a_saved_policy_and_its_export_act_as_the_algorithm_does(name):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "options"), [("PPO", {}), ("SAC", {}), ("DQN", SELF_PLAY), ("APPO", {})])
+@pytest.mark.parametrize(
+    ("name", "options"), [("PPO", {}), thorough("SAC", {}), ("DQN", SELF_PLAY), thorough("APPO", {})]
+)
 def test_pbt_copies_every_policy(name, options, local_mode, capsys):
     scheduler = PopulationBasedTraining(
         "training_iteration", perturbation_interval=4, custom_explore_fn=lambda config: config, synch=True

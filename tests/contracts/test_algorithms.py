@@ -64,7 +64,7 @@ def test_it_learns_to_act_on_what_it_sees(name, is_continuous):
     assert np.ravel(policy.act_batch([[-0.7, 0], [0.7, 0]])) == pytest.approx([0, 1], abs=0.3)
 
 
-@each_case
+@each_loss
 def test_it_learns_from_a_reward_that_comes_later(name, is_continuous):
     assert learned(name, is_continuous, PaidLater).act([0, 0]) == pytest.approx(1, abs=0.3)
 
@@ -127,7 +127,7 @@ def test_workers_that_draw_from_the_global_generators_keep_their_own(name):
     [
         *((name, "native") for name in SMALL),
         *thorough_except(
-            [(name, "torch") for name in ("PPO", "DQN", "SAC", "TD3", "APPO", "MARWIL")],
+            [(name, "torch") for name in ("PPO", "SAC")],
             [(name, "torch") for name in SMALL],
         ),
     ],
@@ -194,7 +194,7 @@ def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, ne
         np.testing.assert_allclose(found, actions, atol=1e-5)
 
 
-@each_algorithm
+@pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "SAC", "APPO", "MARWIL"], SMALL))
 def test_pbt_copies_its_learning_and_leaves_the_copy_its_own_streams(name, local_mode):
     scheduler = PopulationBasedTraining(
         "training_iteration", perturbation_interval=4, custom_explore_fn=lambda config: config, synch=True

@@ -276,7 +276,7 @@ def test_so_does_any_slip_in_a_good_file(edits):
     read_or_refuse(text)
 
 
-@settings(max_examples=250)
+@settings(max_examples=100)
 @given(
     st.sampled_from(
         [

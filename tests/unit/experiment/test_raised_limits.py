@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from in_process import invoke
 from support import assert_unbroken, rows_of, write
+from tiers import thorough
 from toy_trainables import Grower
 
 from covey import tune
@@ -49,7 +50,7 @@ def test_more_time_trains_on_and_the_same_time_says_why_not(more, capsys):
 @pytest.mark.parametrize(
     "scheduler",
     [
-        ASHAScheduler(reduction_factor=2),
+        thorough(ASHAScheduler(reduction_factor=2)),
         HyperBandScheduler(reduction_factor=2),
         PopulationBasedTraining(
             "training_iteration", perturbation_interval=2, hyperparam_mutations={"rate": [1, 2, 3, 4]}, synch=True

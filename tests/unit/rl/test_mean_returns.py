@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from support import policy_trainer, small, weights
+from tiers import thorough
 from toy_envs import Constant
 
 import covey
@@ -50,12 +51,10 @@ def stake(algorithm):
     return float(np.ravel(algorithm.compute_single_action(np.ones(2, "f"), explore=False))[0])
 
 
-@pytest.mark.parametrize(
-    "scale", [1, pytest.param(-1, marks=pytest.mark.thorough), pytest.param(1000, marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("scale", [1, thorough(-1), thorough(1000)])
 @pytest.mark.parametrize(
     ("name", "continuous"),
-    [("DQN", False), ("APEX", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)],
+    [("DQN", False), thorough("APEX", False), ("SAC", False), ("SAC", True), thorough("TD3", True), ("DDPG", True)],
 )
 def test_the_stake_follows_the_mean_of_the_bet(name, continuous, scale):
     assert stake(after_betting(name, scale, continuous)) == pytest.approx(float(scale < 0), abs=0.3)

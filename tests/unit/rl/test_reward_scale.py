@@ -68,7 +68,7 @@ def on_ladder(name, unit, **options):
     return small(name, env=Ladder, env_config={"unit": unit}, **{"lr": 0.01} | options)
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("unit", [thorough(1e-6), 1e6])
 @pytest.mark.parametrize("name", ON_POLICY)
 def test_policy_and_critic_learn_on_shared_layers_in_any_unit(name, unit, capsys):
     policy = policy_after(on_ladder(name, unit, vf_share_layers=True), 3000)
