@@ -103,7 +103,7 @@ def test_it_resumes_to_the_same_end(version, name, way, capsys):
     assert "could not be restored" not in capsys.readouterr().err
 
 
-@cases_by(["from_checkpoint", "restore"], is_one_algorithm, one_in=4)
+@cases_by(["from_checkpoint", "restore"], is_one_algorithm, one_in=6)
 def test_its_checkpoint_trains_on_alone_also_through_a_new_one(version, name, way):
     trial = tune.ExperimentAnalysis(unpacked(version, name)).trials[0]
     arguments = SCRIPTS[version][name].arguments()

@@ -58,7 +58,7 @@ def test_agents_that_share_a_policy_bootstrap_from_their_own_observations(name, 
     assert [policy.value([agent, 1]) for agent in (1, 2)] == pytest.approx(values, rel=0.1)
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN", thorough("SAC")])
+@pytest.mark.parametrize("name", ["PPO", thorough("DQN"), thorough("SAC")])
 def test_a_turn_based_game_is_learned_under_its_mask(name):
     options = {"target_entropy": 0.01} if name == "SAC" else {}
     config = small(name, env=Nim, recreate_failed_workers=False, self_play={"games": 10}, **QUICK[name], **options)

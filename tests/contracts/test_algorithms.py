@@ -38,7 +38,6 @@ from covey.tune.schedulers import PopulationBasedTraining
 
 RATE = dict.fromkeys(SMALL, "lr") | dict.fromkeys(("SAC", "TD3", "DDPG"), "critic_lr")
 SAMPLING = [name for name in SMALL if name not in FROM_DATA]
-each_case = pytest.mark.parametrize(("name", "is_continuous"), CASES)
 # One case of each loss. The others share its code, and differ in the kind of action or in their defaults.
 LOSSES = [("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("IMPALA", False)]
 each_loss = pytest.mark.parametrize(("name", "is_continuous"), thorough_except([*LOSSES, ("MARWIL", False)], CASES))
@@ -172,7 +171,7 @@ def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
     ("name", "is_continuous", "network"),
     [
         *thorough_except([(*case, "mlp") for case in LOSSES], [(*case, "mlp") for case in CASES]),
-        *thorough_except([("DQN", False, "torch"), ("SAC", True, "torch")], [(*case, "torch") for case in CASES]),
+        *thorough_except([("SAC", True, "torch")], [(*case, "torch") for case in CASES]),
     ],
 )
 def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, network):

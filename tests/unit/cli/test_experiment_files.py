@@ -307,7 +307,7 @@ def test_options_that_take_code_refuse_other_data(key, value):
         read(yaml.safe_dump({"sweep": {"run": "PPO", "env": "CartPole-v1", "config": {key: value}}}))
 
 
-@pytest.mark.parametrize("algorithm", thorough_except(["DQN", "SAC", "APPO", "MARWIL"], ALGORITHMS[1:]))
+@pytest.mark.parametrize("algorithm", thorough_except(["DQN", "MARWIL"], ALGORITHMS[1:]))
 @settings(max_examples=40)
 @given(data=st.data())
 def test_so_does_any_value_under_the_keys_of_the_other_algorithms(algorithm, data):
