@@ -445,9 +445,10 @@ class Algorithm(PolicyMethods, Trainable):
     def _keep_defaults(self, kept: Config) -> None:
         """Options that were left alone take the defaults that a checkpoint's run began with."""
         defaults, config = KeptDefaults(self._table()), self._base_config
-        chosen = self._chosen & defaults.differences(config, kept).keys()
+        differing = defaults.differences(config, kept).keys()
+        chosen = self._chosen & differing
         self._kept_defaults = {name: value for name, value in kept.items() if name not in chosen}
-        if defaults.differences(config, self._kept_defaults):
+        if differing - chosen:
             defaults.tell(config, self._kept_defaults)
             self._configure(spellings_of(config).applied_to(defaults.replace(config, self._kept_defaults)))
             if self._running:

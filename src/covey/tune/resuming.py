@@ -54,9 +54,10 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
             remote.fetch(root / folder.name, with_checkpoints=False)
         stored = StoredExperiment(folder)
         changed = _differences(spec, stored).keys() - spec.kind.adjustable
-        if changed and not spec.name and _about_data(spec, stored):
-            notify(f"{folder} is not resumed. {_about_data(spec, stored)}".strip())
-        if (spec.name or not changed) and (edited := _edited_files(spec, stored)):
+        if changed and not spec.name:
+            if data := _about_data(spec, stored):
+                notify(f"{folder} is not resumed. {data}".strip())
+        elif edited := _edited_files(spec, stored):
             text = f"{listed(edited)} has changed since {folder} ran, so its scores are those of other data."
             if spec.name or when != "AUTO":
                 raise ConfigError(
@@ -64,7 +65,7 @@ def launch_for(spec: ExperimentSpec, resume: bool | str) -> Launch:
                     "covey resume."
                 )
             notify(f"{text} It is not resumed.")
-        elif spec.name or not changed:
+        else:
             pickles.trusted_folders.add(folder)  # the script has found it in its own storage
             return _continuation(spec, stored, _ERRORED[errored])
     if when == "AUTO":

@@ -93,15 +93,11 @@ class PolicyDescription:
                     f"The checkpoint's {name} is {ours}, but here it is {theirs}. Use the settings and the env "
                     "that it was trained with, or Algorithm.from_checkpoint, which takes them from the checkpoint."
                 )
-        for role, trained, found in (
-            ("observation_space", self.observation_space, other.observation_space),
-            ("action_space", self.action_space, other.action_space),
-        ):
-            if without_bounds(trained) != without_bounds(found):
-                raise ConfigError(
-                    f"The checkpoint's {role} is {space_text(trained)}, but the env's is {space_text(found)}. Use the "
-                    "env that it was trained with."
-                )
+        if mismatch := self.space_of_another_layout(other):
+            role, trained, found = mismatch
+            raise ConfigError(
+                f"The checkpoint's {role} is {trained}, but the env's is {found}. Use the env that it was trained with."
+            )
         if not self._has_same_amounts(other):
             raise ConfigError(
                 f"The checkpoint's action_space is {space_text(self.action_space)}, but the env's is "
@@ -109,6 +105,16 @@ class PolicyDescription:
                 "amounts, start a new run with warm_start=<the checkpoint>. To stretch them over the new bounds, "
                 "build the algorithm and call set_weights(covey.load_policy(<the checkpoint>).weights)."
             )
+
+    def space_of_another_layout(self, other: "PolicyDescription") -> tuple[str, str, str] | None:
+        """The first space that differs in more than its bounds: its name, and its text here and in `other`."""
+        for role, ours, theirs in (
+            ("observation_space", self.observation_space, other.observation_space),
+            ("action_space", self.action_space, other.action_space),
+        ):
+            if without_bounds(ours) != without_bounds(theirs):
+                return role, space_text(ours), space_text(theirs)
+        return None
 
     def _has_same_amounts(self, other: "PolicyDescription") -> bool:
         """Whether an output stands for the same action in both, but for clipping. Their spaces have one layout."""

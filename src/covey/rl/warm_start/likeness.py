@@ -1,22 +1,18 @@
 """Whether a checkpoint's weights would play in another policy as they play in their own."""
 
 from covey.common.errors import ConfigError
-from covey.envs.spaces import space_text, without_bounds
 from covey.rl.policy.description import PolicyDescription
 from covey.store import values
 
 
 def require_same_interface(teacher: PolicyDescription, pupil: PolicyDescription) -> None:
     """Refuse a teacher that cannot play in the pupil's env at all. Bounds may differ."""
-    for role, taught, wanted in (
-        ("observation space", teacher.observation_space, pupil.observation_space),
-        ("action space", teacher.action_space, pupil.action_space),
-    ):
-        if without_bounds(taught) != without_bounds(wanted):
-            raise ConfigError(
-                f"The warm_start checkpoint's {role} is {space_text(taught)}, but the env's is {space_text(wanted)}. "
-                "Give warm_start a function that converts between them and calls covey.load_policy(path).act."
-            )
+    if mismatch := teacher.space_of_another_layout(pupil):
+        role, taught, wanted = mismatch
+        raise ConfigError(
+            f"The warm_start checkpoint's {role.replace('_', ' ')} is {taught}, but the env's is {wanted}. "
+            "Give warm_start a function that converts between them and calls covey.load_policy(path).act."
+        )
 
 
 def difference(teacher: PolicyDescription, pupil: PolicyDescription) -> str:
