@@ -1,0 +1,1 @@
+"""The CPU back end: graphs become instructions, which one precompiled function interprets."""

@@ -1,0 +1,70 @@
+"""Layers, distributions and optimisers, written once as functions of `covey.array`."""
+
+from covey.nn import initializers
+from covey.nn.distributions import (
+    FORBIDDEN,
+    MASKED,
+    Categorical,
+    Distribution,
+    Gaussian,
+    Joint,
+    SquashedGaussian,
+    masked,
+    pick,
+)
+from covey.nn.layers import (
+    ACTIVATIONS,
+    Attention,
+    BatchNorm,
+    Conv2d,
+    Dense,
+    Embedding,
+    LayerNorm,
+    NoisyDense,
+    Residual,
+    dropout,
+)
+from covey.nn.losses import huber, tanh_cross_entropy
+from covey.nn.module import Module
+from covey.nn.optimizers import Adam, clipping_scale
+from covey.nn.recurrent import GRU, LSTM, scan
+from covey.nn.traces import Trace, current_trace, latest, normal, tracing, training, uniform, update
+
+__all__ = [
+    "ACTIVATIONS",
+    "Adam",
+    "Attention",
+    "BatchNorm",
+    "Categorical",
+    "Conv2d",
+    "Dense",
+    "Distribution",
+    "Embedding",
+    "FORBIDDEN",
+    "GRU",
+    "Gaussian",
+    "Joint",
+    "LSTM",
+    "LayerNorm",
+    "MASKED",
+    "Module",
+    "NoisyDense",
+    "Residual",
+    "SquashedGaussian",
+    "Trace",
+    "clipping_scale",
+    "current_trace",
+    "dropout",
+    "huber",
+    "initializers",
+    "latest",
+    "masked",
+    "normal",
+    "pick",
+    "scan",
+    "tanh_cross_entropy",
+    "tracing",
+    "training",
+    "uniform",
+    "update",
+]
