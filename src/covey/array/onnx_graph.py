@@ -15,7 +15,7 @@ def _type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self) -> None:
         self._model = helper.make_model(
             helper.make_graph([], "policy", [], []),
@@ -24,6 +24,7 @@ class Graph:
             producer_name="covey",
         )
         self._graph, self._numbers = self._model.graph, itertools.count()
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
 
     def input(self, name: str, dtype: Any, shape: Sequence[int]) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, _type(dtype), ["batch", *shape]))
@@ -36,15 +37,19 @@ class Graph:
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """An input that is not a name is a constant."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         name = f"{kind.lower()}_{next(self._numbers)}"
         self._graph.node.append(helper.make_node(kind, names, [name], **attributes))
         return name
 
-    def _constant(self, value: Any) -> str:
-        name = f"constant_{next(self._numbers)}"
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
+    def constant(self, value: Any) -> str:
+        """Equal constants are stored once."""
+        values = np.asarray(value)
+        key = values.dtype.str, values.shape, values.tobytes()
+        if key not in self._constants:
+            self._constants[key] = f"constant_{next(self._numbers)}"
+            self._graph.initializer.append(numpy_helper.from_array(values, self._constants[key]))
+        return self._constants[key]
 
     def cast(self, value: str, dtype: Any) -> str:
         return self.op("Cast", value, to=_type(dtype))
@@ -64,7 +69,7 @@ class Graph:
 
     def include(self, model: onnx.ModelProto, inputs: Sequence[str]) -> list[str]:
         """Feed `inputs` to another model, and return its outputs."""
-        part = onnx.compose.add_prefix(model, "network/")
+        part = onnx.compose.add_prefix(model, f"network_{next(self._numbers)}/")
         for ours, theirs in zip(inputs, part.graph.input, strict=True):
             self._graph.node.append(helper.make_node("Identity", [ours], [theirs.name]))
         for node in part.graph.node:
@@ -72,7 +77,8 @@ class Graph:
         self._graph.node.extend(part.graph.node)
         self._graph.initializer.extend(part.graph.initializer)
         self._model.functions.extend(part.functions)
-        self._model.opset_import.extend(opset for opset in part.opset_import if opset.domain)
+        domains = {opset.domain for opset in self._model.opset_import}
+        self._model.opset_import.extend(opset for opset in part.opset_import if opset.domain not in domains)
         return [output.name for output in part.graph.output]
 
     def finished(self) -> onnx.ModelProto:
