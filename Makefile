@@ -5,7 +5,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -61,6 +61,10 @@ bench: .venv/.installed $(PEERS)/.installed-all
 
 bench-small: .venv/.installed $(PEERS)/.installed-sb3
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS)/bin/python --against sb3 -- small
+
+# This tree against earlier code, with no peers. ONLY="--release HEAD~1 --rows 'small,sac-*'" picks the code and rows.
+bench-release: .venv/.installed-dev
+	$(BIN)/python benchmarks/speed.py release $(ONLY)
 
 bench-growth: .venv/.installed
 	$(BIN)/python benchmarks/speed.py growth

@@ -63,15 +63,27 @@ def processor():
 
 
 @functools.cache
-def released_source():
-    """The first release's, from the repository's history."""
-    folder = Path(platformdirs.user_cache_dir("covey"), f"source-{FIRST_RELEASE}")
+def released_source(release=FIRST_RELEASE):
+    """The folder to import covey from, for a checkout or for a commit of the repository's history."""
+    folder = Path(release).absolute()
+    if not (folder / "src" / "covey").is_dir():
+        folder = _extracted(release)
+    compileall.compile_dir(folder / "src", quiet=1)
+    return str(folder / "src")
+
+
+def _extracted(release):
+    """It is kept, so that its kernels are compiled only once."""
+    command = ["git", "rev-parse", "--verify", "--quiet", "--short=12", f"{release}^{{commit}}"]
+    commit = subprocess.run(command, cwd=JOBS.parents[1], stdout=subprocess.PIPE, text=True).stdout.strip()
+    if not commit:
+        raise SystemExit(f"{release} is neither a commit of this repository nor a folder with src/covey in it.")
+    folder = Path(platformdirs.user_cache_dir("covey"), f"source-{commit}")
     if not folder.exists():
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=JOBS.parents[1])
+        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=JOBS.parents[1])
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
-    compileall.compile_dir(folder, quiet=1)
-    return str(folder / "src")
+    return folder
 
 
 @contextlib.contextmanager

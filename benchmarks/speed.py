@@ -2,12 +2,16 @@
 
 import argparse
 import compileall
+import fnmatch
 import functools
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 
 from running import JOBS, busy_cpus, processor, ray_cluster, released_source, run
+from trial_shapes import BASELINE, TRIAL_SHAPES
 
 PEERS = {"sb3": "Stable-Baselines3", "rllib": "RLlib", "sbx": "SBX", "rejax": "rejax", "rltools": "RLtools"}
 PARTS = ("env", "inference", "learning")
@@ -131,6 +135,12 @@ def cores():
         rates(f"{name}, one CPU", covey("shape", name, **one), released("shape", name, **one), "0.1's ", least)
 
 
+def balancing_step(name, variables):
+    """The variable with which sampling takes as long as learning."""
+    plain = covey("balanced", name, cpus=1, variables=variables | {"JOB_STEP": "0"})()
+    return {"JOB_STEP": str((plain["learning_us"] - plain["env_us"] - plain["inference_us"]) / 1e6)}
+
+
 def overlap():
     for name in ("IMPALA", "APPO") if "rllib" in arguments.against else ():
         theirs = {f"with {runners}": peer("rllib_overlapped", name, runners) for runners in ("1", "2")}
@@ -138,8 +148,7 @@ def overlap():
         fast, slow = got["ours"]["rate"], max(got[key]["rate"] for key in theirs)
         row(f"{name}, against RLlib", f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, 10)
     for name in ("IMPALA", "APPO", "ApexDQN"):
-        plain = covey("balanced", name, cpus=1, variables={"JOB_STEP": "0"})()
-        step = {"JOB_STEP": str((plain["learning_us"] - plain["env_us"] - plain["inference_us"]) / 1e6)}
+        step = balancing_step(name, {})
         one, two = (covey("balanced", name, cpus=cpus, variables=step) for cpus in (1, 2))
         got = in_turn(one=one, two=two)
         fast, slow, parts = got["two"]["rate"], got["one"]["rate"], [got["one"][f"{part}_us"] for part in PARTS]
@@ -147,11 +156,12 @@ def overlap():
         row("", f"on one, microseconds a step: sampling {sum(parts[:2]):.0f}, learning {parts[2]:.0f}")
 
 
-def first_run():
-    def cold(job):
-        with tempfile.TemporaryDirectory() as folder:
-            return job(variables=job.keywords.get("variables", {}) | {"COVEY_CACHE_DIR": folder})
+def cold(job):
+    with tempfile.TemporaryDirectory() as folder:
+        return job(variables=job.keywords.get("variables", {}) | {"COVEY_CACHE_DIR": folder})
 
+
+def first_run():
     for cpus, most in ((2, 0.5), (1, None)):
         jobs = {name: make("first_result", cpus=cpus) for name, make in (("ours", covey), ("theirs", released))}
         got = in_turn(**{name: functools.partial(cold, job) for name, job in jobs.items()})
@@ -203,6 +213,61 @@ def with_torch():
         got = in_turn(covey=covey(*ours, cpus=1, python=arguments.peers), sb3=peer(*theirs, cpus=1))
         fast, slow = got["covey"]["rate"], got["sb3"]["rate"]
         row(what, f"{fast:,.0f} against {slow:,.0f} steps/s", fast / slow, least)
+
+
+def networks():
+    one = {"cpus": 1, "python": arguments.peers}
+    plain = covey("shape", "networks", **one)
+    for key, what, theirs, name, least in (
+        ("own_module", "a torch module with LayerNorm", plain, "the MLP's ", 0.7),
+        ("framestack", "framestack=4", plain, "the MLP's ", 0.8),
+        ("lstm", "an LSTM, against RecurrentPPO", peer("sb3_lstm", cpus=1), "", 13),
+        ("pixels", "16x16x4 pixels, against SB3", peer("sb3_pixels", cpus=1), "", 2.5),
+    ):
+        if is_picked(key) and (theirs is plain or "sb3" in arguments.against):
+            rates(what, covey(key, **one), theirs, name, least)
+
+
+def is_picked(name):
+    return any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows)
+
+
+def can_import(module):
+    """In the peers' environment."""
+    check = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    return subprocess.run([arguments.peers, "-c", check]).returncode == 0
+
+
+def release():
+    source = {"PYTHONPATH": released_source(arguments.release or BASELINE)}
+    covey("first_result", variables=source)()  # which compiles its kernels
+    print(f"  this tree against {arguments.release or BASELINE}")
+    for name in filter(is_picked, TRIAL_SHAPES):
+        job, counts, needs = TRIAL_SHAPES[name]
+        if needs and not can_import(needs):
+            row(name, f"left out, since {needs} is not installed")
+            continue
+        step = balancing_step(job[1], source) if job[0] == "balanced" else {}
+        jobs = {}
+        for cpus in counts:
+            for side, variables in (("ours", step), ("theirs", step | source)):
+                jobs[f"{side} {cpus}"] = covey(*job, cpus=cpus, python=arguments.peers, variables=variables)
+        if job[0] == "first_result":
+            got = in_turn(**{key: functools.partial(cold, one) for key, one in jobs.items()})
+            ours, theirs = (got[f"{side} {counts[0]}"]["seconds"] for side in ("ours", "theirs"))
+            row(name, f"{ours:.1f} against {theirs:.1f} s", ours / theirs, most=1)
+        else:
+            shares_of_release(name, in_turn(**jobs), counts)
+
+
+def shares_of_release(name, got, counts):
+    ours, theirs = (got[f"{side} {counts[-1]}"] for side in ("ours", "theirs"))
+    row(name, f"{ours['rate']:,.0f} against {theirs['rate']:,.0f} steps/s", ours["rate"] / theirs["rate"], 0.9)
+    parts = ", ".join(f"{part} {ours[f'{part}_us']:.2f} against {theirs[f'{part}_us']:.2f}" for part in PARTS)
+    row("", f"microseconds a step: {parts}")
+    if len(counts) > 1:
+        gain, earlier = (got[f"{side} 2"]["rate"] / got[f"{side} 1"]["rate"] for side in ("ours", "theirs"))
+        row("  2 CPUs against 1", f"{gain:.2f}x against {earlier:.2f}x", gain / earlier, 0.9)
 
 
 def cluster():
@@ -286,6 +351,8 @@ BENCHMARKS = {
     "grid": lambda: against_ray(covey("grid"), peer("ray_grid"), 8),
     "empty": lambda: against_ray(covey("empty", "200"), peer("ray_empty", "200"), 5),
     "torch": with_torch,
+    "networks": networks,
+    "release": release,
     "cluster": cluster,
     "simulation": simulation,
     "growth": growth,
@@ -302,7 +369,24 @@ if __name__ == "__main__":
     )
     parser.add_argument("--against", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=4, help="how long each rate is measured for")
+    parser.add_argument(
+        "--release",
+        metavar="PATH_OR_COMMIT",
+        help=f"what `release` compares with, instead of {BASELINE}. If no benchmark is named, only that one runs",
+    )
+    parser.add_argument(
+        "--rows",
+        type=lambda patterns: patterns.split(","),
+        default=["*"],
+        help=f"for `release` and `networks`: patterns such as 'small,sac-*', of: {', '.join(TRIAL_SHAPES)}",
+    )
     arguments = parser.parse_args()
+    if arguments.release and not arguments.only:
+        arguments.only = ["release"]
+    if unknown := [pattern for pattern in arguments.rows if not fnmatch.filter(TRIAL_SHAPES, pattern)]:
+        parser.error(f"no such row: {', '.join(unknown)}")
+    os.environ["JOB_SECONDS"] = str(arguments.seconds)
     if unknown := set(arguments.only) - BENCHMARKS.keys():
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     compileall.compile_dir(JOBS.parents[1] / "src", quiet=1)  # as pip has done for the peers

@@ -64,6 +64,45 @@ def torch_shape(name):
     return throughput(shaped(name).update_from_dict({"learner": "torch"}))
 
 
+def _network(model, env=work.ENV):
+    return throughput(shaped("networks").environment(env).training(model=model))
+
+
+def own_module():
+    """The plain MLP's separate towers as a user's torch module, with a LayerNorm after each hidden layer."""
+    from torch import nn
+
+    hidden = work.SHAPES["networks"].hidden
+
+    def tower(inputs, outputs):
+        first, second = ([nn.Linear(width, hidden), nn.LayerNorm(hidden), nn.Tanh()] for width in (inputs, hidden))
+        return nn.Sequential(*first, *second, nn.Linear(hidden, outputs))
+
+    class Towers(nn.Module):
+        def __init__(self, observation_space, num_outputs):
+            super().__init__()
+            self.policy, self.value = (tower(observation_space.shape[0], outputs) for outputs in (num_outputs, 1))
+
+        def forward(self, observation):
+            return self.policy(observation), self.value(observation)
+
+    return _network({"custom_model": Towers})
+
+
+def framestack():
+    return _network({"fcnet_hiddens": [work.SHAPES["networks"].hidden] * 2, "framestack": work.FRAMES})
+
+
+def lstm():
+    hidden = work.SHAPES["networks"].hidden
+    memory = {"use_lstm": True, "lstm_cell_size": hidden, "max_seq_len": work.SEQUENCE_STEPS}
+    return _network({"fcnet_hiddens": [hidden], "vf_share_layers": True, **memory})
+
+
+def pixels():
+    return _network({"conv_filters": work.PIXEL_FILTERS, "vf_share_layers": True}, work.pixel_env)
+
+
 def spread():
     config, shape = shaped("small").environment(work.SPREAD), work.SPREAD_SHAPE
     sizes = {"train_batch_size": shape.batch, "sgd_minibatch_size": shape.minibatch, "num_sgd_iter": shape.epochs}

@@ -42,6 +42,50 @@ def sb3(name):
     return _stable_baselines(stable_baselines3.PPO, name)
 
 
+def _sb3_network(algorithm, kind, env, layers, **policy):
+    """The heads stand right on `layers`, which they share, and which give as many features as the shape's `hidden`."""
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+    torch.set_num_threads(1)
+    shape = work.SHAPES["networks"]
+
+    class Features(BaseFeaturesExtractor):
+        def __init__(self, observation_space):
+            super().__init__(observation_space, shape.hidden)
+            self.layers = torch.nn.Sequential(*layers)
+
+        def forward(self, observations):
+            return self.layers(observations)
+
+    sizes = {"n_steps": shape.batch // work.ENVS, "batch_size": shape.minibatch, "n_epochs": shape.epochs}
+    policy |= {"features_extractor_class": Features, "net_arch": []}
+    envs = make_vec_env(env, work.ENVS)
+    model = algorithm(kind, envs, learning_rate=work.LEARNING_RATE, policy_kwargs=policy, device="cpu", **sizes)
+    return _rate_of(model, shape)
+
+
+def sb3_lstm():
+    """It has no option for a sequence's length, and cuts sequences only where an episode or a minibatch ends."""
+    from sb3_contrib import RecurrentPPO
+    from torch import nn
+
+    hidden = work.SHAPES["networks"].hidden
+    memory = {"lstm_hidden_size": hidden, "shared_lstm": True, "enable_critic_lstm": False}
+    return _sb3_network(RecurrentPPO, "MlpLstmPolicy", work.ENV, [nn.Linear(4, hidden), nn.Tanh()], **memory)
+
+
+def sb3_pixels():
+    from stable_baselines3 import PPO
+    from torch import nn
+
+    first, last = work.PIXEL_FILTERS
+    padded = nn.Conv2d(work.PIXELS[-1], *first, padding=1)  # as covey pads all but the last
+    layers = [padded, nn.ReLU(), nn.Conv2d(first[0], *last), nn.ReLU(), nn.Flatten()]
+    return _sb3_network(PPO, "CnnPolicy", work.pixel_env, layers)
+
+
 def _replay_rate(model):
     def train():
         model.learn(work.REPLAY_ITERATION, reset_num_timesteps=False)

@@ -1,12 +1,13 @@
 """The work that covey and its peers are given. Each job is a process whose last line of output is JSON."""
 
 import json
+import os
 import sys
 import time
 from typing import NamedTuple
 
 ENV, ENVS, LEARNING_RATE = "CartPole-v1", 8, 3e-4
-MEASURED_SECONDS = 4.0
+MEASURED_SECONDS = float(os.environ.get("JOB_SECONDS", 4))
 
 
 class Shape(NamedTuple):
@@ -24,7 +25,10 @@ SHAPES = {
     "rllib-default": Shape(4000, 128, 30, 256),
     "wide-batch-64": Shape(1024, 256, 4, 64, envs=64),
     "pendulum-ppo": Shape(4096, 256, 2, 64, "Pendulum-v1", 4),
+    "networks": Shape(2048, 256, 4, 64),
 }
+FRAMES, SEQUENCE_STEPS = 4, 16
+PIXELS, PIXEL_FILTERS = (16, 16, 4), [[16, 4, 2], [64, 8, 1]]
 
 
 class ReplayShape(NamedTuple):
@@ -58,6 +62,28 @@ def steps_per_second(train):
     while time.perf_counter() - started < MEASURED_SECONDS:
         steps += train()
     return steps / (time.perf_counter() - started)
+
+
+def pixel_env(config=None):
+    """It shows frames that were drawn beforehand, so that its step costs next to nothing."""
+    import gymnasium
+    import numpy as np
+
+    class Pixels(gymnasium.Env):
+        observation_space = gymnasium.spaces.Box(0, 255, PIXELS, np.uint8)
+        action_space = gymnasium.spaces.Discrete(2)
+        frames = np.random.default_rng(0).integers(256, size=(101, *PIXELS), dtype=np.uint8)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.steps = 0
+            return self.frames[0], {}
+
+        def step(self, action):
+            self.steps += 1
+            return self.frames[self.steps], float(action == self.steps % 2), self.steps == 100, False, {}
+
+    return Pixels()
 
 
 def result_clock(base):
