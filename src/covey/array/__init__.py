@@ -4,6 +4,7 @@ The functions are spelled as in the Python array API standard, where it has them
 nor torch.
 """
 
+from covey.array.autodiff import gradients
 from covey.array.core import (
     Array,
     Input,
@@ -37,7 +38,6 @@ from covey.array.functions import (
     stack,
     standardize,
 )
-from covey.array.autodiff import gradients
 from covey.array.graph import Backend, Graph, Program
 from covey.array.ops import (
     call_torch,

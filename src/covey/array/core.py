@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple, NoReturn, Union
 
@@ -59,6 +59,9 @@ class Array:
             raise refused("A scalar has no length.")
         return self.shape[0]
 
+    def __iter__(self) -> "Iterator[Array]":
+        return (self[row] for row in range(len(self)))
+
     def _refuse_values(self, *_: Any, **__: Any) -> NoReturn:
         raise refused(
             "A traced array has no values yet, so it cannot decide an `if`, or become a number or a NumPy array. Use "
@@ -76,7 +79,7 @@ class Array:
     def __sub__(self, other: Operand) -> "Array":
         return elementwise("subtract", self, other)
 
-    def __rsub__(self, other: Operand) -> "Array":
+    def __rsub__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("subtract", other, self)
 
     def __mul__(self, other: Operand) -> "Array":
@@ -87,7 +90,7 @@ class Array:
     def __truediv__(self, other: Operand) -> "Array":
         return elementwise("divide", self, other)
 
-    def __rtruediv__(self, other: Operand) -> "Array":
+    def __rtruediv__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("divide", other, self)
 
     __radd__ = __add__
@@ -116,16 +119,16 @@ class Array:
     def __abs__(self) -> "Array":
         return elementwise("abs", self)
 
-    def __lt__(self, other: Operand) -> "Array":
+    def __lt__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("less", self, other)
 
-    def __le__(self, other: Operand) -> "Array":
+    def __le__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("less_equal", self, other)
 
-    def __gt__(self, other: Operand) -> "Array":
+    def __gt__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("less", other, self)
 
-    def __ge__(self, other: Operand) -> "Array":
+    def __ge__(self, other: Operand) -> "Array":  # type: ignore[misc]
         return elementwise("less_equal", other, self)
 
     def __eq__(self, other: Operand) -> "Array":  # type: ignore[override]
@@ -142,6 +145,9 @@ class Array:
 
     def __or__(self, other: Operand) -> "Array":
         return elementwise("where", self, 1, asarray(other) != 0)
+
+    __rand__ = __and__
+    __ror__ = __or__
 
     def __matmul__(self, other: Operand) -> "Array":
         return matmul(self, other)
@@ -275,7 +281,7 @@ def sliced(x: Array, axis: int, start: int, stop: int) -> Array:
 
 
 def windows(x: Array, axis: int, size: int, step: int) -> Array:
-    """Stretches of `size` along an axis, `step` apart. That axis then counts them, and a new last one runs through each."""
+    """Stretches of `size` along an axis, `step` apart. That axis counts them, and a new last one runs through each."""
     axis = checked_axis(axis, x.shape)
     if not 0 < size <= x.shape[axis] or step < 1:
         raise refused(f"Windows of {size}, {step} apart, do not fit axis {axis} of an array of shape {x.shape}.")

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
-from covey.array.core import Array, Variable
+from covey.array.core import Array, Variable, broadcast_to
+from covey.array.errors import refused
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class AdamStep:
 
 @dataclass
 class Graph:
-    """Every array is computed from the variables as a run finds them. Nothing changes unless all `checks` are finite."""
+    """All arrays are computed from what a run finds at its start. Nothing changes unless all `checks` are finite."""
 
     outputs: list[tuple[NDArray[Any], Array]] = field(default_factory=list)  # each is written into its float32 array
     checks: list[Array] = field(default_factory=list)  # scalars
@@ -45,6 +47,28 @@ class Graph:
         for adam in self.adam_steps:
             roots += [*adam.gradients, *adam.scalars, *adam.units.values()]
         return roots
+
+    def validate(self) -> None:
+        """Kernels trust the shapes that they are given, and would reach beyond an array of another."""
+        placed = [(variable.shape, value) for variable, value in self.assignments.items()]
+        for destination, value in self.outputs:
+            if destination.dtype != np.float32 or not destination.flags.writeable:
+                raise refused(f"An output needs a writable float32 array; got one of {destination.dtype}.")
+            placed.append((destination.shape, value))
+        scalars = [*self.checks]
+        for adam in self.adam_steps:
+            scalars += adam.scalars
+            pairs = [*zip(adam.weights, adam.gradients, strict=True), *adam.units.items()]
+            placed += [(weight.shape, value) for weight, value in pairs]
+        for shape, value in placed:
+            broadcast_to(value, shape)
+        for value in scalars:
+            if value.size != 1:
+                raise refused(f"A check or a setting of Adam must be a scalar; got the shape {value.shape}.")
+
+    def may_overwrite(self, source: NDArray[Any]) -> bool:
+        """Whether an output may lie in the memory of an input's source."""
+        return any(np.may_share_memory(source, destination) for destination, _ in self.outputs)
 
 
 Program = Callable[[], int]  # returns 0, or else 1 plus the index of the first check that is not finite

@@ -140,13 +140,15 @@ def _function_for(y: Array, dtype: Any) -> Callable[..., Values]:
             return lambda x, indices: _gather(y, x, indices)
         case "scatter_add":
             return lambda values, indices: _scatter_add(y, values, indices)
+        case "unpack_bytes" if np.dtype(dtype) != np.float32:
+            raise ValueError("Bytes can be unpacked only in float32.")
         case "unpack_bytes":
             return lambda words: np.ascontiguousarray(words).view(np.uint8)[..., : y.shape[-1]].astype(dtype)
     raise NotImplementedError(f"Only the torch back end can run the op {y.op}.")
 
 
 class Evaluator:
-    """Computes `results` at each call, from the values of their variables. An input that is not given reads its source."""
+    """Computes `results` at each call, from their variables' values. An input that is not given reads its source."""
 
     def __init__(self, results: Sequence[Array], dtype: Any = np.float32) -> None:
         self._results, self._dtype = results, dtype

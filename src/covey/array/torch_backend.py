@@ -42,7 +42,8 @@ def _conv2d(x: Tensor, weights: Sequence[Tensor], stride: Any, padding: Any) -> 
     x = x.contiguous(memory_format=torch.channels_last)  # in which convolutions are fastest
     if (top, left) != (bottom, right):
         x, top, left = functional.pad(x, (left, right, top, bottom)), 0, 0
-    return functional.conv2d(x, weights[0], weights[1] if len(weights) > 1 else None, stride, (top, left))
+    filters = weights[0].to(memory_format=torch.channels_last)  # else some strides of short axes fail the gradient
+    return functional.conv2d(x, filters, weights[1] if len(weights) > 1 else None, stride, (top, left))
 
 
 def _valid(indices: Tensor, size: int, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -103,6 +104,8 @@ def _function_for(y: Array, device: str, dtype: torch.dtype) -> Callable[..., An
             return lambda x, indices: _gather(y, x, indices)
         case "scatter_add":
             return lambda values, indices: _scatter_add(y, values, indices)
+        case "unpack_bytes" if dtype != torch.float32:
+            raise ValueError("Bytes can be unpacked only in float32.")
         case "unpack_bytes":
             return lambda words: words.contiguous().view(torch.uint8)[..., : y.shape[-1]].to(dtype)
         case "call_torch":
@@ -124,7 +127,7 @@ def _function_for(y: Array, device: str, dtype: torch.dtype) -> Callable[..., An
     raise NotImplementedError(f"The torch back end has no op {op}.")
 
 
-def _norm(parts: Sequence[Tensor]) -> Tensor:
+def _norm(parts: tuple[Tensor, ...]) -> Tensor:
     lengths = list(map(torch.linalg.vector_norm, parts)) if torch.is_grad_enabled() else torch._foreach_norm(parts)
     length: Tensor = torch.linalg.vector_norm(torch.stack(lengths))
     return length
@@ -209,19 +212,35 @@ class TorchBackend:
         return _TorchProgram(self, graph)
 
 
+def _is_view_of_variable(x: Array) -> bool:
+    while x.op in ("reshape", "permute", "broadcast", "slice", "windows", "stop_gradient"):
+        x = x.inputs[0]
+    return isinstance(x, Variable)
+
+
+def _can_be_shared(source: NDArray[Any], graph: Graph) -> bool:
+    """Torch takes no array that runs backwards or is read-only, and a view must not see an output being written."""
+    return source.flags.writeable and min(source.strides, default=0) >= 0 and not graph.may_overwrite(source)
+
+
 class _TorchProgram:
     """A run sends its inputs to the device, and reads back once."""
 
     def __init__(self, backend: TorchBackend, graph: Graph) -> None:
+        graph.validate()
         self._backend, self._graph, self._roots = backend, graph, graph.roots
         self._evaluate = Evaluator(self._roots, backend.device)
-        self._inputs = {x: torch.from_numpy(x.source) for x in self._evaluate.leaves if isinstance(x, Input)}
+        inputs = [x for x in self._evaluate.leaves if isinstance(x, Input)]
+        self._inputs = {x: torch.from_numpy(x.source) for x in inputs if _can_be_shared(x.source, graph)}
+        self._copied_inputs = [x for x in inputs if x not in self._inputs]
+        self._cloned = [x for step in graph.adam_steps for x in step.gradients if _is_view_of_variable(x)]
         scalars = [x for step in graph.adam_steps for x in step.scalars]
         self._read_back = list(dict.fromkeys([*graph.checks, *scalars, *(value for _, value in graph.outputs)]))
 
     def __call__(self) -> int:
         graph, tensors = self._graph, self._backend.tensors
         inputs = {x: tensor.to(self._backend.device) for x, tensor in self._inputs.items()}
+        inputs |= {x: torch.from_numpy(x.source.copy()).to(self._backend.device) for x in self._copied_inputs}
         values = dict(zip(self._roots, self._evaluate({**tensors, **inputs}), strict=True))
         with torch.no_grad():
             found = self._on_host(values)
@@ -230,6 +249,7 @@ class _TorchProgram:
                     return 1 + position
             for destination, value in graph.outputs:
                 destination[...] = found[value]
+            values |= {x: values[x].clone() for x in self._cloned}
             assigned = [values[value].clone() for value in graph.assignments.values()]
             for step in graph.adam_steps:
                 self._take(step, values, *(float(found[x]) for x in step.scalars))

@@ -61,9 +61,10 @@ def pick(scores: Array, options: Array) -> Array:
 
 
 class Gaussian:
-    """Independent normal values, one in each column."""
+    """Independent normal values, one in each column. Rows or columns may share their `log_stds`."""
 
     def __init__(self, means: Array, log_stds: Array) -> None:
+        log_stds = xp.broadcast_to(log_stds, (*log_stds.shape[:-1], means.shape[-1]))
         self.means, self.log_stds, self.width = means, log_stds, means.shape[-1]
         self._precisions = xp.exp(-log_stds)
 
@@ -78,7 +79,7 @@ class Gaussian:
         return self._log_density((actions - self.means) * self._precisions)
 
     def entropy(self) -> Array:
-        return xp.sum(self.log_stds + (0.5 + HALF_LOG_TWO_PI), -1)
+        return xp.broadcast_to(xp.sum(self.log_stds + (0.5 + HALF_LOG_TWO_PI), -1), self.means.shape[:-1])
 
     def kl(self, other: Self) -> Array:
         widening = other.log_stds - self.log_stds

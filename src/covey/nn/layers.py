@@ -56,7 +56,7 @@ class Embedding(Module):
 
 
 class Conv2d(Module):
-    """It takes (rows, channels, height, width). `padding` is the zeros before and after, for the height and the width."""
+    """It takes (rows, channels, height, width). `padding` is the zeros before and after, for height and width."""
 
     def __init__(
         self,

@@ -20,7 +20,9 @@ class Module:
         for name, value in vars(self).items():
             if name.startswith("_"):
                 continue
-            parts = {f"{name}{at}": item for at, item in enumerate(value)} if isinstance(value, list) else {name: value}
+            parts = {name: value}
+            if isinstance(value, list | tuple):
+                parts = {f"{name}{at}": item for at, item in enumerate(value)}
             for prefix, part in parts.items():
                 if isinstance(part, Variable):
                     found[prefix] = part

@@ -63,7 +63,7 @@ class _Recurrent(Module):
 
 
 class LSTM(_Recurrent):
-    """Its state is the hidden state and the cell (Hochreiter and Schmidhuber 1997). The arguments are those of `scan`."""
+    """Its state is the hidden state and the cell (Hochreiter and Schmidhuber 1997). Its arguments are `scan`'s."""
 
     def __init__(self, inputs: int, cells: int) -> None:
         super().__init__(inputs, cells, gates=4)

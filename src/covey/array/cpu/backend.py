@@ -1,7 +1,7 @@
 """Variables in one flat vector, and graphs compiled into calls of the interpreter."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,6 @@ from covey.array.cpu.threads import Threads
 from covey.array.cpu.views import Buffer, View, lanes_first, strides_for, usual_lane_axis
 from covey.array.graph import Graph
 from covey.common.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from covey.array.cpu.calls import Call
 
 
 class CpuBackend:

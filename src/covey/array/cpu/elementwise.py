@@ -25,7 +25,7 @@ from covey.array.hashing import uniform_bits, uniform_from
 # tanh(x) = x P(x²) / Q(x²), highest power first. A minimax fit on [0, 9], with a relative error of 2e-8.
 TANH_NUMERATOR = 1.34198249e-08, 2.06612647e-05, 0.0034989962, 0.133839804, 1.0
 TANH_DENOMINATOR = 7.80473059e-07, 0.000329103858, 0.0258902068, 0.467173019, 1.0
-TANH_SATURATION = 9  # tanh(9) rounds to 1 in float32
+TANH_SATURATION = 9.25  # where the fit is just above 1, so that large values are clamped to exactly 1
 
 LEAST_EXPONENT, MOST_EXPONENT = -86.5, 89.0  # below, exp is taken for 0. Above, it is infinite
 LOG_TWO_HIGH, LOG_TWO_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has few bits, so its multiples are exact

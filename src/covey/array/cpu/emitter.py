@@ -38,7 +38,7 @@ class Emitter:
         self.instructions: list[Instruction] = []
         self.constants: list[tuple[Buffer, Floats]] = []
         self._is_parallel = is_parallel
-        self._numbers: dict[float, View] = {}
+        self._numbers: dict[str, View] = {}  # by their digits, which tell 0 from -0
         self._copies: dict[tuple[View, int], View] = {}
 
     def fresh(self, shape: Shape, lane_axis: int, order: list[int] | None = None) -> View:
@@ -46,15 +46,15 @@ class Emitter:
         return View(Buffer("scratch", size), 0, shape, strides)
 
     def constant(self, values: NDArray[Any] | float) -> View:
-        if isinstance(values, float) and values in self._numbers:
-            return self._numbers[values]
+        if isinstance(values, float) and values.hex() in self._numbers:
+            return self._numbers[values.hex()]
         shape = np.shape(values)
         strides, size = strides_for(shape, lanes_first(len(shape), usual_lane_axis(shape)))
         view, memory = View(Buffer("constant", size), 0, shape, strides), np.zeros(size // FLOAT, np.float32)
         self.constants.append((view.buffer, memory))
         with np.errstate(over="ignore"):
             if isinstance(values, float):
-                self._numbers[values], memory[:] = view, values
+                self._numbers[values.hex()], memory[:] = view, values
             else:
                 as_strided(memory, shape, strides)[...] = values
         return view
@@ -79,8 +79,9 @@ class Emitter:
         """With `lane_axis`, whole vectors may be written along that axis of the target."""
         if 0 in target.shape:
             return
-        if lane_axis is not None and not source.is_bytes:
-            if not target.shape or source.is_along(lane_axis) or not source.strides[lane_axis]:
+        if lane_axis is not None:
+            gives_vectors = not target.shape or source.is_along(lane_axis) or not source.strides[lane_axis]
+            if gives_vectors and not source.is_bytes:
                 self.lanewise("identity", [target, source], lane_axis)
                 return
         loops = in_memory_order(loops_over([target, source]))
@@ -113,20 +114,20 @@ class Emitter:
         axis = largest.lane_axis()
         return usual_lane_axis(shape) if axis is None else axis
 
-    def lanewise(self, op: str, operands: Sequence[View], lane_axis: int) -> Instruction:
+    def lanewise(self, op: str, operands: Sequence[View], lane_axis: int, can_be_shared: bool = True) -> None:
         """All operands have one shape, and give vectors along `lane_axis` or one value for all of its lanes."""
         loops = loops_over(operands)
         lanes = loops.pop(lane_axis) if loops else once(len(operands))
         if lanes.count == 1:
             lanes = Loop(1, tuple([0 if view.buffer.kind == "caller" else FLOAT for view in operands]))
         loops = in_memory_order(loops)
-        if not (self._is_parallel and math.prod(operands[0].shape) // LANES * PASS_COST >= LEAST_SHARED_COST):
+        is_large = math.prod(operands[0].shape) // LANES * PASS_COST >= LEAST_SHARED_COST
+        if not (self._is_parallel and can_be_shared and is_large):
             lanes = widened(lanes, loops)
-        rows = take_longest(loops, len(operands))
+        rows, depth = take_longest(loops, len(operands)), once(len(operands))
         self.instructions.append(
-            Instruction(elementwise_op(op), operands, lanes, rows, once(len(operands)), outer=loops)
+            Instruction(elementwise_op(op), operands, lanes, rows, depth, outer=loops, can_be_shared=can_be_shared)
         )
-        return self.instructions[-1]
 
     def elementwise(self, op: str, inputs: Sequence[View], shape: Shape) -> View:
         views = [view.broadcast(shape) for view in inputs]
@@ -159,7 +160,8 @@ class Emitter:
             return total.arranged(shape, total.strides[1:])
         total, parts = self._zeros(shape, 0), self.along(parts, 0, may_repeat=True)
         places = total.windows(axis, size, step)
-        self.lanewise("add", [places, places, parts], 0).can_be_shared = False
+        # Windows overlap, so the order of the loops decides the bits, and must not depend on threads.
+        self.lanewise("add", [places, places, parts], 0, can_be_shared=False)
         return total
 
     def gather(self, source: View, indices: View, axis: int, shape: Shape) -> View:
@@ -212,6 +214,8 @@ class Emitter:
         self, op: int, operands: Sequence[View], lanes: Loop, summed: list[Loop], free: list[Loop]
     ) -> None:
         free = in_memory_order(free)
+        if lanes.count == 1:  # its strides may be anything, but the kernel steps through floats once it is widened
+            lanes = Loop(1, (FLOAT,) * len(operands))
         if op < layout.ALONG:
             summed, lanes = merged(summed), widened(lanes, free)
         else:  # here the bits depend on what the kernel's own loop covers, so that must not follow the layout
@@ -225,6 +229,8 @@ class Emitter:
         sizes = dict(zip(a[1] + b[1], a[0].shape + b[0].shape, strict=True))
         shape = tuple(sizes[label] for label in labels)
         summed = [label for label in b[1] if label not in labels]
+        if not sizes:
+            return self.elementwise("multiply", [a[0], b[0]], ())
         if not is_matrix_product(a[1], b[1], labels, shape):
             is_along = not labels or labels[0] not in a[1] or labels[0] not in b[1]
             lane = summed[0] if is_along else labels[0]

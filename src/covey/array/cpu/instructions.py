@@ -15,7 +15,7 @@ PASS_COST = 8  # of an elementwise op for each vector, which mostly waits for me
 
 
 class Loop(NamedTuple):
-    count: int
+    count: int  # type: ignore[assignment]
     strides: tuple[int, ...]  # for each operand
 
 

@@ -86,7 +86,7 @@ _execute_in_parts = in_parts(_execute)
 
 @shared(f"void(i8, i8, {TEAM}, i8)")
 def _run_strands(part: int, parts: int, team: Team, fork: int) -> None:
-    """A FORK is followed by two strands of instructions that need nothing of each other. LENGTH has the first's words."""
+    """Two strands of instructions that need nothing of each other follow a FORK. LENGTH has the first's words."""
     words, own = ints_at(fork), subteam(team, part, parts)
     start = fork + 8 * HEADER
     middle, stop = start + 8 * words[LENGTH], fork + 8 * words[WORDS]

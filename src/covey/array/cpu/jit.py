@@ -13,8 +13,8 @@ from numba.core.registry import cpu_target
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
-from covey.common.errors import ConfigError
 from covey.array.cpu import kernel_cache
+from covey.common.errors import ConfigError
 
 if numba.config.DISABLE_JIT:
     raise ConfigError(kernel_cache.NO_JIT)

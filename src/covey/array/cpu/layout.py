@@ -40,7 +40,7 @@ def padded(count: int) -> int:
 
 
 def aligned_zeros(size: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector load straddles two. One more vector may be read after them."""
+    """Zeros that start on a cache line, so that no vector load straddles two. One more vector may be read beyond."""
     spare = np.zeros(size + 2 * LANES, np.float32)
     skip = -spare.ctypes.data % VECTOR // FLOAT
     return spare[skip : skip + size]

@@ -50,7 +50,10 @@ class _Lowering:
         arrays = in_order(roots)
         self._uses = collections.Counter([*roots, *(source for x in arrays for source in x.inputs)])
         self._fused: dict[Array, Array] = {}  # by an array, the input that its instruction computes too
+        self._from_inputs: set[Array] = set()
         for x in arrays:
+            if x.op == "input" or not self._from_inputs.isdisjoint(x.inputs):
+                self._from_inputs.add(x)
             if (inner := self._fusable_input(x)) is not None:
                 self._fused[x] = inner
         skipped = set(self._fused.values())
@@ -68,7 +71,9 @@ class _Lowering:
             if x.op == "sum":
                 fits = inner.op in ("multiply", "square")
             elif x.op == "add":
-                fits = inner.shape == x.shape and self._is_product(inner)
+                # A product that all rows share has the sum's shape in a batch of one. Fused, it would round otherwise.
+                is_shared = x in self._from_inputs and inner not in self._from_inputs
+                fits = inner.shape == x.shape and not is_shared and self._is_product(inner)
             else:
                 fits = self._is_product(inner) or (inner.op == "add" and inner in self._fused)
             if fits:
@@ -140,12 +145,15 @@ class _Lowering:
             raise refused(f"The graph uses a variable of shape {variable.shape} that its back end does not hold.")
         return self._variables[variable]
 
-    def operand_for(self, variable: Variable, value: Array, changed: set[Buffer]) -> View:
-        """`value` laid out as the variable is, in memory that no update changes."""
+    def detach_from(self, value: Array, changed: set[Buffer]) -> None:
+        """Copy it if it is a view of memory that is written before it is read."""
         view = self.views[value]
         if view.buffer in changed:
-            view = self.emit.elementwise("identity", [view], view.shape)
-        view = view.broadcast(variable.shape)
+            self.views[value] = self.emit.elementwise("identity", [view], view.shape)
+
+    def operand_for(self, variable: Variable, value: Array) -> View:
+        """`value` laid out as the variable is."""
+        view = self.emit.as_floats(self.views[value]).broadcast(variable.shape)
         return self.emit.along(view, usual_lane_axis(view.shape), may_repeat=True) if view.shape else view
 
     def take_instructions(self) -> list[Instruction]:
@@ -160,6 +168,7 @@ def _as_bytes(words: View, x: Array) -> View:
 
 
 def lowered(graph: Graph, variables: Mapping[Variable, View], is_parallel: bool) -> Lowered:
+    graph.validate()
     updates: list[tuple[str, list[Variable], list[Array]]] = []  # an op, the variables that it writes, and its inputs
     for step in graph.adam_steps:
         kept = zip(step.weights, step.first_moments, step.second_moments, strict=True)
@@ -169,17 +178,25 @@ def lowered(graph: Graph, variables: Mapping[Variable, View], is_parallel: bool)
     roots = [*graph.checks, *(value for _, value in graph.outputs), *(x for _, _, inputs in updates for x in inputs)]
     lowering = _Lowering(roots, variables, is_parallel)
     emit, views = lowering.emit, lowering.views
-    changed = {lowering.variable(variable).buffer for _, written, _ in updates for variable in written}
-    operands = [[lowering.operand_for(written[0], x, changed) for x in inputs] for _, written, inputs in updates]
+    passed_on = {views[x].buffer for x in roots}
+    changed = {buffer for buffer in passed_on if buffer.owner is not None and graph.may_overwrite(buffer.owner)}
+    for _, value in graph.outputs:
+        lowering.detach_from(value, changed)
+    changed |= {lowering.variable(variable).buffer for _, written, _ in updates for variable in written}
+    for _, _, inputs in updates:
+        for value in inputs:
+            lowering.detach_from(value, changed)
+    operands = [[lowering.operand_for(written[0], x) for x in inputs] for _, written, inputs in updates]
+    checks = [emit.as_floats(views[check]) for check in graph.checks]
     computing = lowering.take_instructions()
 
-    for number, check in enumerate(graph.checks, 1):
-        emit.check(views[check], number)
+    for number, check in enumerate(checks, 1):
+        emit.check(check, number)
     for destination, value in graph.outputs:
         emit.copy(of_caller(destination), views[value].broadcast(destination.shape))
     reporting = lowering.take_instructions()
 
-    for (op, written, _), inputs in zip(updates, operands, strict=True):
+    for (op, written, _), sources in zip(updates, operands, strict=True):
         if written[0].size:
-            emit.lanewise(op, [*map(lowering.variable, written), *inputs], usual_lane_axis(written[0].shape))
+            emit.lanewise(op, [*map(lowering.variable, written), *sources], usual_lane_axis(written[0].shape))
     return Lowered(computing, reporting, lowering.take_instructions(), emit.constants)

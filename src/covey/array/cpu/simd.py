@@ -1,4 +1,4 @@
-"""Vectors as LLVM IR, since Numba's vectoriser can neither keep a matrix tile in registers nor promise an order of sums.
+"""Vectors as LLVM IR, since Numba's vectoriser neither keeps a matrix tile in registers nor promises an order of sums.
 
 The vectors have a fixed length. LLVM splits them to fit AVX-512, AVX2 or NEON, and all three give the same bits.
 """
@@ -67,7 +67,7 @@ class Address:
         return Address(self.builder, self.builder.gep(self.pointer, [_as_word(offset)]))
 
     def step(self, index: Any, stride: Any) -> "Address":
-        return self + self.builder.mul(_as_word(index), _as_word(stride))
+        return self.__add__(self.builder.mul(_as_word(index), _as_word(stride)))
 
     def load(self, kind: Any) -> Any:
         return self.builder.load(self.builder.bitcast(self.pointer, kind.as_pointer()), align=4)

@@ -13,11 +13,11 @@ from numba.core import cgutils, types
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic
 
-from covey.common.arrays import Ints
 from covey.array.cpu.calls import call, emit_unpacker
 from covey.array.cpu.jit import Kernel, entry, shared
 from covey.array.cpu.layout import CALL, IS_ASLEEP, LOCK, PARTS, TEAM_COLUMNS
 from covey.array.cpu.simd import FLUSH_DENORMALS, IS_ARM, WORD, swap_float_mode
+from covey.common.arrays import Ints
 
 DONE, POSTED, TAKEN = range(3)  # the states of a part
 ROW_BYTES = 8 * TEAM_COLUMNS

@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from covey.rl.kernels import simd
+from covey.array.cpu import simd
 
 
 @pytest.mark.parametrize(
