@@ -1,6 +1,6 @@
-"""A torch module as a part of a graph: read into its ops where that is possible, and else called by the torch back end."""
+"""A torch module as a part of a graph: read into its ops where possible, and else called by the torch back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,10 +8,12 @@ from torch import Tensor
 from covey import array as xp
 from covey.array import Array, Shape, Variable
 from covey.nn.module import Module
-from covey.nn.traces import current_trace
+from covey.nn.reading import checks, state
+from covey.nn.reading.errors import Unreadable
+from covey.nn.reading.reader import Forward, Reader, resized
+from covey.nn.traces import current_trace, update
 
-# Runs the module on tensors. It is told whether the pass is one of training, and sets the module's mode itself.
-Forward = Callable[[Sequence[Tensor], bool], Sequence[Tensor]]
+__all__ = ["Forward", "TorchModule"]
 
 
 class TorchModule(Module):
@@ -26,6 +28,9 @@ class TorchModule(Module):
             if id(tensor) not in by_tensor:
                 by_tensor[id(tensor)] = _variable_for(tensor)
             self._variables[name] = by_tensor[id(tensor)]
+        self._reader = Reader(module, self._variables)
+        self._example: list[Tensor] = []
+        self._couples_rows = False  # in training
 
     def variables(self) -> dict[str, Variable]:
         return dict(self._variables)
@@ -34,14 +39,65 @@ class TorchModule(Module):
         """The results of `forward`, which have these shapes."""
         trace = current_trace()
         is_training = trace.is_training
-        trace.couples_rows = True  # for all that is known of it
-        return xp.call_torch(
-            lambda *tensors: forward(tensors, is_training), inputs, shapes, [*self._variables.values()]
-        )
+        if not self.is_read:
+            trace.couples_rows = True  # for all that is known of it
+            return xp.call_torch(
+                lambda *tensors: forward(tensors, is_training), inputs, shapes, [*self._variables.values()]
+            )
+
+        examples = self._example if len(self._example) == len(inputs) else [torch.zeros(0)] * len(inputs)
+        stand_ins = [resized(example, x.shape) for example, x in zip(examples, inputs, strict=True)]
+        try:
+            reading = self._reader.read(forward, inputs, stand_ins)
+        except Unreadable as error:
+            name, given = type(self.module).__name__, [x.shape for x in inputs]
+            raise xp.TracingError(f"{name} was read, but cannot be now, for inputs of {given}: {error}.") from error
+        found = [y.shape for y in reading.outputs]
+        if found != list(map(tuple, shapes)):
+            raise xp.TracingError(f"{type(self.module).__name__} must return the shapes {list(shapes)}; got {found}.")
+        for variable, value in reading.updates.items():
+            update(variable, value)
+        # A single sequence shows no coupling by itself, though batch statistics still mix its steps.
+        if reading.couples_rows or (is_training and self._couples_rows):
+            trace.couples_rows = True
+        return reading.outputs
 
     def try_reading(self, forward: Forward, examples: Sequence[Sequence[Tensor]], trains: bool = True) -> str:
-        """Read it from now on, if that gives its own results and gradients on the examples. Else returns why not."""
-        return "reading is not written yet"
+        """Read it from now on, if that gives its own results and gradients on the examples. Else returns why not.
+
+        What the module raises on an example is passed on. Without `trains`, only its results in eval mode are checked.
+        """
+        self.is_read = False
+        with torch.inference_mode(False), torch.enable_grad(), state.preserved_generators():
+            for example, is_training in checks.passes_on(examples, trains):
+                with state.preserved(self.module), state.preserved_weights(self.module):
+                    checks.run_plainly(forward, example, is_training)
+            try:
+                self._couples_rows = checks.check(self._reader, forward, examples, trains)
+            except Exception as error:
+                return _reason(error)
+        self._example = [tensor.detach().clone() for tensor in max(examples, key=lambda example: len(example[0]))]
+        self.is_read = True
+        return ""
+
+    def signature(self, forward: Forward, example: Sequence[Tensor]) -> Hashable:
+        """A digest of the ops and constants of `forward` in both modes. The values of variables do not change it."""
+        if len(example[0]) == 1:  # on which batch norm cannot train
+            example = [torch.cat([tensor, tensor]) for tensor in example]
+        parts: list[bytes | str] = []
+        for is_training in (False, True):
+            try:
+                parts.append(self._reader.digest(self._reader.read_alone(forward, example, is_training)))
+            except Exception as error:
+                parts.append(_reason(error))
+        return tuple(parts)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unreadable):
+        return str(error)
+    first_line = str(error).partition("\n")[0]
+    return f"reading it failed with {type(error).__name__}: {first_line}"
 
 
 def _variable_for(tensor: Tensor) -> Variable:
