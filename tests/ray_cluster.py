@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from covey.rl.kernel_cache import cache_folder
+from covey.array.cpu.kernel_cache import cache_folder
 
 TOKEN = "a7c3e1b9d5f24068" * 4
 # Without these, Ray looks up a route to a public server and posts usage reports. It reads them when it is imported.

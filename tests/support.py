@@ -14,8 +14,9 @@ from pathlib import Path
 import psutil
 
 from covey import PPOConfig
+from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.rl.checkpoint import read_checkpoint
-from covey.rl.kernel_cache import ENV_STEPS, IMITATION, ROUNDS, ensure_compiled
+from covey.rl.kernels import ACTING, ENV_STEPS, ROUNDS
 from covey.rllib.names import ALGORITHMS, config_class, options_of
 
 TESTS = Path(__file__).parent
@@ -257,4 +258,4 @@ def assert_unbroken(folder, iterations):
 
 def compile_everything():
     modules = (module for name in ALGORITHMS for module in options_of(name).spec.kernels)
-    ensure_compiled(*dict.fromkeys(modules), ENV_STEPS, ROUNDS, IMITATION)
+    ensure_compiled(*dict.fromkeys(modules), ACTING, ENV_STEPS, ROUNDS)

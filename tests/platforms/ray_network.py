@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from support import TESTS
 
-from covey.rl.kernel_cache import cache_folder
+from covey.array.cpu.kernel_cache import cache_folder
 
 HEAD = "10.77.0.1:6379"
 OWN = "/dev/shm"  # another file system on each host

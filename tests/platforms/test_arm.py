@@ -13,7 +13,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 ASSEMBLY = """
 import numba
-from covey.rl import kernel_cache
+from covey.array.cpu import kernel_cache
 kernel_cache.to_compile = []
 from covey.rl.kernels import jit, matrix
 product = numba.njit([matrix.product.argument_types], **jit._OPTIONS)(matrix.product.function)

@@ -10,7 +10,7 @@ import pytest
 from in_process import invoke
 from support import ROOT, TESTS, command, python, rows_of, write
 
-from covey.rl.kernel_cache import cache_folder
+from covey.array.cpu.kernel_cache import cache_folder
 
 TWO = """
     first:
@@ -172,7 +172,7 @@ def test_importing_covey_loads_nothing_heavy():
 
 def test_kernels_are_cached_in_the_temporary_folder_if_the_cache_cannot_be_written(tmp_path):
     environ = os.environ | {"COVEY_CACHE_DIR": write("a file", ""), "TMPDIR": str(tmp_path)}
-    output = python("-c", "from covey.rl.kernel_cache import cache_folder; print(cache_folder())", env=environ)
+    output = python("-c", "from covey.array.cpu.kernel_cache import cache_folder; print(cache_folder())", env=environ)
     assert Path(output.strip()).parent.parent == tmp_path
 
 

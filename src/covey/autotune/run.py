@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.air.config import RunConfig
+from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.autotune import aiming, configuring, space, winner
 from covey.autotune import budget as budgeting
 from covey.autotune.steering import Candidate, Course, Steering, winner_of
@@ -38,7 +39,7 @@ from covey.report.screen import open_screen
 from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
 from covey.rl.checkpoint import Stored
-from covey.rl.kernel_cache import IMITATION, ensure_compiled
+from covey.rl.kernels import ACTING
 from covey.rllib.names import options_of
 from covey.runtime import available_resources
 from covey.search.ranking import require_mode
@@ -101,7 +102,7 @@ def auto(
     is_game = "self_play" in draft.config
     aim = aiming.aim_at(goal, reductions, seen, is_game)
     before_compiling = time.monotonic() - began
-    ensure_compiled(*options_of(draft.algorithm).spec.kernels, *([IMITATION] if is_warm else []))
+    ensure_compiled(ACTING, *options_of(draft.algorithm).spec.kernels)
     costs = seen.costs(bool(player), is_game and isinstance(player, Script))
     spent, asked_seconds = time.monotonic() - began, seconds
     seconds = budgeting.with_time_to_compile(seconds, spent, spent - before_compiling, costs)

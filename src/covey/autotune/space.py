@@ -10,7 +10,6 @@ from covey.envs.actions import action_shape, continuous_spread
 from covey.envs.images import images_in
 from covey.envs.spaces import value_count
 from covey.rl.settings import Settings
-from covey.rl.with_torch import has_torch
 
 MOST_TRIALS, ENVS = 8, 16
 STEPS_FOR_BREADTH = 1_000_000  # that each trial must get, before a slow env's CPUs are parted among several
@@ -41,7 +40,7 @@ def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
     spaces = [(observed, acted) for observed, acted in env.cast.spaces.values() if observed and acted]
     agents, shapes = len(env.cast.spaces), [action_shape(acted) for _, acted in spaces]
     inputs = max((value_count(observed) for observed, _ in spaces), default=1)
-    has_images = has_torch() and any(images_in(observed, Settings.action_mask_key) for observed, _ in spaces)
+    has_images = any(images_in(observed, Settings.action_mask_key) for observed, _ in spaces)
     sampling = env.step_seconds + (STEP_SECONDS if agents == 1 else agents * AGENT_SECONDS)
     width = 64 if inputs <= 32 and max((shape.outputs for shape in shapes), default=1) <= 32 else 128
     epoch = agents * (1e-3 if has_images else max(EPOCH_SECONDS, WEIGHT_SECONDS * width * (inputs + width)))
@@ -85,8 +84,6 @@ def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
         "adam_epsilon": 1e-5,
         "model": {"fcnet_hiddens": [width] * 2, "initializer": "orthogonal", "free_log_std": True},
     }
-    if not has_torch() and any(images_in(observed, Settings.action_mask_key) for observed, _ in spaces):
-        config["model"]["conv_filters"] = []
     # ReLU fits thresholds and limits far better, but may stop exploring before it has found a rare reward.
     has_tanh_rival = trials > 1 and not (is_warm or has_images or "self_play" in config)
     config["model"]["fcnet_activation"] = "relu" if has_tanh_rival or is_warm else "tanh"

@@ -5,36 +5,21 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from covey.array.cpu.threads import Threads
 from covey.common.arrays import Doubles, Floats
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
+from covey.rl.learner import Learner
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import Settings
-from covey.rl.threads import Threads
 from covey.store.state import State
-
-
-class Weights(Protocol):
-    """What all learners have in common. How one is updated is its algorithm's own affair."""
-
-    def acting_parameters(self) -> Any:
-        """What workers need of the weights. It may change with the next update."""
-
-    def get_weights(self) -> dict[str, Floats]: ...
-
-    def set_weights(self, weights: Mapping[str, Floats]) -> None: ...
-
-    def save(self) -> State:
-        """Weights and the optimiser's state, by name."""
-
-    def load(self, state: State) -> None: ...
 
 
 class Rounds(NamedTuple):
@@ -48,11 +33,11 @@ class Rounds(NamedTuple):
     inference_seconds: float  # a part of those
 
 
-Learner = TypeVar("Learner", bound=Weights)
+OwnLearner = TypeVar("OwnLearner", bound=Learner)
 OwnSettings = TypeVar("OwnSettings", bound=Settings)
 
 
-class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
+class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
     """One policy while it learns."""
 
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
@@ -67,7 +52,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, Learner]):
         self.data: Steps | None = None  # of one that learns from a data set
 
     @abc.abstractmethod
-    def _new_learner(self) -> Learner:
+    def _new_learner(self) -> OwnLearner:
         """With fresh weights."""
 
     @abc.abstractmethod
@@ -154,7 +139,7 @@ class AlgorithmSpec:
     settings_type: type[Settings]
     describe_policy: Callable[[Any, PolicySpaces], PolicyDescription]  # raises if the spaces don't suit
     new_trainer: Callable[[Any, PolicyDescription, Resources], PolicyTrainer[Any, Any]]
-    kernels: tuple[str, ...]  # the modules to compile, besides those that act
+    kernels: tuple[str, ...]  # the modules to compile, besides those that act and the interpreter
     statistics: tuple[str, ...]
     # A policy's state for a PBT copy, from the donor's, its own, and whether their envs are alike.
     copied: Callable[[State, State, bool], State]

@@ -172,6 +172,7 @@ def stored_policy(
         description,
         body=_with_code(state["description"]["body"], custom_model, custom_model_config),
         critics=tuple(map(_critic_with_code, state["description"]["critics"])),
+        backend="torch" if stored.state["config"].get("learner") == "torch" else "auto",
     )
     exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
     return Policy(

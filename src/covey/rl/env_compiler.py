@@ -17,12 +17,12 @@ from numba.core import compiler, serialize, sigutils, types
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import builtin_registry
 
+from covey.array.cpu.calls import Call
+from covey.array.cpu.kernel_cache import cache_folder
 from covey.common.errors import CoveyError, EnvError
 from covey.envs.compiled.env import RETURNS, CompiledEnv, Core
 from covey.envs.compiled.functions import Copies, at_line, is_library
 from covey.rl.env_checks.pipeline import CheckingCompiler
-from covey.rl.kernel_cache import cache_folder
-from covey.rl.kernels.calls import Call
 
 MOST_REASON_LINES = 3
 _loaded: dict[str, tuple[list[Any], Copies]] = {}  # the copies keep alive what a key knows only by its id

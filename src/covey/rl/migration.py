@@ -76,6 +76,9 @@ def kept_defaults(algorithm: str, record: State, config: Config) -> Config:
     earlier = _OF_ALL | _DEFAULTS_OF_VERSION_2.get(algorithm, {})
     if algorithm == "APEX" and stored.get("exploration_config/type") == "EpsilonGreedy":
         earlier |= _APEX_EPSILON_GREEDY
+    if stored.get("learner") == "native" and stored.get("model/conv_filters") is None:
+        stored.pop("model/conv_filters", None)
+        earlier |= {"model/conv_filters": []}  # that learner could not convolve, and flattened images
     if record.get("rules_version", 1) == 1:  # version 2 wrote 1 here when it went on with a run of version 1
         earlier |= _defaults_of_version_1(config)
     kept = {name: default for name, default in earlier.items() if _was_left_at(default, name, stored)}

@@ -18,6 +18,7 @@ from covey.rl.agents.settings import SelfPlaySettings
 from covey.rl.algorithm import PolicyTrainer
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration
+from covey.rl.policy.placement import acting_parameters
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Sampler
 from covey.store.state import State
@@ -35,7 +36,7 @@ class _Version(NamedTuple):
     exploration: Sequence[float]
 
     def snapshot(self, description: PolicyDescription) -> Snapshot:
-        return Snapshot(description.acting_parameters(self.weights), self.filter, Exploration(*self.exploration))
+        return Snapshot(acting_parameters(description, self.weights), self.filter, Exploration(*self.exploration))
 
 
 class SelfPlay:

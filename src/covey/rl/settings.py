@@ -83,12 +83,9 @@ class ModelSettings:
         return max(1, int(self.framestack))
 
     @property
-    def beyond_mlp(self) -> str:
-        """The option, if any, that asks for more than the native learner has."""
-        asked = [
-            name for name in ("custom_model", "use_lstm", "conv_filters", "post_fcnet_hiddens") if getattr(self, name)
-        ]
-        return next(iter(asked), "framestack" if self.frames > 1 else "")
+    def has_unknown_work(self) -> bool:
+        """Whether `widths` leaves out much of its arithmetic."""
+        return bool(self.custom_model or self.use_lstm or self.conv_filters)
 
     def widths(self, vector_size: int) -> list[int]:
         """Of the input, and of the dense layers that it goes through."""
@@ -203,7 +200,7 @@ class Settings:
     @property
     def convolves_images(self) -> bool:
         """Else they are flattened like any other numbers."""
-        return self.learner != "native" and self.model.conv_filters != ()
+        return self.model.conv_filters != ()
 
     @property
     def for_evaluation(self) -> Self:
@@ -286,11 +283,6 @@ class Settings:
         return (self.model,)
 
     @property
-    def beyond_native(self) -> str:
-        """The option, if any, that asks for more than the native learner has."""
-        return self.model.beyond_mlp
-
-    @property
     def update_flop(self) -> float:
         """Roughly, the arithmetic of one gradient step on an MLP."""
         raise NotImplementedError
@@ -325,11 +317,6 @@ class Settings:
     def conflicts(self) -> Iterator[tuple[str, str]]:
         """For each pair of settings that cannot go together: the option at fault, and the message."""
         yield from self.multiagent.conflicts()
-        if self.learner == "native" and self.beyond_native:
-            yield (
-                "learner",
-                f"learner='native' trains only MLPs, and {self.beyond_native} needs torch. Leave learner out.",
-            )
         of_one_env = {
             "horizon": self.horizon,
             "batch_mode='complete_episodes'": self.batch_mode == "complete_episodes",

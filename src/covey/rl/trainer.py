@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.array.cpu.kernel_cache import ensure_compiled, load_kernels
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import notify
 from covey.common.wording import listed
@@ -31,7 +32,7 @@ from covey.rl.iteration import (
     loaded_episodes,
     stored_episodes,
 )
-from covey.rl.kernel_cache import ensure_compiled, load_kernels
+from covey.rl.kernels import ACTING
 from covey.rl.offline.source import DataSource
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.policy import Policy
@@ -66,7 +67,7 @@ class Trainer:
         if stored:
             self.load(stored)
             return
-        ensure_compiled(*spec.kernels)  # with those that act, which is faster than one after the other
+        ensure_compiled(ACTING, *spec.kernels)  # together, which is faster than one after the other
         try:
             self._begin_self_play(None)
             self._line_up()
@@ -179,8 +180,8 @@ class Trainer:
         return bool(interval and (self.counters.iterations + 1) % interval == 0)
 
     def iterate(self, may_evaluate: bool = True) -> Iteration:
-        ensure_compiled(*self.spec.kernels)
-        load_kernels(*self.spec.kernels)  # now, or the first iteration would count it as learning
+        ensure_compiled(ACTING, *self.spec.kernels)
+        load_kernels(ACTING, *self.spec.kernels)  # now, or the first iteration would count it as learning
         settings, iteration, evaluates = self.settings, Iteration(), self.evaluates_next and may_evaluate
         try:
             self.start_workers()

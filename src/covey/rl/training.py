@@ -57,6 +57,9 @@ class Training:
             while self._clock < goal or perf_counter() < deadline:
                 if not (group and has_rounds and self._take_rounds(group, goal - self._clock)):
                     take(snapshots)
+            for name, policy in self._policies.items():
+                self._learner = name
+                policy.learner.require_sound()
         except DivergenceError as error:
             who = f"The policy {self._learner!r}" if len(snapshots) > 1 else "Training"
             raise DivergenceError(f"{who} diverged in iteration {self._counters.iterations + 1}: {error}") from None

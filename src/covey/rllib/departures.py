@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from covey.common.wording import listed
-from covey.rl.algorithms.dqn.settings import DQNSettings
-from covey.rl.algorithms.impala.settings import IMPALASettings
-from covey.rl.algorithms.ppo.settings import PPOSettings
-from covey.rl.algorithms.sac.settings import SACSettings
+from covey.rl.algorithms.dqn import DQNSettings
+from covey.rl.algorithms.impala import IMPALASettings
+from covey.rl.algorithms.ppo import PPOSettings
+from covey.rl.algorithms.sac import SACSettings
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
 from covey.rl.settings import Settings

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.common.nested import Config
 from covey.common.notices import Notice
 from covey.common.spelled import Spellings
@@ -19,7 +20,7 @@ from covey.placement.demand import Demand, Grant
 from covey.placement.machine import is_local_mode
 from covey.rl.agents.lineup import Lineup
 from covey.rl.checkpoint import read_trainer_state
-from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.kernels import ACTING
 from covey.rl.offline.source import DataSource
 from covey.rl.population import copied
 from covey.rl.sampling.layout import process_slots
@@ -59,7 +60,7 @@ def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) ->
         is_built_in=not is_subclass,
         describe=functools.partial(describe, table, is_subclass=is_subclass, preview=Preview()),
         complete=_completed,
-        prepare=functools.partial(ensure_compiled, *table.spec.kernels),
+        prepare=functools.partial(ensure_compiled, ACTING, *table.spec.kernels),
         default_metric="episode_reward_mean",
         columns={"timesteps_total": "steps", "episode_reward_mean": "reward", "evaluation/episode_reward_mean": "eval"},
         closing_lines=functools.partial(closing_lines, table.spec.learning_advice),
@@ -136,7 +137,7 @@ def describe(
         evaluated = settings.for_evaluation.find_env()
         if preview and may_make:
             preview.require_files(evaluated, "evaluation_config's env_config")
-    aside = ". Images, if the env turns out to show any, need torch" if policies.may_show_images else ""
+    aside = ". Large images, if the env turns out to show any, go to torch" if policies.may_show_images else ""
     if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
         aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
     facts = policies.facts() | departures_fact(table.spec.name, settings)
@@ -229,7 +230,8 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
     at_once = samplers + evaluators if settings.evaluation_parallel_to_training else max(samplers, evaluators)
     learner_apart = settings.samples_while_learning
     processes = 1 + samplers + evaluators if settings.isolate_workers else 1
-    process_memory = PROCESS_MEMORY + (TORCH_MEMORY if is_torch else 0)
+    loads_torch = is_torch or any(model.custom_model for model in settings.models)
+    process_memory = PROCESS_MEMORY + (TORCH_MEMORY if loads_torch else 0)
     threads = CONVOLUTION_THREADS if image_words and not settings.num_gpus else 0
     batch_memory = settings.batch_steps * (ROW_MEMORY + BATCH_COPIES * 4 * settings.model.frames * image_words)
     isolated = f"{processes - 1:,} processes (isolate_workers)"

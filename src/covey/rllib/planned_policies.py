@@ -14,10 +14,10 @@ from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.learner_choice import choose
 from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
-from covey.rl.policy.description import PolicySpaces
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.hooks import check_hooks
 from covey.rl.settings import Settings, least_memory
-from covey.rl.with_torch import require_torch
+from covey.rl.with_torch import has_torch, require_torch
 from covey.rllib.agent_results import ExpectedAgents
 from covey.rllib.preview import Seen
 
@@ -28,6 +28,7 @@ class _Network(NamedTuple):
     settings: Settings
     seen: Seen
     images: list[Image]
+    description: PolicyDescription | None  # None where the spaces are not known
 
     @classmethod
     def checked(cls, spec: AlgorithmSpec, settings: Settings, seen: Seen) -> "_Network":
@@ -37,15 +38,15 @@ class _Network(NamedTuple):
                 module_class = custom_model.find(model.custom_model, model.custom_model_config)
                 with collecting():  # the trial gives its notices
                     check_hooks(module_class, model.custom_model_config)
-        space, is_whole = seen.observations, settings.keeps_raw_observations and seen.is_own
+        space, description = seen.observations, None
         images = images_in(space, settings.action_mask_key, bool(settings.model.conv_filters)) if space else []
-        choose(settings, bool(images), settings.num_gpus)
         with collecting():  # the trial gives those notices, and these calls raise if the spaces do not suit
             if space and images:
                 Body.of(settings, settings.model, space)
-            if space and seen.actions and is_whole:
-                spec.describe_policy(settings, PolicySpaces(space, seen.actions))
-        return cls(settings, seen, images)
+            if space and seen.actions and seen.is_own:
+                description = spec.describe_policy(settings, PolicySpaces(space, seen.actions))
+            choose(settings, description, settings.num_gpus)
+        return cls(settings, seen, images, description)
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -92,7 +93,7 @@ class PlannedPolicies:
     @property
     def is_torch(self) -> bool:
         return any(
-            choose(own.settings, bool(own.images), own.settings.num_gpus).is_torch for own in self._networks.values()
+            choose(own.settings, own.description, own.settings.num_gpus).is_torch for own in self._networks.values()
         )
 
     @property
@@ -102,7 +103,12 @@ class PlannedPolicies:
     @property
     def may_show_images(self) -> bool:
         first = next(iter(self._networks.values()))
-        return first.seen.observations is None and first.settings.convolves_images and not first.settings.beyond_native
+        return (
+            first.seen.observations is None
+            and first.settings.convolves_images
+            and first.settings.learner == "auto"
+            and has_torch()
+        )
 
     def least_memory(self) -> dict[str, int]:
         return least_memory(self._settings, {name: own.sizes for name, own in self._networks.items()})
@@ -115,7 +121,7 @@ class PlannedPolicies:
 
     def learners(self, gpus: float) -> str:
         return self._by_policy(
-            {n: str(choose(own.settings, bool(own.images), gpus)) for n, own in self._networks.items()}
+            {n: str(choose(own.settings, own.description, gpus)) for n, own in self._networks.items()}
         )
 
     def facts(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ import pytest
 from support import tiny
 from toy_envs import OldGym, Sign, Toy
 
-from covey.rl.algorithms.ppo.settings import PPOSettings
+from covey.rl.algorithms.ppo import PPOSettings
 from covey.rl.policy_gradient.native_learner import NativeLearner
 from covey.rl.settings import scheduled
 

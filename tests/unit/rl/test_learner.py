@@ -11,8 +11,8 @@ from torch.distributions import Categorical, Normal, kl_divergence
 
 from covey.common.errors import DivergenceError
 from covey.envs.spaces import space_data
-from covey.rl.algorithms.ppo.settings import PPOSettings
-from covey.rl.algorithms.ppo.trainer import PPOTrainer
+from covey.rl.algorithms.ppo import PPOSettings
+from covey.rl.algorithms.ppo import PPOTrainer
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.policy_gradient.learner import Batch, UpdateSettings
 from covey.rl.policy_gradient.trainer import describe_policy

@@ -10,7 +10,7 @@ from toy_envs import Constant
 import covey
 from covey.common.notices import collecting
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
-from covey.rl.algorithms.dqn.return_range import ReturnRange
+from covey.rl.off_policy.return_range import ReturnRange
 from covey.rllib.algorithms import Algorithm
 
 pytestmark = pytest.mark.usefixtures("local_mode")

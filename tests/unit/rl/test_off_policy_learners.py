@@ -12,7 +12,7 @@ from torch.nn.functional import huber_loss
 from toy_envs import AnySpaces
 
 import covey
-from covey.rl.algorithms.dqn.torch_learner import projected
+from covey.rl.algorithms.dqn import projected
 from covey.rl.kernels.layout import ERROR
 
 ROWS = 150  # more than one chunk

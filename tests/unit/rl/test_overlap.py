@@ -13,7 +13,7 @@ from toy_envs import AnySpaces, Masked, PaidLater, Toy
 from covey import ConfigError
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.placement.layout import processes_beside_learner
-from covey.rl.policy_gradient.kernels.returns import vtrace
+from covey.rl.kernels.returns import vtrace
 from covey.rl.policy_gradient.native_learner import log_probabilities
 from covey.rllib.names import config_class
 

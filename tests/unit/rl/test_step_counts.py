@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from support import same_bits, small, trained, weights
 
 import covey
-from covey.rl.algorithms.impala.settings import APPOSettings
+from covey.rl.algorithms.impala import APPOSettings
 from covey.rl.data.steps import Steps
 from covey.rllib.algorithms import Algorithm
 from covey.rllib.env.multi_agent_env import make_multi_agent

@@ -8,7 +8,7 @@ from covey.placement.demand import Demand
 from covey.placement.machine import Machine
 from covey.placement.planner import Ledger
 from covey.rl import threads
-from covey.rl.threads import SLICE_SECONDS, ThreadCount
+from covey.array.cpu.threads import SLICE_SECONDS, ThreadCount
 
 WIDE = {"fcnet_hiddens": [200, 72, 130]}
 CASES = [

@@ -10,7 +10,7 @@ from toy_models import Small
 
 import covey
 from covey.common import thread_limits
-from covey.rl.threads import Helpers
+from covey.array.cpu.threads import Helpers
 from covey.rl.with_torch import devices
 from covey.rl.with_torch.devices import Device
 from covey.rl.with_torch.inference import new_model

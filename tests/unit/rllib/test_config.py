@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from covey import ConfigError, PPOConfig, tune
-from covey.rl.algorithms.ppo.settings import PPOSettings
+from covey.rl.algorithms.ppo import PPOSettings
 from covey.rllib import options, validation
 from covey.rllib.algorithms.ppo import OPTIONS
 from covey.rllib.names import ALGORITHMS, options_of

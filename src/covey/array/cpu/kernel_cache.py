@@ -25,7 +25,7 @@ INTERPRETER = "covey.array.cpu.interpreter"
 SOURCES = (
     *(f"array/cpu/{name}.py" for name in ("jit", "simd", "calls", "team", "layout", "interpreter")),
     *(f"array/cpu/{name}.py" for name in ("elementwise", "reductions", "matrix", "copies")),
-    *("array/hashing.py", "rl/kernels/*.py"),
+    *("array/hashing.py", "nn/traces.py", "nn/distributions.py", "rl/kernels/*.py"),
     *("envs/batch/protocol.py", "envs/batch/compiled_batch.py", "envs/compiled/buffers.py"),
 )
 NO_JIT = "NUMBA_DISABLE_JIT is set, but covey's kernels exist only as compiled code. Unset it for this run."

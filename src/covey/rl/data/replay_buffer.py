@@ -18,7 +18,7 @@ from covey.store.segments import SegmentFiles
 from covey.store.state import State
 
 if TYPE_CHECKING:
-    from covey.rl.kernels.calls import Call, Calls
+    from covey.array.cpu.calls import Call, Calls
 
 MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
 _NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
@@ -63,7 +63,7 @@ def _kernels() -> Any:
 
 
 def _bound(kernel: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    from covey.rl.kernels.jit import bound
+    from covey.array.cpu.jit import bound
 
     return bound(kernel, *arguments)
 
@@ -105,7 +105,7 @@ class ReplayBuffer:
 
     @functools.cached_property
     def _calls(self) -> "Calls":
-        from covey.rl.kernels.calls import Calls
+        from covey.array.cpu.calls import Calls
 
         return Calls()
 

@@ -1,1 +1,3 @@
-"""The compiled numerical code. Importing one of these modules loads Numba."""
+"""The compiled code around networks: acting, replay and returns. Importing this file loads no Numba."""
+
+ACTING, ENV_STEPS, ROUNDS = (f"{__name__}.{name}" for name in ("acting", "env_steps", "rounds"))

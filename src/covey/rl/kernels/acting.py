@@ -1,28 +1,29 @@
-"""From raw observations to actions, for all of a worker's envs in one call."""
+"""From raw observations to actions, for all of a worker's envs at once. A network runs between the kernels."""
 
 import math
 
 import numpy as np
 
+from covey.array.cpu.calls import call
+from covey.array.cpu.jit import POINTER, entry, inlined, shared
+from covey.array.cpu.simd import at
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.protocol import CONTINUES, CUT
-from covey.rl.kernels.jit import POINTER, entry, inlined, shared
-from covey.rl.kernels.layout import CHUNK_ROWS, COUNT, MEAN, OUTPUT, SQUARES, STRIDE
-from covey.rl.kernels.mlp import forward_part
-from covey.rl.kernels.simd import at
+from covey.nn.distributions import FORBIDDEN
+from covey.nn.traces import SEEDS
+from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 
 NO_FILTER, FROZEN_FILTER, LEARNING_FILTER = range(3)
 STOCHASTIC, Q_VALUES, SQUASHED, DETERMINISTIC = range(4)
 HEADS = {"stochastic": STOCHASTIC, "q_values": Q_VALUES, "squashed": SQUASHED, "deterministic": DETERMINISTIC}
 # Slots of an actor's integer options, and of its float options, which end with the fields of an `Exploration`.
-FILTER, EXPLORE, MASK_START, MASK_SIZE, HEAD, KEEPS_RAW, KEEPS_LOG = range(7)
+FILTER, EXPLORE, MASK_START, MASK_SIZE, HEAD, KEEPS_RAW, FRAMES_END, SEES_ACTION = range(8)
 OBSERVATION_CLIP, LEAST_LOG_STD, MOST_LOG_STD, RANDOM_SHARE, TEMPERATURE, NOISE_DECAY, NOISE_STEP, NOISE_GAIN = range(8)
 # A slot's cursors: its rows in this fragment, the row at which its episode began, that episode's steps in earlier
 # fragments, how far into its episode the first row is, and whether its env will ignore the next action.
 FILLED, EPISODE_START, EARLIER_STEPS, FIRST_STEP, IS_IDLE = range(5)
 REWARD, ENDING = range(2)  # of a row's outcome
 ALL_WELL = -1
-FORBIDDEN = -1e29  # a model gives less than this to an option that it masks itself
 
 
 @shared(f"void(f8[:, ::1], f8, {POINTER}, {POINTER})")
@@ -53,7 +54,7 @@ def fold(digest: np.uint64, observations: Floats, slot: int) -> np.uint64:
     return digest
 
 
-@entry("i8(i8, i8, i8[::1], i8[::1], f4[:, ::1], i8[:, ::1], f4[:, ::1])")
+@shared("i8(i8, i8, i8[::1], i8[::1], f4[:, ::1], i8[:, ::1], f4[:, ::1])")
 def first_suspect(
     first: int, last: int, choices: Ints, switches: Ints, bounds: Floats, cursors: Ints, current: Floats
 ) -> int:
@@ -73,7 +74,16 @@ def first_suspect(
     return ALL_WELL
 
 
-@entry("void(i8, i8, i8[::1], f8[::1], f8[:, :, ::1], u8[::1], i8[:, ::1], f4[:, ::1], f4[::1])")
+@shared(f"void({POINTER}, {POINTER}, i8)")
+def _copy(target: Floats, source: Floats, count: int) -> None:
+    for index in range(count):
+        target[index] = source[index]
+
+
+@shared(
+    "void(i8, i8, i8[::1], f8[::1], f8[:, :, ::1], u8[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1], b1[::1], f4[:, ::1], "
+    "f4[::1], f4[:, :, ::1])"
+)
 def observe(
     first: int,
     last: int,
@@ -83,15 +93,21 @@ def observe(
     digests: Array,
     cursors: Ints,
     current: Floats,
-    seen: Floats,
+    memory: Floats,
+    is_fresh: Array,
+    inputs: Floats,
+    seed: Floats,
+    records: Floats,
 ) -> None:
-    """`seen` gets rows like `current`'s, filtered, but for their images.
+    """Make the network's input rows, as `History.next_rows` does from filtered frames, and begin each slot's record.
 
-    `moments` holds the filter's statistics, then those gathered since the last merge.
+    `moments` holds the filter's statistics, then those gathered since the last merge. The noise for the first action,
+    which comes from the worker's stream, also gives the `seed` of a network that explores by itself.
     """
-    size, width = moments.shape[2], current.shape[1]
+    size, frame, width, frames_end = moments.shape[2], current.shape[1], inputs.shape[1], switches[FRAMES_END]
+    seed[0] = np.float32(records[first, cursors[first, FILLED], records.shape[2] - 1]).view(np.uint32) % SEEDS
     for slot in range(first, last):
-        raw, out = at(current, slot * width), at(seen, (slot - first) * width)
+        raw, row, kept = at(current, slot * frame), at(inputs, (slot - first) * width), at(memory, slot * width)
         if not cursors[slot, IS_IDLE]:
             digests[slot] = fold(digests[slot], current, slot)
             for own in range(2 if switches[FILTER] == LEARNING_FILTER else 0):
@@ -100,11 +116,19 @@ def observe(
                     deviation = raw[column] - moments[own, MEAN, column]
                     moments[own, MEAN, column] += deviation / moments[own, COUNT, column]
                     moments[own, SQUARES, column] += deviation * (raw[column] - moments[own, MEAN, column])
+        newest = at(row, frames_end - frame)
+        _copy(newest, raw, frame)
         if switches[FILTER] != NO_FILTER:
-            normalise(moments[0], limits[OBSERVATION_CLIP], raw, out)
+            normalise(moments[0], limits[OBSERVATION_CLIP], raw, newest)
+        if width > frame:
+            for start in range(0, frames_end - frame, frame):
+                _copy(at(row, start), newest if is_fresh[slot] else at(kept, start + frame), frame)
+            _copy(at(row, frames_end), at(kept, frames_end), width - frames_end)
+        record = at(records, (slot * records.shape[1] + cursors[slot, FILLED]) * records.shape[2])
+        if switches[KEEPS_RAW]:
+            _copy(record, raw, frame)
         else:
-            for column in range(size):
-                out[column] = raw[column]
+            _copy(record, row, width)
 
 
 @inlined
@@ -155,40 +179,14 @@ def _continuous(mean: Floats, count: int, switches: Ints, limits: Doubles, noise
     return math.tanh(drawn) if head == SQUASHED else drawn
 
 
-@shared(f"f8({POINTER}, {POINTER}, {POINTER}, i8, i8[::1], i8[::1], f8[::1])")
-def _log_probability(
-    head: Floats, mask: Floats, action: Floats, count: int, choices: Ints, switches: Ints, limits: Doubles
-) -> float:
-    """Under a stochastic head. `count` of the action's values are continuous."""
-    total, start = 0.0, 0
-    for index, options in enumerate(choices):
-        highest, scaled = -math.inf, 0.0
-        for option in range(start, start + options):
-            if not switches[MASK_SIZE] or mask[option]:
-                highest = max(highest, np.float64(head[option]))
-        for option in range(start, start + options):
-            if not switches[MASK_SIZE] or mask[option]:
-                scaled += math.exp(head[option] - highest)
-        total += head[start + int(action[index])] - highest - math.log(scaled)
-        start += options
-    for own in range(count):
-        log_std = min(max(np.float64(head[start + count + own]), limits[LEAST_LOG_STD]), limits[MOST_LOG_STD])
-        z = (np.float64(action[len(choices) + own]) - head[start + own]) * math.exp(-log_std)
-        total -= 0.5 * z * z + log_std + 0.5 * math.log(2 * math.pi)
-    return total
-
-
-_OPTIONS = "i8[::1], i8[::1], f8[::1]"  # choices, switches, limits
-_RECORDING = "f4[:, ::1], f8[::1], f4[:, ::1], f4[:, ::1], i8[:, ::1], f4[:, :, ::1], f8[:, :, ::1]"
-
-
-@entry(f"void(i8, i8, f4[::1], i8, i8, {_OPTIONS}, {_RECORDING})")
+@shared(
+    "void(i8, i8, f4[:, ::1], i8[::1], i8[::1], f8[::1], f4[:, ::1], f8[::1], f4[:, ::1], f4[:, ::1], i8[:, ::1], "
+    "f4[:, :, ::1], f8[:, :, ::1])"
+)
 def pick(
     first: int,
     last: int,
     outputs: Floats,
-    offset: int,
-    stride: int,
     choices: Ints,
     switches: Ints,
     limits: Doubles,
@@ -200,12 +198,16 @@ def pick(
     records: Floats,
     outcomes: Doubles,
 ) -> None:
-    """From the network's outputs, which begin at `offset`, to the mask and the action of each slot's next record."""
+    """From the network's outputs to the mask and the action of each slot's next record.
+
+    A record is the network's input (or the raw observation), the action's log-probability if that is kept, the mask,
+    and the action. It arrives with normal noise in the action's place.
+    """
     width, masks, count = chosen.shape[1], switches[MASK_SIZE], chosen.shape[1] - len(choices)
     for slot in range(first, last):
         if cursors[slot, IS_IDLE]:
             continue
-        row, head = cursors[slot, FILLED], at(outputs, offset + (slot - first) * stride)
+        row, head = cursors[slot, FILLED], at(outputs, (slot - first) * outputs.shape[1])
         if row > cursors[slot, EPISODE_START]:  # the row before has its reward now, unless it ended an episode
             outcomes[slot, row - 1, REWARD] = last_rewards[slot]
         outcomes[slot, row, ENDING], cursors[slot, FILLED] = CONTINUES, row + 1
@@ -222,59 +224,53 @@ def pick(
                 drift = at(drifts, slot * width + own)
                 action[index] = _continuous(at(head, own), count, switches, limits, action[index], drift)
             chosen[slot, index] = action[index]
-        if switches[KEEPS_LOG]:
-            head, mask = at(outputs, offset + (slot - first) * stride), at(action, -masks)
-            at(mask, -1)[0] = _log_probability(head, mask, action, count, choices, switches, limits)
 
 
-@shared(
-    f"i8(i8, i8, i8[:, ::1], f4[::1], f4[::1], f4[::1], {_OPTIONS}, f8[:, :, ::1], f4[:, ::1], u8[::1], {_RECORDING})"
-)
-def act(
+@shared("void(i8, i8, f4[::1], i8, i8[:, ::1], f4[:, :, ::1])")
+def record_logs(first: int, last: int, logs: Floats, column: int, cursors: Ints, records: Floats) -> None:
+    """The log-probabilities of the actions that have just been picked."""
+    for slot in range(first, last):
+        if not cursors[slot, IS_IDLE]:
+            records[slot, cursors[slot, FILLED] - 1, column] = logs[slot - first]
+
+
+@shared("void(i8, i8, i8[::1], i8[::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], f4[:, ::1], b1[::1])")
+def remember(
     first: int,
     last: int,
-    layers: Ints,
-    parameters: Floats,
-    inputs: Floats,
-    activations: Floats,
     choices: Ints,
     switches: Ints,
-    limits: Doubles,
-    moments: Doubles,
-    bounds: Floats,
-    digests: Array,
-    current: Floats,
-    last_rewards: Doubles,
+    inputs: Floats,
     chosen: Floats,
-    drifts: Floats,
-    cursors: Ints,
-    records: Floats,
-    outcomes: Doubles,
-) -> int:
-    """Choose an action for slots `first` to `last` (exclusive), and add a record for each.
+    states: Floats,
+    memory: Floats,
+    is_fresh: Array,
+) -> None:
+    """As `History.remember` does."""
+    state_start = memory.shape[1] - states.shape[1]
+    for slot in range(first, last):
+        kept, is_fresh[slot] = at(memory, slot * memory.shape[1]), False
+        _copy(kept, at(inputs, (slot - first) * inputs.shape[1]), state_start)
+        _copy(at(kept, state_start), at(states, (slot - first) * states.shape[1]), states.shape[1])
+        column = switches[FRAMES_END]
+        for index in range(chosen.shape[1] if switches[SEES_ACTION] else 0):
+            if index < len(choices):
+                for option in range(choices[index]):
+                    kept[column + option] = option == chosen[slot, index]
+                column += choices[index]
+            else:
+                kept[column] = chosen[slot, index]
+                column += 1
 
-    A record is the network's input (or the raw observation), the action's log-probability if that is kept, the mask,
-    and the action. It arrives with normal noise in the action's place. Returns ALL_WELL, or, before anything has
-    changed, the first suspect.
-    """
-    suspect, size = first_suspect(first, last, choices, switches, bounds, cursors, current), current.shape[1]
-    if suspect != ALL_WELL:
-        return suspect
-    for start in range(first, last, CHUNK_ROWS):
-        stop = min(last, start + CHUNK_ROWS)
-        observe(start, stop, switches, limits, moments, digests, cursors, current, inputs)
-        for slot in range(start, stop):
-            kept = at(current, slot * size) if switches[KEEPS_RAW] else at(inputs, (slot - start) * size)
-            record = at(records, (slot * records.shape[1] + cursors[slot, FILLED]) * records.shape[2])
-            for column in range(size):
-                record[column] = kept[column]
-        forward_part(0, 1, layers, parameters, inputs, stop - start, activations)
-        offset, stride = layers[-1, OUTPUT], layers[-1, STRIDE]
-        pick(
-            start, stop, activations, offset, stride, choices, switches, limits,
-            current, last_rewards, chosen, drifts, cursors, records, outcomes,
-        )  # fmt: skip
-    return ALL_WELL
+
+@shared("i8(i8[::1])")
+def act(calls: Ints) -> int:
+    """Make the calls of one step. If the first finds a suspect, that is returned before anything has changed."""
+    suspect = call(calls[0])
+    if suspect == ALL_WELL:
+        for index in range(1, len(calls)):
+            call(calls[index])
+    return suspect  # type: ignore[no-any-return]
 
 
 @entry(

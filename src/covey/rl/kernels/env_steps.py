@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from covey.array.cpu.calls import call, doubles_at, ints_at, ticks
+from covey.array.cpu.jit import POINTER, shared
+from covey.array.cpu.simd import at
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.compiled_batch import (
     ACTION,
@@ -23,9 +26,6 @@ from covey.envs.batch.compiled_batch import (
 from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED
 from covey.envs.compiled import buffers
 from covey.rl.kernels.acting import ALL_WELL, EARLIER_STEPS, ENDING, EPISODE_START, FILLED, REWARD, normalise
-from covey.rl.kernels.calls import call, doubles_at, ints_at, ticks
-from covey.rl.kernels.jit import POINTER, shared
-from covey.rl.kernels.simd import at
 
 # Slots of the loop's progress. SLOT is the env that steps next, or ACTING.
 FIRST, LAST, STEPS_LEFT, SLOT, STOPS_AT_END, INFERENCE_TICKS, TICKS, FINISHED, TRUNCATIONS = range(9)

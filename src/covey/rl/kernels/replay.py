@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from covey.array.cpu.jit import entry, inlined, shared
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.rl.kernels.acting import normalise
-from covey.rl.kernels.jit import entry, inlined, shared
 from covey.rl.kernels.layout import (
     BEFORE,
     BETA,

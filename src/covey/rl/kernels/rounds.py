@@ -3,13 +3,13 @@
 import numpy as np
 from numba.core import types
 
+from covey.array.cpu.calls import call, ticks
+from covey.array.cpu.jit import shared
+from covey.array.cpu.simd import at
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.kernels import env_steps
 from covey.rl.kernels.acting import ALL_WELL, RANDOM_SHARE
-from covey.rl.kernels.calls import call, ticks
-from covey.rl.kernels.jit import shared
 from covey.rl.kernels.layout import BETA, COUNT, MEAN, SQUARES
-from covey.rl.kernels.simd import at
 
 ADVANCE, COLLECT, CLOSE, ADD, DRAW, UPDATE, REPRIORITISE, BLEND = range(8)  # the addresses of their calls
 # Columns of the plan, which has a row for each round. The fields of an `Exploration` come first.
@@ -51,7 +51,7 @@ _F8, _I8, _F4 = types.float64, types.int64, types.float32
 @shared(
     _I8(
         *(_I8[::1], _I8[::1], _F8[:, ::1], _I8[::1], _F8[::1], _F8[:, :, ::1], _F4[:, :, ::1], _F4[:, ::1], RNG),
-        *(_F8[::1], _F8[::1], _F8[:, ::1], _F4[::1], RNG),
+        *(_F8[::1], _F8[::1], _F4[::1], _F4[::1], RNG),
     )
 )
 def run(
@@ -66,7 +66,7 @@ def run(
     acting_rng: np.random.Generator,
     uniforms: Doubles,
     of_buffer: Doubles,
-    of_groups: Doubles,
+    rates: Floats,
     noise: Floats,
     learning_rng: np.random.Generator,
 ) -> int:
@@ -90,12 +90,12 @@ def run(
         _merge(moments)
         of_buffer[BETA] = plan[number, PLANNED_BETA]
         for update in range(int(plan[number, UPDATES])):
-            for group in range(len(of_groups)):
-                of_groups[group, 0] = plan[number, RATES + group]
+            for optimiser in range(len(rates)):
+                rates[optimiser] = plan[number, RATES + optimiser]
             _draw_uniforms(learning_rng, uniforms)
             call(calls[DRAW])
             _draw_normals(learning_rng, noise, len(noise))
-            if not call(calls[UPDATE]):
+            if call(calls[UPDATE]):
                 return DIVERGED
             progress[UPDATED] += 1
             if calls[REPRIORITISE]:

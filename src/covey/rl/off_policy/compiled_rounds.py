@@ -4,13 +4,14 @@ from time import perf_counter
 
 import numpy as np
 
+from covey.array.cpu.backend import CpuProgram
+from covey.array.cpu.calls import Call, Calls
 from covey.common.arrays import Doubles
 from covey.rl.algorithm import Rounds
 from covey.rl.data.replay_buffer import ReplayBuffer
 from covey.rl.kernels import rounds
-from covey.rl.kernels.calls import Call, Calls
 from covey.rl.kernels.rounds import DIVERGED, EXPLORES, IS_SAMPLED, LEARNING_TICKS, ROUND, STEPS, TICKS, UPDATED
-from covey.rl.off_policy.native_learner import NativeLearner
+from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.sampling.compiled_worker import CompiledWorker, Pace
 from covey.rl.sampling.recipe import Snapshot
 
@@ -37,8 +38,8 @@ class CompiledRounds:
         plan: Doubles,
         snapshot: Snapshot,
         buffer: ReplayBuffer,
-        learner: NativeLearner,
-        blend: Call,
+        learner: ReplayLearner,
+        tau: float,
         rng: np.random.Generator,
     ) -> Rounds:
         worker, actor, progress, started = self.worker, self.worker.actor, self._progress, perf_counter()
@@ -49,10 +50,12 @@ class CompiledRounds:
         close = rollout.closing_call(len(plan) * self._steps, *self._fragment)
         add = buffer.adding_call(slots, *self._fragment, worker.truncated, worker.observations)
         draw, reprioritise = buffer.drawing_calls(self.filter_moments if actor.has_filter else None)
-        calls = advance, worker.collect_call(), close, add, draw, learner.update_call(buffer.batch), reprioritise, blend
+        step, blend = learner.step_on(buffer.batch), learner.target_program(tau)
+        assert isinstance(blend, CpuProgram)
+        calls = advance, worker.collect_call(), close, add, draw, step.call, reprioritise, blend.call
         self._addresses[:] = [call.address if call else 0 for call in calls]
         sampling = worker.progress, actor.limits, actor.moments, rollout.records, rollout.chosen, worker.streams.rng
-        learning = buffer.uniforms, buffer.numbers, learner.group_numbers, learner.flat_noise, rng
+        learning = buffer.uniforms, buffer.numbers, learner.controls.rates, learner.noise.reshape(-1), rng
         run = Call.of(rounds.run, progress, self._addresses, plan, *sampling, *learning)
         progress[[ROUND, IS_SAMPLED, LEARNING_TICKS, TICKS]] = 0
         with learner.threads.timed(len(plan)):
@@ -60,7 +63,7 @@ class CompiledRounds:
                 worker.complete_all(self._steps)
                 progress[IS_SAMPLED] = True
         if status == DIVERGED:
-            raise learner.divergence()
+            step()  # it fails again, and says why
         rollout.note_closed()
         actor.forget_exploration()
         seconds = perf_counter() - started

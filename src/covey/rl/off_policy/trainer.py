@@ -3,20 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError, DivergenceError, EnvError
 from covey.common.notices import notify
 from covey.envs.actions import UNBOUNDED, action_shape, discrete_options
 from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
-from covey.rl.algorithm import PolicyTrainer, Rounds, Weights
+from covey.rl.algorithm import PolicyTrainer, Rounds
 from covey.rl.data.fragment import Fragment
-from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
-from covey.rl.kernel_cache import ROUNDS, ensure_compiled
-from covey.rl.off_policy.native_learner import NativeLearner
+from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape
+from covey.rl.kernels import ROUNDS
+from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.sampler import Resources
@@ -27,24 +28,10 @@ from covey.store.state import State
 if TYPE_CHECKING:
     from covey.rl.off_policy.compiled_rounds import CompiledRounds
 
+KERNELS = "covey.rl.kernels.replay", "covey.rl.kernels.updates"
 COUNTS = ("num_updates", "num_target_updates", "last_target_update_ts", "replay_buffer_size")
 BRIEF_FLOP = 1e9
 WARM_PULL = 16.0
-
-
-class ReplayLearner(Weights, Protocol):
-    # A warm actor is pulled to the buffer's actions, by the first number over the second plus the count of updates.
-    pull: Doubles
-
-    def set_rates(self, *rates: float) -> None:
-        """The learning rate of each group of weights."""
-
-    def update(self, batch: Transitions, rng: np.random.Generator) -> None:
-        """One gradient step. It leaves each row's error in the batch."""
-
-    def update_target(self, tau: float) -> None: ...
-
-    def statistics(self) -> dict[str, float]: ...
 
 
 OwnSettings = TypeVar("OwnSettings", bound=OffPolicySettings)
@@ -75,16 +62,13 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         self._rounds: CompiledRounds | None = None
         self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
 
-    def _initial_parameters_rng(self) -> np.random.Generator:
-        return np.random.default_rng(stream(self.settings.seed, Purpose.WEIGHTS))
-
     @property
     def learns_briefly(self) -> bool:
         settings = self.settings
-        flop = 10 * self.description.network.size * settings.train_batch_size if self.description.is_mlp else math.inf
-        in_round = math.ceil(self._rate * settings.batch_steps)
-        is_steady = settings.batch_mode == "truncate_episodes"
-        return isinstance(self.learner, NativeLearner) and is_steady and flop * in_round < BRIEF_FLOP
+        if self.learner.device or self.description.has_users_modules or self.description.body.images:
+            return False
+        flop = 10 * self.learner.size * settings.train_batch_size * math.ceil(self._rate * settings.batch_steps)
+        return settings.batch_mode == "truncate_episodes" and flop < BRIEF_FLOP
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, buffer, learner, now = self.settings, self.buffer, self.learner, env_steps + new_steps
@@ -144,7 +128,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def _set_pull(self) -> None:
         """A critic that has seen only good play is wrong about the rest, and a free actor heads straight there."""
         held = self.settings.warm_start_critic_steps * self._rate if self.held_until else 0
-        self.learner.pull[:] = WARM_PULL * held, held
+        self.learner.set_pull(WARM_PULL * held, held)
 
     def _count_updates(self, count: int) -> None:
         self._updates += count
@@ -162,7 +146,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
 
     def learn_in_rounds(self, worker: Any, env_steps: int, wanted_steps: int) -> Rounds | None:
         settings, buffer, learner = self.settings, self.buffer, self.learner
-        if not (isinstance(learner, NativeLearner) and buffer.can_draw):
+        if learner.device or not buffer.can_draw:
             return None
         if not self._rounds or self._rounds.worker is not worker:
             ensure_compiled(ROUNDS)
@@ -173,7 +157,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         count = min(rounds.pace.count, math.ceil(wanted_steps / rounds.rows) if wanted_steps > 0 else rounds.pace.count)
         plan = self._plan(env_steps, count, rounds.rows)
         try:
-            return rounds.run(plan, snapshot, buffer, learner, learner.target_call(settings.tau), self._rng)
+            return rounds.run(plan, snapshot, buffer, learner, settings.tau, self._rng)
         except DivergenceError as error:
             self._count_updates(rounds.take_updates())
             raise self._diverged(error) from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from covey.array.cpu.kernel_cache import cache_folder
 from covey.common.arrays import Array, Ints
 from covey.common.errors import ConfigError
 from covey.common.wording import listed
@@ -15,7 +16,6 @@ from covey.envs.agents.episode import AgentsEpisode
 from covey.envs.spaces import space_text, without_bounds
 from covey.rl.agents.lineup import ROLES, Seating
 from covey.rl.data.steps import NONE, Steps
-from covey.rl.kernel_cache import cache_folder
 from covey.rl.kernels.layout import PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
 from covey.rl.offline import files, values
 from covey.rl.offline.data_set import DataSet

@@ -75,7 +75,7 @@ class Body:
                 custom_config=model.custom_model_config,
             )
         _point_out_idle(model, bool(images), images_first or len(images) < len(list(leaves(space))))
-        if not (images or model.beyond_mlp):
+        if not (images or model.use_lstm or model.conv_filters or model.post_fcnet_hiddens or model.frames > 1):
             return cls(*dense)
         if model.conv_filters and not images:
             raise ConfigError(
@@ -97,10 +97,6 @@ class Body:
             model.use_lstm and model.lstm_use_prev_reward,
             images_first,
         )
-
-    @property
-    def is_mlp(self) -> bool:
-        return not (self.images or self.post_hidden or self.frames > 1 or self.lstm_cells or self.is_custom)
 
     def __str__(self) -> str:
         parts = []

@@ -3,8 +3,8 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,11 @@ from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape, discrete_options
 from covey.envs.observations import ObservationEncoder
-from covey.envs.spaces import SpaceData, box_bounds, leaves, space_text, without_bounds
+from covey.envs.spaces import FieldPath, SpaceData, box_bounds, leaves, space_text, without_bounds
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
-from covey.rl.policy.dense import Block, DenseNetwork, Layer, Tower
 from covey.rl.policy.heads import Head
 from covey.rl.policy.history import RowLayout
 from covey.rl.settings import Settings
@@ -46,6 +45,9 @@ class PolicyDescription:
     clip_actions: bool
     state_size: int = 0
     mask_in_info: bool = False
+    # Where it is to run, which is no part of what it is.
+    backend: str = field(default="auto", compare=False)  # the option `learner`
+    has_gpu_workers: bool = field(default=False, compare=False)
 
     @classmethod
     def of(
@@ -69,6 +71,8 @@ class PolicyDescription:
             settings.clip_actions,
             spaces.state_size,
             spaces.mask_in_info,
+            settings.learner,
+            bool(settings.num_gpus_per_worker),
         )
 
     @property
@@ -126,12 +130,9 @@ class PolicyDescription:
                 return False
         return True
 
-    @functools.cached_property
-    def is_mlp(self) -> bool:
-        """Whether it is made of plain dense layers, and so acts without torch."""
-        return (
-            all(body.is_mlp for body in (self.body, *self.critics)) and self.head.atoms == 1 and not self.head.is_noisy
-        )
+    @property
+    def has_users_modules(self) -> bool:
+        return any(body.custom is not None for body in (self.body, *self.critics))
 
     @property
     def has_state_value(self) -> bool:
@@ -176,10 +177,6 @@ class PolicyDescription:
             sizes = custom_model.state_sizes(body.custom, body.custom_config, *spaces, outputs - self.free_units)
         return RowLayout.of(body, self.new_encoder().width, self.actions, sizes)
 
-    def acting_parameters(self, weights: Mapping[str, Floats]) -> Any:
-        """What workers need of its weights."""
-        return self.network.flat(weights)[self.network.spans["policy"]] if self.is_mlp else weights
-
     def new_encoder(self) -> ObservationEncoder:
         return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, self.body.images)
 
@@ -187,6 +184,11 @@ class PolicyDescription:
     def mask(self) -> slice:
         """Its columns in a frame."""
         return self.new_encoder().mask
+
+    @functools.cached_property
+    def columns(self) -> Mapping[FieldPath, slice]:
+        """Of each part of an observation, in a frame."""
+        return self.new_encoder().columns
 
     def network_inputs(self, frames: Floats, filter_moments: Doubles) -> Floats:
         """From a stack of raw frames for each row, which this filters in place."""
@@ -197,47 +199,3 @@ class PolicyDescription:
 
     def new_decoder(self) -> Decode:
         return action_decoder(self.action_space, self.normalize_actions, self.clip_actions)
-
-    @functools.cached_property
-    def network(self) -> DenseNetwork:
-        """Of an MLP. A value that shares the policy's layers is the last unit of its head."""
-        assert self.is_mlp
-        size, head, actions = self.vector_size, self.head, self.actions
-        if head.kind == "q_values":
-            return DenseNetwork({"policy": Tower(size, [*_hidden("policy", self.body), *self._q_layers()])})
-        initializer = "xavier" if head.kind == "deterministic" else None
-        blocks = [Block("policy.head", head.outputs(actions) - self.free_units, initializer=initializer)]
-        if self.free_units:
-            blocks.append(Block("policy.log_std", self.free_units, None))
-        value = Block("value.head", 1)
-        if head.shares_body:
-            return DenseNetwork({"policy": Tower(size, [*_hidden("shared", self.body), Layer((*blocks, value))])})
-        towers = {"policy": Tower(size, [*_hidden("policy", self.body, initializer), Layer(tuple(blocks))])}
-        if self.has_state_value:
-            towers["value"] = Tower(size + self.state_size, [*_hidden("value", self.body), Layer((value,))])
-        for number, body in enumerate(self.critics):
-            last = Layer((Block(f"q{number}.head", sum(actions.choices) or 1, initializer=initializer),))
-            towers[f"q{number}"] = Tower(size + actions.continuous, [*_hidden(f"q{number}", body, initializer), last])
-        return DenseNetwork(towers, [TEMPERATURE] if self.has_temperature else [], take_turns=self.has_state_value)
-
-    def _q_layers(self) -> list[Layer]:
-        """Dueling streams lie side by side in one tower, and after their first layer each sees only its own half."""
-        outputs = {"advantage": self.actions.outputs} | ({"value": 1} if self.head.is_dueling else {})
-        inputs, layers = dict.fromkeys(outputs, slice(None)), []
-        for depth, units in enumerate(self.head.hidden):
-            layers.append(
-                Layer(tuple(Block(f"{s}.hidden{depth}", units, inputs[s], "xavier") for s in outputs), "relu")
-            )
-            inputs = {"advantage": slice(units), "value": slice(units, None)}
-        initializer = "xavier" if layers else None
-        return [
-            *layers,
-            Layer(tuple(Block(f"{s}.head", units, inputs[s], initializer) for s, units in outputs.items())),
-        ]
-
-
-def _hidden(tower: str, body: Body, initializer: str | None = None) -> list[Layer]:
-    return [
-        Layer((Block(f"{tower}.hidden{depth}", units, initializer=initializer),), body.activation)
-        for depth, units in enumerate(body.hidden)
-    ]

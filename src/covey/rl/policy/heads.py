@@ -7,9 +7,8 @@ import numpy as np
 
 from covey.common.arrays import Floats
 from covey.envs.actions import ActionShape
+from covey.nn import FORBIDDEN
 
-MASKED = -1e30  # the output of an option that is not allowed. Unlike -inf, it can be added and multiplied by 0
-FORBIDDEN = -1e29  # an output below this was MASKED, whatever has been added to it since
 USUAL_SUPPORT = 10.0  # a distribution of values first reaches this far to each side (Bellemare et al. 2017)
 
 

@@ -1,11 +1,11 @@
-"""A trained policy that acts in the caller's process. It makes no env, and an MLP needs NumPy alone."""
+"""A trained policy that acts in the caller's process. It makes no env, and a built-in network needs NumPy alone."""
 
 import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,7 @@ from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Chooser, Exploration
 from covey.rl.policy.history import History
-from covey.rl.with_torch import require_torch
-
-if TYPE_CHECKING:
-    from covey.rl.with_torch.inference import Inference
-
-_ACTIVATIONS: dict[str, Any] = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "linear": lambda x: x}
+from covey.rl.policy.inference import inference_for
 
 
 class Weights(dict[str, Floats]):
@@ -68,13 +63,10 @@ class Policy:
         self._rng = np.random.default_rng(seed)
         self._choose = Chooser(description.head, description.actions, exploration, self._rng)
         self._memory: History | None = None
-        self._agents_memories: dict[Any, History | None] = {}
-        self._inference: Inference | None = None
-        if not description.is_mlp:
-            require_torch(f"This policy ({description.body}; {description.head})")
-            from covey.rl.with_torch import inference
-
-            self._inference = inference.Inference(description).load(weights)
+        self._agents_memories: dict[Any, History] = {}
+        self._inference = inference_for(description)
+        self.weights.update(self._inference.network.checked(self.weights))
+        self._inference.load(self.weights)
 
     @functools.cached_property
     def observation_space(self) -> Any:
@@ -143,20 +135,8 @@ class Policy:
         if self._description.state_size:
             raise ConfigError("This policy's critic is centralised, so one agent's observation has no value by itself.")
         raw = self._encode([observation])
-        frames, head = self._filtered(raw), self._description.head
-        if self._inference and (memory := self._kept_memory(1)):
-            outputs, values, _ = self._inference(memory.next_rows(slice(None), frames), with_values=True)
-            return self._greedy_value(raw, outputs, values)
-        outputs, count = self._tower("policy", frames), self._description.actions.outputs
-        if self._description.has_state_value:
-            values = (outputs if head.shares_body else self._tower("value", frames))[:, -1]
-        elif head.kind == "q_values":
-            values = outputs[:, :count]
-            if head.is_dueling:
-                values = values - values.mean() + outputs[:, count:]
-        else:
-            actions = np.tanh(outputs[:, : self._description.actions.continuous])
-            values = self._tower("q0", np.hstack([frames, actions]))
+        rows = self._kept_memory(1).next_rows(slice(None), self._filtered(raw))
+        outputs, values, _ = self._inference(rows, with_values=True)
         return self._greedy_value(raw, outputs, values)
 
     def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
@@ -174,14 +154,13 @@ class Policy:
         found = getattr(weights, "filter_moments", None)
         if self._description.filters_observations and found is not None:
             self._filter_moments, self._mean, self._divisor = found, found[MEAN], moments.divisor(found)
-        if self._inference:
-            self._inference.load(self.weights | dict(weights))
-        self.weights.update(weights)
+        self.weights.update(self._inference.network.checked(self.weights | dict(weights)))
+        self._inference.load(self.weights)
 
-    def _new_memory(self, envs: int) -> History | None:
-        return History(self._description.layout, self._description.actions, envs) if self._inference else None
+    def _new_memory(self, envs: int) -> History:
+        return History(self._description.layout, self._description.actions, envs)
 
-    def _kept_memory(self, envs: int) -> History | None:
+    def _kept_memory(self, envs: int) -> History:
         if not (self._memory and self.has_memory):
             self._memory = self._new_memory(envs)
         elif len(self._memory.rows) != envs:
@@ -194,16 +173,14 @@ class Policy:
     def _act(
         self,
         raw: Floats,
-        memory: History | None,
+        memory: History,
         explore: bool,
         rewards: Sequence[float] | None,
         with_value: bool = False,
     ) -> tuple[list[Any], float | None]:
-        """The actions, and the first one's value if that is asked for and comes with them."""
+        """The actions, and the first one's value if that is asked for."""
         frames = self._filtered(raw)
         allowed = raw[:, self._encoder.mask]
-        if not (self._inference and memory):
-            return list(self._decode(self._choose(self._tower("policy", frames), allowed, explore))), None
         if self._description.body.sees_reward and not memory.is_fresh.all():
             if rewards is None or len(rewards) != len(raw):
                 raise ConfigError("This policy has lstm_use_prev_reward, so give it each observation's reward too.")
@@ -217,21 +194,19 @@ class Policy:
         return list(self._decode(chosen)), self._greedy_value(raw, outputs, values) if with_value else None
 
     def _initial_state(self) -> list[Array]:
-        memory = self._new_memory(1)
-        return memory.as_state() if memory else []
+        return self._new_memory(1).as_state()
 
     def _step(
         self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None, info: Any
     ) -> tuple[Any, list[Array], float]:
         """The action, the next state and the value, for callers that keep the state themselves."""
-        if memory := self._new_memory(1):
+        memory = self._new_memory(1)
+        if self.has_memory:
             memory.take_state(state if state is not None else [])
         observation, has_value = self._joined(observation, info), not self._description.state_size
         rewards = None if reward is None else [reward]
         (action,), value = self._act(self._encode([observation]), memory, explore, rewards, has_value)
-        if value is None:
-            value = self.value(observation) if has_value else math.nan
-        return action, memory.as_state() if memory else [], value
+        return action, memory.as_state(), math.nan if value is None else value
 
     def _encode(self, observations: Iterable[Any]) -> Floats:
         try:
@@ -251,15 +226,3 @@ class Policy:
         frames, size, clip = raw.copy(), self._encoder.size, self._description.observation_clip
         frames[:, :size] = ((raw[:, :size] - self._mean) / self._divisor).clip(-clip, clip)
         return frames
-
-    def _tower(self, name: str, x: Floats) -> Floats:
-        """From `weights` as they are now, since callers may change them."""
-        for blocks, activation in self._description.network.towers[name].layers:
-            parts = [
-                np.tile(self.weights[block.name], (len(x), 1))
-                if block.inputs is None
-                else x[:, block.inputs] @ self.weights[f"{block.name}.weight"].T + self.weights[f"{block.name}.bias"]
-                for block in blocks
-            ]
-            x = _ACTIVATIONS[activation](parts[0] if len(parts) == 1 else np.hstack(parts))
-        return x

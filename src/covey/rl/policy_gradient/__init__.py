@@ -1,1 +1,1 @@
-"""What PPO, A2C, IMPALA, APPO and MARWIL share: a stochastic policy with a state value, and its two learners."""
+"""What PPO, A2C, IMPALA, APPO and MARWIL share: a stochastic policy with a state value, and their losses' terms."""

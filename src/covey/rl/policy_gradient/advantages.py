@@ -63,7 +63,7 @@ class RewardScale:
         self._moments, self._carried = moments.empty(1), np.zeros(0)
 
     def scaled(self, rewards: Doubles, experience: Experience, gamma: float) -> Doubles:
-        from covey.rl.policy_gradient.kernels.returns import running_returns
+        from covey.rl.kernels.returns import running_returns
 
         self._carried = np.pad(self._carried, (0, max(0, experience.spans[:, 2].max() + 1 - len(self._carried))))
         returns = np.empty_like(rewards)
@@ -124,7 +124,7 @@ class Estimates(NamedTuple):
 def generalised(
     experience: Experience, final_values: Floats, values: Floats, gamma: float, lambda_: float
 ) -> Estimates:
-    from covey.rl.policy_gradient.kernels.returns import generalised_advantages
+    from covey.rl.kernels.returns import generalised_advantages
 
     advantages = np.empty_like(experience.rewards)
     generalised_advantages(experience.rewards, values, experience.endings, final_values, gamma, lambda_, advantages)

@@ -1,11 +1,37 @@
-"""What the policy-gradient algorithms ask of a learner."""
+"""A learner that takes its steps on minibatches of a batch, for a policy with a state value."""
 
+import functools
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-from covey.common.arrays import Array, Doubles, Floats, Ints
-from covey.rl.algorithm import Weights
+import numpy as np
+
+from covey import array as xp
+from covey import nn
+from covey.array import Array, Variable
+from covey.array.cpu.threads import Threads
+from covey.common.arrays import Array as Values
+from covey.common.arrays import Doubles, Floats, Ints
+from covey.common.errors import DivergenceError
+from covey.common.notices import notify
+from covey.rl.gradient_step import Controls, GradientStep, Losses
+from covey.rl.learner import Learner
+from covey.rl.policy.architectures import PolicyWithValue
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import unpack
+from covey.rl.policy_gradient import minibatches
+from covey.rl.policy_gradient.losses import STATISTICS, Coefficients, Minibatch
+from covey.rl.row_function import RowFunction
+from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import Settings
+
+Loss = Callable[[Minibatch], Losses]
+
+KEPT_STEPS = 48  # compiled ones, for the shapes of minibatch that have been seen
+STRETCH_WORK = 2e8  # weights times rows. Python gets its turn, for Ctrl-C and to choose the threads, after so much
+LARGEST_UNSCALED_UNIT = 64  # values of about this size are still within reach of a head that takes unscaled steps
 
 
 @dataclass(frozen=True)
@@ -15,11 +41,9 @@ class Batch:
     actions: Floats
     advantages: Floats
     value_targets: Floats
-    endings: Array  # for a network with memory, whose sequences must not run across one
-    # Of the policy that the KL is measured from, and the log of each ratio's denominator. Without them, both are those
-    # of the weights that the update begins with.
-    old_outputs: Floats | None = None
-    references: Doubles | None = None
+    endings: Values  # for a network with memory, whose sequences must not run across one
+    old_outputs: Floats | None = None  # of the policy that a ratio and the KL are measured from
+    references: Doubles | None = None  # the log of each ratio's denominator, where that is not the old policy's
 
 
 @dataclass(frozen=True)
@@ -27,7 +51,7 @@ class UpdateSettings:
     """The values in effect for one update. A limit that is off is infinite."""
 
     learning_rate: float
-    clip: float | None = None  # of the ratio. With None, advantages weigh the log-probability, and there is no KL
+    clip: float = 0.0  # of the ratio
     vf_clip: float = math.inf
     vf_weight: float = 0.0
     entropy_weight: float = 0.0
@@ -41,31 +65,194 @@ class UpdateSettings:
     value_unit: float = 1.0
 
 
-@dataclass(frozen=True)
-class Losses:
-    """Means over the update's minibatches."""
+class _Form(NamedTuple):
+    """All that the graph of a step depends on, besides the shape of its minibatch."""
 
-    policy: float
-    value: float
-    value_unclipped: float
-    entropy: float
-    kl: float
-    clipped_share: float
-    value_clipped_share: float
-    gradient_norm: float
-
-    def total(self, settings: UpdateSettings) -> float:
-        penalties = settings.kl_weight * self.kl - settings.entropy_weight * self.entropy
-        return self.policy + settings.vf_weight * self.value + penalties
+    loss: Loss
+    observation_width: int
+    fact_widths: tuple[int, ...]  # of the columns that `_facts` joins
+    standardises: bool
+    learns_values: bool
 
 
-class Learner(Weights, Protocol):
-    def values(self, observations: Floats) -> Floats: ...
+class _Compiled(NamedTuple):
+    step: GradientStep
+    buffers: tuple[Floats, Floats, Floats]  # a minibatch's observations, its facts, and each row's share
 
-    def outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]: ...
+
+class GradientLearner(Learner):
+    network: PolicyWithValue
+
+    def __init__(
+        self, settings: Settings, description: PolicyDescription, resources: Resources, threads: Threads | None = None
+    ) -> None:
+        super().__init__(settings, description, resources, threads)
+        self._longest = settings.model.max_seq_len if description.layout.states else 0
+        self._controls = Controls(1, STATISTICS)
+        self._coefficients = np.zeros(len(Coefficients._fields), np.float32)
+        self._found_value_head: dict[Variable, Floats] | None = None
+        self._compiled = functools.lru_cache(KEPT_STEPS)(self._compile)
+        self._values = RowFunction(self, lambda rows: self._outputs_of(rows)[1:])
+        self._outputs_and_values = RowFunction(self, self._outputs_of)
+        self._log_probabilities = RowFunction(self, self._log_probabilities_of)
+
+    def _outputs_of(self, rows: Array) -> list[Array]:
+        heads, values, _ = self.network(unpack(self.description, rows))
+        assert values is not None
+        return [heads, values]
+
+    def _log_probabilities_of(self, outputs: Array, masks: Array, actions: Array) -> list[Array]:
+        return [self.network.distribution(outputs, masks).log_probability(actions)]
+
+    def values(self, observations: Floats) -> Floats:
+        return self._values(observations)[0] if len(observations) else np.zeros(0, np.float32)
+
+    def outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]:
+        outputs, values = self._outputs_and_values(observations)
+        return outputs, values
+
+    def log_probabilities(self, outputs: Floats, masks: Floats, actions: Floats) -> Doubles:
+        return self._log_probabilities(outputs, masks, actions)[0].astype(np.float64)
+
+    def _value_head(self, observations: Floats) -> dict[Variable, Floats]:
+        if self._found_value_head is None:
+            with self.on_torch():
+                self._found_value_head = self.network.value_head(observations)
+        return self._found_value_head
 
     def clear_value_head(self, observations: Floats) -> None:
         """Make every value 0. `observations` are any that the network can take."""
+        head = self._value_head(observations)
+        for name, variable in self.variables.items():
+            if variable in head:
+                self.set_variable(name, self.backend.read(variable) * (1 - head[variable]))
 
-    def update(self, batch: Batch, orders: Ints, settings: UpdateSettings) -> Losses:
-        """One epoch for each row of `orders`."""
+    def update(self, loss: Loss, batch: Batch, orders: Ints, settings: UpdateSettings) -> dict[str, float]:
+        """One epoch for each row of `orders`. Returns the means of the statistics over its minibatches."""
+        self._set_numbers(settings)
+        if not self._value_head(batch.observations) and settings.value_unit > LARGEST_UNSCALED_UNIT:
+            notify(
+                f"Returns vary by about {settings.value_unit:g}, but normalize_values cannot scale the critic's steps "
+                "to that: the model's value does not come straight from a trainable nn.Linear. End it with one, or "
+                "set normalize_rewards=True.",
+                topic="value head",
+            )
+        lengths = minibatches.sequence_lengths(batch.endings, self._longest) if self._longest else None
+        columns = _facts(batch, lengths)
+        tables = np.ascontiguousarray(batch.observations), np.concatenate(columns, axis=1, dtype=np.float32)
+        widths = tuple(column.shape[1] for column in columns)
+        form = _Form(loss, tables[0].shape[1], widths, settings.standardise_minibatches, settings.vf_weight > 0)
+
+        sums, steps_before = np.zeros(len(STATISTICS)), int(self.steps[0])
+        self._controls.statistics[:] = 0  # a loss need not report all of them
+        try:
+            with self.on_torch():
+                for order in orders:
+                    for compiled, rows in self._minibatches(form, order, settings.minibatch_size, lengths):
+                        self._train(compiled, tables, rows, sums)
+        except DivergenceError as error:
+            raise DivergenceError(f"{error} after {self.steps[0] - steps_before} minibatches") from None
+        means = dict(zip(STATISTICS, (sums / (self.steps[0] - steps_before)).tolist(), strict=True))
+        return means | {name: means[name] * settings.value_unit**2 for name in ("vf_loss", "vf_loss_unclipped")}
+
+    def _set_numbers(self, settings: UpdateSettings) -> None:
+        unit, controls = settings.value_unit, self._controls
+        of_values = settings.vf_clip / unit**2, settings.vf_weight * unit**2
+        with np.errstate(over="ignore"):
+            self._coefficients[:] = settings.clip, *of_values, settings.entropy_weight, settings.kl_weight, unit
+            controls.rates[0], controls.limits[:] = settings.learning_rate, (settings.grad_clip, settings.adam_epsilon)
+
+    @functools.cached_property
+    def _may_pad(self) -> bool:
+        """Whether rows that count for nothing may be added to a minibatch, so that fewer shapes are compiled."""
+        if self.device:
+            return False
+        rows = np.zeros((2, self.description.input_width), np.float32)
+        with nn.tracing(xp.asarray(0)) as trace, nn.training():
+            self.network(unpack(self.description, xp.Input(rows)), with_values=False)
+        return not trace.couples_rows
+
+    def _minibatches(
+        self, form: _Form, order: Ints, size: int, lengths: Ints | None
+    ) -> Iterator[tuple[_Compiled, Ints]]:
+        """An epoch's, as matrices with a row for each, and with the step that takes them."""
+        if lengths is None:
+            for rows in minibatches.of_rows(order, size):
+                rows = minibatches.with_padding(rows) if self._may_pad else rows
+                yield self._compiled(form, rows.shape[1], 1), rows
+            return
+        for starts in minibatches.of_sequences(order, size, lengths):
+            if self.description.body.is_custom:  # it cannot be told to start afresh within a sequence
+                rows = minibatches.side_by_side(starts, lengths, self._may_pad)
+            else:
+                rows = minibatches.packed(starts, lengths, minibatches.columns_for(size, self._longest))
+            yield self._compiled(form, rows.size, len(rows)), rows.reshape(1, -1)
+
+    def _train(self, compiled: _Compiled, tables: tuple[Floats, Floats], rows: Ints, sums: Doubles) -> None:
+        from covey.rl.kernels import updates
+
+        (step, buffers), statistics, done = compiled, self._controls.statistics, 0
+        stretch = math.ceil(STRETCH_WORK / (self.size * rows.shape[1]))
+        while done < len(rows):
+            if not self.device:
+                some = rows[done : done + stretch]
+                step.call  # noqa: B018 (compiling it is no part of the time that chooses the threads)
+                with self.threads.timed(some.size):
+                    taken = updates.train(step.call.address, statistics, *buffers, *tables, some, sums)
+                done += taken
+                if taken == len(some):
+                    continue
+            updates.fill(*buffers, *tables, rows, done)
+            step()  # on the CPU back end it fails again, and says why
+            sums += statistics
+            done += 1
+
+    def _compile(self, form: _Form, rows: int, steps: int) -> _Compiled:
+        observations, facts = (
+            np.zeros((rows, width), np.float32) for width in (form.observation_width, sum(form.fact_widths))
+        )
+        shares = np.zeros(rows, np.float32)
+        coefficients = Coefficients(*(xp.Input(self._coefficients)[at] for at in range(len(self._coefficients))))
+
+        def losses() -> Losses:
+            masks, actions, advantages, targets, old_outputs, references, restarts = xp.split(
+                xp.Input(facts), form.fact_widths
+            )
+            inputs = unpack(self.description, xp.Input(observations), steps, restarts[:, 0] if self._longest else None)
+            with nn.training():
+                heads, values, _ = self.network(inputs)
+            assert values is not None
+            policy = old_policy = self.network.distribution(heads, masks)
+            if old_outputs.shape[1]:
+                old_policy = self.network.distribution(old_outputs, masks)
+            reference = (
+                references[:, 0] if references.shape[1] else xp.stop_gradient(old_policy.log_probability(actions))
+            )
+            batch = Minibatch(
+                *(policy, values, old_policy, reference, actions, advantages[:, 0], targets[:, 0]),
+                *(xp.Input(shares), coefficients, form.learns_values),
+            )
+            return form.loss(_standardised(batch) if form.standardises else batch)
+
+        head = self._found_value_head or {}
+        units = {variable: xp.where(mask, coefficients.value_unit, 1) for variable, mask in head.items()}
+        return _Compiled(GradientStep(self, self._controls, [losses], units=units), (observations, facts, shares))
+
+
+def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
+    """What is fixed for each row during an update. What a batch lacks has no columns."""
+    nothing = batch.actions[:, :0]
+    return (
+        batch.masks,
+        batch.actions,
+        batch.advantages[:, None],
+        batch.value_targets[:, None],
+        nothing if batch.old_outputs is None else batch.old_outputs,
+        nothing if batch.references is None else batch.references[:, None],
+        nothing if lengths is None else lengths[:, None] > 0,
+    )
+
+
+def _standardised(batch: Minibatch) -> Minibatch:
+    centred = batch.advantages - batch.mean(batch.advantages)
+    return batch._replace(advantages=centred / xp.maximum(xp.sqrt(batch.mean(xp.square(centred))), 1e-4))

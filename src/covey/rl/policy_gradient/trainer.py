@@ -14,13 +14,14 @@ from covey.common.errors import DivergenceError
 from covey.rl.algorithm import PolicyTrainer
 from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
-from covey.rl.learner_choice import torch_device
+from covey.rl.gradient_step import Losses
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Head
+from covey.rl.policy_gradient import losses
 from covey.rl.policy_gradient.advantages import Estimates, Experience, RewardScale, generalised
-from covey.rl.policy_gradient.learner import Batch, Learner, Losses, UpdateSettings
-from covey.rl.policy_gradient.native_learner import NativeLearner
+from covey.rl.policy_gradient.learner import Batch, GradientLearner, Loss, UpdateSettings
+from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.return_scale import ReturnScale, is_far_off, unit_near
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
 from covey.rl.sampling.sampler import Resources
@@ -28,7 +29,7 @@ from covey.rl.settings import Schedule, scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
-KERNELS = "covey.rl.policy_gradient.kernels.returns", "covey.rl.policy_gradient.kernels.update"
+KERNELS = "covey.rl.kernels.returns", "covey.rl.kernels.updates"
 STATISTICS = (
     *("total_loss", "policy_loss", "vf_loss", "vf_explained_var"),
     *("entropy", "entropy_coeff", "cur_lr", "grad_gnorm"),
@@ -47,7 +48,11 @@ def describe_policy(settings: GradientSettings, spaces: PolicySpaces) -> PolicyD
     return PolicyDescription.of(settings, spaces, Body.of(settings, model, spaces[0]), head)
 
 
-class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
+def _critic_loss(batch: Minibatch) -> Losses:
+    return losses.combined(losses.value_error(batch), losses.entropy_bonus(batch), losses.kl_penalty(batch))
+
+
+class GradientTrainer(PolicyTrainer[OwnSettings, GradientLearner]):
     reported: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
@@ -56,15 +61,8 @@ class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
         self._statistics = dict.fromkeys(self.reported, math.nan)
         self._return_scale = ReturnScale()
 
-    def _new_learner(self) -> Learner:
-        """Both learners start an MLP from the same weights."""
-        settings, description = self.settings, self.description
-        rng = np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))
-        if device := torch_device(settings, description, self.resources.cpus, self.resources.gpus):
-            from covey.rl.policy_gradient.torch_learner import TorchLearner
-
-            return TorchLearner(description, settings.model, device, rng)
-        return NativeLearner(description, description.network.initial(settings.model.initializer, rng), self.threads)
+    def _new_learner(self) -> GradientLearner:
+        return GradientLearner(self.settings, self.description, self.resources, self.threads)
 
     def _scheduled(self, value: float | Schedule, schedule: Schedule | None, env_steps: int) -> float:
         """The value in effect, of an option such as `lr` and its `lr_schedule`."""
@@ -87,11 +85,13 @@ class GradientTrainer(PolicyTrainer[OwnSettings, Learner]):
         is_learning = update.vf_weight > 0 and update.learning_rate > 0
         return self.settings.normalize_values and is_learning and not self._return_scale.rows
 
-    def _update(self, batch: Batch, settings: UpdateSettings, epochs: int = 1, shuffles: bool = True) -> Losses:
+    def _update(
+        self, loss: Loss, batch: Batch, settings: UpdateSettings, epochs: int = 1, shuffles: bool = True
+    ) -> dict[str, float]:
         orders = np.tile(np.arange(len(batch.actions), dtype=np.int64), (epochs, 1))
-        return self.learner.update(
-            batch, self._rng.permuted(orders, axis=1, out=orders) if shuffles else orders, settings
-        )
+        if shuffles:
+            self._rng.permuted(orders, axis=1, out=orders)
+        return self.learner.update(loss, batch, orders, settings)
 
     def _diverged(self, error: DivergenceError, rate: float) -> DivergenceError:
         return DivergenceError(
@@ -192,9 +192,12 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
     def _values(self, observations: Floats) -> Floats:
         return self.learner.values(observations) if self.settings.use_critic else np.zeros(len(observations), "f4")
 
-    def _generalised(self, experience: Experience) -> Estimates:
-        """The batch's own rows are valued last, so that a learner can keep them on its device."""
-        final_values, values = self._values(experience.final_observations), self._values(experience.observations)
+    def _outputs_and_values(self, observations: Floats) -> tuple[Floats, Floats]:
+        outputs, values = self.learner.outputs_and_values(observations)
+        return outputs, values if self.settings.use_critic else np.zeros_like(values)
+
+    def _generalised(self, experience: Experience, values: Floats) -> Estimates:
+        final_values = self._values(experience.final_observations)
         return generalised(experience, final_values, values, self.settings.gamma, self._lambda)
 
     @property
@@ -206,7 +209,7 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
         is_shared = self.description.head.shares_body or self.description.body.is_custom
         old = self.learner.outputs_and_values(experience.observations)[0]
         for epoch in range(CRITIC_EPOCHS):
-            estimates = self._generalised(experience)
+            estimates = self._generalised(experience, self._values(experience.observations))
             if not epoch:
                 self._measure(experience, estimates)
             mean_square, unit = float(np.square(estimates.targets).mean()), 1.0
@@ -214,18 +217,16 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
                 unit = unit_near(max(math.sqrt(mean_square), self._return_scale.of_values))
             update = UpdateSettings(
                 CRITIC_RATE / 10 if is_shared else CRITIC_RATE,
-                clip=0.0,
                 vf_weight=0.01 / max(mean_square, 1e-8 * unit**2),
                 kl_weight=float(is_shared),
                 minibatch_size=CRITIC_ROWS,
                 value_unit=unit,
             )
-            idle = estimates._replace(advantages=np.zeros_like(estimates.advantages))
-            losses = self._update(idle.batch(experience, old), update)
+            measured = self._update(_critic_loss, estimates.batch(experience, old), update)
         if steps_after >= self.held_until:  # Adam's moments know nothing of the loss that comes next
             weights, self.learner = self.learner.get_weights(), self._new_learner()
             self.learner.set_weights(weights)
-        return dict.fromkeys(self.reported, 0.0) | statistics_of(losses, update, estimates)
+        return dict.fromkeys(self.reported, 0.0) | statistics_of(measured, update, estimates)
 
     def save(self, folder: Path) -> State:
         return super().save(folder) | {"reward_scale": self._reward_scale.save(), "state_filter": self._state_moments}
@@ -266,22 +267,16 @@ def as_sum(update: UpdateSettings) -> UpdateSettings:
     return dataclasses.replace(update, grad_clip=update.grad_clip / rows, adam_epsilon=update.adam_epsilon / rows)
 
 
-def statistics_of(losses: Losses, update: UpdateSettings, estimates: Estimates) -> dict[str, float]:
-    return {
-        "total_loss": losses.total(update),
-        "policy_loss": losses.policy,
-        "vf_loss": losses.value,
-        "vf_loss_unclipped": losses.value_unclipped,
+def statistics_of(measured: dict[str, float], update: UpdateSettings, estimates: Estimates) -> dict[str, float]:
+    """`measured` is what the learner has returned."""
+    penalties = update.kl_weight * measured["kl"] - update.entropy_weight * measured["entropy"]
+    return measured | {
+        "total_loss": measured["policy_loss"] + update.vf_weight * measured["vf_loss"] + penalties,
         "vf_explained_var": estimates.explained_variance,
-        "vf_clipped_share": losses.value_clipped_share,
-        "clipped_share": losses.clipped_share,
-        "kl": losses.kl,
-        "entropy": losses.entropy,
         "entropy_coeff": update.entropy_weight,
         "cur_kl_coeff": update.kl_weight,
         "cur_lr": update.learning_rate,
-        "cur_clip_param": update.clip or 0.0,
-        "grad_gnorm": losses.gradient_norm,
+        "cur_clip_param": update.clip,
     }
 
 

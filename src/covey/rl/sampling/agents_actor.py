@@ -14,9 +14,8 @@ from covey.envs.batch.owner import Owner
 from covey.envs.observations import BadValueError
 from covey.rl.kernels.acting import ALL_WELL
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.sampling.actor import Duty
+from covey.rl.sampling.actor import Actor, Duty
 from covey.rl.sampling.tracks import Track
-from covey.rl.sampling.worker import new_actor
 
 MOST_AT_ONCE = 256
 
@@ -31,7 +30,7 @@ class AgentsActor:
         self.viewer = Viewer(encoder, description.action_mask_key, description.mask_in_info, has_choices)
         self.observations = np.zeros((min(agents, MOST_AT_ONCE), encoder.width), np.float32)
         self.rewards, self._rows = np.zeros(len(self.observations)), list(self.observations)
-        self.actor = new_actor(description, encoder, self, duty)
+        self.actor = Actor(description, encoder, self, duty)
         self.actor.rollout.make_room(1)
         self._has_memory = description.layout.has_memory
         self._drifts = description.head.kind == "deterministic" and duty.explores

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from covey.array.cpu.calls import Call, Calls
 from covey.common.arrays import Array, Floats
 from covey.envs.batch.compiled_batch import LENGTH, CompiledBatch
 from covey.envs.batch.episodes import EpisodeObserver
@@ -13,7 +14,6 @@ from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.kernels import env_steps
 from covey.rl.kernels.acting import EARLIER_STEPS, ENDING, EPISODE_START, FIRST_STEP
-from covey.rl.kernels.calls import Call, Calls
 from covey.rl.kernels.env_steps import ACTING, FINISHED, FIRST, INFERENCE_TICKS, SLOT, STEPS_LEFT, TICKS, TRUNCATIONS
 from covey.rl.sampling.single_agent_worker import SingleAgentWorker
 from covey.store.state import State

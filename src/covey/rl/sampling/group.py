@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
+from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.common.global_random import Turns
 from covey.common.notices import notify
 from covey.common.watchdog import Watchdog
@@ -14,8 +15,9 @@ from covey.envs.changes import Setup
 from covey.envs.vector import VectorEnvAdapter
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
-from covey.rl.kernel_cache import ENV_STEPS, ensure_compiled
+from covey.rl.kernels import ACTING, ENV_STEPS
 from covey.rl.policy.description import PolicySpaces
+from covey.rl.policy.placement import acts_on_torch
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.store.state import State
 
@@ -28,7 +30,7 @@ class WorkerGroup:
     """Every method returns one item per worker. Arguments that differ between workers are keyed by worker index."""
 
     def __init__(self, recipe: WorkerRecipe, indices: range, generation: int, saved: Mapping[int, State]) -> None:
-        ensure_compiled()  # on a node of its own, nobody has yet
+        ensure_compiled(ACTING)  # on a node of its own, nobody has yet
         self._workers: list[RolloutWorker[Any]] = []
         self._watchdog = Watchdog(recipe.settings.sample_timeout_s)
         self._turns, self._is_ready = Turns(), False
@@ -165,7 +167,7 @@ class WorkerGroup:
 def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
     from covey.envs.compiled.env import CompiledEnv
 
-    own = env.env
+    own, description = env.env, recipe.describe(recipe.settings, PolicySpaces(env.observation_space, env.action_space))
     obstacles = {
         "it is wrapped": own is not env.unwrapped,
         "it has its own reset() or step() method": any(
@@ -173,9 +175,8 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
             for name in ("reset", "step")
         ),
         "callbacks or env_task_fn watch its episodes": recipe.observer,
-        "the network needs torch": not recipe.describe(
-            recipe.settings, PolicySpaces(env.observation_space, env.action_space)
-        ).is_mlp,
+        "the network needs torch": acts_on_torch(description),
+        "the network sees images, or remembers earlier steps": description.body.images or description.layout.has_memory,
     }
     if reason := next((reason for reason, applies in obstacles.items() if applies), ""):
         notify(

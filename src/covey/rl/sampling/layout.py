@@ -64,7 +64,7 @@ def lay_out(
     samplers, includes_own = worthwhile_processes(workers, steps / workers, seconds, here + len(nodes)), True
     if settings.samples_while_learning:
         each = steps / workers * (seconds + GUESSED_STEP_SECONDS)
-        learning = math.inf if settings.beyond_native else settings.batch_flop / GUESSED_FLOP_PER_SECOND
+        learning = math.inf if settings.model.has_unknown_work else settings.batch_flop / GUESSED_FLOP_PER_SECOND
         if apart := processes_beside_learner(workers, each, learning, samplers, here + len(nodes) - 1):
             samplers, includes_own, here = apart, False, here - 1
     left = slots - min(samplers, here) - (not includes_own) if overlaps else slots

@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from covey.array.cpu.calls import Call, Calls
+from covey.array.cpu.jit import bound
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.rl.kernels import acting
 from covey.rl.kernels.acting import EARLIER_STEPS, EPISODE_START, FILLED, FIRST_STEP
-from covey.rl.kernels.calls import Call, Calls
-from covey.rl.kernels.jit import bound
 
 _FLOAT32, _UINT8, _INT64 = map(np.dtype, ("float32", "uint8", "int64"))  # which NumPy takes faster than their types
 

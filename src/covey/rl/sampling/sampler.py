@@ -10,6 +10,8 @@ from typing import Any
 
 import psutil
 
+from covey.array.cpu.kernel_cache import ensure_compiled
+from covey.array.cpu.threads import Helpers
 from covey.backends.protocol import Backend
 from covey.common.errors import EnvError
 from covey.common.notices import notify
@@ -23,13 +25,12 @@ from covey.placement.layout import deal
 from covey.rl.agents.lineup import ROLES, Lineup
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
-from covey.rl.kernel_cache import ensure_compiled
+from covey.rl.kernels import ACTING
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.sampling.layout import ProcessLayout, lay_out
 from covey.rl.sampling.pool import WorkerPool, changes_to_envs
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, UserObserver, WorkerRecipe
 from covey.rl.settings import Settings, least_memory
-from covey.rl.threads import Helpers
 from covey.store.state import State
 
 GENERATIONS_PER_BATCH = 1_000_000  # keeps the seeds of workers started at different times apart
@@ -97,7 +98,7 @@ class Sampler:
                 self._take_spaces(recipe, pool.adopt(recipe))
 
     def _start(self, is_evaluation: bool) -> WorkerPool:
-        ensure_compiled()
+        ensure_compiled(ACTING)
         recipe, around = self._recipe(is_evaluation), self._resources
         if self.layout is None:
             may_start_processes = around.make_backend is not None

@@ -17,10 +17,10 @@ from covey.envs.batch.protocol import BROKEN, CONTINUES, TERMINATED, Ending, Env
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
 from covey.rl.kernels.acting import ALL_WELL, IS_IDLE
 from covey.rl.policy.description import PolicySpaces
-from covey.rl.sampling.actor import Duty
+from covey.rl.sampling.actor import Actor, Duty
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot
 from covey.rl.sampling.rollout import NotFiniteError
-from covey.rl.sampling.worker import RolloutWorker, new_actor
+from covey.rl.sampling.worker import RolloutWorker
 from covey.store.state import State
 
 STRETCH = 256  # steps prepared at a time when it is not known how many are needed
@@ -41,9 +41,7 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         description = self._description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
         encoder = description.new_encoder()
         self._envs.connect(encoder, self._new_decoder(), observers)
-        self.actor = new_actor(
-            description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation)
-        )
+        self.actor = Actor(description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation))
         self._rollout, self._rng = self.actor.rollout, self.streams.rng
         self._rollout.first_stream = recipe.indices.index(self.worker_index) * self._slots
         self._no_observations = np.zeros((0, self.actor.recorded_width), np.float32)

@@ -19,18 +19,13 @@ from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
 from covey.envs.changes import Setup
 from covey.envs.compiled.parameters import ParameterKeeper
-from covey.envs.observations import ObservationEncoder
 from covey.envs.provenance import Provenance, of_env
 from covey.envs.source import EnvContext
 from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.data.fragment import Sample
-from covey.rl.policy.description import PolicyDescription
-from covey.rl.sampling.actor import Actor, Duty, NativeActor
 from covey.rl.sampling.env_watch import EnvWatch
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, UserObserver, WorkerRecipe
-from covey.rl.sampling.rollout import Slots
 from covey.rl.streams import Purpose, stream
-from covey.rl.with_torch import require_torch
 from covey.store import live_state
 from covey.store.state import State
 
@@ -88,15 +83,6 @@ def make_env(recipe: WorkerRecipe, context: EnvContext) -> Any:
     env = recipe.source.make(context)
     compile_if_asked(env)
     return env
-
-
-def new_actor(description: PolicyDescription, encoder: ObservationEncoder, slots: Slots, duty: Duty) -> Actor:
-    if description.is_mlp:
-        return NativeActor(description, encoder, slots, duty)
-    require_torch(f"The network ({description.body})")
-    from covey.rl.sampling.torch_actor import TorchActor
-
-    return TorchActor(description, encoder, slots, duty)
 
 
 class RolloutWorker(abc.ABC, Generic[Adapter]):

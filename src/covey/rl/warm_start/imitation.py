@@ -1,16 +1,22 @@
 """Fitting a policy of any kind to a teacher's actions, so that it still explores a little."""
 
 import math
-from typing import Protocol
 
 import numpy as np
 
+from covey import array as xp
+from covey import nn
+from covey.array import Array
 from covey.common.arrays import Doubles, Floats, Ints
+from covey.common.errors import ConfigError
 from covey.envs.actions import continuous_spread
 from covey.rl.data.steps import Steps
-from covey.rl.kernels.layout import CHUNK_ROWS
-from covey.rl.policy.description import PolicyDescription
+from covey.rl.gradient_step import Controls, GradientStep, Losses
+from covey.rl.learner import Learner
+from covey.rl.policy.inputs import unpack
+from covey.rl.row_function import RowFunction
 
+BATCH_ROWS = 128
 EPOCHS, FEWEST_UPDATES, MOST_UPDATES = 40, 500, 20_000
 SMOOTHING = 0.02  # of each choice's probability, which goes to all options alike
 SPREAD = 0.2  # the standard deviation that a Gaussian starts with, in half ranges of the action
@@ -18,78 +24,81 @@ MOST_SQUASHED = 0.98  # tanh is too flat beyond it to learn anything later
 HELD_OUT, MOST_HELD_OUT = 0.05, 4096
 
 
-class Fitter(Protocol):
-    def outputs(self, inputs: Floats, learns: bool) -> Floats: ...
-
-    def step(self, slopes: Floats, rate: float) -> None:
-        """Along the loss's slopes at the last outputs."""
-
-    def get_weights(self) -> dict[str, Floats]: ...
-
-
 class Imitation:
-    """The last few of `steps` are held out, to measure the copy."""
+    """It changes the weights of `learner`. The last few of `steps` are held out, to measure the copy."""
 
-    def __init__(self, description: PolicyDescription, steps: Steps, filter_moments: Doubles, fitter: Fitter) -> None:
-        self._description, self._steps, self._moments, self._fitter = description, steps, filter_moments, fitter
+    def __init__(self, learner: Learner, steps: Steps, filter_moments: Doubles) -> None:
+        if learner.network.has_own_distribution:
+            raise ConfigError("warm_start cannot fit a distribution of yours. Start from a checkpoint of this network.")
+        description = self._description = learner.description
+        self._learner, self._steps, self._moments = learner, steps, filter_moments
         self._trained = steps.count - min(int(steps.count * HELD_OUT), MOST_HELD_OUT)
-        shape = description.actions
-        self._starts, self._logits = np.cumsum([0, *shape.choices])[:-1], sum(shape.choices)
         self._is_squashed = description.head.kind != "stochastic"
-        seen = steps.actions(np.linspace(0, steps.count - 1, 1000).astype(np.int64))[:, len(shape.choices) :].std(
-            axis=0
-        )
+        some = steps.actions(np.linspace(0, steps.count - 1, 1000).astype(np.int64))
+        seen = some[:, len(description.actions.choices) :].std(axis=0)
         spread = continuous_spread(description.action_space, description.normalize_actions)
         self._log_stds = np.log(SPREAD * np.where(np.isnan(spread), seen, spread).clip(1e-3))
 
-    def _evaluated(self, rows: Ints, learns: bool) -> tuple[Doubles, Doubles, Floats]:
-        """The outputs, with masked options far down, which options are allowed, and the teacher's actions."""
-        frames = self._steps.frames(rows, self._description.body.frames)
-        masks = frames[:, -1, self._description.mask] != 0
-        allowed = masks if masks.shape[1] else np.ones((len(rows), self._logits), bool)
-        inputs = self._description.network_inputs(frames, self._moments)
-        outputs = self._fitter.outputs(inputs, learns).astype(np.float64)
-        outputs[:, : self._logits][~allowed] = -1e30
-        return outputs, allowed, self._steps.actions(rows)
+    def _rows(self, rows: Ints) -> tuple[Floats, Floats, Floats]:
+        """The network's inputs, which options are allowed, and the teacher's actions."""
+        description = self._description
+        frames = self._steps.frames(rows, description.body.frames)
+        masks = frames[:, -1, description.mask] != 0
+        allowed = masks if masks.shape[1] else np.ones((len(rows), sum(description.actions.choices)))
+        return description.network_inputs(frames, self._moments), allowed.astype(np.float32), self._steps.actions(rows)
 
-    def _slopes(self, outputs: Doubles, allowed: Doubles, actions: Floats) -> Floats:
-        """Of the cross-entropy of the choices, and of the squared error of the amounts and the log-stds."""
-        shape, slopes, rows = self._description.actions, np.zeros_like(outputs), np.arange(len(outputs))
-        for index, (start, size) in enumerate(zip(self._starts, shape.choices, strict=True)):
-            logits, own = outputs[:, start : start + size], allowed[:, start : start + size]
-            shares = np.exp(logits - logits.max(axis=1, keepdims=True))
-            wanted = SMOOTHING * own / own.sum(axis=1, keepdims=True)
-            wanted[rows, actions[:, index].astype(np.int64)] += 1 - SMOOTHING
-            slopes[:, start : start + size] = own * (shares / shares.sum(axis=1, keepdims=True) - wanted)
-        means, wanted = slice(self._logits, self._logits + shape.continuous), actions[:, len(shape.choices) :]
-        if self._is_squashed:  # without tanh's own slope, as in a cross-entropy
-            slopes[:, means] = np.tanh(outputs[:, means]) - wanted.clip(-MOST_SQUASHED, MOST_SQUASHED)
+    def _outputs(self, inputs: Array, allowed: Array) -> tuple[list[Array], Array, Array]:
+        """The masked logits of each choice, the means, and any log-stds."""
+        shape = self._description.actions
+        heads = self._learner.network(unpack(self._description, inputs), with_values=False).heads
+        count = sum(shape.choices)
+        logits, means, log_stds = xp.split(heads, [count, shape.continuous, heads.shape[1] - count - shape.continuous])
+        return xp.split(nn.masked(logits, allowed), shape.choices), means, log_stds
+
+    def _losses(self, inputs: Array, allowed: Array, actions: Array) -> Losses:
+        """The cross-entropy of the choices, and the errors of the amounts and of the log-stds."""
+        choices = self._description.actions.choices
+        with nn.training():
+            logits, means, log_stds = self._outputs(inputs, allowed)
+        errors = []
+        for index, (scores, own) in enumerate(zip(logits, xp.split(allowed, choices), strict=True)):
+            evenly = own / xp.sum(own, 1, keepdims=True)
+            wanted = xp.lerp(xp.one_hot(actions[:, index], choices[index]), evenly, SMOOTHING)
+            errors.append(-xp.where(own, wanted * xp.log_softmax(scores), 0))
+        amounts = actions[:, len(choices) :]
+        if self._is_squashed:
+            errors.append(nn.tanh_cross_entropy(means, xp.clip(amounts, -MOST_SQUASHED, MOST_SQUASHED)))
         else:
-            slopes[:, means] = outputs[:, means] - wanted
-        if outputs.shape[1] > means.stop:
-            slopes[:, means.stop :] = 0.1 * (outputs[:, means.stop :] - self._log_stds)
-        return (np.where(np.abs(slopes) < 1e-12, 0, slopes) / len(rows)).astype(np.float32)
+            errors.append(0.5 * xp.square(means - amounts))
+        if log_stds.shape[1]:
+            errors.append(0.05 * xp.square(log_stds - self._log_stds))
+        return Losses({"network": {"the imitation loss": xp.mean(xp.sum(xp.concat(errors, 1), 1))}}, {})
 
     def fit(self, rng: np.random.Generator, rate: float) -> None:
-        updates = min(max(math.ceil(EPOCHS * self._trained / CHUNK_ROWS), FEWEST_UPDATES), MOST_UPDATES)
-        for done in range(updates):
-            slopes = self._slopes(*self._evaluated(np.sort(rng.integers(self._trained, size=CHUNK_ROWS)), True))
-            self._fitter.step(slopes, rate * min(1, (done + 1) / 50) * (1 - done / updates))
+        updates = min(max(math.ceil(EPOCHS * self._trained / BATCH_ROWS), FEWEST_UPDATES), MOST_UPDATES)
+        batch, controls = self._rows(np.zeros(BATCH_ROWS, np.int64)), Controls(1, ())
+        step = GradientStep(self._learner, controls, [lambda: self._losses(*map(xp.Input, batch))])
+        with self._learner.on_torch():
+            for done in range(updates):
+                drawn = self._rows(np.sort(rng.integers(self._trained, size=BATCH_ROWS)))
+                for place, values in zip(batch, drawn, strict=True):
+                    place[:] = values
+                controls.rates[0] = rate * min(1, (done + 1) / 50) * (1 - done / updates)
+                step()
+
+    def _best_actions(self, inputs: Array, allowed: Array) -> list[Array]:
+        logits, means, _ = self._outputs(inputs, allowed)
+        picks = [xp.argmax(scores, 1, keepdims=True) for scores in logits]
+        return [xp.concat([*picks, xp.tanh(means) if self._is_squashed else means], 1)]
 
     def agreement(self) -> float:
         """The share of held-out choices that it gets right, or of the amounts' variance that it explains: the lower."""
-        shape, held_out = self._description.actions, np.arange(self._trained, self._steps.count)
-        if len(held_out) < CHUNK_ROWS:
+        held_out, choices = np.arange(self._trained, self._steps.count), len(self._description.actions.choices)
+        if len(held_out) < BATCH_ROWS:
             return math.nan
-        parts = [self._evaluated(held_out[at : at + CHUNK_ROWS], False) for at in range(0, len(held_out), CHUNK_ROWS)]
-        outputs, _, actions = map(np.concatenate, zip(*parts, strict=True))
-        shares = [
-            np.mean(outputs[:, start : start + size].argmax(axis=1) == actions[:, index])
-            for index, (start, size) in enumerate(zip(self._starts, shape.choices, strict=True))
-        ]
-        means, wanted = outputs[:, self._logits :][:, : shape.continuous], actions[:, len(shape.choices) :]
-        if shape.continuous and (spread := wanted.var(axis=0).sum()):
-            shares.append(
-                1 - np.square((np.tanh(means) if self._is_squashed else means) - wanted).mean(0).sum() / spread
-            )
+        inputs, allowed, wanted = self._rows(held_out)
+        (best,) = RowFunction(self._learner, self._best_actions)(inputs, allowed)
+        shares = list(np.mean(best[:, :choices] == wanted[:, :choices], axis=0))
+        if spread := wanted[:, choices:].var(axis=0).sum():
+            shares.append(1 - np.square(best - wanted)[:, choices:].mean(axis=0).sum() / spread)
         return float(min(shares, default=1.0))

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Doubles, Floats
+from covey import array as xp
+from covey.array.graph import in_order
+from covey.array.numpy_backend import Evaluator
+from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.envs.scripted import Script
@@ -14,17 +17,18 @@ from covey.rl.algorithm import PolicyTrainer
 from covey.rl.checkpoint import Stored, stored_policy
 from covey.rl.data import moments
 from covey.rl.data.steps import Steps
-from covey.rl.kernel_cache import IMITATION, ensure_compiled
-from covey.rl.learner_choice import torch_device
+from covey.rl.learner import Learner
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.loading import load
+from covey.rl.policy.architectures import ActorWithCritics
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import unpack
 from covey.rl.policy.policy import Policy
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
 from covey.rl.warm_start import likeness
 from covey.rl.warm_start.demonstrations import demonstrate
-from covey.rl.warm_start.imitation import Fitter, Imitation
+from covey.rl.warm_start.imitation import Imitation
 from covey.rl.warm_start.teacher import find_teacher
 
 MLP_RATE, OTHER_RATE = 3e-3, 5e-4
@@ -97,45 +101,58 @@ def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) ->
     return True
 
 
+def _columns_that_take(learner: Learner, numbers: Ints) -> dict[str, Ints]:
+    """By the name of a first layer's weights, the columns that take those of an observation's numbers."""
+    description, variables = learner.description, learner.variables
+    marks = np.zeros((1, description.input_width + description.state_size), np.float32)
+    for frame in range(description.body.frames):
+        marks[0, frame * description.layout.frame_width + numbers] = 1
+    inputs = unpack(description, xp.Input(marks))
+    heads, values, _ = learner.network(inputs)
+    results = [heads, values] if values is not None else [heads]
+    if isinstance(learner.network, ActorWithCritics):
+        results += learner.network.q_values(inputs, xp.zeros((1, description.actions.continuous)))
+
+    names, found = {variable: name for name, variable in variables.items()}, {}
+    for layer in in_order(results):
+        if layer.shortcut and layer.shortcut.name == "linear":
+            taken, weight = layer.shortcut.inputs[:2]
+            # An observation's numbers come first among a layer's inputs, before anything that weights have made.
+            first = taken.inputs[0] if taken.op == "concat" else taken
+            if not any(isinstance(x, xp.Variable) for x in in_order([first])):
+                found[names[weight]] = np.flatnonzero(Evaluator([first])({})[0])  # type: ignore[index]
+    return found
+
+
 def _start(policy: PolicyTrainer[Any, Any], weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
     """Weights from a column that was constant are still random, and must not upset the copy when that column moves."""
     description = policy.description
     constant = np.flatnonzero(moments.constant_columns(filter_moments))
-    if len(constant) and description.is_mlp:
-        network = description.network
-        parameters = network.flat(weights)
-        for tower in network.towers:
-            first_layer, _, _ = next(network.layers(tower, parameters))
-            first_layer[constant] = 0
-        weights = network.named(parameters)
+    if len(constant) and not description.has_users_modules:
+        weights = {name: weight.copy() for name, weight in weights.items()}
+        for name, columns in _columns_that_take(policy.learner, constant).items():
+            weights[name][:, columns] = 0
     policy.start_from(weights, moments.with_guessed_spreads(filter_moments))
 
 
 def _imitate(policy: PolicyTrainer[Any, Any], steps: Steps) -> None:
-    settings, description, weights = policy.settings, policy.description, policy.learner.get_weights()
-    fitter: Fitter
-    if description.is_mlp:
-        ensure_compiled(IMITATION)
-        from covey.rl.warm_start.native_learner import NativeFitter
-
-        fitter = NativeFitter(description, weights)
-    else:
-        from covey.rl.warm_start.torch_learner import TorchFitter
-
-        device = torch_device(settings, description, policy.resources.cpus, policy.resources.gpus)
-        assert device
-        fitter = TorchFitter(description, weights, device)
+    settings, description = policy.settings, policy.description
+    learner = Learner(settings, description, policy.resources)  # with an optimiser of its own
+    learner.set_weights(policy.learner.get_weights())
     # A filter that moved would change what the copy does, and a few stray episodes move it far.
     filter_moments = moments.empty(description.vector_size)
     if description.filters_observations:
         filter_moments = moments.settled(moments.without_rounding(steps.moments))
-    imitation = Imitation(description, steps, filter_moments, fitter)
+    imitation = Imitation(learner, steps, filter_moments)
     rng = np.random.default_rng(stream(settings.seed, Purpose.WARM_START, 2))
-    imitation.fit(rng, MLP_RATE if description.is_mlp else OTHER_RATE)
-    weights = fitter.get_weights()
-    if not all(np.isfinite(weight).all() for weight in weights.values()):
-        raise DivergenceError("The warm start diverged. Scale the env's observations down, or set observation_filter.")
-    _start(policy, weights, filter_moments)
+    try:
+        imitation.fit(rng, OTHER_RATE if description.body.images or description.body.is_custom else MLP_RATE)
+        learner.require_sound()
+    except DivergenceError:
+        raise DivergenceError(
+            "The warm start diverged. Scale the env's observations down, or set observation_filter."
+        ) from None
+    _start(policy, learner.get_weights(), filter_moments)
     if (agreement := imitation.agreement()) < LEAST_AGREEMENT:
         scaled = "" if description.filters_observations else "observation_filter='MeanStdFilter', "
         notify(

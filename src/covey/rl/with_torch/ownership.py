@@ -70,7 +70,7 @@ def take_ownership(model: nn.Module, is_copy: bool) -> None:
     for name, weight in model.named_parameters():
         if id(weight) in _owned and weight.requires_grad:
             notify(
-                f"Two models hold the same {name.rpartition('custom.')[2]}, and both will train it. For each to have "
+                f"Two models hold the same {name}, and both will train it. For each to have "
                 "its own, make the layer in __init__, or pass it in custom_model_config.",
                 topic="shared layer",
             )

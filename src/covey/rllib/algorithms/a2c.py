@@ -1,7 +1,7 @@
 """A2C, under RLlib's names."""
 
 from covey import ray_names
-from covey.rl.algorithms.a2c import trainer
+from covey.rl.algorithms import a2c
 from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -11,7 +11,7 @@ from covey.rllib.options import Unsupported
 __all__ = ["A2C", "DEFAULT_CONFIG", "A2CConfig", "A2CTrainer"]
 
 OPTIONS = OptionTable(
-    trainer.A2C,
+    a2c.A2C,
     {"training": gradient_options.ON_POLICY},
     inert=(Unsupported({"microbatch_size": None}, "the gradient of the whole batch is taken at once"),),
     refused=(gradient_options.OTHER_EXPLORATION,),

@@ -3,13 +3,13 @@
 import dataclasses
 
 from covey import ray_names
-from covey.rl.algorithms.a2c import trainer
+from covey.rl.algorithms.a2c import A3C as SPEC
 from covey.rllib.algorithms import a2c
 from covey.rllib.policy.policy import built_in
 
 __all__ = ["A3C", "DEFAULT_CONFIG", "A3CConfig", "A3CTorchPolicy", "A3CTrainer"]
 
-OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=trainer.A3C)
+OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=SPEC)
 
 
 class A3CConfig(a2c.A2CConfig):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from covey import ray_names
 from covey.common.nested import Config
-from covey.rl.algorithms.dqn import trainer
+from covey.rl.algorithms import apex
 from covey.rllib import gradient_options, replay_options
 from covey.rllib.algorithms import dqn
 from covey.rllib.options import Unsupported
@@ -17,7 +17,7 @@ def _translate(given: Config) -> Iterator[str]:
     for name in ("worker_side_prioritization", "replay_buffer_shards_colocated_with_driver"):
         if given["replay_buffer_config"].pop(name, None):
             yield f"{name} has no effect: {_ONE_BUFFER.reason}."
-    yield from replay_options.translate(trainer.APEX.defaults, given)
+    yield from replay_options.translate(apex.APEX.defaults, given)
 
 
 _ONE_BUFFER = Unsupported(
@@ -26,13 +26,13 @@ _ONE_BUFFER = Unsupported(
 )
 OPTIONS = dataclasses.replace(
     dqn.OPTIONS,
-    spec=trainer.APEX,
+    spec=apex.APEX,
     supported={
         **dqn.OPTIONS.supported,
         "training": {**dqn.OPTIONS.supported["training"], "target_network_update_unit": ()},
     },
     inert=(*dqn.OPTIONS.inert, gradient_options.QUEUES, _ONE_BUFFER),
-    shown_defaults=replay_options.shown_defaults(trainer.APEX.defaults),
+    shown_defaults=replay_options.shown_defaults(apex.APEX.defaults),
     translate=_translate,
 )
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from covey import ray_names
-from covey.rl.algorithms.impala import trainer
+from covey.rl.algorithms.impala import APPO as SPEC
 from covey.rllib import gradient_options
 from covey.rllib.algorithms import impala
 from covey.rllib.policy.policy import built_in
@@ -17,7 +17,7 @@ _OF_TARGET = {
 }
 OPTIONS = dataclasses.replace(
     impala.OPTIONS,
-    spec=trainer.APPO,
+    spec=SPEC,
     supported={"training": {**impala.TRAINING, **gradient_options.CLIPPING, **_OF_TARGET}},
     new_statistics=gradient_options.NEW_STATISTICS,
 )

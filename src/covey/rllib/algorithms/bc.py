@@ -3,12 +3,12 @@
 import dataclasses
 
 from covey import ray_names
-from covey.rl.algorithms.marwil import trainer
+from covey.rl.algorithms.marwil import BC as SPEC
 from covey.rllib.algorithms import marwil
 
 __all__ = ["BC", "DEFAULT_CONFIG", "BCConfig", "BCTrainer"]
 
-OPTIONS = dataclasses.replace(marwil.OPTIONS, spec=trainer.BC)
+OPTIONS = dataclasses.replace(marwil.OPTIONS, spec=SPEC)
 
 
 class BCConfig(marwil.MARWILConfig):

@@ -3,7 +3,7 @@
 import functools
 
 from covey import ray_names
-from covey.rl.algorithms.td3 import trainer
+from covey.rl.algorithms import td3
 from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -16,7 +16,7 @@ __all__ = ["DDPG", "DEFAULT_CONFIG", "DDPGConfig", "DDPGTorchPolicy", "DDPGTrain
 _SHAPE_KEYS = "actor_hiddens", "actor_hidden_activation", "critic_hiddens", "critic_hidden_activation", "twin_q"
 
 OPTIONS = OptionTable(
-    trainer.DDPG,
+    td3.DDPG,
     {
         "training": {
             **replay_options.TRAINING,
@@ -32,8 +32,8 @@ OPTIONS = OptionTable(
         Unsupported({"use_state_preprocessor": False}, "each network has its own convolutions"),
     ),
     replay_options.REFUSED,
-    replay_options.shown_defaults(trainer.DDPG.defaults),
-    functools.partial(replay_options.translate, trainer.DDPG.defaults),
+    replay_options.shown_defaults(td3.DDPG.defaults),
+    functools.partial(replay_options.translate, td3.DDPG.defaults),
     _SHAPE_KEYS,
     replay_options.NEW_STATISTICS,
 )

@@ -3,7 +3,7 @@
 import functools
 
 from covey import ray_names
-from covey.rl.algorithms.dqn import trainer
+from covey.rl.algorithms import dqn
 from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -14,7 +14,7 @@ from covey.rllib.policy.policy import built_in
 __all__ = ["DEFAULT_CONFIG", "DQN", "DQNConfig", "DQNTorchPolicy", "DQNTrainer"]
 
 OPTIONS = OptionTable(
-    trainer.DQN,
+    dqn.DQN,
     {
         "training": {
             **replay_options.TRAINING,
@@ -29,8 +29,8 @@ OPTIONS = OptionTable(
         Unsupported({"categorical_distribution_temperature": 1.0}, "give SoftQ's temperature in exploration_config"),
     ),
     replay_options.REFUSED,
-    replay_options.shown_defaults(trainer.DQN.defaults),
-    functools.partial(replay_options.translate, trainer.DQN.defaults),
+    replay_options.shown_defaults(dqn.DQN.defaults),
+    functools.partial(replay_options.translate, dqn.DQN.defaults),
     ("dueling", "hiddens", "num_atoms", "v_min", "v_max", "noisy"),
     {**replay_options.NEW_STATISTICS, "total_loss": ("total_loss", "qf_loss")},
 )

@@ -1,7 +1,7 @@
 """IMPALA, under RLlib's names."""
 
 from covey import ray_names
-from covey.rl.algorithms.impala import trainer
+from covey.rl.algorithms import impala
 from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -18,7 +18,7 @@ TRAINING = {
     "max_lag_kl": (),
 }
 OPTIONS = OptionTable(
-    trainer.IMPALA,
+    impala.IMPALA,
     {"training": TRAINING},
     inert=(
         gradient_options.QUEUES,

@@ -6,7 +6,7 @@ from covey import ray_names
 from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.common.wording import listed
-from covey.rl.algorithms.marwil import trainer
+from covey.rl.algorithms import marwil
 from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -28,7 +28,7 @@ def _translate(given: Config) -> Iterator[str]:
 
 _AVERAGE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
 OPTIONS = OptionTable(
-    trainer.MARWIL,
+    marwil.MARWIL,
     {
         "environment": dict.fromkeys(("observation_space", "action_space"), ()),
         "offline_data": {"input": ("input_",), "input_config": (), "dataset_num_iters_per_learner": ()},

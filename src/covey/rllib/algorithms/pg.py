@@ -3,13 +3,13 @@
 import dataclasses
 
 from covey import ray_names
-from covey.rl.algorithms.a2c import trainer
+from covey.rl.algorithms.a2c import PG as SPEC
 from covey.rllib.algorithms import a2c
 from covey.rllib.policy.policy import built_in
 
 __all__ = ["DEFAULT_CONFIG", "PG", "PGConfig", "PGTorchPolicy", "PGTrainer"]
 
-OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=trainer.PG)
+OPTIONS = dataclasses.replace(a2c.OPTIONS, spec=SPEC)
 
 
 class PGConfig(a2c.A2CConfig):

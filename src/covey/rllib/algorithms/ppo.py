@@ -1,7 +1,7 @@
 """PPO, under RLlib's names."""
 
 from covey import ray_names
-from covey.rl.algorithms.ppo import trainer
+from covey.rl.algorithms import ppo
 from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -11,7 +11,7 @@ from covey.rllib.policy.policy import built_in
 __all__ = ["DEFAULT_CONFIG", "PPO", "PPOConfig", "PPOTorchPolicy", "PPOTrainer"]
 
 OPTIONS = OptionTable(
-    trainer.PPO,
+    ppo.PPO,
     {
         "training": {
             **gradient_options.EPOCHS,

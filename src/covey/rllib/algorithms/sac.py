@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from covey import ray_names
 from covey.common.nested import Config
-from covey.rl.algorithms.sac import trainer
+from covey.rl.algorithms import sac
 from covey.rllib import replay_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
@@ -20,11 +20,11 @@ def _translate(given: Config) -> Iterator[str]:
     shared = {name: value for name, value in given["model"].items() if not name.startswith("custom_model")}
     given["model"] |= given.pop("policy_model_config")
     given["q_model_config"] = shared | given["q_model_config"]
-    return replay_options.translate(trainer.SAC.defaults, given)
+    return replay_options.translate(sac.SAC.defaults, given)
 
 
 OPTIONS = OptionTable(
-    trainer.SAC,
+    sac.SAC,
     {
         "training": {
             **replay_options.TRAINING,
@@ -52,7 +52,7 @@ OPTIONS = OptionTable(
             {"_deterministic_loss": False, "_use_beta_distribution": False}, "the policy is a squashed Gaussian"
         ),
     ),
-    replay_options.shown_defaults(trainer.SAC.defaults) | {"policy_model_config": {}, "q_model_config": {}},
+    replay_options.shown_defaults(sac.SAC.defaults) | {"policy_model_config": {}, "q_model_config": {}},
     _translate,
     ("twin_q", "policy_model_config", "q_model_config"),
     {

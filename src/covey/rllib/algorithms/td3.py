@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from covey import ray_names
-from covey.rl.algorithms.td3 import trainer
+from covey.rl.algorithms import td3
 from covey.rllib import replay_options
 from covey.rllib.algorithms import ddpg
 
@@ -12,9 +12,9 @@ __all__ = ["DEFAULT_CONFIG", "TD3", "TD3Config", "TD3Trainer"]
 
 OPTIONS = dataclasses.replace(
     ddpg.OPTIONS,
-    spec=trainer.TD3,
-    shown_defaults=replay_options.shown_defaults(trainer.TD3.defaults),
-    translate=functools.partial(replay_options.translate, trainer.TD3.defaults),
+    spec=td3.TD3,
+    shown_defaults=replay_options.shown_defaults(td3.TD3.defaults),
+    translate=functools.partial(replay_options.translate, td3.TD3.defaults),
 )
 
 

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from covey.common.errors import ConfigError
 from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy.policy import Policy
-from covey.rl.with_torch.inference import Inference, weights_of
-from covey.rl.with_torch.inputs import Unpacker
+from covey.rl.with_torch.inference import TorchInference
 from covey.rllib.folders import chosen_checkpoint
 from covey.rllib.models import module_distributions
 from covey.rllib.models.action_layout import ActionLayout
@@ -33,12 +32,17 @@ class TorchPolicy:
     """One torch model of a policy, and RLlib's two views of it."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.inference = policy, policy._inference or Inference(policy._description).load(policy.weights)
-        self._unpack, self.layout = Unpacker(policy._description), ActionLayout(policy.action_space)
+        self.policy, self.layout = policy, ActionLayout(policy.action_space)
+        if not isinstance(policy._inference, TorchInference):
+            inference = TorchInference(policy._description)
+            inference.load(policy.weights)
+            policy._inference = inference  # so that the policy follows whatever the user does to the model
+        self.inference = policy._inference
+        self.network = self.inference.as_module()
         self._views: dict[type, Any] = {}
 
     def _view(self, adapter: type, otherwise: type) -> Any:
-        own: Any = next((part.model for part in self.inference.model.modules() if isinstance(part, adapter)), None)
+        own: Any = next((part.model for part in self.network.modules() if isinstance(part, adapter)), None)
         if own is None and otherwise not in self._views:
             self._views[otherwise] = otherwise(self)
         return self._views[otherwise] if own is None else own
@@ -53,7 +57,7 @@ class TorchPolicy:
 
     def changed_weights(self) -> dict[str, Any] | None:
         """If the user has changed the model."""
-        now = weights_of(self.inference.model)
+        now = self.inference.weights()
         return (
             None
             if all(np.array_equal(now[name], old, equal_nan=True) for name, old in self.policy.weights.items())
@@ -76,7 +80,9 @@ class TorchPolicy:
             frames = torch.cat([((raw[:, :size] - mean) / divisor).clamp(-clip, clip), raw[:, size:]], 1)
         steps = frames.shape[0] // state[0].shape[0] if state else 1
         rows = torch.cat([frames, *(torch.as_tensor(part).repeat_interleave(steps, 0) for part in state)], 1)
-        outputs, values, after = self.inference.model(self._unpack(rows, steps), with_values)
+        in_time_order = rows.unflatten(0, (-1, steps)).transpose(0, 1).flatten(0, 1)
+        outputs, values, *after = self.inference.run(in_time_order, steps, with_values)
+        outputs, values = (part.unflatten(0, (steps, -1)).transpose(0, 1).flatten(0, 1) for part in (outputs, values))
         if (mask := raw[:, policy._encoder.mask]).shape[1]:
             allowed = torch.nn.functional.pad(mask, (0, outputs.shape[1] - mask.shape[1]), value=1)
             outputs = outputs.masked_fill(allowed == 0, -1e30)
@@ -107,7 +113,7 @@ class BuiltInModel(TorchModelV2, nn.Module):
         observed, outputs = flat_space(own.policy.observation_space), description.head.outputs(description.actions)
         TorchModelV2.__init__(self, observed, own.policy.action_space, outputs, {"_disable_preprocessor_api": True})
         nn.Module.__init__(self)
-        self._own, self.network = own, own.inference.model
+        self._own, self.network = own, own.network
 
     def get_initial_state(self) -> list[Any]:
         return self._own.initial_state()
@@ -128,7 +134,7 @@ class BuiltInModule(TorchRLModule, ValueFunctionAPI):
 
     def __init__(self, own: TorchPolicy) -> None:
         super().__init__(observation_space=own.policy.observation_space, action_space=own.policy.action_space)
-        self._own, self.network, self._kind = own, own.inference.model, own.policy._description.head.kind
+        self._own, self.network, self._kind = own, own.network, own.policy._description.head.kind
         if self._kind == "squashed" and isinstance(self.action_space, spaces.Box):
             self.action_dist_cls = module_distributions.SquashedGaussian
 

@@ -15,9 +15,8 @@ def write_model(
 ) -> None:
     if path.suffix.lower() != ".onnx":
         raise ConfigError(f"The exported file's name must end in .onnx; got {path}.")
-    needed = ["onnx"] if description.is_mlp else ["onnx", "onnxscript"]
-    if not all(map(importlib.util.find_spec, needed)):
-        raise ConfigError(f"Exporting needs more packages. Run: pip install {' '.join(needed)} (the extra covey[onnx])")
+    if not importlib.util.find_spec("onnx"):
+        raise ConfigError("Exporting needs more packages. Run: pip install onnx (the extra covey[onnx])")
     from covey.rl.policy.export.policy_graph import policy_model
 
     content = policy_model(description, weights, filter_moments).SerializeToString()

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from covey import array as xp
+from covey import nn
+from covey.array.onnx_backend import add_arrays, example_rows
+from covey.array.onnx_graph import OnnxGraph
 from covey.common.arrays import Doubles, Floats
 from covey.envs.actions import box_scaling, discrete_options
 from covey.envs.spaces import FieldPath, leaves
@@ -14,23 +18,19 @@ from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.export.graph import Graph
-
-_ACTIVATIONS = {"tanh": "Tanh", "relu": "Relu", "linear": "Identity"}
+from covey.rl.policy.inference import inference_for
+from covey.rl.policy.inputs import Inputs
 
 
 def policy_model(description: PolicyDescription, weights: Mapping[str, Floats], filter_moments: Doubles) -> Any:
-    graph, body, mask = Graph(), description.body, description.new_encoder().mask
+    graph, body, mask = OnnxGraph(), description.body, description.new_encoder().mask
     raw, images = _observations(graph, description, body)
     vector = raw
     if raw and description.filters_observations:
         centred = graph.op("Sub", graph.cast(raw, np.float64), filter_moments[MEAN])
         scaled = graph.cast(graph.op("Div", centred, moments.divisor(filter_moments)), np.float32)
         vector = graph.op("Clip", scaled, *np.array([-1, 1], np.float32) * np.float32(description.observation_clip))
-    if not description.is_mlp:
-        heads, states = _torch_network(graph, description, weights, [vector, *images] if vector else images)
-    else:
-        heads, states = _mlp(graph, description, weights, vector), []
+    heads, states = _network(graph, description, weights, vector, images)
 
     shape, picks, logits = description.actions, [], graph.columns(heads, 0, sum(description.actions.choices))
     if mask.stop:
@@ -56,15 +56,15 @@ def _name(root: str, path: FieldPath) -> str:
     return ".".join(map(str, (root, *path)))
 
 
-def _observations(graph: Graph, description: PolicyDescription, body: Body) -> tuple[str, list[str]]:
+def _observations(graph: OnnxGraph, description: PolicyDescription, body: Body) -> tuple[str, list[str]]:
     """All but the images as (batch, frames, numbers), or nothing if there are only images. And the images."""
     parts, images, frames = [], [], body.frames
     for path, leaf in leaves(description.observation_space):
         shape = list(np.shape(leaf["n"]) if "n" in leaf else leaf["shape"])
         dtype = {"MultiBinary": np.int8, "Discrete": np.int64}.get(leaf["kind"]) or leaf["dtype"]
         given = graph.input(_name("observation", path), dtype, [frames, *shape] if frames > 1 else shape)
-        if image := next((image for image in body.images if image.path == path), None):
-            images.append(graph.reshape(given if image.is_bytes else graph.cast(given, np.float32), [frames, *shape]))
+        if any(image.path == path for image in body.images):
+            images.append(graph.reshape(graph.cast(given, np.float32), [frames, *shape]))
         elif "n" in leaf:
             flat = graph.reshape(graph.cast(given, np.int64), [frames, math.prod(shape)])
             indices = graph.op("Sub", flat, np.ravel(leaf["start"]).astype(np.int64))
@@ -74,34 +74,47 @@ def _observations(graph: Graph, description: PolicyDescription, body: Body) -> t
     return graph.op("Concat", *parts, axis=2) if parts else "", images
 
 
-def _mlp(graph: Graph, description: PolicyDescription, weights: Mapping[str, Floats], vector: str) -> str:
-    x, network = graph.reshape(vector, [description.vector_size]), description.network
-    for weight, bias, layer in network.layers("policy", network.flat(weights)):
-        x = graph.op(_ACTIVATIONS[layer.activation], graph.op("Gemm", x, weight.copy(), bias.copy()))
-    return x
-
-
 def _state_sizes(description: PolicyDescription) -> list[int]:
     """The recurrent state's, then the previous action's."""
     parts = *description.layout.states, description.layout.action
     return [part.stop - part.start for part in parts if part.stop > part.start]
 
 
-def _torch_network(
-    graph: Graph, description: PolicyDescription, weights: Mapping[str, Floats], observed: list[str]
+def _network(
+    graph: OnnxGraph, description: PolicyDescription, weights: Mapping[str, Floats], vector: str, images: list[str]
 ) -> tuple[str, list[str]]:
-    from covey.rl.with_torch.tracing import traced
+    """Its outputs for greedy play, and its next state."""
+    body, layout, inference = description.body, description.layout, inference_for(description)
+    inference.load(weights)
+    variables = inference.network.acting_variables()
+    given: dict[xp.Array, Any] = {variable: weights[name] for name, variable in variables.items()}
+    shapes = [(body.frames, description.vector_size), *(image.shape for image in body.images)]
+    shapes += [variable.shape for variable in variables.values()]
+    rows = example_rows(size for shape in shapes for size in shape)
+
+    def traced(name: str, *shape: int) -> xp.Array:
+        if not name:
+            return xp.zeros((rows, *shape))
+        given[placeholder := xp.Input(np.broadcast_to(np.float32(0), (rows, *shape)))] = name
+        return placeholder
 
     states = [graph.input(f"state.{at}", np.float32, [size]) for at, size in enumerate(_state_sizes(description))]
-    previous = [states.pop()] if description.body.sees_action else []
-    if description.body.sees_reward:
+    previous = [states.pop()] if body.sees_action else []
+    if body.sees_reward:
         previous.append(graph.reshape(graph.input("reward", np.float32, []), [1]))
-    previous = [graph.op("Concat", *previous, axis=1)] if previous else []
-    heads, *states = graph.include(traced(description, weights), [*observed, *previous, *states])
-    return heads, states
+    inputs = Inputs(
+        traced(vector, body.frames, description.vector_size),
+        [traced(name, body.frames, *image.shape) for name, image in zip(images, body.images, strict=True)],
+        traced(graph.op("Concat", *previous, axis=1) if previous else "", layout.reward.stop - layout.action.start),
+        [traced(name, part.stop - part.start) for name, part in zip(states, layout.states, strict=True)],
+    )
+    with nn.tracing():
+        heads, _, state = inference.network.acting(inputs)
+    name, *next_states = add_arrays(graph, [heads, *state], given, rows)
+    return name, next_states
 
 
-def _actions(graph: Graph, description: PolicyDescription, picks: list[str], means: str) -> None:
+def _actions(graph: OnnxGraph, description: PolicyDescription, picks: list[str], means: str) -> None:
     unused_picks, column = iter(picks), 0
     for path, leaf in leaves(description.action_space):
         if (options := discrete_options(leaf)) is None:

@@ -1,0 +1,221 @@
+"""A network while it learns: its weights, targets and optimisers on one back end, and the steps that change them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from covey import array as xp
+from covey import nn
+from covey.array import Backend, Graph, Variable
+from covey.array.cpu.backend import CpuBackend
+from covey.array.cpu.threads import Threads
+from covey.common.arrays import Floats
+from covey.common.errors import ConfigError, DivergenceError
+from covey.rl.learner_choice import torch_device
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.network import NamedWeights, Network, require_same_shapes
+from covey.rl.policy.placement import NativeWeights, acts_on_torch, readable_network
+from covey.rl.policy.towers import Scheme
+from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import Settings
+from covey.rl.streams import Purpose, stream
+from covey.store.state import State
+
+if TYPE_CHECKING:
+    from covey.rl.with_torch.modules import Modules
+
+EVERYTHING = ("",)  # as the beginnings of names
+_MOMENTS = "adam_first", "adam_second"
+
+
+class Parts(NamedTuple):
+    """How an algorithm divides its network. A part is the variables whose names begin with one of some strings."""
+
+    optimisers: Mapping[str, tuple[str, ...]] = {"network": EVERYTHING}  # by a name for each
+    with_targets: tuple[str, ...] = ()
+
+
+def _part(variables: Mapping[str, Variable], beginnings: tuple[str, ...]) -> dict[str, Variable]:
+    return {name: variable for name, variable in variables.items() if name.startswith(beginnings)}
+
+
+class Learner:
+    """It starts with fresh weights, which are the same on either back end. Making one loads no Numba."""
+
+    backend: Backend
+
+    def __init__(
+        self,
+        settings: Settings,
+        description: PolicyDescription,
+        resources: Resources,
+        threads: Threads | None = None,
+        parts: Parts = Parts(),
+        scheme: Scheme | None = None,
+    ) -> None:
+        self.description, self.threads = description, threads or Threads()
+        self.device = torch_device(settings, description, resources.cpus, resources.gpus)
+        self.seed = int(np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS)).integers(2**62))
+        self.network, self._modules = self._new_network(scheme or Scheme(settings.model.initializer), is_copy=False)
+        self.target = self._new_network(Scheme(), is_copy=True)[0] if parts.with_targets else self.network
+        self.variables = self.network.variables()
+        self.size = sum(variable.size for variable in self.variables.values())
+        self._targets = _part(self.target.variables(), parts.with_targets)
+        self.optimisers = {
+            name: nn.Adam([variable for variable in _part(self.variables, part).values() if variable.is_trained])
+            for name, part in parts.optimisers.items()
+        }
+        self.steps = np.zeros(len(self.optimisers), np.int64)
+        self.backend = self._new_backend()
+        self._signature = self._modules.signature() if self._modules and not self.device else None
+        self._acting: Any = None
+        self._acting_steps = -1  # when a copy for the workers was made
+        self._blends: dict[float, xp.Program] = {}
+        self.set_weights(self.network.initial_values(np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))))
+
+    def _new_network(self, scheme: Scheme, is_copy: bool) -> "tuple[Network, Modules | None]":
+        if not self.device:
+            return readable_network(self.description, self.seed, scheme, is_copy)
+        from covey.rl.with_torch.modules import Modules
+
+        self.device.limit_memory()
+        modules = Modules(self.description, self.device, is_copy)
+        return modules.network(self.seed, scheme), modules
+
+    def _moments(self) -> list[dict[Variable, Variable]]:
+        """The first and the second, by their weights."""
+        adams = self.optimisers.values()
+        return [
+            {weight: moment for adam in adams for weight, moment in adam.first_moments.items()},
+            {weight: moment for adam in adams for weight, moment in adam.second_moments.items()},
+        ]
+
+    def _new_backend(self) -> Backend:
+        named = self.network.acting_variables() | self.variables
+        towers = {variable: name.partition(".")[0] for name, variable in named.items()}
+        for moments in self._moments():
+            towers |= {moment: towers[weight] for weight, moment in moments.items()}
+        towers |= {variable: f"target {name.partition('.')[0]}" for name, variable in self._targets.items()}
+        if not self.device:
+            return CpuBackend(towers, towers, self.threads)
+        from covey.array.torch_backend import TorchBackend
+
+        with self.device.in_use():
+            return TorchBackend(towers, self.device.name)
+
+    @contextlib.contextmanager
+    def on_torch(self) -> Iterator[None]:
+        """For running its programs, where torch does that. A user's dropout is seeded by the count of steps."""
+        with contextlib.ExitStack() as stack:
+            if self.device:
+                stack.enter_context(self.device.in_use())
+                if self.description.has_users_modules:
+                    stack.enter_context(self.device.seeded(self.seed + int(self.steps[-1])))
+            yield
+
+    def target_program(self, tau: float) -> xp.Program:
+        """It moves the targets a share `tau` of the way to the weights, and copies what is not trained."""
+        if tau not in self._blends:
+            graph = Graph()
+            for name, target in self._targets.items():
+                weight = self.variables[name]
+                graph.assignments[target] = xp.lerp(target, weight, tau) if weight.is_trained and tau < 1 else weight
+            self._blends[tau] = self.backend.compile(graph)
+        return self._blends[tau]
+
+    def update_target(self, tau: float) -> None:
+        if self.device:
+            with self.device.in_use():
+                self.target_program(tau)()
+        else:
+            self.target_program(tau)()
+
+    def require_sound(self) -> None:
+        """Call it after each iteration, before anything is saved."""
+        for name, variable in self.variables.items():
+            if variable.is_trained and not np.isfinite(self.backend.read(variable)).all():
+                raise DivergenceError(f"a weight ({name}) stopped being finite. Lower the learning rate.")
+        if self._modules and self._signature is not None and self._modules.signature() != self._signature:
+            raise ConfigError(
+                "The custom_model now computes something else than when covey read it, so its forward uses a Python "
+                "value that has changed. Set learner='torch', which runs the module as it is at every step."
+            )
+
+    def acting_parameters(self) -> Any:
+        """What workers need of the weights. It may change with the next step."""
+        if self._acting is None:
+            self._acting = self._source_for_acting()
+        return self._acting()
+
+    def _source_for_acting(self) -> Callable[[], Any]:
+        backend, acting = self.backend, self.network.acting_variables()
+        if not acts_on_torch(self.description):
+            if isinstance(backend, CpuBackend):
+                start = backend.start_up_to(list(dict.fromkeys(acting.values()))[-1])
+                return lambda: start
+            return self._copy_into(NativeWeights(self.description, self.network).backend, acting)
+        if self.device and self.device.name == "cpu":
+            from covey.rl.with_torch.inference import LiveWeights
+
+            tensors = backend.tensors  # type: ignore[attr-defined]
+            live = LiveWeights({name: tensors[variable].detach().numpy() for name, variable in self.variables.items()})
+            return lambda: live
+        return self.get_weights
+
+    def _copy_into(self, native: CpuBackend, acting: Mapping[str, Variable]) -> Callable[[], Floats]:
+        def refreshed() -> Floats:
+            if self._acting_steps != self.steps[-1]:
+                self._acting_steps = int(self.steps[-1])
+                for variable in acting.values():
+                    native.write(variable, self.backend.read(variable))
+            return native.flat
+
+        return refreshed
+
+    def _read(self, variables: Mapping[str, Variable]) -> dict[str, Floats]:
+        return {name: self.backend.read(variable) for name, variable in variables.items()}
+
+    def _write(self, variables: Mapping[str, Variable], values: NamedWeights) -> None:
+        self._acting_steps = -1
+        with self.on_torch():
+            for name, variable in variables.items():
+                self.backend.write(variable, values[name])
+
+    def get_weights(self) -> dict[str, Floats]:
+        return self._read(self.variables)
+
+    def set_weights(self, weights: NamedWeights) -> None:
+        """The targets become copies of them."""
+        weights = self.network.checked(weights)
+        self._write(self.variables, weights)
+        self._write(self._targets, weights)
+
+    def set_variable(self, name: str, values: Floats) -> None:
+        """In the network, and in its target."""
+        for variables in (self.variables, self._targets):
+            self._write({name: variables[name]} if name in variables else {}, {name: values})
+
+    def _named_moments(self) -> Iterator[tuple[str, dict[str, Variable]]]:
+        for key, moments in zip(_MOMENTS, self._moments(), strict=True):
+            yield key, {name: moments[weight] for name, weight in self.variables.items() if weight in moments}
+
+    def save(self) -> State:
+        """Weights and the optimisers' state, by name."""
+        state: State = {"weights": self.get_weights(), "adam_steps": self.steps.tolist()}
+        if self._targets:
+            state["target"] = self._read(self._targets)
+        return state | {key: self._read(moments) for key, moments in self._named_moments()}
+
+    def load(self, state: State) -> None:
+        self.set_weights(state["weights"])
+        self.steps[:] = state["adam_steps"]
+        stored = [(self._targets, self.network.checked(state["weights"] | state.get("target", {})))]
+        for key, moments in self._named_moments():
+            # A weight without moments was frozen until now.
+            values = {name: state[key].get(name, np.zeros(moment.shape)) for name, moment in moments.items()}
+            require_same_shapes(values, moments)
+            stored.append((moments, values))
+        for variables, given in stored:
+            self._write(variables, given)

@@ -1,0 +1,138 @@
+"""A learner that takes its steps on batches from a replay buffer."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from covey import array as xp
+from covey import nn
+from covey.array import Array
+from covey.array.cpu.threads import Threads
+from covey.rl.data.replay_buffer import Transitions
+from covey.rl.gradient_step import Controls, GradientStep, Losses, Terms
+from covey.rl.kernels.layout import DISCOUNT, ERROR, REWARD, WEIGHT
+from covey.rl.learner import Learner, Parts
+from covey.rl.off_policy.settings import OffPolicySettings
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import Inputs, unpack
+from covey.rl.policy.towers import Scheme
+from covey.rl.sampling.sampler import Resources
+from covey.store.state import State
+
+
+class Replayed(NamedTuple):
+    """A batch of transitions, as a loss sees it."""
+
+    observations: Inputs
+    next_observations: Inputs  # what each target bootstraps from
+    masks: Array
+    next_masks: Array
+    actions: Array
+    rewards: Array  # summed over a transition's steps
+    discounts: Array  # of the next value. It is 0 where the episode has terminated
+    weights: Array  # which undo the bias of priorities
+    noise: Array  # standard normal, and drawn anew for each update
+    pull: Array | None  # after a warm start, how strongly the actor is held to the batch's actions
+    is_delayed: bool  # whether this is one of the updates that the actor sits out
+
+    def mean(self, losses: Array) -> Array:
+        """Of a loss for each row."""
+        return xp.mean(self.weights * losses)
+
+    def pull_terms(self, means: Array, q_values: Array) -> Terms:
+        """Towards the batch's actions, in the unit of the Q values (Fujimoto and Gu 2021). `means` are before tanh."""
+        if self.pull is None:
+            return {}
+        strength = xp.stop_gradient(self.pull * xp.mean(abs(q_values)))
+        return {"the warm start's pull": strength * xp.mean(xp.sum(nn.tanh_cross_entropy(means, self.actions), 1))}
+
+
+class ReplayLosses(NamedTuple):
+    by_optimiser: dict[str, Terms]
+    statistics: dict[str, Array]
+    errors: Array  # of each row, for its priority
+
+
+class Method(NamedTuple):
+    """What an algorithm that learns from replay does in an update."""
+
+    losses: Callable[[Any, Any, Replayed], ReplayLosses]  # of the network, its target and a batch
+    parts: Parts
+    statistics: Sequence[str]
+    adam_epsilon: float
+    noise_shape: tuple[int, ...] = (0,)
+    policy_delay: int = 1
+    scheme: Scheme | None = None
+
+
+def q_statistics(q_values: Array, errors: Array) -> dict[str, Array]:
+    return {
+        "mean_q": xp.mean(q_values),
+        "min_q": xp.min(q_values),
+        "max_q": xp.max(q_values),
+        "mean_absolute_td_error": xp.mean(abs(errors)),
+    }
+
+
+class ReplayLearner(Learner):
+    def __init__(
+        self,
+        settings: OffPolicySettings,
+        description: PolicyDescription,
+        resources: Resources,
+        threads: Threads | None,
+        method: Method,
+    ) -> None:
+        super().__init__(settings, description, resources, threads, method.parts, method.scheme)
+        self._method = method
+        self.controls = Controls(len(self.optimisers), method.statistics)
+        self.controls.limits[:] = settings.grad_clip or math.inf, method.adam_epsilon
+        self.noise = np.zeros(method.noise_shape, np.float32)
+        self._pull = 0.0, 0.0
+        self._step: tuple[Transitions, GradientStep] | None = None
+
+    def set_rates(self, *rates: float) -> None:
+        """The learning rate of each optimiser."""
+        self.controls.rates[:] = rates
+
+    def set_pull(self, strength: float, updates: float) -> None:
+        """A warm actor is pulled to the buffer's actions, by `strength` over `updates` plus the count of updates."""
+        if (strength, updates) != self._pull:
+            self._pull, self._step = (strength, updates), None
+
+    def _losses(self, batch: Transitions, is_delayed: bool) -> Losses:
+        observations = (unpack(self.description, xp.Input(rows)) for rows in batch.observations)
+        columns = *batch.masks, batch.actions, *(batch.facts[row] for row in (REWARD, DISCOUNT, WEIGHT)), self.noise
+        strength, updates = self._pull
+        pull = strength / (updates + self.controls.steps_taken) if strength else None
+        replayed = Replayed(*observations, *map(xp.Input, columns), pull, is_delayed)  # type: ignore[arg-type, call-arg]
+        losses = self._method.losses(self.network, self.target, replayed)
+        return Losses(losses.by_optimiser, losses.statistics, [(batch.facts[ERROR], losses.errors)])
+
+    def step_on(self, batch: Transitions) -> GradientStep:
+        """It learns from what `batch` and `noise` then hold, and leaves each row's error in the batch."""
+        if self._step is None or self._step[0] is not batch:
+            delay = self._method.policy_delay
+            losses = [functools.partial(self._losses, batch, is_delayed) for is_delayed in (False, True)[:delay]]
+            self._step = batch, GradientStep(self, self.controls, losses, delay)
+        return self._step[1]
+
+    def update(self, batch: Transitions, rng: np.random.Generator) -> None:
+        if self.noise.size:
+            rng.standard_normal(dtype=np.float32, out=self.noise)
+        with self.on_torch() if self.device else self.threads.timed(1):
+            self.step_on(batch)()
+
+    def statistics(self) -> dict[str, float]:
+        """Of the last update."""
+        return dict(zip(self.controls.names, self.controls.statistics.tolist(), strict=True))
+
+    def save(self) -> State:
+        return super().save() | {"statistics": self.statistics()}
+
+    def load(self, state: State) -> None:
+        super().load(state)
+        self.controls.statistics[:] = [state["statistics"].get(name, math.nan) for name in self.controls.names]

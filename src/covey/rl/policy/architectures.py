@@ -1,0 +1,234 @@
+"""The three kinds of network: a policy with a state value, Q values, and an actor with critics."""
+
+from typing import cast
+
+import numpy as np
+
+from covey import array as xp
+from covey import nn
+from covey.array import Array, Variable
+from covey.common.arrays import Floats
+from covey.common.errors import ConfigError
+from covey.nn import FORBIDDEN, MASKED
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import Inputs, Outputs
+from covey.rl.policy.network import NamedWeights, Network, UsersCritic, UsersModules, UsersPolicy
+from covey.rl.policy.towers import Scheme, Stream, Tower
+
+SUPPORT = "support"  # the values of a Q network's atoms
+
+
+def _actor(description: PolicyDescription, scheme: Scheme, outputs: int) -> Tower:
+    tower = Tower(description, description.body, scheme)
+    tower.head = nn.Dense(tower.features, outputs, scheme.head(is_policys=True))
+    return tower
+
+
+def forbidden(scores: Array) -> Array:
+    """Which options a user's module has masked itself, from a score for each option of each row.
+
+    Modules add -inf, the lowest float or a constant such as -1e9. A true value may be as low as that constant, but is
+    not then thousands of times the size of its row's best.
+    """
+    return scores < xp.clip(-1e4 * abs(xp.max(scores, 1, keepdims=True)), FORBIDDEN, -1e7)
+
+
+class PolicyWithValue(Network):
+    """The value has a tower of its own, or shares the policy's. A centralised one is always an MLP."""
+
+    policy: Tower | Stream | UsersPolicy
+    value: Tower | Stream
+    shared: Tower
+
+    def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
+        super().__init__(description)
+        body, outputs = description.body, description.actions.outputs - description.free_units
+        self._has_users_values = body.is_custom and not description.state_size
+        if body.is_custom:
+            assert modules
+            self.policy = self._users_policy = modules.policy(outputs, self._has_users_values)
+        elif description.head.shares_body:
+            self.shared = Tower(description, body, scheme)
+            self.policy = Stream([self.shared.features, outputs], scheme, is_policys=True)
+        else:
+            self.policy = _actor(description, scheme, outputs)
+        if description.free_units and isinstance(self.policy, Tower | Stream):
+            self.policy.log_std = Variable((description.free_units,))
+
+        if description.state_size:
+            sizes = [description.vector_size + description.state_size, *body.hidden, 1]
+            self.value = Stream(sizes, scheme, body.activation)
+        elif isinstance(self.policy, Stream):
+            self.value = Stream([self.shared.features, 1], scheme)
+        elif isinstance(self.policy, Tower):
+            self.value = Tower(description, body, scheme)
+            self.value.head = nn.Dense(self.value.features, 1, scheme.head())
+
+    def variables(self) -> dict[str, Variable]:
+        if self._has_users_values:  # the module is then the whole network
+            return cast(nn.Module, self.policy).variables()
+        return super().variables()
+
+    def is_for_acting(self, name: str) -> bool:
+        return not name.startswith("value.")
+
+    def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        values = None
+        if isinstance(self.policy, Tower | Stream):
+            features, state = (self.policy if isinstance(self.policy, Tower) else self.shared)(inputs)
+            heads = self.policy.head(features)
+            if free_units := self._description.free_units:
+                heads = xp.concat([heads, xp.broadcast_to(self.policy.log_std, (inputs.rows, free_units))], 1)
+        else:
+            heads, values, state = self.policy(inputs)
+        if not with_values:
+            return Outputs(heads, None, state)
+        if self._has_users_values:
+            return Outputs(heads, values, state)
+        if isinstance(self.value, Tower):
+            return Outputs(heads, self.value.head(self.value(inputs)[0])[:, 0], state)
+        return Outputs(heads, self.value(features if inputs.central is None else inputs.central)[:, 0], state)
+
+    def value_head(self, observations: Floats) -> dict[Variable, Floats]:
+        """The variables that give the value and nothing else. Each has a mask, which is 1 for the entries that do.
+
+        `observations` are any that the network can take.
+        """
+        if self._users_policy and self._has_users_values:
+            return self._users_policy.value_head(observations)
+        return {variable: np.ones((), np.float32) for variable in self.value.head.variables().values()}
+
+
+class QNetwork(Network):
+    """A body, and then a stream for the options' advantages and, if it is dueling, one for the state's value."""
+
+    policy: Tower | UsersPolicy
+    support: Array
+
+    def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
+        super().__init__(description)
+        head = self._head = description.head
+        outputs = description.actions.outputs * head.atoms
+        if description.body.is_custom:
+            assert modules
+            self.policy = self._users_policy = modules.policy(outputs, head.is_dueling)
+        else:
+            self.policy = Tower(description, description.body, scheme)
+            sizes, scheme = [self.policy.features, *head.hidden], scheme.xavier if head.hidden else scheme
+            self.advantage = Stream([*sizes, outputs], scheme, is_noisy=head.is_noisy)
+            if head.is_dueling:
+                self.value = Stream([*sizes, head.atoms], scheme, is_noisy=head.is_noisy)
+        self._first_support = np.linspace(*head.first_range, head.atoms, dtype=np.float32)
+        if head.has_open_range:
+            self.support = Variable((head.atoms,), lambda shape, rng: self._first_support, is_trained=False)
+        else:
+            self.support = xp.asarray(self._first_support)
+
+    def checked(self, weights: NamedWeights) -> NamedWeights:
+        if self._head.has_open_range and SUPPORT not in weights:  # they were trained with the first range
+            weights = {**weights, SUPPORT: self._first_support}
+        return super().checked(weights)
+
+    def scores(self, inputs: Inputs) -> Array:
+        """As (rows, options, atoms): Q values if there is one atom, and else logits."""
+        shape = inputs.rows, self._description.actions.outputs, self._head.atoms
+        if not isinstance(self.policy, Tower):
+            outputs, values, _ = self.policy(inputs)
+            return self._users_scores(outputs.reshape(*shape), values)
+        features, _ = self.policy(inputs)
+        scores = self.advantage(features).reshape(*shape)
+        if self._head.is_dueling:
+            scores = scores - xp.mean(scores, 1, keepdims=True) + self.value(features)[:, None]
+        return scores
+
+    def _users_scores(self, scores: Array, values: Array | None) -> Array:
+        """The options that the module forbids are MASKED, and have no part in the mean advantage."""
+        is_forbidden = forbidden(xp.max(scores, 2))[:, :, None]
+        if self._head.is_dueling:
+            assert values is not None
+            allowed = xp.maximum(xp.sum(~is_forbidden, 1, keepdims=True), 1)
+            mean = xp.sum(xp.where(is_forbidden, 0, scores), 1, keepdims=True) / allowed
+            scores = scores - mean + values[:, None, None]
+        return xp.where(is_forbidden, MASKED, scores)
+
+    def q_values(self, scores: Array) -> Array:
+        """From scores whose last axis has the atoms."""
+        if self._head.atoms == 1:
+            return scores[..., 0]
+        means = xp.sum(xp.softmax(scores) * self.support, -1)
+        return xp.where(xp.max(scores, -1) < FORBIDDEN, MASKED, means) if self._users_policy else means
+
+    def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        q_values = self.q_values(self.scores(inputs))
+        return Outputs(q_values, q_values, [])
+
+
+class ActorWithCritics(Network):
+    """A critic whose code is not at hand is left out, since acting needs none."""
+
+    policy: Tower | UsersPolicy
+
+    def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
+        super().__init__(description)
+        actions, outputs = description.actions, description.head.outputs(description.actions)
+        if description.head.kind == "deterministic":
+            scheme = scheme.xavier
+        if description.body.is_custom:
+            assert modules
+            self.policy = self._users_policy = modules.policy(outputs, needs_values=False)
+        else:
+            self.policy = _actor(description, scheme, outputs)
+        self.q: list[Tower | UsersCritic] = []
+        for body in description.critics:
+            if not body.is_custom:
+                tower = Tower(description, body, scheme, actions.continuous)
+                tower.head = nn.Dense(tower.features, sum(actions.choices) or 1, scheme.head())
+                self.q.append(tower)
+            elif body.custom is not None:
+                assert modules
+                self.q.append(modules.critic(body))
+        if description.has_temperature:
+            self.log_alpha = Variable((1,))
+
+    def is_for_acting(self, name: str) -> bool:
+        return name.startswith("policy.")
+
+    def checked(self, weights: NamedWeights) -> NamedWeights:
+        absent = tuple(f"q{number}." for number in range(len(self.q), len(self._description.critics)))
+        return super().checked({name: weight for name, weight in weights.items() if not name.startswith(absent)})
+
+    def outputs(self, inputs: Inputs) -> Array:
+        if isinstance(self.policy, Tower):
+            return self.policy.head(self.policy(inputs)[0])
+        outputs = self.policy(inputs).heads
+        return outputs if self._description.actions.continuous else xp.where(forbidden(outputs), MASKED, outputs)
+
+    def q_values(self, inputs: Inputs, actions: Array, critics: int | None = None) -> list[Array]:
+        """Of each critic, or of so many: a column for `actions`. If those have no columns, one for each option."""
+        if not self.q:
+            raise ConfigError(
+                "Values need the critic in q_model_config, whose class or arguments are not loaded. Import its class "
+                "first, or use Algorithm.from_checkpoint, and give it q_model_config again."
+            )
+        return [
+            critic.head(critic(inputs, actions)[0]) if isinstance(critic, Tower) else critic(inputs, actions)
+            for critic in self.q[:critics]
+        ]
+
+    def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        heads = self.outputs(inputs)
+        if not with_values:
+            return Outputs(heads, None, [])
+        (values,) = self.q_values(inputs, xp.tanh(heads[:, : self._description.actions.continuous]), critics=1)
+        return Outputs(heads, values, [])
+
+
+def network_for(
+    description: PolicyDescription, modules: UsersModules | None = None, scheme: Scheme = Scheme()
+) -> Network:
+    """`modules` is needed where the description has any of the user's."""
+    if description.critics:
+        return ActorWithCritics(description, scheme, modules)
+    if description.head.kind == "q_values":
+        return QNetwork(description, scheme, modules)
+    return PolicyWithValue(description, scheme, modules)

@@ -1,0 +1,115 @@
+"""Where a policy's network runs. Every process works that out alike from the description alone."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from covey import array as xp
+from covey import nn
+from covey.array.cpu.backend import CpuBackend
+from covey.array.graph import in_order
+from covey.rl.policy.architectures import network_for
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import unpack
+from covey.rl.policy.network import NamedWeights, Network
+from covey.rl.policy.towers import Scheme
+from covey.rl.with_torch import has_torch
+
+if TYPE_CHECKING:
+    from covey.rl.with_torch.modules import Modules
+
+# Multiply-adds for one observation, in a network with convolutions. Beyond about this many, torch is the faster.
+MOST_NATIVE_IMAGE_WORK = 4_000_000
+
+_obstacles: dict[Any, tuple[str, str]] = {}
+
+
+def _reading_obstacles(description: PolicyDescription) -> tuple[str, str]:
+    """Of the policy's module and of the critics'. A search has many descriptions that are alike, and tries one."""
+    if not description.has_users_modules:
+        return "", ""
+    if description.backend == "torch":
+        return ("learner='torch' asks for it",) * 2
+    bodies = (description.body, *description.critics)
+    key = repr(description), *(body.custom for body in bodies)
+    if key not in _obstacles:
+        from covey.rl.with_torch.modules import obstacles
+
+        _obstacles[key] = obstacles(description)
+    return _obstacles[key]
+
+
+def reading_obstacle(description: PolicyDescription) -> str:
+    """Why a module of the user's cannot be read into the graph. Empty if all can, or if there is none."""
+    of_policy, of_critics = _reading_obstacles(description)
+    return of_policy or of_critics
+
+
+def readable_network(
+    description: PolicyDescription,
+    seed: int = 0,
+    scheme: Scheme = Scheme(),
+    is_copy: bool = True,
+) -> "tuple[Network, Modules | None]":
+    """A network whose graphs need no torch, and the user's modules in it. It must have no `reading_obstacle`."""
+    if not description.has_users_modules:
+        return network_for(description, scheme=scheme), None
+    from covey.rl.with_torch.modules import Modules
+
+    modules = Modules(description, is_copy=is_copy)
+    network = modules.network(seed, scheme)
+    modules.read_all()
+    return network, modules
+
+
+def for_acting(description: PolicyDescription) -> PolicyDescription:
+    """Without the critics of the user's, which would need torch."""
+    critics = tuple(dataclasses.replace(body, custom=None) for body in description.critics)
+    return dataclasses.replace(description, critics=critics) if description.has_users_modules else description
+
+
+def has_large_images(description: PolicyDescription) -> bool:
+    """Whether torch would run its convolutions faster. Any module of the user's must be readable."""
+    if not description.body.images:
+        return False
+    network, _ = readable_network(for_acting(description))
+    with nn.tracing():
+        rows = xp.Input(np.zeros((1, description.input_width), np.float32))
+        heads = network(unpack(description, rows), with_values=False).heads
+    work = 0
+    for product in (x for x in in_order([heads]) if x.op == "contract"):
+        factor, (labels, _, kept) = product.inputs[0], product.options
+        work += product.size * int(
+            np.prod([size for label, size in zip(labels, factor.shape, strict=True) if label not in kept])
+        )
+    return work > MOST_NATIVE_IMAGE_WORK
+
+
+def acts_on_torch(description: PolicyDescription) -> bool:
+    """Else workers act on the CPU back end, whichever one trains the network."""
+    if description.body.is_custom and _reading_obstacles(description)[0]:
+        return True
+    if description.backend == "native" or not (description.body.images or description.body.is_custom):
+        return False
+    return has_torch() and (description.has_gpu_workers or has_large_images(description))
+
+
+class NativeWeights:
+    """The variables that workers need, laid out as at the start of a native learner's vector."""
+
+    def __init__(self, description: PolicyDescription, network: Network | None = None) -> None:
+        self.network = network or readable_network(for_acting(description))[0]
+        self.variables = self.network.acting_variables()
+        self.backend = CpuBackend(dict.fromkeys(self.variables.values()))
+
+
+def acting_parameters(description: PolicyDescription, weights: NamedWeights) -> Any:
+    """What workers need of a policy's weights: one vector, or for torch all of them by name."""
+    if acts_on_torch(description):
+        return weights
+    native = NativeWeights(description)
+    weights = native.network.checked(weights)
+    for name, variable in native.variables.items():
+        native.backend.write(variable, weights[name])
+    return native.backend.flat

@@ -1,0 +1,141 @@
+"""The parts of the built-in networks."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from covey import array as xp
+from covey import nn
+from covey.array import Array
+from covey.array.core import Initializer
+from covey.envs.images import Image
+from covey.nn import initializers
+from covey.rl.policy.body import Body, Convolution
+from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How fresh weights are drawn: with normalised columns ("normc"), by Xavier's rule, or "orthogonal"."""
+
+    name: str = "normc"
+    sigma: float = 0.5  # of noisy layers
+
+    @property
+    def xavier(self) -> "Scheme":
+        """For the layers that have Xavier's rule unless the scheme is "orthogonal"."""
+        return self if self.name == "orthogonal" else Scheme("xavier", self.sigma)
+
+    def hidden(self) -> Initializer:
+        return self._chosen(length=1.0, gain=math.sqrt(2))
+
+    def head(self, is_policys: bool = False) -> Initializer:
+        return self._chosen(length=0.01, gain=0.01 if is_policys else 1.0)
+
+    def _chosen(self, length: float, gain: float) -> Initializer:
+        if self.name == "orthogonal":
+            return initializers.orthogonal(gain)
+        if self.name == "xavier":
+            return initializers.xavier
+        return initializers.normalized(length)
+
+
+def _dense_layers(sizes: Sequence[int], scheme: Scheme) -> list[nn.Dense]:
+    return [nn.Dense(inputs, units, scheme.hidden()) for inputs, units in itertools.pairwise(sizes)]
+
+
+def _through(layers: Sequence[nn.Dense | nn.Conv2d], activation: str, x: Array) -> Array:
+    for layer in layers:
+        x = nn.ACTIVATIONS[activation](layer(x))
+    return x
+
+
+class Convolutions(nn.Module):
+    """From one image's stack of frames to a row of features."""
+
+    def __init__(self, image: Image, layers: Sequence[Convolution], body: Body, scheme: Scheme) -> None:
+        self._image, self._activation = image, body.conv_activation
+        self.conv: list[nn.Conv2d] = []
+        channels, size = image.channels * body.frames, image.size
+        for layer in layers:
+            shape = channels, layer.channels, layer.kernel, layer.stride, layer.padding(size)
+            self.conv.append(nn.Conv2d(*shape, scheme.xavier.hidden()))
+            channels, size = layer.channels, layer.output(size)
+        self.features = channels * math.prod(size)
+
+    def __call__(self, pixels: Array) -> Array:
+        image, rows = self._image, len(pixels)
+        if image.has_channels_last:
+            pixels = xp.permute_dims(pixels, (*range(pixels.ndim - 3), -1, -3, -2))
+        if image.is_bytes:
+            pixels = pixels / image.highest
+        x = pixels.reshape(rows, math.prod(pixels.shape[1:-2]), *image.size)
+        return _through(self.conv, self._activation, x).reshape(rows, self.features)
+
+
+class Tower(nn.Module):
+    """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and the LSTM.
+
+    With `images_first`, convolved images go through `hidden` too. `actions` is how many further inputs a critic has.
+    """
+
+    head: nn.Dense  # its owner sets these where the tower has its own outputs
+    log_std: xp.Variable
+
+    def __init__(self, description: PolicyDescription, body: Body, scheme: Scheme, actions: int = 0) -> None:
+        self._body = body
+        self.image = [Convolutions(*pair, body, scheme) for pair in zip(body.images, body.convolutions, strict=True)]
+        width, of_images = description.vector_size * body.frames + actions, sum(one.features for one in self.image)
+        if body.images_first:
+            width, of_images = width + of_images, 0
+        sizes = [width, *body.hidden] if width else [0]
+        self.hidden = _dense_layers(sizes, scheme)
+        sizes = [sizes[-1] + of_images, *body.post_hidden]
+        self.post = _dense_layers(sizes, scheme)
+        self.features = sizes[-1]
+        if body.lstm_cells:
+            previous = description.layout.reward.stop - description.layout.action.start
+            self.lstm = nn.LSTM(self.features + previous, body.lstm_cells)
+            self.features = body.lstm_cells
+
+    def __call__(self, inputs: Inputs, actions: Array | None = None) -> tuple[Array, list[Array]]:
+        """Its features, and its state after them."""
+        body = self._body
+        x = inputs.vector.reshape(inputs.rows, math.prod(inputs.vector.shape[1:]))
+        if actions is not None:
+            x = xp.concat([x, actions], 1)
+        seen = [convolutions(pixels) for convolutions, pixels in zip(self.image, inputs.images, strict=True)]
+        if body.images_first:
+            x = _through(self.hidden, body.activation, xp.concat([x, *seen], 1))
+        else:
+            x = xp.concat([_through(self.hidden, body.activation, x), *seen], 1)
+        x = _through(self.post, body.post_activation, x)
+        if not body.lstm_cells:
+            return x, []
+        return self.lstm(xp.concat([x, inputs.previous], 1), inputs.state, inputs.steps, inputs.restarts)
+
+
+class Stream(nn.Module):
+    """Dense layers of the given sizes, from the input's on. The last has no activation."""
+
+    log_std: xp.Variable
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        scheme: Scheme,
+        activation: str = "relu",
+        is_policys: bool = False,
+        is_noisy: bool = False,
+    ) -> None:
+        self._activation = activation
+        if is_noisy:
+            layers: list[nn.Dense] = [nn.NoisyDense(*pair, scheme.sigma) for pair in itertools.pairwise(sizes)]
+        else:
+            layers = [*_dense_layers(sizes[:-1], scheme), nn.Dense(sizes[-2], sizes[-1], scheme.head(is_policys))]
+        self.hidden, self.head = layers[:-1], layers[-1]
+
+    def __call__(self, x: Array) -> Array:
+        return self.head(_through(self.hidden, self._activation, x))

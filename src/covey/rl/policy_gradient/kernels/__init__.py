@@ -1,1 +1,0 @@
-"""The compiled code of the policy-gradient algorithms."""
