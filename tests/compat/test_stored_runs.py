@@ -95,6 +95,8 @@ def test_it_resumes_to_the_same_end(version, name, way, capsys):
     if not script.has_other_rules:
         # What Optuna suggests next depends on its own release.
         compared = len(facts["stored"]) if name == "optuna" else len(found)
+        if name == "post_layers":  # its second trial had not begun, and torch no longer draws such a network's weights
+            compared = 1
         assert_same_outcome(found[:compared], facts["finished"][:compared])
         for at, last in enumerate(weights(folder)[:compared]):
             assert_same_weights(last, version, name, at)

@@ -17,33 +17,30 @@ from covey.rl.policy.towers import Scheme
 from covey.rl.with_torch import has_torch
 
 if TYPE_CHECKING:
-    from covey.rl.with_torch.modules import Modules
+    from covey.rl.with_torch.modules import Modules, Verdict
 
 # Multiply-adds for one observation, in a network with convolutions. Beyond about this many, torch is the faster.
 MOST_NATIVE_IMAGE_WORK = 4_000_000
 
-_obstacles: dict[Any, tuple[str, str]] = {}
+_verdicts: "dict[Any, Verdict]" = {}
+_ASKED = "learner='torch' asks for it"
 
 
-def _reading_obstacles(description: PolicyDescription) -> tuple[str, str]:
-    """Of the policy's module and of the critics'. A search has many descriptions that are alike, and tries one."""
-    if not description.has_users_modules:
-        return "", ""
-    if description.backend == "torch":
-        return ("learner='torch' asks for it",) * 2
-    bodies = (description.body, *description.critics)
-    key = repr(description), *(body.custom for body in bodies)
-    if key not in _obstacles:
-        from covey.rl.with_torch.modules import obstacles
+def _verdict(description: PolicyDescription) -> "Verdict":
+    """On reading the user's modules. A search has many descriptions that are alike, and tries only one."""
+    key = repr(description), *(body.custom for body in (description.body, *description.critics))
+    if key not in _verdicts:
+        from covey.rl.with_torch.modules import try_reading
 
-        _obstacles[key] = obstacles(description)
-    return _obstacles[key]
+        _verdicts[key] = try_reading(description)
+    return _verdicts[key]
 
 
 def reading_obstacle(description: PolicyDescription) -> str:
     """Why a module of the user's cannot be read into the graph. Empty if all can, or if there is none."""
-    of_policy, of_critics = _reading_obstacles(description)
-    return of_policy or of_critics
+    if not description.has_users_modules:
+        return ""
+    return _ASKED if description.backend == "torch" else _verdict(description).of_any
 
 
 def readable_network(
@@ -59,7 +56,7 @@ def readable_network(
 
     modules = Modules(description, is_copy=is_copy)
     network = modules.network(seed, scheme)
-    modules.read_all()
+    modules.read_all(_verdict(description))
     return network, modules
 
 
@@ -88,7 +85,7 @@ def has_large_images(description: PolicyDescription) -> bool:
 
 def acts_on_torch(description: PolicyDescription) -> bool:
     """Else workers act on the CPU back end, whichever one trains the network."""
-    if description.body.is_custom and _reading_obstacles(description)[0]:
+    if reading_obstacle(for_acting(description)):
         return True
     if description.backend == "native" or not (description.body.images or description.body.is_custom):
         return False

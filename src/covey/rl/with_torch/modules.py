@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from covey.common.errors import ConfigError
 from covey.common.notices import collecting
 from covey.envs.spaces import gymnasium_space
+from covey.nn.torch_module import Reading
 from covey.rl.policy.architectures import network_for
 from covey.rl.policy.body import Body
 from covey.rl.policy.custom_model import make
@@ -74,10 +75,10 @@ class Modules:
         except Exception as error:  # a fault of another kind shows again on real observations
             return devices.GPU in str(error)
 
-    def read_all(self) -> None:
-        """From now on graphs hold their ops, and not calls of torch. `obstacles` must have found none."""
+    def read_all(self, verdict: "Verdict") -> None:
+        """From now on graphs hold their ops, and not calls of torch. The verdict must name no obstacle for them."""
         for made in self.made:
-            made.custom.is_read = True
+            made.custom.reading = verdict.readings[type(made)]
 
     def signature(self) -> list[Hashable]:
         """It changes when their forward passes do, as when they use a Python value that has been changed."""
@@ -93,17 +94,28 @@ class _Trial(Modules):
         pass
 
 
-def obstacles(description: PolicyDescription) -> tuple[str, str]:
-    """Why the policy's module cannot be read, and why the critics' cannot. Each is empty if nothing is in the way."""
-    found = {CustomPolicy: "", CustomCritic: ""}
+class Verdict(NamedTuple):
+    """By the kind of module, why it cannot be read, which is empty if it can, and else what reading it takes."""
+
+    obstacles: dict[type[UsersModule], str]
+    readings: dict[type[UsersModule], Reading | None]
+
+    @property
+    def of_any(self) -> str:
+        return next(filter(None, self.obstacles.values()), "")
+
+
+def try_reading(description: PolicyDescription) -> Verdict:
+    verdict = Verdict({}, {})
     with collecting(), Device().in_use():  # the modules that are really used give the notices
         first, second = _Trial(description), _Trial(description)
         first.network()
         second.network()
         for made, twin in zip(first.made, second.made, strict=True):
-            kind = CustomPolicy if isinstance(made, CustomPolicy) else CustomCritic
-            found[kind] = found[kind] or _obstacle(description, made, twin)
-    return found[CustomPolicy], found[CustomCritic]
+            if type(made) not in verdict.obstacles:  # twin critics are alike
+                verdict.obstacles[type(made)] = _obstacle(description, made, twin)
+                verdict.readings[type(made)] = made.custom.reading
+    return verdict
 
 
 def _obstacle(description: PolicyDescription, made: UsersModule, twin: UsersModule) -> str:
@@ -118,7 +130,7 @@ def _obstacle(description: PolicyDescription, made: UsersModule, twin: UsersModu
     steps = EXAMPLE_STEPS if description.layout.states else 1
     try:
         examples = [made.example(made_up_rows(description, count * steps), steps) for count in EXAMPLE_SEQUENCES]
-        for position, forward in enumerate(made.passes()):
+        for position, forward in reversed(list(enumerate(made.passes()))):  # the reading of the last is kept
             if reason := made.custom.try_reading(forward, examples, trains=not position):
                 return reason
     except Exception as error:  # it may well run on real observations. If not, the user sees the error then
