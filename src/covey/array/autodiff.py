@@ -22,9 +22,9 @@ from covey.array.graph import in_order
 # For each input of an op, its gradient. The arguments are the result's gradient, the result, and the inputs.
 _ELEMENTWISE: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
-    "subtract": (lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    "subtract": (lambda g, y, a, b: g, lambda g, y, a, b: -_summed_to(g, b.shape)),
     "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -g / b * y),
+    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -_summed_to(g * y, b.shape) / b),
     "minimum": (lambda g, y, a, b: ops.where(a <= b, g, 0), lambda g, y, a, b: ops.where(a <= b, 0, g)),
     "maximum": (lambda g, y, a, b: ops.where(a >= b, g, 0), lambda g, y, a, b: ops.where(a >= b, 0, g)),
     "where": (None, lambda g, y, c, a, b: ops.where(c, g, 0), lambda g, y, c, a, b: ops.where(c, 0, g)),

@@ -24,8 +24,9 @@ def arange(count: int) -> Array:
 
 
 def mean(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    count = math.prod(x.shape[at] for at in ops.axes_of(axis, x.shape))
-    return ops.sum(x, axis, keepdims) / count
+    axes = ops.axes_of(axis, x.shape)
+    result = ops.sum(x, axis, keepdims) / math.prod(x.shape[at] for at in axes)
+    return _marked(result, "mean", (x,), axes, keepdims) if axes else result
 
 
 def min(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:

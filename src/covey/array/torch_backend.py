@@ -8,139 +8,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
-from torch.optim.adam import adam
 
 from covey.array.autodiff import path_between
-from covey.array.core import Array, Input, Variable, with_size
+from covey.array.core import Array, Input, Variable
 from covey.array.graph import AdamStep, Graph, Program, in_order
-from covey.array.hashing import uniform_bits, uniform_from
+from covey.array.torch_ops import COMPARISONS, function_for, parts_of
+
+_VIEWS = ("reshape", "permute", "broadcast", "slice", "select", "windows", "stop_gradient")
 
 
-def _truth(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-    return lambda a, b: compare(a, b).to(a.dtype)
-
-
-_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(torch, name) for name in ("add", "subtract", "multiply", "divide", "negative", "abs", "lerp")},
-    **{name: getattr(torch, name) for name in ("square", "sqrt", "floor", "exp", "expm1", "log")},
-    **{name: getattr(torch, name) for name in ("tanh", "sigmoid", "relu")},
-    "less": _truth(torch.lt),
-    "less_equal": _truth(torch.le),
-    "equal": _truth(torch.eq),
-    # Unlike torch.minimum, these give the gradient of a tie to the first.
-    "minimum": lambda a, b: torch.where((a <= b) | a.isnan(), a, b),
-    "maximum": lambda a, b: torch.where((a >= b) | a.isnan(), a, b),
-    "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
-    "hashed_uniform": lambda seed, index: uniform_from(uniform_bits(seed.long(), index.long()).to(seed.dtype)),
-    "stop_gradient": Tensor.detach,
-}
-
-
-def _conv2d(x: Tensor, weights: Sequence[Tensor], stride: Any, padding: Any) -> Tensor:
-    (top, bottom), (left, right) = padding
-    x = x.contiguous(memory_format=torch.channels_last)  # in which convolutions are fastest
-    if (top, left) != (bottom, right):
-        x, top, left = functional.pad(x, (left, right, top, bottom)), 0, 0
-    filters = weights[0].to(memory_format=torch.channels_last)  # else some strides of short axes fail the gradient
-    return functional.conv2d(x, filters, weights[1] if len(weights) > 1 else None, stride, (top, left))
-
-
-def _valid(indices: Tensor, size: int, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Indices that torch accepts, and where they were in range."""
-    is_valid = (indices >= 0) & (indices < size)
-    return torch.where(is_valid, indices, 0).long().expand(shape), is_valid
-
-
-def _gather(y: Array, x: Tensor, indices: Tensor) -> Tensor:
-    (axis,) = y.options
-    places, is_valid = _valid(indices, x.shape[axis], y.shape)
-    return torch.where(is_valid, x.expand(with_size(y.shape, axis, x.shape[axis])).gather(axis, places), math.nan)
-
-
-def _scatter_add(y: Array, values: Tensor, indices: Tensor) -> Tensor:
-    (axis,) = y.options
-    places, is_valid = _valid(indices, y.shape[axis], values.shape)
-    zeros = values.new_zeros(with_size(values.shape, axis, y.shape[axis]))
-    return zeros.scatter_add(axis, places, torch.where(is_valid, values, math.nan)).sum_to_size(y.shape)
-
-
-def _autograd(loss: Tensor, *sources: Tensor) -> Sequence[Tensor]:
-    if not loss.requires_grad:
-        return [torch.zeros_like(source) for source in sources]
-    return torch.autograd.grad(loss, sources, retain_graph=True, materialize_grads=True)
-
-
-def _function_for(y: Array, device: str, dtype: torch.dtype) -> Callable[..., Any]:
-    """What computes `y` from its inputs, or from those of its shortcut."""
-    op, options = (y.shortcut.name, y.shortcut.options) if y.shortcut else (y.op, y.options)
-    if op in ("minimum", "maximum") and y.inputs[1].op == "constant":
-        return torch.clamp_max if op == "minimum" else torch.clamp_min
-    if op in _ELEMENTWISE:
-        return _ELEMENTWISE[op]
-    match op:
-        case "constant":
-            constant = torch.tensor(options[0], dtype=torch.float64).to(device, dtype)
-            return lambda: constant
-        case "reshape":
-            return lambda x: x.reshape(y.shape)
-        case "permute":
-            return lambda x: x.permute(options)
-        case "broadcast":
-            return lambda x: x.expand(y.shape)
-        case "slice":
-            return lambda x: x.narrow(options[0], options[1], options[2] - options[1])
-        case "windows":
-            return lambda x: x.unfold(*options)
-        case "concat":
-            return lambda *parts: torch.cat(parts, options[0])
-        case "sum":
-            return lambda x: x.sum(options)
-        case "max":
-            return lambda x: x.amax(options)
-        case "contract":
-            return lambda a, b: torch.einsum("{},{}->{}".format(*options), a, b)
-        case "gather":
-            return lambda x, indices: _gather(y, x, indices)
-        case "scatter_add":
-            return lambda values, indices: _scatter_add(y, values, indices)
-        case "unpack_bytes" if dtype != torch.float32:
-            raise ValueError("Bytes can be unpacked only in float32.")
-        case "unpack_bytes":
-            return lambda words: words.contiguous().view(torch.uint8)[..., : y.shape[-1]].to(dtype)
-        case "call_torch":
-            return lambda *inputs: options[0](*inputs[: options[1]])
-        case "result":
-            return lambda results: results[options[0]]
-        case "autograd":
-            return _autograd
-        case "linear":
-            return functional.linear
-        case "conv2d":
-            return lambda x, *weights: _conv2d(x, weights, *options)
-        case "log_softmax":
-            return lambda x: x.log_softmax(options[0])
-        case "softmax":
-            return lambda x: x.softmax(options[0])
-        case "norm":
-            return lambda *parts: _norm(parts)
-    raise NotImplementedError(f"The torch back end has no op {op}.")
-
-
-def _norm(parts: tuple[Tensor, ...]) -> Tensor:
-    lengths = list(map(torch.linalg.vector_norm, parts)) if torch.is_grad_enabled() else torch._foreach_norm(parts)
-    length: Tensor = torch.linalg.vector_norm(torch.stack(lengths))
-    return length
-
-
-def _inputs_of(x: Array) -> tuple[Array, ...]:
-    return x.shortcut.inputs if x.shortcut else x.inputs
+def _is_view(result: Tensor, base: Tensor) -> bool:
+    return result.untyped_storage().data_ptr() == base.untyped_storage().data_ptr()
 
 
 class Evaluator:
     """Computes `results` at each call, from a tensor for each of their `leaves`.
 
     Autograd records only what the graph's own gradients need, unless `is_differentiable` leaves that to the caller.
+    `bound` has the leaves that are always the same tensor, whose views are then taken only once.
     """
 
     def __init__(
@@ -149,41 +34,64 @@ class Evaluator:
         device: str = "cpu",
         dtype: torch.dtype = torch.float32,
         is_differentiable: bool = False,
+        bound: Mapping[Any, Tensor] | None = None,
     ) -> None:
-        arrays = in_order(results, _inputs_of)
-        self._results, self._is_differentiable = results, is_differentiable
-        self.leaves = [x for x in arrays if isinstance(x, Input | Variable)]
+        arrays = in_order(results, lambda x: parts_of(x)[1])
+        parts, slots = {x: parts_of(x) for x in arrays}, {x: slot for slot, x in enumerate(arrays)}
         requests = [x.inputs for x in arrays if x.op == "autograd"]
         recorded = {x for loss, *sources in requests for x in path_between(loss, sources)}
-        self._sources = {source for _, *sources in requests for source in sources}
-        last_uses = {source: x for x in arrays for source in _inputs_of(x)}
-        for result in results:
-            last_uses.pop(result, None)
+        sources = {source for _, *sources in requests for source in sources}
+        last_uses = {source: x for x in arrays for source in parts[x][1]} | dict.fromkeys(results)
+        # The others are only conditions, so a comparison need not turn them into floats.
+        numbers = {*results, *(source for op, inputs, _ in parts.values() for source in inputs[op == "where" :])}
+
+        self.leaves: list[Array] = []
+        self._known: list[Any] = [None] * len(arrays)  # by slot, what needs no work at a call
         self._steps = []
-        for x in arrays:
-            if not isinstance(x, Input | Variable):
-                inputs = _inputs_of(x)
-                spent = {source for source in inputs if last_uses.get(source) is x}
-                self._steps.append((x, _function_for(x, device, dtype), inputs, x in recorded, spent))
+        for slot, (x, (op, inputs, _)) in enumerate(parts.items()):
+            if isinstance(x, Input | Variable):
+                if bound and x in bound and x not in sources:
+                    self._known[slot] = bound[x]
+                else:
+                    self.leaves.append(x)
+                continue
+            function = COMPARISONS[op] if op in COMPARISONS and x not in numbers else function_for(x, device, dtype)
+            if x in sources:
+                function = _as_source(function)
+            elif op == "constant":
+                self._known[slot] = function()
+            elif (
+                op in _VIEWS and (base := self._known[slots[inputs[0]]]) is not None and _is_view(function(base), base)
+            ):
+                self._known[slot] = function(base)
+            if self._known[slot] is None:
+                spent = [slots[source] for source in inputs if last_uses.get(source) is x]
+                self._steps.append((slot, function, [slots[source] for source in inputs], x in recorded, spent))
+        self._leaf_slots = [(leaf, slots[leaf], leaf in sources) for leaf in self.leaves]
+        self._result_slots, self._is_differentiable = [slots[x] for x in results], is_differentiable
 
     def __call__(self, given: Mapping[Any, Tensor]) -> list[Tensor]:
-        values: dict[Array, Any] = {leaf: self._as_source(leaf, given[leaf]) for leaf in self.leaves}
+        values = self._known.copy()
+        for leaf, slot, is_source in self._leaf_slots:
+            values[slot] = _requiring_gradient(given[leaf]) if is_source else given[leaf]
         with torch.set_grad_enabled(torch.is_grad_enabled()):  # which puts the caller's mode back
             is_recording = torch.is_grad_enabled()
-            for x, function, inputs, is_recorded, spent in self._steps:
+            for slot, function, inputs, is_recorded, spent in self._steps:
                 if is_recorded != is_recording and not self._is_differentiable:
-                    torch.set_grad_enabled(is_recorded)
+                    torch._C._set_grad_enabled(is_recorded)
                     is_recording = is_recorded
-                value = function(*[values[source] for source in inputs])
-                values[x] = self._as_source(x, value) if x in self._sources else value
+                values[slot] = function(*[values[source] for source in inputs])
                 for source in spent:
-                    del values[source]
-        return [values[x] for x in self._results]
+                    values[source] = None
+        return [values[slot] for slot in self._result_slots]
 
-    def _as_source(self, x: Array, value: Tensor) -> Tensor:
-        if x in self._sources and not value.requires_grad:
-            return value.detach().requires_grad_()
-        return value
+
+def _requiring_gradient(value: Tensor) -> Tensor:
+    return value if value.requires_grad else value.detach().requires_grad_()
+
+
+def _as_source(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *inputs: _requiring_gradient(function(*inputs))
 
 
 class TorchBackend:
@@ -212,10 +120,11 @@ class TorchBackend:
         return _TorchProgram(self, graph)
 
 
-def _is_view_of_variable(x: Array) -> bool:
-    while x.op in ("reshape", "permute", "broadcast", "slice", "windows", "stop_gradient"):
+def _viewed(x: Array) -> Array:
+    """The array whose memory `x` may share."""
+    while x.op in _VIEWS:
         x = x.inputs[0]
-    return isinstance(x, Variable)
+    return x
 
 
 def _can_be_shared(source: NDArray[Any], graph: Graph) -> bool:
@@ -224,23 +133,33 @@ def _can_be_shared(source: NDArray[Any], graph: Graph) -> bool:
 
 
 class _TorchProgram:
-    """A run sends its inputs to the device, and reads back once."""
+    """A run sends its inputs to the device, and reads its checks back before it changes anything."""
 
     def __init__(self, backend: TorchBackend, graph: Graph) -> None:
         graph.validate()
         self._backend, self._graph, self._roots = backend, graph, graph.roots
-        self._evaluate = Evaluator(self._roots, backend.device)
-        inputs = [x for x in self._evaluate.leaves if isinstance(x, Input)]
-        self._inputs = {x: torch.from_numpy(x.source) for x in inputs if _can_be_shared(x.source, graph)}
-        self._copied_inputs = [x for x in inputs if x not in self._inputs]
-        self._cloned = [x for step in graph.adam_steps for x in step.gradients if _is_view_of_variable(x)]
+        inputs = [x for x in in_order(self._roots) if isinstance(x, Input)]
+        is_here = backend.device == "cpu"
+        bound = {x: torch.from_numpy(x.source) for x in inputs if is_here and _can_be_shared(x.source, graph)}
+        self._evaluate = Evaluator(self._roots, backend.device, bound=bound)
+        self._sent = [x for x in self._evaluate.leaves if isinstance(x, Input)]
+        read_late = [
+            *graph.assignments.values(),
+            *(x for step in graph.adam_steps for x in (*step.gradients, step.step)),
+        ]
+        changed = {*graph.assignments, *(weight for step in graph.adam_steps for weight in step.weights)}
+        for step in graph.adam_steps:
+            for moments in (step.first_moments, step.second_moments):
+                for weight, moment in zip(step.weights, moments, strict=True):
+                    backend.tensors[moment] = _laid_out_as(backend.tensors[weight], backend.tensors[moment])
+        self._cloned = [x for x in read_late if _viewed(x) in changed or _viewed(x).op == "result"]
         scalars = [x for step in graph.adam_steps for x in step.scalars]
-        self._read_back = list(dict.fromkeys([*graph.checks, *scalars, *(value for _, value in graph.outputs)]))
+        read_back = dict.fromkeys([*graph.checks, *scalars, *(value for _, value in graph.outputs)])
+        self._scalars, self._others = [x for x in read_back if not x.shape], [x for x in read_back if x.shape]
 
     def __call__(self) -> int:
         graph, tensors = self._graph, self._backend.tensors
-        inputs = {x: tensor.to(self._backend.device) for x, tensor in self._inputs.items()}
-        inputs |= {x: torch.from_numpy(x.source.copy()).to(self._backend.device) for x in self._copied_inputs}
+        inputs = {x: torch.from_numpy(x.source.copy()).to(self._backend.device) for x in self._sent}
         values = dict(zip(self._roots, self._evaluate({**tensors, **inputs}), strict=True))
         with torch.no_grad():
             found = self._on_host(values)
@@ -250,19 +169,17 @@ class _TorchProgram:
             for destination, value in graph.outputs:
                 destination[...] = found[value]
             values |= {x: values[x].clone() for x in self._cloned}
-            assigned = [values[value].clone() for value in graph.assignments.values()]
+            assigned = [values[value] for value in graph.assignments.values()]
             for step in graph.adam_steps:
                 self._take(step, values, *(float(found[x]) for x in step.scalars))
-            for variable, value_now in zip(graph.assignments, assigned, strict=True):
-                tensors[variable].copy_(value_now)
+            if assigned:
+                torch._foreach_copy_([tensors[variable] for variable in graph.assignments], assigned)
         return 0
 
-    def _on_host(self, values: Mapping[Array, Tensor]) -> dict[Array, NDArray[Any]]:
-        if self._backend.device == "cpu" or not self._read_back:
-            return {x: values[x].detach().cpu().numpy() for x in self._read_back}
-        flat = torch.cat([values[x].reshape(-1) for x in self._read_back]).cpu().numpy()
-        parts = np.split(flat, np.cumsum([x.size for x in self._read_back])[:-1])
-        return {x: part.reshape(x.shape) for x, part in zip(self._read_back, parts, strict=True)}
+    def _on_host(self, values: Mapping[Array, Tensor]) -> dict[Array, Any]:
+        numbers = torch.stack([values[x] for x in self._scalars]).tolist() if self._scalars else []
+        others = {x: values[x].detach().cpu().numpy() for x in self._others}
+        return dict(zip(self._scalars, numbers, strict=True)) | others
 
     def _take(
         self, step: AdamStep, values: Mapping[Array, Tensor], number: float, rate: float, epsilon: float, scale: float
@@ -272,26 +189,21 @@ class _TorchProgram:
         gradients = [_laid_out_as(weight, values[x]) for weight, x in zip(weights, step.gradients, strict=True)]
         if scale != 1:
             gradients = list(torch._foreach_mul(gradients, scale))
-        for weight, moments in zip(weights, zip(step.first_moments, step.second_moments, strict=True), strict=True):
-            for moment in moments:
-                tensors[moment] = _laid_out_as(weight, tensors[moment])
         for variable, unit in step.units.items():
             tensors[variable].div_(values[unit])
-        adam(
+        torch._fused_adamw_(
             weights,
             gradients,
             [tensors[moment] for moment in step.first_moments],
             [tensors[moment] for moment in step.second_moments],
             [],
-            list(torch.full((len(weights),), number - 1, device=self._backend.device).unbind()),
-            fused=True,
-            decoupled_weight_decay=True,
-            amsgrad=False,
+            [values[step.step]] * len(weights),
+            lr=rate,
             beta1=step.betas[0],
             beta2=step.betas[1],
-            lr=rate,
             weight_decay=step.weight_decay,
             eps=epsilon,
+            amsgrad=False,
             maximize=False,
         )
         for variable, unit in step.units.items():

@@ -92,19 +92,21 @@ class SquashedGaussian(Gaussian):
 
     def sample(self, noise: Array) -> tuple[Array, Array]:
         drawn, log_probabilities = super().sample(noise)
-        actions = xp.tanh(drawn)
-        return actions, log_probabilities - self._log_slope(actions)
+        return xp.tanh(drawn), log_probabilities - self._log_slope(drawn)
 
     def log_probability(self, actions: Array) -> Array:
         actions = xp.clip(actions, SQUASH_EPSILON - 1, 1 - SQUASH_EPSILON)
-        return super().log_probability(0.5 * xp.log((1 + actions) / (1 - actions))) - self._log_slope(actions)
+        drawn = 0.5 * xp.log((1 + actions) / (1 - actions))
+        return super().log_probability(drawn) - self._log_slope(drawn)
 
     def entropy(self) -> Array:
         raise NotImplementedError("A squashed Gaussian's entropy has no closed form. Use -log_probability of a sample.")
 
     @staticmethod
-    def _log_slope(actions: Array) -> Array:
-        return xp.sum(xp.log(1 - xp.square(actions) + SQUASH_EPSILON), -1)
+    def _log_slope(drawn: Array) -> Array:
+        """Of tanh. In float32, 1 - tanh(x)² would keep hardly a digit where tanh is flat."""
+        share = xp.sigmoid(-2 * abs(drawn))
+        return xp.sum(xp.log(4 * share * (1 - share) + SQUASH_EPSILON), -1)
 
 
 class Joint:

@@ -128,7 +128,14 @@ def test_every_primitive_op_has_a_case():
         for result in [results] if isinstance(results, xp.Array) else results:
             covered |= {x.op for x in in_order([result, *xp.gradients(xp.sum(result), variables)])}
     assert {"contract", "max", "tanh_gradient"} < set(declared_ops())
-    assert {*declared_ops(), *ELEMENTWISE} - covered == {"identity", "adam"}  # which only the CPU back end's kernel has
+    only_in_the_kernel = {
+        "identity",
+        "product_plus",
+        "adam",
+        "adam_step_size",
+        "adam_epsilon",
+    }  # the tests of graphs cover those
+    assert {*declared_ops(), *ELEMENTWISE} - covered == only_in_the_kernel
 
 
 def test_bytes_are_unpacked_beside_floats_whatever_float_they_would_spell():

@@ -49,7 +49,7 @@ def _unpacker(argument_types: tuple[Any, ...]) -> int:
     """Straight from LLVM, which takes a few milliseconds, and so needs no cache."""
     context, module = cpu_target.target_context, ir.Module()
     emit_unpacker(context, module, context.call_conv.get_function_type(types.int64, argument_types), "unpack")
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(opt=0, jit=True)
+    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(opt=1, jit=True)
     _engines.append(engine := binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine))
     engine.finalize_object()
     return int(engine.get_function_address("unpack"))

@@ -114,6 +114,10 @@ def _adam(
     return weight, abs(first).choose("<", NEGLIGIBLE_MOMENT, 0, first), second.choose("<", NEGLIGIBLE_MOMENT, 0, second)
 
 
+def _adam_root(step: Lanes, log_second_beta: Lanes) -> Lanes:
+    return (-_expm1(step * log_second_beta)).sqrt()
+
+
 _FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "identity": lambda x: x,
     "add": lambda a, b: a + b,
@@ -124,6 +128,7 @@ _FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "maximum": larger,
     "where": lambda condition, a, b: condition.choose("==", 0, b, a),
     "lerp": lambda start, end, share: share.multiply_add(end - start, start),
+    "product_plus": lambda a, b, c: a * b + c,  # with two roundings, so that fusing them changes no bit
     "less": lambda a, b: a.choose("<", b, 1, 0),
     "less_equal": lambda a, b: a.choose("<=", b, 1, 0),
     "equal": lambda a, b: a.choose("==", b, 1, 0),
@@ -141,6 +146,10 @@ _FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "tanh_gradient": lambda g, y: g * (-y).multiply_add(y, 1),
     "sigmoid_gradient": lambda g, y: g * (-y).multiply_add(y, y),
     "relu_gradient": lambda g, y: y.choose(">", 0, g, 0),
+    "adam_step_size": lambda rate, step, log_first, log_second: (
+        rate * _adam_root(step, log_second) / _expm1(step * log_first)
+    ),
+    "adam_epsilon": lambda epsilon, step, log_second: epsilon * _adam_root(step, log_second),
     "hashed_uniform": lambda seed, index: uniform_from(uniform_bits(seed.truncated(), index.truncated()).converted()),
 }
 ADAM_RESULTS, ADAM_VECTORS = 3, 5  # of its first operands. The others are scalars
@@ -152,7 +161,7 @@ def _emit_op(builder: Any, op: str, words: Address, places: Address, rows: Any, 
     else:
         operands = vectors = 1 + len(inspect.signature(_FUNCTIONS[op]).parameters)
         results = 1
-    starts = [Address(builder, places.word(operand)) for operand in range(operands)]
+    starts = [Address(builder, places.word(OPERAND_WORDS * operand)) for operand in range(operands)]
     row_strides = [words.word(HEADER + OPERAND_WORDS * operand + ROW_STRIDE) for operand in range(vectors)]
     lane_strides = [words.word(HEADER + OPERAND_WORDS * operand + LANE_STRIDE) for operand in range(vectors)]
     scalars, length = [start.spread() for start in starts[vectors:]], words.word(LENGTH)
@@ -190,5 +199,5 @@ _elementwise = emitted(_emit_elementwise)
 
 @shared("void(i8, i8, i8)")
 def elementwise(instruction: int, places: int, rows: int) -> None:
-    """`places` is the address of the operands' addresses, as with every kernel that the interpreter calls."""
+    """As for every kernel of the interpreter, the operands' addresses lie OPERAND_WORDS apart from `places` on."""
     _elementwise(instruction, places, rows)

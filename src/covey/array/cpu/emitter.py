@@ -25,10 +25,13 @@ from covey.array.cpu.instructions import (
     widened,
 )
 from covey.array.cpu.layout import FLOAT, LANES
-from covey.array.cpu.views import FEW_ROWS, Buffer, View, lanes_first, strides_for, usual_lane_axis
+from covey.array.cpu.views import FEW_ROWS, SMALL_BATCH, Buffer, View, lanes_first, strides_for, usual_lane_axis
 from covey.common.arrays import Floats
 
 Labelled = tuple[View, str]  # with a letter for each axis
+_FOLDED: dict[str, np.ufunc] = {
+    name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "negative")
+}
 
 
 class Emitter:
@@ -39,6 +42,7 @@ class Emitter:
         self.constants: list[tuple[Buffer, Floats]] = []
         self._is_parallel = is_parallel
         self._numbers: dict[str, View] = {}  # by their digits, which tell 0 from -0
+        self._values: dict[Buffer, float] = {}  # of those
         self._copies: dict[tuple[View, int], View] = {}
 
     def fresh(self, shape: Shape, lane_axis: int, order: list[int] | None = None) -> View:
@@ -55,6 +59,7 @@ class Emitter:
         with np.errstate(over="ignore"):
             if isinstance(values, float):
                 self._numbers[values.hex()], memory[:] = view, values
+                self._values[view.buffer] = values
             else:
                 as_strided(memory, shape, strides)[...] = values
         return view
@@ -88,7 +93,7 @@ class Emitter:
         lanes = loops.pop(0) if loops else once(2)
         loops.sort(key=lambda loop: abs(loop.strides[1]) or math.inf)
         rows = loops.pop(0) if loops else once(2)
-        if rows.count > lanes.count and lanes.count <= FEW_ROWS:
+        if rows.count > lanes.count and lanes.count < FEW_ROWS:
             lanes, rows = rows, lanes
         op = layout.COPY_BYTES if source.is_bytes else layout.COPY
         self.instructions.append(Instruction(op, [target, source], lanes, rows, once(2), outer=loops))
@@ -108,7 +113,7 @@ class Emitter:
 
     def _lane_axis_for(self, views: Sequence[View], shape: Shape) -> int:
         """That of the largest of them, so that it needs no copy."""
-        if not shape or shape[0] > FEW_ROWS:
+        if not shape or shape[0] > SMALL_BATCH:
             return 0
         largest = max(views, key=lambda view: math.prod(view.unbroadcast().shape))
         axis = largest.lane_axis()
@@ -129,7 +134,21 @@ class Emitter:
             Instruction(elementwise_op(op), operands, lanes, rows, depth, outer=loops, can_be_shared=can_be_shared)
         )
 
+    def _folded(self, op: str, inputs: Sequence[View]) -> View | None:
+        """The result of arithmetic on numbers, or of a product with 1. Gradients begin with many of those."""
+        if op not in _FOLDED:
+            return None
+        numbers = [self._values.get(view.buffer) for view in inputs]
+        if None not in numbers:
+            with np.errstate(all="ignore"):
+                return self.constant(float(_FOLDED[op](*np.array(numbers, np.float32))))
+        if op == "multiply" and 1 in numbers:
+            return inputs[1 - numbers.index(1)]
+        return None
+
     def elementwise(self, op: str, inputs: Sequence[View], shape: Shape) -> View:
+        if (folded := self._folded(op, inputs)) is not None:
+            return folded.broadcast(shape)
         views = [view.broadcast(shape) for view in inputs]
         if not shape:
             return self.elementwise(op, views, (1,)).arranged((), ())
@@ -246,7 +265,7 @@ class Emitter:
 
         (a, b), lane = (b, a) if labels[0] in a[1] else (a, b), labels[0]
         own_axis = a[0].lane_axis()
-        if shape[0] <= FEW_ROWS and own_axis is not None and a[1][own_axis] in labels and a[1][own_axis] not in b[1]:
+        if shape[0] <= SMALL_BATCH and own_axis is not None and a[1][own_axis] in labels and a[1][own_axis] not in b[1]:
             a, b, lane = b, a, a[1][own_axis]  # with so few rows, the units fill vectors better
         result = self.fresh(shape, labels.index(lane))
         first = self.constant(0.0) if start is None else start

@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from covey.array.cpu.calls import floats_at, ints_at
 from covey.array.cpu.copies import by_index, copy
 from covey.array.cpu.elementwise import elementwise
-from covey.array.cpu.jit import shared
+from covey.array.cpu.jit import inlined, shared
 from covey.array.cpu.layout import (
     ACCUMULATED,
     ACROSS,
@@ -38,17 +38,32 @@ from covey.array.cpu.team import ROW_BYTES, TEAM, Team, in_parts, share_of, subt
 
 
 def _emit_room(builder: Any) -> Any:
-    return builder.ptrtoint(cgutils.alloca_once(builder, WORD, size=MOST_OPERANDS), WORD)
+    return builder.ptrtoint(cgutils.alloca_once(builder, WORD, size=MOST_OPERANDS * OPERAND_WORDS), WORD)
 
 
 _room_for_addresses = emitted(_emit_room, result=types.int64)
+
+
+@inlined
+def _call_kernel(instruction: int, places: int, rows: int, resumes: bool, is_last: bool) -> None:
+    op = ints_at(instruction)[OP]
+    if op < ACROSS:
+        elementwise(instruction, places, rows)
+    elif op < PRODUCT:
+        reduce(instruction, places, rows, resumes)
+    elif op == PRODUCT:
+        product(instruction, places, rows, resumes, is_last & (ints_at(instruction)[OPTION] != 0))
+    elif op < GATHER:
+        copy(instruction, places, rows)
+    else:
+        by_index(instruction, places, rows)
 
 
 @shared("void(i8, i8, i8)")
 def _execute(part: int, parts: int, instruction: int) -> None:
     """One thread's part of an instruction. Threads share its rows or its loops, and never a sum."""
     words, places = ints_at(instruction), _room_for_addresses()
-    addresses, op, operands, accumulated = ints_at(places), words[OP], words[OPERANDS], words[ACCUMULATED]
+    addresses, operands, accumulated = ints_at(places), words[OPERANDS], words[ACCUMULATED]
     first_row, rows, repeat, stop = 0, words[COUNT], 0, words[REPEATS]
     if parts > 1 and stop >= 2 * parts * accumulated:
         repeat, stop = share_of(stop, accumulated, part, parts)
@@ -59,24 +74,15 @@ def _execute(part: int, parts: int, instruction: int) -> None:
     while repeat < stop:
         for operand in range(operands):
             at = HEADER + OPERAND_WORDS * operand
-            addresses[operand] = words[at + ADDRESS] + first_row * words[at + ROW_STRIDE]
+            addresses[OPERAND_WORDS * operand] = words[at + ADDRESS] + first_row * words[at + ROW_STRIDE]
         rest, at = repeat, HEADER + OPERAND_WORDS * operands
         while rest:
             index = rest % words[at]
             for operand in range(operands):
-                addresses[operand] += index * words[at + 1 + operand]
+                addresses[OPERAND_WORDS * operand] += index * words[at + 1 + operand]
             rest //= words[at]
             at += 1 + operands
-        if op < ACROSS:
-            elementwise(instruction, places, rows)
-        elif op < PRODUCT:
-            reduce(instruction, places, rows, summed > 0)
-        elif op == PRODUCT:
-            product(instruction, places, rows, summed > 0, (words[OPTION] != 0) & (summed + 1 == accumulated))
-        elif op < GATHER:
-            copy(instruction, places, rows)
-        else:
-            by_index(instruction, places, rows)
+        _call_kernel(instruction, places, rows, summed > 0, summed + 1 == accumulated)
         repeat += 1
         summed = summed + 1 if summed + 1 < accumulated else 0
 
@@ -116,6 +122,8 @@ def run(threads: int, start: int, stop: int) -> int:
             _run_strands_in_parts(subteam(team, -1, min(2, team[1])), team, start)
         elif words[IS_SHARED]:
             _execute_in_parts(team, start)
+        elif words[REPEATS] == 1:
+            _call_kernel(start, start + 8 * (HEADER + ADDRESS), words[COUNT], False, True)
         else:
             _execute(0, 1, start)
         start += 8 * words[WORDS]

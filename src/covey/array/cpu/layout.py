@@ -10,9 +10,10 @@ VECTOR = LANES * FLOAT
 
 # An op that works on vectors, lane by lane. Its first operand is its result.
 ELEMENTWISE = (
-    *("identity", "add", "subtract", "multiply", "divide", "minimum", "maximum", "where", "lerp"),
+    *("identity", "add", "subtract", "multiply", "divide", "minimum", "maximum", "where", "lerp", "product_plus"),
     *("less", "less_equal", "equal", "negative", "abs", "square", "sqrt", "floor", "exp", "expm1", "log"),
-    *("tanh", "sigmoid", "relu", "tanh_gradient", "sigmoid_gradient", "relu_gradient", "hashed_uniform", "adam"),
+    *("tanh", "sigmoid", "relu", "tanh_gradient", "sigmoid_gradient", "relu_gradient", "hashed_uniform"),
+    *("adam_step_size", "adam_epsilon", "adam"),
 )
 # Each is done either across vectors, which leaves the lanes apart, or along them.
 REDUCTIONS = ("sum", "dot", "max")

@@ -5,8 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from covey.array import ops
-from covey.array.core import Array, Input, Variable, asarray
+from covey.array.core import Array, Input, Variable, asarray, elementwise
 from covey.array.cpu.emitter import Emitter, is_matrix_product
 from covey.array.cpu.instructions import Instruction
 from covey.array.cpu.layout import ELEMENTWISE
@@ -29,14 +28,11 @@ class Lowered(NamedTuple):
 
 def _adam_operands(step: AdamStep) -> list[list[Array]]:
     """For each weight, the kernel's operands after the weight and its moments."""
-
-    def correction(beta: float) -> Array:
-        return -ops.expm1(step.step * math.log(beta)) if beta else asarray(1.0)
-
-    root = ops.sqrt(correction(step.betas[1]))
-    size = -step.learning_rate * root / correction(step.betas[0])
+    logs = [math.log(beta) if beta else -math.inf for beta in step.betas]
+    size = elementwise("adam_step_size", step.learning_rate, step.step, *logs)
+    epsilon = elementwise("adam_epsilon", step.epsilon, step.step, logs[1])
     kept = 1 - step.learning_rate * step.weight_decay if step.weight_decay else asarray(1.0)
-    scalars = step.gradient_scale, step.epsilon * root, asarray(1 - step.betas[0]), asarray(1 - step.betas[1]), kept
+    scalars = step.gradient_scale, epsilon, asarray(1 - step.betas[0]), asarray(1 - step.betas[1]), kept
     return [
         [gradient, size * step.units[weight] if weight in step.units else size, *scalars]
         for weight, gradient in zip(step.weights, step.gradients, strict=True)
@@ -75,8 +71,11 @@ class _Lowering:
                 is_shared = x in self._from_inputs and inner not in self._from_inputs
                 fits = inner.shape == x.shape and not is_shared and self._is_product(inner)
             else:
-                fits = self._is_product(inner) or (inner.op == "add" and inner in self._fused)
+                fits = self._is_product(inner) or (inner.op == "add" and self._fused.get(inner, inner).op == "contract")
             if fits:
+                return inner
+        for inner in x.inputs if x.op == "add" else ():
+            if inner.op == "multiply" and inner.shape == x.shape and self._uses[inner] == 1:
                 return inner
         return None
 
@@ -105,6 +104,11 @@ class _Lowering:
             inner = self._fused[x]
             factors = [self.views[source].broadcast(inner.shape) for source in (inner.inputs[0], inner.inputs[-1])]
             return emit.reduce("dot", factors, x.options)
+        if x in self._fused and self._fused[x].op == "multiply":
+            (other,) = (source for source in x.inputs if source is not self._fused[x])
+            return emit.elementwise(
+                "product_plus", [self.views[one] for one in (*self._fused[x].inputs, other)], x.shape
+            )
         if x.op == "contract" or x in self._fused:
             return self._product(x)
 

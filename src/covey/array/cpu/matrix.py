@@ -104,12 +104,15 @@ _tiles = emitted(lambda *arguments: _Product(*arguments).emit(), "tiles")
 def product(instruction: int, places: int, rows: int, resumes: bool, is_relu: bool) -> None:
     """With `resumes`, it goes on from what the result holds. With `is_relu`, negative results become 0."""
     words, addresses = ints_at(instruction), ints_at(places)
-    start, start_row, start_lane = addresses[3], words[START + ROW_STRIDE], words[START + LANE_STRIDE]
+    start, start_row, start_lane = addresses[3 * OPERAND_WORDS], words[START + ROW_STRIDE], words[START + LANE_STRIDE]
     done = 0
     while done < words[DEPTH]:
         if resumes or done:
             start, start_row, start_lane = addresses[0], words[OUT + ROW_STRIDE], FLOAT
-        a, b = addresses[1] + done * words[A + DEPTH_STRIDE], addresses[2] + done * words[B + DEPTH_STRIDE]
+        a, b = (
+            addresses[OPERAND_WORDS] + done * words[A + DEPTH_STRIDE],
+            addresses[2 * OPERAND_WORDS] + done * words[B + DEPTH_STRIDE],
+        )
         depth = words[DEPTH] - done
         if depth >= 2 * DEPTH_BLOCK:
             depth = DEPTH_BLOCK

@@ -1,5 +1,6 @@
 """The kernel for sums, dot products and maxima. The order of each sum follows from the shapes alone."""
 
+import functools
 import math
 from typing import Any
 
@@ -32,7 +33,7 @@ class _Reduction:
     def __init__(self, builder: Any, kind: str, words: Address, places: Address, resumes: Any) -> None:
         self._builder, self._kind, self._resumes = builder, kind, builder.icmp_signed("!=", resumes, WORD(0))
         operands = range(3 if kind == "dot" else 2)
-        self._starts = [Address(builder, places.word(operand)) for operand in operands]
+        self._starts = [Address(builder, places.word(OPERAND_WORDS * operand)) for operand in operands]
         self._row_strides = [words.word(HEADER + OPERAND_WORDS * operand + ROW_STRIDE) for operand in operands]
         self._depth_strides = [words.word(HEADER + OPERAND_WORDS * operand + DEPTH_STRIDE) for operand in operands[1:]]
         self._length, self._depth = words.word(LENGTH), words.word(DEPTH)
@@ -44,22 +45,19 @@ class _Reduction:
     def _joined(self, a: Lanes, b: Lanes) -> Lanes:
         return larger(a, b) if self._kind == "max" else a + b
 
-    def _sum_depth(self, totals: list[Any], sources: list[Address], lane: Any) -> None:
+    def _sum_depth(self, totals: list[Any], sources: list[Address], lane: Any, depth: Any) -> None:
         """Take in, for each of `totals`, one vector at every depth. The first of them begins at `lane`."""
         builder = self._builder
-        with loop(builder, 0, self._depth) as level:
+        with loop(builder, 0, depth) as level:
             at_level = [source.step(level, stride) for source, stride in zip(sources, self._depth_strides, strict=True)]
             for chain, total in enumerate(totals):
                 a, *b = [(source.step(lane, FLOAT) + chain * LANES * FLOAT).vector() for source in at_level]
                 before = Lanes(builder, builder.load(total))
                 builder.store((a.multiply_add(b[0], before) if b else self._joined(before, a)).vector, total)
 
-    def _in_chains(self, length: Any) -> Any:
-        return self._builder.and_(length, WORD(-CHAINS * LANES))
-
     def across(self, rows: Any) -> None:
         """Each lane has a result of its own."""
-        builder, in_chains = self._builder, self._in_chains(self._length)
+        builder, in_chains = self._builder, self._builder.and_(self._length, WORD(-CHAINS * LANES))
         with loop(builder, 0, rows) as row:
             out, *sources = self._row(row)
             for start, stop, chains in ((WORD(0), in_chains, CHAINS), (in_chains, self._length, 1)):
@@ -67,29 +65,39 @@ class _Reduction:
                     results = [out.step(lane, FLOAT) + chain * LANES * FLOAT for chain in range(chains)]
                     firsts = [builder.select(self._resumes, result.load(FLOATS), self._nothing) for result in results]
                     totals = [cgutils.alloca_once_value(builder, first) for first in firsts]
-                    self._sum_depth(totals, sources, lane)
+                    self._sum_depth(totals, sources, lane, self._depth)
                     for result, total in zip(results, totals, strict=True):
                         result.store(builder.load(total))
 
     def along(self, rows: Any) -> None:
-        """All lanes make one result. Those of the padding are left out."""
-        builder, in_chains = self._builder, self._in_chains(self._length)
+        """All lanes make one result. Without depth a row's sum is short, and the CPU overlaps it with the next."""
+        builder = self._builder
+        with builder.if_else(builder.icmp_signed("==", self._depth, WORD(1))) as (flat, deep):
+            with flat:
+                self._along(rows, WORD(1), 1)
+            with deep:
+                self._along(rows, self._depth, CHAINS)
+
+    def _along(self, rows: Any, depth: Any, chains: int) -> None:
+        builder, in_chains = self._builder, self._builder.and_(self._length, WORD(-chains * LANES))
         with loop(builder, 0, rows) as row:
             out, *sources = self._row(row)
-            totals = [cgutils.alloca_once_value(builder, self._nothing) for _ in range(CHAINS)]
-            with loop(builder, 0, in_chains, CHAINS * LANES) as lane:
-                self._sum_depth(totals, sources, lane)
+            totals = [cgutils.alloca_once_value(builder, self._nothing) for _ in range(chains)]
+            with loop(builder, 0, in_chains, chains * LANES) as lane:
+                self._sum_depth(totals, sources, lane, depth)
             with loop(builder, in_chains, self._length, LANES) as lane:
                 before = builder.load(totals[0])
-                self._sum_depth(totals[:1], sources, lane)
+                self._sum_depth(totals[:1], sources, lane, depth)
                 builder.store(builder.select(self._is_real(lane), builder.load(totals[0]), before), totals[0])
-            a, b, c, d = (Lanes(builder, builder.load(total)) for total in totals)
-            total = self._joined(self._joined(a, b), self._joined(c, d))
+            total = functools.reduce(self._joined, [Lanes(builder, builder.load(total)) for total in totals])
             for half in (8, 4, 2, 1):
                 upper = shuffled(builder, total.vector, total.vector, [lane ^ half for lane in range(LANES)])
                 total = self._joined(total, Lanes(builder, upper))
-            with_earlier = builder.select(self._resumes, self._joined(out.spread(), total).vector, total.vector)
-            out.store(builder.extract_element(with_earlier, HALF_WORD(0)))
+            with builder.if_else(self._resumes, likely=False) as (resuming, afresh):
+                with resuming:
+                    out.store(builder.extract_element(self._joined(out.spread(), total).vector, HALF_WORD(0)))
+                with afresh:
+                    out.store(builder.extract_element(total.vector, HALF_WORD(0)))
 
     def _is_real(self, lane: Any) -> Any:
         """Which lanes of the vector that begins at `lane` are no padding."""

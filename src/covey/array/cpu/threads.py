@@ -5,9 +5,9 @@ from time import perf_counter
 
 import numpy as np
 
+from covey.array.cpu.layout import PARTS, TEAM_COLUMNS
 from covey.common.arrays import Ints
 from covey.common.thread_limits import users_limit
-from covey.array.cpu.layout import PARTS, TEAM_COLUMNS
 
 MOST_THREADS = 16
 LEAST_FLOP = 2e6  # of an update. Less takes about as long as moving its arrays between cores

@@ -10,6 +10,7 @@ from covey.array.core import Shape, with_size
 from covey.array.cpu.layout import FLOAT, LANES, padded
 
 FEW_ROWS = 4  # so few would leave a vector mostly padding
+SMALL_BATCH = 8  # up to so many rows, a product puts its units along the lanes, and what follows it stays that way
 
 
 @dataclass(eq=False, slots=True)

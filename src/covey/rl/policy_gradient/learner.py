@@ -73,6 +73,7 @@ class _Form(NamedTuple):
     fact_widths: tuple[int, ...]  # of the columns that `_facts` joins
     standardises: bool
     learns_values: bool
+    seeks_entropy: bool
 
 
 class _Compiled(NamedTuple):
@@ -141,7 +142,8 @@ class GradientLearner(Learner):
         columns = _facts(batch, lengths)
         tables = np.ascontiguousarray(batch.observations), np.concatenate(columns, axis=1, dtype=np.float32)
         widths = tuple(column.shape[1] for column in columns)
-        form = _Form(loss, tables[0].shape[1], widths, settings.standardise_minibatches, settings.vf_weight > 0)
+        switches = settings.standardise_minibatches, settings.vf_weight > 0, settings.entropy_weight != 0
+        form = _Form(loss, tables[0].shape[1], widths, *switches)
 
         sums, steps_before = np.zeros(len(STATISTICS)), int(self.steps[0])
         self._controls.statistics[:] = 0  # a loss need not report all of them
@@ -230,7 +232,7 @@ class GradientLearner(Learner):
             )
             batch = Minibatch(
                 *(policy, values, old_policy, reference, actions, advantages[:, 0], targets[:, 0]),
-                *(xp.Input(shares), coefficients, form.learns_values),
+                *(xp.Input(shares), coefficients, form.learns_values, form.seeks_entropy),
             )
             return form.loss(_standardised(batch) if form.standardises else batch)
 

@@ -37,6 +37,7 @@ class Minibatch(NamedTuple):
     shares: Array  # of each row in a mean. Those of padding are 0
     coefficients: Coefficients
     learns_values: bool
+    seeks_entropy: bool
 
     def mean(self, values: Array) -> Array:
         return xp.sum(self.shares * values)
@@ -85,7 +86,8 @@ def value_error(batch: Minibatch) -> Term:
 
 def entropy_bonus(batch: Minibatch) -> Term:
     entropy = batch.mean(batch.policy.entropy())
-    return Term({"the entropy bonus": -batch.coefficients.entropy_weight * entropy}, {"entropy": entropy})
+    terms = {"the entropy bonus": -batch.coefficients.entropy_weight * entropy} if batch.seeks_entropy else {}
+    return Term(terms, {"entropy": entropy})
 
 
 def kl_penalty(batch: Minibatch) -> Term:

@@ -34,7 +34,8 @@ def with_padding(minibatches: Ints) -> Ints:
     missing = padded(rounded_up(rows)) - rows
     if not missing:
         return minibatches
-    return np.hstack([minibatches, np.broadcast_to(~minibatches[:, :1], (count, missing))])
+    first = minibatches[:, :1]  # which may be padding already
+    return np.hstack([minibatches, np.broadcast_to(np.minimum(first, ~first), (count, missing))])
 
 
 def sequence_lengths(endings: Array, longest: int) -> Ints:

@@ -10,7 +10,7 @@ from covey import array as xp
 from covey import nn
 from covey.array.cpu.backend import CpuProgram
 from covey.array.cpu.layout import VECTOR, padded
-from covey.array.cpu.views import FEW_ROWS
+from covey.array.cpu.views import SMALL_BATCH
 from covey.common.arrays import Floats
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import unpack
@@ -73,7 +73,7 @@ class _Native:
                 program.use_variables_in(weights)
 
     def for_rows(self, rows: int) -> Pass:
-        rows = padded(rows) if rows > FEW_ROWS else rows
+        rows = padded(rows) if rows > SMALL_BATCH else rows
         if rows not in self._compiled:
             inputs, seed, outputs, states = arrays = _arrays(self._description, rows)
             with nn.tracing(xp.Input(seed)[0] if self._explores else None):
