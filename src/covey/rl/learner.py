@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from covey.rl.with_torch.modules import Modules
 
 EVERYTHING = ("",)  # as the beginnings of names
+LARGEST_WEIGHT = 1e19  # the square of a larger one is not finite. Behind a tanh, the loss would never show it
 _MOMENTS = "adam_first", "adam_second"
 
 
@@ -135,8 +136,12 @@ class Learner:
     def require_sound(self) -> None:
         """Call it after each iteration, before anything is saved."""
         for name, variable in self.variables.items():
-            if variable.is_trained and not np.isfinite(self.backend.read(variable)).all():
-                raise DivergenceError(f"a weight ({name}) stopped being finite. Lower the learning rate.")
+            if (
+                variable.is_trained
+                and not (largest := abs(self.backend.read(variable)).max(initial=0)) < LARGEST_WEIGHT
+            ):
+                fate = f"has grown to {largest:.0e}" if np.isfinite(largest) else "stopped being finite"
+                raise DivergenceError(f"a weight ({name}) {fate}. Lower the learning rate.")
         if self._modules and self._signature is not None and self._modules.signature() != self._signature:
             raise ConfigError(
                 "The custom_model now computes something else than when covey read it, so its forward uses a Python "
@@ -157,11 +162,10 @@ class Learner:
                 return lambda: start
             return self._copy_into(NativeWeights(self.description, self.network).backend, acting)
         if self.device and self.device.name == "cpu":
-            from covey.rl.with_torch.inference import LiveWeights
+            from covey.rl.with_torch.inference import following
 
             tensors = backend.tensors  # type: ignore[attr-defined]
-            live = LiveWeights({name: tensors[variable].detach().numpy() for name, variable in self.variables.items()})
-            return lambda: live
+            return following({name: tensors[variable] for name, variable in self.variables.items()})
         return self.get_weights
 
     def _copy_into(self, native: CpuBackend, acting: Mapping[str, Variable]) -> Callable[[], Floats]:

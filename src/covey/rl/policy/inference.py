@@ -1,7 +1,7 @@
 """Running a policy's network in the caller's process, with NumPy alone wherever that is possible."""
 
 import functools
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class NumpyInference:
         self._weights: NamedWeights = {}
         self._traced = functools.lru_cache(KEPT_GRAPHS)(self._trace)
         self.needs_seed = self.network.explores_by_itself
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy traces its own graphs, since they refer to this network's variables."""
+        return inference_for, (self._description,), self._weights
+
+    def __setstate__(self, weights: NamedWeights) -> None:
+        self.load(weights)
 
     def load(self, weights: NamedWeights) -> None:
         self.network.checked(weights)

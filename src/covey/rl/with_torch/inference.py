@@ -1,7 +1,8 @@
 """Running a network with torch: for modules that cannot be read, for large images, and for users who ask for it."""
 
+import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,17 @@ class LiveWeights(dict[str, Any]):
         return dict, (dict(self),)
 
 
+def following(tensors: Mapping[str, Tensor]) -> Callable[[], LiveWeights]:
+    """It gives the same views each time, until a module replaces a buffer, which then lies elsewhere."""
+    buffers = [tensor for tensor in tensors.values() if not tensor.requires_grad]
+
+    @functools.lru_cache(1)
+    def views(*addresses: int) -> LiveWeights:
+        return LiveWeights({name: tensor.detach().numpy() for name, tensor in tensors.items()})
+
+    return lambda: views(*(buffer.data_ptr() for buffer in buffers))
+
+
 def _attach(root: torch.nn.Module, name: str, part: torch.nn.Module | Tensor) -> None:
     *path, last = name.split(".")
     for step in path:
@@ -51,6 +63,19 @@ class TorchInference:
         self._shared: NamedWeights | None = None
         self._traced = functools.lru_cache(KEPT_GRAPHS)(self._trace)
         self.needs_seed = self.network.explores_by_itself
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TorchInference, (self._description,), self.weights()
+
+    def __setstate__(self, weights: NamedWeights) -> None:
+        self.load(weights)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TorchInference":
+        """It shares its tensors with the copy of any `as_module` that is made along with it."""
+        twin = memo[id(self)] = object.__new__(TorchInference)
+        vars(twin).update(copy.deepcopy(vars(self) | {"_traced": None, "_shared": None}, memo))
+        twin._traced = functools.lru_cache(KEPT_GRAPHS)(twin._trace)
+        return twin
 
     def as_module(self) -> torch.nn.Module:
         """It holds the network's tensors and the user's modules under their names, and has no forward of its own."""
