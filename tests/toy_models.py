@@ -82,3 +82,11 @@ class Critic(nn.Module):
 
     def forward(self, observation, action):
         return self.layers(torch.cat([observation, action], dim=1))
+
+
+class Layered(Small):
+    def __init__(self, observation_space, num_outputs, norm):
+        super().__init__(observation_space, num_outputs)
+        self.body = nn.Sequential(
+            nn.Linear(observation_space.shape[0], 16, bias=False), getattr(nn, norm)(16), nn.Tanh()
+        )

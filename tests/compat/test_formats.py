@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 from in_process import invoke
 from safetensors.numpy import load_file
-from support import assert_unbroken, tiny, write
+from support import assert_unbroken, tiny, weights, write
+from toy_envs import Spot
 
 import covey
 from covey import tune
+from covey.common.nested import unflatten
+from covey.rl import migration
 from covey.store import values
 
 STORED = Path(__file__).parent / "version_1"
@@ -137,3 +140,14 @@ def test_values_come_back_as_they_were():
         values.Code("pathlib:Path"),
         values.Code("builtins:object()"),
     ]
+
+
+@pytest.mark.parametrize(("learner", "is_flattened"), [("native", True), ("auto", False)])
+def test_a_run_of_version_2_on_the_native_learner_keeps_its_images_flattened(learner, is_flattened):
+    config = tiny(Spot, learner=learner)
+    for stored in (config.to_dict(), {"learner": learner}):
+        kept = migration.kept_defaults("PPO", {"rules_version": 2}, stored)
+        assert (kept.get("model/conv_filters") == []) == is_flattened
+    assert "policy.image0.conv0.weight" in weights(config.build())
+    reopened = config.update_from_dict(unflatten(kept)).build()
+    assert ("policy.hidden0.weight" in weights(reopened)) == is_flattened

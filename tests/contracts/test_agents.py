@@ -33,6 +33,7 @@ from covey.tune.schedulers import PopulationBasedTraining
 # Learners know nothing of agents, so one case of each way to learn stands for the rest.
 USUAL_CASES = [("PPO", True), ("DQN", False), ("MARWIL", False)]
 each_case = pytest.mark.parametrize(("name", "is_continuous"), thorough_except(USUAL_CASES, CASES))
+each_back_end = pytest.mark.parametrize("learner", ["native", thorough("torch")])
 each_algorithm = pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "BC"], SMALL))
 
 
@@ -45,8 +46,9 @@ def learned(name, is_continuous, env, env_config=(), **options):
 
 
 @each_case
-def test_separate_policies_learn_opposite_things(name, is_continuous):
-    path = learned(name, is_continuous, Cues, {"contrary": True}, policy_mapping_fn="agent_id")
+@each_back_end
+def test_separate_policies_learn_opposite_things(name, is_continuous, learner):
+    path = learned(name, is_continuous, Cues, {"contrary": True}, policy_mapping_fn="agent_id", learner=learner)
     actions = [covey.load_policy(path, policy_id=side).act_batch([[-1, 0], [1, 0]]) for side in ("left", "right")]
     assert np.ravel(actions) == pytest.approx([0, 1, 1, 0], abs=0.3)
 
@@ -59,8 +61,9 @@ def test_agents_that_share_a_policy_bootstrap_from_their_own_observations(name, 
 
 
 @pytest.mark.parametrize("name", ["PPO", thorough("DQN"), thorough("SAC")])
-def test_a_turn_based_game_is_learned_under_its_mask(name):
-    options = {"target_entropy": 0.01} if name == "SAC" else {}
+@each_back_end
+def test_a_turn_based_game_is_learned_under_its_mask(name, learner):
+    options = {"learner": learner} | ({"target_entropy": 0.01} if name == "SAC" else {})
     config = small(name, env=Nim, recreate_failed_workers=False, self_play={"games": 10}, **QUICK[name], **options)
     algorithm = config.build()
     for _ in range(40):
@@ -137,15 +140,13 @@ def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
         path = algorithm.save()
         algorithm.stop()
     assert "could not be restored" not in capsys.readouterr().err
-    if "model" not in options:
-        assert same_bits(flat(algorithm.get_weights()), expected_weights)
-        assert results == expected
-    for key, weight in flat(algorithm.get_weights()).items():
-        np.testing.assert_allclose(weight, expected_weights[key], atol=1e-5)
+    assert same_bits(flat(algorithm.get_weights()), expected_weights)
+    assert results == expected
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), thorough_except([("DQN", {}), VARIANTS[5], OTHERS[-2]], VARIANTS[:6] + OTHERS[:-1])
+    ("name", "options"),
+    thorough_except([("DQN", {}), VARIANTS[5], OTHERS[-2]], [*VARIANTS[:6], *OTHERS[:-1], ("PPO", MEMORY)]),
 )
 def test_native_and_torch_agree(name, options):
     options = options | ({"prioritized_replay": False} if name in WITH_REPLAY else {})
@@ -157,8 +158,9 @@ def test_native_and_torch_agree(name, options):
 
 
 @each_algorithm
-def test_only_the_policies_to_train_change(name):
-    algorithm = crowd(name, isolate_workers=False).build()
+@each_back_end
+def test_only_the_policies_to_train_change(name, learner):
+    algorithm = crowd(name, isolate_workers=False, learner=learner).build()
     before, result = algorithm.get_weights(), [algorithm.train(), algorithm.train()][1]
     assert not same_bits(before["one"], before["two"])
     assert [policy for policy, own in algorithm.get_weights().items() if same_bits(own, before[policy])] == ["frozen"]
@@ -167,8 +169,10 @@ def test_only_the_policies_to_train_change(name):
 
 
 @each_algorithm
-def test_a_saved_policy_and_its_export_act_as_the_algorithm_does(name):
-    algorithm = crowd(name, isolate_workers=False, centralized_critic=name == "PPO", **QUICK[name]).build()
+@each_back_end
+def test_a_saved_policy_and_its_export_act_as_the_algorithm_does(name, learner):
+    options = {"learner": learner, "centralized_critic": name == "PPO", **QUICK[name]}
+    algorithm = crowd(name, isolate_workers=False, **options).build()
     algorithm.train(), algorithm.train()
     observations = np.random.default_rng(0).normal(size=(20, 2)).astype(np.float32)
     expected = [algorithm.compute_single_action(row, policy_id="two", explore=False) for row in observations]

@@ -42,6 +42,7 @@ SAMPLING = [name for name in SMALL if name not in FROM_DATA]
 LOSSES = [("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("IMPALA", False)]
 each_loss = pytest.mark.parametrize(("name", "is_continuous"), thorough_except([*LOSSES, ("MARWIL", False)], CASES))
 each_algorithm = pytest.mark.parametrize("name", SMALL)
+each_back_end = pytest.mark.parametrize("learner", ["native", thorough("torch")])
 each_that_samples = pytest.mark.parametrize("name", SAMPLING)
 
 
@@ -58,25 +59,28 @@ def learned(name, is_continuous, env, env_config=(), **options):
 
 
 @each_loss
-def test_it_learns_to_act_on_what_it_sees(name, is_continuous):
-    policy = learned(name, is_continuous, Copy, {"length": 1})
+@each_back_end
+def test_it_learns_to_act_on_what_it_sees(name, is_continuous, learner):
+    policy = learned(name, is_continuous, Copy, {"length": 1}, learner=learner)
     assert np.ravel(policy.act_batch([[-0.7, 0], [0.7, 0]])) == pytest.approx([0, 1], abs=0.3)
 
 
 @each_loss
-def test_it_learns_from_a_reward_that_comes_later(name, is_continuous):
-    assert learned(name, is_continuous, PaidLater).act([0, 0]) == pytest.approx(1, abs=0.3)
+@each_back_end
+def test_it_learns_from_a_reward_that_comes_later(name, is_continuous, learner):
+    assert learned(name, is_continuous, PaidLater, learner=learner).act([0, 0]) == pytest.approx(1, abs=0.3)
 
 
 @each_loss
 @pytest.mark.parametrize(("truncates", "value"), [(False, 1), (True, 2)])
-def test_it_bootstraps_at_a_time_limit_and_not_at_an_end(name, is_continuous, truncates, value):
-    policy = learned(name, is_continuous, Constant, {"length": 1, "truncates": truncates}, gamma=0.5)
+@each_back_end
+def test_it_bootstraps_at_a_time_limit_and_not_at_an_end(name, is_continuous, truncates, value, learner):
+    policy = learned(name, is_continuous, Constant, {"length": 1, "truncates": truncates}, gamma=0.5, learner=learner)
     assert policy.value([1, 1]) == pytest.approx(value, abs=0.1)
 
 
 @pytest.mark.parametrize("name", ["PPO", "DQN", "SAC", "IMPALA"])
-@pytest.mark.parametrize("learner", ["native", thorough("torch")])
+@each_back_end
 def test_it_obeys_an_action_mask_and_learns_within_it(name, learner, tmp_path):
     options = {"exploration_config": {"random_timesteps": 100}, "target_entropy": 0.1} if name == "SAC" else {}
     config = small(name, env=Masked, learner=learner, gamma=0.5, evaluation_interval=15, **QUICK[name], **options)
@@ -103,8 +107,9 @@ MOVING |= {"evaluation_duration": 1}
 # These three cover on-policy sampling, noise that has a state, and learning while sampling.
 @pytest.mark.system
 @pytest.mark.parametrize("name", thorough_except(["PPO", "DDPG", "APEX"], SAMPLING))
-def test_placement_changes_no_bit(name):
-    config = small(name, **MOVING)
+@each_back_end
+def test_placement_changes_no_bit(name, learner):
+    config = small(name, **MOVING, learner=learner)
     together, isolated = (trained(config.copy().rollouts(isolate_workers=way), 2) for way in (False, True))
     assert isolated[1][0]["num_sampler_processes"] == 2
     assert same_bits(together[0], isolated[0])
@@ -168,14 +173,14 @@ def test_native_and_torch_agree_and_resume_each_other(name, is_continuous):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_continuous", "network"),
+    ("name", "is_continuous", "learner"),
     [
-        *thorough_except([(*case, "mlp") for case in LOSSES], [(*case, "mlp") for case in CASES]),
+        *thorough_except([(*case, "native") for case in LOSSES], [(*case, "native") for case in CASES]),
         *thorough_except([("SAC", True, "torch")], [(*case, "torch") for case in CASES]),
     ],
 )
-def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, network):
-    seen, model = [], {"post_fcnet_hiddens": [8]} if network == "torch" else {}
+def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, learner):
+    seen, model = [], {"post_fcnet_hiddens": [8]} if learner == "torch" else {}
 
     class Watched(Copy):
         def reward(self, action):
@@ -183,7 +188,8 @@ def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, ne
             return super().reward(action)
 
     config = on(name, is_continuous, Watched, model=model, observation_filter="MeanStdFilter", isolate_workers=False)
-    algorithm = config.evaluation(evaluation_config={"explore": False}).training(**QUICK[name]).build()
+    config.training(learner=learner, **QUICK[name])
+    algorithm = config.evaluation(evaluation_config={"explore": False}).build()
     algorithm.train(), algorithm.train(), seen.clear(), algorithm.evaluate()
     observations, actions = map(np.array, zip(*seen, strict=True))
     policy = covey.load_policy(algorithm.save())
@@ -194,11 +200,14 @@ def test_workers_a_saved_policy_and_its_export_act_alike(name, is_continuous, ne
 
 
 @pytest.mark.parametrize("name", thorough_except(["PPO", "DQN", "SAC", "APPO", "MARWIL"], SMALL))
-def test_pbt_copies_its_learning_and_leaves_the_copy_its_own_streams(name, local_mode):
+@each_back_end
+def test_pbt_copies_its_learning_and_leaves_the_copy_its_own_streams(name, learner, local_mode):
     scheduler = PopulationBasedTraining(
         "training_iteration", perturbation_interval=4, custom_explore_fn=lambda config: config, synch=True
     )
-    config = small(name, horizon=10, seed=tune.grid_search([1, 2]), metrics_num_episodes_for_smoothing=1)
+    config = small(
+        name, horizon=10, seed=tune.grid_search([1, 2]), learner=learner, metrics_num_episodes_for_smoothing=1
+    )
     options = {"stop": {"training_iteration": 5}, "checkpoint_freq": 1, "metric": "learners/default_policy/grad_gnorm"}
     trials = tune.run(name, config=config, scheduler=scheduler, mode="max", verbose=0, **options).trials
     copy, donor = sorted(trials, key=lambda trial: not trial.lineage)
@@ -241,8 +250,9 @@ def test_callbacks_and_a_failing_env_work(name, capsys):
 
 
 @each_algorithm
-def test_divergence_is_named(name):
-    algorithm = small(name, **{RATE[name]: 1e30, "grad_clip": None}).build()
+@each_back_end
+def test_divergence_is_named(name, learner):
+    algorithm = small(name, learner=learner, **{RATE[name]: 1e30, "grad_clip": None}).build()
     with pytest.raises(covey.DivergenceError, match=r"diverged in iteration \d.*Lower"):
         for _ in range(9):
             algorithm.train()

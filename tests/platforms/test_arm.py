@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import train_each
-from support import TESTS, same_bits, saved_weights
+from support import TESTS, python, same_bits, saved_weights
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -15,7 +15,7 @@ ASSEMBLY = """
 import numba
 from covey.array.cpu import kernel_cache
 kernel_cache.to_compile = []
-from covey.rl.kernels import jit, matrix
+from covey.array.cpu import jit, matrix
 product = numba.njit([matrix.product.argument_types], **jit._OPTIONS)(matrix.product.function)
 print(*product.inspect_asm().values())
 """
@@ -60,6 +60,10 @@ def test_no_tile_of_the_matrix_product_spills_a_register(cpu, monkeypatch):
     assert [loop for loop in loops if "[sp" in loop] == []
 
 
-def test_the_kernels_and_their_threads_pass_their_own_tests():
-    files = (TESTS / f"unit/rl/test_{name}.py" for name in ("kernels", "threads"))
-    assert " passed" in on_arm("-m", "pytest", "-q", "-p", "no:cacheprovider", *files)
+def test_every_kind_of_layer_trains_to_the_same_bits():
+    cases = TESTS / "unit/array/bit_cases.py"  # it prints the width of the CPU's vectors, and then its digests
+    assert on_arm(cases).split()[-3:] == python(cases).split()[-3:]
+
+
+def test_the_threads_pass_their_own_tests():
+    assert " passed" in on_arm("-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "unit/rl/test_threads.py")

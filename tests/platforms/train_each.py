@@ -4,6 +4,7 @@ import platform
 import sys
 from pathlib import Path
 
+from networks import BUILT_IN, config_for
 from support import CASES, small
 
 from covey.rllib.algorithms import Algorithm
@@ -11,9 +12,12 @@ from covey.rllib.algorithms import Algorithm
 WIDE = {"model": {"fcnet_hiddens": [80, 64]}, "observation_filter": "MeanStdFilter"}  # with every kind of tile
 KINDS = {f"{name}-{'amounts' if is_continuous else 'choices'}": (name, is_continuous) for name, is_continuous in CASES}
 KINDS |= {"BC-choices": ("BC", False), "PPO-compiled": ("PPO", None)}
+KINDS |= {name: (name, None) for name in BUILT_IN}
 
 
 def config_of(name, is_continuous):
+    if name in BUILT_IN:
+        return config_for(name)
     if is_continuous is None:
         return small(name, env="covey/Pendulum-v1", **WIDE)
     options = {"actor_hiddens": [80, 64]} if name in ("TD3", "DDPG") else WIDE

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from covey.rllib.core.rl_module.rl_module import RLModule
 from gymnasium import spaces
 from in_process import invoke
 from support import TINY, same_bits, script, tiny, trained, weights
@@ -16,7 +17,7 @@ import covey
 from covey import ConfigError, EnvError, tune
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.rl.policy_gradient import minibatches
-from covey.rl.policy_gradient.torch_learner import TorchLearner
+from covey.rl.policy_gradient.learner import GradientLearner
 
 torch.set_num_threads(1)
 QUICK = {"num_workers": 0, "num_envs_per_worker": 16, "train_batch_size": 512, "num_sgd_iter": 4, "lr": 3e-3}
@@ -152,11 +153,15 @@ def test_sequences_end_at_endings_and_cover_each_row_once():
         24: 5,
         29: 1,
     }
-    parts = list(minibatches.of_sequences(np.random.default_rng(0).permutation(30), 10, lengths))
+    parts = minibatches.of_sequences(np.random.default_rng(0).permutation(30), 10, lengths)
     assert len(parts) == 3
-    assert sorted(np.concatenate([part.rows[part.real] for part in parts])) == list(range(30))
-    for sequence in (sequence for part in parts for sequence in part.rows.reshape(-1, part.steps)):
-        assert sorted(set(sequence)) == list(range(sequence[0], sequence[0] + lengths[sequence[0]]))
+    side_by_side = [minibatches.side_by_side(starts, lengths, may_pad=True) for starts in parts]
+    for laid_out in (side_by_side, [minibatches.packed(starts, lengths, 2) for starts in parts]):
+        columns = [column[column >= 0] for rows in laid_out for column in rows.T]
+        assert sorted(np.concatenate(columns)) == list(range(30))
+        for column in columns:
+            starts = column[lengths[column] > 0]
+            assert column.tolist() == [row for start in starts for row in range(start, start + lengths[start])]
 
 
 @pytest.mark.parametrize("model", [EVERYTHING, {"custom_model": Gated, "max_seq_len": 7}], ids=["lstm", "gru"])
@@ -186,8 +191,8 @@ def test_a_loaded_policy_remembers_what_the_sampler_did_across_resets_fragments_
             actions.append(action)
             return returned
 
-    episodes, actions, asked, values = [], [], [], TorchLearner.values
-    monkeypatch.setattr(TorchLearner, "values", lambda self, rows: asked.append(values(self, rows)) or asked[-1])
+    episodes, actions, asked, values = [], [], [], GradientLearner.values
+    monkeypatch.setattr(GradientLearner, "values", lambda self, rows: asked.append(values(self, rows)) or asked[-1])
     options = {"num_workers": 0, "isolate_workers": False, "horizon": 50, "lr": 0, "explore": False}
     algorithm = tiny(lambda: Recording(gymnasium.make("Pendulum-v1")), model=EVERYTHING, **options).build()
     algorithm.train(), algorithm.train()
@@ -289,8 +294,9 @@ def test_a_users_module_gets_the_observations_structure_with_images_from_0_to_1(
     algorithm = tiny(SpotAndSwitch, model={"custom_model": Looking}).build()
     algorithm.train()
     policy, (observation, _) = covey.load_policy(algorithm.save("saved")), SpotAndSwitch().reset(seed=0)
-    policy.act(observation)
-    seen = policy._inference.model.custom.last_seen
+    module = RLModule.from_checkpoint("saved")["default_policy"]
+    module.forward_inference({"obs": {key: np.array([part]) for key, part in observation.items()}})
+    seen = module.network.custom.last_seen
     np.testing.assert_allclose(seen["picture"], [observation["picture"] / 255], rtol=1e-6)
     assert seen["switch"].tolist() == [np.eye(2)[observation["switch"]].tolist()]
     assert policy.weights["custom.eye.1.num_batches_tracked"] == 4

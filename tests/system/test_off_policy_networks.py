@@ -1,4 +1,4 @@
-"""DQN, SAC and TD3 with networks that need torch."""
+"""DQN, SAC and TD3 with networks that are more than an MLP."""
 
 import numpy as np
 import onnxruntime

@@ -1,4 +1,4 @@
-"""Choosing the torch learner, and its use of devices."""
+"""Choosing the torch back end, and its use of devices."""
 
 import sys
 
@@ -8,11 +8,10 @@ import torch
 from support import TINY, policy_trainer, rows_of, same_bits, saved_weights, script, tiny, trained, weights, write
 from torch.utils._python_dispatch import TorchDispatchMode
 from toy_envs import Recall, Sign, Spot
-from toy_models import Greedy
+from toy_models import Branching, Greedy, Small
 
 import covey
 from covey import ConfigError, tune
-from covey.rl.policy_gradient.torch_learner import TorchLearner
 from covey.rl.with_torch.devices import Device
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -33,21 +32,24 @@ def learner_line(config, resources=None):
         (LARGE, "native"),
         (
             {"num_gpus": 1},
-            "native (compiled, on idle CPUs too if that is faster): an MLP this small trains faster that way",
+            "native (compiled, on idle CPUs too if that is faster): a network this small trains faster that way",
         ),
-        ({"num_gpus": 0.5} | LARGE, "torch, on the GPU: an MLP this large"),
+        ({"num_gpus": 0.5} | LARGE, "torch, on the GPU: a network this large"),
         (
             {"num_gpus": 1, "learner": "native"} | LARGE,
             "native (compiled, on idle CPUs too if that is faster): learner='native'",
         ),
         ({"learner": "torch"}, "torch, on the CPU: learner='torch'"),
-        ({"model": {"use_lstm": True}, "num_gpus": 1}, "torch, on the GPU: use_lstm needs it"),
-        ({"model": {"use_lstm": True}, "num_gpus_per_worker": 0.5}, "torch, on the CPU"),
-        ({"env": Spot}, "torch, on the CPU: the env's images need a CNN"),
-        ({"env": Spot, "model": {"conv_filters": []}}, "native"),
-        ({"env": Spot, "learner": "native"}, "so images are flattened"),
-        ({"env": Spot, "isolate_workers": False}, "Images, if the env turns out to show any, need torch"),
-        ({"env": "ALE/Pong-v5"}, "torch, on the CPU"),
+        ({"model": {"use_lstm": True}}, "native"),
+        ({"learner": "torch", "num_gpus_per_worker": 0.5}, "torch, on the CPU"),
+        ({"env": Spot}, "native"),
+        ({"env": Spot, "num_gpus": 1}, "torch, on the GPU"),
+        ({"env": "ALE/Pong-v5"}, "torch, on the CPU: its convolutions are faster for images this large"),
+        ({"env": "ALE/Pong-v5", "learner": "native"}, "learner='native' asks for it"),
+        ({"model": {"custom_model": Small}}, "the custom_model is read into covey's own ops"),
+        ({"model": {"custom_model": Small}, "num_gpus": 1}, "torch, on the GPU: a custom_model runs there"),
+        ({"model": {"custom_model": Small}, "isolate_workers": False}, "if the custom_model can be read"),
+        ({"model": {"custom_model": Branching}}, "torch, on the CPU: the custom_model cannot be read"),
     ],
 )
 def test_the_plan_names_the_learner_and_the_reason(config, expected):
@@ -63,19 +65,15 @@ def test_a_gpu_from_resources_per_trial_counts_too():
 
 def test_without_torch_the_install_line_comes_before_launch(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "torch", None)
-    for config in ({"learner": "torch"}, {"model": {"use_lstm": True}}, {"env": Spot}):
+    for config in ({"learner": "torch"}, {"model": {"custom_model": "toy_models.Small"}}):
         with pytest.raises(ConfigError, match=r"needs torch, which is not installed. Run: pip install torch"):
             tune.run("PPO", config={"env": Sign} | config, stop=STOP)
     assert not (tmp_path / "results").exists()
+    assert "would be faster after pip install torch" in learner_line({"env": "ALE/Pong-v5"})
     covey.init(num_gpus=1)
     assert "would train faster on the GPU, after pip install torch" in learner_line(
         {"env": Sign, "num_gpus": 1} | LARGE
     )
-
-
-def test_the_native_learner_refuses_what_it_cannot_train():
-    with pytest.raises(ConfigError, match="learner='native' trains only MLPs, and use_lstm needs torch"):
-        tiny(learner="native", model={"use_lstm": True}).validate()
 
 
 def test_either_learner_resumes_the_other_and_both_report_the_same_keys():
@@ -85,7 +83,7 @@ def test_either_learner_resumes_the_other_and_both_report_the_same_keys():
     for learner in ("native", "torch", "native"):
         algorithm = covey.PPO.from_checkpoint(checkpoint, learner=learner) if checkpoint else config.build()
         result, checkpoint = algorithm.train(), algorithm.save("saved")
-        assert isinstance(policy_trainer(algorithm).learner, TorchLearner) == (learner == "torch")
+        assert bool(policy_trainer(algorithm).learner.device) == (learner == "torch")
         assert result["learners"]["default_policy"].keys() == expected[0]["learners"]["default_policy"].keys()
         algorithm.stop()
     for name, weight in saved_weights(checkpoint).items():
@@ -121,21 +119,17 @@ class Counting(TorchDispatchMode):
 
 
 @pytest.mark.parametrize(("env", "model"), [("Pendulum-v1", {}), (Spot, {}), (Recall, {"use_lstm": True})])
-def test_more_minibatches_add_no_transfer_and_no_wait(env, model, monkeypatch):
-    moved, on_device, counts = [], TorchLearner._on_device, []
-    monkeypatch.setattr(TorchLearner, "_on_device", lambda self, array: moved.append(array) or on_device(self, array))
+def test_no_op_of_a_step_makes_a_gpu_wait(env, model):
+    """A step reads its checks and statistics back once, with a copy, which is not counted."""
+    counts = []
     for epochs in (1, 4):
         options = {"num_sgd_iter": epochs, "grad_clip": 0.5, "normalize_advantages": "minibatch", "entropy_coeff": 0.1}
         algorithm = tiny(env, learner="torch", model=model, **options).build()
-        moved.clear()
         with Counting() as mode:
             algorithm.train()
-        counts.append((mode.waits, len(moved)))
-    assert counts[0] == counts[1]
-    assert counts[0][0], "the one check at the update's end must be seen"
-    if env is Spot:
-        pixels = 128 * 24 * 24 * 3
-        assert [array.nbytes for array in moved if array.nbytes >= pixels] == [pixels]
+            torch.ones(1).item()
+        counts.append(mode.waits)
+    assert counts[0] == counts[1] > 0
 
 
 def test_running_out_of_memory_fails_that_trial_alone_with_advice(local_mode):
@@ -195,7 +189,7 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(capsys):
 @pytest.mark.parametrize(("env", "model"), [(Spot, {}), (Recall, {"use_lstm": True})])
 def test_a_gpu_trains_what_the_cpu_does_and_the_cpu_opens_it(env, model):
     covey.init(num_gpus=1)
-    algorithm = tiny(env, model=model, num_gpus=1).build()
+    algorithm = tiny(env, model=model, learner="torch", num_gpus=1).build()
     algorithm.train()
     assert torch.cuda.memory_allocated()
     for name, weight in trained(tiny(env, model=model), 1)[0].items():

@@ -6,7 +6,7 @@ from support import tiny
 from toy_envs import OldGym, Sign, Toy
 
 from covey.rl.algorithms.ppo import PPOSettings
-from covey.rl.policy_gradient.native_learner import NativeLearner
+from covey.rl.policy_gradient.learner import GradientLearner
 from covey.rl.settings import scheduled
 
 GAMMA, VALUE = 0.9, 2.0
@@ -17,8 +17,8 @@ def first_batch(monkeypatch):
     """The first batch of one env under a critic that always says VALUE."""
 
     def run(env, steps, **options):
-        seen, update = [], NativeLearner.update
-        monkeypatch.setattr(NativeLearner, "update", lambda self, *a: seen.append(a[0]) or update(self, *a))
+        seen, update = [], GradientLearner.update
+        monkeypatch.setattr(GradientLearner, "update", lambda self, *a: seen.append(a[1]) or update(self, *a))
         sizes = {"train_batch_size": steps, "sgd_minibatch_size": steps, "num_workers": 0}
         algorithm = tiny(env, **{"gamma": GAMMA, "normalize_advantages": "none", **sizes} | options).build()
         weights = algorithm.get_weights()["default_policy"]
@@ -60,8 +60,8 @@ def test_the_bootstrap_uses_the_last_observation_of_the_episode_not_the_first_of
         def observe(self):
             return np.array([self.t / 10, 0], np.float32)
 
-    asked, values = [], NativeLearner.values
-    monkeypatch.setattr(NativeLearner, "values", lambda self, rows: asked.append(rows) or values(self, rows))
+    asked, values = [], GradientLearner.values
+    monkeypatch.setattr(GradientLearner, "values", lambda self, rows: asked.append(rows) or values(self, rows))
     tiny(
         Clock, horizon=3, train_batch_size=16, sgd_minibatch_size=16, num_workers=0, num_envs_per_worker=2
     ).build().train()

@@ -1,4 +1,4 @@
-"""Both learners against the same loss written with torch's distributions, autograd and Adam, in float64."""
+"""Both back ends against the same loss written with torch's distributions, autograd and Adam, in float64."""
 
 import dataclasses
 import math
@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from tiers import thorough_except
 from torch.distributions import Categorical, Normal, kl_divergence
 
 from covey.common.errors import DivergenceError
+from covey.envs.batch.protocol import CONTINUES, TERMINATED
 from covey.envs.spaces import space_data
-from covey.rl.algorithms.ppo import PPOSettings
-from covey.rl.algorithms.ppo import PPOTrainer
+from covey.rl.algorithms import a2c, ppo
+from covey.rl.algorithms.ppo import PPOSettings, PPOTrainer
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.policy_gradient.learner import Batch, UpdateSettings
 from covey.rl.policy_gradient.trainer import describe_policy
@@ -52,7 +54,7 @@ def reference_update(start, model, shape, batch, orders, settings):
     optimiser = torch.optim.Adam(weights.values(), settings.learning_rate, eps=settings.adam_epsilon)
     columns = [torch.tensor(column, dtype=torch.float64) for column in dataclasses.astuple(batch)[:5]]
     gradients, statistics = [], []
-    if batch.old_outputs is not None:  # they are taken to be those of half the weights
+    if batch.references is not None:  # the old outputs are then those of half the weights
         frozen = {name: weight / 2 for name, weight in frozen.items()}
     for rows in (part for order in orders for part in torch.tensor(order).split(settings.minibatch_size)):
         observations, masks, actions, advantages, targets = (column[rows] for column in columns)
@@ -62,13 +64,13 @@ def reference_update(start, model, shape, batch, orders, settings):
         logs, then = (sum(part.log_prob(a) for part, a in zip(own, actions.T, strict=True)) for own in (new, old))
         ratio = (logs - (then if batch.references is None else torch.tensor(batch.references)[rows])).exp()
         policy = -(logs * advantages).mean()
-        if settings.clip is not None:
+        if settings.clip:
             policy = -torch.min(
                 ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
             ).mean()
         squared = (head(weights, model, "value", observations)[:, 0] - targets) ** 2
         value, entropy = squared.clamp(max=settings.vf_clip).mean(), sum(part.entropy() for part in new).mean()
-        kl = sum(map(kl_divergence, new if settings.clip is None else old, new)).mean()
+        kl = sum(map(kl_divergence, old if settings.clip else new, new)).mean()
         optimiser.zero_grad()
         (policy + settings.vf_weight * value - settings.entropy_weight * entropy + settings.kl_weight * kl).backward()
         gradients.append({name: weight.grad.numpy().copy() for name, weight in weights.items()})
@@ -84,8 +86,9 @@ def problem(kind, action_space, model, masked=False):
         PPOSettings(model=model),
         PolicySpaces(space_data(spaces.Box(-9, 9, (INPUTS,)), "o"), space_data(action_space, "a")),
     )
-    shape, network = description.actions, description.network
-    named = network.named(network.initial("normc", rng))
+    settings = PPOSettings(model=model, learner=kind.split()[0], seed=0)
+    learner = PPOTrainer(settings, description, Resources(1, None, gpus="GPU" in kind)).learner
+    shape, named = description.actions, learner.network.initial_values(rng)
     named = {name: weight + rng.normal(0, 0.06, weight.shape).astype("f4") for name, weight in named.items()}
     picks = [rng.integers(size, size=ROWS) for size in shape.choices]
     masks = np.zeros((ROWS, 0))
@@ -95,8 +98,6 @@ def problem(kind, action_space, model, masked=False):
     actions = np.column_stack([*picks, rng.normal(size=(ROWS, shape.continuous))])
     columns = rng.normal(size=(ROWS, INPUTS)), masks, actions, rng.normal(size=ROWS), rng.normal(size=ROWS)
     batch = Batch(*(np.ascontiguousarray(column, np.float32) for column in columns), np.zeros(ROWS, np.uint8))
-    settings = PPOSettings(model=model, learner=kind.split()[0], seed=0)
-    learner = PPOTrainer(settings, description, Resources(1, None, gpus="GPU" in kind)).learner
     learner.set_weights(named)
     return learner, named, shape, batch
 
@@ -114,7 +115,7 @@ CASES = {
     "relu, deep": (spaces.Discrete(3), {"fcnet_activation": "relu", "fcnet_hiddens": (20, 128, 9)}, {}),
     "linear": (spaces.Discrete(3), {"fcnet_activation": "linear"}, {}),
     "no hidden layer": (spaces.Box(-1, 1, (1,)), {"fcnet_hiddens": ()}, {}),
-    "no ratio": (MIXED, {}, {"clip": None, "kl_weight": 0.0}),
+    "no ratio": (MIXED, {}, {"clip": 0.0, "kl_weight": 0.0}),
     "a target policy": (MIXED, {}, {}),
     "gradient clip": (MIXED, {}, {"grad_clip": 0.05}),
     "no value clip, no KL": (spaces.Discrete(3), {}, {"vf_clip": math.inf, "kl_weight": 0.0}),
@@ -135,7 +136,13 @@ def case(kind, name):
         outputs = learner.outputs_and_values(batch.observations)[0]
         batch = dataclasses.replace(batch, old_outputs=outputs, references=np.linspace(-8, -5, ROWS))
         learner.set_weights(named)
+    elif name != "no ratio":
+        batch = dataclasses.replace(batch, old_outputs=learner.outputs_and_values(batch.observations)[0])
     return model, dataclasses.replace(SETTINGS, **changes), learner, named, shape, batch
+
+
+def update(learner, batch, orders, settings):
+    return learner.update(ppo.loss if settings.clip else a2c.loss, batch, orders, settings)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -145,7 +152,7 @@ def test_gradients_match_autograd(kind, name):
     model, settings, learner, start, shape, batch = case(kind, name)
     settings = dataclasses.replace(settings, minibatch_size=ROWS, grad_clip=math.inf, learning_rate=0.01)
     orders = np.tile(np.arange(ROWS), (2, 1))
-    learner.update(batch, orders, settings)
+    update(learner, batch, orders, settings)
     _, (first, second), _ = reference_update(start, model, shape, batch, orders, settings)
     for key, moment in learner.save()["adam_first"].items():
         expected = 0.09 * first[key] + 0.1 * second[key]
@@ -157,23 +164,23 @@ def test_gradients_match_autograd(kind, name):
 def test_a_whole_update_matches_torch(kind, name):
     model, settings, learner, start, shape, batch = case(kind, name)
     orders = np.random.default_rng(1).permuted(np.tile(np.arange(ROWS), (3, 1)), axis=1)
-    losses = learner.update(batch, orders, settings)
+    losses = update(learner, batch, orders, settings)
     expected, _, statistics = reference_update(start, model, shape, batch, orders, settings)
-    assert losses.clipped_share > 0.01 or settings.clip is None, "the test must reach the clipped branch"
-    assert (losses.value_clipped_share > 0.1) == (settings.vf_clip < math.inf)
-    ours = [losses.policy, losses.value, losses.value_unclipped, losses.entropy, losses.kl, losses.gradient_norm]
+    assert losses["clipped_share"] > 0.01 or not settings.clip, "the test must reach the clipped branch"
+    assert (losses["vf_clipped_share"] > 0.1) == (settings.vf_clip < math.inf)
+    ours = [losses[key] for key in ("policy_loss", "vf_loss", "vf_loss_unclipped", "entropy", "kl", "grad_gnorm")]
     np.testing.assert_allclose(ours, statistics, rtol=2e-4, atol=1e-6)
     for key, weight in learner.get_weights().items():
         np.testing.assert_allclose(weight, expected[key], atol=3e-5, err_msg=key)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_learners_agree_with_each_other_over_two_updates_with_a_swap_between(name):
+@pytest.mark.parametrize("name", thorough_except(["masked", "shared", "a target policy"], CASES))
+def test_the_back_ends_agree_with_each_other_over_two_updates_with_a_swap_between(name):
     (_, settings, native, _, _, batch), other = case("native", name), case("torch", name)[2]
     orders = np.random.default_rng(1).permuted(np.tile(np.arange(ROWS), (2, 1)), axis=1)
     for _ in range(2):
         np.testing.assert_allclose(*(one.values(batch.observations) for one in (native, other)), atol=1e-4)
-        losses = [dataclasses.astuple(one.update(batch, orders, settings)) for one in (native, other)]
+        losses = [list(update(one, batch, orders, settings).values()) for one in (native, other)]
         np.testing.assert_allclose(*losses, rtol=2e-4, atol=1e-6)
         first, second = native.save(), other.save()
         assert first["adam_steps"] == second["adam_steps"]
@@ -186,9 +193,56 @@ def test_the_learners_agree_with_each_other_over_two_updates_with_a_swap_between
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_an_update_that_diverges_names_the_culprit_and_leaves_finite_weights(kind):
+@pytest.mark.parametrize(
+    ("column", "value", "culprit"),
+    [
+        ("advantages", math.inf, "the policy loss"),
+        ("value_targets", math.nan, "the value loss"),
+        ("advantages", -1e30, "the gradient of the policy loss"),  # the square of its norm is too large for a float32
+    ],
+)
+def test_an_update_that_diverges_names_the_culprit_and_leaves_finite_weights(kind, column, value, culprit):
     _, settings, learner, _, _, batch = case(kind, "box")
-    batch.advantages[-1] = math.inf
-    with pytest.raises(DivergenceError, match="the policy loss stopped being finite after 2 minibatches"):
-        learner.update(batch, np.arange(ROWS)[None], settings)
+    getattr(batch, column)[-1] = value
+    with pytest.raises(DivergenceError, match=f"^{culprit} stopped being finite after 2 minibatches"):
+        update(learner, batch, np.arange(ROWS)[None], settings)
     assert all(np.isfinite(weight).all() for weight in learner.get_weights().values())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_packed_sequences_give_the_gradient_of_torchs_lstm_over_each_by_itself(kind):
+    memory = {"use_lstm": True, "lstm_cell_size": 5, "lstm_use_prev_action": True, "lstm_use_prev_reward": True}
+    learner, start, _, batch = problem(
+        kind, spaces.Discrete(3), ModelSettings(fcnet_hiddens=(9,), max_seq_len=6, **memory)
+    )
+    rng = np.random.default_rng(1)
+    rows = np.hstack([batch.observations, rng.normal(size=(ROWS, 3 + 1 + 2 * 5))], dtype=np.float32)
+    ends = [*np.flatnonzero(rng.random(ROWS - 1) < 0.2).tolist(), ROWS - 1]
+    endings = np.full(ROWS, CONTINUES, np.uint8)
+    endings[ends] = TERMINATED
+    settings = UpdateSettings(0.0, vf_weight=0.7, minibatch_size=ROWS)
+    update(
+        learner, dataclasses.replace(batch, observations=rows, endings=endings), rng.permutation(ROWS)[None], settings
+    )
+
+    lstm = torch.nn.LSTM(9 + 3 + 1, 5).double()
+    lstm.load_state_dict({name: torch.tensor(start[f"shared.lstm.{name}"]) for name in lstm.state_dict()})
+    weights = {name: torch.tensor(weight).double().requires_grad_() for name, weight in start.items()}
+    weights |= {f"shared.lstm.{name}": weight for name, weight in lstm.named_parameters()}
+
+    def dense(name, x):
+        return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+    features = []
+    for episode in torch.tensor(rows).double().tensor_split([end + 1 for end in ends[:-1]]):
+        for sequence in episode.split(6):
+            seen, previous, hidden, cell = sequence.split([INPUTS, 3 + 1, 5, 5], 1)
+            features.append(
+                lstm(torch.cat([dense("shared.hidden0", seen).tanh(), previous], 1), (hidden[:1], cell[:1]))[0]
+            )
+    logits, values = (dense(f"{tower}.head", torch.cat(features)) for tower in ("policy", "value"))
+    actions, advantages, targets = map(torch.tensor, (batch.actions[:, 0], batch.advantages, batch.value_targets))
+    (0.7 * (values[:, 0] - targets) ** 2 - Categorical(logits=logits).log_prob(actions) * advantages).mean().backward()
+    for name, moment in learner.save()["adam_first"].items():
+        expected = 0.1 * weights[name].grad.numpy()
+        np.testing.assert_allclose(moment, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import policy_trainer, small, weights
+from support import small, weights
 from tiers import thorough
 from toy_envs import Constant
 
@@ -103,7 +103,7 @@ def test_the_range_of_the_atoms_resumes_exactly():
 def test_weights_with_the_usual_range_go_on_in_an_open_one():
     fixed, widening = (small("DQN", num_atoms=3, **ends).build() for ends in ({"v_min": -10, "v_max": 10}, {}))
     widening.restore(fixed.save())
-    assert policy_trainer(widening).learner.support_range == (-10, 10)
+    assert weights(widening)["support"].tolist() == [-10, 0, 10]
 
 
 def test_the_range_of_returns_runs_across_fragments_and_time_limits_but_not_past_termination():

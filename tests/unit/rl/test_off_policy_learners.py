@@ -1,4 +1,4 @@
-"""Both learners of DQN, SAC and TD3 against their losses written out with torch's distributions, in float64."""
+"""Both back ends of DQN, SAC and TD3 against their losses written out with torch's distributions, in float64."""
 
 import math
 
@@ -12,6 +12,8 @@ from torch.nn.functional import huber_loss
 from toy_envs import AnySpaces
 
 import covey
+from covey import array as xp
+from covey.array.torch_backend import Evaluator
 from covey.rl.algorithms.dqn import projected
 from covey.rl.kernels.layout import ERROR
 
@@ -206,5 +208,7 @@ def test_a_value_distribution_is_projected_as_in_the_paper():
     )
     returns = (rewards[:, None] + discounts[:, None] * support).clip(-2, 3)
     nearness = (1 - np.abs(returns[:, None, :] - support[None, :, None]) / 0.5).clip(0, 1)  # their equation 7
-    found = projected(*map(torch.tensor, (probabilities, rewards, discounts, support)))
+    inputs = [xp.Input(values.astype(np.float32)) for values in (probabilities, rewards, discounts, support)]
+    given = dict(zip(inputs, map(torch.tensor, (probabilities, rewards, discounts, support)), strict=True))
+    (found,) = Evaluator([projected(*inputs)], dtype=torch.float64)(given)
     np.testing.assert_allclose(found, (nearness * probabilities[:, None, :]).sum(2), atol=1e-12)

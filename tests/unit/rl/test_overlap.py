@@ -14,7 +14,6 @@ from covey import ConfigError
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.placement.layout import processes_beside_learner
 from covey.rl.kernels.returns import vtrace
-from covey.rl.policy_gradient.native_learner import log_probabilities
 from covey.rllib.names import config_class
 
 
@@ -77,7 +76,7 @@ def test_a_batch_is_sampled_by_the_version_before_the_one_that_learns_from_it(op
     observations, recorded, masks, actions = pending(algorithm)
 
     def logs():
-        return log_probabilities(policy.description, policy.learner.outputs_and_values(observations)[0], masks, actions)
+        return policy.learner.log_probabilities(policy.learner.outputs_and_values(observations)[0], masks, actions)
 
     assert np.abs(logs() - recorded[:, 0]).max() > 0.01
     policy.learner.set_weights(acting)

@@ -191,7 +191,7 @@ def likelihood_of_the_bet(weigh):
 
 
 def probability_of_one(policy):
-    logits = policy._tower("policy", SEEN[None])[0]
+    logits = policy._inference(SEEN[None])[0][0]
     return 1 / (1 + math.exp(logits[0] - logits[1]))
 
 

@@ -4,11 +4,11 @@ import pytest
 from support import same_bits, small, trained
 
 import covey
+from covey.array.cpu import threads
+from covey.array.cpu.threads import SLICE_SECONDS, ThreadCount
 from covey.placement.demand import Demand
 from covey.placement.machine import Machine
 from covey.placement.planner import Ledger
-from covey.rl import threads
-from covey.array.cpu.threads import SLICE_SECONDS, ThreadCount
 
 WIDE = {"fcnet_hiddens": [200, 72, 130]}
 CASES = [

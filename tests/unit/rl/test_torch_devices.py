@@ -9,11 +9,11 @@ from support import policy_trainer, script, small
 from toy_models import Small
 
 import covey
-from covey.common import thread_limits
 from covey.array.cpu.threads import Helpers
+from covey.common import thread_limits
 from covey.rl.with_torch import devices
 from covey.rl.with_torch.devices import Device
-from covey.rl.with_torch.inference import new_model
+from covey.rl.with_torch.modules import Modules
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_only_a_large_update_gets_threads_and_never_more_than_torch_was_set_to(
     covey.init(num_cpus=4, local_mode=True)
     torch_threads[0] = users_count
     model = {"custom_model": Watched, "custom_model_config": {"width": width}}
-    algorithm = small("DQN", model=model, learning_starts=18, timesteps_per_iteration=20).build()
+    algorithm = small("DQN", model=model, learner="torch", learning_starts=18, timesteps_per_iteration=20).build()
     algorithm.train()
     algorithm.compute_single_action(np.zeros(4, "f"))
     assert seen == {(False, 1), (True, learning)}
@@ -122,8 +122,10 @@ def test_a_model_that_picks_the_gpu_itself_is_put_there(picked, request, monkeyp
     description = policy_trainer(small("PPO", model=model).build()).description
     request.getfixturevalue("mocked_gpu")
     monkeypatch.setattr(devices, "GPU", "meta")
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.zeros(tensor.shape))  # it has no values to copy
     device = Device()
-    assert {weight.device.type for weight in new_model(description, device).parameters()} == {picked}
+    network = Modules(description, device).network()
+    assert {variable.tensor.device.type for variable in network.variables().values()} == {picked}
     assert device.name == picked
 
 

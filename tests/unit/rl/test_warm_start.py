@@ -135,7 +135,8 @@ def test_both_learners_pull_a_warm_actor_towards_the_actions_taken(name):
     for learner, is_pulled in (("native", True), ("torch", True), ("native", False)):
         algorithm = Algorithm.from_checkpoint(path, learner=learner)
         policy = policy_trainer(algorithm)
-        policy.learner.pull[:] *= is_pulled
+        if not is_pulled:
+            policy.learner.set_pull(0, 0)
         policy.learner.set_rates(*[0.0] * (4 if name == "SAC" else 2))
         rng = np.random.default_rng(0)
         for _ in range(60):

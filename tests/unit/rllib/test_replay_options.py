@@ -147,7 +147,6 @@ def test_both_ways_to_give_epsilon_agree():
         ("DQN", {"epsilon": 0.1, "exploration_config": {"final_epsilon": 0.2}}, "both say how to explore"),
         ("DQN", {"updates_per_step": 1, "training_intensity": 4}, "both say how often"),
         ("DQN", {"model": {"use_lstm": True}}, "use_lstm needs PPO"),
-        ("DQN", {"num_atoms": 5, "learner": "native"}, "num_atoms needs torch"),
         ("DQN", {"clip_param": 0.2}, "DQN has no option 'clip_param'"),
         ("SAC", {"actor_lr": -1}, "actor_lr must be a number"),
         ("SAC", {"q_model_config": {"framestack": 2}}, "the same framestack"),
