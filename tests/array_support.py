@@ -33,7 +33,7 @@ def compiled_with_scratch(backend, graph):
 
     with mock.patch.object(schedule, "allocate", allocate_and_note):
         program = backend.compile(graph)
-    return program, program._memory[: sizes[0] // 4]
+    return program, program._scratch[: sizes[0] // 4]
 
 
 def strided(shape, rng):

@@ -1,6 +1,6 @@
 """Variables in one flat vector, and graphs compiled into calls of the interpreter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class CpuBackend:
         threads: Threads | None = None,
     ) -> None:
         self.threads = threads or Threads()
+        self._scratch = aligned_zeros(0)
         self._views: dict[Variable, View] = {}
         end = 0
         for variable in variables:
@@ -57,13 +58,26 @@ class CpuBackend:
         self.values_of(variable)[...] = values
 
     def compile(self, graph: Graph) -> "CpuProgram":
-        return CpuProgram(graph, self._views, self.flat, self.threads)
+        return CpuProgram(graph, self._views, self.flat, self.threads, self._scratch_of)
+
+    def _scratch_of(self, size: int) -> Floats:
+        """At least so many floats. Programs run one at a time and keep nothing there, so they share it."""
+        if size > len(self._scratch):
+            self._scratch = aligned_zeros(size * 3 // 2)
+        return self._scratch
 
 
 class CpuProgram:
     """One graph's instructions, with the memory that they work in. Other kernels can run it through `call`."""
 
-    def __init__(self, graph: Graph, variables: Mapping[Variable, View], flat: Floats, threads: Threads) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        variables: Mapping[Variable, View],
+        flat: Floats,
+        threads: Threads,
+        scratch_of: Callable[[int], Floats],
+    ) -> None:
         kernel_cache.ensure_compiled()
         from covey.array.cpu import interpreter
         from covey.array.cpu.calls import Call
@@ -76,12 +90,12 @@ class CpuProgram:
             schedule.Stage(code.reporting, []),
             *schedule.staged(code.updating, sides),
         ]
-        end = schedule.allocate(stages)
+        self._scratch, end = scratch_of(schedule.allocate(stages) // FLOAT), 0
         for buffer, _ in code.constants:
             buffer.offset, end = end, end + buffer.size
-        self._memory = aligned_zeros(end // FLOAT)
+        self._constants = aligned_zeros(end // FLOAT)
         for buffer, values in code.constants:
-            self._memory[buffer.offset // FLOAT :][: len(values)] = values
+            self._constants[buffer.offset // FLOAT :][: len(values)] = values
 
         self._graph, self._flat, self._threads = graph, flat, threads  # whose memory the instructions point into
         self._variable_words: list[int] = []
@@ -90,8 +104,8 @@ class CpuProgram:
         self.call: Call = Call.of(interpreter.run, threads.team.ctypes.data, start, start + self._words.nbytes)
 
     def _encoded(self, stages: list[schedule.Stage]) -> Ints:
-        own = self._memory.ctypes.data
-        bases = {"scratch": own, "constant": own, "variable": self._flat.ctypes.data, "caller": 0}
+        memories = {"scratch": self._scratch, "constant": self._constants, "variable": self._flat}
+        bases = {kind: memory.ctypes.data for kind, memory in memories.items()} | {"caller": 0}
         words: list[int] = []
 
         def encode(strand: list[Instruction]) -> int:
