@@ -25,7 +25,7 @@ from toy_envs import Faulty, Slow, WithChildren, misbehave
 
 import covey
 from covey import tune
-from covey.rl.policy_gradient.native_learner import NativeLearner
+from covey.rl.policy_gradient.learner import GradientLearner
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX processes")
 
@@ -42,9 +42,9 @@ def fit(config, iterations=3, trainable="PPO", **run):
 @pytest.mark.parametrize("how", ["raise", "sys.exit"])
 @pytest.mark.parametrize("step", [0, 3])
 def test_an_env_that_raises_is_restarted_and_its_episode_can_be_dropped(how, step, monkeypatch, capsys):
-    targets, update = [], NativeLearner.update
+    targets, update = [], GradientLearner.update
     monkeypatch.setattr(
-        NativeLearner, "update", lambda self, *a: targets.extend(a[0].value_targets) or update(self, *a)
+        GradientLearner, "update", lambda self, *a: targets.extend(a[1].value_targets) or update(self, *a)
     )
     options = {"gamma": 0, "num_envs_per_worker": 2, "isolate_workers": False, "crashed_episodes": "drop"}
     result = trained(faulty(how, options=options, episode=3, step=step), 1)[1][0]

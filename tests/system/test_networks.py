@@ -191,8 +191,12 @@ def test_a_loaded_policy_remembers_what_the_sampler_did_across_resets_fragments_
             actions.append(action)
             return returned
 
-    episodes, actions, asked, values = [], [], [], GradientLearner.values
-    monkeypatch.setattr(GradientLearner, "values", lambda self, rows: asked.append(values(self, rows)) or asked[-1])
+    episodes, actions, of_steps, of_ends = [], [], [], []
+    values, both = GradientLearner.values, GradientLearner.outputs_and_values
+    monkeypatch.setattr(GradientLearner, "values", lambda *given: of_ends.append(values(*given)) or of_ends[-1])
+    monkeypatch.setattr(
+        GradientLearner, "outputs_and_values", lambda *given: of_steps.append(both(*given)) or of_steps[-1]
+    )
     options = {"num_workers": 0, "isolate_workers": False, "horizon": 50, "lr": 0, "explore": False}
     algorithm = tiny(lambda: Recording(gymnasium.make("Pendulum-v1")), model=EVERYTHING, **options).build()
     algorithm.train(), algorithm.train()
@@ -206,8 +210,8 @@ def test_a_loaded_policy_remembers_what_the_sampler_did_across_resets_fragments_
         replayed.pop()
         last_estimates.append(estimates.pop())
     np.testing.assert_allclose(replayed, actions, atol=1e-6)
-    np.testing.assert_allclose(estimates, np.concatenate(asked[1::2]), atol=1e-6)
-    np.testing.assert_allclose(last_estimates, np.delete(np.concatenate(asked[::2]), 2), atol=1e-6)
+    np.testing.assert_allclose(estimates, np.concatenate([found for _, found in of_steps]), atol=1e-6)
+    np.testing.assert_allclose(last_estimates, np.delete(np.concatenate(of_ends), 2), atol=1e-6)
 
     kept = covey.load_policy(algorithm.save("saved"))
     for observation, reward in episodes[0][:9]:

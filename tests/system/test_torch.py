@@ -16,6 +16,7 @@ from covey.rl.with_torch.devices import Device
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LARGE = {"model": {"fcnet_hiddens": [1024, 1024]}}
+LARGE_IMAGES = {"env": "ALE/Pong-v5", "model": {"conv_filters": [[64, 8, 4], [128, 4, 2], [512, 11, 1]]}}
 STOP = {"training_iteration": 1}
 
 
@@ -44,11 +45,12 @@ def learner_line(config, resources=None):
         ({"learner": "torch", "num_gpus_per_worker": 0.5}, "torch, on the CPU"),
         ({"env": Spot}, "native"),
         ({"env": Spot, "num_gpus": 1}, "torch, on the GPU"),
-        ({"env": "ALE/Pong-v5"}, "torch, on the CPU: its convolutions are faster for images this large"),
-        ({"env": "ALE/Pong-v5", "learner": "native"}, "learner='native' asks for it"),
+        ({"env": "ALE/Pong-v5"}, "native"),
+        (LARGE_IMAGES, "torch, on the CPU: its convolutions are faster for images this large"),
+        (LARGE_IMAGES | {"learner": "native"}, "learner='native' asks for it"),
         ({"model": {"custom_model": Small}}, "the custom_model is read into covey's own ops"),
         ({"model": {"custom_model": Small}, "num_gpus": 1}, "torch, on the GPU: a custom_model runs there"),
-        ({"model": {"custom_model": Small}, "isolate_workers": False}, "if the custom_model can be read"),
+        ({"model": {"custom_model": Small}, "env": Sign, "isolate_workers": False}, "if the custom_model can be read"),
         ({"model": {"custom_model": Branching}}, "torch, on the CPU: the custom_model cannot be read"),
     ],
 )
@@ -69,7 +71,7 @@ def test_without_torch_the_install_line_comes_before_launch(monkeypatch, tmp_pat
         with pytest.raises(ConfigError, match=r"needs torch, which is not installed. Run: pip install torch"):
             tune.run("PPO", config={"env": Sign} | config, stop=STOP)
     assert not (tmp_path / "results").exists()
-    assert "would be faster after pip install torch" in learner_line({"env": "ALE/Pong-v5"})
+    assert "would be faster after pip install torch" in learner_line(LARGE_IMAGES)
     covey.init(num_gpus=1)
     assert "would train faster on the GPU, after pip install torch" in learner_line(
         {"env": Sign, "num_gpus": 1} | LARGE

@@ -125,7 +125,8 @@ def describe(
     source = None if settings.env is None and settings.learns_from_data else settings.find_env()
     data = DataSource(settings) if settings.learns_from_data else None
     # Setting isolate_workers spares a costly simulator every extra start.
-    may_make, needs_sizes = settings.isolate_workers is None, settings.keeps_raw_observations
+    may_make = settings.isolate_workers is None
+    needs_sizes = settings.keeps_raw_observations or any(model.custom_model for model in settings.models)
     seen = preview.spaces(source, settings.num_workers, may_make, needs_sizes) if preview and source else Seen()
     if data and not source:
         cast = data.seating(Lineup(settings.multiagent)).cast

@@ -16,12 +16,22 @@ from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.hooks import check_hooks
+from covey.rl.policy.placement import reading_obstacle
 from covey.rl.settings import Settings, least_memory
 from covey.rl.with_torch import has_torch, require_torch
 from covey.rllib.agent_results import ExpectedAgents
 from covey.rllib.preview import Seen
 
 _SCHEDULES = "lr_schedule", "entropy_coeff_schedule"
+
+
+def _can_be_made(description: PolicyDescription) -> bool:
+    """A module of the user's that fails here is left for its trial to report, so that the other trials run."""
+    try:
+        reading_obstacle(description)
+    except Exception:
+        return False
+    return True
 
 
 class _Network(NamedTuple):
@@ -45,6 +55,8 @@ class _Network(NamedTuple):
                 Body.of(settings, settings.model, space)
             if space and seen.actions and seen.is_own:
                 description = spec.describe_policy(settings, PolicySpaces(space, seen.actions))
+            if description and not _can_be_made(description):
+                description = None
             choose(settings, description, settings.num_gpus)
         return cls(settings, seen, images, description)
 

@@ -130,3 +130,10 @@ def test_a_copy_of_a_view_runs_on_its_own_parameters(model):
     assert twin.compute_values(batch) == expected != 0
     twin.load_state_dict({name: torch.zeros_like(weight) for name, weight in twin.state_dict().items()})
     assert (twin.compute_values(batch), module.compute_values(batch)) == (0, expected)
+
+
+def test_a_module_that_cannot_be_made_fails_its_own_trial_and_not_the_plan():
+    config = tiny(model={"custom_model": Small, "custom_model_config": {"width": tune.grid_search([-1, 4])}})
+    results = tune.Tuner("PPO", param_space=config, run_config=tune.RunConfig(stop={"training_iteration": 1})).fit()
+    assert "negative dimension" in str(results[0].error)
+    assert results[1].error is None
