@@ -13,7 +13,7 @@ from support import compile_everything
 import covey
 from covey.backends.inline import InlineBackend
 from covey.rl.sampling import layout
-from covey.rllib import preview
+from covey.trials import preview
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

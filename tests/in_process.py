@@ -18,8 +18,8 @@ from covey.envs import probe, registry
 from covey.placement import machine
 from covey.rllib.models import catalog
 from covey.store import remote
+from covey.trials import stored_code
 from covey.tune import registry as tune_registry
-from covey.tune import stored_code
 
 TESTS = Path(__file__).parent
 

@@ -13,7 +13,7 @@ TYPE_CHECKING = False  # `python -m covey` must import nothing before it has put
 if TYPE_CHECKING:
     from typing import Any
 
-    from covey import air, rllib, train, tune
+    from covey import air, algorithms, array, nn, rllib, search, train, tune
     from covey.autotune.run import auto
     from covey.backends.ray_core import get_actor, kill, remote, wait
     from covey.backends.references import get, put
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
     from covey.evaluation.evaluate import evaluate
+    from covey.fitting.fit import fit
+    from covey.fitting.options import Agents, Search
+    from covey.fitting.progress import Progress
+    from covey.fitting.run import Run, Trial
     from covey.rl.policy.policy import Policy
     from covey.rllib.algorithms.a2c import A2C, A2CConfig
     from covey.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
@@ -41,8 +45,8 @@ if TYPE_CHECKING:
     from covey.rllib.algorithms.ppo import PPO, PPOConfig
     from covey.rllib.algorithms.sac import SAC, SACConfig
     from covey.rllib.algorithms.td3 import TD3, TD3Config
-    from covey.rllib.folders import load_policy
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
+    from covey.trials.folders import load_policy
 
 __all__ = [
     "A2C",
@@ -57,6 +61,7 @@ __all__ = [
     "TD3",
     "A2CConfig",
     "APPOConfig",
+    "Agents",
     "ApexDQN",
     "ApexDQNConfig",
     "BCConfig",
@@ -71,16 +76,23 @@ __all__ = [
     "MARWILConfig",
     "PPOConfig",
     "Policy",
+    "Progress",
     "ResourceError",
+    "Run",
     "SACConfig",
+    "Search",
     "StorageError",
     "TD3Config",
+    "Trial",
     "TuneError",
     "air",
+    "algorithms",
+    "array",
     "auto",
     "available_resources",
     "cluster_resources",
     "evaluate",
+    "fit",
     "get",
     "get_actor",
     "get_gpu_ids",
@@ -88,10 +100,12 @@ __all__ = [
     "is_initialized",
     "kill",
     "load_policy",
+    "nn",
     "put",
     "register_env",
     "remote",
     "rllib",
+    "search",
     "shutdown",
     "train",
     "tune",
@@ -105,7 +119,11 @@ _HOMES = {
     "envs.compiled.env": ["CompiledEnv"],
     "envs.registry": ["register_env"],
     "evaluation.evaluate": ["evaluate"],
-    "rllib.folders": ["load_policy"],
+    "fitting.fit": ["fit"],
+    "fitting.options": ["Agents", "Search"],
+    "fitting.progress": ["Progress"],
+    "fitting.run": ["Run", "Trial"],
+    "trials.folders": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},
     "rllib.algorithms.apex_dqn": ["ApexDQN", "ApexDQNConfig"],
@@ -117,7 +135,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> "Any":
     """Everything is imported when first used, which keeps `import covey` and the start of a worker quick."""
-    if name in ("air", "rllib", "train", "tune"):
+    if name in ("algorithms", "array", "nn", "search", "air", "rllib", "train", "tune"):
         return importlib.import_module(f"covey.{name}")
     for module, names in _HOMES.items():
         if name in names:

@@ -90,7 +90,7 @@ if __name__ == "__main__":
         os.environ["COVEY_STORAGE_PATH"] = scratch
         os.chdir(scratch)
         scripts = stored_scripts.SCRIPTS[FORMAT_VERSION]
-        with patch("covey.tune.stored_code._file_or_name", str):  # or the runs would name this folder
+        with patch("covey.trials.stored_code._file_or_name", str):  # or the runs would name this folder
             expected = {name: record(name, script, Path(scratch)) for name, script in scripts.items()}
             write("expected.json", expected | {"auto": record_auto(Path(scratch))})
         page = Path(covey.__file__).parents[2] / "docs" / "api.md"

@@ -23,6 +23,7 @@ import covey
 from covey import tune
 from covey.autotune import budget, space, steering, winner
 from covey.autotune.survey import survey
+from covey.common.durations import as_seconds
 from covey.envs.source import find_env
 from covey.rl.checkpoint import read_checkpoint
 from covey.rllib.names import config_class
@@ -88,13 +89,13 @@ def no_report(monkeypatch):
     ],
 )
 def test_budgets(given, seconds):
-    assert budget.as_seconds(given) == seconds
+    assert as_seconds(given) == seconds
 
 
 @pytest.mark.parametrize("given", ["", "soon", "-5m", "0", "1h30", "1,5m", "10ms", None])
 def test_what_is_no_budget(given):
     with pytest.raises(covey.ConfigError, match="such as 90s, 10m"):
-        budget.as_seconds(given)
+        as_seconds(given)
 
 
 @given(st.floats(10, 1e6), st.floats(1e-7, 1), st.integers(0, 10_000), st.none() | st.floats(0, 1))

@@ -15,8 +15,8 @@ from covey.evaluation.evaluate import Conditions
 from covey.evaluation.figures import Figures
 from covey.evaluation.goal import Goal
 from covey.report.evaluation import LENGTH, RETURN
-from covey.rllib.agent_results import RATING
 from covey.search.constraints import EVALUATION
+from covey.trials.agent_results import RATING
 
 _KEYS = {RETURN: f"{EVALUATION}episode_reward_mean", LENGTH: f"{EVALUATION}episode_len_mean"}
 

@@ -1,11 +1,9 @@
 """Dividing a time budget between training, selection and the verdict. Pure arithmetic."""
 
-import datetime
-import re
 from dataclasses import dataclass
 
 from covey.common.errors import ConfigError
-from covey.common.wording import brief, duration
+from covey.common.wording import duration
 
 ROUNDS, LONGEST_ITERATION = 12, 15.0
 SELECTION_SHARE, VERDICT_SHARE = 0.1, 0.04  # of the budget
@@ -22,18 +20,6 @@ FITTING_SECONDS = 6e-5  # for each step that a warm start copies
 WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
 LAST_ROUND_SHARE = 0.85  # of the time that is left
 LEAST_FADE = 0.03
-_UNITS = {"h": 3600, "m": 60, "s": 1}
-
-
-def as_seconds(budget: str | float | datetime.timedelta) -> float:
-    """From seconds, a timedelta, or text such as "90s", "10m" or "1h30m"."""
-    text = str(budget.total_seconds() if isinstance(budget, datetime.timedelta) else budget).lower().replace(" ", "")
-    text = text.replace("min", "m") + ("s" if text[-1:].isdigit() and not re.search("[hm]", text) else "")
-    parts = re.findall(r"(\d+(?:\.\d*)?)([hms])", text)
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != text or not seconds:
-        raise ConfigError(f"The budget must be a time such as 90s, 10m or 1h30m; got {brief(budget)}.")
-    return seconds
 
 
 def survey_seconds(seconds: float) -> tuple[float, float]:

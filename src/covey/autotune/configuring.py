@@ -6,13 +6,15 @@ from typing import Any
 from covey.autotune import aiming, space
 from covey.autotune import budget as budgeting
 from covey.autotune.steering import EPISODE_STEPS, EPISODES, SECONDS, STEPS, Course
-from covey.common.nested import Config
+from covey.common.nested import Config, copy_containers
 from covey.envs.scripted import RANDOM
+from covey.experiment.spec import ExperimentSpec, search_seed_for
 from covey.rl.settings import Settings
 from covey.search.schedulers.rounds import Rounds
-from covey.search.searchers.base import BasicVariantGenerator
 from covey.search.spaces import choice
-from covey.tune.tune_config import TuneConfig
+from covey.trials.catalogue import spec_named
+from covey.trials.dialect import Dialect
+from covey.trials.kind import algorithm_kind
 
 
 def first_course(seconds: float, costs: budgeting.Costs, division: budgeting.Division, start: space.Start) -> Course:
@@ -66,16 +68,22 @@ def warm_start_options(baseline: Any, start: space.Start, division: budgeting.Di
 
 
 def population(
-    config: Config, start: space.Start, division: budgeting.Division, aim: aiming.Aim
-) -> tuple[Config, TuneConfig]:
+    config: Config, start: space.Start, division: budgeting.Division, aim: aiming.Aim, storage: Path, name: str
+) -> ExperimentSpec:
     points = space.first_points(start, {key: config[key] for key in (*space.STEERED, SECONDS, STEPS) if key in config})
     searched = {key: choice([point[key] for point in points]) for key in points[0]}
-    search = BasicVariantGenerator(points_to_evaluate=points)
-    return config | searched, TuneConfig(
+    kind = algorithm_kind(Dialect(spec_named(start.algorithm)))
+    kind, searched_config = kind.for_space(kind, copy_containers(config | searched))
+    return ExperimentSpec(
+        kind,
+        searched_config,
+        storage,
+        search_seed_for(None),
+        name,
+        num_samples=start.trials,
         metric=aim.metric,
         mode=aim.mode,
-        constraints=aim.constraints,
-        num_samples=start.trials,
-        search_alg=search,
+        constraints=tuple(aim.constraints),
+        points=points,
         scheduler=Rounds(interval=division.interval),
     )

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.air.config import RunConfig
 from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.autotune import aiming, configuring, space, winner
 from covey.autotune import budget as budgeting
@@ -18,6 +17,7 @@ from covey.autotune.survey import survey
 from covey.autotune.watching import Watcher
 from covey.autotune.winner import AutoResult
 from covey.common import secrets, user_modules
+from covey.common.durations import as_seconds
 from covey.common.errors import StorageError, TuneError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration
@@ -40,16 +40,16 @@ from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
 from covey.rl.checkpoint import Stored
 from covey.rl.kernels import ACTING
-from covey.rllib.names import options_of
 from covey.runtime import available_resources
 from covey.search.ranking import require_mode
 from covey.store import remote, values
 from covey.store.experiment import StoredExperiment, dated, earlier_runs
 from covey.store.files import safe_name
-from covey.tune import stored_code
-from covey.tune.resuming import Brought, stored_launch
-from covey.tune.storage import storage_of
-from covey.tune.translate import experiment_spec
+from covey.trials import stored_code
+from covey.trials.catalogue import spec_named
+from covey.trials.dialect import Dialect
+from covey.trials.kind import algorithm_kind
+from covey.trials.stored_specs import Supplied, stored_launch
 
 
 def auto(
@@ -79,13 +79,13 @@ def auto(
     With `resume`, the run of this name or env goes on for `budget` more.
     """
     user_modules.stop_if_imported()
-    seconds, began = budgeting.as_seconds(budget), time.monotonic()
+    seconds, began = as_seconds(budget), time.monotonic()
     secrets.note([env_config, eval_env_config])
     goal, reductions = Goal.of(metric, mode, constraints), checked_reductions(info_metrics)
     stem = f"auto_{safe_name(env_name(env))}"
-    run = RunConfig(name or dated(stem), storage_path=storage_path)
+    storage, folder_name = remote.storage_folder(storage_path), str(name or dated(stem))
     if resume:
-        stored = _newest_run(storage_of(run), safe_name(name, 100) if name else stem, is_dated=not name)
+        stored = _newest_run(storage, safe_name(name, 100) if name else stem, is_dated=not name)
         aiming.require_same(goal, reductions, Course.stored(stored.folder))
         given = _env_options(env, env_config, horizon)
         return go_on(stored, seconds, given, baseline, verbose, eval_env_config)
@@ -102,7 +102,7 @@ def auto(
     is_game = "self_play" in draft.config
     aim = aiming.aim_at(goal, reductions, seen, is_game)
     before_compiling = time.monotonic() - began
-    ensure_compiled(ACTING, *options_of(draft.algorithm).spec.kernels)
+    ensure_compiled(ACTING, *spec_named(draft.algorithm).kernels)
     costs = seen.costs(bool(player), is_game and isinstance(player, Script))
     spent, asked_seconds = time.monotonic() - began, seconds
     seconds = budgeting.with_time_to_compile(seconds, spent, spent - before_compiling, costs)
@@ -116,7 +116,7 @@ def auto(
     config |= start.config | configuring.selection_options(costs, start, division, stated, aim.info_metrics)
     if is_warm:
         config |= configuring.warm_start_options(stated, start, division)
-    launch = Launch(experiment_spec(start.algorithm, *configuring.population(config, start, division, aim), run))
+    launch = Launch(configuring.population(config, start, division, aim, storage, folder_name))
     launch.plan  # noqa: B018 (whatever is wrong is said before anything else)
     course = configuring.first_course(seconds, costs, division, start)
     course.baseline, course.eval_env_config = values.encode(stated), values.encode(dict(eval_env_config or {}))
@@ -181,7 +181,8 @@ def go_on(
         baseline = known["warm_start"]
     given = given | ({"warm_start": baseline} if "warm_start" in stored.settings["space"] else {})
     course.budget = max(course.budget, course.spent) if seconds is None else course.spent + seconds
-    launch = stored_launch(stored, Brought(), Resumption(config_changes=given))
+    kind = algorithm_kind(Dialect(spec_named(stored.settings["trainable"])))
+    launch = stored_launch(stored, Supplied(kind), Resumption(config_changes=given))
     if verbose:
         open_screen().block(f"Going on with {stored.folder.name} for {duration(course.budget - course.spent)}", [])
     if eval_env_config is None:

@@ -12,7 +12,7 @@ from covey.envs.spaces import box_bounds, leaves
 from covey.report.evaluation import RETURN
 from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
-from covey.tune.stored_code import needed_imports
+from covey.trials.stored_code import needed_imports
 
 SECONDS = 120  # of training, which the settings are for
 LARGE = 100.0

@@ -1,4 +1,4 @@
-"""RLlib's experiment files: a mapping from each experiment's name to its `run`, `env`, `stop` and `config`."""
+"""Experiment files: a mapping from each experiment's name to its keys, which are those of `covey.fit` or RLlib's."""
 
 import contextlib
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Any
 
 from covey import tune
 from covey.air.config import FailureConfig, RunConfig
-from covey.cli import typed_values
+from covey.cli import plain_file, typed_values
 from covey.cli.document import Document, KeyPath, Unquoted, read_document
 from covey.common import limits, secrets
 from covey.common.arguments import whole_number
@@ -24,8 +24,8 @@ from covey.rl.agents.settings import SelfPlaySettings
 from covey.rllib import names
 from covey.rllib.option_table import MODEL_KEYS, disagreement
 from covey.rllib.policy_forms import SPEC_FIELDS
-from covey.rllib.results import SAMPLED_KEYS, TRAINED_KEYS
 from covey.search.spaces import is_grid
+from covey.trials.results import SAMPLED_KEYS, TRAINED_KEYS
 from covey.tune.resuming import launch_for
 from covey.tune.translate import experiment_spec
 from covey.tune.tune import merged_checkpoint_config
@@ -78,16 +78,18 @@ _KNOWN_KEYS = frozenset(
     | {name for table in _TABLES for key in _GROUPS for name in table.default_config().get(key, ())}
 )
 # What stands under these keys is not covey's to interpret.
-_USERS_OWN_KEYS = frozenset({"env_config", "custom_model_config"})
+_USERS_OWN_KEYS = frozenset({"env_config", "eval_env_config", "custom_model_config", "options"})
 # Under these keys, text is text even if it looks like a number.
 _NAME_KEYS = frozenset(
     {
         *("run", "env", "restore", "storage_path", "local_dir", "metric", "checkpoint_score_attr", "action_mask_key"),
         *("input", "input_", "input_read_schema", "paths", "warm_start", "info_metrics"),
-        *("policy_mapping_fn", "policies_to_train"),
+        *("policy_mapping_fn", "policies_to_train", "algorithm", "data", "columns", "info_keys", "time_budget"),
     }
 )
-_FRACTION_KEYS = re.compile(r"gamma|lambda_?|tau|(\w+_)?epsilon|(\w+_)?prioritized_replay_(alpha|beta)")
+_FRACTION_KEYS = re.compile(
+    r"gamma|(gae_)?lambda_?|target_rate|tau|(\w+_)?epsilon|(\w+_)?prioritized_replay_(alpha|beta)"
+)
 
 
 @dataclass(frozen=True)
@@ -124,12 +126,20 @@ def read_launches(path: Path, flags: Flags) -> list[FileLaunch]:
         raise document.error(
             "there is no experiment here. Begin with a name, and indent run, env and stop under it.", None
         )
-    is_nameless = any(_usual(key) in ("run", "env") and not isinstance(v, dict) for key, v in experiments.items())
+    is_nameless = any(
+        str(key).lower() in ("run", "env", "algorithm") and not isinstance(v, dict) for key, v in experiments.items()
+    )
     launches = []
     for name, entry in ({path.stem: experiments} if is_nameless else experiments).items():
         root = () if is_nameless else (name,)
         if not isinstance(entry, dict):
             raise document.error(f"{name} must hold an experiment's keys; got {brief(entry)}.", document.line_of(root))
+        if plain_file.is_plain(entry):
+            entry = _Interpreter(document, root, entry).interpreted(entry, ())
+            with _located(document, root):
+                launches.append(_plain_launch(str(name), entry, flags))
+                launches[-1].plan  # noqa: B018 (planning is what checks it)
+            continue
         entry = _in_usual_case(_Interpreter(document, root, entry).interpreted(entry, ()))
         for key in entry:
             if key not in KEYS:
@@ -167,17 +177,18 @@ class _Interpreter:
         self._root = root
         trainable = next((value for key, value in entry.items() if _usual(key) == "run"), None)
         self._runs_algorithm = bool(names.known_name(str(trainable)))
+        self._is_plain = plain_file.is_plain(entry)
 
     def interpreted(self, value: Any, path: KeyPath, is_bound: bool = False) -> Any:
         """`is_bound` is true inside a range such as `uniform`, where only numbers can stand."""
         if isinstance(value, list):
             return [self.interpreted(item, (*path, at), is_bound) for at, item in enumerate(value)]
         if isinstance(value, dict):
-            is_bound = is_bound or (len(value) == 1 and next(iter(value)) in SPACES[1:])
+            is_bound = is_bound or (len(value) == 1 and next(iter(value)) in (*SPACES[1:], "log_uniform", "integers"))
             value = {key: self.interpreted(item, (*path, key), is_bound) for key, item in value.items()}
         try:
             if isinstance(value, dict):
-                return _as_space(value)
+                return plain_file.as_range(value) if self._is_plain else _as_space(value)
             if isinstance(value, str) and is_bound:
                 return _option(value, path)
             if isinstance(value, str):
@@ -189,7 +200,7 @@ class _Interpreter:
     def _scalar(self, value: str, path: KeyPath) -> typed_values.Scalar:
         text = str(value)
         is_quoted = not isinstance(value, Unquoted)
-        keys = [_usual(key) for key in path if isinstance(key, str)]
+        keys = [key.lower() if self._is_plain else _usual(key) for key in path if isinstance(key, str)]
         if _USERS_OWN_KEYS.intersection(keys):
             return text if is_quoted else typed_values.users_own(text)
         if keys[:1] == ["config"] and not self._runs_algorithm:
@@ -256,6 +267,16 @@ def _as_space(mapping: Config) -> Any:
         raise ConfigError(
             f"{name} takes [{', '.join(n for n in parameters if n != 'base')}]; got {brief(arguments)}."
         ) from None
+
+
+def _plain_launch(name: str, given: Config, flags: Flags) -> FileLaunch:
+    entry = plain_file.known_keys(given, plain_file.KEYS, "an experiment with an algorithm")
+    if flags.checkpoint_freq is not None or flags.stop.keys() - {"steps"}:
+        raise ConfigError("An experiment with an algorithm takes no --checkpoint-freq, and only --stop steps=N.")
+    from_flags = {"env": flags.env, "storage_path": flags.storage_path, **flags.stop}
+    entry |= {key: value for key, value in from_flags.items() if value is not None}
+    launch = plain_file.plain_launch(name, entry, flags.resume)
+    return FileLaunch(launch.spec, launch.folder, launch.resumption, _confirm_settings(entry.get("confirm")))
 
 
 def _launch(name: str, entry: Config, flags: Flags) -> FileLaunch:

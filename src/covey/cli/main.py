@@ -30,6 +30,7 @@ from covey.cli.options import (
     assignments,
     prepare,
 )
+from covey.common.arguments import positive_number
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.tracebacks import describe_failure
 
@@ -168,21 +169,21 @@ def resume(
     from covey.cli import running
     from covey.experiment.reopening import Resumption
     from covey.store.experiment import StoredExperiment
-    from covey.tune.resuming import Brought, stored_launch
-    from covey.tune.translate import as_budget
+    from covey.trials.stored_specs import stored_launch
 
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     stored, changes = StoredExperiment(folder), {"env": env} if env else {}
+    seconds = None if time_budget_s is None else positive_number("time_budget_s", time_budget_s)
     if (stored.folder / AUTO_FILE).exists():
         from covey.autotune.run import go_on
 
         if stop or errored:
             raise ConfigError("A run of covey auto goes by time alone. Give it more with --time-budget-s.")
-        go_on(stored, None if time_budget_s is None else as_budget(time_budget_s), changes, None, 2 - quiet)
+        go_on(stored, seconds, changes, None, 2 - quiet)
         return
     resumption = Resumption(errored=errored, config_changes=changes)
-    brought = Brought(stop=assignments("--stop", stop) or None, time_budget_s=time_budget_s)
-    running.exit_if_any_failed(running.run([stored_launch(stored, brought, resumption)], quiet))
+    supplied = running.supplied_for(stored, assignments("--stop", stop), seconds)
+    running.exit_if_any_failed(running.run([stored_launch(stored, supplied, resumption)], quiet))
 
 
 @app.command()
@@ -202,11 +203,12 @@ def confirm(
     """Train the leaders of the search in DIR on new seeds, and say how far to trust the winner."""
     from covey.cli import running
     from covey.store.experiment import StoredExperiment
-    from covey.tune.resuming import Brought, stored_spec
+    from covey.trials.stored_specs import stored_spec
 
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
-    stored, rules = StoredExperiment(folder), assignments("--stop", stop) or None
-    spec = stored_spec(stored, Brought(stop=rules), {})
+    stored = StoredExperiment(folder)
+    supplied = running.supplied_for(stored, assignments("--stop", stop))
+    spec, rules = stored_spec(stored, supplied, {}), supplied.stop
     running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules, baseline))
 
 

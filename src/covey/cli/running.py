@@ -5,6 +5,7 @@ from typing import Any
 
 import typer
 
+from covey.evaluation.confirming import concluded, confirmation_launch, leaders_of, require_comparable
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
@@ -13,7 +14,18 @@ from covey.report.screen import open_screen
 from covey.report.table import TableOptions
 from covey.store.experiment import StoredExperiment
 from covey.store.records import Status
-from covey.tune.confirming import concluded, confirmation_launch, leaders_of, require_comparable
+from covey.trials.plain_dialect import result_key
+from covey.trials.stored_specs import Supplied, plain_kind
+
+
+def supplied_for(stored: StoredExperiment, stop: dict[str, Any], time_budget_seconds: float | None = None) -> Supplied:
+    """What a command gives a stored experiment to go on with."""
+    if kind := plain_kind(stored):
+        thresholds = {result_key(name): value for name, value in stop.items()}
+        return Supplied(kind, stop=thresholds or None, time_budget_seconds=time_budget_seconds)
+    from covey.tune.resuming import Brought
+
+    return Brought(stop=stop or None, time_budget_s=time_budget_seconds).supplied(stored)
 
 
 def run(

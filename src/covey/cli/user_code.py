@@ -6,7 +6,7 @@ from pathlib import Path
 
 from covey.common import user_modules
 from covey.common.errors import ConfigError
-from covey.tune import stored_code
+from covey.trials import stored_code
 
 
 def import_modules(names: Iterable[str]) -> None:

@@ -71,6 +71,14 @@ def too_deep(value: Any) -> ConfigError:
     return ConfigError("Dicts and lists lie within each other too deeply to be stored. Use a flatter form.")
 
 
+def is_same(first: Any, second: Any) -> bool:
+    """Whether two values are equal. Arrays count as equal only if they are one object."""
+    try:
+        return first is second or bool(first == second)
+    except ValueError:
+        return False
+
+
 def merged(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
     """`old` with the values of `new`, at any depth. A grid_search counts as one value."""
     result = dict(old)

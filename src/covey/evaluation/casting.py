@@ -11,11 +11,9 @@ from covey.envs.scripted import Script
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.checkpoint import Stored
 from covey.rl.iteration import OTHERS
-from covey.rllib.absent import algorithm_name
-from covey.rllib.multi_agent import as_mapping, as_script
-from covey.rllib.names import options_of
 from covey.store import values
-from covey.tune import stored_code
+from covey.trials import stored_code
+from covey.trials.agents import as_mapping, as_script, options_in
 
 MAPPING = "policy_mapping_fn"
 
@@ -32,8 +30,7 @@ class Casting:
         self.trained: list[str] = list(state.get("trained") or self.networks)
         self.names: list[str] = [*self.networks, *state.get("scripts", ())]
         self._is_live = bool(known)
-        self._table = options_of(algorithm_name(state["algorithm"]))
-        self._config: Config = self._table.with_covey_keys(known) if known else values.decode(state["config"])
+        self._config: Config = known or values.decode(state["config"])
         self._steps: dict[str, dict[str, int]] = {}  # by agent, and then by policy
         for name in self.names:
             for agent, steps in stored.seats.get(name, {}).items():
@@ -64,12 +61,11 @@ class Casting:
     def _training_mapping(self) -> AgentMapping | None:
         if "policy_changes" in self.stored.state:  # the config's may have been replaced while it trained
             return None
-        return self._mapping_from((self._config.get("multiagent") or {}).get(MAPPING))
+        return self._mapping_from(options_in(self._config).get(MAPPING))
 
     @functools.cached_property
     def _evaluation_mapping(self) -> AgentMapping | None:
-        overrides = self._table.with_covey_keys(self._config.get("evaluation_config") or {})
-        given = (overrides.get("multiagent") or {}).get(MAPPING)
+        given = options_in(self._config.get("evaluation_config") or {}).get(MAPPING)
         if given is None or len(self.names) == 1:
             return None
         if mapping := self._mapping_from(given):
@@ -133,7 +129,7 @@ class Casting:
         return self._scripts[name]
 
     def _stored_script(self, name: str) -> Script:
-        policies = (self._config.get("multiagent") or {}).get("policies") or {}
+        policies = options_in(self._config).get("policies") or {}
         spec = policies.get(name) or {}
         given = spec.get("policy_class")
         code = self._at_hand("policy_class", given)

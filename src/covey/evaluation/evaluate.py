@@ -30,16 +30,19 @@ from covey.report.text import shortened, value_text
 from covey.report.winner import winning_checkpoint
 from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.settings import Settings
-from covey.rllib.absent import algorithm_name
-from covey.rllib.names import options_of
-from covey.rllib.options import OF_AGENTS
-from covey.rllib.validation import settings_from
 from covey.store.checkpoints import existing_path
 from covey.store.experiment import StoredExperiment, is_experiment
 from covey.store.values import plain
-from covey.tune import stored_code
+from covey.trials import stored_code
+from covey.trials.typed import typed
 
 VERDICT_SEED = 10**9  # of a verdict's first episode, apart from those that users try by hand
+# Playing needs only these settings, so the code of any other need not be at hand.
+_OF_ENV = (
+    *("env", "env_config", "horizon", "atari_preprocessing", "allow_normalizing_wrappers", "vectorize", "num_workers"),
+    *("info_metrics", "evaluation_max_episode_steps", "recreate_failed_workers"),
+)
+_OF_EVALUATION = "env", "env_config", "horizon", "info_metrics"
 
 
 @dataclass(frozen=True)
@@ -213,17 +216,15 @@ def _count_crashes(rows: list[Row]) -> list[str]:
 
 def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
     """With the env that is to be played. Training's `info_metrics` come too, since evaluation's may replace them."""
-    state, known = (
-        stored.state,
-        {key: value for key, value in how.known.items() if key in ("env", "env_config", "model")},
-    )
-    changes = {"callbacks": None, "warm_start": None, "input_allow_pickle": False, "custom_evaluation_function": None}
-    changes |= known | ({"env": how.env} if how.env else {})
+    config = _part(stored.state["config"], _OF_ENV)
+    config["evaluation_config"] = _part(stored.state["config"].get("evaluation_config"), _OF_EVALUATION)
     given = {"env_config": how.env_config, "evaluation_config": {"env_config": how.env_config}}
-    config = stored_code.with_secrets_from(_without_agents(state["config"]), given)
-    config = stored_code.restored_config(config, changes)
+    changes = _part(how.known, ("env", "env_config"))
+    if how.env:
+        changes["env"] = how.env
+    config = stored_code.restored_config(stored_code.with_secrets_from(config, given), changes)
     stored_code.require_loaded(config, changes)
-    settings, _ = settings_from(options_of(algorithm_name(state["algorithm"])), config)
+    settings = typed(Settings, config)
     played = settings.for_evaluation
     if how.env:
         played = dataclasses.replace(settings, info_metrics=played.info_metrics)
@@ -231,12 +232,9 @@ def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
     return dataclasses.replace(played, env_config=env_config), settings.info_metrics
 
 
-def _without_agents(config: Config) -> Config:
-    """The mapping and the scripts are code, which `Casting` looks for only if it is needed."""
-    kept = {key: value for key, value in config.items() if key != "multiagent"}
-    if isinstance(evaluation := config.get("evaluation_config"), dict):
-        kept["evaluation_config"] = {k: v for k, v in evaluation.items() if k != "multiagent" and k not in OF_AGENTS}
-    return kept
+def _part(config: Config | None, keys: Sequence[str]) -> Config:
+    """The values of those keys that are set."""
+    return {key: value for key, value in (config or {}).items() if key in keys and value is not None}
 
 
 def _about_env(stored: Stored, settings: Settings, env: AgentsEnv) -> list[tuple[str, str]]:

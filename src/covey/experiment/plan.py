@@ -1,6 +1,7 @@
 """What an experiment will do, worked out and checked before anything starts."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -54,6 +55,18 @@ class Plan:
 
 def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = False) -> Plan:
     """Raises for whatever would keep a trial from running or from stopping."""
+    reworded = spec.kind.reworded
+    try:
+        plan = _plan(spec, site, folder, is_serial)
+    except CoveyError as error:
+        error.args = (reworded(str(error)),)
+        raise
+    plan.lines = [(heading, reworded(text)) for heading, text in plan.lines]
+    plan.notices = [dataclasses.replace(notice, text=reworded(notice.text)) for notice in plan.notices]
+    return plan
+
+
+def _plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool) -> Plan:
     require_workable(spec)
     capacity = site.capacity()
     trials, described = spec.total, _describe_trials(spec, capacity)
@@ -75,7 +88,10 @@ def make_plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool = 
     plan.notices += map(Notice, capacity.left_out)
     plan.add("Trials", _trials_text(spec), _at_once_text(plan, grants, most_at_once, is_serial))
     plan.add("Search", *search_lines(spec, plan.horizon))
-    plan.add("Asks", *_grouped(f"per trial: {description.demand.asked}" for description in described))
+    plan.add(
+        "Asks",
+        *_grouped(f"per trial: {description.demand.asked}" for description in described if description.demand.asked),
+    )
     gets = (f"per trial: {grant}. {described[at].explain_grant(grant)}".strip(". ") for at, grant in grants.items())
     plan.add("Gets", *_grouped(gets))
     facts = [description.facts(description.demand) for description in described]

@@ -122,6 +122,9 @@ class TrialKind:
     measure: Callable[[Config, Iterable[str], Iterable[Constraint]], Config] = lambda config, keys, constraints: config
     defaults: Defaults = field(default_factory=Defaults)
 
+    algorithm_class: type | None = None  # of `covey.algorithms`, if the config has its names
+    reworded: Callable[[str], str] = lambda text: text  # a message, with the user's names for settings and results
+
     # This kind as it suits a search space, and the space in the form to store.
     for_space: Callable[["TrialKind", Config], tuple["TrialKind", Config]] = lambda kind, space: (kind, space)
 

@@ -232,6 +232,7 @@ class ExperimentSpec:
             **{name: getattr(self, name) for name in PLAIN_SETTINGS},
             "trainable": self.kind.name,
             "is_built_in": self.kind.is_built_in,
+            "algorithm_class": values.encode(self.kind.algorithm_class),
             "space": values.encode(self.space),
             "spellings": {"keys": dict(self.kind.spellings.keys), "written": dict(self.kind.spellings.written)},
             "fingerprints": self.fingerprints,
@@ -250,3 +251,10 @@ class ExperimentSpec:
             "uploads": dataclasses.asdict(self.uploads),
             "start_from": self.start_from and str(self.start_from),
         }
+
+
+def search_seed_for(seed: object) -> int:
+    """An algorithm's seed also fixes the search. Without one, `np.random.seed` does."""
+    if type(seed) is int and seed >= 0:
+        return seed
+    return int(np.random.randint(2**31, dtype=np.int64))

@@ -25,6 +25,7 @@ from covey.nn.layers import (
     dropout,
 )
 from covey.nn.losses import huber, tanh_cross_entropy
+from covey.nn.mlp import MLP, Network
 from covey.nn.module import Module
 from covey.nn.optimizers import Adam, clipping_scale
 from covey.nn.recurrent import GRU, LSTM, scan
@@ -36,6 +37,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "MASKED",
+    "MLP",
     "Adam",
     "Attention",
     "BatchNorm",
@@ -48,6 +50,7 @@ __all__ = [
     "Joint",
     "LayerNorm",
     "Module",
+    "Network",
     "NoisyDense",
     "Residual",
     "SquashedGaussian",

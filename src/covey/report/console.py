@@ -57,10 +57,14 @@ class ConsoleReport(Subscriber):
     def on_notice(self, notice: Notice, trial: TrialRecord | None) -> None:
         if notice.key not in self._said:
             self._said.add(notice.key)
+            text = notice.text
+            for run in self._runs:
+                if trial and run.store.trials.get(trial.number) is trial:
+                    text = run.spec.kind.reworded(text)
             if self._verbosity > SILENT:
-                self._screen.say(f"Note ({trial.trial_id}): {notice.text}" if trial else notice.text)
+                self._screen.say(f"Note ({trial.trial_id}): {text}" if trial else text)
             else:
-                print(printable(f"covey: {notice.text}"), file=sys.stderr)
+                print(printable(f"covey: {text}"), file=sys.stderr)
 
     def on_output(self, trial: TrialRecord, line: str) -> None:
         self._echoed += 1
@@ -110,6 +114,7 @@ class ConsoleReport(Subscriber):
         queued |= {trial.record: trial.waits_for for trial in run.paused}
         states |= {record.number: state for record, state in queued.items() if record.status is not Status.TERMINATED}
         trials, total = self._trials(run), run.plan.trials
+        states = {trial.number: run.spec.kind.reworded(trial.stop_reason) for trial in trials} | states
         most_rows = min(self._options.most_rows, max(1, self._screen.most_rows // len(self._runs)))
         options = dataclasses.replace(self._options, ranking=self._ranking(run), most_rows=most_rows)
         table = trial_table(trials, states, run.spec.kind.columns, options, max(0, (total or 0) - len(trials)))
@@ -151,4 +156,5 @@ class ConsoleReport(Subscriber):
             lines += [("Results", str(folder)), *([("", there.address)] if (there := remote_of(folder)) else [])]
             if is_interrupted:
                 lines += summary.resume_lines(run.store)
+            lines = [(heading, run.spec.kind.reworded(text)) for heading, text in lines]
             self._screen.block(f"Stopped by {run.halt.reason}" if run.halt else "Done", lines)

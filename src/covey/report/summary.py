@@ -154,6 +154,8 @@ def resume_lines(stored: StoredExperiment) -> Lines:
     settings = stored.settings
     flags = import_flags(settings.get("imports", [] if stored.algorithm else None))
     if flags is None or settings["stoppers"]:
+        if settings.get("algorithm_class"):
+            return [("Resume", "run the script again with resume=True")]
         restore = f"Tuner.restore({shown(stored.folder)!r}, {settings['trainable']}).fit()"
         return [("Resume", f"run the script again with resume='AUTO', or use {restore}")]
     aside = "" if "imports" in settings else "  # with --import for any code of yours"

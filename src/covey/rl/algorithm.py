@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +44,8 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
         self.settings, self.description, self.resources = settings, description, resources
         self.filter_moments = moments.empty(description.vector_size)
-        self.threads = Threads(resources.helpers, settings.update_flop)
+        is_large = description.body.images or any(model.has_unknown_work for model in settings.models)
+        self.threads = Threads(resources.helpers, math.inf if is_large else settings.update_flop)
         self.learner = self._new_learner()
         self.steps_trained = 0
         self.agent_steps_before = 0  # of all agents, before the batch that `learn` is given

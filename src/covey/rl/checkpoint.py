@@ -1,16 +1,19 @@
 """An algorithm's checkpoint as it is stored. The names here are the format, whatever the classes call their fields."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from covey import nn
 from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
 from covey.envs.images import Image
+from covey.envs.source import is_users_code
 from covey.rl.migration import migrated
 from covey.rl.policy import custom_model as custom_models
 from covey.rl.policy.body import Body, Convolution
@@ -95,6 +98,8 @@ def _written_body(body: Body) -> State:
     return _written(body, _BODY) | {
         "images": [_written(image, _IMAGE) for image in body.images],
         "convolutions": [[_written(layer, _CONVOLUTION) for layer in own] for own in body.convolutions],
+        "layer_norm": body.layer_norm,
+        "network": values.encode(body.network),
         "custom": values.encode(body.custom),
         "custom_config": values.encode(body.custom_config),
     }
@@ -106,6 +111,9 @@ def _read_body(data: State) -> Body:
         **_read(data, _BODY),
         images=tuple(Image(**_read(image, _IMAGE)) for image in data["images"]),
         convolutions=tuple(tuple(Convolution(**_read(c, _CONVOLUTION)) for c in own) for own in data["convolutions"]),
+        layer_norm=data.get("layer_norm", False),
+        has_network=bool(data.get("network")),
+        network=values.decode(data.get("network")),
         custom=values.decode(data["custom"]),
         custom_config=values.decode(data["custom_config"]),
     )
@@ -193,8 +201,25 @@ def _critic_with_code(data: State) -> Body:
         return dataclasses.replace(_read_body(data), custom=None)
 
 
+def _loaded_network(code: values.Code) -> Any:
+    """A class or function that a network's recipe names. It is looked for among the loaded modules alone."""
+    module_name, _, name = code.name.partition(":")
+    found = values.among_loaded(module_name, name)
+    if (inspect.isclass(found) and issubclass(found, nn.Module)) or (
+        inspect.isfunction(found) and is_users_code(found)
+    ):
+        return found
+    raise ConfigError(
+        f"The policy's network needs {code}. That is code, which is never loaded on a stored file's word. Import it "
+        f"first (on the command line, --import {'FILE.py' if module_name == '__main__' else module_name}), or use the "
+        "policy's ONNX export, which needs no code."
+    )
+
+
 def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None) -> Body:
     body = _read_body(data)
+    if body.has_network:
+        return dataclasses.replace(body, network=values.decode(data["network"], _loaded_network))
     if not body.is_custom:
         return body
     require_torch("This policy's custom model")

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from covey.rl.with_torch.modules import Modules
 
 EVERYTHING = ("",)  # as the beginnings of names
+EXTRA = "policy.extra."  # begins the names in an extra module, which the policy's optimiser therefore trains
 LARGEST_WEIGHT = 1e19  # the square of a larger one is not finite. Behind a tanh, the loss would never show it
 _MOMENTS = "adam_first", "adam_second"
 
@@ -63,9 +64,13 @@ class Learner:
         self.target = self._new_network(Scheme(), is_copy=True)[0] if parts.with_targets else self.network
         self.variables = self.network.variables()
         self.size = sum(variable.size for variable in self.variables.values())
+        self.extra_module = self._new_extra_module(settings)
+        extra = self.extra_module.variables() if self.extra_module else {}
+        self._extra = {f"{EXTRA}{name}": variable for name, variable in extra.items()}
+        self._trained = self.variables | self._extra
         self._targets = _part(self.target.variables(), parts.with_targets)
         self.optimisers = {
-            name: nn.Adam([variable for variable in _part(self.variables, part).values() if variable.is_trained])
+            name: nn.Adam([variable for variable in _part(self._trained, part).values() if variable.is_trained])
             for name, part in parts.optimisers.items()
         }
         self.steps = np.zeros(len(self.optimisers), np.int64)
@@ -74,7 +79,13 @@ class Learner:
         self._acting: Any = None
         self._acting_steps = -1  # when a copy for the workers was made
         self._blends: dict[float, xp.Program] = {}
-        self.set_weights(self.network.initial_values(np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))))
+        rng = np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))
+        self.set_weights(self.network.initial_values(rng))
+        self._write(self._extra, {name: variable.initial(rng) for name, variable in self._extra.items()})
+
+    def _new_extra_module(self, settings: Settings) -> nn.Module | None:
+        """One of the user's that trains with the policy, but is no part of it."""
+        return None
 
     def _new_network(self, scheme: Scheme, is_copy: bool) -> "tuple[Network, Modules | None]":
         if not self.device:
@@ -94,7 +105,7 @@ class Learner:
         ]
 
     def _new_backend(self) -> Backend:
-        named = self.network.acting_variables() | self.variables
+        named = self.network.acting_variables() | self._trained
         towers = {variable: name.partition(".")[0] for name, variable in named.items()}
         for moments in self._moments():
             towers |= {moment: towers[weight] for weight, moment in moments.items()}
@@ -135,7 +146,7 @@ class Learner:
 
     def require_sound(self) -> None:
         """Call it after each iteration, before anything is saved."""
-        for name, variable in self.variables.items():
+        for name, variable in self._trained.items():
             if (
                 variable.is_trained
                 and not (largest := abs(self.backend.read(variable)).max(initial=0)) < LARGEST_WEIGHT
@@ -203,19 +214,24 @@ class Learner:
 
     def _named_moments(self) -> Iterator[tuple[str, dict[str, Variable]]]:
         for key, moments in zip(_MOMENTS, self._moments(), strict=True):
-            yield key, {name: moments[weight] for name, weight in self.variables.items() if weight in moments}
+            yield key, {name: moments[weight] for name, weight in self._trained.items() if weight in moments}
 
     def save(self) -> State:
         """Weights and the optimisers' state, by name."""
         state: State = {"weights": self.get_weights(), "adam_steps": self.steps.tolist()}
         if self._targets:
             state["target"] = self._read(self._targets)
+        if self._extra:
+            state["extra"] = self._read(self._extra)
         return state | {key: self._read(moments) for key, moments in self._named_moments()}
 
     def load(self, state: State) -> None:
         self.set_weights(state["weights"])
         self.steps[:] = state["adam_steps"]
         stored = [(self._targets, self.network.checked(state["weights"] | state.get("target", {})))]
+        if self._extra and "extra" in state:
+            require_same_shapes(state["extra"], self._extra)
+            stored.append((self._extra, state["extra"]))
         for key, moments in self._named_moments():
             # A weight without moments was frozen until now.
             values = {name: state[key].get(name, np.zeros(moment.shape)) for name, moment in moments.items()}

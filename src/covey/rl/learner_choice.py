@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from covey.common.errors import ConfigError
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.placement import has_large_images, reading_obstacle
+from covey.rl.policy.placement import reading_obstacle
 from covey.rl.settings import Settings
 from covey.rl.with_torch import INSTALL, has_torch, require_torch
 
@@ -52,10 +52,6 @@ def choose(settings: Settings, description: PolicyDescription | None, gpus: floa
         return Choice(False, False, f"a network this large would train faster on the GPU, after {INSTALL}{unused}")
     if has_gpu:
         return Choice(False, False, f"a network this small trains faster that way than on a GPU{unused}")
-    if description and has_large_images(description):
-        if has_torch():
-            return Choice(True, False, "its convolutions are faster for images this large")
-        return Choice(False, False, f"convolutions this large would be faster after {INSTALL}")
     if has_modules and description:
         return Choice(False, False, "the custom_model is read into covey's own ops, which give the same results faster")
     if has_modules:

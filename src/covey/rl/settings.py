@@ -61,6 +61,9 @@ def weight_count(*widths: int) -> int:
 class ModelSettings:
     fcnet_hiddens: tuple[Count, ...] = (256, 256)
     fcnet_activation: Activation = "tanh"
+    fcnet_use_layernorm: bool = False
+    network: Any = None  # a recipe for an nn.Module, in the place of those layers
+    images_first: bool = False  # whether convolved images go through those layers too
     vf_share_layers: bool = False
     free_log_std: bool = False
     log_std_clip_param: Positive = 20.0
@@ -85,11 +88,11 @@ class ModelSettings:
     @property
     def has_unknown_work(self) -> bool:
         """Whether `widths` leaves out much of its arithmetic."""
-        return bool(self.custom_model or self.use_lstm or self.conv_filters)
+        return bool(self.custom_model or self.network or self.use_lstm or self.conv_filters)
 
     def widths(self, vector_size: int) -> list[int]:
         """Of the input, and of the dense layers that it goes through."""
-        hidden = self.fcnet_hiddens if vector_size else ()
+        hidden = self.fcnet_hiddens if vector_size and not self.network else ()
         return [0] if self.custom_model else [self.frames * vector_size, *hidden, *self.post_fcnet_hiddens]
 
     def counts(self) -> Iterator[Limited]:
@@ -101,10 +104,12 @@ class ModelSettings:
         yield from layer_counts("conv_filters", [layer[0] for layer in self.conv_filters or ()])
 
     def notices(self, defaults: "ModelSettings") -> Iterator[str]:
-        built_in = "fcnet_hiddens", "fcnet_activation", "vf_share_layers", "initializer", "conv_filters"
+        dense = "fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm"
+        built_in = *dense, "network", "images_first", "vf_share_layers", "initializer", "conv_filters"
         of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
         for names, is_idle, why in (
             (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
+            (dense, self.network, "network takes the place of the dense layers"),
             (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
             (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
             (("custom_model_config",), not self.custom_model, "there is no custom_model"),
@@ -159,6 +164,9 @@ class Settings:
     grad_clip: Positive | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     learner: Literal["auto", "native", "torch"] = "auto"
+    extra_loss: Any = None  # a recipe for an nn.Module
+    reshape_rewards: Any = None  # a recipe for a function of a step
+    info_keys: tuple[str, ...] = ()  # the numbers in each step's info that a loss of the user's gets
     warm_start: Any = None
     warm_start_steps: Count = 20_000
     warm_start_critic_steps: Whole = 10_000
@@ -326,6 +334,16 @@ class Settings:
             yield "vectorize", f"With vectorize=True all envs step together, which {option} does not allow. Drop one."
         if self.model.custom_model and self.model.use_lstm:
             yield "use_lstm", "use_lstm does not wrap a custom_model. Put the LSTM into it, with state_sizes()."
+        if self.extra_loss and self.model.custom_model:
+            yield "extra_loss", "extra_loss cannot see a custom_model's features. Write the network with covey.nn."
+        for option in ("reshape_rewards", "info_keys"):
+            if getattr(self, option) and self.learns_from_data:
+                yield option, f"{option} works on an env's steps, and this algorithm takes none. Change the data set."
+
+    @property
+    def needs_step_notes(self) -> bool:
+        """Whether the workers that sample must look at each step, for the user's own mathematics."""
+        return bool(self.reshape_rewards or self.info_keys)
 
     def notices(self) -> Iterator[str]:
         """About settings that will not do what they seem to."""

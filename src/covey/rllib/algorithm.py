@@ -17,7 +17,6 @@ from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
-from covey.experiment.runner import lent_cpus
 from covey.experiment.site import new_backend
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine, is_local_mode
@@ -27,17 +26,15 @@ from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
 from covey.rl.with_torch import has_torch
-from covey.rllib import description, names, results, stored_config
+from covey.rllib import names, stored_config
 from covey.rllib.absent import refuse_own_training
 from covey.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.rllib.callbacks.observer import WORKER_HOOKS, CallbackObserver
 from covey.rllib.config import AlgorithmConfig, as_dict
+from covey.rllib.dialect import as_algorithm_kind, dialect_of
 from covey.rllib.env import tasks
-from covey.rllib.folders import checkpoint_to_train_on, chosen_checkpoint, with_chosen_teacher
-from covey.rllib.kept_defaults import KeptDefaults
 from covey.rllib.option_table import OptionTable
-from covey.rllib.options import ADJUSTABLE
 from covey.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.rllib.policy_methods import PolicyMethods
 from covey.rllib.validation import settings_from
@@ -47,6 +44,11 @@ from covey.store.checkpoints import locate_checkpoint
 from covey.store.secrets_file import take_secrets
 from covey.store.state import STATE, State, write_state
 from covey.store.trial_logs import TrialLogs
+from covey.trials import description, results
+from covey.trials.dialect import ADJUSTABLE
+from covey.trials.folders import checkpoint_to_train_on, chosen_checkpoint, with_chosen_teacher
+from covey.trials.kept_defaults import KeptDefaults
+from covey.trials.trainee import granted
 from covey.tune.resources import PlacementGroupFactory
 from covey.tune.trainable import SavedPath, Trainable
 
@@ -80,7 +82,7 @@ class Algorithm(PolicyMethods, Trainable):
         take_secrets(given)
         logger_creator = given.pop("logger_creator", None) or logger_creator
         given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
-        self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else KeptDefaults(table).chosen(given)
+        self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else dialect_of(table).chosen(given)
         self._kept_defaults: Config = {}  # those of a checkpoint that have changed since its run began
         self._running: Trainer | None = None
         self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
@@ -99,7 +101,7 @@ class Algorithm(PolicyMethods, Trainable):
         if self._stored_config is not None:
             self._make_hooks(None)
             return
-        described = description.describe(self._table(), config)
+        described = description.describe(dialect_of(self._table()), config)
         pass_on(described.notices)
         if self._trial is None:
             pass_on([Notice(described.suspicion)] if described.suspicion else [])
@@ -165,20 +167,17 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _resources(self) -> Resources:
         classes = [] if self._stored_config else callback_classes(self._settings.callbacks)
-        observes = any(map(self._hooks.has, WORKER_HOOKS)) or self.config.env_task_fn
+        observer = None
+        if any(map(self._hooks.has, WORKER_HOOKS)) or self.config.env_task_fn:
+            observer = functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
+        if self._trial:
+            return granted(self._trial.grant, observer)
+        machine = current_machine()
         return Resources(
-            cpus=max(1, self._trial.grant.cpus) if self._trial else current_machine().cpus,
+            cpus=machine.cpus,
             make_backend=None if is_local_mode() else new_backend,
-            observer=functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
-            if observes
-            else None,
-            lent_cpus=lent_cpus,
-            remote_cpus=self._trial.grant.remote_cpus if self._trial else {},
-            gpus=self._trial.grant.gpus
-            if self._trial
-            else description.gpus_of(self._settings)
-            if current_machine().gpus
-            else 0,
+            observer=observer,
+            gpus=description.gpus_of(self._settings) if machine.gpus else 0,
         )
 
     @property
@@ -259,7 +258,7 @@ class Algorithm(PolicyMethods, Trainable):
     def _refine_kind(cls, kind: TrialKind) -> TrialKind:
         refuse_own_training(cls)
         is_subclass = cls not in (Algorithm, names.algorithm_class(cls._algorithm_name))
-        return description.as_algorithm_kind(kind, cls._table(), is_subclass)
+        return as_algorithm_kind(kind, cls._table(), is_subclass)
 
     def _ready(self) -> Trainer:
         trainer = self._with_envs()
@@ -282,7 +281,12 @@ class Algorithm(PolicyMethods, Trainable):
             trainer.last_evaluation if trainer.settings.always_attach_evaluation_results else iteration.evaluation
         )
         result = results.iteration_result(
-            self._table(), iteration, trainer.counters, trainer.settings, evaluation, trainer.sampler.processes
+            dialect_of(self._table()),
+            iteration,
+            trainer.counters,
+            trainer.settings,
+            evaluation,
+            trainer.sampler.processes,
         )
         if iteration.evaluation is not None:
             self.metrics.take_from(iteration.evaluation, ("evaluation", "env_runners"))
@@ -444,7 +448,7 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _keep_defaults(self, kept: Config) -> None:
         """Options that were left alone take the defaults that a checkpoint's run began with."""
-        defaults, config = KeptDefaults(self._table()), self._base_config
+        defaults, config = KeptDefaults(dialect_of(self._table())), self._base_config
         differing = defaults.differences(config, kept).keys()
         chosen = self._chosen & differing
         self._kept_defaults = {name: value for name, value in kept.items() if name not in chosen}

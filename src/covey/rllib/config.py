@@ -6,12 +6,12 @@ from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
 from covey.common.errors import ConfigError
-from covey.common.nested import Config, copy_containers, merged
+from covey.common.nested import Config, copy_containers, is_same, merged
 from covey.common.spelled import Spellings, spellings_of
 from covey.rllib import names
 from covey.rllib.absent import refuse_own_training
-from covey.rllib.kept_defaults import KeptDefaults
-from covey.rllib.option_table import OptionTable, disagreement, is_same, require_supported
+from covey.rllib.dialect import dialect_of
+from covey.rllib.option_table import OptionTable, disagreement, require_supported
 from covey.rllib.options import OF_AGENTS
 from covey.rllib.validation import settings_from
 from covey.search.spaces import is_grid
@@ -53,7 +53,7 @@ class AlgorithmConfig:
         for key, value in changes.items():
             require_supported(key, value, self._table.all_refused)
         vars(self)["_written"] = self._written | dict(self._table.spellings_in(given).written)
-        vars(self)["_chosen"] = self._chosen | KeptDefaults(self._table).chosen(changes)
+        vars(self)["_chosen"] = self._chosen | dialect_of(self._table).chosen(changes)
         for key, value in changes.items():
             old = self._values.get(key)
             merges = self._table.merges(key) and isinstance(value, Mapping | None) and type(old) is dict

@@ -1,223 +1,67 @@
-"""The options under "multiagent", as settings."""
+"""RLlib's options under "multiagent", as the core's."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
-from covey.common.errors import ConfigError, CoveyError, OptionError
+from covey.common.errors import OptionError
 from covey.common.nested import Config
-from covey.common.wording import brief, listed, suggestion
-from covey.envs.scripted import RANDOM, Script, find_callable
+from covey.common.wording import brief, suggestion
 from covey.rl.agents.lineup import ROLES
-from covey.rl.agents.mappings import ByPattern, by_own_name
-from covey.rl.agents.settings import AgentMapping, MultiAgentSettings, Role, SelfPlaySettings
+from covey.rl.agents.settings import MultiAgentSettings
 from covey.rl.data.fragment import DEFAULT_POLICY
-from covey.rllib import names
 from covey.rllib.option_table import OptionTable, drop_unsupported
 from covey.rllib.options import OF_AGENTS
-from covey.rllib.policy.scripted import PolicyClassScript
 from covey.rllib.policy_forms import plain_space, plain_spec
-from covey.rllib.typed import typed
-from covey.store.values import Code
+from covey.trials import agents
+from covey.trials.catalogue import ALGORITHMS
 
-OWN_NAME = "agent_id"  # as a policy_mapping_fn, it gives each agent a policy of its name
-Overriding = Callable[[str, Config], Mapping[str, Any]]  # from a policy and its options to the settings that differ
+_OVERRIDES = "algorithm_config_overrides_per_module"
 _ALIKE = {"DDPG", "TD3"}, {"DQN", "APEX"}, {"A2C", "A3C"}  # RLlib gives each pair one policy class
 
 
-@dataclass(frozen=True)
-class _UsersMapping:
-    """A function of any of RLlib's generations."""
-
-    function: Any
-    positional: int
-    keywords: tuple[str, ...]
-
-    @classmethod
-    def of(cls, function: Any) -> "_UsersMapping":
-        try:
-            signature = inspect.signature(function)
-        except (TypeError, ValueError):  # such as str
-            return cls(function, 1, ())
-        forms = [(2, ("worker",)), (2, ()), (3, ()), (1, ("episode", "worker")), (1, ("episode",)), (1, ())]
-        second = [*signature.parameters.values(), None, None][1]
-        if second and second.default not in (second.empty, None):  # as in `lambda agent, n=n:`
-            forms = forms[3:]
-        for positional, keywords in forms:
-            try:
-                signature.bind(*[None] * positional, **dict.fromkeys(keywords))
-            except TypeError:
-                continue
-            return cls(function, positional, keywords)
-        raise OptionError(
-            f"policy_mapping_fn{signature} cannot be called. Write it as (agent_id, episode, **kwargs).",
-            "policy_mapping_fn",
-        )
-
-    def __call__(self, agent: Any, episode: Any, worker: Any) -> str:
-        offered = {"episode": episode, "worker": worker}
-        try:
-            return str(
-                self.function(*(agent, episode, worker)[: self.positional], **{k: offered[k] for k in self.keywords})
-            )
-        except Exception as error:  # as covey's own error, it is not taken for a fault of the env
-            raise CoveyError(f"policy_mapping_fn raised {type(error).__name__} for agent {agent!r}: {error}") from error
-
-
-@dataclass(frozen=True)
-class _UsersChoice:
-    function: Any
-
-    def __call__(self, name: str) -> bool:
-        """RLlib also passes a batch, or None."""
-        arguments = (name, None)[: len(inspect.signature(self.function).parameters)]
-        try:
-            return bool(self.function(*arguments))
-        except Exception as error:
-            raise ConfigError(
-                f"policies_to_train raised {type(error).__name__} for {name!r}: {error}. It is asked once an "
-                "iteration, with None for the batch."
-            ) from error
-
-
-def as_mapping(given: Any) -> AgentMapping | Code | None:
-    if given is None or isinstance(given, Code):
-        return given
-    if isinstance(given, Mapping):
-        choices = {str(agent): own if isinstance(own, list | tuple) else [own] for agent, own in given.items()}
-        if not (choices and all(own and all(isinstance(name, str | int) for name in own) for own in choices.values())):
-            raise OptionError(
-                f"policy_mapping_fn must give agents policies' ids, as in {{'red_*': 'red'}}; got {brief(given)}.",
-                "policy_mapping_fn",
-            )
-        return ByPattern({agent: list(map(str, own)) for agent, own in choices.items()})
-    if isinstance(given, str) and given.lower() == OWN_NAME:
-        return by_own_name
-    if not (callable(given) or (isinstance(given, str) and (":" in given or "." in given))):
-        raise OptionError(
-            f"policy_mapping_fn must be a function, 'module:function', a dict by agent or {OWN_NAME!r}; "
-            f"got {brief(given)}.",
-            "policy_mapping_fn",
-        )
-    return _UsersMapping.of(find_callable(given, "policy_mapping_fn") if isinstance(given, str) else given)
-
-
-def as_script(given: Any, role: str, config: Config) -> Script:
-    code = find_callable(given, role) if isinstance(given, str) and given.lower() != RANDOM else given
-    if isinstance(code, Code):
-        return Script(code)
-    if inspect.isclass(code) and hasattr(code, "compute_actions"):
-        if any(base.__name__.startswith(("TorchPolicy", "TFPolicy", "NetworkPolicy")) for base in code.__mro__):
-            raise OptionError(f"{role} is {code.__name__}, and covey runs no loss of yours. Leave it out.", "policies")
-        return PolicyClassScript(code, config)
-    if config:
-        raise OptionError(f"{role} is a script, which takes no config. Use functools.partial.", "policies")
-    return Script.of(code, role)
-
-
-def _role(table: OptionTable, name: str, spec: Any, overriding: Overriding) -> Role:
-    if not isinstance(spec, dict) or not isinstance(config := spec.get("config", {}), dict):
-        raise OptionError(
-            f"The policy {name!r} must be a PolicySpec whose config is a dict; got {brief(spec)}.", "policies"
-        )
-    given, spaces = spec.get("policy_class"), (spec.get("observation_space"), spec.get("action_space"))
-    if isinstance(given, str) and given.upper() in names.ALGORITHMS:
-        if not {given.upper(), table.spec.name} <= next(
-            (own for own in _ALIKE if table.spec.name in own), {table.spec.name}
-        ):
-            raise OptionError(
-                f"The policy {name!r} is {given}'s, but {table.spec.name} trains all of them. For a fixed opponent, "
-                "give covey.load_policy(checkpoint) as its policy_class.",
-                "policies",
-            )
-    elif given is not None:
-        return Role(as_script(given, f"The policy {name!r}", config), *spaces)
-    return Role(None, *spaces, overriding(name, config) if config else {})
-
-
-def _self_play(given: Any) -> SelfPlaySettings | None:
-    if given is None or given is False:
-        return None
-    options = {} if given is True else given
-    if not isinstance(options, Mapping):
-        raise OptionError(f"self_play must be true, false or a dict of settings; got {brief(given)}.", "self_play")
-    known = vars(SelfPlaySettings())
-    for name in options.keys() - known:
-        raise OptionError(
-            f"self_play has no option {name!r}.{suggestion(name, known) or f' It has {listed(known)}.'}", str(name)
-        )
-    opponents = options.get("opponents") or {RANDOM: RANDOM}
-    if not isinstance(opponents, Mapping):
-        raise OptionError(f"self_play's opponents must be a dict by name; got {brief(opponents)}.", "opponents")
-    specs = {str(name): plain_spec(str(name), spec) for name, spec in opponents.items()}
-    scripts = {
-        n: as_script(s.get("policy_class", n), f"The opponent {n!r}", s.get("config", {})) for n, s in specs.items()
-    }
-    return typed(SelfPlaySettings, {**options, "opponents": scripts})
-
-
 def multi_agent_settings(
-    table: OptionTable, group: Config, spaces: tuple[Any, Any], overriding: Overriding
+    table: OptionTable, group: Config, spaces: tuple[Any, Any], overriding: agents.Overriding
 ) -> tuple[MultiAgentSettings, list[str]]:
     """The settings, and notices. `spaces` are those that the config gives beside the env."""
     group = dict(group)
     notices = drop_unsupported(group, table.all_inert, table.all_refused)
     for name in group.keys() - OF_AGENTS.keys():
         raise OptionError(f"multiagent has no option {name!r}.{suggestion(name, OF_AGENTS)}", str(name))
-    given = dict(OF_AGENTS) | {name: value for name, value in group.items() if value is not None}
-    specs, mapping = given["policies"] or {}, as_mapping(given["policy_mapping_fn"])
-    if not isinstance(specs, dict):
-        raise OptionError("policies is a search space, which only a Tuner or tune.run can use.", "policies")
-    mapped = [name for own in mapping.policies.values() for name in own] if isinstance(mapping, ByPattern) else []
-    if mapped and not specs:
-        specs = {name: {} for name in mapped}
-    overrides = given["algorithm_config_overrides_per_module"] or {}
+    specs = _with_overrides(agents.policy_specs(group), group.pop(_OVERRIDES, None) or {})
+    group["policies"] = {name: _without_built_in_class(table, name, spec) for name, spec in specs.items()}
+    self_play = group.get("self_play")
+    if isinstance(self_play, Mapping) and isinstance(self_play.get("opponents"), Mapping):
+        opponents = {name: plain_spec(str(name), spec) for name, spec in self_play["opponents"].items()}
+        group["self_play"] = {**self_play, "opponents": opponents}
+    plain_spaces = tuple(plain_space(space, f"config's {role}") for space, role in zip(spaces, ROLES, strict=True))
+    settings, remarks = agents.multi_agent_settings(group, plain_spaces, overriding)
+    return settings, notices + remarks
+
+
+def _with_overrides(specs: Config, overrides: Any) -> Config:
     if not (
         isinstance(overrides, Mapping)
-        and all(isinstance(own, Mapping) or hasattr(own, "algo_class") for own in overrides.values())
+        and all(isinstance(options, Mapping) or hasattr(options, "algo_class") for options in overrides.values())
     ):
+        raise OptionError(f"{_OVERRIDES} must be a dict of options by policy; got {brief(overrides)}.", _OVERRIDES)
+    for policy, options in overrides.items():
+        name, specs = str(policy), specs or {DEFAULT_POLICY: {}}
+        agents.require_known(_OVERRIDES, [name], specs)
+        config = specs[name].get("config", {}) | plain_spec(name, {"config": options}).get("config", {})
+        specs = specs | {name: specs[name] | {"config": config}}
+    return specs
+
+
+def _without_built_in_class(table: OptionTable, name: str, spec: Any) -> Any:
+    """The policy class of the algorithm that trains says nothing new, and that of another is refused."""
+    given = spec.get("policy_class") if isinstance(spec, dict) else None
+    if not (isinstance(given, str) and given.upper() in ALGORITHMS):
+        return spec
+    trained_by = table.spec.name
+    if given.upper() != trained_by and {given.upper(), trained_by} not in _ALIKE:
         raise OptionError(
-            f"algorithm_config_overrides_per_module must be a dict of options by policy; got {brief(overrides)}.",
-            "algorithm_config_overrides_per_module",
+            f"The policy {name!r} is {given}'s, but {trained_by} trains all of them. For a fixed opponent, "
+            "give covey.load_policy(checkpoint) as its policy_class.",
+            "policies",
         )
-    for name, options in overrides.items():
-        specs = specs or {DEFAULT_POLICY: {}}
-        _require_known("algorithm_config_overrides_per_module", [str(name)], specs)
-        own = plain_spec(name, {"config": options}).get("config", {})
-        specs = specs | {str(name): specs[str(name)] | {"config": specs[str(name)].get("config", {}) | own}}
-    roles = {name: _role(table, name, spec, overriding) for name, spec in specs.items()}
-    _require_known("policy_mapping_fn", mapped, roles)
-    trained = given["policies_to_train"]
-    if isinstance(trained, list) and (roles or not mapping):
-        notices += _about_trained(trained, roles or {DEFAULT_POLICY: Role()})
-    values = {name: given[name] for name in ("count_steps_by", "centralized_critic")} | {
-        "policies": roles or None,
-        "policy_mapping_fn": mapping,
-        "policies_to_train": None
-        if isinstance(trained, Code)
-        else _UsersChoice(trained)
-        if callable(trained)
-        else trained,
-        "self_play": _self_play(given["self_play"]),
-        "spaces": tuple(plain_space(space, f"config's {role}") for space, role in zip(spaces, ROLES, strict=True)),
-    }
-    return typed(MultiAgentSettings, values), notices
-
-
-def _require_known(option: str, used: list[str], known: Mapping[str, Any]) -> None:
-    for name in used:
-        if name not in known:
-            hint = suggestion(name, known) or f" There are {listed(map(repr, known))}."
-            raise OptionError(f"{option} names the policy {name!r}, which is not in policies.{hint}", option)
-
-
-def _about_trained(trained: list[str], roles: Mapping[str, Role]) -> Iterator[str]:
-    """A name may be that of a policy which a callback will add."""
-    if not any(name in roles for name in trained):
-        _require_known("policies_to_train", trained, roles)
-    for name in trained:
-        if name not in roles:
-            yield f"policies_to_train names {name!r}, which is not in policies.{suggestion(name, roles)}"
-        elif roles[name].script:
-            yield f"policies_to_train names {name!r}, which is a script, and does not learn."
+    return {key: value for key, value in spec.items() if key != "policy_class"}

@@ -4,7 +4,8 @@ import functools
 import importlib
 from typing import Any
 
-ALGORITHMS = ("PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "APEX", "A2C", "A3C", "PG", "BC", "MARWIL")
+from covey.trials.catalogue import ALGORITHMS as ALGORITHMS
+
 _CLASSES, _MODULES = {"APEX": "ApexDQN"}, {"APEX": "apex_dqn"}  # where they are not named like the algorithm
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from covey.common.errors import OptionError
-from covey.common.nested import Config, copy_containers
+from covey.common.nested import Config, copy_containers, is_same
 from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
 from covey.ray_names.placeholder import Placeholder
@@ -25,6 +25,7 @@ from covey.rllib.options import Supported, Unsupported
 from covey.rllib.policy_forms import in_plain_form, plain_space
 from covey.rllib.utils.containers import NotProvided
 from covey.search.spaces import is_grid
+from covey.trials.configs import default_config
 
 MODEL_KEYS = frozenset(field.name for field in dataclasses.fields(ModelSettings))
 
@@ -77,10 +78,9 @@ class OptionTable:
 
     @functools.cached_property
     def _defaults(self) -> Config:
-        plain = _with_lists(dataclasses.asdict(self.spec.defaults))
         return (
-            {self.keys[name]: value for name, value in plain.items()}
-            | {"framework": "torch", "multiagent": {}}
+            default_config(self.spec)
+            | {"framework": "torch"}
             | dict.fromkeys(options.OF_MODELS + options.OF_HARNESS)
             | self.shown_defaults
         )
@@ -204,19 +204,6 @@ class OptionTable:
             for key, value in chosen.items()
             if key not in self.all_inert and not is_same(value, defaults.get(key, ...))
         }
-
-
-def _with_lists(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return list(value) if type(value) is tuple else value
-
-
-def is_same(first: Any, second: Any) -> bool:
-    try:
-        return first is second or bool(first == second)
-    except ValueError:  # arrays
-        return False
 
 
 def disagreement(first: str, first_value: Any, second: str, second_value: Any) -> OptionError:

@@ -49,6 +49,9 @@ SUPPORTED: Supported = {
         "model": ("model_config", "model_config_dict"),
         "learner": (),
         "learner_connector": (),
+        "extra_loss": (),
+        "reshape_rewards": (),
+        "info_keys": (),
         "warm_start": (),
         "warm_start_steps": (),
         "warm_start_critic_steps": (),
@@ -125,15 +128,10 @@ SHARED_BY_POLICIES = frozenset(
             "framework",
             "callbacks",
         ),
-        *("warm_start", "warm_start_steps", "input", *SUPPORTED["offline_data"]),
+        *("reshape_rewards", "info_keys", "warm_start", "warm_start_steps", "input", *SUPPORTED["offline_data"]),
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
     }
-)
-
-# A resumed experiment may change these: they say where and how carefully it runs, not what it computes.
-ADJUSTABLE = frozenset(
-    {*SUPPORTED["fault_tolerance"], *SUPPORTED["resources"], "isolate_workers", "max_replay_steps", "learner"}
 )
 
 
@@ -425,7 +423,6 @@ MODEL_REFUSED = (
     Unsupported(
         {
             "use_attention": False,
-            "fcnet_use_layernorm": False,
             "head_fcnet_use_layernorm": False,
             "encoder_latent_dim": None,
         },

@@ -13,7 +13,7 @@ from covey.store import values
 from covey.store.live_state import Memory
 from covey.store.state import State
 from covey.store.values import Code
-from covey.tune.stored_code import find_loaded, require_loaded, without_code
+from covey.trials.stored_code import find_loaded, require_loaded, without_code
 
 
 @dataclass(frozen=True)

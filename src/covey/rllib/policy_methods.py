@@ -20,9 +20,9 @@ from covey.rl.trainer import Trainer
 from covey.rllib.models.options import policy_for
 from covey.rllib.models.specs import plain_module_spec
 from covey.rllib.policy.policy import NetworkPolicy, Policy, PolicySpec, ScriptPolicy, as_torch
-from covey.rllib.policy.scripted import PolicyClassScript
 from covey.rllib.policy_changes import PolicyChanges
 from covey.rllib.policy_forms import in_plain_form, plain_spec
+from covey.trials.policy_classes import PolicyClassScript
 
 
 class PolicyMethods(abc.ABC):

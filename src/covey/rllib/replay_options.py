@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from covey.common.errors import OptionError
-from covey.common.nested import Config
+from covey.common.nested import Config, is_same
 from covey.common.wording import brief, listed
-from covey.rllib.option_table import by_name, disagreement, drop_unsupported, is_same
+from covey.rllib.option_table import by_name, disagreement, drop_unsupported
 from covey.rllib.options import Unsupported
 
 STARTS = "num_steps_sampled_before_learning_starts"

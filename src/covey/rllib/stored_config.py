@@ -2,7 +2,7 @@
 
 from covey.common.nested import Config
 from covey.store import values
-from covey.tune import stored_code
+from covey.trials import stored_code
 
 _MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"

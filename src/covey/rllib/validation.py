@@ -4,18 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from covey.common import limits
 from covey.common.errors import OptionError
-from covey.common.nested import Config, merged
+from covey.common.nested import Config, is_same, merged
 from covey.common.wording import brief, listed, suggestion
-from covey.envs import atari
 from covey.ray_names.placeholder import refuse_placeholders
 from covey.rl.policy.custom_model import is_adapter
 from covey.rl.settings import Settings
 from covey.rllib import options, other_libraries
 from covey.rllib.models import options as model_options
 from covey.rllib.models.specs import checked_module_spec
-from covey.rllib.multi_agent import as_mapping, multi_agent_settings
+from covey.rllib.multi_agent import multi_agent_settings
 from covey.rllib.option_table import (
     MODEL_INERT,
     MODEL_KEYS,
@@ -23,10 +21,11 @@ from covey.rllib.option_table import (
     OptionTable,
     disagreement,
     drop_unsupported,
-    is_same,
     require_supported,
 )
-from covey.rllib.typed import typed
+from covey.trials.agents import as_mapping
+from covey.trials.configs import add_atari_defaults, require_workable, typed_settings
+from covey.trials.typed import typed
 
 
 def settings_from(table: OptionTable, config: Mapping[str, Any]) -> tuple[Settings, list[str]]:
@@ -67,7 +66,7 @@ def _settings_from(table: OptionTable, given: Config) -> tuple[Settings, list[st
     agents, remarks = multi_agent_settings(table, group, spaces if has_agents else (None, None), overriding)
     settings = dataclasses.replace(settings, multiagent=agents)
     for own in (settings, *(settings.of_policy(name) for name, role in agents.roles.items() if role.overrides)):
-        _require_workable(own)
+        require_workable(own)
     return settings, notices + remarks
 
 
@@ -105,14 +104,6 @@ def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own
     }, notices
 
 
-def _require_workable(settings: Settings) -> None:
-    for option, amount, limit, phrase in settings.counts():
-        if amount > limit:
-            raise OptionError(limits.over_limit(phrase.format(option), amount, limit), option)
-    for option, message in settings.conflicts():
-        raise OptionError(message, option)
-
-
 def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     raw_observations, defaults = bool(given.get("_disable_preprocessor_api")), table.default_config()
     notices = drop_unsupported(given, table.all_inert, table.all_refused)
@@ -124,13 +115,7 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
         )
     given |= {key: _as_dict(key, given.get(key)) for key, default in defaults.items() if isinstance(default, dict)}
     model_options.apply_connectors(given)
-    is_atari = atari.is_atari(given.get("env"), given["env_config"])
-    if (
-        is_atari
-        and typed(Settings, {"atari_preprocessing": given.get("atari_preprocessing", True)}).atari_preprocessing
-    ):
-        given["clip_rewards"] = True if given.get("clip_rewards") is None else given["clip_rewards"]  # as in RLlib
-        given["model"] |= {"framestack": atari.FRAMES} if given["model"].get("framestack", True) is True else {}
+    add_atari_defaults(given)
     model_options.apply_module_spec(table.spec.networks_like, given, defaults["model"])
     model_options.apply_model_v2(table.spec.networks_like, given, defaults, raw_observations)
     for key in [key for key in ("model", "policy_model_config", "q_model_config") if key in defaults]:
@@ -140,19 +125,9 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
         notices = [notice for notice in notices if not notice.startswith("_disable_preprocessor_api")]
     notices += _keep_evaluation_overrides(table, given)
     notices += table.translate(given)
-    _complete_groups(table.spec.defaults, given)
-    settings = typed(table.spec.settings_type, {"lambda_" if key == "lambda" else key: v for key, v in given.items()})
-    _require_workable(settings)
+    settings = typed_settings(table.spec, given)
+    require_workable(settings)
     return settings, notices + list(settings.notices())
-
-
-def _complete_groups(defaults: Settings, given: Config) -> None:
-    """A dict of options may hold only some of them."""
-    for key, default in vars(defaults).items():
-        if dataclasses.is_dataclass(default) and not isinstance(default, type):
-            for name in given[key].keys() - vars(default).keys():
-                raise OptionError(f"{key} has no option {name!r}.{suggestion(name, vars(default))}", str(name))
-            given[key] = vars(default) | given[key]
 
 
 def _model_options(key: str, given: Config) -> Config:

@@ -12,7 +12,8 @@ from covey.common.nested import Config, Metrics
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.source import EnvContext
 from covey.rl.sampling.recipe import Quota
-from covey.rllib import names, results
+from covey.rllib import names
+from covey.trials import results
 
 MOST_SAMPLES = 10_000  # in one call, and calls in one evaluation: each plays episodes of its own
 

@@ -145,6 +145,15 @@ def _patient(filesystem: Any) -> Any:
     return rebuild(options | {"request_timeout": WRITE_SECONDS})
 
 
+def storage_folder(storage_path: str | os.PathLike[str] | None) -> Path:
+    """The local folder that experiments go into. For a remote store's address, that is its copy."""
+    if storage_path is None:
+        return default_storage()
+    if is_address(storage_path):
+        return connect(os.fspath(storage_path)).local
+    return Path(os.fspath(storage_path).removeprefix("file://")).expanduser().absolute()
+
+
 def remote_of(folder: Path) -> Remote | None:
     """Where a folder belongs, if this process has been given that place."""
     for parent in (folder, *folder.parents):

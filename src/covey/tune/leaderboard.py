@@ -9,6 +9,7 @@ from covey.air.result import Result
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import as_number, flatten
 from covey.common.notices import notify
+from covey.evaluation.confirming import confirm
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import checkpoint_to_show, standings
 from covey.report.confirmation import Confirmation, latest_confirmation
@@ -17,8 +18,7 @@ from covey.search.constraints import constraints_of
 from covey.search.ranking import ranked, require_mode, score
 from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
-from covey.tune.confirming import confirm
-from covey.tune.resuming import Brought, stored_spec
+from covey.tune.resuming import Brought
 
 if TYPE_CHECKING:
     import pandas
@@ -93,7 +93,7 @@ class Leaderboard:
         baseline: Any,
     ) -> Confirmation:
         brought = dataclasses.replace(self.brought, stop=stop or self.brought.stop)
-        spec = self.spec or stored_spec(StoredExperiment(self.folder), brought, {})
+        spec = self.spec or brought.spec(StoredExperiment(self.folder))
         metric, mode = self.ranking(metric, mode)
         return confirm(
             self.folder, dataclasses.replace(spec, metric=metric, mode=mode), top, num_seeds, stop, verbose, baseline

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from covey.air.config import CheckpointConfig, FailureConfig, RunConfig, UnsetOrder
 from covey.air.result import Result
 from covey.common.arguments import positive_number, whole_number
@@ -19,7 +17,7 @@ from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.experiment.protocol import TrialKind
 from covey.experiment.retention import following_goal
-from covey.experiment.spec import CheckpointRules, ExperimentSpec
+from covey.experiment.spec import CheckpointRules, ExperimentSpec, search_seed_for
 from covey.ray_names.installed import is_redirected
 from covey.ray_names.placeholder import refuse_placeholders
 from covey.search.catalogue import own_goal
@@ -56,7 +54,7 @@ def experiment_spec(
     for metric, mode in map(own_goal, filter(None, (search["searcher"], search["scheduler"]))):
         if not tune.metric:
             tune = dataclasses.replace(tune, metric=metric, mode=tune.mode or mode)
-    search.setdefault("search_seed", _search_seed(config if kind.default_metric else {}))
+    search.setdefault("search_seed", search_seed_for(config.get("seed") if kind.default_metric else None))
     if tune.mode is not None:
         require_mode(tune.mode)
     for name, key in (("metric", tune.metric), ("checkpoint_score_attribute", checkpoints.checkpoint_score_attribute)):
@@ -103,7 +101,7 @@ def experiment_spec(
 def _start(given: str | os.PathLike[str], kind: TrialKind) -> Path:
     """The checkpoint that `restore` stands for."""
     if kind.default_metric:
-        from covey.rllib.folders import checkpoint_to_train_on
+        from covey.trials.folders import checkpoint_to_train_on
 
         return locate_checkpoint(checkpoint_to_train_on(given))
     if kind.saves_on_request:
@@ -138,12 +136,6 @@ def _as(cls: Any, given: Any, name: str) -> Any:
     if given is None or isinstance(given, cls):
         return given or cls()
     raise ConfigError(f"{name} must be a {cls.__name__}; got {brief(given)}.")
-
-
-def _search_seed(config: Config) -> int:
-    """An algorithm's seed also fixes the search. Otherwise np.random.seed does, as in Ray."""
-    seed = config.get("seed")
-    return seed if type(seed) is int and seed >= 0 else int(np.random.randint(2**31, dtype=np.int64))
 
 
 def _checkpoint_rules(given: CheckpointConfig) -> CheckpointRules:

@@ -22,7 +22,7 @@ from covey.tune.callback import Callback
 from covey.tune.fitting import fit
 from covey.tune.progress_reporter import CLIReporter
 from covey.tune.result_grid import ResultGrid
-from covey.tune.resuming import Brought, launch_for, stored_launch
+from covey.tune.resuming import Brought, launch_for
 from covey.tune.translate import experiment_spec
 from covey.tune.tune_config import TuneConfig
 
@@ -83,7 +83,7 @@ class Tuner:
         if trusted:
             pickles.trusted_folders.add(folder)
         tuner._brought, tuner._spec = Brought(trainable, param_space, stop, scheduler, search_alg, time_budget_s), None
-        tuner._launch = lambda: stored_launch(StoredExperiment(folder), tuner._brought, resumption)
+        tuner._launch = lambda: tuner._brought.launch(StoredExperiment(folder), resumption)
         return tuner
 
     @classmethod

@@ -17,7 +17,7 @@ from covey import PPOConfig, tune
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
 from covey.rllib.algorithms.ppo import OPTIONS
 from covey.store.values import Code
-from covey.tune import stored_code
+from covey.trials import stored_code
 from covey.tune.schedulers import PopulationBasedTraining
 from covey.tune.search.optuna import OptunaSearch
 

@@ -82,6 +82,11 @@ class Episode:
         self._actions.add(action)
         self._rewards.add(reward)
 
+    def last_step(self) -> tuple[Any, Any, float, Any, Any]:
+        """Its observation, action and reward, and the observation and the info that followed."""
+        before, after = self._observations.items[-2:]
+        return before, self._actions.items[-1], self._rewards.items[-1], after, self._infos.items[-1]
+
     def __len__(self) -> int:
         return self.length
 

@@ -22,6 +22,7 @@ class Fragment(NamedTuple):
     truncated_observations: Floats  # what followed each TRUNCATED row
     last_observations: Floats  # for each span: what followed its last row, if that is CUT
     moments: Doubles | None  # of the raw observations, if they are filtered
+    infos: Floats | None = None  # a column for each of `info_keys`
 
 
 class Sample(NamedTuple):

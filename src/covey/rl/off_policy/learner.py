@@ -12,6 +12,7 @@ from covey import nn
 from covey.array import Array
 from covey.array.cpu.threads import Threads
 from covey.rl.data.replay_buffer import Transitions
+from covey.rl.extra_loss import ExtraLoss
 from covey.rl.gradient_step import Controls, GradientStep, Losses, Terms
 from covey.rl.kernels.layout import DISCOUNT, ERROR, REWARD, WEIGHT
 from covey.rl.learner import Learner, Parts
@@ -20,6 +21,7 @@ from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, unpack
 from covey.rl.policy.towers import Scheme
 from covey.rl.sampling.sampler import Resources
+from covey.rl.settings import Settings
 from covey.store.state import State
 
 
@@ -60,7 +62,7 @@ class Method(NamedTuple):
     """What an algorithm that learns from replay does in an update."""
 
     losses: Callable[[Any, Any, Replayed], ReplayLosses]  # of the network, its target and a batch
-    parts: Parts
+    parts: Parts  # the first optimiser is the policy's
     statistics: Sequence[str]
     adam_epsilon: float
     noise_shape: tuple[int, ...] = (0,)
@@ -88,11 +90,19 @@ class ReplayLearner(Learner):
     ) -> None:
         super().__init__(settings, description, resources, threads, method.parts, method.scheme)
         self._method = method
-        self.controls = Controls(len(self.optimisers), method.statistics)
+        statistics = list(method.statistics)
+        if self._extra_loss:
+            self._extra_loss.require_new_names(statistics)
+            statistics += self._extra_loss.statistics
+        self.controls = Controls(len(self.optimisers), statistics)
         self.controls.limits[:] = settings.grad_clip or math.inf, method.adam_epsilon
         self.noise = np.zeros(method.noise_shape, np.float32)
         self._pull = 0.0, 0.0
         self._step: tuple[Transitions, GradientStep] | None = None
+
+    def _new_extra_module(self, settings: Settings) -> nn.Module | None:
+        self._extra_loss = ExtraLoss(settings, self.description, self.network) if settings.extra_loss else None
+        return self._extra_loss.module if self._extra_loss else None
 
     def set_rates(self, *rates: float) -> None:
         """The learning rate of each optimiser."""
@@ -104,13 +114,24 @@ class ReplayLearner(Learner):
             self._pull, self._step = (strength, updates), None
 
     def _losses(self, batch: Transitions, is_delayed: bool) -> Losses:
-        observations = (unpack(self.description, xp.Input(rows)) for rows in batch.observations)
-        columns = *batch.masks, batch.actions, *(batch.facts[row] for row in (REWARD, DISCOUNT, WEIGHT)), self.noise
+        observations, next_observations = (unpack(self.description, xp.Input(rows)) for rows in batch.observations)
+        masks, next_masks = map(xp.Input, batch.masks)
+        width = self.description.actions.width  # the buffer keeps the numbers from a step's info after its action
+        actions, infos = xp.Input(batch.actions[:, :width]), xp.Input(batch.actions[:, width:])
+        rewards, discounts, weights = (xp.Input(batch.facts[row]) for row in (REWARD, DISCOUNT, WEIGHT))
         strength, updates = self._pull
-        pull = strength / (updates + self.controls.steps_taken) if strength else None
-        replayed = Replayed(*observations, *map(xp.Input, columns), pull, is_delayed)  # type: ignore[arg-type, call-arg]
-        losses = self._method.losses(self.network, self.target, replayed)
-        return Losses(losses.by_optimiser, losses.statistics, [(batch.facts[ERROR], losses.errors)])
+        replayed = Replayed(
+            *(observations, next_observations, masks, next_masks, actions, rewards, discounts, weights),
+            noise=xp.Input(self.noise),
+            pull=strength / (updates + self.controls.steps_taken) if strength else None,
+            is_delayed=is_delayed,
+        )
+        by_optimiser, statistics, errors = self._method.losses(self.network, self.target, replayed)
+        losses = Losses(by_optimiser, statistics, [(batch.facts[ERROR], errors)])
+        if self._extra_loss:
+            of_policy = next(iter(self.optimisers))
+            return self._extra_loss.added_to(losses, of_policy, observations, actions, infos, replayed.mean)
+        return losses
 
     def step_on(self, batch: Transitions) -> GradientStep:
         """It learns from what `batch` and `noise` then hold, and leaves each row's error in the batch."""

@@ -43,7 +43,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             raise ConfigError("A module with state_sizes() needs PPO: a replay buffer holds single steps.")
         super().__init__(settings, description, resources)
         encoder, replay, clip = description.new_encoder(), settings.replay_buffer_config, settings.clip_rewards
-        shape = RowShape(encoder.width, description.actions.width, description.body.frames, encoder.mask)
+        kept_with_action = description.actions.width + len(settings.info_keys)
+        shape = RowShape(encoder.width, kept_with_action, description.body.frames, encoder.mask)
         drawing = Drawing(
             settings.train_batch_size,
             settings.gamma,
@@ -72,6 +73,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, buffer, learner, now = self.settings, self.buffer, self.learner, env_steps + new_steps
+        if settings.info_keys:
+            fragments = [_with_infos_in_records(fragment) for fragment in fragments]
         buffer.add(fragments)
         buffer.steps_added += new_steps
         self.env_steps = now
@@ -217,6 +220,11 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
                 f"{self.settings.num_steps_sampled_before_learning_starts:,} new steps.",
                 topic="no buffer",
             )
+
+
+def _with_infos_in_records(fragment: Fragment) -> Fragment:
+    assert fragment.infos is not None
+    return fragment._replace(records=np.hstack([fragment.records, fragment.infos]))
 
 
 def copied(donor: State, own: State, is_alike: bool) -> State:

@@ -16,6 +16,7 @@ from covey.rl.policy.network import NamedWeights, Network, UsersCritic, UsersMod
 from covey.rl.policy.towers import Scheme, Stream, Tower
 
 SUPPORT = "support"  # the values of a Q network's atoms
+CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the user's
 
 
 def _actor(description: PolicyDescription, scheme: Scheme, outputs: int) -> Tower:
@@ -56,8 +57,8 @@ class PolicyWithValue(Network):
             self.policy.log_std = Variable((description.free_units,))
 
         if description.state_size:
-            sizes = [description.vector_size + description.state_size, *body.hidden, 1]
-            self.value = Stream(sizes, scheme, body.activation)
+            hidden, activation = (CRITIC_LAYERS, "tanh") if body.has_network else (body.hidden, body.activation)
+            self.value = Stream([description.vector_size + description.state_size, *hidden, 1], scheme, activation)
         elif isinstance(self.policy, Stream):
             self.value = Stream([self.shared.features, 1], scheme)
         elif isinstance(self.policy, Tower):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
+from covey.common.recipes import recipe_of
 from covey.envs.images import Image, images_in
 from covey.envs.spaces import SpaceData, leaves
 from covey.rl.policy import custom_model
@@ -51,10 +52,13 @@ class Body:
     sees_action: bool = False
     sees_reward: bool = False
     images_first: bool = False  # whether convolved images go through `hidden`, or join the rest after it
+    layer_norm: bool = False  # after each of `hidden`
+    has_network: bool = False  # an nn.Module of the user's, in the place of `hidden`
     is_custom: bool = False
     # Whether another class suits a checkpoint is for the names and shapes of its weights to say.
     custom: Any = field(default=None, compare=False)
     custom_config: dict[str, Any] = field(default_factory=dict, compare=False)
+    network: Any = field(default=None, compare=False)  # its recipe
 
     @classmethod
     def of(cls, settings: Settings, model: ModelSettings, space: SpaceData, images_first: bool = False) -> "Body":
@@ -74,9 +78,17 @@ class Body:
                 custom=custom,
                 custom_config=model.custom_model_config,
             )
+        if model.network:
+            dense = (), "linear"
+        layers: dict[str, Any] = {
+            "layer_norm": model.fcnet_use_layernorm and not model.network,
+            "has_network": bool(model.network),
+            "network": model.network and recipe_of(model.network, "network"),
+        }
+        images_first = images_first or (bool(images) and bool(model.images_first or model.network))
         _point_out_idle(model, bool(images), images_first or len(images) < len(list(leaves(space))))
         if not (images or model.use_lstm or model.conv_filters or model.post_fcnet_hiddens or model.frames > 1):
-            return cls(*dense)
+            return cls(*dense, **layers)
         if model.conv_filters and not images:
             raise ConfigError(
                 "conv_filters is set, but the env shows no image, which is a Box of 2 to 4 dimensions. Leave it out."
@@ -96,6 +108,7 @@ class Body:
             model.use_lstm and model.lstm_use_prev_action,
             model.use_lstm and model.lstm_use_prev_reward,
             images_first,
+            **layers,
         )
 
     def __str__(self) -> str:
@@ -105,7 +118,9 @@ class Body:
             parts.append(f"{self.conv_activation} convolutions {filters} on an image of shape {image.shape}")
         others = {
             "a custom model": self.is_custom,
-            f"{self.activation} layers {list(self.hidden)}": not self.is_custom,
+            f"{self.activation} layers {list(self.hidden)}": not (self.is_custom or self.has_network),
+            "layer norms": self.layer_norm,
+            "a network of yours": self.has_network,
             f"{self.frames} stacked frames": self.frames > 1,
             f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}": self.post_hidden,
             f"an LSTM of {self.lstm_cells} cells": self.lstm_cells,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covey.common.arrays import Floats
 from covey.envs.actions import ActionShape
@@ -78,6 +79,12 @@ class Exploration(NamedTuple):
     noise_gain: float = 0.0
 
 
+def allowed_options(scores: Floats, masks: Floats) -> NDArray[np.bool_]:
+    """Those that neither the env's mask nor a module of the user's forbids."""
+    allowed = scores > FORBIDDEN
+    return allowed & (masks != 0) if masks.shape[1] else allowed
+
+
 class Chooser:
     def __init__(self, head: Head, actions: ActionShape, exploration: Exploration, rng: np.random.Generator) -> None:
         self._head, self._actions, self._exploration, self._rng = head, actions, exploration, rng
@@ -93,6 +100,23 @@ class Chooser:
         ends = np.cumsum(choices, dtype=int)
         picks = [logits[:, end - size : end].argmax(axis=1) for size, end in zip(choices, ends, strict=True)]
         return np.column_stack([*picks, self._continuous(rest, explore)]).astype(np.float32)
+
+    def probabilities(self, outputs: Floats, masks: Floats) -> Floats:
+        """Of each option of each choice, when it explores."""
+        exploration, ends = self._exploration, np.cumsum(self._actions.choices)[:-1]
+        parts = []
+        for logits, allowed in zip(
+            np.split(outputs, ends, axis=1), np.split(allowed_options(outputs, masks), ends, axis=1), strict=True
+        ):
+            logits = np.where(allowed, logits.astype(np.float64), -np.inf)
+            if exploration.temperature:
+                shares = np.exp((logits - logits.max(axis=1, keepdims=True)) / exploration.temperature)
+                shares /= shares.sum(axis=1, keepdims=True)
+            else:
+                shares = np.arange(logits.shape[1]) == logits.argmax(axis=1, keepdims=True)
+            uniform = allowed / allowed.sum(axis=1, keepdims=True)
+            parts.append((1 - exploration.random_share) * shares + exploration.random_share * uniform)
+        return np.concatenate(parts, axis=1, dtype=np.float32)
 
     def _perturbed(self, logits: Floats) -> Floats:
         exploration, noise = self._exploration, self._rng.gumbel(size=logits.shape)

@@ -15,6 +15,7 @@ from covey.common.errors import ConfigError
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Outputs
+from covey.rl.policy.towers import Tower
 
 NamedWeights = Mapping[str, NDArray[Any]]
 
@@ -57,6 +58,13 @@ class Network(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs: ...
+
+    @property
+    def trunk(self) -> Tower:
+        """The part of a built-in policy that comes before its head."""
+        trunk = vars(self).get("shared") or vars(self)["policy"]
+        assert isinstance(trunk, Tower)
+        return trunk
 
     def is_for_acting(self, name: str) -> bool:
         """Whether workers need the variable of that name."""

@@ -3,24 +3,15 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from covey import array as xp
-from covey import nn
 from covey.array.cpu.backend import CpuBackend
-from covey.array.graph import in_order
 from covey.rl.policy.architectures import network_for
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.inputs import unpack
 from covey.rl.policy.network import NamedWeights, Network
 from covey.rl.policy.towers import Scheme
 from covey.rl.with_torch import has_torch
 
 if TYPE_CHECKING:
     from covey.rl.with_torch.modules import Modules, Verdict
-
-# Multiply-adds for one observation, in a network with convolutions. Beyond about this many, torch is the faster.
-MOST_NATIVE_IMAGE_WORK = 4_000_000
 
 _verdicts: "dict[Any, Verdict]" = {}
 _ASKED = "learner='torch' asks for it"
@@ -66,30 +57,13 @@ def for_acting(description: PolicyDescription) -> PolicyDescription:
     return dataclasses.replace(description, critics=critics) if description.has_users_modules else description
 
 
-def has_large_images(description: PolicyDescription) -> bool:
-    """Whether torch would run its convolutions faster. Any module of the user's must be readable."""
-    if not description.body.images:
-        return False
-    network, _ = readable_network(for_acting(description))
-    with nn.tracing():
-        rows = xp.Input(np.zeros((1, description.input_width), np.float32))
-        heads = network(unpack(description, rows), with_values=False).heads
-    work = 0
-    for product in (x for x in in_order([heads]) if x.op == "contract"):
-        factor, (labels, _, kept) = product.inputs[0], product.options
-        work += product.size * int(
-            np.prod([size for label, size in zip(labels, factor.shape, strict=True) if label not in kept])
-        )
-    return work > MOST_NATIVE_IMAGE_WORK
-
-
 def acts_on_torch(description: PolicyDescription) -> bool:
     """Else workers act on the CPU back end, whichever one trains the network."""
     if reading_obstacle(for_acting(description)):
         return True
     if description.backend == "native" or not (description.body.images or description.body.is_custom):
         return False
-    return has_torch() and (description.has_gpu_workers or has_large_images(description))
+    return has_torch() and description.has_gpu_workers
 
 
 class NativeWeights:

@@ -18,7 +18,7 @@ from covey.envs.spaces import gymnasium_space
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.heads import Chooser, Exploration
+from covey.rl.policy.heads import Chooser, Exploration, allowed_options
 from covey.rl.policy.history import History
 from covey.rl.policy.inference import inference_for
 
@@ -124,20 +124,66 @@ class Policy:
     def act_batch(
         self, observations: Iterable[Any], explore: bool = False, rewards: Sequence[float] | None = None
     ) -> list[Any]:
+        """An action for each observation, as `act` gives it. Each place in the batch has its own memory."""
         raw = self._encode(observations)
         return self._act(raw, self._kept_memory(len(raw)), explore, rewards)[0]
 
-    def value(self, observation: Any) -> float:
+    def value(self, observation: Any, *, info: Any = None) -> float:
         """The estimate of the discounted return, on the scale of the rewards that it learned from.
 
-        Where actions are what is valued, it is that of the greedy action.
+        Where actions are what is valued, it is that of the greedy action. Like the other estimates, it leaves the
+        policy's memory as it is.
         """
+        return float(self.value_batch([self._joined(observation, info)])[0])
+
+    def value_batch(self, observations: Iterable[Any]) -> Floats:
+        """The `value` of each observation."""
         if self._description.state_size:
             raise ConfigError("This policy's critic is centralised, so one agent's observation has no value by itself.")
-        raw = self._encode([observation])
-        rows = self._kept_memory(1).next_rows(slice(None), self._filtered(raw))
-        outputs, values, _ = self._inference(rows, with_values=True)
-        return self._greedy_value(raw, outputs, values)
+        outputs, values, allowed = self._looked_at(observations, with_values=True)
+        if values.ndim == 1 or values.shape[1] == 1:
+            return values.reshape(-1)
+        options = self._choose(outputs, allowed, False).astype(int)
+        return np.take_along_axis(values, options, axis=1)[:, 0]
+
+    def probabilities(self, observation: Any, *, info: Any = None) -> Floats:
+        """How likely the policy is to take each discrete action when it explores. A masked action has 0.
+
+        For a `MultiDiscrete` action, the options of one choice follow those of the one before.
+        """
+        probabilities: Floats = self.probabilities_batch([self._joined(observation, info)])[0]
+        return probabilities
+
+    def probabilities_batch(self, observations: Iterable[Any]) -> Floats:
+        """A row of `probabilities` for each observation."""
+        if self._description.actions.continuous or self._inference.network.explores_by_itself:
+            raise ConfigError(
+                "Probabilities are given for discrete actions that are drawn from the network's outputs. This policy "
+                "has continuous actions or noise of its own. Draw some actions with act(observation, explore=True)."
+            )
+        outputs, _, allowed = self._looked_at(observations, with_values=False)
+        return self._choose.probabilities(outputs, allowed)
+
+    def q_values(self, observation: Any, *, info: Any = None) -> Floats:
+        """The estimated return after each discrete action. A masked action has minus infinity."""
+        q_values: Floats = self.q_values_batch([self._joined(observation, info)])[0]
+        return q_values
+
+    def q_values_batch(self, observations: Iterable[Any]) -> Floats:
+        """A row of `q_values` for each observation."""
+        if self._description.has_state_value or self._description.actions.continuous:
+            raise ConfigError(
+                "Q values come from DQN, or from SAC with a discrete action. This policy has only value(observation)."
+            )
+        outputs, values, allowed = self._looked_at(observations, with_values=True)
+        return np.where(allowed_options(outputs, allowed), values, -np.inf).astype(np.float32)
+
+    def _looked_at(self, observations: Iterable[Any], with_values: bool) -> tuple[Floats, Floats, Floats]:
+        """The network's outputs and values, and the action masks."""
+        raw = self._encode(observations)
+        rows = self._kept_memory(len(raw)).next_rows(slice(None), self._filtered(raw))
+        outputs, values, _ = self._inference(rows, with_values)
+        return outputs, values, raw[:, self._encoder.mask]
 
     def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
         """`values` holds one number, or one for each option of the one choice."""

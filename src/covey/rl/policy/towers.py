@@ -2,13 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from covey import array as xp
 from covey import nn
 from covey.array import Array
 from covey.array.core import Initializer
+from covey.common.errors import ConfigError
+from covey.common.recipes import with_options
+from covey.common.wording import brief
 from covey.envs.images import Image
 from covey.nn import initializers
 from covey.rl.policy.body import Body, Convolution
@@ -75,6 +81,24 @@ class Convolutions(nn.Module):
         return _through(self.conv, self._activation, x).reshape(rows, self.features)
 
 
+def _users_network(body: Body, inputs: int) -> tuple[Callable[[Array], Array], int]:
+    """The module, and the number of features that it gives."""
+    contract = "network must be an nn.MLP, or a subclass of nn.Module with __init__(self, inputs) and __call__(self, x)"
+    module = with_options(body.network, "network")(inputs)
+    if not (isinstance(module, nn.Module) and callable(module)):
+        raise ConfigError(f"{contract}; it gave {brief(module)}.")
+    rows = 3
+    with nn.tracing():
+        features = module(xp.Input(np.zeros((rows, inputs), np.float32)))
+    if not (isinstance(features, Array) and features.ndim == 2 and len(features) == rows):
+        found = f"the shape {features.shape}" if isinstance(features, Array) else brief(features)
+        raise ConfigError(
+            f"{type(module).__name__} must turn (rows, inputs) into (rows, features); for {(rows, inputs)} it gave "
+            f"{found}."
+        )
+    return module, features.shape[1]
+
+
 class Tower(nn.Module):
     """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and the LSTM.
 
@@ -92,6 +116,10 @@ class Tower(nn.Module):
             width, of_images = width + of_images, 0
         sizes = [width, *body.hidden] if width else [0]
         self.hidden = _dense_layers(sizes, scheme)
+        self.norm = [nn.LayerNorm(units) for units in sizes[1:] if body.layer_norm]
+        if body.has_network:
+            self.network, sizes[-1] = _users_network(body, width)
+        self._latest: tuple[tuple[Inputs, nn.Trace, bool], tuple[Array, list[Array]]] | None = None
         sizes = [sizes[-1] + of_images, *body.post_hidden]
         self.post = _dense_layers(sizes, scheme)
         self.features = sizes[-1]
@@ -101,16 +129,36 @@ class Tower(nn.Module):
             self.features = body.lstm_cells
 
     def __call__(self, inputs: Inputs, actions: Array | None = None) -> tuple[Array, list[Array]]:
-        """Its features, and its state after them."""
+        """Its features, and its state after them. For the same inputs in one graph, they are traced only once."""
+        if actions is not None:
+            return self._traced(inputs, actions)
+        trace = nn.current_trace()
+        occasion = inputs, trace, trace.is_training
+        if self._latest is None or not all(map(operator.is_, self._latest[0], occasion)):
+            self._latest = occasion, self._traced(inputs, None)
+        return self._latest[1]
+
+    def _dense(self, x: Array) -> Array:
+        if self._body.has_network:
+            return self.network(x)
+        for depth, layer in enumerate(self.hidden):
+            x = layer(x)
+            if self.norm:
+                x = self.norm[depth](x)
+            x = nn.ACTIVATIONS[self._body.activation](x)
+        return x
+
+    def _traced(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array]]:
         body = self._body
         x = inputs.vector.reshape(inputs.rows, math.prod(inputs.vector.shape[1:]))
         if actions is not None:
             x = xp.concat([x, actions], 1)
         seen = [convolutions(pixels) for convolutions, pixels in zip(self.image, inputs.images, strict=True)]
         if body.images_first:
-            x = _through(self.hidden, body.activation, xp.concat([x, *seen], 1))
+            x = self._dense(xp.concat([x, *seen], 1))
         else:
-            x = xp.concat([_through(self.hidden, body.activation, x), *seen], 1)
+            x = self._dense(x)
+            x = xp.concat([x, *seen], 1)
         x = _through(self.post, body.post_activation, x)
         if not body.lstm_cells:
             return x, []

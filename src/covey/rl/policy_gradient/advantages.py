@@ -29,10 +29,11 @@ class Experience(NamedTuple):
     endings: Array
     spans: Ints
     final_observations: Floats  # what followed each TRUNCATED or CUT row
+    infos: Floats  # a column for each of `info_keys`
 
     @classmethod
     def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
-        parts = [(f.records, f.rewards, f.endings, f.spans, _final_observations(f)) for f in fragments]
+        parts = [(f.records, f.rewards, f.endings, f.spans, _final_observations(f), _infos(f)) for f in fragments]
         records, *others = map(np.concatenate, zip(*parts, strict=True))
         seen = description.input_width + description.state_size
         columns = np.split(records, [seen, seen + has_logs, -description.actions.width], axis=1)
@@ -45,6 +46,10 @@ class Experience(NamedTuple):
         for rows in (self.observations, self.final_observations):
             filtered = (rows[:, width:] - state_moments[MEAN]) / moments.divisor(state_moments)
             rows[:, width:] = filtered.clip(-clip, clip)
+
+
+def _infos(fragment: Fragment) -> Floats:
+    return fragment.records[:, :0] if fragment.infos is None else fragment.infos
 
 
 def _final_observations(fragment: Fragment) -> Floats:
@@ -118,7 +123,9 @@ class Estimates(NamedTuple):
 
     def batch(self, experience: Experience, old: Floats | None = None, references: Doubles | None = None) -> Batch:
         columns = self.advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
-        return Batch(experience.observations, experience.masks, experience.actions, *columns, old, references)
+        return Batch(
+            experience.observations, experience.masks, experience.actions, *columns, old, references, experience.infos
+        )
 
 
 def generalised(

@@ -16,8 +16,10 @@ from covey.common.arrays import Array as Values
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import DivergenceError
 from covey.common.notices import notify
+from covey.rl.extra_loss import ExtraLoss
 from covey.rl.gradient_step import Controls, GradientStep, Losses
 from covey.rl.learner import Learner
+from covey.rl.minibatch_steps import MinibatchStep
 from covey.rl.policy.architectures import PolicyWithValue
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import unpack
@@ -30,7 +32,6 @@ from covey.rl.settings import Settings
 Loss = Callable[[Minibatch], Losses]
 
 KEPT_STEPS = 48  # compiled ones, for the shapes of minibatch that have been seen
-STRETCH_WORK = 2e8  # weights times rows. Python gets its turn, for Ctrl-C and to choose the threads, after so much
 LARGEST_UNSCALED_UNIT = 64  # values of about this size are still within reach of a head that takes unscaled steps
 
 
@@ -44,6 +45,7 @@ class Batch:
     endings: Values  # for a network with memory, whose sequences must not run across one
     old_outputs: Floats | None = None  # of the policy that a ratio and the KL are measured from
     references: Doubles | None = None  # the log of each ratio's denominator, where that is not the old policy's
+    infos: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class UpdateSettings:
     # Adam sees the value head's weights divided by this, so its steps there are this many times as long. It is a power
     # of two, so that the division loses nothing.
     value_unit: float = 1.0
+    adds_extra_loss: bool = False
 
 
 class _Form(NamedTuple):
@@ -74,28 +77,37 @@ class _Form(NamedTuple):
     standardises: bool
     learns_values: bool
     seeks_entropy: bool
-
-
-class _Compiled(NamedTuple):
-    step: GradientStep
-    buffers: tuple[Floats, Floats, Floats]  # a minibatch's observations, its facts, and each row's share
+    adds_extra_loss: bool
 
 
 class GradientLearner(Learner):
     network: PolicyWithValue
 
     def __init__(
-        self, settings: Settings, description: PolicyDescription, resources: Resources, threads: Threads | None = None
+        self,
+        settings: Settings,
+        description: PolicyDescription,
+        resources: Resources,
+        threads: Threads | None = None,
+        reported: Sequence[str] = (),
     ) -> None:
+        """`reported` are the names of the algorithm's statistics."""
         super().__init__(settings, description, resources, threads)
         self._longest = settings.model.max_seq_len if description.layout.states else 0
-        self._controls = Controls(1, STATISTICS)
+        self.extra_statistics = dict.fromkeys(self._extra_loss.statistics if self._extra_loss else (), math.nan)
+        if self._extra_loss:
+            self._extra_loss.require_new_names([*STATISTICS, *reported])
+        self._controls = Controls(1, [*STATISTICS, *self.extra_statistics])
         self._coefficients = np.zeros(len(Coefficients._fields), np.float32)
         self._found_value_head: dict[Variable, Floats] | None = None
         self._compiled = functools.lru_cache(KEPT_STEPS)(self._compile)
         self._values = RowFunction(self, lambda rows: self._outputs_of(rows)[1:])
         self._outputs_and_values = RowFunction(self, self._outputs_of)
         self._log_probabilities = RowFunction(self, self._log_probabilities_of)
+
+    def _new_extra_module(self, settings: Settings) -> nn.Module | None:
+        self._extra_loss = ExtraLoss(settings, self.description, self.network) if settings.extra_loss else None
+        return self._extra_loss.module if self._extra_loss else None
 
     def _outputs_of(self, rows: Array) -> list[Array]:
         heads, values, _ = self.network(unpack(self.description, rows))
@@ -143,18 +155,20 @@ class GradientLearner(Learner):
         tables = np.ascontiguousarray(batch.observations), np.concatenate(columns, axis=1, dtype=np.float32)
         widths = tuple(column.shape[1] for column in columns)
         switches = settings.standardise_minibatches, settings.vf_weight > 0, settings.entropy_weight != 0
-        form = _Form(loss, tables[0].shape[1], widths, *switches)
+        form = _Form(loss, tables[0].shape[1], widths, *switches, settings.adds_extra_loss)
 
-        sums, steps_before = np.zeros(len(STATISTICS)), int(self.steps[0])
+        sums, steps_before = np.zeros(len(self._controls.names)), int(self.steps[0])
         self._controls.statistics[:] = 0  # a loss need not report all of them
         try:
             with self.on_torch():
                 for order in orders:
                     for compiled, rows in self._minibatches(form, order, settings.minibatch_size, lengths):
-                        self._train(compiled, tables, rows, sums)
+                        compiled.take(self, tables, rows, sums)
         except DivergenceError as error:
             raise DivergenceError(f"{error} after {self.steps[0] - steps_before} minibatches") from None
-        means = dict(zip(STATISTICS, (sums / (self.steps[0] - steps_before)).tolist(), strict=True))
+        means = dict(zip(self._controls.names, (sums / (self.steps[0] - steps_before)).tolist(), strict=True))
+        if settings.adds_extra_loss:
+            self.extra_statistics = {name: means[name] for name in self.extra_statistics}
         return means | {name: means[name] * settings.value_unit**2 for name in ("vf_loss", "vf_loss_unclipped")}
 
     def _set_numbers(self, settings: UpdateSettings) -> None:
@@ -176,7 +190,7 @@ class GradientLearner(Learner):
 
     def _minibatches(
         self, form: _Form, order: Ints, size: int, lengths: Ints | None
-    ) -> Iterator[tuple[_Compiled, Ints]]:
+    ) -> Iterator[tuple[MinibatchStep, Ints]]:
         """An epoch's, as matrices with a row for each, and with the step that takes them."""
         if lengths is None:
             for rows in minibatches.of_rows(order, size):
@@ -190,26 +204,7 @@ class GradientLearner(Learner):
                 rows = minibatches.packed(starts, lengths, minibatches.columns_for(size, self._longest))
             yield self._compiled(form, rows.size, len(rows)), rows.reshape(1, -1)
 
-    def _train(self, compiled: _Compiled, tables: tuple[Floats, Floats], rows: Ints, sums: Doubles) -> None:
-        from covey.rl.kernels import updates
-
-        (step, buffers), statistics, done = compiled, self._controls.statistics, 0
-        stretch = math.ceil(STRETCH_WORK / (self.size * rows.shape[1]))
-        while done < len(rows):
-            if not self.device:
-                some = rows[done : done + stretch]
-                step.call  # noqa: B018 (compiling it is no part of the time that chooses the threads)
-                with self.threads.timed(some.size):
-                    taken = updates.train(step.call.address, statistics, *buffers, *tables, some, sums)
-                done += taken
-                if taken == len(some):
-                    continue
-            updates.fill(*buffers, *tables, rows, done)
-            step()  # on the CPU back end it fails again, and says why
-            sums += statistics
-            done += 1
-
-    def _compile(self, form: _Form, rows: int, steps: int) -> _Compiled:
+    def _compile(self, form: _Form, rows: int, steps: int) -> MinibatchStep:
         observations, facts = (
             np.zeros((rows, width), np.float32) for width in (form.observation_width, sum(form.fact_widths))
         )
@@ -217,7 +212,7 @@ class GradientLearner(Learner):
         coefficients = Coefficients(*(xp.Input(self._coefficients)[at] for at in range(len(self._coefficients))))
 
         def losses() -> Losses:
-            masks, actions, advantages, targets, old_outputs, references, restarts = xp.split(
+            masks, actions, advantages, targets, old_outputs, references, restarts, infos = xp.split(
                 xp.Input(facts), form.fact_widths
             )
             inputs = unpack(self.description, xp.Input(observations), steps, restarts[:, 0] if self._longest else None)
@@ -234,11 +229,16 @@ class GradientLearner(Learner):
                 *(policy, values, old_policy, reference, actions, advantages[:, 0], targets[:, 0]),
                 *(xp.Input(shares), coefficients, form.learns_values, form.seeks_entropy),
             )
-            return form.loss(_standardised(batch) if form.standardises else batch)
+            built_in = form.loss(_standardised(batch) if form.standardises else batch)
+            if self._extra_loss and form.adds_extra_loss:
+                return self._extra_loss.added_to(built_in, "network", inputs, actions, infos, batch.mean)
+            return built_in
 
         head = self._found_value_head or {}
         units = {variable: xp.where(mask, coefficients.value_unit, 1) for variable, mask in head.items()}
-        return _Compiled(GradientStep(self, self._controls, [losses], units=units), (observations, facts, shares))
+        return MinibatchStep(
+            GradientStep(self, self._controls, [losses], units=units), self._controls, observations, facts, shares
+        )
 
 
 def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
@@ -252,6 +252,7 @@ def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
         nothing if batch.old_outputs is None else batch.old_outputs,
         nothing if batch.references is None else batch.references[:, None],
         nothing if lengths is None else lengths[:, None] > 0,
+        nothing if batch.infos is None else batch.infos,
     )
 
 

@@ -62,7 +62,7 @@ class GradientTrainer(PolicyTrainer[OwnSettings, GradientLearner]):
         self._return_scale = ReturnScale()
 
     def _new_learner(self) -> GradientLearner:
-        return GradientLearner(self.settings, self.description, self.resources, self.threads)
+        return GradientLearner(self.settings, self.description, self.resources, self.threads, self.reported)
 
     def _scheduled(self, value: float | Schedule, schedule: Schedule | None, env_steps: int) -> float:
         """The value in effect, of an option such as `lr` and its `lr_schedule`."""
@@ -75,6 +75,7 @@ class GradientTrainer(PolicyTrainer[OwnSettings, GradientLearner]):
             grad_clip=settings.grad_clip or math.inf,
             adam_epsilon=settings.adam_epsilon,
             minibatch_size=settings.minibatch_rows or rows,
+            adds_extra_loss=True,
         )
 
     def _with_value_scale(self, update: UpdateSettings) -> UpdateSettings:
@@ -101,7 +102,7 @@ class GradientTrainer(PolicyTrainer[OwnSettings, GradientLearner]):
     def statistics(self) -> dict[str, float]:
         """NaN if it has had no rows since the last call."""
         measured, self._statistics = self._statistics, dict.fromkeys(self.reported, math.nan)
-        return {name: measured[name] for name in self.reported}
+        return {name: measured[name] for name in self.reported} | self.learner.extra_statistics
 
     def save(self, folder: Path) -> State:
         return_scale = dataclasses.asdict(self._return_scale)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from covey.array.cpu.kernel_cache import ensure_compiled
+from covey.common.errors import ConfigError
 from covey.common.global_random import Turns
 from covey.common.notices import notify
 from covey.common.watchdog import Watchdog
@@ -53,6 +54,12 @@ class WorkerGroup:
         if isinstance(first, AgentsEnv):
             from covey.rl.sampling.agents_worker import AgentsWorker
 
+            if recipe.settings.needs_step_notes:
+                first.close()
+                raise ConfigError(
+                    "reshape_rewards and info_keys need an env with one agent. For several, change the rewards in a "
+                    "wrapper, and put what a loss needs into the observation."
+                )
             return AgentsWorker(recipe, streams, self._watchdog, first)
         if isinstance(first, VectorEnvAdapter) and not recipe.is_evaluation:
             from covey.rl.sampling.vector_worker import VectorWorker
@@ -175,6 +182,7 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
             for name in ("reset", "step")
         ),
         "callbacks or env_task_fn watch its episodes": recipe.observer,
+        "reshape_rewards or info_keys looks at each": recipe.settings.needs_step_notes and not recipe.is_evaluation,
         "the network needs torch": acts_on_torch(description),
         "the network sees images, or remembers earlier steps": description.body.images or description.layout.has_memory,
     }

@@ -20,6 +20,7 @@ from covey.rl.policy.description import PolicySpaces
 from covey.rl.sampling.actor import Actor, Duty
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot
 from covey.rl.sampling.rollout import NotFiniteError
+from covey.rl.sampling.step_notes import StepNotes
 from covey.rl.sampling.worker import RolloutWorker
 from covey.store.state import State
 
@@ -40,6 +41,10 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self._envs = self._new_batch()
         description = self._description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
         encoder = description.new_encoder()
+        self._notes = None
+        if settings.needs_step_notes and not recipe.is_evaluation:
+            self._notes = StepNotes(settings, lambda slot: self._rollout.rows(slot))
+            observers = [*observers, self._notes]
         self._envs.connect(encoder, self._new_decoder(), observers)
         self.actor = Actor(description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation))
         self._rollout, self._rng = self.actor.rollout, self.streams.rng
@@ -78,6 +83,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
             raise
         finals = np.array(truncated) if truncated else self._no_observations
         fragment = Fragment(records, rewards, endings, spans, finals, actor.last_observations(), actor.new_moments())
+        if self._notes:
+            fragment = self._notes.applied_to(fragment, spans[:, 0])
         restarts, seconds = self._owner.restarts - restarts_before, perf_counter() - started
         return Sample({DEFAULT_POLICY: fragment}, rows, finished, restarts, seconds, self._inference_seconds, rows)
 

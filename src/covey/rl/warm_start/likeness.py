@@ -35,6 +35,8 @@ def difference(teacher: PolicyDescription, pupil: PolicyDescription) -> str:
     if (teacher.body, teacher.head, teacher.critics) != (pupil.body, pupil.head, pupil.critics):
         return "model"
     for taught, wanted in zip((teacher.body, *teacher.critics), (pupil.body, *pupil.critics), strict=True):
+        if _by_name(taught.network) != _by_name(wanted.network):
+            return "network"
         if _by_name(taught.custom) != _by_name(wanted.custom):
             return "custom_model"
         if _by_name(taught.custom_config) != _by_name(wanted.custom_config):

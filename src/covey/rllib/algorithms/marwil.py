@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from covey import ray_names
 from covey.common.errors import OptionError
-from covey.common.nested import Config
+from covey.common.nested import Config, is_same
 from covey.common.wording import listed
 from covey.rl.algorithms import marwil
 from covey.rllib import gradient_options
 from covey.rllib.algorithm import Algorithm
 from covey.rllib.config import AlgorithmConfig
-from covey.rllib.option_table import OptionTable, is_same
+from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
 
 __all__ = ["DEFAULT_CONFIG", "MARWIL", "MARWILConfig", "MARWILTrainer"]

@@ -11,13 +11,14 @@ from covey.rllib.config import AlgorithmConfig
 from covey.rllib.option_table import OptionTable
 from covey.rllib.options import Unsupported
 from covey.rllib.policy.policy import built_in
+from covey.trials.configs import shared_with_critics
 
 __all__ = ["DEFAULT_CONFIG", "SAC", "SACConfig", "SACTorchPolicy", "SACTrainer"]
 
 
 def _translate(given: Config) -> Iterator[str]:
     """`model` holds for the policy and the critics, where their own dicts say nothing. A custom one is the policy."""
-    shared = {name: value for name, value in given["model"].items() if not name.startswith("custom_model")}
+    shared = shared_with_critics(given["model"])
     given["model"] |= given.pop("policy_model_config")
     given["q_model_config"] = shared | given["q_model_config"]
     return replay_options.translate(sac.SAC.defaults, given)

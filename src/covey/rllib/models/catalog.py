@@ -10,6 +10,7 @@ from covey.backends.local import pack
 from covey.common import inherited
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
+from covey.trials import stored_code
 
 # By kind and name. In a worker, one is unpickled when it is first needed, since that imports torch.
 _registered: dict[tuple[str, str], Any] = {}
@@ -23,14 +24,11 @@ def registered(kind: str, name: Any) -> Any:
     return found
 
 
-def is_registered(name: str) -> bool:
-    return any(name == own for _, own in _registered)
-
-
 def _register(kind: str, name: str, given: Any) -> None:
     if not (isinstance(name, str) and callable(given)):
         raise ConfigError(f"A {kind} is registered with a name and a class; got {brief(name)} and {brief(given)}.")
     _registered[kind, name] = given
+    stored_code.registered_names.add(name)
 
 
 def _snapshot() -> Callable[[], None]:
@@ -41,6 +39,7 @@ def _snapshot() -> Callable[[], None]:
 
 def _install(packed: dict[tuple[str, str], bytes]) -> None:
     _registered.update(packed)
+    stored_code.registered_names.update(name for _, name in packed)
 
 
 inherited.snapshots.append(_snapshot)

@@ -14,7 +14,6 @@ from covey.common.errors import ConfigError
 from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy.policy import Policy
 from covey.rl.with_torch.inference import TorchInference
-from covey.rllib.folders import chosen_checkpoint
 from covey.rllib.models import module_distributions
 from covey.rllib.models.action_layout import ActionLayout
 from covey.rllib.models.adapters import ModelV2Adapter, RLModuleAdapter
@@ -24,6 +23,7 @@ from covey.rllib.models.rl_module import Batch, TorchRLModule, ValueFunctionAPI
 from covey.rllib.policy.sample_batch import Columns
 from covey.rllib.utils.arrays import convert_to_numpy, map_leaves
 from covey.rllib.utils.spaces import leaves_of
+from covey.trials.folders import chosen_checkpoint
 
 _INSIDE_CHECKPOINT = r"[/\\](learner_group[/\\]learner[/\\]rl_module|env_runner[/\\]rl_module|learner[/\\]module_state)"
 

@@ -18,9 +18,9 @@ from covey.rl.checkpoint import read_checkpoint, stored_policy
 from covey.rl.policy import policy as core
 from covey.rl.policy.policy import Weights
 from covey.rl.with_torch import require_torch
-from covey.rllib.folders import chosen_checkpoint
-from covey.rllib.policy.scripted import single_action
 from covey.rllib.utils.spaces import unbatch
+from covey.trials.folders import chosen_checkpoint
+from covey.trials.policy_classes import single_action
 
 __all__ = ["Policy", "PolicySpec"]
 

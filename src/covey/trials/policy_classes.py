@@ -1,4 +1,7 @@
-"""Subclasses of RLlib's Policy as scripts. As in RLlib, they see Discrete, Dict and Tuple observations flattened."""
+"""Scripts that are classes with `compute_actions`, as RLlib's are. Stored runs name them, and evaluation plays them.
+
+They see Discrete, Dict and Tuple observations flattened.
+"""
 
 import functools
 import inspect

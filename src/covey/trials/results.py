@@ -14,10 +14,10 @@ from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.result_keys import ResultKeys
 from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport
 from covey.rl.settings import Settings
-from covey.rllib import agent_results
-from covey.rllib.agent_results import ExpectedAgents
-from covey.rllib.option_table import OptionTable
 from covey.search import crashes
+from covey.trials import agent_results
+from covey.trials.agent_results import ExpectedAgents
+from covey.trials.dialect import Dialect
 
 
 def _step_keys(verb: str) -> tuple[str, ...]:
@@ -108,13 +108,15 @@ def _old_form(report: PolicyReport) -> Metrics:
     return {"learner_stats": report.statistics} | ({} if error is None else {"mean_td_error": error})
 
 
-def _new_form(report: PolicyReport, table: OptionTable) -> Metrics:
-    renamed = {new: value for old, value in report.statistics.items() for new in table.new_statistics.get(old, (old,))}
+def _new_form(report: PolicyReport, dialect: Dialect) -> Metrics:
+    renamed = {
+        new: value for old, value in report.statistics.items() for new in dialect.statistic_names.get(old, (old,))
+    }
     return renamed | report.counts
 
 
 def iteration_result(
-    table: OptionTable,
+    dialect: Dialect,
     iteration: Iteration,
     counters: Counters,
     settings: Settings,
@@ -150,7 +152,7 @@ def iteration_result(
         "num_env_steps_trained_this_iter": newly_trained,
         "info": {"learner": {name: _old_form(report) for name, report in reports.items()}, **steps["info"], **counts},
         "counters": steps["counters"] | counts,
-        "learners": {name: _new_form(report, table) for name, report in reports.items()},
+        "learners": {name: _new_form(report, dialect) for name, report in reports.items()},
         "fault_tolerance": health,
         "num_faulty_episodes": iteration.restarts,
         crashes.CRASHED_IN_ALL: iteration.crashes_in_all,
@@ -177,7 +179,7 @@ def iteration_result(
 
 @functools.cache
 def result_keys(
-    table: OptionTable,
+    dialect: Dialect,
     trains_on_each_step: bool,
     evaluates: bool,
     has_info_metrics: bool,
@@ -185,10 +187,12 @@ def result_keys(
     agents: ExpectedAgents,
 ) -> ResultKeys:
     """Read off a result that is built like any other, so that the list cannot go stale."""
-    report = PolicyReport(dict.fromkeys(table.spec.statistics, 0.0), dict.fromkeys(table.spec.counts, 0))
+    report = PolicyReport(dict.fromkeys(dialect.spec.statistics, 0.0), dict.fromkeys(dialect.spec.counts, 0))
     iteration = Iteration(policies=dict.fromkeys(agents.trained, report), agents=agents.report())
     iteration.seconds["env"], iteration.env_kind = 1.0, "compiled"
-    known = frozenset(flatten(iteration_result(table, iteration, Counters(), table.spec.defaults, [], 1))) | ADDED_KEYS
+    known = (
+        frozenset(flatten(iteration_result(dialect, iteration, Counters(), dialect.spec.defaults, [], 1))) | ADDED_KEYS
+    )
     step_keys = frozenset(SAMPLED_KEYS + TRAINED_KEYS if trains_on_each_step else SAMPLED_KEYS)
     step_keys = frozenset(key for key in step_keys if not (agents.has_several and "agent" in key))
     parents = ("", "sampler_results/", "env_runners/")

@@ -3,47 +3,26 @@
 import dataclasses
 import functools
 import math
-import sys
-from collections.abc import Iterable
-from pathlib import Path
 
-from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.common.nested import Config
 from covey.common.notices import Notice
-from covey.common.spelled import Spellings
 from covey.common.wording import counted, listed
 from covey.envs import atari, registry
 from covey.envs.agents.adapter import ONLY_AGENT
-from covey.envs.source import env_name, split_path
-from covey.experiment.protocol import Description, TrialKind
+from covey.envs.source import env_name
+from covey.experiment.protocol import Description
 from covey.placement.demand import Demand, Grant
 from covey.placement.machine import is_local_mode
 from covey.rl.agents.lineup import Lineup
-from covey.rl.checkpoint import read_trainer_state
-from covey.rl.kernels import ACTING
 from covey.rl.offline.source import DataSource
-from covey.rl.population import copied
 from covey.rl.sampling.layout import process_slots
 from covey.rl.settings import Settings
 from covey.rl.warm_start import teacher
-from covey.rllib import options
-from covey.rllib.agent_results import RATING
-from covey.rllib.callbacks.callbacks import callback_classes
-from covey.rllib.closing_lines import closing_lines
-from covey.rllib.departures import departures_fact
-from covey.rllib.folders import with_chosen_teacher
-from covey.rllib.kept_defaults import KeptDefaults
-from covey.rllib.measuring import with_measures
-from covey.rllib.option_table import OptionTable
-from covey.rllib.planned_policies import PlannedPolicies
-from covey.rllib.policy_forms import in_plain_form
-from covey.rllib.preview import Preview, Seen
-from covey.rllib.results import LIKELIHOOD, result_keys
-from covey.rllib.validation import settings_from
-from covey.search.spaces import is_grid
-from covey.store.segments import PATH_LENGTH, copy_checkpoint
-from covey.store.state import write_state
-from covey.tune.stored_code import needed_imports
+from covey.store.segments import PATH_LENGTH
+from covey.trials.dialect import Dialect
+from covey.trials.planned_policies import PlannedPolicies
+from covey.trials.preview import Preview, Seen
+from covey.trials.results import result_keys
 
 PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
 LEAST_PROCESS_MEMORY = 50 * 2**20  # the part of that which processes cannot share
@@ -53,75 +32,8 @@ BATCH_COPIES = 4  # the worker's records, its fragment, the joined fragments and
 CONVOLUTION_THREADS = 8  # as many as a CNN on the CPU is offered, if they are spare
 
 
-def as_algorithm_kind(kind: TrialKind, table: OptionTable, is_subclass: bool) -> TrialKind:
-    return dataclasses.replace(
-        kind,
-        name=kind.name if is_subclass else table.spec.name,
-        is_built_in=not is_subclass,
-        describe=functools.partial(describe, table, is_subclass=is_subclass, preview=Preview()),
-        complete=_completed,
-        prepare=functools.partial(ensure_compiled, ACTING, *table.spec.kernels),
-        default_metric="episode_reward_mean",
-        columns={"timesteps_total": "steps", "episode_reward_mean": "reward", "evaluation/episode_reward_mean": "eval"},
-        closing_lines=functools.partial(closing_lines, table.spec.learning_advice),
-        imports=kind.imports if is_subclass else needed_imports,
-        essentials=table.chosen_options,
-        adjustable=options.ADJUSTABLE | {"store_buffer_in_checkpoints"} & table.keys.keys(),
-        adjustable_until={"env_config": "", "evaluation_config": "evaluation/"},
-        immutable=frozenset(
-            {"model", *options.OF_MODELS, "vf_share_layers", "observation_filter", "action_mask_key", *table.shape_keys}
-        ),
-        spellings=Spellings(table.spellings.keys, kind.spellings.written),
-        measure=with_measures,
-        defaults=KeptDefaults(table),
-        inherit=functools.partial(_inherit, table),
-        for_space=_for_space,
-    )
-
-
-def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
-    """A zero-sum return says nothing of progress, so self-play is ranked by its rating, and data has no return."""
-    space = in_plain_form(space) | ({"multiagent": in_plain_form(space["multiagent"])} if "multiagent" in space else {})
-    group = space["multiagent"] if isinstance(space.get("multiagent"), dict) else {}
-    self_play = space.get("self_play", group.get("self_play"))
-    cases = self_play["grid_search"] if is_grid(self_play) else getattr(self_play, "categories", [self_play])
-    if isinstance(cases, Iterable) and all(case is True or isinstance(case, dict) for case in cases):
-        columns = {
-            "timesteps_total": "steps",
-            RATING: "rating",
-            "self_play/win_rate": "won",
-            "self_play/loss_rate": "lost",
-        }
-        kind = dataclasses.replace(kind, default_metric=RATING, columns=columns)
-    if space.get("input", space.get("input_")) not in (None, "sampler"):  # then no episode is sampled
-        reward = "evaluation/episode_reward_mean"
-        columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}
-        metric = reward if space.get("evaluation_interval") else LIKELIHOOD
-        kind = dataclasses.replace(kind, default_metric=metric, columns=columns)
-    return kind, space
-
-
-def _inherit(table: OptionTable, own: Path, donor: Path, folder: Path, trial: int) -> None:
-    copy_checkpoint(donor, folder)  # with its replay buffer, and any files that a subclass has added
-    ours, theirs = read_trainer_state(own), read_trainer_state(donor)
-    has_same_env = all(ours["config"].get(key) == theirs["config"].get(key) for key in ("env", "env_config", "horizon"))
-    write_state(folder, copied(table.spec, theirs, ours, trial, has_same_env))
-
-
-def _completed(config: Config, seed: int) -> Config:
-    config = with_chosen_teacher(config)
-    if config.get("seed") is None:
-        config = config | {"seed": seed}
-    if isinstance(env := config.get("env"), str) and split_path(env)[0] == "__main__":
-        # Workers have another __main__, so the object must travel in the name's place.
-        config = config | {"env": getattr(sys.modules["__main__"], split_path(env)[1], env)}
-    return config
-
-
-def describe(
-    table: OptionTable, config: Config, is_subclass: bool = False, preview: Preview | None = None
-) -> Description:
-    settings, notices = settings_from(table, config)
+def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -> Description:
+    settings, notices = dialect.settings(config)
     source = None if settings.env is None and settings.learns_from_data else settings.find_env()
     data = DataSource(settings) if settings.learns_from_data else None
     # Setting isolate_workers spares a costly simulator every extra start.
@@ -131,17 +43,15 @@ def describe(
     if data and not source:
         cast = data.seating(Lineup(settings.multiagent)).cast
         seen = Seen() if data.has_agents(cast) else Seen(*cast.spaces[ONLY_AGENT], is_own=True)
-    policies = PlannedPolicies(table.spec, settings, seen)
+    policies = PlannedPolicies(dialect.spec, settings, seen)
     if preview and source and may_make:
         preview.require_files(source, "env_config")
     if settings.evaluation_config.keys() & {"env", "env_config"}:
         evaluated = settings.for_evaluation.find_env()
         if preview and may_make:
             preview.require_files(evaluated, "evaluation_config's env_config")
-    aside = ". Large images, if the env turns out to show any, go to torch" if policies.may_show_images else ""
-    if (framework := str(config.get("framework") or config.get("framework_str") or "torch").lower()) != "torch":
-        aside += f". framework={framework!r} is accepted, but TensorFlow is not used"
-    facts = policies.facts() | departures_fact(table.spec.name, settings)
+    aside = dialect.remark_on_learner(config)
+    facts = policies.facts() | dialect.facts(config, settings)
     if data:
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
     if settings.warm_start is not None:
@@ -153,10 +63,7 @@ def describe(
             f"each worker steps its {counted(settings.num_envs_per_worker, 'env')} in one call. A resume starts new "
             "episodes, unless the env has get_state() and set_state()"
         )
-    has_user_code = (
-        bool(callback_classes(settings.callbacks) or table.with_covey_keys(config).get("custom_evaluation_function"))
-        or is_subclass
-    )
+    has_user_code = dialect.runs_users_hooks(config, settings)
     features = (
         bool(settings.evaluation_interval),
         bool(settings.info_metrics or settings.for_evaluation.info_metrics),
@@ -164,15 +71,19 @@ def describe(
     )
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     has_known_steps = counts_env_steps and not is_vector and settings.has_known_iteration_steps
+    demand = demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory())
     return Description(
-        demand=demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory()),
+        demand=dataclasses.replace(demand, asked=dialect.asked_for(demand.asked)),
         subject=env_name(settings.env) if source else "data",
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
         explain_grant=functools.partial(_explain_grant, settings),
         result_keys=result_keys(
-            table, not (needs_sizes or settings.samples_while_learning), *features, policies.expected
+            dialect,
+            not (settings.keeps_raw_observations or settings.samples_while_learning),
+            *features,
+            policies.expected,
         ),
         steps_per_iteration=settings.iteration_steps if has_known_steps else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes"

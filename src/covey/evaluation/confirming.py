@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.air.config import RunConfig
 from covey.common import limits
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, TuneError
 from covey.common.nested import Config
-from covey.experiment.launch import Launch
+from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
+from covey.evaluation.players import find_player
+from covey.experiment.events import Subscriber
+from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.proposals import stored_suggestion
 from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
@@ -20,9 +22,11 @@ from covey.experiment.standings import Standing, last_value, standings
 from covey.experiment.trial_source import restore_code
 from covey.experiment.uploading import upload_additions
 from covey.report.confirmation import FOLDER, Confirmation, stored_confirmations
+from covey.report.console import TABLES, ConsoleReport
 from covey.report.evaluation import save_evaluation
 from covey.report.screen import open_screen
 from covey.report.summary import why_none_meets, why_unranked
+from covey.report.table import TableOptions
 from covey.search.ranking import require_mode, worst_if_nan
 from covey.search.schedulers.replay import Replay, Timetable
 from covey.search.stoppers import Stopper
@@ -30,7 +34,6 @@ from covey.search.stopping import StopRules, stop_rules
 from covey.store import values
 from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
-from covey.tune.fitting import fit
 
 
 def leaders_of(stored: StoredExperiment, spec: ExperimentSpec) -> list[Standing]:
@@ -143,8 +146,6 @@ def confirmation_launch(
 def require_comparable(spec: ExperimentSpec, baseline: Any) -> None:
     """Before anything is trained."""
     if baseline is not None:
-        from covey.evaluation.players import find_player
-
         if not spec.kind.default_metric:
             raise ConfigError(f"A baseline is compared with a policy, and {spec.kind.name} is no RL algorithm.")
         find_player(baseline, "baseline")
@@ -153,8 +154,6 @@ def require_comparable(spec: ExperimentSpec, baseline: Any) -> None:
 def concluded(finished: ExperimentRun, baseline: Any) -> Confirmation:
     best = Confirmation(finished.store).best
     if baseline is not None and best.checkpoint and best.config:
-        from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
-
         evaluation = evaluated(best.checkpoint, baseline, Conditions(seed=VERDICT_SEED, known=best.config))
         evaluation.judge_by(finished.spec.ranking, finished.spec.constraints)
         save_evaluation(evaluation, finished.store.folder)
@@ -168,7 +167,10 @@ def confirm(
     stored = StoredExperiment(folder)
     require_comparable(spec, baseline)
     leaders = leaders_of(stored, spec)[: whole_number("top", top, 1)]
-    finished = fit(confirmation_launch(stored, spec, leaders, num_seeds, stop), RunConfig(verbose=verbose))
+    launch = confirmation_launch(stored, spec, leaders, num_seeds, stop)
+    console = ConsoleReport(TableOptions(), TABLES if verbose is None else whole_number("verbose", int(verbose), 0))
+    listening_rules = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
+    (finished,), _ = run_experiments([launch], [console, *listening_rules])
     confirmation = concluded(finished, baseline)
     if verbose != 0:
         open_screen().block("Confirmation", confirmation.lines())

@@ -15,13 +15,16 @@ from covey.store.values import Code
 
 # Modules that the caller named, so that anything they define may be used. The script itself is one.
 vouched_for: set[str] = {"__main__"}
+registered_names: set[str] = set()  # of models, which a stored config may then name
 _CODE_KEYS = ("env", "callbacks", "callbacks_class", "custom_model")
 _SCRIPT_KEYS = ("policy_mapping_fn", "policy_class", "opponents")
 _USERS_OWN = ("env_config", "custom_model_config")
 
 
 def _loaded(module_name: str, qualified_name: str) -> Any:
-    """The object, if its module is loaded and it is vouched for, a user's function, or an env, callbacks or model."""
+    """The object, if its module is loaded and it is vouched for, a user's function, or a class that covey can use."""
+    from covey import nn
+    from covey.algorithms import Algorithm
     from covey.envs.source import is_env_class, is_users_code
     from covey.rl.policy.custom_model import is_adapter, is_module_class
 
@@ -31,6 +34,7 @@ def _loaded(module_name: str, qualified_name: str) -> Any:
         or (inspect.isclass(found) and (hasattr(found, "on_episode_end") or hasattr(found, "compute_actions")))
         or (inspect.isfunction(found) and found.__module__ == module_name and is_users_code(found))
         or is_module_class(found)
+        or (inspect.isclass(found) and issubclass(found, nn.Module | Algorithm))
         or (inspect.isclass(found) and any(map(is_adapter, found.__mro__)))
     ):
         return found
@@ -104,7 +108,6 @@ def require_loaded(config: Config, given: Config) -> None:
     """Refuse names in a stored algorithm's config, other than under the keys of `given`, that would import a module."""
     from covey.envs.agents.pettingzoo import is_env_module
     from covey.envs.source import is_imported_maker, is_known_name, split_path
-    from covey.rllib.models.catalog import is_registered
 
     if config.get("input_allow_pickle") and "input_allow_pickle" not in given:
         raise ConfigError(
@@ -117,7 +120,7 @@ def require_loaded(config: Config, given: Config) -> None:
         is_loaded_id = module and is_known_name(attribute) and not hasattr(module, attribute)
         if not (
             is_known_name(name)
-            or is_registered(name)
+            or name in registered_names
             or is_loaded_id
             or is_imported_maker(name)
             or _loaded(module_name, attribute)
@@ -162,12 +165,11 @@ def needed_imports(space: Config) -> list[str] | None:
 
     from covey.envs import registry
     from covey.envs.source import is_known_name, split_path
-    from covey.rllib.models.catalog import is_registered
 
     code, modules = values.code_in(values.encode(space)), vouched_for - {"__main__"}
     for name in _code_names(space):
         spec = gymnasium.registry.get(name)
-        if is_registered(name):
+        if name in registered_names:
             if not modules:
                 return None
         elif not is_known_name(name):

@@ -7,8 +7,8 @@ from pathlib import Path
 from covey.common.nested import as_number, flatten
 from covey.common.wording import listed
 from covey.report.text import value_text
-from covey.rllib.agent_results import RATING
 from covey.store.records import TrialRecord
+from covey.trials.agent_results import RATING
 
 
 def closing_lines(learning_advice: str, trial: TrialRecord, checkpoint: Path | None) -> dict[str, str]:

@@ -18,9 +18,9 @@ from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.hooks import check_hooks
 from covey.rl.policy.placement import reading_obstacle
 from covey.rl.settings import Settings, least_memory
-from covey.rl.with_torch import has_torch, require_torch
-from covey.rllib.agent_results import ExpectedAgents
-from covey.rllib.preview import Seen
+from covey.rl.with_torch import require_torch
+from covey.trials.agent_results import ExpectedAgents
+from covey.trials.preview import Seen
 
 _SCHEDULES = "lr_schedule", "entropy_coeff_schedule"
 
@@ -111,16 +111,6 @@ class PlannedPolicies:
     @property
     def image_words(self) -> int:
         return max(sum(image.words for image in own.convolved) for own in self._networks.values())
-
-    @property
-    def may_show_images(self) -> bool:
-        first = next(iter(self._networks.values()))
-        return (
-            first.seen.observations is None
-            and first.settings.convolves_images
-            and first.settings.learner == "auto"
-            and has_torch()
-        )
 
     def least_memory(self) -> dict[str, int]:
         return least_memory(self._settings, {name: own.sizes for name, own in self._networks.items()})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from covey.backends.cluster import connection
 from covey.backends.protocol import Slot
 from covey.common.errors import ConfigError, CoveyError
+from covey.common.nested import is_same
 from covey.common.wording import suggestion
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.pettingzoo import ModuleEnv
@@ -18,7 +19,6 @@ from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
-from covey.rllib.option_table import is_same
 
 MOST_ENVS, MOST_FILES, PATIENCE_SECONDS = 4, 8, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}

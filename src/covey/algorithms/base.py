@@ -1,0 +1,118 @@
+"""The settings that all algorithms have, and their way into a trial's config."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from covey import nn
+from covey.common.errors import OptionError
+from covey.common.nested import Config, unflatten
+from covey.common.recipes import recipe_of
+from covey.rl.algorithm import AlgorithmSpec
+from covey.rl.data.step import Step
+from covey.rl.settings import Count, Fraction, Whole
+
+OBSERVATION_CLIP = 10.0  # standard deviations
+
+# Points of (env steps, value). The value moves in a straight line between them, and stays as it is after the last.
+Schedule: TypeAlias = Sequence[tuple[Whole, float]]
+
+
+class Job(NamedTuple):
+    """What an algorithm needs to know of the run that it is part of."""
+
+    steps: int
+    workers: int
+    is_warm: bool  # whether it has a warm start
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """The settings that every algorithm has. Any of them may be a range from `covey.search`.
+
+    Attributes:
+        network: What turns an observation into features. The algorithm adds the last layer. It is an `nn.MLP`, or
+            a subclass of `nn.Module` that is made from the number of its inputs. Images are convolved before it.
+        gamma: How much a reward counts for each step that it lies in the future.
+        envs: How many copies of the env are played side by side, over all workers. Each worker has at least one.
+        frames: How many of the latest observations the network sees. By default that is 1, or 4 for Atari games.
+        normalize_observations: Whether each number is standardised by its running mean and standard deviation.
+        reshape_rewards: A function that gives the reward to learn from for each `Step`. Results still show the env's.
+        info_keys: The numbers in each step's `info` that a loss of your own needs.
+    """
+
+    network: nn.Network = nn.MLP(64, 64)
+    gamma: Fraction = 0.99
+    envs: Count = 8
+    frames: Count | None = None
+    normalize_observations: bool = True
+    reshape_rewards: Callable[[Step], float] | None = None
+    info_keys: Sequence[str] = ()
+
+    _spec: ClassVar[AlgorithmSpec]
+    # By setting: its slash path in a trial's config. `_config` deals with those that take more than a new name.
+    _paths: ClassVar[Mapping[str, str]] = {"gamma": "gamma"}
+
+    def _config(self, job: Job) -> Config:
+        """A trial's config, by slash path. No setting is a range by now."""
+        config = {path: getattr(self, name) for name, path in self._paths.items()}
+        config |= self._network_config()
+        envs_in_each, left_over = divmod(max(self.envs, job.workers), job.workers)
+        if left_over:
+            raise OptionError(
+                f"{self.envs} envs cannot be shared equally among {job.workers} workers. Set envs to a multiple of "
+                f"workers, such as {(envs_in_each + 1) * job.workers}.",
+                "envs",
+            )
+        config["num_envs_per_worker"] = envs_in_each
+        if self.frames is not None:
+            config["model/framestack"] = self.frames
+        if self.normalize_observations:
+            config |= {"observation_filter": "MeanStdFilter", "observation_clip": OBSERVATION_CLIP}
+        if self.reshape_rewards is not None:
+            config["reshape_rewards"] = recipe_of(self.reshape_rewards, "reshape_rewards")
+        if isinstance(self.info_keys, str):
+            raise OptionError(f"info_keys takes a list of keys, as in [{self.info_keys!r}].", "info_keys")
+        config["info_keys"] = list(self.info_keys)
+        return config
+
+    def _network_config(self) -> Config:
+        if not isinstance(self.network, nn.MLP):
+            return {"model/network": recipe_of(self.network, "network")}
+        return {
+            "model/fcnet_hiddens": list(self.network.layers),
+            "model/fcnet_activation": self.network.activation,
+            "model/fcnet_use_layernorm": self.network.layer_norm,
+            "model/images_first": True,
+        }
+
+    @classmethod
+    def _algorithm_spec(cls) -> AlgorithmSpec:
+        return cls._spec
+
+
+def config_of(algorithm: Algorithm, job: Job) -> Config:
+    """The part of a trial's config that the algorithm's settings make."""
+    return unflatten(algorithm._config(job))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltInAlgorithm(Algorithm):
+    """What the built-in algorithms have besides.
+
+    Attributes:
+        max_gradient_norm: A longer gradient is shortened to this.
+        extra_loss: A subclass of `nn.Module`, made from the number of the network's features. It turns a `Batch`
+            into a `Loss`, which is added to the policy's.
+    """
+
+    max_gradient_norm: float | None = None
+    extra_loss: Callable[[int], nn.Module] | None = None
+
+    _paths: ClassVar[Mapping[str, str]] = {**Algorithm._paths, "max_gradient_norm": "grad_clip"}
+
+    def _config(self, job: Job) -> Config:
+        config = super()._config(job)
+        if self.extra_loss is not None:
+            config["extra_loss"] = recipe_of(self.extra_loss, "extra_loss")
+        return config

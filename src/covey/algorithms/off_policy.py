@@ -1,0 +1,188 @@
+"""The algorithms that keep their steps in a replay buffer, and learn from each many times."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from covey import nn
+from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
+from covey.common.nested import Config
+from covey.rl.algorithms import dqn, sac, td3
+from covey.rl.off_policy.settings import Share
+from covey.rl.settings import Amount, Count, Fraction, Positive, Whole
+
+ROUND_STEPS = 8  # that are taken between two turns of the learner, over all envs
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyAlgorithm(BuiltInAlgorithm):
+    """What DQN, SAC, TD3 and DDPG have in common.
+
+    Attributes:
+        learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
+        batch_size: The steps that are drawn from the buffer for each gradient step.
+        updates_per_step: Gradient steps for each env step. More of them save env steps, and cost time.
+        buffer_steps: How many of the latest steps are kept.
+        prioritized: Whether steps with a large error are drawn more often.
+        warmup_steps: How many steps are taken before learning starts.
+        return_steps: How many rewards a target sums before it falls back on the critic's estimate.
+        target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
+    """
+
+    network: nn.Network = nn.MLP(128, 128, activation="relu")
+    envs: Count = 1
+    learning_rate: Amount | Schedule = 1e-3
+    batch_size: Count = 128
+    updates_per_step: Positive = 1.0
+    buffer_steps: Count = 1_000_000
+    prioritized: bool = False
+    warmup_steps: Whole = 1000
+    return_steps: Count = 3
+    target_rate: Share = 0.02
+
+    _paths: ClassVar[Mapping[str, str]] = {
+        **BuiltInAlgorithm._paths,
+        "batch_size": "train_batch_size",
+        "updates_per_step": "updates_per_step",
+        "buffer_steps": "replay_buffer_config/capacity",
+        "prioritized": "replay_buffer_config/prioritized_replay",
+        "warmup_steps": "num_steps_sampled_before_learning_starts",
+        "return_steps": "n_step",
+        "target_rate": "tau",
+    }
+
+    def _config(self, job: Job) -> Config:
+        fragment = max(1, ROUND_STEPS // max(self.envs, job.workers))
+        return super()._config(job) | {"rollout_fragment_length": fragment, "target_network_update_freq": 0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(OffPolicyAlgorithm):
+    """Deep Q-learning, for one `Discrete` action. It needs fewer env steps than PPO, and more time for each.
+
+    Attributes:
+        exploration_steps: Over how many steps the share of random actions falls from 1 to `final_epsilon`. By default
+            that is a fifth of the run's.
+        final_epsilon: The share of random actions after that.
+        double: Whether the learned network picks the next action, and the target network only values it.
+        dueling: Whether the network values the state apart from each action's advantage.
+        atoms: With more than 1, it learns each action's distribution of returns over so many values (C51).
+    """
+
+    updates_per_step: Positive = 0.5
+    buffer_steps: Count = 200_000
+    exploration_steps: Whole | None = None
+    final_epsilon: Fraction = 0.05
+    double: bool = True
+    dueling: bool = True
+    atoms: Count = 1
+
+    _spec: ClassVar = dqn.DQN
+    _paths: ClassVar[Mapping[str, str]] = {
+        **OffPolicyAlgorithm._paths,
+        "learning_rate": "lr",
+        "exploration_steps": "exploration_config/epsilon_timesteps",
+        "final_epsilon": "exploration_config/final_epsilon",
+        "double": "double_q",
+        "dueling": "dueling",
+        "atoms": "num_atoms",
+    }
+
+    def _config(self, job: Job) -> Config:
+        config: Config = super()._config(job) | {"hiddens": []}
+        if self.exploration_steps is None:
+            # Random play would waste a warm start.
+            config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(OffPolicyAlgorithm):
+    """Soft actor-critic, for continuous actions with bounds or one `Discrete` action. Try it where steps are costly.
+
+    The policy and each of the two critics have a `network` of their own. A critic's inputs end with the action.
+
+    Attributes:
+        target_entropy: How random the policy is kept. By default it follows from the action space.
+        temperature_learning_rate: Adam's, for the weight of the entropy. By default that is 0.003, but after a warm
+            start the weight stays small.
+    """
+
+    gamma: Fraction = 0.98
+    target_entropy: float | None = None
+    temperature_learning_rate: Amount | None = None
+
+    _spec: ClassVar = sac.SAC
+    _paths: ClassVar[Mapping[str, str]] = {
+        **OffPolicyAlgorithm._paths,
+        "learning_rate": "optimization/actor_learning_rate",
+        "target_entropy": "target_entropy",
+    }
+
+    def _config(self, job: Job) -> Config:
+        config = super()._config(job) | {
+            "optimization/critic_learning_rate": self.learning_rate,
+            "exploration_config/random_timesteps": self.warmup_steps,
+        }
+        if self.temperature_learning_rate is not None:
+            config["optimization/entropy_learning_rate"] = self.temperature_learning_rate
+        elif not job.is_warm:
+            config["optimization/entropy_learning_rate"] = 3e-3
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPG(OffPolicyAlgorithm):
+    """A deterministic policy with one critic, for continuous actions with bounds. TD3 mends its known faults.
+
+    The policy and the critic each have a `network` of their own. The critic's inputs end with the action.
+
+    Attributes:
+        action_noise: The standard deviation of the noise that it explores with, where actions span -1 to 1.
+    """
+
+    gamma: Fraction = 0.98
+    action_noise: Amount = 0.1
+
+    _spec: ClassVar = td3.DDPG
+    _paths: ClassVar[Mapping[str, str]] = {
+        **OffPolicyAlgorithm._paths,
+        "learning_rate": "actor_lr",
+        "action_noise": "exploration_config/stddev",
+    }
+
+    def _config(self, job: Job) -> Config:
+        return super()._config(job) | {
+            "critic_lr": self.learning_rate,
+            "exploration_config/type": "GaussianNoise",
+            "exploration_config/random_timesteps": self.warmup_steps,
+            "exploration_config/final_scale": 1.0,
+        }
+
+    def _network_config(self) -> Config:
+        config = super()._network_config()
+        if isinstance(self.network, nn.MLP):
+            layers, activation = config.pop("model/fcnet_hiddens"), config.pop("model/fcnet_activation")
+            for role in ("actor", "critic"):
+                config |= {f"{role}_hiddens": layers, f"{role}_hidden_activation": activation}
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3(DDPG):
+    """DDPG with two critics, a policy that learns less often than they do, and noise on its targets' actions.
+
+    Attributes:
+        policy_delay: The critics' gradient steps for each of the policy's.
+        target_noise: The standard deviation of the noise on a target's action.
+    """
+
+    policy_delay: Count = 2
+    target_noise: Amount = 0.2
+
+    _spec: ClassVar = td3.TD3
+    _paths: ClassVar[Mapping[str, str]] = {
+        **DDPG._paths,
+        "policy_delay": "policy_delay",
+        "target_noise": "target_noise",
+    }

@@ -1,0 +1,126 @@
+"""The algorithms that learn from the steps that their own policy has just taken."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
+from covey.common.nested import Config
+from covey.rl.algorithms import a2c, impala, ppo
+from covey.rl.settings import Amount, Count, Fraction
+
+LAST_SHARE = 0.05  # of a value that decays
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicyAlgorithm(BuiltInAlgorithm):
+    """What PPO, A2C, IMPALA and APPO have in common.
+
+    Attributes:
+        learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
+        batch_steps: How many env steps are taken, over all envs, before each round of learning.
+        gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
+        entropy_weight: How much the policy is paid for staying random. It may be a schedule.
+        value_weight: How much the critic's loss counts beside the policy's.
+        decay: Whether the learning rate and the entropy weight fall in a straight line to a twentieth of their values
+            over the run's `steps`. A schedule is left as it is.
+        lstm: The size of an LSTM after the network, which lets the policy remember earlier steps.
+        sequence_steps: How many steps back an LSTM's gradient reaches.
+    """
+
+    learning_rate: Amount | Schedule = 1e-3
+    batch_steps: Count = 1024
+    gae_lambda: Fraction = 0.9
+    entropy_weight: Amount | Schedule = 0.003
+    value_weight: Amount = 0.5
+    decay: bool = True
+    lstm: Count | None = None
+    sequence_steps: Count = 20
+
+    _paths: ClassVar[Mapping[str, str]] = {
+        **BuiltInAlgorithm._paths,
+        "learning_rate": "lr",
+        "batch_steps": "train_batch_size",
+        "gae_lambda": "lambda",
+        "entropy_weight": "entropy_coeff",
+        "value_weight": "vf_loss_coeff",
+        "sequence_steps": "model/max_seq_len",
+    }
+
+    def _config(self, job: Job) -> Config:
+        config: Config = super()._config(job) | {
+            "adam_epsilon": 1e-5,
+            "rollout_fragment_length": "auto",
+            "model/initializer": "orthogonal",
+            "model/free_log_std": True,
+            "model/vf_share_layers": False,
+        }
+        for key in ("lr", "entropy_coeff"):
+            if self.decay and isinstance(config[key], int | float):
+                config[key] = [[0, config[key]], [job.steps, LAST_SHARE * config[key]]]
+        if self.lstm is not None:
+            config |= {"model/use_lstm": True, "model/lstm_cell_size": self.lstm}
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(OnPolicyAlgorithm):
+    """Proximal policy optimisation. It suits any action space, and is the first to try where env steps are cheap.
+
+    Attributes:
+        epochs: How often each batch is learned from.
+        minibatch_size: The steps in each gradient step.
+        clip: How far an action's probability may move within one batch, as a share of what it was.
+    """
+
+    epochs: Count = 5
+    minibatch_size: Count = 64
+    clip: Amount | Schedule = 0.2
+
+    _spec: ClassVar = ppo.PPO
+    _paths: ClassVar[Mapping[str, str]] = {
+        **OnPolicyAlgorithm._paths,
+        "epochs": "num_sgd_iter",
+        "minibatch_size": "sgd_minibatch_size",
+        "clip": "clip_param",
+    }
+
+    def _config(self, job: Job) -> Config:
+        return super()._config(job) | {"kl_coeff": 0.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2C(OnPolicyAlgorithm):
+    """Advantage actor-critic, which takes one gradient step on each small batch."""
+
+    batch_steps: Count = 64
+
+    _spec: ClassVar = a2c.A2C
+
+
+@dataclass(frozen=True, kw_only=True)
+class IMPALA(OnPolicyAlgorithm):
+    """It learns while its workers take the next batch, and corrects for their lag with V-trace."""
+
+    batch_steps: Count = 128
+
+    _spec: ClassVar = impala.IMPALA
+
+
+@dataclass(frozen=True, kw_only=True)
+class APPO(OnPolicyAlgorithm):
+    """IMPALA with PPO's clipped loss, so that each batch can be learned from several times.
+
+    Attributes:
+        epochs: How often each batch is learned from.
+        minibatch_size: The steps in each gradient step.
+        clip: How far an action's probability may move from the target network's, as a share of that.
+    """
+
+    batch_steps: Count = 512
+    epochs: Count = 2
+    minibatch_size: Count = 128
+    clip: Amount | Schedule = 0.3
+
+    _spec: ClassVar = impala.APPO
+    _paths: ClassVar[Mapping[str, str]] = PPO._paths

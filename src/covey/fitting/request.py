@@ -1,0 +1,157 @@
+"""What `covey.fit` is asked to do, checked and turned into an experiment."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from covey.algorithms import Algorithm
+from covey.common.arguments import whole_number
+from covey.common.errors import ConfigError, OptionError
+from covey.common.measures import parse_measure
+from covey.common.nested import Config, copy_containers
+from covey.common.wording import brief
+from covey.evaluation.goal import asked_goal
+from covey.experiment.launch import Launch
+from covey.experiment.reopening import Resumption
+from covey.experiment.spec import ExperimentSpec, search_seed_for
+from covey.fitting.options import Agents, Search, agents_config
+from covey.fitting.searching import STEPS, search_fields
+from covey.report.evaluation import LENGTH, RETURN
+from covey.search.constraints import EVALUATION
+from covey.search.stoppers import Stopper
+from covey.search.stopping import StopRules
+from covey.store.remote import storage_folder
+from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, kind_of, result_key
+from covey.trials.plain_settings import as_data
+from covey.trials.resuming import resumed
+
+FEWEST_ITERATION_STEPS, MOST_ITERATIONS = 1000, 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `covey.fit` that an experiment file can give too."""
+
+    algorithm: Algorithm
+    steps: int
+    env: Any = None
+    seed: int | None = None
+    env_config: Mapping[str, Any] | None = None
+    horizon: int | None = None
+    workers: int = 1
+    gpus: float = 0
+    evaluate_every: int | None = None
+    evaluation_episodes: int | None = None
+    eval_env_config: Mapping[str, Any] | None = None
+    metric: str | None = None
+    mode: str | None = None
+    constraints: Sequence[str] | str = ()
+    search: Search | None = None
+    agents: Agents | None = None
+    warm_start: Any = None
+    name: str | None = None
+    storage_path: str | os.PathLike[str] | None = None
+    resume: bool = False
+
+
+def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
+    _require_kinds(request)
+    steps = whole_number("steps", request.steps, 1)
+    kind = kind_of(type(request.algorithm))
+    space = copy_containers(as_data(request.algorithm) | _run_config(request, steps))
+    if getattr(request.algorithm, "data", None) is not None:
+        kind, _ = kind.for_space(kind, space | {"input": True})
+    kind, space = kind.for_space(kind, space)
+    seed = search_seed_for(request.seed)
+    spec = ExperimentSpec(
+        kind,
+        space,
+        storage_folder(request.storage_path),
+        seed,
+        None if request.name is None else str(request.name),
+        stop=StopRules({STEPS: steps}, tuple(stoppers)),
+        **_goal_fields(request),
+        **search_fields(request.search or Search(), space, kind, steps, seed),
+    )
+    if request.resume:
+        return resumed(spec, Resumption(errored=True), may_start_anew=True)
+    return Launch(spec)
+
+
+def _require_kinds(request: Request) -> None:
+    algorithm = request.algorithm
+    if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
+        raise ConfigError(f"covey.fit takes an algorithm with its settings. Write {algorithm.__name__}().")
+    if not isinstance(algorithm, Algorithm):
+        raise ConfigError(
+            f"covey.fit takes one of covey.algorithms, as in covey.algorithms.PPO(); got {brief(algorithm)}. The "
+            "classes covey.PPO and covey.PPOConfig are RLlib's, and go with covey.tune."
+        )
+    for name, wanted in (("search", Search), ("agents", Agents), ("env_config", Mapping), ("eval_env_config", Mapping)):
+        given = getattr(request, name)
+        if given is not None and not isinstance(given, wanted):
+            what = "dict" if wanted is Mapping else f"covey.{wanted.__name__}"
+            raise OptionError(f"{name} must be a {what}; got {brief(given)}.", name)
+    if request.env is None and not hasattr(algorithm, "data"):
+        raise OptionError("There is no env. Give a Gymnasium id, an env's class, or a function that makes one.", "env")
+
+
+def _run_config(request: Request, steps: int) -> Config:
+    config: Config = {
+        "env": request.env,
+        "env_config": dict(request.env_config or {}),
+        "horizon": request.horizon,
+        "seed": request.seed,
+        "num_workers": whole_number("workers", request.workers, 1),
+        "num_gpus": request.gpus,
+        "warm_start": request.warm_start,
+        PLANNED_STEPS: steps,
+        ITERATION_STEPS: max(min(FEWEST_ITERATION_STEPS, steps), steps // MOST_ITERATIONS),
+    }
+    if request.agents is not None:
+        config["multiagent"] = agents_config(request.agents)
+    return config | _evaluation_config(request, steps)
+
+
+def _evaluation_config(request: Request, steps: int) -> Config:
+    """Every iteration ends with an evaluation, so that the last weights have one too."""
+    if request.evaluate_every is None:
+        for name in ("evaluation_episodes", "eval_env_config"):
+            if getattr(request, name) is not None:
+                raise OptionError(f"{name} needs evaluate_every, the steps between two evaluations.", name)
+        return {}
+    if request.env is None:
+        raise OptionError("evaluate_every needs an env to play.", "evaluate_every")
+    episodes = 20 if request.evaluation_episodes is None else request.evaluation_episodes
+    config: Config = {
+        ITERATION_STEPS: min(whole_number("evaluate_every", request.evaluate_every, 1), steps),
+        "evaluation_interval": 1,
+        "evaluation_duration": whole_number("evaluation_episodes", episodes, 1),
+        "evaluation_same_episodes": True,
+        "evaluation_config": {"explore": False},
+    }
+    if request.eval_env_config:
+        config["evaluation_config"]["env_config"] = dict(request.eval_env_config)
+    if request.workers > 1:
+        config["evaluation_num_workers"] = request.workers
+    return config
+
+
+def _goal_fields(request: Request) -> dict[str, Any]:
+    """Without a metric or an evaluation, the kind of run says what ranks its trials."""
+    goal = asked_goal(request.metric, request.mode, request.constraints)
+    for name in goal.names:
+        if name not in (RETURN, LENGTH) and not parse_measure(name):
+            raise OptionError(
+                f"{name!r} does not say how an episode's values become one. Write 'return', 'length', or one of "
+                f"sum({name}), mean({name}), max({name}), min({name}) and last({name}) for a number in the env's info.",
+                "metric" if name == goal.metric else "constraints",
+            )
+    constraints = [str(dataclasses.replace(rule, name=result_key(rule.name))) for rule in goal.constraints]
+    is_self_play = request.agents is not None and request.agents.self_play
+    if goal.metric is None and (is_self_play or request.evaluate_every is None):
+        return {"constraints": constraints}
+    stage = "" if request.evaluate_every is None else EVALUATION
+    return {"metric": stage + result_key(goal.metric or RETURN), "mode": goal.mode, "constraints": constraints}

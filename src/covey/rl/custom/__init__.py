@@ -1,0 +1,1 @@
+"""What runs an algorithm that the user has written."""

@@ -1,0 +1,77 @@
+"""An algorithm's trial, in the process that runs it."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from covey.common.nested import Config
+from covey.experiment.progress import Progress
+from covey.experiment.protocol import Step, TrialContext
+from covey.experiment.runner import lent_cpus
+from covey.experiment.site import new_backend
+from covey.placement.demand import Grant
+from covey.placement.machine import is_local_mode
+from covey.rl.checkpoint import read_checkpoint
+from covey.rl.sampling.recipe import UserObserver
+from covey.rl.sampling.sampler import Resources
+from covey.rl.trainer import Trainer
+from covey.store import values
+from covey.store.checkpoints import write_checkpoint
+from covey.store.state import write_state
+from covey.trials.dialect import Dialect
+from covey.trials.results import iteration_result
+
+
+def granted(grant: Grant, observer: Callable[[Any], UserObserver] | None = None) -> Resources:
+    """What a trainer may use of the machine, given its trial's share."""
+    return Resources(
+        cpus=max(1, grant.cpus),
+        make_backend=None if is_local_mode() else new_backend,
+        observer=observer,
+        gpus=grant.gpus,
+        remote_cpus=grant.remote_cpus,
+        lent_cpus=lent_cpus,
+    )
+
+
+class AlgorithmTrainee:
+    def __init__(self, dialect: Dialect, config: Config, context: TrialContext) -> None:
+        self._dialect, self._config = dialect, dialect.full_config(config)
+        settings, _ = dialect.settings(config)
+        if context.is_guarded:
+            settings = dataclasses.replace(settings, isolate_workers=True)
+        self._progress = Progress(context.trial_id)
+        self._kept_defaults: Config = {}
+        stored = None
+        if context.restore_from:
+            stored = read_checkpoint(context.restore_from)
+            self._progress.restore(stored.manifest)
+            self._kept_defaults = stored.state["kept_defaults"]
+        self._trainer = Trainer(dialect.spec, settings, granted(context.grant), stored)
+
+    def step(self) -> Step:
+        trainer, started = self._trainer, time.perf_counter()
+        iteration = trainer.iterate()
+        result = iteration_result(
+            self._dialect,
+            iteration,
+            trainer.counters,
+            trainer.settings,
+            iteration.evaluation,
+            trainer.sampler.processes,
+        )
+        return Step(self._progress.stamp(result, time.perf_counter() - started))
+
+    def save(self, folder: Path) -> None:
+        about = {"config": values.encode(self._config), "kept_defaults": self._kept_defaults}
+
+        def fill(partial: Path) -> None:
+            write_state(partial, self._trainer.save(partial) | about)
+
+        write_checkpoint(folder, fill, self._progress.facts())
+        self._trainer.note_saved(folder)
+
+    def close(self) -> None:
+        self._trainer.close()
