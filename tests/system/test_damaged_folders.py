@@ -17,8 +17,8 @@ from toy_trainables import CtrlC, Grower
 
 import covey
 from covey import StorageError, tune
-from covey.common import notices
 from covey.array.cpu.kernel_cache import cache_folder
+from covey.common import notices
 from covey.store.experiment import ExperimentWriter, StoredExperiment
 from covey.store.state import read_state, write_state
 from covey.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
