@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+DOCS := .venv-docs
 COMPILE := "import sys; sys.path.append('tests'); import support; support.compile_everything()"
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
@@ -51,9 +52,10 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Writes the docs' tables of options from the code.
-docs: .venv/.installed
+# Writes the docs' tables of options from the code, and builds the site in build/site. A broken link fails it.
+docs: .venv/.installed $(DOCS)/.installed
 	$(BIN)/python tests/doc_tables.py
+	$(DOCS)/bin/mkdocs build
 
 # Every comparison with the peers. ONLY="grid empty" picks some.
 bench: .venv/.installed $(PEERS)/.installed-all
@@ -97,7 +99,7 @@ bench-coverage: .venv/.installed
 chaos: .venv/.installed-dev
 	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 --all tests/system/test_chaos.py
 
-.venv/pyvenv.cfg $(PEERS)/pyvenv.cfg:
+.venv/pyvenv.cfg $(PEERS)/pyvenv.cfg $(DOCS)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/.installed: pyproject.toml | .venv/pyvenv.cfg
@@ -107,6 +109,11 @@ chaos: .venv/.installed-dev
 .venv/.installed-dev: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ .venv/.installed
+
+$(DOCS)/.installed: pyproject.toml | $(DOCS)/pyvenv.cfg
+	$(DOCS)/bin/pip install -q "pip>=25.1"  # the first that reads dependency groups
+	$(DOCS)/bin/pip install -q --group docs
+	touch $@
 
 $(PEERS)/.installed-sb3: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg
 	$(PEERS)/bin/pip install -q -e . $$(grep -E '^(torch|stable-baselines3|gymnasium)==' $<)

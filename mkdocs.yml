@@ -1,0 +1,83 @@
+# `make docs` builds the site into build/site. It opens from the disk, and fetches nothing from the network.
+site_name: covey
+site_description: Train reinforcement-learning agents and tune their hyperparameters
+site_dir: build/site
+strict: true
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+exclude_docs: |
+  theme/*.py
+  __pycache__/
+
+hooks: [docs/theme/outside_links.py]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+extra_css: [theme/extra.css]
+extra:
+  generator: false
+  polyfills: [theme/iframe-worker.js]  # without this copy, the offline plugin links to one on a CDN
+
+plugins:
+  - search:
+      separator: '[\s\-.,:=()\[\]"/]+'  # so that `tune.run(stop=...)` is found by each of its names
+  - offline
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            allow_inspection: false  # covey is read and never imported, so the site needs none of its dependencies
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+nav:
+  - Start:
+      - Commands and experiment files: commands.md
+      - Is it better than what I have?: auto.md
+      - Envs: envs.md
+      - Choosing an algorithm: algorithms.md
+  - Training:
+      - PPO: ppo.md
+      - DQN, SAC, TD3 and DDPG: off-policy.md
+      - Networks: networks.md
+      - Several agents: multi-agent.md
+      - Heuristics and logs: offline.md
+      - Faster envs: fast-envs.md
+  - Tuning and running:
+      - Tuning: tuning.md
+      - Schedulers and searchers: search.md
+      - Seeds and confirmation: confirming.md
+      - Saving and resuming: resuming.md
+      - Clusters: cluster.md
+      - Remote storage: storage.md
+      - Trackers and loggers: trackers.md
+  - Coming from Ray:
+      - Running Ray projects: projects.md
+      - Differences and options: from-ray.md
+  - Reference:
+      - Public API: api.md
+      - Performance: performance.md
+      - Limits: limits.md
+      - Platforms: platforms.md
+      - Stored formats: formats.md
+      - Architecture: architecture.md
