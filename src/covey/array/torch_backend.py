@@ -55,7 +55,6 @@ class Evaluator:
                 else:
                     self.leaves.append(x)
                 continue
-            function: Callable[..., Any]
             function = COMPARISONS[op] if op in COMPARISONS and x not in numbers else function_for(x, device, dtype)
             if x in sources:
                 function = _as_source(function)

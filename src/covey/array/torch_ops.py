@@ -11,7 +11,7 @@ from torch.nn import functional
 from covey.array.core import Array, with_size
 from covey.array.hashing import uniform_bits, uniform_from
 
-COMPARISONS = {"less": torch.lt, "less_equal": torch.le, "equal": torch.eq}
+COMPARISONS: dict[str, Callable[..., torch.Tensor]] = {"less": torch.lt, "less_equal": torch.le, "equal": torch.eq}
 
 
 def _truth(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:

@@ -1,4 +1,4 @@
-"""An experiment in a file that has the names of `covey.fit`: an `algorithm`, its `settings`, and that call's arguments."""
+"""An experiment in a file with the names of `covey.fit`: an `algorithm`, its `settings`, and that call's arguments."""
 
 import dataclasses
 import inspect

@@ -60,8 +60,8 @@ def _of_experiment(stored: StoredExperiment) -> tuple[Path, str]:
     shown = checkpoint_to_show(best, metric, mode, constraints)
     if not shown:
         raise TuneError(f"{best.name} leads, but has no checkpoint yet.")
-    why = f"{shown.saved.path}, of the best trial by {_named(stored, metric)}{_earned(shown)}. {summary.stopped_early(best, trials)}"
-    return shown.saved.path, why.strip()
+    why = f"{shown.saved.path}, of the best trial by {_named(stored, metric)}{_earned(shown)}."
+    return shown.saved.path, f"{why} {summary.stopped_early(best, trials)}".strip()
 
 
 def _of_lone_trial(stored: StoredExperiment, trial: TrialRecord) -> tuple[Path, str]:
