@@ -26,6 +26,17 @@ if TYPE_CHECKING:
         StorageError,
         TuneError,
     )
+    from covey.compat.ray.rllib.algorithms.a2c import A2C, A2CConfig
+    from covey.compat.ray.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
+    from covey.compat.ray.rllib.algorithms.appo import APPO, APPOConfig
+    from covey.compat.ray.rllib.algorithms.bc import BC, BCConfig
+    from covey.compat.ray.rllib.algorithms.ddpg import DDPG, DDPGConfig
+    from covey.compat.ray.rllib.algorithms.dqn import DQN, DQNConfig
+    from covey.compat.ray.rllib.algorithms.impala import IMPALA, IMPALAConfig
+    from covey.compat.ray.rllib.algorithms.marwil import MARWIL, MARWILConfig
+    from covey.compat.ray.rllib.algorithms.ppo import PPO, PPOConfig
+    from covey.compat.ray.rllib.algorithms.sac import SAC, SACConfig
+    from covey.compat.ray.rllib.algorithms.td3 import TD3, TD3Config
     from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
     from covey.evaluation.evaluate import evaluate
@@ -34,17 +45,6 @@ if TYPE_CHECKING:
     from covey.fitting.progress import Progress
     from covey.fitting.run import Run, Trial
     from covey.rl.policy.policy import Policy
-    from covey.rllib.algorithms.a2c import A2C, A2CConfig
-    from covey.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
-    from covey.rllib.algorithms.appo import APPO, APPOConfig
-    from covey.rllib.algorithms.bc import BC, BCConfig
-    from covey.rllib.algorithms.ddpg import DDPG, DDPGConfig
-    from covey.rllib.algorithms.dqn import DQN, DQNConfig
-    from covey.rllib.algorithms.impala import IMPALA, IMPALAConfig
-    from covey.rllib.algorithms.marwil import MARWIL, MARWILConfig
-    from covey.rllib.algorithms.ppo import PPO, PPOConfig
-    from covey.rllib.algorithms.sac import SAC, SACConfig
-    from covey.rllib.algorithms.td3 import TD3, TD3Config
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
     from covey.trials.folders import load_policy
 

@@ -12,12 +12,12 @@ from covey.backends.cluster import connection
 from covey.common import limits, user_modules
 from covey.common.arguments import positive_number, whole_number, without_effect
 from covey.common.errors import ConfigError
+from covey.common.installed_ray import is_redirected
 from covey.common.notices import notify
 from covey.common.wording import listed
 from covey.placement import machine
 from covey.placement.demand import parse_resources
 from covey.placement.feasibility import amounts
-from covey.ray_names.installed import is_redirected
 
 INERT_ARGUMENTS = {
     **dict.fromkeys(

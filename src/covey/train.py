@@ -1,19 +1,10 @@
-"""The names that Tune scripts for Ray 2.7 and later take from `ray.train`."""
+"""What Tune scripts take from `ray.train`. The code is in `compat/ray/`."""
 
-from covey import ray_names
-from covey.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig, SyncConfig
-from covey.air.session import get_checkpoint, get_context, report
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Checkpoint",
-    "CheckpointConfig",
-    "FailureConfig",
-    "Result",
-    "RunConfig",
-    "SyncConfig",
-    "get_checkpoint",
-    "get_context",
-    "report",
-]
+from covey.compat.ray import public_paths
 
-__getattr__ = ray_names.fallback(__name__)
+if TYPE_CHECKING:
+    from covey.compat.ray.train import *  # noqa: F403
+
+public_paths.replace_stub(__name__)

@@ -10,9 +10,9 @@ import pytest
 from support import tiny
 
 from covey import ConfigError, tune
-from covey.ray_names import table
-from covey.ray_names.installed import ray_folder
-from covey.ray_names.placeholder import Placeholder
+from covey.common.installed_ray import ray_folder
+from covey.compat.ray.ray_names import table
+from covey.compat.ray.ray_names.placeholder import Placeholder
 
 
 @pytest.fixture(scope="module")
@@ -58,9 +58,8 @@ def test_every_entry_leads_somewhere():
 
 def test_what_is_lacking_can_be_named_and_subclassed_but_not_used():
     from covey.rllib.models.tf.tf_modelv2 import TFModelV2
-    from covey.rllib.utils.typing import ModelConfigDict
-
     from covey.rllib.utils.annotations import override
+    from covey.rllib.utils.typing import ModelConfigDict
 
     class Twin(TFModelV2):
         @override(TFModelV2)

@@ -7,9 +7,9 @@ from in_process import invoke
 from support import write
 
 from covey import ConfigError
-from covey.scan import names
-from covey.scan.report import lines_of
-from covey.scan.sources import read_project
+from covey.compat.ray.scan import names
+from covey.compat.ray.scan.report import lines_of
+from covey.compat.ray.scan.sources import read_project
 
 START = """\
 import argparse, ray

@@ -14,7 +14,7 @@ from covey.backends.cluster import connection
 from covey.backends.cluster.token import TICKET
 from covey.backends.references import Reference
 from covey.common.errors import ConfigError
-from covey.ray_names.installed import ray_spec
+from covey.common.installed_ray import ray_spec
 
 STARTED = "COVEY_RAY_CORE"  # how the processes that are started later find the same Ray
 

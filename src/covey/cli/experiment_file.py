@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from covey import tune
-from covey.air.config import FailureConfig, RunConfig
 from covey.cli import plain_file, typed_values
 from covey.cli.document import Document, KeyPath, Unquoted, read_document
 from covey.common import limits, secrets
@@ -18,17 +16,19 @@ from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config
 from covey.common.wording import brief, suggestion
+from covey.compat.ray import tune
+from covey.compat.ray.air.config import FailureConfig, RunConfig
+from covey.compat.ray.rllib import names
+from covey.compat.ray.rllib.option_table import MODEL_KEYS, disagreement
+from covey.compat.ray.rllib.policy_forms import SPEC_FIELDS
+from covey.compat.ray.tune.resuming import launch_for
+from covey.compat.ray.tune.translate import experiment_spec
+from covey.compat.ray.tune.tune import merged_checkpoint_config
 from covey.experiment.launch import Launch
 from covey.experiment.plan import Plan
 from covey.rl.agents.settings import SelfPlaySettings
-from covey.rllib import names
-from covey.rllib.option_table import MODEL_KEYS, disagreement
-from covey.rllib.policy_forms import SPEC_FIELDS
 from covey.search.spaces import is_grid
 from covey.trials.results import SAMPLED_KEYS, TRAINED_KEYS
-from covey.tune.resuming import launch_for
-from covey.tune.translate import experiment_spec
-from covey.tune.tune import merged_checkpoint_config
 
 SPACES = (
     "choice",

@@ -96,7 +96,7 @@ def scan(
     ] = False,
 ) -> None:
     """Read a Ray project without running it, and say what would stop `covey run`."""
-    from covey.scan import report
+    from covey.compat.ray.scan import report
 
     raise typer.Exit(report.show(path, everything))
 

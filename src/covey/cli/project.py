@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from covey.common.errors import ConfigError
-from covey.ray_names.installed import redirecting
+from covey.common.installed_ray import redirecting
 
 RAYS_STORAGE = "~/ray_results"  # scripts look for their results there
 

@@ -23,7 +23,7 @@ def supplied_for(stored: StoredExperiment, stop: dict[str, Any], time_budget_sec
     if kind := plain_kind(stored):
         thresholds = {result_key(name): value for name, value in stop.items()}
         return Supplied(kind, stop=thresholds or None, time_budget_seconds=time_budget_seconds)
-    from covey.tune.resuming import Brought
+    from covey.compat.ray.tune.resuming import Brought
 
     return Brought(stop=stop or None, time_budget_s=time_budget_seconds).supplied(stored)
 

@@ -14,12 +14,12 @@ from covey.backends.local import LocalBackend
 from covey.backends.protocol import Backend
 from covey.common import inherited
 from covey.common.errors import ResourceError
+from covey.common.installed_ray import is_redirected, redirect_this_process
 from covey.common.wording import counted, listed
 from covey.envs import registry
 from covey.experiment.file_sync import FileSyncBackend
 from covey.placement.demand import Demand, amount_of
 from covey.placement.machine import Capacity, current_machine, is_local_mode
-from covey.ray_names.installed import is_redirected, redirect_this_process
 from covey.store.names import default_storage
 
 MOST_LISTED = 8

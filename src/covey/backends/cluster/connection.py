@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from covey.backends.cluster.token import TICKET
 from covey.common.errors import ConfigError, ResourceError
+from covey.common.installed_ray import ray_spec
 from covey.common.notices import notify
-from covey.ray_names.installed import ray_spec
 
 if TYPE_CHECKING:
     from covey.backends.cluster.monitor import ClusterMonitor

@@ -1,0 +1,66 @@
+"""MARWIL, under RLlib's names."""
+
+from collections.abc import Iterator
+
+from covey.common.errors import OptionError
+from covey.common.nested import Config, is_same
+from covey.common.wording import listed
+from covey.compat.ray import ray_names
+from covey.compat.ray.rllib import gradient_options
+from covey.compat.ray.rllib.algorithm import Algorithm
+from covey.compat.ray.rllib.config import AlgorithmConfig
+from covey.compat.ray.rllib.option_table import OptionTable
+from covey.compat.ray.rllib.options import Unsupported
+from covey.rl.algorithms import marwil
+
+__all__ = ["DEFAULT_CONFIG", "MARWIL", "MARWILConfig", "MARWILTrainer"]
+
+
+def _translate(given: Config) -> Iterator[str]:
+    reading = given.pop("input_config")
+    if is_same(given.get("input"), "dataset"):
+        if not (paths := reading.pop("paths", None) or reading.pop("path", None)):
+            raise OptionError("input_='dataset' needs input_config={'paths': ...}. Or give the path itself.", "input")
+        given["input"] = paths
+    if idle := [key for key in reading if key != "format"]:
+        yield f"input_config's {listed(idle)} has no effect. A file's name says how it is read."
+
+
+_AVERAGE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
+OPTIONS = OptionTable(
+    marwil.MARWIL,
+    {
+        "environment": dict.fromkeys(("observation_space", "action_space"), ()),
+        "offline_data": {"input": ("input_",), "input_config": (), "dataset_num_iters_per_learner": ()},
+        "resources": {"num_learners": ("num_learner_workers",)},
+        "training": {
+            **gradient_options.OPTIMISER,
+            **dict.fromkeys(("beta", "advantage_weights", "vf_coeff", *_AVERAGE), ()),
+        },
+    },
+    inert=(Unsupported({"use_gae": True, "use_critic": True}, "an advantage is the return less the critic's value"),),
+    refused=(
+        gradient_options.OTHER_EXPLORATION,
+        Unsupported(
+            {"bc_logstd_coeff": 0.0, "lambda": 1.0, "lambda_": 1.0}, "the loss takes whole returns, and no more"
+        ),
+    ),
+    shown_defaults={"input_config": {}},
+    translate=_translate,
+)
+
+
+class MARWILConfig(AlgorithmConfig):
+    _algorithm_name = "MARWIL"
+
+
+class MARWIL(Algorithm):
+    """Learns from a data set, and most from the steps that turned out well."""
+
+    _algorithm_name = "MARWIL"
+
+
+MARWILTrainer = MARWIL
+DEFAULT_CONFIG = OPTIONS.default_config()
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,0 +1,62 @@
+"""RLlib's wrappers for PettingZoo. covey also takes such envs as they are."""
+
+from typing import Any
+
+from gymnasium import spaces
+
+from covey.common.errors import ConfigError
+from covey.compat.ray import ray_names
+from covey.compat.ray.rllib.env.multi_agent_env import MultiAgentEnv
+from covey.envs.agents.adapter import kind_of
+from covey.envs.agents.pettingzoo import Parallel, TurnBased
+
+__all__ = ["ParallelPettingZooEnv", "PettingZooEnv"]
+
+
+class _ByAgent(spaces.Dict):
+    """Older scripts take this for the space that all agents share, so it answers for that too, if there is one."""
+
+    def _shared(self) -> Any:
+        first, *others = self.spaces.values()
+        return first if all(other == first for other in others) else None
+
+    @property
+    def shape(self) -> Any:
+        return getattr(self._shared(), "shape", None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("n", "nvec", "low", "high") and (shared := self._shared()) is not None:
+            return getattr(shared, name)
+        raise AttributeError(name)
+
+
+def _describe(wrapper: Any, env: Any, kind: str) -> None:
+    if kind_of(env) not in (kind, "", "MultiAgentEnv"):
+        other = "ParallelPettingZooEnv" if kind == "AECEnv" else "PettingZooEnv"
+        raise ConfigError(f"{type(wrapper).__name__} takes a {kind}, and got a {kind_of(env)}. Use {other}.")
+    if not wrapper.possible_agents:
+        env.reset()
+        wrapper.possible_agents = list(env.agents)
+    agents = wrapper.agents = list(wrapper.possible_agents)
+    wrapper._agent_ids, wrapper.get_sub_environments = set(agents), wrapper.unwrapped
+    wrapper.observation_spaces = {agent: wrapper.get_observation_space(agent) for agent in agents}
+    wrapper.action_spaces = {agent: wrapper.get_action_space(agent) for agent in agents}
+    if all(isinstance(space, spaces.Space) for space in wrapper.action_spaces.values()):  # and not old Gym's
+        wrapper.observation_space = _ByAgent(dict(wrapper.observation_spaces))
+        wrapper.action_space = _ByAgent(dict(wrapper.action_spaces))
+
+
+class PettingZooEnv(TurnBased, MultiAgentEnv):  # type: ignore[misc]
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        _describe(self, env, "AECEnv")
+
+
+class ParallelPettingZooEnv(Parallel, MultiAgentEnv):  # type: ignore[misc]
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.par_env = env
+        _describe(self, env, "ParallelEnv")
+
+
+__getattr__ = ray_names.fallback(__name__)

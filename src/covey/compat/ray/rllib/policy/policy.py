@@ -1,0 +1,227 @@
+"""Policies under RLlib's method names."""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from covey.common.arrays import Array, Floats
+from covey.common.errors import ConfigError
+from covey.compat.ray import ray_names
+from covey.compat.ray.rllib.utils.spaces import unbatch
+from covey.envs.agents.masks import OBSERVATION
+from covey.envs.scripted import CheckedPlayer, Script, Surroundings
+from covey.envs.spaces import gymnasium_space
+from covey.rl.checkpoint import read_checkpoint, stored_policy
+from covey.rl.policy import policy as core
+from covey.rl.policy.policy import Weights
+from covey.rl.with_torch import require_torch
+from covey.trials.folders import chosen_checkpoint
+from covey.trials.policy_classes import single_action
+
+__all__ = ["Policy", "PolicySpec"]
+
+
+@dataclass
+class PolicySpec:
+    """What is left out comes from the algorithm and the env. `config` overrides the algorithm's options."""
+
+    policy_class: Any = None
+    observation_space: Any = None
+    action_space: Any = None
+    config: Any = None
+
+
+class Policy:
+    """For a scripted policy, subclass it and define `compute_actions`. Its actions go to the env as they are."""
+
+    observation_space: Any = None
+    action_space: Any = None
+    model = exploration = None
+
+    def __init__(self, observation_space: Any = None, action_space: Any = None, config: Any = None) -> None:
+        self.observation_space, self.action_space, self.config = observation_space, action_space, config or {}
+        self.action_space_struct, self.view_requirements = action_space, dict[str, Any]()
+
+    @staticmethod
+    def from_checkpoint(checkpoint: str | os.PathLike[str], policy_ids: Any = None) -> Any:
+        """As in RLlib: a dict by id, or for CHECKPOINT/policies/ID that policy. `covey.load_policy` is more direct."""
+        if (path := Path(checkpoint)).parent.name == "policies" and not path.exists():
+            return Policy.from_checkpoint(path.parent.parent, [path.name])[path.name]
+        stored = read_checkpoint(chosen_checkpoint(checkpoint))
+        names = map(stored.policy_name, policy_ids or stored.state["policies"])
+        return {name: NetworkPolicy.of(stored_policy(stored, name)) for name in names}
+
+    def _create_exploration(self) -> None:
+        """Scripted policies for RLlib call this. They explore as they see fit."""
+
+    def get_weights(self) -> dict[str, Floats]:
+        return {}
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None:
+        pass
+
+    def get_state(self) -> dict[str, Any]:
+        return {"weights": self.get_weights()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.set_weights(state["weights"])
+
+    def is_recurrent(self) -> bool:
+        return False
+
+    def get_initial_state(self) -> list[Array]:
+        return []
+
+    def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """(actions, next states, extras), for a batch of observations."""
+        raise ConfigError(f"{type(self).__name__} must define compute_actions.")
+
+    def compute_actions_from_input_dict(self, input_dict: Mapping[str, Any], explore: bool | None = None) -> Any:
+        return self.compute_actions(unbatch(input_dict["obs"]), explore=explore)
+
+    def compute_single_action(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        *,
+        explore: bool | None = None,
+        prev_action: Any = None,
+        prev_reward: float | None = None,
+        info: Any = None,
+    ) -> tuple[Any, list[Array], dict[str, Any]]:
+        """(action, next state, extras)."""
+        return single_action(self, obs, state or [], prev_action, prev_reward, info)
+
+
+class RandomPolicy(Policy):
+    """In training, it keeps to action masks."""
+
+    def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return [self.action_space.sample() for _ in obs_batch], [], {}
+
+
+class NetworkPolicy(Policy):
+    """From `Algorithm.get_policy()`, it follows the algorithm's weights. Actions are ready for the env."""
+
+    def __init__(
+        self,
+        current: Callable[[], core.Policy],
+        explore: bool,
+        set_weights: Callable[[Mapping[str, Floats]], None],
+        as_torch: Callable[[], Any],
+        config: Any = None,
+    ) -> None:
+        self._current, self._explore, self._set_weights, self._as_torch = current, explore, set_weights, as_torch
+        self.config = config or {}
+
+    @classmethod
+    def of(cls, policy: core.Policy) -> "NetworkPolicy":
+        return cls(lambda: policy, True, policy._replace_weights, functools.cache(lambda: as_torch(policy)))
+
+    @property
+    def model(self) -> Any:  # type: ignore[override]
+        """A TorchModelV2: the user's own, or one around the built-in network."""
+        return self._as_torch().model
+
+    def export_model(self, export_dir: str | os.PathLike[str], onnx: int | None = None) -> None:
+        """model.onnx, as `covey export` writes it, or else the model's state dict as model.pt."""
+        Path(export_dir).mkdir(parents=True, exist_ok=True)
+        if onnx:
+            self._current().export(Path(export_dir, "model.onnx"))
+        else:
+            importlib.import_module("torch").save(self.model.state_dict(), Path(export_dir, "model.pt"))
+
+    @property
+    def observation_space(self) -> Any:
+        return self._current().observation_space
+
+    @property
+    def raw_observation_space(self) -> Any:
+        """Without a mask that comes in info."""
+        space = self.observation_space
+        return space[OBSERVATION] if self._current()._description.mask_in_info else space
+
+    @property
+    def action_space(self) -> Any:
+        return self._current().action_space
+
+    def get_weights(self) -> dict[str, Floats]:
+        policy = self._current()
+        return Weights({name: weight.copy() for name, weight in policy.weights.items()}, policy._filter_moments)
+
+    def set_weights(self, weights: Mapping[str, Floats]) -> None:
+        self._set_weights(weights)
+
+    def get_state(self) -> dict[str, Any]:
+        """A copy of its weights and of its observation filter."""
+        return {"weights": dict(self.get_weights()), "filter": self._current()._filter_moments.copy()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._set_weights(Weights(state["weights"], state.get("filter")))
+
+    def is_recurrent(self) -> bool:
+        return self._current().has_memory
+
+    def get_initial_state(self) -> list[Array]:
+        return self._current()._initial_state()
+
+    def compute_single_action(
+        self,
+        obs: Any,
+        state: Sequence[Any] | None = None,
+        *,
+        explore: bool | None = None,
+        prev_action: Any = None,
+        prev_reward: float | None = None,
+        info: Any = None,
+    ) -> tuple[Any, list[Array], dict[str, Any]]:
+        """Where the previous action is an input, the state carries it."""
+        explores = self._explore if explore is None else explore
+        action, state, value = self._current()._step(obs, state, explores, prev_reward, info)
+        return action, state, {"vf_preds": value}
+
+    def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if self.is_recurrent():
+            raise ConfigError("This policy has memory. Use compute_single_action with a state for each episode.")
+        explore = kwargs.get("explore")
+        return self._current().act_batch(obs_batch, self._explore if explore is None else explore), [], {}
+
+
+def as_torch(policy: core.Policy) -> Any:
+    require_torch("A policy's model or module")
+    from covey.compat.ray.rllib.models.torch_policy import TorchPolicy
+
+    return TorchPolicy(policy)
+
+
+class ScriptPolicy(Policy):
+    """A function that plays as a policy, outside any env."""
+
+    def __init__(self, script: Script, around: Surroundings) -> None:
+        super().__init__(
+            around.observation_space and gymnasium_space(around.observation_space), gymnasium_space(around.action_space)
+        )
+        self._player = CheckedPlayer(script, around, "policy")
+
+    def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return [self.compute_single_action(observation)[0] for observation in obs_batch], [], {}
+
+    def compute_single_action(
+        self, obs: Any, state: Any = None, **others: Any
+    ) -> tuple[Any, list[Array], dict[str, Any]]:
+        player = self._player
+        return player.action(player.row(obs, others.get("prev_reward") or 0.0, others.get("info") or {})), [], {}
+
+
+def built_in(algorithm: str, name: str) -> type[Policy]:
+    """A class that, as a policy_class, stands for an algorithm's own network."""
+    return type(
+        name, (NetworkPolicy,), {"algorithm": algorithm, "__module__": f"covey.rllib.algorithms.{algorithm.lower()}"}
+    )
+
+
+__getattr__ = ray_names.fallback(__name__)

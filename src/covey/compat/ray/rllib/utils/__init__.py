@@ -1,0 +1,5 @@
+"""One of Ray's module paths."""
+
+from covey.compat.ray import ray_names
+
+__getattr__ = ray_names.fallback(__name__)

@@ -1,0 +1,19 @@
+"""The dicts of defaults that scripts for Ray 1.x begin their configs with."""
+
+from covey.common.nested import Config, copy_containers, merged
+from covey.compat.ray.rllib import names, options
+from covey.compat.ray.rllib.models.options import RAYS_DEFAULTS
+
+_OF_PPO = names.options_of("PPO").default_config()
+MODEL_DEFAULTS = RAYS_DEFAULTS | _OF_PPO["model"] | {"vf_share_layers": True}
+# Only where all algorithms agree, so that a config which starts from these keeps its own algorithm's defaults.
+COMMON_CONFIG: Config = {
+    key: _OF_PPO[key]
+    for group in options.SUPPORTED.values()
+    for key in group
+    if all(names.options_of(name).default_config()[key] == _OF_PPO[key] for name in names.ALGORITHMS)
+} | {"model": {}}
+
+
+def with_common_config(extra_config: Config) -> Config:
+    return merged(copy_containers(COMMON_CONFIG), extra_config)

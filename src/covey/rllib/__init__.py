@@ -1,5 +1,0 @@
-"""The algorithms, under RLlib's names."""
-
-from covey import ray_names
-
-__getattr__ = ray_names.fallback(__name__)

@@ -1,5 +1,0 @@
-"""One of Ray's module paths."""
-
-from covey import ray_names
-
-__getattr__ = ray_names.fallback(__name__)
