@@ -10,7 +10,7 @@ from covey.common.nested import Config, unflatten
 from covey.common.recipes import recipe_of
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data.step import Step
-from covey.rl.settings import Count, Fraction, Whole
+from covey.rl.setting_types import Count, Fraction, Whole
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 

@@ -13,7 +13,7 @@ from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.custom.learner import Learner
 from covey.rl.custom.rollout import Rollout
 from covey.rl.custom.trainer import custom_spec
-from covey.rl.settings import Count
+from covey.rl.setting_types import Count
 
 
 @dataclass(frozen=True, kw_only=True)

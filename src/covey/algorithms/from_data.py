@@ -8,7 +8,7 @@ from typing import ClassVar
 from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
 from covey.common.nested import Config
 from covey.rl.algorithms import marwil
-from covey.rl.settings import Amount, Count
+from covey.rl.setting_types import Amount, Count
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
 from covey.common.nested import Config
 from covey.rl.algorithms import dqn, sac, td3
 from covey.rl.off_policy.settings import Share
-from covey.rl.settings import Amount, Count, Fraction, Positive, Whole
+from covey.rl.setting_types import Amount, Count, Fraction, Positive, Whole
 
 ROUND_STEPS = 8  # that are taken between two turns of the learner, over all envs
 

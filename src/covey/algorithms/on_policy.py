@@ -7,7 +7,7 @@ from typing import ClassVar
 from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
 from covey.common.nested import Config
 from covey.rl.algorithms import a2c, impala, ppo
-from covey.rl.settings import Amount, Count, Fraction
+from covey.rl.setting_types import Amount, Count, Fraction
 
 LAST_SHARE = 0.05  # of a value that decays
 

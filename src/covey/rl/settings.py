@@ -1,12 +1,10 @@
 """The settings that all algorithms share. Names and most defaults are RLlib 2.3.1's."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from annotated_types import Ge, Gt, Interval, Lt, MinLen
 
 from covey.common import limits
 from covey.common.arrays import Doubles
@@ -14,19 +12,9 @@ from covey.common.nested import merged
 from covey.envs.source import EnvSource, find_env
 from covey.rl.agents.settings import MultiAgentSettings
 from covey.rl.data.fragment import DEFAULT_POLICY
-from covey.rl.policy.custom_model import is_adapter
+from covey.rl.model_settings import ModelSettings
+from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Reduction, Whole
 from covey.rl.streams import policy_seed
-
-Count = Annotated[int, Ge(1)]
-Whole = Annotated[int, Ge(0)]
-Amount = Annotated[float, Ge(0), Lt(float("inf"))]
-Positive = Annotated[float, Gt(0)]
-Fraction = Annotated[float, Interval(ge=0, le=1)]
-Schedule = Annotated[list[tuple[Whole, Amount]], MinLen(1)]  # (env steps, value)
-Activation = Literal["tanh", "relu", "linear"]
-Pair = Count | tuple[Count, Count]
-ConvFilter = tuple[Count, Pair, Pair] | tuple[Count, Pair, Pair, Literal["same", "valid"]]  # channels, kernel, stride
-Reduction = Literal["last", "mean", "sum", "min", "max"]
 
 COPIES_OF_WEIGHTS = 4  # with the gradient and Adam's moments
 _STEP_COUNTS = (
@@ -39,90 +27,6 @@ _STEP_COUNTS = (
     "warm_start_critic_steps",
 )
 _EVALUATION_OPTIONS = ("evaluation_num_workers", "evaluation_config", "evaluation_duration", "evaluation_same_episodes")
-
-
-class Limited(NamedTuple):
-    option: str
-    amount: float
-    limit: int
-    phrase: str = "{}"  # for the amount, with the option's name to fill in
-
-
-def layer_counts(option: str, sizes: Sequence[int]) -> Iterator[Limited]:
-    yield Limited(option, len(sizes), limits.LAYERS, "The length of {}")
-    yield Limited(option, max(sizes, default=0), limits.UNITS, "The widest of {}")
-
-
-def weight_count(*widths: int) -> int:
-    return sum(inputs * units for inputs, units in itertools.pairwise(widths))
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    fcnet_hiddens: tuple[Count, ...] = (256, 256)
-    fcnet_activation: Activation = "tanh"
-    fcnet_use_layernorm: bool = False
-    network: Any = None  # a recipe for an nn.Module, in the place of those layers
-    images_first: bool = False  # whether convolved images go through those layers too
-    vf_share_layers: bool = False
-    free_log_std: bool = False
-    log_std_clip_param: Positive = 20.0
-    initializer: Literal["normc", "orthogonal"] = "normc"
-    conv_filters: tuple[ConvFilter, ...] | None = None
-    conv_activation: Activation = "relu"
-    post_fcnet_hiddens: tuple[Count, ...] = ()
-    post_fcnet_activation: Activation | Literal["auto"] = "auto"
-    framestack: Count | bool = True
-    use_lstm: bool = False
-    lstm_cell_size: Count = 256
-    max_seq_len: Count = 20
-    lstm_use_prev_action: bool = False
-    lstm_use_prev_reward: bool = False
-    custom_model: Any = None
-    custom_model_config: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def frames(self) -> int:
-        return max(1, int(self.framestack))
-
-    @property
-    def has_unknown_work(self) -> bool:
-        """Whether `widths` leaves out much of its arithmetic."""
-        return bool(self.custom_model or self.network or self.use_lstm or self.conv_filters)
-
-    def widths(self, vector_size: int) -> list[int]:
-        """Of the input, and of the dense layers that it goes through."""
-        hidden = self.fcnet_hiddens if vector_size and not self.network else ()
-        return [0] if self.custom_model else [self.frames * vector_size, *hidden, *self.post_fcnet_hiddens]
-
-    def counts(self) -> Iterator[Limited]:
-        yield Limited("max_seq_len", self.max_seq_len, limits.STEPS)
-        yield Limited("lstm_cell_size", self.lstm_cell_size, limits.UNITS)
-        yield Limited("framestack", self.frames, limits.FRAMES)
-        yield from layer_counts("fcnet_hiddens", self.fcnet_hiddens)
-        yield from layer_counts("post_fcnet_hiddens", self.post_fcnet_hiddens)
-        yield from layer_counts("conv_filters", [layer[0] for layer in self.conv_filters or ()])
-
-    def notices(self, defaults: "ModelSettings") -> Iterator[str]:
-        dense = "fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm"
-        built_in = *dense, "network", "images_first", "vf_share_layers", "initializer", "conv_filters"
-        of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
-        for names, is_idle, why in (
-            (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
-            (dense, self.network, "network takes the place of the dense layers"),
-            (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
-            (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
-            (("custom_model_config",), not self.custom_model, "there is no custom_model"),
-            (
-                (*built_in, "conv_activation", "post_fcnet_hiddens"),
-                self.custom_model,
-                "custom_model replaces the built-in network",
-            ),
-        ):
-            for name in names if is_idle else ():
-                is_usual = name == "post_fcnet_activation" and self.post_fcnet_activation in ("relu", "linear")
-                if getattr(self, name) != getattr(defaults, name) and not is_usual:
-                    yield f"{name} has no effect, since {why}."
 
 
 @dataclass(frozen=True)
@@ -207,12 +111,12 @@ class Settings:
 
     @property
     def convolves_images(self) -> bool:
-        """Else they are flattened like any other numbers."""
+        """Whether images go through convolutions. Else they are flattened like any other numbers."""
         return self.model.conv_filters != ()
 
     @property
     def for_evaluation(self) -> Self:
-        """With `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
+        """These settings with `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
         changes = {key: value for key, value in self.evaluation_config.items() if key != "env" or value}
         changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
         if mapping := changes.pop("policy_mapping_fn", None):
@@ -220,7 +124,7 @@ class Settings:
         return replace(self, **changes)
 
     def of_policy(self, name: str) -> Self:
-        """With its overrides, and a seed of its own, so that no two policies start alike."""
+        """One policy's settings: its overrides, and a seed of its own, so that no two policies start alike."""
         overrides = dict(role.overrides) if (role := self.multiagent.roles.get(name)) else {}
         if name != DEFAULT_POLICY and (seed := overrides.get("seed", self.seed)) is not None:
             overrides["seed"] = policy_seed(seed, name)
@@ -263,7 +167,7 @@ class Settings:
 
     @property
     def keeps_raw_observations(self) -> bool:
-        """In fragments, instead of the network's inputs."""
+        """Whether fragments hold raw observations, instead of the network's inputs."""
         return False
 
     @property
@@ -272,12 +176,12 @@ class Settings:
 
     @property
     def samples_while_learning(self) -> bool:
-        """Workers then act exactly one version behind."""
+        """Whether workers sample during an update. They then act exactly one version behind."""
         return False
 
     @property
     def learns_from_data(self) -> bool:
-        """And never samples."""
+        """Whether the algorithm learns from a data set, and never samples."""
         return False
 
     def clipped(self, rewards: Doubles) -> Doubles:
@@ -287,7 +191,7 @@ class Settings:
 
     @property
     def models(self) -> tuple[ModelSettings, ...]:
-        """Of each kind of network that it trains."""
+        """The settings of each kind of network that the algorithm trains."""
         return (self.model,)
 
     @property
@@ -297,7 +201,7 @@ class Settings:
 
     @property
     def batch_flop(self) -> float:
-        """Likewise, of all that is learned from one batch."""
+        """Roughly, the arithmetic of all the gradient steps on one batch."""
         raise NotImplementedError
 
     def counts(self) -> Iterator[Limited]:
@@ -346,7 +250,7 @@ class Settings:
         return bool(self.reshape_rewards or self.info_keys)
 
     def notices(self) -> Iterator[str]:
-        """About settings that will not do what they seem to."""
+        """Notices about settings that will not do what they seem to."""
         yield from self.idle(
             "observation_clip", self.observation_filter == "NoFilter", "there is no observation_filter"
         )
@@ -374,7 +278,7 @@ class Settings:
 
     @property
     def evaluation_steps(self) -> int:
-        """Of an evaluation whose duration is "auto"."""
+        """The number of steps in an evaluation whose duration is "auto"."""
         return self.iteration_steps
 
     @property
@@ -402,28 +306,3 @@ def least_memory(settings: Settings, sizes: Mapping[str, tuple[int, int, int]]) 
 
 def _indices(workers: int) -> range:
     return range(1, workers + 1) if workers else range(1)
-
-
-def scheduled(value: float | list[tuple[int, float]], env_steps: int) -> float:
-    """A schedule is linear between its points, and keeps its last value after them."""
-    if not isinstance(value, list):
-        return value
-    for (start, first), (end, last) in itertools.pairwise(value):
-        if start <= env_steps < end:
-            return first + (last - first) * (env_steps - start) / (end - start)
-    return value[0 if env_steps < value[0][0] else -1][1]
-
-
-def schedule_conflicts(settings: object, *names: str) -> Iterator[tuple[str, str]]:
-    for name in names:
-        if isinstance(points := getattr(settings, name), list):
-            if any(later[0] <= earlier[0] for earlier, later in itertools.pairwise(points)):
-                yield name, f"The steps in {name} must rise, as in [[0, 0.001], [100_000, 0]]; got {points}."
-            if getattr(settings, f"{name}_schedule", None):
-                yield name, f"Both {name} and {name}_schedule are schedules. Give one of them."
-
-
-def schedule_notices(settings: Settings, *names: str) -> Iterator[str]:
-    for name in names:
-        points = getattr(settings, f"{name}_schedule")
-        yield from settings.idle(name, points and getattr(settings, name) != points[0][1], f"{name}_schedule is set")

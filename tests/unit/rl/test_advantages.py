@@ -7,7 +7,7 @@ from toy_envs import OldGym, Sign, Toy
 
 from covey.rl.algorithms.ppo import PPOSettings
 from covey.rl.policy_gradient.learner import GradientLearner
-from covey.rl.settings import scheduled
+from covey.rl.schedules import scheduled
 
 GAMMA, VALUE = 0.9, 2.0
 

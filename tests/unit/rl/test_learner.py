@@ -15,11 +15,11 @@ from covey.envs.batch.protocol import CONTINUES, TERMINATED
 from covey.envs.spaces import space_data
 from covey.rl.algorithms import a2c, ppo
 from covey.rl.algorithms.ppo import PPOSettings, PPOTrainer
+from covey.rl.model_settings import ModelSettings
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.policy_gradient.learner import Batch, UpdateSettings
 from covey.rl.policy_gradient.trainer import describe_policy
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import ModelSettings
 
 torch.set_num_threads(1)
 ROWS, INPUTS = 300, 7

@@ -13,7 +13,8 @@ from covey.rl.policy_gradient.learner import UpdateSettings
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.settings import OnPolicySettings
 from covey.rl.policy_gradient.trainer import KERNELS, OnPolicyTrainer, as_sum, copied, describe_policy, statistics_of
-from covey.rl.settings import Amount, Count, Schedule, Whole
+from covey.rl.schedules import Schedule
+from covey.rl.setting_types import Amount, Count, Whole
 
 
 @dataclass(frozen=True)

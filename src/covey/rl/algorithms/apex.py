@@ -9,11 +9,7 @@ from covey.rl.algorithms.dqn import DQN, DQNSettings, DQNTrainer, QExploration
 from covey.rl.off_policy.settings import ReplaySettings
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
-from covey.rl.settings import (
-    Amount,
-    Count,
-    Whole,
-)
+from covey.rl.setting_types import Amount, Count, Whole
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data.fragment import Fragment
 from covey.rl.learner import EVERYTHING, Parts
+from covey.rl.model_settings import weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.return_range import ReturnRange
 from covey.rl.off_policy.settings import OffPolicySettings, Share, ramp
@@ -28,20 +29,8 @@ from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.towers import Scheme
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import (
-    Amount,
-    Count,
-    Fraction,
-    Limited,
-    Positive,
-    Schedule,
-    Whole,
-    layer_counts,
-    schedule_conflicts,
-    schedule_notices,
-    scheduled,
-    weight_count,
-)
+from covey.rl.schedules import Schedule, schedule_conflicts, schedule_notices, scheduled
+from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Whole, layer_counts
 from covey.store.state import State
 
 Finite = Annotated[float, Interval(gt=-math.inf, lt=math.inf)]

@@ -33,7 +33,8 @@ from covey.rl.policy_gradient.trainer import (
     statistics_of,
 )
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import Amount, Count, Limited, Positive, Schedule, Whole, schedule_conflicts, scheduled
+from covey.rl.schedules import Schedule, schedule_conflicts, scheduled
+from covey.rl.setting_types import Amount, Count, Limited, Positive, Whole
 from covey.store.state import State
 
 

@@ -18,6 +18,7 @@ from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
 from covey.rl.gradient_step import Losses
 from covey.rl.kernels.layout import LAST_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.model_settings import ModelSettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Chooser, Exploration
 from covey.rl.policy_gradient import losses
@@ -28,7 +29,7 @@ from covey.rl.policy_gradient.return_scale import is_far_off
 from covey.rl.policy_gradient.settings import GradientSettings
 from covey.rl.policy_gradient.trainer import KERNELS, GradientTrainer, describe_policy, statistics_of
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import Amount, Count, Fraction, ModelSettings, Positive, Whole
+from covey.rl.setting_types import Amount, Count, Fraction, Positive, Whole
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 

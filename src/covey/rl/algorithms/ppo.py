@@ -10,6 +10,7 @@ from covey.common import limits
 from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.gradient_step import Losses
+from covey.rl.model_settings import ModelSettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy_gradient import losses
 from covey.rl.policy_gradient.advantages import Experience
@@ -18,7 +19,8 @@ from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.settings import OnPolicySettings
 from covey.rl.policy_gradient.trainer import KERNELS, KLWeight, OnPolicyTrainer, copied, describe_policy, statistics_of
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import Amount, Count, Limited, ModelSettings, Positive, Schedule, schedule_conflicts, scheduled
+from covey.rl.schedules import Schedule, schedule_conflicts, scheduled
+from covey.rl.setting_types import Amount, Count, Limited, Positive
 from covey.store.state import State
 
 

@@ -18,6 +18,7 @@ from covey.common.notices import notify
 from covey.envs.actions import ActionShape, action_shape
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.learner import Parts
+from covey.rl.model_settings import ModelSettings, weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, is_one_choice, require_bounded
@@ -26,16 +27,8 @@ from covey.rl.policy.body import Body
 from covey.rl.policy.description import TEMPERATURE, PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.inputs import Inputs
-from covey.rl.settings import (
-    Amount,
-    Limited,
-    ModelSettings,
-    Positive,
-    Schedule,
-    Whole,
-    schedule_conflicts,
-    weight_count,
-)
+from covey.rl.schedules import Schedule, schedule_conflicts
+from covey.rl.setting_types import Amount, Limited, Positive, Whole
 
 ADAM_EPSILON, LOG_STD_RANGE = 1e-7, (-5.0, 2.0)
 ENTROPY_SHARE = 0.98  # of a uniform choice's entropy, which is the automatic target (Christodoulou 2019)

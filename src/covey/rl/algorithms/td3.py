@@ -13,6 +13,7 @@ from covey.array import Array
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.gradient_step import total
 from covey.rl.learner import Parts
+from covey.rl.model_settings import ModelSettings, weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings, Share, ramp
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, require_bounded
@@ -20,20 +21,8 @@ from covey.rl.policy.architectures import ActorWithCritics
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
-from covey.rl.settings import (
-    Activation,
-    Amount,
-    Count,
-    Fraction,
-    Limited,
-    ModelSettings,
-    Positive,
-    Schedule,
-    Whole,
-    layer_counts,
-    schedule_conflicts,
-    weight_count,
-)
+from covey.rl.schedules import Schedule, schedule_conflicts
+from covey.rl.setting_types import Activation, Amount, Count, Fraction, Limited, Positive, Whole, layer_counts
 
 ADAM_EPSILON = 1e-7
 ACTION_RANGE = 2.0  # from -1 to 1

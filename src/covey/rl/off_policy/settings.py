@@ -10,18 +10,10 @@ from annotated_types import Interval
 from covey.common import limits
 from covey.common.wording import gibibytes
 from covey.rl.data.replay_buffer import RowShape
-from covey.rl.settings import (
-    COPIES_OF_WEIGHTS,
-    Amount,
-    Count,
-    Fraction,
-    Limited,
-    ModelSettings,
-    Positive,
-    Schedule,
-    Settings,
-    Whole,
-)
+from covey.rl.model_settings import ModelSettings
+from covey.rl.schedules import Schedule
+from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Whole
+from covey.rl.settings import COPIES_OF_WEIGHTS, Settings
 
 Share = Annotated[float, Interval(gt=0, le=1)]
 PRIORITY_BYTES = 8  # of a row, with its part of the sum tree

@@ -21,7 +21,7 @@ from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.sampler import Resources
-from covey.rl.settings import scheduled
+from covey.rl.schedules import scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 

@@ -8,9 +8,11 @@ from covey.common.notices import notify
 from covey.common.recipes import recipe_of
 from covey.envs.images import Image, images_in
 from covey.envs.spaces import SpaceData, leaves
+from covey.rl.model_settings import ModelSettings
 from covey.rl.policy import custom_model
 from covey.rl.policy.hooks import check_hooks
-from covey.rl.settings import ConvFilter, ModelSettings, Settings
+from covey.rl.setting_types import ConvFilter
+from covey.rl.settings import Settings
 
 Size = tuple[int, int]
 SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most

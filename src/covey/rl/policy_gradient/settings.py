@@ -4,18 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from covey.rl.settings import (
-    COPIES_OF_WEIGHTS,
-    Amount,
-    Fraction,
-    ModelSettings,
-    Positive,
-    Schedule,
-    Settings,
-    schedule_conflicts,
-    schedule_notices,
-    weight_count,
-)
+from covey.rl.model_settings import ModelSettings, weight_count
+from covey.rl.schedules import Schedule, schedule_conflicts, schedule_notices
+from covey.rl.setting_types import Amount, Fraction, Positive
+from covey.rl.settings import COPIES_OF_WEIGHTS, Settings
 
 COPIES_OF_ROWS = 3  # the worker's records, its fragment and the learner's batch
 ROW_BYTES = 50  # its reward, value, advantage and so on

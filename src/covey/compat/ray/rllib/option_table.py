@@ -23,7 +23,7 @@ from covey.compat.ray.rllib.options import Supported, Unsupported
 from covey.compat.ray.rllib.policy_forms import in_plain_form, plain_space
 from covey.compat.ray.rllib.utils.containers import NotProvided
 from covey.rl.algorithm import AlgorithmSpec
-from covey.rl.settings import ModelSettings
+from covey.rl.model_settings import ModelSettings
 from covey.search.spaces import is_grid
 from covey.trials.configs import default_config
 
