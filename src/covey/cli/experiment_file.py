@@ -160,11 +160,11 @@ def _located(document: Document, root: KeyPath) -> Iterator[None]:
         first_sentence = str(error).split(". ")[0]
         named = [getattr(error, "option", ""), first_sentence.split()[0], *re.findall(r"'([^']+)'", first_sentence)[:1]]
         lines = {
-            _OPTION_KEYS.get(path[-1], path[-1]): line
+            _OPTION_KEYS.get(path[-1], str(path[-1]).lower()): line
             for path, line in reversed(document.lines.items())
             if path[: len(root)] == root and "env_config" not in path[:-1]
         }
-        line = next(filter(None, (lines.get(_OPTION_KEYS.get(name, name)) for name in named)), document.line_of(root))
+        line = next(filter(None, (lines.get(_OPTION_KEYS.get(name, str(name).lower())) for name in named)), document.line_of(root))
         error.args = document.error(str(error), line).args
         raise
 

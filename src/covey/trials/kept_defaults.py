@@ -16,6 +16,8 @@ class KeptDefaults(Defaults):
         self._dialect = dialect
 
     def kept_by(self, settings: Config) -> Config:
+        if "kept_defaults" in settings:
+            return dict(settings["kept_defaults"])
         space = self._dialect.translated(values.decode(settings["space"]))
         return migration.kept_defaults(self._dialect.spec.name, settings, space)
 

@@ -35,6 +35,7 @@ _OPAQUE = frozenset(
 )
 _SCHEDULE = "a schedule such as [[0, 0.001], [100_000, 0]]"
 _SCHEDULED = (
+    *("learning_rate", "entropy_weight", "clip"),
     *("lr", "clip_param", "entropy_coeff", "actor_lr", "critic_lr"),
     *("actor_learning_rate", "critic_learning_rate", "entropy_learning_rate"),
 )
