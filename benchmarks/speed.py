@@ -223,6 +223,7 @@ def networks():
         ("framestack", "framestack=4", plain, "the MLP's ", 0.8),
         ("lstm", "an LSTM, against RecurrentPPO", peer("sb3_lstm", cpus=1), "", 13),
         ("pixels", "16x16x4 pixels, against SB3", peer("sb3_pixels", cpus=1), "", 2.5),
+        ("own_algorithm", "a user's PQN, against plain torch", peer("torch_pqn", cpus=1), "", 5),
     ):
         if is_picked(key) and (theirs is plain or "sb3" in arguments.against):
             rates(what, covey(key, **one), theirs, name, least)

@@ -1,6 +1,7 @@
 """covey's side of each benchmark, through the public API, with its checks, metrics and logs on."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -42,6 +43,24 @@ def shape(name):
     # Per row and epoch: two products for each input layer, and three for the others. Padding does not count.
     multiply_adds = 2 * (2 * 4 * hidden + 3 * hidden * hidden) + 3 * hidden * (2 + 1)
     return measured | {"gflops": 2 * multiply_adds * epochs / measured["learning_us"] / 1000}
+
+
+def own_algorithm():
+    """examples/own_algorithm.py, through `covey.fit`, between its first iteration and its last."""
+    import covey
+
+    sys.path.append(str(Path(__file__).parents[2] / "examples"))
+    from own_algorithm import PQN
+
+    marks = []
+
+    def has_run_enough(progress):
+        marks.append((time.perf_counter(), progress.steps))
+        return marks[-1][0] - marks[0][0] > work.MEASURED_SECONDS
+
+    algorithm = PQN(envs=work.PQN.envs, batch_steps=work.PQN.batch, minibatch_size=work.PQN.minibatch)
+    covey.fit(algorithm, work.ENV, steps=10**7, callbacks=[has_run_enough], verbose=0)
+    return {"rate": (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])}
 
 
 def shape_alone(name):

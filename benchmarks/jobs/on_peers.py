@@ -26,6 +26,54 @@ def _stable_baselines(algorithm, name, **policy):
     return _rate_of(model, shape)
 
 
+def torch_pqn():
+    """The algorithm of examples/own_algorithm.py in plain torch, on Gymnasium's vector of envs."""
+    import gymnasium
+    import torch
+    from torch import nn
+
+    shape, steps = work.PQN, work.PQN.batch // work.PQN.envs
+    envs = gymnasium.make_vec(work.ENV, shape.envs, "sync", {"autoreset_mode": "SameStep"})
+    hidden = [
+        layer
+        for inputs in (4, shape.hidden)
+        for layer in (nn.Linear(inputs, shape.hidden), nn.LayerNorm(shape.hidden), nn.ReLU())
+    ]
+    network = nn.Sequential(*hidden, nn.Linear(shape.hidden, 2))
+    adam = torch.optim.Adam(network.parameters(), work.LEARNING_RATE)
+    observations, actions = torch.zeros(steps + 1, shape.envs, 4), torch.zeros(steps, shape.envs, dtype=torch.long)
+    rewards, goes_on, targets = torch.zeros(3, steps, shape.envs)
+    observations[-1] = torch.from_numpy(envs.reset(seed=0)[0])
+    taken = 0
+
+    def train():
+        nonlocal taken
+        observations[0], epsilon = observations[-1], max(0.05, 1 - taken / 100_000)
+        with torch.no_grad():
+            for step in range(steps):
+                best, is_random = network(observations[step]).argmax(1), torch.rand(shape.envs) < epsilon
+                actions[step] = torch.where(is_random, torch.randint(2, (shape.envs,)), best)
+                seen, paid, terminated, truncated, _ = envs.step(actions[step].numpy())
+                observations[step + 1], rewards[step] = torch.from_numpy(seen), torch.from_numpy(paid)
+                goes_on[step] = torch.from_numpy(~(terminated | truncated))
+            values = network(observations[1:]).amax(2)
+            following = values[-1]
+            for step in reversed(range(steps)):
+                following = 0.1 * rewards[step] + 0.99 * goes_on[step] * torch.lerp(values[step], following, 0.95)
+                targets[step] = following
+        for _ in range(shape.epochs):
+            for rows in torch.randperm(shape.batch).split(shape.minibatch):
+                q_values = network(observations[:-1].flatten(0, 1)[rows]).gather(1, actions.view(-1, 1)[rows])
+                adam.zero_grad()
+                (0.5 * nn.functional.mse_loss(q_values[:, 0], targets.view(-1)[rows])).backward()
+                nn.utils.clip_grad_norm_(network.parameters(), 10.0)
+                adam.step()
+        taken += shape.batch
+        return shape.batch
+
+    return {"rate": work.steps_per_second(train)}
+
+
 def _rate_of(model, shape):
     def train():
         model.learn(shape.batch, reset_num_timesteps=False)

@@ -27,6 +27,7 @@ SHAPES = {
     "pendulum-ppo": Shape(4096, 256, 2, 64, "Pendulum-v1", 4),
     "networks": Shape(2048, 256, 4, 64),
 }
+PQN = Shape(2048, 128, 4, 64, envs=32)  # as examples/own_algorithm.py has it
 FRAMES, SEQUENCE_STEPS = 4, 16
 PIXELS, PIXEL_FILTERS = (16, 16, 4), [[16, 4, 2], [64, 8, 1]]
 

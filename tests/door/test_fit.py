@@ -108,6 +108,13 @@ def test_a_measure_and_a_constraint_pick_the_winner():
     assert run.evaluate(episodes=2).episodes[0]["length"] == 3
 
 
+def test_measures_are_reported_without_being_a_goal():
+    run = fit(QUICK, Telling, measures=["sum(t)"])
+    assert run.history[-1].measures == {"sum(t)": 15}
+    means = run.evaluate(episodes=2, measures=["max(t)"]).means
+    assert (means["sum(t)"].value, means["max(t)"].value) == (15, 5)
+
+
 def test_callbacks_see_every_iteration_and_may_stop_it():
     seen = []
     run = fit(QUICK, steps=9000, callbacks=[seen.append, lambda progress: np.float64(progress.steps) >= 2000])

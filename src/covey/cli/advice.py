@@ -1,4 +1,4 @@
-"""The end of `covey check`: settings that suit the env, and why they are not the defaults."""
+"""The end of `covey check`: how to start training on the env."""
 
 import io
 from typing import Any
@@ -9,13 +9,30 @@ from covey.autotune import space
 from covey.autotune.survey import Survey
 from covey.envs.actions import UNBOUNDED
 from covey.envs.spaces import box_bounds, leaves
-from covey.report.evaluation import RETURN
 from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
 from covey.trials.stored_code import needed_imports
 
-SECONDS = 120  # of training, which the settings are for
+SECONDS = 60  # of training, which the settings are for
 LARGE = 100.0
+
+
+def _first_experiment(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> dict[str, Any]:
+    """With the algorithm, the workers and the agents that `covey auto` would choose."""
+    start = space.start_for(seen, SECONDS, cpus, is_warm=False)
+    experiment: dict[str, Any] = {"algorithm": start.algorithm, "env": name, "steps": int(float(f"{start.steps:.1g}"))}
+    if env_config:
+        experiment["env_config"] = env_config
+    if not seen.has_limit:
+        experiment["horizon"] = 1000
+    workers = start.config["num_workers"]
+    if workers > 1:
+        experiment["workers"] = workers
+    if "self_play" in start.config:
+        experiment["agents"] = {"self_play": True}
+    elif "policy_mapping_fn" in start.config:
+        experiment["agents"] = {"policies": "separate"}
+    return experiment | {"settings": {"envs": workers * start.config.get("num_envs_per_worker", 1)}}
 
 
 def advice(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> list[tuple[str, str]]:
@@ -25,18 +42,11 @@ def advice(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> li
     boxes = [leaf for own in spaces for _, leaf in leaves(own) if leaf["kind"] == "Box" and leaf["dtype"] != "uint8"]
     if (widest := max((np.abs(box_bounds(box)).max(initial=0) for box in boxes), default=0)) > LARGE:
         size = "have no bounds" if widest >= UNBOUNDED else f"reach {value_text(float(widest))}"
-        lines.append(("Scale", f"observations {size}. Networks learn best from values near 1: set observation_filter"))
-    if abs(total := seen.figures[RETURN]) > LARGE:
-        text = f"returns near {value_text(total)} leave PPO's default critic without gradient: set normalize_rewards"
-        lines.append(("Scale", text))
-    start = space.start_for(seen, SECONDS, cpus, is_warm=False)
-    config = ({"env_config": env_config} if env_config else {}) | start.config
-    config |= {"self_play": True} if "self_play" in config else {}
-    config |= {} if seen.has_limit else {"horizon": 1000}
-    stop = {"timesteps_total": int(float(f"{start.steps:.1g}"))}
+        text = "covey.fit and covey auto standardise them. In an RLlib config, set observation_filter"
+        lines.append(("Scale", f"observations {size}. {text}"))
     writer, page = YAML(), io.StringIO()
-    writer.default_flow_style, writer.width = None, 100
-    writer.dump({"run": start.algorithm, "env": name, "stop": stop, "config": config}, page)
+    writer.default_flow_style, writer.width = False, 100
+    writer.dump(_first_experiment(name, env_config, seen, cpus), page)
     flags = "".join(f" --env-config {quoted(f'{key}={value}')}" for key, value in env_config.items())
     flags += import_flags(needed_imports({}) or []) or ""
     return [

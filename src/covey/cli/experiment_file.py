@@ -164,7 +164,10 @@ def _located(document: Document, root: KeyPath) -> Iterator[None]:
             for path, line in reversed(document.lines.items())
             if path[: len(root)] == root and "env_config" not in path[:-1]
         }
-        line = next(filter(None, (lines.get(_OPTION_KEYS.get(name, str(name).lower())) for name in named)), document.line_of(root))
+        line = next(
+            filter(None, (lines.get(_OPTION_KEYS.get(name, str(name).lower())) for name in named)),
+            document.line_of(root),
+        )
         error.args = document.error(str(error), line).args
         raise
 

@@ -35,6 +35,7 @@ def fit(
     metric: str | None = None,
     mode: str | None = None,
     constraints: Sequence[str] | str = (),
+    measures: Sequence[str] = (),
     search: Search | None = None,
     agents: Agents | None = None,
     warm_start: Any = None,
@@ -70,6 +71,7 @@ def fit(
             number in the env's info, such as "sum(cost)".
         mode: "max" or "min". Any metric but the return needs it.
         constraints: What a winner must meet, such as "sum(cost) <= 10".
+        measures: Further measures to report in `Progress` and in evaluations, such as "sum(cost)".
         search: How many trials to draw, and how.
         agents: Who plays which agent, in an env that has several. By default they share one policy.
         warm_start: What to copy before training: a function from an observation to an action, a data set, or the
@@ -102,6 +104,7 @@ def fit(
         metric=metric,
         mode=mode,
         constraints=constraints,
+        measures=measures,
         search=search,
         agents=agents,
         warm_start=warm_start,

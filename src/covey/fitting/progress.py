@@ -27,8 +27,8 @@ class Progress:
         mean_return: Of the last 100 episodes of training, in which the policy explores. NaN until one has ended.
         mean_length: Of the same episodes.
         evaluation_return: The mean return of the greedy policy, if the run has `evaluate_every`.
-        measures: The means of the numbers from `info` that the metric or a constraint names, such as "sum(cost)".
-            They come from the evaluation, if there is one.
+        measures: The mean of each measure, such as "sum(cost)", that the run has among its `measures`, its metric or
+            its constraints. They come from the evaluation, if there is one.
         statistics: The learner's, such as its losses. With several policies, each name begins with "policy/".
     """
 

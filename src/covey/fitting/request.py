@@ -48,6 +48,7 @@ class Request:
     metric: str | None = None
     mode: str | None = None
     constraints: Sequence[str] | str = ()
+    measures: Sequence[str] = ()
     search: Search | None = None
     agents: Agents | None = None
     warm_start: Any = None
@@ -110,9 +111,27 @@ def _run_config(request: Request, steps: int) -> Config:
         PLANNED_STEPS: steps,
         ITERATION_STEPS: max(min(FEWEST_ITERATION_STEPS, steps), steps // MOST_ITERATIONS),
     }
+    if request.measures:
+        config["info_metrics"] = checked_measures(request.measures)
     if request.agents is not None:
         config["multiagent"] = agents_config(request.agents)
     return config | _evaluation_config(request, steps)
+
+
+def checked_measures(measures: Sequence[str] | str) -> list[str]:
+    names = [measures] if isinstance(measures, str) else list(measures)
+    for name in names:
+        _require_measure(name, "measures")
+    return names
+
+
+def _require_measure(name: str, option: str) -> None:
+    if not (isinstance(name, str) and parse_measure(name)):
+        raise OptionError(
+            f"{name!r} does not say how the values of an episode's steps become one. For a number in the env's info, "
+            f"write sum({name}), mean({name}), max({name}), min({name}) or last({name}).",
+            option,
+        )
 
 
 def _evaluation_config(request: Request, steps: int) -> Config:
@@ -143,12 +162,8 @@ def _goal_fields(request: Request) -> dict[str, Any]:
     """Without a metric or an evaluation, the kind of run says what ranks its trials."""
     goal = asked_goal(request.metric, request.mode, request.constraints)
     for name in goal.names:
-        if name not in (RETURN, LENGTH) and not parse_measure(name):
-            raise OptionError(
-                f"{name!r} does not say how an episode's values become one. Write 'return', 'length', or one of "
-                f"sum({name}), mean({name}), max({name}), min({name}) and last({name}) for a number in the env's info.",
-                "metric" if name == goal.metric else "constraints",
-            )
+        if name not in (RETURN, LENGTH):
+            _require_measure(name, "metric" if name == goal.metric else "constraints")
     constraints = [str(dataclasses.replace(rule, name=result_key(rule.name))) for rule in goal.constraints]
     is_self_play = request.agents is not None and request.agents.self_play
     if goal.metric is None and (is_self_play or request.evaluate_every is None):

@@ -8,11 +8,13 @@ from typing import Any
 
 from covey.algorithms import Algorithm
 from covey.common.errors import TuneError
+from covey.common.measures import parse_measure
 from covey.evaluation.confirming import confirm
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import checkpoint_to_show, last_value, standings
 from covey.fitting.progress import Progress, progress_of
+from covey.fitting.request import checked_measures
 from covey.report.confirmation import Confirmation
 from covey.report.evaluation import Evaluation
 from covey.report.html.page import write_report
@@ -119,6 +121,7 @@ class Run:
         *,
         episodes: int = 100,
         env_config: Mapping[str, Any] | None = None,
+        measures: Sequence[str] = (),
         seed: int = VERDICT_SEED,
     ) -> Evaluation:
         """Play the winning policy on episodes that had no part in choosing it. Print the result to read it.
@@ -127,11 +130,16 @@ class Run:
             baseline: A function from an observation to an action, a checkpoint or "random". It plays the same episodes.
             episodes: How many to play.
             env_config: Changes to the env's, such as held-out data.
+            measures: Figures to show besides the run's own, such as "sum(cost)".
             seed: Of the first episode. Each further one has the next.
         """
         known = with_code_from(dict(self.trials[0]._record.config), self._spec.variant(0).config)
         known.pop("env_config")  # the checkpoint has the winner's
-        return evaluated(self.path, baseline, Conditions(None, env_config, episodes, seed, known=known))
+        reductions = {
+            name: measure.reduction for name in checked_measures(measures) if (measure := parse_measure(name))
+        }
+        how = Conditions(env_config=env_config, episodes=episodes, seed=seed, known=known, info_metrics=reductions)
+        return evaluated(self.path, baseline, how)
 
     def confirm(self, top: int = 3, seeds: int = 5, *, baseline: Any = None, verbose: int = 2) -> Confirmation:
         """Train the `top` best settings again on new seeds, and say how far to trust the winner.

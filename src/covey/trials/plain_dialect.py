@@ -70,7 +70,7 @@ _WORDS = {
     "policy_mapping_fn": "Agents.policies",
     "centralized_critic": "central_critic",
     "evaluation_config's env_config": "eval_env_config",
-    "environment(horizon=...)": "horizon=",
+    "environment(horizon=...)": "the argument horizon",
     "a longer evaluation_interval, or evaluating in parallel,": "a larger evaluate_every",
     "more envs per worker": "more envs",
     "results.confirm()": "run.confirm()",

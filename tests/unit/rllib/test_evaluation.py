@@ -56,11 +56,11 @@ def test_evaluation_does_not_change_training():
 
 def test_episodes_that_never_end_are_explained_and_capped(capsys):
     config = tiny(Toy, env_config={"length": None}, evaluation_interval=1, evaluation_max_episode_steps=300)
-    result = trained(config, 1)[1][0]
+    result = trained(config.reporting(min_sample_timesteps_per_iteration=4096), 1)[1][0]
     assert result["episode_reward_mean"] != result["episode_reward_mean"]
     assert result["evaluation"]["episode_len_mean"] == 300
     said = capsys.readouterr().err
-    assert "No episode has ended in the first 128 steps" in said
+    assert "No episode has ended in the first 4,096 steps" in said
     assert "had not ended after 300 steps" in said
 
 

@@ -33,19 +33,18 @@ class Model:
 
     def _inputs(self, observations: Array) -> Inputs:
         """The same object for the same rows, so that the network computes their features once."""
-        if observations.shape[1:] != (self._description.input_width,):
+        width = self._description.input_width
+        if observations.shape[1:] != (width + self._description.mask_width,):
             raise ConfigError(
-                f"The model takes rows of a rollout's observations, with {self._description.input_width} columns; "
-                f"got the shape {observations.shape}."
+                f"The model takes rows of a rollout's observations, with {width + self._description.mask_width} "
+                f"columns; got the shape {observations.shape}."
             )
         if self._unpacked is None or self._unpacked[0] is not observations:
-            self._unpacked = observations, unpack(self._description, observations)
+            self._unpacked = observations, unpack(self._description, observations[:, :width])
         return self._unpacked[1]
 
     def _masks(self, observations: Array) -> Array:
-        layout = self._description.layout
-        newest_frame = observations[:, layout.frames.stop - layout.frame_width : layout.frames.stop]
-        return newest_frame[:, self._description.mask]
+        return observations[:, self._description.input_width :]
 
     def _require(self, kind: str, method: str, acts_by: str) -> None:
         if self._description.head.kind != kind:

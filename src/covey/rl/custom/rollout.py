@@ -18,7 +18,7 @@ class Rollout:
     The steps of one env follow each other in order, and then come those of the next env.
 
     Attributes:
-        observations: As the model takes them. They are normalised, and carry any action mask with them.
+        observations: As the model takes them. They are normalised, and end with the action mask, if there is one.
         actions: A column for each choice, which holds its index, and then one for each continuous value.
         rewards: After `reshape_rewards`, if there is one.
         next_observations: What followed each step. After a terminated one it repeats the observation.
@@ -40,11 +40,13 @@ class Rollout:
 
 
 def rollout_of(experience: Experience, info_keys: Sequence[str]) -> Rollout:
-    endings, observations = experience.endings, experience.observations
+    endings, observations = experience.endings, np.hstack([experience.observations, experience.masks])
     terminated = endings == TERMINATED
     next_observations = np.roll(observations, -1, axis=0)
     next_observations[terminated] = observations[terminated]
     next_observations[(endings == TRUNCATED) | (endings == CUT)] = experience.final_observations
+    next_masks = next_observations[:, experience.observations.shape[1] :]
+    next_masks[~next_masks.any(axis=1)] = 1  # an env need not allow any action after its last step
     info = {key: experience.infos[:, column] for column, key in enumerate(info_keys)}
     rewards = experience.rewards.astype(np.float32)
     return Rollout(observations, experience.actions, rewards, next_observations, terminated, endings != CONTINUES, info)

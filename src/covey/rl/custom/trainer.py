@@ -33,6 +33,10 @@ class CustomSettings(GradientSettings):
     algorithm: Any = None  # a CustomAlgorithm
     warm_start_critic_steps: Whole = 0
 
+    @property
+    def records_final_masks(self) -> bool:
+        return True
+
 
 def describe_policy(settings: CustomSettings, spaces: PolicySpaces) -> PolicyDescription:
     if settings.multiagent.centralized_critic:

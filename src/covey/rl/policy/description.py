@@ -185,6 +185,10 @@ class PolicyDescription:
         """Its columns in a frame."""
         return self.new_encoder().mask
 
+    @property
+    def mask_width(self) -> int:
+        return int(self.mask.stop - self.mask.start)
+
     @functools.cached_property
     def columns(self) -> Mapping[FieldPath, slice]:
         """Of each part of an observation, in a frame."""

@@ -46,6 +46,8 @@ class Actor:
         self._keeps_raw, size, mask = duty.settings.keeps_raw_observations, encoder.size, encoder.mask
         self.recorded_width = encoder.width if self._keeps_raw else description.input_width
         actions, masks = description.actions.width, mask.stop - mask.start
+        self._keeps_final_masks = duty.settings.records_final_masks
+        self.final_width = self.recorded_width + (masks if self._keeps_final_masks else 0)
         most_played, self._keeps_log = duty.settings.max_replay_steps, duty.settings.records_log_probabilities
         self.rollout = Rollout(
             envs, self.recorded_width + self._keeps_log + masks + actions, actions, size, most_played
@@ -154,9 +156,11 @@ class Actor:
         """Observations that are not acted on. It changes `frames`, but not the filter."""
         if self._keeps_raw:
             return frames
+        masks = frames[:, self._encoder.mask].copy() if self._keeps_final_masks else None
         if self._filter != acting.NO_FILTER:
             acting.normalise_rows(self.moments[0], self._description.observation_clip, frames)
-        return self._history.next_rows(slots, frames) if self._has_memory else frames
+        rows = self._history.next_rows(slots, frames) if self._has_memory else frames
+        return rows if masks is None else np.hstack([rows, masks])
 
     def fold_observation(self, slot: int) -> None:
         self.digests[slot] = acting.fold(self.digests[slot], self._envs.observations, slot)

@@ -35,7 +35,7 @@ class AgentsActor:
         self._has_memory = description.layout.has_memory
         self._drifts = description.head.kind == "deterministic" and duty.explores
         state = description.state_size
-        self.widths = self.actor.recorded_width + state, self.actor.rollout.records.shape[2] + state  # seen, and in all
+        self.widths = self.actor.final_width + state, self.actor.rollout.records.shape[2] + state  # seen, and in all
 
     def act(
         self, due: Sequence[tuple[Game, Seat]], rng: np.random.Generator, state_of: Callable[[Game], Floats]

@@ -183,6 +183,7 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
         ),
         "callbacks or env_task_fn watch its episodes": recipe.observer,
         "reshape_rewards or info_keys looks at each": recipe.settings.needs_step_notes and not recipe.is_evaluation,
+        "a custom algorithm needs its masks": recipe.settings.records_final_masks and description.mask_width,
         "the network needs torch": acts_on_torch(description),
         "the network sees images, or remembers earlier steps": description.body.images or description.layout.has_memory,
     }

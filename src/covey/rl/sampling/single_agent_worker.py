@@ -49,7 +49,7 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         self.actor = Actor(description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation))
         self._rollout, self._rng = self.actor.rollout, self.streams.rng
         self._rollout.first_stream = recipe.indices.index(self.worker_index) * self._slots
-        self._no_observations = np.zeros((0, self.actor.recorded_width), np.float32)
+        self._no_observations = np.zeros((0, self.actor.final_width), np.float32)
         self._is_even = True  # whether all slots have equally many rows in the fragment
         self._set_aside: list[EpisodeSummary] = []  # the episodes up to and including the latest crash
         self._crash_rewards: dict[int, float] = {}  # by slot, until the step that crashed has been recorded
