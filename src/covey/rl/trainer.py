@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from covey.array.cpu.kernel_cache import ensure_compiled, load_kernels
-from covey.common.errors import ConfigError, CoveyError
+from covey.common.errors import CoveyError
 from covey.common.notices import notify
-from covey.common.wording import listed
 from covey.envs import provenance
 from covey.envs.batch.protocol import EpisodeSummary
-from covey.envs.spaces import SpaceData, space_text
+from covey.envs.spaces import SpaceData
 from covey.rl import checkpoint
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
@@ -34,8 +33,8 @@ from covey.rl.iteration import (
 )
 from covey.rl.kernels import ACTING
 from covey.rl.offline.source import DataSource
-from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.policy import Policy
+from covey.rl.restoring import point_out_new_spaces, restored_policies
 from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.sampler import Resources, Sampler
 from covey.rl.self_play import SelfPlay
@@ -44,6 +43,8 @@ from covey.rl.streams import Purpose, stream
 from covey.rl.training import Training
 from covey.rl.warm_start.start import warm_start
 from covey.store.state import State
+
+LONG_EPISODE = 1000  # steps. Many healthy envs take up to so many for one
 
 
 class Trainer:
@@ -87,7 +88,7 @@ class Trainer:
         return {name: policy for name, policy in self.policies.items() if name in self._lineup.trained}
 
     def _seating(self, lineup: Lineup) -> Seating | None:
-        """None for a Gymnasium env."""
+        """Which policy plays each agent, or None for a Gymnasium env."""
         if self.settings.env is None:
             return DataSource(self.settings).seating(lineup)
         return Seating(lineup, cast, self.settings.action_mask_key) if (cast := self.sampler.cast) else None
@@ -159,13 +160,13 @@ class Trainer:
                 self.policies[name] = self.spec.new_trainer(self.settings.of_policy(name), seen, self._resources)
             elif seen is not policy.description:
                 policy.description.require_same_policy(seen)
-                if _point_out_new_spaces(policy.description, seen):
+                if point_out_new_spaces(policy.description, seen):
                     policy.follow(seen)
                 policy.description = seen
 
     @property
     def steps(self) -> int:
-        """In the unit that training options count in."""
+        """The steps sampled so far, in the unit that training options count in."""
         counts_agents = self.settings.multiagent.count_steps_by == "agent_steps"
         return self.counters.agent_steps if counts_agents else self.counters.env_steps
 
@@ -211,21 +212,30 @@ class Trainer:
             self._abandon_workers()
             raise
         self.counters.iterations += 1
+        self._complete_report(iteration, trained_before)
+        self._point_out_endless_episodes()
+        return iteration
+
+    def _complete_report(self, iteration: Iteration, trained_before: dict[str, int]) -> None:
+        """`trained_before` has, for each policy that learns, the steps that it had trained on before this iteration."""
         self._recent.extend(iteration.episodes)
         iteration.recent_episodes = max(list(self._recent), iteration.episodes, key=len)
         iteration.crashes_in_all = self.counters.restarts + self.sampler.evaluation_crashes
         iteration.agents, iteration.env_kind = self.agents_report(), self.sampler.env_kind
-        for name, policy in learning.items():
-            new = policy.steps_trained - trained_before[name]
+        for name, before in trained_before.items():
+            policy = self.policies[name]
+            new = policy.steps_trained - before
             iteration.policies[name] = PolicyReport(policy.statistics(), policy.counts(), policy.steps_trained, new)
-        has_had_time = self.counters.env_steps >= 30 * settings.envs  # a few steps in each of many envs say nothing
+
+    def _point_out_endless_episodes(self) -> None:
+        settings = self.settings
+        has_had_time = self.counters.env_steps >= LONG_EPISODE * settings.envs
         if has_had_time and not (self.counters.episodes or settings.learns_from_data):
             notify(
                 f"No episode has ended in the first {self.counters.env_steps:,} steps, so the mean reward is NaN until "
                 "one does. If this env's episodes never end, give them a length with environment(horizon=...).",
                 topic="no episode",
             )
-        return iteration
 
     def agents_report(self) -> AgentsReport | None:
         if not (agents := self.sampler.agents):
@@ -260,7 +270,7 @@ class Trainer:
         return self.last_evaluation
 
     def _abandon_workers(self) -> None:
-        """Close them, even in mid-step. New ones take over, on other episodes, if the caller goes on."""
+        """Close the workers, even in mid-step. New ones take over, on other episodes, if the caller goes on."""
         self.sampler.load({}, self.counters.batches + 1)
 
     @property
@@ -268,7 +278,7 @@ class Trainer:
         return [name for name, role in self.settings.multiagent.roles.items() if role.script]
 
     def spaces_for_script(self, name: str) -> tuple[SpaceData | None, SpaceData]:
-        """Those of the first agent that it is mapped to."""
+        """The spaces of the first agent that a scripted policy is mapped to."""
         self.start_workers()
         assert self.sampler.cast is not None
         seating = Seating(self._lineup, self.sampler.cast, self.settings.action_mask_key)
@@ -277,7 +287,7 @@ class Trainer:
         return observed, acted or next(iter(self.policies.values())).description.action_space
 
     def policy(self, name: str) -> Policy:
-        """A copy, which later training does not change."""
+        """A copy of a policy, which later training does not change."""
         self._follow_envs()
         own = self.policies[name]
         exploration = own.exploration(self.steps)
@@ -310,19 +320,10 @@ class Trainer:
 
     def load(self, stored: Stored, settings: Settings | None = None) -> None:
         """`settings` take the place of today's, from which they differ only in their policies and mapping."""
-        state, settings = stored.state, settings or self.settings
-        _require_some_policies(settings, list(state["policies"]))
-        seen, policies = self.sampler.descriptions, {}
-        for name, own in state["policies"].items():
-            saved = stored.description(name)
-            spaces = seen[name].spaces if name in seen else saved.spaces
-            description = self.spec.describe_policy(settings.of_policy(name), spaces)
-            saved.require_same_policy(description)
-            if bool(saved.state_size) != settings.multiagent.centralized_critic:
-                raise ConfigError(f"The checkpoint has centralized_critic={bool(saved.state_size)}. Set the same here.")
-            _point_out_new_spaces(saved, description)
-            policies[name] = self.spec.new_trainer(settings.of_policy(name), description, self._resources)
-            policies[name].load(own, stored.folder)
+        state = stored.state
+        settings = settings or self.settings
+        seen = self.sampler.descriptions
+        policies = restored_policies(self.spec, settings, self._resources, stored, seen)
         self.settings, self.policies = settings, policies
         self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)
         self._pending = list(map(Sampled.from_stored, state.get("pending", ())))
@@ -338,27 +339,3 @@ class Trainer:
 
     def close(self) -> None:
         self._abandon_workers()
-
-
-def _require_some_policies(settings: Settings, stored: list[str]) -> None:
-    own = settings.multiagent
-    networks = [name for name, role in own.roles.items() if not role.script]
-    networks = networks or ([] if own.policy_mapping_fn else [DEFAULT_POLICY])
-    lacking = [name for name in networks if name not in stored]
-    if (networks and lacking == networks) or any(role.script and name in stored for name, role in own.roles.items()):
-        raise ConfigError(
-            f"The checkpoint has networks for {listed(map(repr, stored))}, but this config for "
-            f"{listed(map(repr, networks))}. Use its names, or copy one with set_weights(load_policy(...).weights)."
-        )
-    if lacking:
-        notify(f"The checkpoint has no policy {listed(map(repr, lacking), 'or')}. That starts afresh.")
-
-
-def _point_out_new_spaces(saved: PolicyDescription, seen: PolicyDescription) -> bool:
-    """Whether there are any."""
-    differs = False
-    for role in ("observation_space", "action_space"):
-        if (old := getattr(saved, role)) != (new := getattr(seen, role)):
-            differs, texts = True, [space_text(space)[:200] for space in (old, new)]
-            notify(f"The checkpoint's {role} was {texts[0]}. From here on it is the env's {texts[1]}.")
-    return differs
