@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from covey.common import user_modules
 from covey.common.errors import ConfigError, StorageError
-from covey.common.nested import Config, Metrics, flatten
+from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
-from covey.compat.ray.rllib import names, stored_config
+from covey.compat.ray.rllib import names, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
@@ -23,31 +23,30 @@ from covey.compat.ray.rllib.callbacks.observer import WORKER_HOOKS, CallbackObse
 from covey.compat.ray.rllib.config import AlgorithmConfig, as_dict
 from covey.compat.ray.rllib.dialect import as_algorithm_kind, dialect_of
 from covey.compat.ray.rllib.env import tasks
+from covey.compat.ray.rllib.local_worker import LearnerGroup, LocalEnvRunner, LocalWorker
 from covey.compat.ray.rllib.option_table import OptionTable
 from covey.compat.ray.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.compat.ray.rllib.policy_methods import PolicyMethods
+from covey.compat.ray.rllib.result_log import ResultLog
 from covey.compat.ray.rllib.validation import settings_from
-from covey.compat.ray.rllib.workers import LearnerGroup, LocalEnvRunner, LocalWorker, WorkerConfig, WorkerSet
+from covey.compat.ray.rllib.worker_view import WorkerConfig
+from covey.compat.ray.rllib.workers import WorkerSet
 from covey.compat.ray.tune.resources import PlacementGroupFactory
 from covey.compat.ray.tune.trainable import SavedPath, Trainable
 from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
-from covey.experiment.site import new_backend
 from covey.placement.feasibility import require_feasible
-from covey.placement.machine import current_machine, is_local_mode
+from covey.placement.machine import current_machine
 from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
-from covey.rl.with_torch import has_torch
 from covey.store import values
 from covey.store.checkpoints import locate_checkpoint
 from covey.store.secrets_file import take_secrets
 from covey.store.state import STATE, State, write_state
-from covey.store.trial_logs import TrialLogs
 from covey.trials import description, results
-from covey.trials.dialect import ADJUSTABLE
 from covey.trials.folders import checkpoint_to_train_on, chosen_checkpoint, with_chosen_teacher
 from covey.trials.kept_defaults import KeptDefaults
 from covey.trials.trainee import granted
@@ -81,14 +80,15 @@ class Algorithm(PolicyMethods, Trainable):
         given = with_chosen_teacher(given)
         take_secrets(given)
         logger_creator = given.pop("logger_creator", None) or logger_creator
-        given["seed"] = draw_seed() if given.get("seed") is None else given["seed"]
+        if given.get("seed") is None:
+            given["seed"] = draw_seed()
         self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else dialect_of(table).chosen(given)
         self._kept_defaults: Config = {}  # those of a checkpoint that have changed since its run began
         self._running: Trainer | None = None
         self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
         self._lent, self._tasks, self.metrics = {}, dict[str, Any](), MetricsLogger()
         self._stored_changes: State = {}  # of a checkpoint, with the callbacks' memory
-        self._logs: TrialLogs | None = None
+        self._result_log = ResultLog()
         super().__init__(given, logger_creator)
 
     @classmethod
@@ -157,8 +157,7 @@ class Algorithm(PolicyMethods, Trainable):
         """Whether a checkpoint has been restored whose config is this one, apart from what a resume may change."""
         if self._restored_config is None:
             return False
-        stored, own = map(values.with_secrets_masked, (self._restored_config, values.encode(self.config.to_dict())))
-        return all(own.get(key) == value for key, value in stored.items() if key not in ADJUSTABLE)
+        return stored_config.is_same(self._restored_config, self.config.to_dict())
 
     def _start(self, stored: Stored | None) -> Trainer:
         self._running = Trainer(self._table().spec, self._settings, self._resources(), stored)
@@ -172,13 +171,7 @@ class Algorithm(PolicyMethods, Trainable):
             observer = functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
         if self._trial:
             return granted(self._trial.grant, observer)
-        machine = current_machine()
-        return Resources(
-            cpus=machine.cpus,
-            make_backend=None if is_local_mode() else new_backend,
-            observer=observer,
-            gpus=description.gpus_of(self._settings) if machine.gpus else 0,
-        )
+        return resources.whole_machine(self._settings, observer)
 
     @property
     def _trainer(self) -> Trainer:
@@ -212,17 +205,16 @@ class Algorithm(PolicyMethods, Trainable):
         kind = names.algorithm_class(state["algorithm"]) if cls is Algorithm else cls
         kind._require_own(state["algorithm"])
         algorithm: Self = kind.__new__(kind)
-        algorithm._stored_config, given = state["config"], kind._table().with_covey_keys(changes)
-        algorithm._changes = stored_config.with_stored_rest(given, state["config"])
-        if state["config"].get("learner") == "torch" and "learner" not in changes and not has_torch():
-            notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
-            algorithm._changes["learner"] = "auto"
+        algorithm._stored_config = state["config"]
+        algorithm._changes = stored_config.changes_to(state["config"], kind._table().with_covey_keys(changes))
         algorithm.__init__(stored_config.enough_to_act(state["config"], algorithm._changes))  # type: ignore[misc]
         algorithm._chosen = frozenset(state["kept_defaults"])  # its config has them already, unless they were changed
         algorithm.restore(stored.folder)
-        kept = None if policy_ids is None else set(map(stored.policy_name, policy_ids))
-        for name in [name for name in state["policies"] if kept is not None and name not in kept]:
-            algorithm.remove_policy(name)
+        if policy_ids is not None:
+            kept = set(map(stored.policy_name, policy_ids))
+            for name in state["policies"]:
+                if name not in kept:
+                    algorithm.remove_policy(name)
         return algorithm
 
     @classmethod
@@ -239,20 +231,7 @@ class Algorithm(PolicyMethods, Trainable):
     @classmethod
     def default_resource_request(cls, config: AlgorithmConfig | Config) -> PlacementGroupFactory:
         """What Ray would reserve for one trial. This only computes: it sets nothing."""
-        # A function that builds the algorithm may keep settings of its own in the same dict.
-        misplaced = [key for key, _ in config.items() if not cls._table().knows(key)]
-        verb = "are not config keys" if misplaced[1:] else "is not a config key"
-        aside = f" ({' and '.join(map(repr, misplaced))} {verb})" if misplaced else ""
-        notify(
-            f"default_resource_request only returns what a config asks for, and sets nothing{aside}"
-            ". To set a trial's share, pass resources_per_trial={'cpu': 1, 'gpu': 0} to tune.run, or use "
-            "tune.with_resources. A trial needs only 1 CPU, however many workers it has."
-        )
-        settings, _ = settings_from(cls._table(), {key: value for key, value in config.items() if key not in misplaced})
-        learner = {"CPU": settings.num_cpus_for_driver, "GPU": settings.num_gpus}
-        worker = {"CPU": settings.num_cpus_per_worker, "GPU": settings.num_gpus_per_worker}
-        workers = settings.num_workers + settings.evaluation_num_workers
-        return PlacementGroupFactory([learner, *[worker | settings.custom_resources_per_worker] * workers])
+        return resources.rays_request(cls._table(), config)
 
     @classmethod
     def _refine_kind(cls, kind: TrialKind) -> TrialKind:
@@ -303,7 +282,7 @@ class Algorithm(PolicyMethods, Trainable):
         self._set_tasks(result)
         self._progress.last_result = result
         if not (self._trial or self._logger):
-            self._log(result)
+            self._result_log.add(result, self.iteration, lambda: self.logdir)
 
     def _result_config(self) -> Config:
         config: Config = self.config._as_dict()
@@ -311,15 +290,6 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _logdir_stem(self) -> str:
         return f"{type(self).__name__}_{env_name(self._settings.env or 'data')}"
-
-    def _log(self, result: Metrics) -> None:
-        """Outside a run nobody else writes the trial's files."""
-        try:
-            self._logs = self._logs or TrialLogs(Path(self.logdir), result["config"], {}, self.iteration - 1)
-            plain = values.plain_metrics(result)
-            self._logs.add_result(plain, flatten(plain))
-        except OSError as error:
-            notify(f"Results are not being logged: {error}. Set COVEY_STORAGE_PATH to a folder with room.", "logging")
 
     def evaluate(self) -> Metrics:
         """Evaluate now. The metrics are at the top level, and also under "evaluation", as older RLlib has them."""
@@ -356,7 +326,7 @@ class Algorithm(PolicyMethods, Trainable):
             notify(notice)
 
     def _for_workers(self) -> WorkerConfig:
-        """Without what they have in another form, and what may not travel."""
+        """The config for workers, without what they have in another form and what may not travel."""
         left_out = "env", "callbacks", "custom_evaluation_function"
         kept = {key: value for key, value in self.config.items() if key not in left_out or isinstance(value, str)}
         return WorkerConfig(self._algorithm_name, kept)
@@ -391,8 +361,12 @@ class Algorithm(PolicyMethods, Trainable):
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
         ours = {"config": values.encode(config.to_dict()), "kept_defaults": self._kept_defaults}
-        ours |= {"metrics": logged} if (logged := self.metrics.save()) else {}
-        ours |= {"tasks": plain} if (plain := values.encode(self._tasks)) and not values.code_in(plain) else {}
+        logged = self.metrics.save()
+        if logged:
+            ours["metrics"] = logged
+        encoded_tasks = values.encode(self._tasks)
+        if encoded_tasks and not values.code_in(encoded_tasks):
+            ours["tasks"] = encoded_tasks
         self._take_changes()
         if self._stored_config is not None:  # without its code it has not trained, so they are as they were
             ours |= self._stored_changes
@@ -412,7 +386,7 @@ class Algorithm(PolicyMethods, Trainable):
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
         super().restore(locate_checkpoint(checkpoint_to_train_on(checkpoint_path), holding=STATE))
-        self._close_logs()
+        self._result_log.close()
         self._logdir = self._own_logdir()  # the old one may hold later iterations
         if self._awaits_checkpoint:
             self._announce()
@@ -459,12 +433,7 @@ class Algorithm(PolicyMethods, Trainable):
                 self._running.close()
                 self._running = None
 
-    def _close_logs(self) -> None:
-        if self._logs:
-            self._logs.close()
-            self._logs = None
-
     def cleanup(self) -> None:
-        self._close_logs()
+        self._result_log.close()
         if self._running:
             self._running.close()

@@ -1,17 +1,36 @@
 """A checkpoint's config, joined with the options and the code that are passed again."""
 
 from covey.common.nested import Config
+from covey.common.notices import notify
+from covey.rl.with_torch import has_torch
 from covey.store import values
 from covey.trials import stored_code
+from covey.trials.dialect import ADJUSTABLE
 
 _MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 
-def with_stored_rest(changes: Config, stored: Config) -> Config:
-    """A change to one option of a group, such as the buffer's capacity, leaves the others as they were."""
-    groups = [key for key in changes if key in _GROUPS and "type" not in changes[key]]
-    return changes | {key: values.decode(stored[key]) | changes[key] for key in groups}
+def changes_to(stored: Config, given: Config) -> Config:
+    """The options that take the place of stored ones: those that are `given`, and the learner if it cannot run here.
+
+    A change to one option of a group, such as the buffer's capacity, leaves the others as they were.
+    """
+    changes = dict(given)
+    for key, group in given.items():
+        if key in _GROUPS and "type" not in group:
+            changes[key] = values.decode(stored[key]) | group
+    if stored.get("learner") == "torch" and "learner" not in given and not has_torch():
+        notify("This checkpoint has learner='torch', but torch is not installed, so the native learner takes over.")
+        changes["learner"] = "auto"
+    return changes
+
+
+def is_same(stored: Config, config: Config) -> bool:
+    """Whether `config` is the stored one, apart from what a resume may change."""
+    before = values.with_secrets_masked(stored)
+    now = values.with_secrets_masked(values.encode(config))
+    return all(now.get(key) == value for key, value in before.items() if key not in ADJUSTABLE)
 
 
 def enough_to_act(stored: Config, changes: Config) -> Config:

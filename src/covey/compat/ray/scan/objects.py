@@ -15,8 +15,8 @@ from covey.compat.ray.rllib.algorithm import Algorithm
 from covey.compat.ray.rllib.callbacks.callbacks import HOOKS
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.compat.ray.rllib.config import AlgorithmConfig
+from covey.compat.ray.rllib.env.base_env import BaseEnv
 from covey.compat.ray.rllib.policy.policy import NetworkPolicy, Policy
-from covey.compat.ray.rllib.workers import BaseEnv
 from covey.compat.ray.scan.origins import Origin, Origins
 from covey.envs.agents.episode import AgentsEpisode
 

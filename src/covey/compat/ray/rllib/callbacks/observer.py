@@ -9,8 +9,9 @@ import numpy as np
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks
 from covey.compat.ray.rllib.callbacks.metrics_logger import WorkerLogger
 from covey.compat.ray.rllib.env import tasks
+from covey.compat.ray.rllib.env.base_env import BaseEnv
 from covey.compat.ray.rllib.policy.sample_batch import ReadOnlyBatch
-from covey.compat.ray.rllib.workers import BaseEnv, WorkerConfig, WorkerView
+from covey.compat.ray.rllib.worker_view import WorkerConfig, WorkerView
 from covey.envs.batch.episodes import Episode
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.store import live_state
