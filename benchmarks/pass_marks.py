@@ -5,9 +5,8 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-from covey.rllib.algorithms.registry import get_algorithm_class
-
 import covey
+from covey.rllib.algorithms.registry import get_algorithm_class
 
 SEEDS = range(1, 6)
 EVALUATED = {"evaluation_interval": 3, "evaluation_duration": 5, "evaluation_config": {"explore": False}}

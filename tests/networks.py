@@ -54,8 +54,9 @@ READ = {
 def config_for(network, **options):
     algorithm, own = (BUILT_IN | READ)[network]
     if network == "rl module":
-        from covey.rllib.core.rl_module.rl_module import RLModuleSpec
         from toy_ray_models import Module
+
+        from covey.rllib.core.rl_module.rl_module import RLModuleSpec
 
         own = own | {"rl_module_spec": RLModuleSpec(Module, model_config={"width": 8})}
     return small(algorithm, **own).update_from_dict(options)

@@ -1,6 +1,8 @@
 """Models as they are written for RLlib."""
 
 import torch
+from torch import nn
+
 from covey.rllib.algorithms.ppo.torch.ppo_torch_rl_module import PPOTorchRLModule
 from covey.rllib.core.columns import Columns
 from covey.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -11,7 +13,6 @@ from covey.rllib.models.torch.recurrent_net import RecurrentNetwork
 from covey.rllib.models.torch.torch_action_dist import TorchBeta
 from covey.rllib.models.torch.torch_modelv2 import TorchModelV2
 from covey.rllib.utils.torch_utils import FLOAT_MIN
-from torch import nn
 
 
 class Plain(TorchModelV2, nn.Module):

@@ -5,13 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from covey.rllib.env.apis.task_settable_env import TaskSettableEnv
-from covey.rllib.evaluation.metrics import collect_episodes, summarize_episodes
-from covey.tune.schedulers.hb_bohb import HyperBandForBOHB
-from covey.tune.schedulers.pb2 import PB2
-from covey.tune.search.bayesopt import BayesOptSearch
-from covey.tune.search.bohb import TuneBOHB
-from covey.tune.suggest.hyperopt import HyperOptSearch
 from in_process import execute
 from support import rows_of, tiny, trained
 from toy_envs import Toy
@@ -20,9 +13,16 @@ from toy_trainables import CtrlC
 from covey import PPO, ConfigError, PPOConfig, tune
 from covey.rllib.algorithms import Algorithm
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
+from covey.rllib.env.apis.task_settable_env import TaskSettableEnv
+from covey.rllib.evaluation.metrics import collect_episodes, summarize_episodes
 from covey.tune.logger import DEFAULT_LOGGERS, Logger, UnifiedLogger
 from covey.tune.schedulers import FIFOScheduler
+from covey.tune.schedulers.hb_bohb import HyperBandForBOHB
+from covey.tune.schedulers.pb2 import PB2
 from covey.tune.search import Repeater
+from covey.tune.search.bayesopt import BayesOptSearch
+from covey.tune.search.bohb import TuneBOHB
+from covey.tune.suggest.hyperopt import HyperOptSearch
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 
@@ -278,6 +278,7 @@ def test_an_episodes_media_reach_the_result_or_are_said_not_to(capsys):
 
 def test_a_torch_checkpoint_gives_back_its_module():
     import torch
+
     from covey.train.torch import TorchCheckpoint
 
     def train(config):

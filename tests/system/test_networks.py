@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from covey.rllib.core.rl_module.rl_module import RLModule
 from gymnasium import spaces
 from in_process import invoke
 from support import TINY, same_bits, script, tiny, trained, weights
@@ -18,6 +17,7 @@ from covey import ConfigError, EnvError, tune
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.rl.policy_gradient import minibatches
 from covey.rl.policy_gradient.learner import GradientLearner
+from covey.rllib.core.rl_module.rl_module import RLModule
 
 torch.set_num_threads(1)
 QUICK = {"num_workers": 0, "num_envs_per_worker": 16, "train_batch_size": 512, "num_sgd_iter": 4, "lr": 3e-3}

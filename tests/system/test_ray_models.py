@@ -7,9 +7,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from covey.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
-from covey.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from covey.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from gymnasium import spaces
 from in_process import execute
 from support import QUICK, same_bits, script, small, tiny, trained, weights
@@ -21,6 +18,9 @@ from toy_ray_models import Masking, MaskingModule, Module, Plain, Remembering, U
 import covey
 from covey import ConfigError, tune
 from covey.rllib.algorithms import Algorithm
+from covey.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from covey.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from covey.rllib.core.rl_module.rl_module import RLModule, RLModuleSpec
 from covey.rllib.models import ModelCatalog
 
 pytestmark = pytest.mark.usefixtures("local_mode")

@@ -6,13 +6,13 @@ import time
 from pathlib import Path
 
 import pytest
-from covey.air.integrations.mlflow import MLflowLoggerCallback, setup_mlflow
-from covey.air.integrations.wandb import WandbLoggerCallback
 from loopback_servers import answering, free_port
 from support import tiny
 from toy_trainables import CtrlC, Grower
 
 from covey import ConfigError, StorageError, tune
+from covey.air.integrations.mlflow import MLflowLoggerCallback, setup_mlflow
+from covey.air.integrations.wandb import WandbLoggerCallback
 from covey.common import inherited
 from covey.tune.trackers import base, mlflow
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from covey.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 from gymnasium import spaces
 from in_process import invoke
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
@@ -14,6 +13,7 @@ from covey.cli.check import _examine
 from covey.envs.source import EnvContext, find_env
 from covey.rllib.env import MultiAgentEnv, ParallelPettingZooEnv, PettingZooEnv
 from covey.rllib.env.multi_agent_env import make_multi_agent
+from covey.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 

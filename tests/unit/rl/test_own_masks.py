@@ -6,7 +6,6 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from covey.rllib.models.torch.torch_modelv2 import TorchModelV2
 from gymnasium import spaces
 from support import small
 from tiers import thorough
@@ -14,6 +13,7 @@ from torch import nn
 
 import covey
 from covey.common.notices import collecting
+from covey.rllib.models.torch.torch_modelv2 import TorchModelV2
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 FLOAT_MIN = -3.4e38

@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from covey.rllib.core.rl_module.rl_module import RLModule
 from networks import config_for
 from support import policy_trainer, same_bits, saved_weights, tiny, weights
 from toy_envs import Copy, Sign
@@ -14,6 +13,7 @@ from toy_models import Gated, Small
 import covey
 from covey import ConfigError, tune
 from covey.rllib.algorithms import Algorithm
+from covey.rllib.core.rl_module.rl_module import RLModule
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 

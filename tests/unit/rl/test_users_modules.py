@@ -7,9 +7,6 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from covey.rllib.core.rl_module.apis import ValueFunctionAPI
-from covey.rllib.core.rl_module.rl_module import RLModuleSpec
-from covey.rllib.core.rl_module.torch import TorchRLModule
 from support import saved_policy, small, weights
 from torch import nn
 from toy_models import Small
@@ -17,6 +14,9 @@ from toy_models import Small
 import covey
 from covey import tune
 from covey.common.notices import collecting
+from covey.rllib.core.rl_module.apis import ValueFunctionAPI
+from covey.rllib.core.rl_module.rl_module import RLModuleSpec
+from covey.rllib.core.rl_module.torch import TorchRLModule
 from covey.tune.schedulers import PopulationBasedTraining
 
 pytestmark = pytest.mark.usefixtures("local_mode")

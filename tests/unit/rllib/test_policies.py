@@ -6,8 +6,6 @@ import random
 import gymnasium as gym
 import numpy as np
 import pytest
-from covey.rllib.algorithms.dqn.dqn_torch_policy import DQNTorchPolicy
-from covey.rllib.examples.policy.random_policy import RandomPolicy
 from support import comparable, same_bits, tiny
 from tiers import system
 from toy_agents import PAIR, Cues, Nim, Secret, Steady, Unlike, perfect_nim
@@ -16,7 +14,9 @@ import covey
 from covey import tune
 from covey.rllib.algorithms import Algorithm
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
+from covey.rllib.algorithms.dqn.dqn_torch_policy import DQNTorchPolicy
 from covey.rllib.algorithms.ppo import PPOTorchPolicy
+from covey.rllib.examples.policy.random_policy import RandomPolicy
 from covey.rllib.policy.policy import Policy, PolicySpec
 
 pytestmark = pytest.mark.usefixtures("local_mode")
