@@ -110,7 +110,7 @@ def run(command, cpus, watch_memory=False, variables=None):
             env=environ | threads | (variables or {}) | {"JOB_STARTED": repr(started)},
             stdout=output,
             stderr=subprocess.STDOUT,
-            preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+            preexec_fn=functools.partial(os.sched_setaffinity, 0, allowed),
         )
         peak = 0
         while watch_memory and process.poll() is None:

@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 from running import JOBS, busy_cpus, processor, ray_cluster, released_source, run
 from trial_shapes import BASELINE, TRIAL_SHAPES
@@ -257,8 +258,20 @@ def release():
             got = in_turn(**{key: functools.partial(cold, one) for key, one in jobs.items()})
             ours, theirs = (got[f"{side} {counts[0]}"]["seconds"] for side in ("ours", "theirs"))
             row(name, f"{ours:.1f} against {theirs:.1f} s", ours / theirs, most=1)
+        elif counts == (1,):
+            ours, theirs = sorted(
+                (on_one_cpu(*jobs.values()) for _ in range(arguments.repeats)), key=lambda pair: pair[0] / pair[1]
+            )[arguments.repeats // 2]
+            row(name, f"{ours:,.0f} against {theirs:,.0f} steps a CPU second", ours / theirs, 0.9)
         else:
             shares_of_release(name, in_turn(**jobs), counts)
+
+
+def on_one_cpu(*jobs):
+    """Their rates while they share a CPU. They then meet the same drift in its speed, which cancels in their ratio."""
+    with tempfile.TemporaryDirectory() as meeting, ThreadPoolExecutor() as pool:
+        running = [pool.submit(job, variables=job.keywords["variables"] | {"JOB_MEETING": meeting}) for job in jobs]
+        return [one.result()["rate"] for one in running]
 
 
 def shares_of_release(name, got, counts):

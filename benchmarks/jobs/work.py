@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 ENV, ENVS, LEARNING_RATE = "CartPole-v1", 8, 3e-4
@@ -59,10 +60,23 @@ GRID_STEPS, GRID_CHECKPOINT_EVERY = 10_000, 10
 def steps_per_second(train):
     """`train` runs an iteration and returns its env steps. The first, with any compiling, is not timed."""
     train()
-    steps, started = 0, time.perf_counter()
-    while time.perf_counter() - started < MEASURED_SECONDS:
+    clock = time.perf_counter
+    if meeting := os.environ.get("JOB_MEETING"):  # another job shares the CPU, so only this one's own time counts
+        _wait_for_the_other_job(Path(meeting))
+        clock = time.process_time
+    steps, started = 0, clock()
+    while clock() - started < MEASURED_SECONDS:
         steps += train()
-    return steps / (time.perf_counter() - started)
+    return steps / (clock() - started)
+
+
+def _wait_for_the_other_job(folder):
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 300
+    while len(list(folder.iterdir())) < 2:
+        if time.monotonic() > deadline:
+            raise SystemExit("The other job has not started.")
+        time.sleep(0.01)
 
 
 def pixel_env(config=None):
