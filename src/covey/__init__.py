@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from covey.fitting.fit import fit
     from covey.fitting.options import Agents, Search
     from covey.fitting.progress import Progress
-    from covey.fitting.run import Run, Trial
+    from covey.fitting.run import Run, Trial, load_run
     from covey.rl.policy.policy import Policy
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
     from covey.trials.folders import load_policy
@@ -100,6 +100,7 @@ __all__ = [
     "is_initialized",
     "kill",
     "load_policy",
+    "load_run",
     "nn",
     "put",
     "register_env",
@@ -122,7 +123,7 @@ _HOMES = {
     "fitting.fit": ["fit"],
     "fitting.options": ["Agents", "Search"],
     "fitting.progress": ["Progress"],
-    "fitting.run": ["Run", "Trial"],
+    "fitting.run": ["Run", "Trial", "load_run"],
     "trials.folders": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},

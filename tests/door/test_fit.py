@@ -134,6 +134,8 @@ def test_the_learning_rate_decays_over_the_steps_and_a_longer_resume_stretches_t
 
 def test_commands_and_tuner_take_its_folder():
     run = fit(QUICK)
+    again = covey.load_run(run.path)
+    assert (again.algorithm, again.history) == (run.algorithm, run.history)
     assert "steps >= 2,000" in invoke("resume", run.path, "--stop", "steps=2000")
     assert tune.Tuner.restore(run.path, stop={"timesteps_total": 3000}).fit()[0].metrics["timesteps_total"] == 3000
     assert "iteration 3" in invoke("eval", run.path, "--episodes", 1)

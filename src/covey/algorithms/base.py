@@ -14,8 +14,8 @@ from covey.rl.setting_types import Count, Fraction, Whole
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 
-# Points of (env steps, value). The value moves in a straight line between them, and stays as it is after the last.
 Schedule: TypeAlias = Sequence[tuple[Whole, float]]
+"""Points of (env steps, value). The value moves in a straight line between them, and stays as it is after the last."""
 
 
 class Job(NamedTuple):

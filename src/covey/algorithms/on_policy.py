@@ -90,7 +90,17 @@ class PPO(OnPolicyAlgorithm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class A2C(OnPolicyAlgorithm):
+class _WholeBatchAlgorithm(OnPolicyAlgorithm):
+    def _config(self, job: Job) -> Config:
+        """Its loss is a sum over the batch, but `max_gradient_norm` is of a mean's gradient in every algorithm."""
+        config = super()._config(job)
+        if self.max_gradient_norm is not None:
+            config["grad_clip"] = self.max_gradient_norm * self.batch_steps
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2C(_WholeBatchAlgorithm):
     """Advantage actor-critic, which takes one gradient step on each small batch."""
 
     batch_steps: Count = 64
@@ -99,7 +109,7 @@ class A2C(OnPolicyAlgorithm):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IMPALA(OnPolicyAlgorithm):
+class IMPALA(_WholeBatchAlgorithm):
     """It learns while its workers take the next batch, and corrects for their lag with V-trace."""
 
     batch_steps: Count = 128

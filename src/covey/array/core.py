@@ -246,7 +246,7 @@ def checked_axis(axis: int, shape: Shape) -> int:
 
 
 def reshape(x: Array, shape: Sequence[int]) -> Array:
-    """One size may be -1, and is then whatever is left."""
+    """The same values in another shape. One size may be -1, and is then whatever is left."""
     sizes = [int(size) for size in shape]
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)):
         sizes[sizes.index(-1)] = x.size // known
@@ -256,6 +256,7 @@ def reshape(x: Array, shape: Sequence[int]) -> Array:
 
 
 def permute_dims(x: Array, axes: Sequence[int]) -> Array:
+    """`x`, with its axes in the given order."""
     order = tuple(checked_axis(axis, x.shape) for axis in axes)
     if sorted(order) != list(range(x.ndim)):
         raise refused(f"{tuple(axes)} is no order of the axes of an array of shape {x.shape}.")
@@ -265,6 +266,7 @@ def permute_dims(x: Array, axes: Sequence[int]) -> Array:
 
 
 def broadcast_to(x: Array, shape: Sequence[int]) -> Array:
+    """`x`, repeated along the axes that it lacks or that have a size of 1."""
     if broadcast_shapes(x.shape, tuple(shape)) != tuple(shape):
         raise refused(f"An array of shape {x.shape} cannot be broadcast to {tuple(shape)}.")
     return x if x.shape == tuple(shape) else Array("broadcast", (x,), tuple(shape))
@@ -305,6 +307,7 @@ def contract(a: Array, a_labels: str, b: Array, b_labels: str, labels: str) -> A
 
 
 def matmul(left: Operand, right: Operand) -> Array:
+    """The matrix product, as `left @ right` gives it."""
     a, b = asarray(left), asarray(right)
     if not (a.ndim and b.ndim and a.shape[-1] == b.shape[max(b.ndim - 2, 0)]):
         raise refused(f"The shapes {a.shape} and {b.shape} do not fit a matrix product.")

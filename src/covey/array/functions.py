@@ -20,21 +20,24 @@ def _marked(result: Array, name: str, inputs: tuple[Array, ...], *options: objec
 
 
 def arange(count: int) -> Array:
+    """The whole numbers from 0 up to, but not including, `count`."""
     return asarray(np.arange(count))
 
 
 def mean(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The mean along the axes, or of all values."""
     axes = ops.axes_of(axis, x.shape)
     result = ops.sum(x, axis, keepdims) / math.prod(x.shape[at] for at in axes)
     return _marked(result, "mean", (x,), axes, keepdims) if axes else result
 
 
 def min(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The smallest value along the axes, or of all."""
     return -ops.max(-x, axis, keepdims)
 
 
 def clip(x: Array, min: Operand | None = None, max: Operand | None = None) -> Array:
-    """The gradient passes at the limits too."""
+    """Each value, kept between `min` and `max`. The gradient passes at the limits too."""
     if min is not None:
         x = ops.maximum(x, min)
     if max is not None:
@@ -43,6 +46,7 @@ def clip(x: Array, min: Operand | None = None, max: Operand | None = None) -> Ar
 
 
 def sign(x: Array) -> Array:
+    """1 for a positive value, -1 for a negative one, and else 0."""
     return (x > 0) - (x < 0)
 
 
@@ -55,16 +59,18 @@ def argmax(x: Array, axis: int = -1, keepdims: bool = False) -> Array:
 
 
 def one_hot(indices: Array, count: int) -> Array:
-    """With a new last axis of `count` values."""
+    """For each index, `count` values on a new last axis: 1 at the index, and 0 elsewhere."""
     return indices[..., None] == arange(count)
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """Arrays of one shape, joined along a new axis."""
     axis = checked_axis(axis, (1, *arrays[0].shape))
     return ops.concat([x.reshape(*x.shape[:axis], 1, *x.shape[axis:]) for x in arrays], axis)
 
 
 def split(x: Array, sizes: Sequence[int], axis: int = -1) -> list[Array]:
+    """The parts of `x` along an axis, with the given sizes."""
     axis = checked_axis(axis, x.shape)
     if sum(sizes) != x.shape[axis]:
         raise refused(f"The sizes {list(sizes)} do not add up to axis {axis} of an array of shape {x.shape}.")
@@ -72,7 +78,7 @@ def split(x: Array, sizes: Sequence[int], axis: int = -1) -> list[Array]:
 
 
 def pad(x: Array, axis: int, before: int, after: int) -> Array:
-    """With so many zeros before and after."""
+    """`x`, with so many zeros before and after it along an axis."""
     axis = checked_axis(axis, x.shape)
     first, last = (ops.zeros(with_size(x.shape, axis, size)) for size in (before, after))
     return ops.concat([first, x, last], axis)
@@ -85,17 +91,19 @@ def softplus(x: Array) -> Array:
 
 
 def log_softmax(x: Array, axis: int = -1) -> Array:
+    """The logarithm of `softmax`, without overflow."""
     shifted = x - ops.stop_gradient(ops.max(x, axis, keepdims=True))
     return _marked(shifted - ops.log(ops.sum(ops.exp(shifted), axis, keepdims=True)), "log_softmax", (x,), axis)
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
+    """Scores as probabilities that add up to 1 along an axis."""
     shares = ops.exp(x - ops.stop_gradient(ops.max(x, axis, keepdims=True)))
     return _marked(shares / ops.sum(shares, axis, keepdims=True), "softmax", (x,), axis)
 
 
 def standardize(x: Array, axis: Axes = -1, epsilon: float = 1e-5) -> Array:
-    """With a mean of 0 and a variance of 1 along the axis. `epsilon` is added to the variance."""
+    """`x`, shifted and scaled to a mean of 0 and a variance of 1. `epsilon` is added to the variance."""
     centred = x - mean(x, axis, keepdims=True)
     return centred * (1 / ops.sqrt(mean(ops.square(centred), axis, keepdims=True) + epsilon))
 

@@ -24,6 +24,7 @@ Axes = int | tuple[int, ...] | None
 
 
 def exp(x: Operand) -> Array:
+    """e to the power of each value."""
     return elementwise("exp", x)
 
 
@@ -33,40 +34,47 @@ def expm1(x: Operand) -> Array:
 
 
 def log(x: Operand) -> Array:
+    """The natural logarithm of each value."""
     return elementwise("log", x)
 
 
 def sqrt(x: Operand) -> Array:
+    """The square root of each value."""
     return elementwise("sqrt", x)
 
 
 def square(x: Operand) -> Array:
+    """Each value times itself."""
     return elementwise("square", x)
 
 
 def floor(x: Operand) -> Array:
+    """Each value rounded down to a whole number. It has no gradient."""
     return elementwise("floor", x)
 
 
 def tanh(x: Operand) -> Array:
+    """The hyperbolic tangent of each value."""
     return elementwise("tanh", x)
 
 
 def sigmoid(x: Operand) -> Array:
+    """1 / (1 + exp(-x)) for each value."""
     return elementwise("sigmoid", x)
 
 
 def relu(x: Operand) -> Array:
+    """Each value, or 0 where it is negative."""
     return elementwise("relu", x)
 
 
 def minimum(a: Operand, b: Operand) -> Array:
-    """Where they are equal, the gradient goes to `a`."""
+    """The smaller of each pair of values. Where they are equal, the gradient goes to `a`."""
     return elementwise("minimum", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Array:
-    """Where they are equal, the gradient goes to `a`."""
+    """The larger of each pair of values. Where they are equal, the gradient goes to `a`."""
     return elementwise("maximum", a, b)
 
 
@@ -120,19 +128,22 @@ def _reduced(op: str, x: Array, axis: Axes, keepdims: bool) -> Array:
 
 
 def sum(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The sum along the axes, or of all values. They are always added in the same order."""
     return _reduced("sum", x, axis, keepdims)
 
 
 def max(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Values that tie share the gradient equally."""
+    """The largest value along the axes, or of all. Values that tie share the gradient equally."""
     return _reduced("max", x, axis, keepdims)
 
 
 def zeros(shape: Sequence[int]) -> Array:
+    """A constant array of zeros."""
     return broadcast_to(asarray(0.0), shape)
 
 
 def concat(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """The arrays, joined along an axis that they have already."""
     if not arrays:
         raise refused("There are no arrays to join.")
     axis = checked_axis(axis, arrays[0].shape)

@@ -72,11 +72,22 @@ def auto(
 ) -> AutoResult:
     """Train the best policy for `env` that `budget` allows, and judge it on episodes that played no part in that.
 
-    `budget` is in seconds, a timedelta, or text such as "10m". `horizon` ends episodes after that many steps.
-    `baseline` is a function, "module:function", a checkpoint or "random": the mark to beat, and a warm start.
-    `metric` and `constraints` may name numbers in the env's info, as in "sum(cost) <= 10". `info_metrics`, such as
-    {"cost": "sum"}, says what a bare name stands for. `eval_env_config` holds for the verdict alone.
-    With `resume`, the run of this name or env goes on for `budget` more.
+    Args:
+        env: A Gymnasium id, an env's class, a function that makes one, or "module:name".
+        budget: The time for everything, in seconds, as a timedelta, or as text such as "10m".
+        env_config: The arguments that the env is made with.
+        horizon: Episodes are cut after this many steps.
+        name: Of the run's folder.
+        storage_path: The folder, or a remote store's address, that the run's folder goes into.
+        verbose: 0 prints only problems, 1 also the plan and the verdict, and 2 also the progress.
+        baseline: A function, "module:function", a checkpoint or "random". It is the mark to beat.
+        warm_start: Whether training starts from a copy of the baseline.
+        metric: What is to be best: "return", "length", or a measure of the env's info, such as "sum(cost)".
+        mode: "max" or "min".
+        constraints: What the policy must meet, such as "sum(cost) <= 10".
+        eval_env_config: Changes to `env_config` for the verdict alone, such as held-out data.
+        resume: Whether the run of this name or env goes on for `budget` more.
+        info_metrics: What a bare name from the env's info stands for, as in {"cost": "sum"}.
     """
     user_modules.stop_if_imported()
     seconds, began = as_seconds(budget), time.monotonic()

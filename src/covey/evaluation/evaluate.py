@@ -84,13 +84,23 @@ def evaluate(
     constraints: Sequence[str] | str = (),
     info_metrics: Mapping[str, str] | None = None,
 ) -> Evaluation:
-    """Play a checkpoint, or an experiment's winner. Print the result to read it.
+    """Play a trained policy, alone or beside a baseline. Print the result to read it.
 
-    `baseline` is a function, "module:function", a checkpoint or "random", and plays the same episodes. Episode n has
-    the seed `seed + n`. `env_config` is merged into the one that training evaluated under.
-    `opponent` plays the other agents, or is a dict that gives the scripts of training by their names.
-    `metric`, `mode` and `constraints`, such as "sum(cost) <= 10", take the place of the experiment's.
-    `info_metrics`, such as {"cost": "sum"}, says what a bare name stands for.
+    Args:
+        policy: A checkpoint's folder, or a run's, which stands for its winner.
+        baseline: A function, "module:function", a checkpoint or "random". It plays the same episodes.
+        episodes: How many to play.
+        env: Another env than the one that it was trained on.
+        env_config: Changes to the one that training evaluated under.
+        seed: Of the first episode. Each further one has the next.
+        explore: Whether it draws its actions as in training, and does not take the most probable.
+        max_steps: Episodes are cut after this many.
+        policy_id: Which of a checkpoint's policies is judged.
+        opponent: Who plays the other agents, or a dict that gives the scripts of training by their names.
+        metric: What to judge by, such as "sum(cost)", in the place of the run's metric.
+        mode: "max" or "min", for that metric.
+        constraints: Such as "sum(cost) <= 10", in the place of the run's.
+        info_metrics: What a bare name from the env's info stands for, as in {"cost": "sum"}.
     """
     how = Conditions(env, env_config, episodes, seed, explore, max_steps, policy_id, opponent)
     goal, reductions = asked_goal(metric, mode, constraints), checked_reductions(info_metrics)

@@ -1,13 +1,14 @@
 """What `covey.fit` returns."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from covey.algorithms import Algorithm
-from covey.common.errors import TuneError
+from covey.common.errors import StorageError, TuneError
 from covey.common.measures import parse_measure
 from covey.evaluation.confirming import confirm
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
@@ -25,6 +26,7 @@ from covey.store.records import TrialRecord
 from covey.store.values import with_code_from
 from covey.trials.folders import load_policy
 from covey.trials.plain_dialect import PlainDialect
+from covey.trials.stored_specs import Supplied, plain_kind, stored_spec
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,15 @@ class Run:
     def report(self) -> Path:
         """Write one HTML file with the curves, the settings and the verdict, and return its path."""
         return write_report(StoredExperiment(self.path))
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Open what an earlier `covey.fit` has stored. Import the env, and any other code of yours that it used, first."""
+    stored = StoredExperiment(path)
+    kind = plain_kind(stored)
+    if kind is None:
+        raise StorageError(f"{stored.folder} was not made by covey.fit. Use covey.load_policy or Tuner.restore on it.")
+    return Run(stored_spec(stored, Supplied(kind, stop=stored.settings["thresholds"]), {}), stored)
 
 
 def require_a_result(records: Sequence[TrialRecord], spec: ExperimentSpec, folder: Path) -> None:

@@ -23,9 +23,13 @@ def masked(scores: Array, mask: Array | None) -> Array:
 
 
 class Distribution(Protocol):
-    def log_probability(self, actions: Array) -> Array: ...
+    """A distribution of actions for each row of a batch."""
 
-    def entropy(self) -> Array: ...
+    def log_probability(self, actions: Array) -> Array:
+        """The logarithm of each row's probability, or density, of its action."""
+
+    def entropy(self) -> Array:
+        """The entropy of each row's distribution."""
 
     def kl(self, other: Self) -> Array:
         """The Kullback-Leibler divergence of `other` from this one."""

@@ -17,6 +17,8 @@ ACTIVATIONS: dict[str, Activation] = {"tanh": xp.tanh, "relu": xp.relu, "linear"
 
 
 class Dense(Module):
+    """A fully connected layer, from `inputs` numbers on the last axis to `units`. It has no activation."""
+
     def __init__(self, inputs: int, units: int, initializer: Initializer = initializers.xavier) -> None:
         self.weight = Variable((units, inputs), initializer)
         self.bias = Variable((units,))

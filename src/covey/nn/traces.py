@@ -28,6 +28,7 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 def current_trace() -> Trace:
+    """The trace that is being made, or an empty one outside `tracing`."""
     return _current.get() or Trace()
 
 
@@ -61,6 +62,7 @@ def latest(variable: Variable) -> Array:
 
 
 def update(variable: Variable, value: Array) -> None:
+    """Give a variable that is not trained, such as a running mean, a new value after the gradient step."""
     current_trace().updates[variable] = xp.stop_gradient(xp.broadcast_to(value, variable.shape))
 
 

@@ -175,6 +175,11 @@ class Settings:
         return False
 
     @property
+    def records_final_masks(self) -> bool:
+        """Whether an observation that is not acted on is followed by its action mask, which no filter has touched."""
+        return False
+
+    @property
     def samples_while_learning(self) -> bool:
         """Whether workers sample during an update. They then act exactly one version behind."""
         return False

@@ -50,11 +50,15 @@ def load_policy(
     custom_model: Any = None,
     custom_model_config: Mapping[str, Any] | None = None,
 ) -> Policy:
-    """The policy in a checkpoint, or in the one that a folder stands for. `seed` is for `explore=True`.
+    """Load a trained policy, which acts in this process and makes no env.
 
-    An experiment stands for its winner, a trial for its best checkpoint, and any other folder for the last one saved.
-    `policy_id` picks one of several policies. A custom model's class is found by its name among the loaded modules,
-    unless it is given.
+    Args:
+        checkpoint: A checkpoint's folder. A run's folder stands for its winner, a trial's for its best checkpoint, and
+            any other for the last one that was saved in it.
+        seed: For the draws of `act(observation, explore=True)`.
+        policy_id: Which policy, if the checkpoint has several.
+        custom_model: The class of a torch module, unless it can be found by its name among the loaded modules.
+        custom_model_config: That module's arguments, in the place of the stored ones.
     """
     stored = read_checkpoint(chosen_checkpoint(checkpoint))
     return stored_policy(stored, stored.policy_name(policy_id), seed, custom_model, custom_model_config)

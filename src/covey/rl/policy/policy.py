@@ -70,10 +70,12 @@ class Policy:
 
     @functools.cached_property
     def observation_space(self) -> Any:
+        """The Gymnasium space of the observations that it was trained on."""
         return gymnasium_space(self._description.observation_space)
 
     @functools.cached_property
     def action_space(self) -> Any:
+        """The Gymnasium space of its actions."""
         return gymnasium_space(self._description.action_space)
 
     @property
