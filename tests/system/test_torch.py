@@ -46,7 +46,7 @@ def learner_line(config, resources=None):
         ({"env": Spot}, "native"),
         ({"env": Spot, "num_gpus": 1}, "torch, on the GPU"),
         ({"env": "ALE/Pong-v5"}, "native"),
-        (LARGE_IMAGES, "torch, on the CPU: its convolutions are faster for images this large"),
+        (LARGE_IMAGES, "it is the faster for this network on a CPU"),
         (LARGE_IMAGES | {"learner": "native"}, "learner='native' asks for it"),
         ({"model": {"custom_model": Small}}, "the custom_model is read into covey's own ops"),
         ({"model": {"custom_model": Small}, "num_gpus": 1}, "torch, on the GPU: a custom_model runs there"),

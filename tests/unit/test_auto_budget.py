@@ -162,7 +162,7 @@ def test_a_store_gets_the_verdict_and_another_machine_goes_on_from_it(monkeypatc
 
     store, connect = Path("store").absolute(), remote.connect
     store.mkdir()
-    monkeypatch.setattr(remote, "connect", lambda address, _, local: connect(store.as_posix(), fs.LocalFileSystem()))
+    monkeypatch.setattr(remote, "connect", lambda address, *_: connect(store.as_posix(), fs.LocalFileSystem()))
     options = {"env_config": {"length": 5}, "storage_path": "mock://store", "name": "a", "verbose": 0}
     covey.auto(Plant, 20, **options)
     before = (store / "a/confirmation/evaluation.json").read_text()

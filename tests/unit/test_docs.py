@@ -11,6 +11,11 @@ from covey.cli.experiment_file import KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TABLES = doc_tables.tables()
+# These are exported for the back ends and learners, and are not public.
+INTERNAL = {
+    "covey.array": ["Backend", "Graph", "Input", "Program", "call_torch", "hashed_uniform", "unpack_bytes"],
+    "covey.nn": ["Trace", "current_trace", "tracing"],
+}
 
 
 def text_of(page):
@@ -52,7 +57,7 @@ def test_the_public_names_are_those_listed():
     for name, members in listed.items():
         module = importlib.import_module(name)
         assert all(hasattr(module, member) for member in members)
-        assert sorted(members) == sorted(vars(module).get("__all__", members)), name
+        assert sorted(members + INTERNAL.get(name, [])) == sorted(vars(module).get("__all__", members)), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -61,7 +66,9 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings], target
+            anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
+            anchors += re.findall(r"^::: (.*)", text_of(page.parent / target), re.MULTILINE)  # of the reference
+            assert anchor in anchors, target
 
 
 def test_the_slurm_recipe_gives_srun_its_cpus():

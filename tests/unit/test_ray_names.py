@@ -112,9 +112,8 @@ def test_a_training_step_that_would_never_run_is_refused():
 
 
 def test_rays_class_serves_as_a_buffers_type():
-    from covey.rllib.utils.replay_buffers import MultiAgentReplayBuffer
-
     from covey import DQNConfig
+    from covey.rllib.utils.replay_buffers import MultiAgentReplayBuffer
 
     config = DQNConfig().training(replay_buffer_config={"type": MultiAgentReplayBuffer})
     config.validate()
@@ -124,7 +123,20 @@ def test_rays_class_serves_as_a_buffers_type():
 @pytest.mark.parametrize(("sees_gpu", "expected"), [(False, "cpu"), (True, "cuda:0")])
 def test_a_trials_device_is_the_first_gpu_that_it_sees(monkeypatch, sees_gpu, expected):
     import torch
+
     from covey.train.torch import get_device
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: sees_gpu)
     assert get_device() == torch.device(expected)
+
+
+def test_modules_that_the_table_makes_give_each_path_its_own_meaning():
+    from covey.envs.agents.episode import AgentsEpisode
+    from covey.rllib.agents import ddpg
+    from covey.rllib.algorithms import ddpg as new_ddpg
+    from covey.rllib.algorithms import td3
+    from covey.rllib.env.multi_agent_episode import MultiAgentEpisode
+
+    assert MultiAgentEpisode is AgentsEpisode
+    assert ddpg.DEFAULT_CONFIG is new_ddpg.DEFAULT_CONFIG
+    assert ddpg.TD3_DEFAULT_CONFIG is td3.DEFAULT_CONFIG
