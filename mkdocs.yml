@@ -12,6 +12,7 @@ validation:
 
 exclude_docs: |
   theme/*.py
+  pictures/*.py
   __pycache__/
 
 hooks: [docs/theme/outside_links.py]
@@ -43,20 +44,33 @@ plugins:
             allow_inspection: false  # covey is read and never imported, so the site needs none of its dependencies
             show_root_heading: true
             show_source: false
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            show_bases: false
+            show_labels: false
+            extensions: [docs/theme/inherited_settings.py]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
 
 nav:
   - Start:
-      - Commands and experiment files: commands.md
+      - Overview: index.md
+      - Tutorial: tutorial.md
+      - Training with covey.fit: fit.md
+      - Your own networks, losses and algorithms: own-mathematics.md
       - Is it better than what I have?: auto.md
       - Envs: envs.md
-      - Choosing an algorithm: algorithms.md
+      - Commands and experiment files: commands.md
   - Training:
+      - Algorithms: algorithms.md
       - PPO: ppo.md
       - DQN, SAC, TD3 and DDPG: off-policy.md
       - Networks: networks.md
@@ -71,10 +85,14 @@ nav:
       - Clusters: cluster.md
       - Remote storage: storage.md
       - Trackers and loggers: trackers.md
-  - Coming from Ray:
+  - Coming from another library:
+      - From Stable-Baselines3: from-sb3.md
       - Running Ray projects: projects.md
-      - Differences and options: from-ray.md
+      - Ray's differences and options: from-ray.md
   - Reference:
+      - fit, runs and policies: reference.md
+      - Algorithms and their settings: reference-algorithms.md
+      - Layers and arrays: reference-nn.md
       - Public API: api.md
       - Performance: performance.md
       - Limits: limits.md
