@@ -20,6 +20,7 @@ MODULES = "covey.algorithms.", "covey.fitting.options."
 class InheritedSettings(griffe.Extension):
     def on_package(self, *, pkg, **_):
         classes = [found for found in _classes(pkg) if found.path.startswith(MODULES) and "dataclass" in found.labels]
+        classes = [found for found in classes if found.docstring]
         tables = [_table(found) for found in classes]  # all of them first, since each reads its bases' docstrings
         for found, (table, others) in zip(classes, tables, strict=True):
             text = [section for section in found.docstring.parsed if section.kind.value != "attributes"]
@@ -48,7 +49,7 @@ def _table(found):
     fields, meanings = {}, {}
     for base in [*reversed(found.mro()), found]:
         fields |= {name: field for name, field in base.attributes.items() if "instance-attribute" in field.labels}
-        for section in base.docstring.parse("google"):
+        for section in base.docstring.parse("google") if base.docstring else []:
             if section.kind.value == "attributes":
                 meanings |= {entry.name: entry for entry in section.value}
     rows = [
