@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 
 import numpy as np
 import onnxruntime
@@ -149,3 +150,37 @@ def test_a_failing_env_is_replaced(name, local_mode):
 def test_divergence_names_the_users_loss(local_mode):
     with pytest.raises(covey.TuneError, match="q_loss stopped being finite"):
         fit(dataclasses.replace(ALGORITHMS["PQN"], reward_scale=1e30))
+
+
+@pytest.mark.parametrize("name", thorough_except(["DQN", "SAC"], ["DQN", "SAC", "TD3"]))
+def test_the_size_of_rewards_changes_nothing_but_the_size_of_values(name, local_mode):
+    def trained(size):
+        algorithm = dataclasses.replace(ALGORITHMS[name], reshape_rewards=lambda step: size * step.reward)
+        return fit(algorithm, toy_envs.Copy, steps=500, env_config=env_config(name))
+
+    small, large = trained(2.0**-12), trained(2.0**12)
+    assert same_bits(small.policy.weights | {"value_unit": large.policy.weights["value_unit"]}, large.policy.weights)
+    assert large.policy.value([0.5, 0]) == 2**24 * small.policy.value([0.5, 0]) != 0
+    assert large.history[-1].statistics["mean_q"] == 2**24 * small.history[-1].statistics["mean_q"]
+
+
+@pytest.mark.parametrize("name", ["DQN", "TD3"])
+def test_values_keep_their_size_when_their_unit_changes(name, local_mode):
+    calls = itertools.count()
+    algorithm = dataclasses.replace(
+        ALGORITHMS[name],
+        learning_rate=0.0,
+        normalize_observations=False,
+        reshape_rewards=lambda step: 1.0 if next(calls) < 1000 else 100.0,
+    )
+    train = functools.partial(fit, algorithm, toy_envs.Copy, env_config=env_config(name), name="growing", resume=True)
+    before, after = train(steps=1000).policy, train(steps=2000).policy
+    assert before.weights["value_unit"] == 1 and after.weights["value_unit"] > 10
+    assert after.value([0.5, 0]) == pytest.approx(before.value([0.5, 0]), rel=1e-5)
+
+
+def test_a_compiled_loop_finds_the_same_unit_as_python(local_mode):
+    algorithm = dataclasses.replace(ALGORITHMS["TD3"], envs=1)
+    compiled = fit(algorithm, "covey/Pendulum-v1")
+    in_python = fit(dataclasses.replace(algorithm, reshape_rewards=lambda step: step.reward), "covey/Pendulum-v1")
+    assert same_bits(compiled.policy.weights, in_python.policy.weights)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import toy_agents
 import toy_envs
-from covey.rllib.algorithms import Algorithm
 from in_process import invoke
 from own_code import Telling, fit
 from support import recorded, same_bits, saved_weights, script, weights, write
@@ -14,6 +13,7 @@ from support import recorded, same_bits, saved_weights, script, weights, write
 import covey
 from covey import algorithms, nn, search, tune
 from covey.algorithms import BC, DQN, MARWIL, PPO, SAC, TD3
+from covey.rllib.algorithms import Algorithm
 from covey.trials.plain_dialect import PlainDialect
 from covey.trials.plain_settings import as_data
 

@@ -16,7 +16,7 @@ ROUND_STEPS = 8  # that are taken between two turns of the learner, over all env
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyAlgorithm(BuiltInAlgorithm):
-    """What DQN, SAC, TD3 and DDPG have in common.
+    """What DQN, SAC, TD3 and DDPG have in common. Their critics follow the size of the rewards, whatever that is.
 
     Attributes:
         learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
@@ -53,7 +53,11 @@ class OffPolicyAlgorithm(BuiltInAlgorithm):
 
     def _config(self, job: Job) -> Config:
         fragment = max(1, ROUND_STEPS // max(self.envs, job.workers))
-        return super()._config(job) | {"rollout_fragment_length": fragment, "target_network_update_freq": 0}
+        return super()._config(job) | {
+            "rollout_fragment_length": fragment,
+            "target_network_update_freq": 0,
+            "normalize_values": True,
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +93,7 @@ class DQN(OffPolicyAlgorithm):
     }
 
     def _config(self, job: Job) -> Config:
-        config: Config = super()._config(job) | {"hiddens": []}
+        config: Config = super()._config(job) | {"hiddens": [], "normalize_values": self.atoms == 1}
         if self.exploration_steps is None:
             # Random play would waste a warm start.
             config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5

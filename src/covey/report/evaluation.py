@@ -183,9 +183,10 @@ class Evaluation:
 
     def _about_kpis(self) -> list[tuple[str, str]]:
         lines = []
-        if self.doubts:
-            example = self.measures[next(iter(self.doubts))].replace("last(", "sum(", 1)
-            text = f"The last value of {listed(self.doubts, most=5)} may not be an episode's total."
+        sums = {name: self.measures[name].replace("last(", "sum(", 1) for name in self.doubts}
+        if doubtful := [name for name, total in sums.items() if total not in self.measures.values()]:
+            example = sums[doubtful[0]]
+            text = f"The last value of {listed(doubtful, most=5)} may not be an episode's total."
             lines.append(("KPIs", f"{text} A metric or a constraint can ask for {example}, or mean, max or min."))
         rows = self.episodes + self.baseline_episodes
         counts = {name: len(_column(rows, name)) for name in dict.fromkeys([*self.names, *self.measures])}

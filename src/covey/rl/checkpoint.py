@@ -122,7 +122,7 @@ def _read_body(data: State) -> Body:
 def policy_facts(description: PolicyDescription, exploration: Exploration) -> State:
     parts = {
         "body": _written_body(description.body),
-        "head": _written(description.head, _HEAD),
+        "head": _written(description.head, (*_HEAD, "has_value_unit")),
         "critics": list(map(_written_body, description.critics)),
     }
     return {
@@ -135,7 +135,7 @@ def read_description(data: State) -> PolicyDescription:
     return PolicyDescription(
         **_read(data, _AROUND + _OF_AGENTS),
         body=_read_body(data["body"]),
-        head=Head(**_read(data["head"], _HEAD)),
+        head=Head(**_read(data["head"], _HEAD), has_value_unit=data["head"].get("has_value_unit", False)),
         critics=tuple(map(_read_body, data["critics"])),
     )
 

@@ -1,7 +1,7 @@
 """A network while it learns: its weights, targets and optimisers on one back end, and the steps that change them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -211,6 +211,12 @@ class Learner:
         """In the network, and in its target."""
         for variables in (self.variables, self._targets):
             self._write({name: variables[name]} if name in variables else {}, {name: values})
+
+    def scale_variables(self, names: Sequence[str], factor: float) -> None:
+        """In the network, and in its target."""
+        for variables in (self.variables, self._targets):
+            scaled = {name: variables[name] for name in names if name in variables}
+            self._write(scaled, {name: values * factor for name, values in self._read(scaled).items()})
 
     def _named_moments(self) -> Iterator[tuple[str, dict[str, Variable]]]:
         for key, moments in zip(_MOMENTS, self._moments(), strict=True):

@@ -105,6 +105,11 @@ class DQNSettings(OffPolicySettings):
             yield "epsilon", f"epsilon's values must be from 0 to 1; got {self.epsilon}."
         if self.exploration_config.type == "PerWorkerEpsilonGreedy" and not self.samples_while_learning:
             yield "type", "PerWorkerEpsilonGreedy is Ape-X's. Use ApexDQNConfig, or 'EpsilonGreedy'."
+        if self.normalize_values and self.num_atoms > 1:
+            yield (
+                "normalize_values",
+                "With num_atoms, the range of the atoms follows the returns. Leave normalize_values out.",
+            )
         if self.noisy and self.model.custom_model:
             yield "noisy", "noisy does not reach into a custom_model. Put the noisy layers into it."
 
@@ -132,6 +137,7 @@ def describe_policy(settings: DQNSettings, spaces: PolicySpaces) -> PolicyDescri
         atoms=atoms,
         value_range=(settings.v_min, settings.v_max) if atoms > 1 else None,
         is_noisy=settings.noisy,
+        has_value_unit=settings.normalize_values,
     )
     return PolicyDescription.of(settings, spaces, body, head)
 

@@ -137,7 +137,8 @@ def describe_policy(settings: SACSettings, spaces: PolicySpaces) -> PolicyDescri
     if body.images != critic.images:
         raise ConfigError("conv_filters makes only one of SAC's networks see images. Set it in model, for both.")
     _point_out_unreachable_entropy(settings, spaces)
-    head = Head("stochastic" if is_one_choice(spaces[1]) else "squashed", LOG_STD_RANGE)
+    kind: Literal["stochastic", "squashed"] = "stochastic" if is_one_choice(spaces[1]) else "squashed"
+    head = Head(kind, LOG_STD_RANGE, has_value_unit=settings.normalize_values)
     return PolicyDescription.of(settings, spaces, body, head, (critic,) * len(settings.critics))
 
 

@@ -124,7 +124,8 @@ class TD3Settings(DDPGSettings):
 def describe_policy(settings: DDPGSettings, spaces: PolicySpaces) -> PolicyDescription:
     require_bounded("TD3" if isinstance(settings, TD3Settings) else "DDPG", spaces[1], "continuous actions")
     body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)
-    return PolicyDescription.of(settings, spaces, body, Head("deterministic"), (critic,) * len(settings.critics))
+    head = Head("deterministic", has_value_unit=settings.normalize_values)
+    return PolicyDescription.of(settings, spaces, body, head, (critic,) * len(settings.critics))
 
 
 def _with_decay(

@@ -13,7 +13,7 @@ import numpy as np
 
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.rl.data.fragment import Fragment
-from covey.rl.kernels.layout import BETA, BLOCK, DRAWABLE, END, ERROR, HIGHEST_PRIORITY, OLDEST
+from covey.rl.kernels.layout import BETA, BLOCK, DRAWABLE, END, ERROR, HIGHEST_PRIORITY, KIND, OLDEST, ONLY_OBSERVATION
 from covey.store.segments import SegmentFiles
 from covey.store.state import State
 
@@ -149,6 +149,12 @@ class ReplayBuffer:
         if self._needs_rebuilding:
             self._ring  # noqa: B018 (which counts the rows that were loaded)
         return bool(self._sizes[DRAWABLE])
+
+    def rewards(self) -> Doubles:
+        """Those of all its steps, as the env gave them."""
+        used = min(int(self._sizes[END]), self._capacity)
+        rewards: Doubles = self._rows[:used, -1][self._links[:used, KIND] != ONLY_OBSERVATION].astype(np.float64)
+        return rewards
 
     def _make_room(self, streams: int) -> None:
         if streams > len(self._waiting):

@@ -17,12 +17,15 @@ from covey.rl.gradient_step import Controls, GradientStep, Losses, Terms
 from covey.rl.kernels.layout import DISCOUNT, ERROR, REWARD, WEIGHT
 from covey.rl.learner import Learner, Parts
 from covey.rl.off_policy.settings import OffPolicySettings
+from covey.rl.policy.architectures import NetworkWithQValues
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, unpack
 from covey.rl.policy.towers import Scheme
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import Settings
 from covey.store.state import State
+
+_OF_RETURNS = frozenset({"mean_q", "min_q", "max_q", "mean_td_error", "mean_absolute_td_error"})  # as statistics
 
 
 class Replayed(NamedTuple):
@@ -80,6 +83,8 @@ def q_statistics(q_values: Array, errors: Array) -> dict[str, Array]:
 
 
 class ReplayLearner(Learner):
+    network: NetworkWithQValues
+
     def __init__(
         self,
         settings: OffPolicySettings,
@@ -121,12 +126,23 @@ class ReplayLearner(Learner):
         rewards, discounts, weights = (xp.Input(batch.facts[row]) for row in (REWARD, DISCOUNT, WEIGHT))
         strength, updates = self._pull
         replayed = Replayed(
-            *(observations, next_observations, masks, next_masks, actions, rewards, discounts, weights),
+            *(
+                observations,
+                next_observations,
+                masks,
+                next_masks,
+                actions,
+                self.network.in_unit(rewards),
+                discounts,
+                weights,
+            ),
             noise=xp.Input(self.noise),
             pull=strength / (updates + self.controls.steps_taken) if strength else None,
             is_delayed=is_delayed,
         )
         by_optimiser, statistics, errors = self._method.losses(self.network, self.target, replayed)
+        for name in _OF_RETURNS.intersection(statistics):
+            statistics[name] = self.network.as_returns(statistics[name])
         losses = Losses(by_optimiser, statistics, [(batch.facts[ERROR], errors)])
         if self._extra_loss:
             of_policy = next(iter(self.optimisers))

@@ -62,6 +62,7 @@ class OffPolicySettings(Settings):
     updates_per_step: Positive | None = None
     target_network_update_freq: Whole | Amount = 0
     tau: Share = 0.005
+    normalize_values: bool = False
 
     @property
     def step_range(self) -> tuple[int, int]:
@@ -145,6 +146,8 @@ class OffPolicySettings(Settings):
         yield from super().conflicts()
         if self.multiagent.centralized_critic:
             yield "centralized_critic", "centralized_critic needs PPO. Here each policy's critic sees its own agent."
+        if self.normalize_values and any(model.custom_model for model in self.models):
+            yield "normalize_values", "normalize_values cannot rescale a custom_model's Q values. Leave it out."
         if self.updates_per_step and self.training_intensity:
             yield "updates_per_step", "updates_per_step and training_intensity both say how often to update. Give one."
         if isinstance(self.n_step, tuple) and self.n_step[0] > self.n_step[1]:

@@ -17,6 +17,7 @@ from covey.rl.algorithm import PolicyTrainer, Rounds
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape
 from covey.rl.kernels import ROUNDS
+from covey.rl.off_policy import value_unit
 from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
@@ -78,6 +79,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         buffer.add(fragments)
         buffer.steps_added += new_steps
         self.env_steps = now
+        if settings.normalize_values and now >= value_unit.next_look(env_steps):
+            value_unit.follow_rewards(learner, settings.clipped(buffer.rewards()), bool(self._updates or self.is_warm))
         owed, blends = self._due(env_steps, now, buffer.steps_added) if buffer.can_draw else (0, 0)
         if not owed:
             return
@@ -158,6 +161,10 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             self._rounds = CompiledRounds(worker, settings.fragment_lengths[0], settings.explore)
         rounds, snapshot = self._rounds, self.snapshot(env_steps)
         count = min(rounds.pace.count, math.ceil(wanted_steps / rounds.rows) if wanted_steps > 0 else rounds.pace.count)
+        if settings.normalize_values:  # the round that reaches the next look at the rewards is left to `learn`
+            count = min(count, (value_unit.next_look(env_steps) - 1 - env_steps) // rounds.rows)
+            if not count:
+                return None
         plan = self._plan(env_steps, count, rounds.rows)
         try:
             return rounds.run(plan, snapshot, buffer, learner, settings.tau, self._rng)

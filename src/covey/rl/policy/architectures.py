@@ -16,6 +16,7 @@ from covey.rl.policy.network import NamedWeights, Network, UsersCritic, UsersMod
 from covey.rl.policy.towers import Scheme, Stream, Tower
 
 SUPPORT = "support"  # the values of a Q network's atoms
+VALUE_UNIT = "value_unit"  # what a Q value of 1 stands for. It is 0 until a reward has been seen
 CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the user's
 
 
@@ -100,7 +101,25 @@ class PolicyWithValue(Network):
         return {variable: np.ones((), np.float32) for variable in self.value.head.variables().values()}
 
 
-class QNetwork(Network):
+class NetworkWithQValues(Network):
+    """Under `normalize_values`, its losses see Q values in a unit. The values that it gives a caller are the env's."""
+
+    def __init__(self, description: PolicyDescription) -> None:
+        super().__init__(description)
+        if description.head.has_value_unit:
+            self.value_unit = Variable((1,), is_trained=False)
+
+    def _unit(self) -> Array:
+        return xp.where(self.value_unit[0], self.value_unit[0], 1)
+
+    def in_unit(self, rewards: Array) -> Array:
+        return rewards / self._unit() if self._description.head.has_value_unit else rewards
+
+    def as_returns(self, q_values: Array) -> Array:
+        return q_values * self._unit() if self._description.head.has_value_unit else q_values
+
+
+class QNetwork(NetworkWithQValues):
     """A body, and then a stream for the options' advantages and, if it is dueling, one for the state's value."""
 
     policy: Tower | UsersPolicy
@@ -161,10 +180,10 @@ class QNetwork(Network):
 
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         q_values = self.q_values(self.scores(inputs))
-        return Outputs(q_values, q_values, [])
+        return Outputs(q_values, self.as_returns(q_values), [])
 
 
-class ActorWithCritics(Network):
+class ActorWithCritics(NetworkWithQValues):
     """A critic whose code is not at hand is left out, since acting needs none."""
 
     policy: Tower | UsersPolicy
@@ -221,7 +240,7 @@ class ActorWithCritics(Network):
         if not with_values:
             return Outputs(heads, None, [])
         (values,) = self.q_values(inputs, xp.tanh(heads[:, : self._description.actions.continuous]), critics=1)
-        return Outputs(heads, values, [])
+        return Outputs(heads, self.as_returns(values), [])
 
 
 def network_for(

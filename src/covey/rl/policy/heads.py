@@ -27,6 +27,7 @@ class Head:
     log_std_range: tuple[float, float] = field(default=(-20.0, 20.0), compare=False)
     free_log_std: bool = False
     shares_body: bool = False  # with a state value
+    has_value_unit: bool = False  # Q values are learned in a unit, which is among the weights
     # Of q_values
     hidden: tuple[int, ...] = ()
     is_dueling: bool = False
@@ -64,6 +65,7 @@ class Head:
             "dueling": self.is_dueling,
             f"{self.atoms} atoms over {self.first_range}": self.atoms > 1,
             "noisy": self.is_noisy,
+            "normalize_values": self.has_value_unit,
         }
         return ", ".join(text for text, is_there in parts.items() if is_there)
 

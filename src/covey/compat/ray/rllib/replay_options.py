@@ -20,6 +20,7 @@ TRAINING: Mapping[str, tuple[str, ...]] = {
     "updates_per_step": (),
     "target_network_update_freq": (),
     "tau": (),
+    "normalize_values": (),
 }
 NESTED = {"buffer_size": "replay_buffer_config/capacity"} | {
     name: f"replay_buffer_config/{name}"
