@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from covey.common.errors import ConfigError
+from covey.algorithms import Algorithm
+from covey.common.errors import ConfigError, StorageError
 from covey.common.nested import Config
 from covey.common.wording import listed
 from covey.experiment.launch import Launch
@@ -40,7 +41,10 @@ def plain_kind(stored: StoredExperiment) -> TrialKind | None:
     code = stored.settings.get("algorithm_class")
     if code is None:
         return None
-    return kind_of(stored_code.restored_config({"algorithm": code}, {})["algorithm"])
+    found = stored_code.restored_config({"algorithm": code}, {})["algorithm"]
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise StorageError(f"{stored.folder} is damaged: its algorithm_class names no algorithm.")
+    return kind_of(found)
 
 
 def stored_launch(stored: StoredExperiment, supplied: Supplied, resumption: Resumption) -> Launch:
