@@ -71,7 +71,7 @@ def test_without_torch_the_install_line_comes_before_launch(monkeypatch, tmp_pat
         with pytest.raises(ConfigError, match=r"needs torch, which is not installed. Run: pip install torch"):
             tune.run("PPO", config={"env": Sign} | config, stop=STOP)
     assert not (tmp_path / "results").exists()
-    assert "would be faster after pip install torch" in learner_line(LARGE_IMAGES)
+    assert "torch" not in learner_line(LARGE_IMAGES)
     covey.init(num_gpus=1)
     assert "would train faster on the GPU, after pip install torch" in learner_line(
         {"env": Sign, "num_gpus": 1} | LARGE
