@@ -10,6 +10,7 @@ from covey.rl.algorithms import a2c, impala, ppo
 from covey.rl.setting_types import Amount, Count, Fraction
 
 LAST_SHARE = 0.05  # of a value that decays
+_CLIPPED_EPOCHS = {"epochs": "num_sgd_iter", "minibatch_size": "sgd_minibatch_size", "clip": "clip_param"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,6 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
     Attributes:
         learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
         batch_steps: How many env steps are taken, over all envs, before each round of learning.
-        gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
         entropy_weight: How much the policy is paid for staying random. It may be a schedule.
         value_weight: How much the critic's loss counts beside the policy's.
         decay: Whether the learning rate and the entropy weight fall in a straight line to a twentieth of their values
@@ -30,7 +30,6 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
 
     learning_rate: Amount | Schedule = 1e-3
     batch_steps: Count = 1024
-    gae_lambda: Fraction = 0.9
     entropy_weight: Amount | Schedule = 0.003
     value_weight: Amount = 0.5
     decay: bool = True
@@ -41,7 +40,6 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
         **BuiltInAlgorithm._paths,
         "learning_rate": "lr",
         "batch_steps": "train_batch_size",
-        "gae_lambda": "lambda",
         "entropy_weight": "entropy_coeff",
         "value_weight": "vf_loss_coeff",
         "sequence_steps": "model/max_seq_len",
@@ -71,19 +69,16 @@ class PPO(OnPolicyAlgorithm):
         epochs: How often each batch is learned from.
         minibatch_size: The steps in each gradient step.
         clip: How far an action's probability may move within one batch, as a share of what it was.
+        gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
     """
 
     epochs: Count = 5
     minibatch_size: Count = 64
     clip: Amount | Schedule = 0.2
+    gae_lambda: Fraction = 0.9
 
     _spec: ClassVar = ppo.PPO
-    _paths: ClassVar[Mapping[str, str]] = {
-        **OnPolicyAlgorithm._paths,
-        "epochs": "num_sgd_iter",
-        "minibatch_size": "sgd_minibatch_size",
-        "clip": "clip_param",
-    }
+    _paths: ClassVar[Mapping[str, str]] = {**OnPolicyAlgorithm._paths, **_CLIPPED_EPOCHS, "gae_lambda": "lambda"}
 
     def _config(self, job: Job) -> Config:
         return super()._config(job) | {"kl_coeff": 0.0}
@@ -91,6 +86,8 @@ class PPO(OnPolicyAlgorithm):
 
 @dataclass(frozen=True, kw_only=True)
 class _WholeBatchAlgorithm(OnPolicyAlgorithm):
+    learning_rate: Amount | Schedule = 3e-3
+
     def _config(self, job: Job) -> Config:
         """Its loss is a sum over the batch, but `max_gradient_norm` is of a mean's gradient in every algorithm."""
         config = super()._config(job)
@@ -101,11 +98,17 @@ class _WholeBatchAlgorithm(OnPolicyAlgorithm):
 
 @dataclass(frozen=True, kw_only=True)
 class A2C(_WholeBatchAlgorithm):
-    """Advantage actor-critic, which takes one gradient step on each small batch."""
+    """Advantage actor-critic, which takes one gradient step on each small batch.
+
+    Attributes:
+        gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
+    """
 
     batch_steps: Count = 64
+    gae_lambda: Fraction = 0.9
 
     _spec: ClassVar = a2c.A2C
+    _paths: ClassVar[Mapping[str, str]] = {**OnPolicyAlgorithm._paths, "gae_lambda": "lambda"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,4 +136,4 @@ class APPO(OnPolicyAlgorithm):
     clip: Amount | Schedule = 0.3
 
     _spec: ClassVar = impala.APPO
-    _paths: ClassVar[Mapping[str, str]] = PPO._paths
+    _paths: ClassVar[Mapping[str, str]] = {**OnPolicyAlgorithm._paths, **_CLIPPED_EPOCHS}

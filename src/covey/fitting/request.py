@@ -76,9 +76,12 @@ def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
         **_goal_fields(request),
         **search_fields(request.search or Search(), space, kind, steps, seed),
     )
-    if request.resume:
+    if not request.resume:
+        return Launch(spec)
+    try:
         return resumed(spec, Resumption(errored=True), may_start_anew=True)
-    return Launch(spec)
+    except ConfigError as error:
+        raise ConfigError(kind.reworded(str(error))) from None
 
 
 def _require_kinds(request: Request) -> None:
