@@ -101,11 +101,11 @@ def photograph(report, storage):
     copy.write_text(report.read_text("utf-8").replace(str(storage), "~/covey_results"), "utf-8")
     flags = (
         "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --hide-scrollbars --window-size=1000,1340 --screenshot=report.png"
+        "--disable-component-update --disable-sync --hide-scrollbars --window-size=1000,1600 --screenshot=report.png"
     )
     profile = f"--user-data-dir={Path('profile').resolve()}"
     subprocess.run(["chromium", *flags.split(), profile, copy.as_uri()], check=True, capture_output=True)
-    save(Image.open("report.png"), "report.png")
+    save(Image.open("report.png").crop((0, 0, 1000, 1318)), "report.png")  # the window's foot is not always painted
 
 
 def main():

@@ -83,7 +83,8 @@ def test_the_tutorial_shows_what_it_says(run, local_mode):
     checked = invoke(*shlex.split(blocks_of(TUTORIAL, "sh")[0])[1:])
     whole = checked + printed_by("steps=50_000") + printed_by("measures=")
     labels = set(re.findall(r"^  [A-Z]\w+ ", pasted, re.MULTILINE))
-    assert len(labels) > 10 and all(label in whole for label in labels), "Run docs/pictures/make.py."
+    assert len(labels) > 10
+    assert not [label for label in labels if label not in whole], "Run docs/pictures/make.py."
 
     first, *_, last = map(numbers, printed_by("run.history[::3]").splitlines())
     assert last[1] > first[1] + 50
