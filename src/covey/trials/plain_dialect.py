@@ -73,7 +73,7 @@ _WORDS = {
     "environment(horizon=...)": "the argument horizon",
     "a longer evaluation_interval, or evaluating in parallel,": "a larger evaluate_every",
     "more envs per worker": "more envs",
-    "Resume with the one that it began with": "Give the Search that it began with, and its interval if steps has changed",
+    "Resume with the one that it began with": "Keep its Search, and set the interval above if steps has changed",
     "results.confirm()": "run.confirm()",
     "resume='AUTO'": "resume=True",
 }
