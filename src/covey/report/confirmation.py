@@ -12,7 +12,7 @@ from covey.common.wording import counted, listed
 from covey.experiment.standings import checkpoint_to_show, unmet_by
 from covey.report.constraints import Finding, finding_for
 from covey.report.evaluation import Evaluation, stored_evaluation
-from covey.report.text import interval_text, parameters_text, value_text
+from covey.report.text import interval_text, key_label, parameters_text, value_text
 from covey.search.constraints import constraints_of
 from covey.search.crashes import Crashes, crash_prone, crashes_in
 from covey.search.ranking import require_mode
@@ -53,6 +53,7 @@ class Confirmation:
     def __init__(self, stored: StoredExperiment) -> None:
         self.path, self.is_finished = str(stored.folder), stored.is_finished
         self.metric, self.mode = stored.settings["ranking"]
+        self.metric_label = key_label(self.metric, stored.settings)
         self._sign, self.time = require_mode(self.mode), max(stored.trained_at, stored.header["created"])
         self._constraints = constraints_of(stored.settings.get("constraints"), self.metric)
         self.evaluation = _current_evaluation(stored.folder, stored)[0]  # of the best checkpoint, beside a baseline
@@ -143,7 +144,7 @@ class Confirmation:
             lines += [("", parameters_text(leader.parameters))] if leader.parameters else []
             if (lead := self.differences.get(leader.trial_id)) and lead.count:
                 lines.append(("", f"behind the first by {interval_text(lead)}, seed for seed"))
-        method = f"the last {self.metric} of each run; {self.best.score.method} at 95%"
+        method = f"the last {self.metric_label} of each run; {self.best.score.method} at 95%"
         lines += [("Method", method)] + ([("Saved", str(self.best.checkpoint))] if self.best.checkpoint else [])
         if self.evaluation:
             lines += [("Baseline", self.evaluation.verdict), *self.evaluation.figure_lines()]

@@ -13,6 +13,23 @@ from covey.store.values import plain
 _CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
+_PLAIN_NAMES = {
+    "timesteps_total": "steps",
+    "episode_reward_mean": "return",
+    "episode_len_mean": "length",
+    "training_iteration": "iterations",
+    "time_total_s": "seconds",
+}
+RESULT_KEYS = {name: key for key, name in _PLAIN_NAMES.items()}  # by the names that `covey.fit` has for them
+
+
+def key_label(key: str, stored_settings: Mapping[str, Any]) -> str:
+    """A result key as the user of that experiment knows it. Only `covey.fit` stores an algorithm's class."""
+    if not stored_settings.get("algorithm_class"):
+        return key
+    return " ".join(_PLAIN_NAMES.get(part, part) for part in key.split("/", int(key.startswith("evaluation/"))))
+
+
 def printable(text: str) -> str:
     """With secrets masked, and without the escape codes that would let it move the cursor or retitle the terminal."""
     return _CONTROL.sub("", secrets.masked(text))

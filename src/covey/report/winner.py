@@ -8,8 +8,7 @@ from covey.common.notices import notify
 from covey.experiment.standings import Shown, checkpoint_to_show, last_value, standings
 from covey.report import summary
 from covey.report.confirmation import latest_confirmation
-from covey.report.evaluation import label_of
-from covey.report.text import value_text
+from covey.report.text import key_label, value_text
 from covey.search.constraints import constraints_of
 from covey.store.experiment import StoredExperiment, earlier_runs, is_experiment
 from covey.store.records import RESULTS, TrialRecord
@@ -60,7 +59,7 @@ def _of_experiment(stored: StoredExperiment) -> tuple[Path, str]:
     shown = checkpoint_to_show(best, metric, mode, constraints)
     if not shown:
         raise TuneError(f"{best.name} leads, but has no checkpoint yet.")
-    why = f"{shown.saved.path}, of the best trial by {_named(stored, metric)}{_earned(shown)}."
+    why = f"{shown.saved.path}, of the best trial by {key_label(metric, stored.settings)}{_earned(shown)}."
     return shown.saved.path, f"{why} {summary.stopped_early(best, trials)}".strip()
 
 
@@ -74,13 +73,8 @@ def _of_lone_trial(stored: StoredExperiment, trial: TrialRecord) -> tuple[Path, 
         return trial.folder, ""
     return (
         shown.saved.path,
-        f"{shown.saved.path}, which stands for {trial.name} by {_named(stored, metric)}{_earned(shown)}.",
+        f"{shown.saved.path}, which stands for {trial.name} by {key_label(metric, stored.settings)}{_earned(shown)}.",
     )
-
-
-def _named(stored: StoredExperiment, metric: str) -> str:
-    """As the user knows it. One of `covey.fit`'s runs has an algorithm's class, and no result keys in its words."""
-    return label_of(metric) if stored.settings.get("algorithm_class") else metric
 
 
 def _earned(shown: Shown) -> str:

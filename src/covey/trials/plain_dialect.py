@@ -9,6 +9,7 @@ from covey.common.errors import ConfigError, OptionError
 from covey.common.nested import Config
 from covey.common.wording import listed
 from covey.experiment.protocol import TrialKind
+from covey.report.text import RESULT_KEYS
 from covey.rl.settings import Settings
 from covey.trials.catalogue import ALGORITHMS
 from covey.trials.dialect import ADJUSTABLE, Dialect
@@ -30,13 +31,6 @@ _SHAPING = frozenset(
     {"network", "frames", "normalize_observations", "lstm", "dueling", "atoms", "extra_loss", "info_keys", "data"}
 )
 
-_RESULT_KEYS = {
-    "steps": "timesteps_total",
-    "return": "episode_reward_mean",
-    "length": "episode_len_mean",
-    "iterations": "training_iteration",
-    "seconds": "time_total_s",
-}
 _STATISTICS = {
     "vf_loss": "value_loss",
     "vf_explained_var": "explained_variance",
@@ -51,7 +45,7 @@ _STATISTICS = {
 _OF_UNUSED_OPTIONS = "vf_loss_unclipped", "vf_clipped_share", "cur_kl_coeff", "log_alpha_value"
 # For messages: what the settings' own names are called here, besides those that an algorithm lists.
 _WORDS = {
-    **{key: name for name, key in _RESULT_KEYS.items()},
+    **{key: name for name, key in RESULT_KEYS.items()},
     "evaluation/episode_reward_mean": "evaluation return",
     "evaluation/episode_len_mean": "evaluation length",
     "num_workers": "workers",
@@ -81,7 +75,7 @@ _WORDS = {
 
 def result_key(name: str) -> str:
     """The key in a trial's results for a name such as "steps" or "return"."""
-    return _RESULT_KEYS.get(name, name)
+    return RESULT_KEYS.get(name, name)
 
 
 class PlainDialect(Dialect):

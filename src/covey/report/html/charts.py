@@ -79,7 +79,7 @@ def leaders(confirmation: Confirmation) -> str:
     axes.set_yticks(
         range(len(confirmation.leaders)), [shortened(leader.trial_id, 20) for leader in confirmation.leaders]
     )
-    axes.set(ylim=(len(confirmation.leaders) - 0.5, -0.5), xlabel=shortened(confirmation.metric, 80))
+    axes.set(ylim=(len(confirmation.leaders) - 0.5, -0.5), xlabel=shortened(confirmation.metric_label, 80))
     marks = {"one new seed": "|", "score on new seeds, in its 95% interval": "o", "score in tuning": "D"}
     handles = [
         Line2D([], [], color=INK, marker=m, linestyle="", markerfacecolor=INK if m == "o" else "none")

@@ -32,7 +32,7 @@ from covey.report.evaluation import label_of
 from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
 from covey.report.html.timeline import turns_of
-from covey.report.text import interval_text, parameters_text, printable, shortened, value_text
+from covey.report.text import interval_text, key_label, parameters_text, printable, shortened, value_text
 from covey.search.constraints import constraints_of
 from covey.store import files, values
 from covey.store.experiment import StoredExperiment
@@ -169,7 +169,7 @@ class _Content:
         best, seeds = self._order[0], len(self._order[0].trials)
         chosen = f" ({shortened(parameters_text(best.written_parameters), 400)})" if best.parameters else ""
         return (
-            f"Trial {best.trials[0].trial_id}{chosen} leads with {self._metric} {value_text(best.score)}, on "
+            f"Trial {best.trials[0].trial_id}{chosen} leads with {self._label(self._metric)} {value_text(best.score)}, on "
             f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
             "or results.confirm() trains the leaders on new seeds. "
             f"{constraint_sentences(best.trials, self._constraints)} "
@@ -177,6 +177,12 @@ class _Content:
             f"{summary.stopped_early(best.trials[0], self._trials)} "
             f"{OUTDATED * (self._stored.folder / FOLDER).exists()}"
         ).strip()
+
+    def _label(self, key: str) -> str:
+        return key_label(key, self._stored.settings)
+
+    def _labelled(self, curves: Curves) -> Curves:
+        return Curves(self._label(curves.metric), self._label(curves.clock), curves.points)
 
     def _confirmed(self, confirmation: Confirmation) -> dict[str, Any]:
         trials = list(StoredExperiment(confirmation.path).trials.values())
@@ -195,9 +201,9 @@ class _Content:
         ]
         return {
             "rows": rows,
-            "method": f"Each run's last {confirmation.metric}; {confirmation.best.score.method} at 95%.",
+            "method": f"Each run's last {confirmation.metric_label}; {confirmation.best.score.method} at 95%.",
             "chart": self._charts.leaders(confirmation),
-            "curves": curves and self._charts.learning(curves, groups),
+            "curves": curves and self._charts.learning(self._labelled(curves), groups),
         }
 
     def _learning(self, curves: Curves) -> dict[str, Any]:
@@ -207,7 +213,11 @@ class _Content:
             by_id = {one.trials[0].trial_id: one.trials for one in self._order}
             groups = {one.trial_id: by_id[one.trial_id] for one in self._confirmation.leaders if one.trial_id in by_id}
         has_seeds = any(len(group) > 1 for group in groups.values())
-        return {"chart": self._charts.learning(curves, groups), "has_seeds": has_seeds, "has_leaders": bool(groups)}
+        return {
+            "chart": self._charts.learning(self._labelled(curves), groups),
+            "has_seeds": has_seeds,
+            "has_leaders": bool(groups),
+        }
 
     def _agents(self) -> dict[str, Any] | None:
         trial = self._order[0].trials[0] if self._order else next((one for one in self._trials if one.latest), None)
@@ -238,7 +248,7 @@ class _Content:
         if not (found := effects_on(scores, mode or "max", space)[:MOST_PARAMETERS]):
             return None
         return {
-            "metric": curves.metric,
+            "metric": self._label(curves.metric),
             "has_cut": bool(cut_short),
             "least": LEAST_FOR_IMPORTANCE,
             "is_weighed": found[0].importance is not None,
@@ -256,7 +266,7 @@ class _Content:
         in_order = list(dict.fromkeys([*(trial for one in self._order for trial in one.trials), *self._trials]))
         shown = in_order[:MOST_ROWS]
         parameters = list(dict.fromkeys(name for trial in shown for name in trial.written_parameters))[:MOST_PARAMETERS]
-        columns = {key: key for key in self._candidates}
+        columns = {key: self._label(key) for key in self._candidates}
         columns |= {
             key: ("eval " * key.startswith("evaluation/")) + label_of(key) for key in self._kpis[: 2 * MOST_KPIS]
         }
