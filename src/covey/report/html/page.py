@@ -169,9 +169,9 @@ class _Content:
         best, seeds = self._order[0], len(self._order[0].trials)
         chosen = f" ({shortened(parameters_text(best.written_parameters), 400)})" if best.parameters else ""
         return (
-            f"Trial {best.trials[0].trial_id}{chosen} leads with {self._label(self._metric)} {value_text(best.score)}, on "
-            f"{counted(seeds, 'seed')}. That is not confirmed, and the best of a search is partly luck: covey confirm "
-            "or results.confirm() trains the leaders on new seeds. "
+            f"Trial {best.trials[0].trial_id}{chosen} leads with {self._label(self._metric)} "
+            f"{value_text(best.score)}, on {counted(seeds, 'seed')}. That is not confirmed, and the best of a search "
+            "is partly luck: covey confirm, or confirm() in Python, trains the leaders on new seeds. "
             f"{constraint_sentences(best.trials, self._constraints)} "
             f"{' '.join(episode_remarks(self._order, self._metric, self._mode, self._constraints))} "
             f"{summary.stopped_early(best.trials[0], self._trials)} "
