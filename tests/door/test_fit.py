@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import math
 import re
 
@@ -130,6 +131,18 @@ def test_the_learning_rate_decays_over_the_steps_and_a_longer_resume_stretches_t
     assert last_rate(steps=4000) == pytest.approx(0.01 * (1 - 0.95 * 3800 / 4000))
     with pytest.raises(covey.ConfigError, match=r"differs .* in 'epochs'"):
         fit(dataclasses.replace(QUICK, epochs=3), name="decay", resume=True)
+
+
+def test_without_evaluation_the_policy_has_the_last_weights_even_if_earlier_ones_were_kept():
+    paid = itertools.count(0, -1)
+
+    class Worsening(toy_envs.Toy):
+        def reward(self, action):
+            return float(next(paid))
+
+    first, second = (fit(QUICK, Worsening, steps=steps, name="worse", resume=True) for steps in (1000, 2000))
+    assert first.trials[0].checkpoint.exists() and first.trials[0].score > second.trials[0].score
+    assert second.checkpoint == second.trials[0].checkpoint and second.checkpoint.name == "checkpoint_000002"
 
 
 def test_commands_and_tuner_take_its_folder():

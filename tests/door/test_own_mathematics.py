@@ -7,13 +7,14 @@ import pytest
 import torch
 import toy_agents
 import toy_envs
-from own_code import PQN, Gated, PredictTotal, Telling, fit, pay_for_one
+from own_code import PQN, Gated, PredictTotal, Reinforce, Telling, fit, pay_for_one
 from support import same_bits, saved_weights
 
 import covey
 from covey import array as xp
 from covey import nn, search
 from covey.algorithms import DQN, PPO, SAC, CustomAlgorithm, Loss
+from covey.rl import learner_choice
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 RAW = {"normalize_observations": False, "network": nn.MLP(16), "learning_rate": 0.01}
@@ -141,6 +142,37 @@ def test_a_users_network_follows_the_convolutions_of_an_image():
     assert weights["policy.network.gate.weight"].shape == (16, 256)
 
 
+def test_a_networks_options_may_be_functions_of_coveys():
+    run = fit(PPO(network=functools.partial(nn.Residual, activation=xp.tanh)))
+    assert "policy.network.widen.weight" in run.policy.weights
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        PPO(network=Gated, extra_loss=PredictTotal, info_keys=["total"], batch_steps=128, epochs=1),
+        DQN(network=Gated, extra_loss=PredictTotal, info_keys=["total"], warmup_steps=100),
+        PQN(batch_steps=128, epochs=1, minibatch_size=50),
+        Reinforce(batch_steps=128),
+    ],
+)
+def test_the_torch_back_end_takes_the_same_steps(algorithm, monkeypatch):
+    native = fit(algorithm, Telling, steps=128)
+    monkeypatch.setattr(learner_choice, "choose", lambda *arguments: learner_choice.Choice(True, False, ""))
+    with_torch = fit(algorithm, Telling, steps=128)
+    assert not same_bits(with_torch.policy.weights, native.policy.weights)
+    assert with_torch.history[-1].statistics == pytest.approx(native.history[-1].statistics, rel=1e-2, abs=1e-5)
+    for name, weight in native.policy.weights.items():
+        np.testing.assert_allclose(with_torch.policy.weights[name], weight, atol=1e-4, err_msg=name)
+
+
+def test_rllibs_configs_take_the_same_code():
+    config = covey.PPOConfig().environment(Telling).env_runners(num_env_runners=0)
+    config.training(train_batch_size=128, num_epochs=1, model={"network": Gated}, reshape_rewards=pay_for_one)
+    result = config.training(extra_loss=PredictTotal, info_keys=["total"]).build().train()
+    assert result["learners"]["default_policy"]["misplaced"] < 1e-6
+
+
 def test_a_network_whose_code_is_not_loaded_is_named(monkeypatch):
     run = fit(PPO(network=Gated))
     weights = run.policy.weights
@@ -182,6 +214,7 @@ def training(loss, **data):
     [
         (PPO(network=Gated(2)), "takes the class Gated, not an instance"),
         (PPO(network=lambda inputs: Gated(inputs)), "at the top level"),
+        (PPO(network=functools.partial(Gated, width=nn.MLP(2))), r"holds covey.nn.mlp:MLP\(\)"),
         (PPO(network=Flat), r"Flat must turn \(rows, inputs\) into \(rows, features\)"),
         (PPO(extra_loss=PredictTotal), "Add 'total' to the algorithm's info_keys"),
         (PPO(extra_loss=PredictTotal, info_keys="total"), r"as in \['total'\]"),

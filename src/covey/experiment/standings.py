@@ -94,7 +94,8 @@ def checkpoint_to_show(
 ) -> Shown | None:
     """The checkpoint that stands for a trial: of those that were kept, the best by `metric`. Among equals, the newest.
 
-    It is also the newest without a `mode`, and under constraints, which only the last result is held to.
+    It is also the newest without a `mode`, and under constraints, which only the last result is held to. So it is in a
+    run of `covey.fit`, whose policy must not depend on where it was stopped and resumed.
     """
     if not trial.checkpoints:
         return None
@@ -104,7 +105,7 @@ def checkpoint_to_show(
             return Shown(newest, None)
         return Shown(trial.best_evaluated, values.get(trial.best_evaluated.iteration))
     chosen = newest
-    if mode and not constraints:
+    if mode and not constraints and not trial.shows_newest:
         order = ranked(reversed(trial.checkpoints), lambda saved: values.get(saved.iteration, math.nan), mode)
         chosen = order[0] if order else newest
     return Shown(chosen, values.get(chosen.iteration))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covey import nn
 from covey.algorithms import Algorithm
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, OptionError
@@ -19,9 +20,11 @@ from covey.experiment.spec import ExperimentSpec, search_seed_for
 from covey.fitting.options import Agents, Search, agents_config
 from covey.fitting.searching import STEPS, search_fields
 from covey.report.evaluation import LENGTH, RETURN
+from covey.rl.checkpoint import loaded_network_code
 from covey.search.constraints import EVALUATION
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules
+from covey.store import values
 from covey.store.remote import storage_folder
 from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, kind_of, result_key
 from covey.trials.plain_settings import as_data
@@ -62,6 +65,7 @@ def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
     steps = whole_number("steps", request.steps, 1)
     kind = kind_of(type(request.algorithm))
     space = copy_containers(as_data(request.algorithm) | _run_config(request, steps))
+    _require_loadable(request.algorithm.network, space["network"])
     if getattr(request.algorithm, "data", None) is not None:
         kind, _ = kind.for_space(kind, space | {"input": True})
     kind, space = kind.for_space(kind, space)
@@ -100,6 +104,21 @@ def _require_kinds(request: Request) -> None:
             raise OptionError(f"{name} must be a {what}; got {brief(given)}.", name)
     if request.env is None and not hasattr(algorithm, "data"):
         raise OptionError("There is no env. Give a Gymnasium id, an env's class, or a function that makes one.", "env")
+
+
+def _require_loadable(given: object, as_stored: object) -> None:
+    """A checkpoint holds only the names of a network's code, which must be enough to find it again."""
+    if isinstance(given, nn.Module):  # the plan says what is wrong with an instance
+        return
+    for code in values.code_in(values.encode(as_stored)):
+        try:
+            loaded_network_code(code)
+        except ConfigError:
+            raise OptionError(
+                f"network holds {code}, which a loaded policy could not find again by its name. Define classes and "
+                "functions at the top level of a module, script or notebook, and give them plain values as options.",
+                "network",
+            ) from None
 
 
 def _run_config(request: Request, steps: int) -> Config:

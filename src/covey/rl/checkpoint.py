@@ -201,13 +201,13 @@ def _critic_with_code(data: State) -> Body:
         return dataclasses.replace(_read_body(data), custom=None)
 
 
-def _loaded_network(code: values.Code) -> Any:
+def loaded_network_code(code: values.Code) -> Any:
     """A class or function that a network's recipe names. It is looked for among the loaded modules alone."""
     module_name, _, name = code.name.partition(":")
     found = values.among_loaded(module_name, name)
-    if (inspect.isclass(found) and issubclass(found, nn.Module)) or (
-        inspect.isfunction(found) and is_users_code(found)
-    ):
+    if inspect.isclass(found) and issubclass(found, nn.Module):
+        return found
+    if inspect.isfunction(found) and (is_users_code(found) or module_name.startswith(("covey.array.", "covey.nn."))):
         return found
     raise ConfigError(
         f"The policy's network needs {code}. That is code, which is never loaded on a stored file's word. Import it "
@@ -219,7 +219,7 @@ def _loaded_network(code: values.Code) -> Any:
 def _with_code(data: State, module_class: Any, config: Mapping[str, Any] | None) -> Body:
     body = _read_body(data)
     if body.has_network:
-        return dataclasses.replace(body, network=values.decode(data["network"], _loaded_network))
+        return dataclasses.replace(body, network=values.decode(data["network"], loaded_network_code))
     if not body.is_custom:
         return body
     require_torch("This policy's custom model")

@@ -137,6 +137,7 @@ class StoredExperiment:
                 group,
                 number,
                 self.settings["trainable"],
+                shows_newest=bool(self.settings.get("algorithm_class")),
             )
             self.trials[number].use_spellings(self.spellings)
         elif "trial" in entry:

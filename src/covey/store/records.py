@@ -70,6 +70,7 @@ class TrialRecord:
     failure: Failure | None = None
     failures: int = 0
     is_guarded: bool = False  # it once took its process down, and now runs in its safer way
+    shows_newest: bool = False  # its newest checkpoint stands for it, unless they were evaluated
     checkpoints: list[SavedCheckpoint] = field(default_factory=list)
     lineage: list[Inheritance] = field(default_factory=list)
     spellings: Spellings = field(default_factory=Spellings)

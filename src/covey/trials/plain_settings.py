@@ -91,12 +91,6 @@ def _network(name: str, given: Any) -> Any:
         )
     if not callable(given):
         raise OptionError(f"{name} must be an nn.MLP or a subclass of nn.Module; got {brief(given)}.", name)
-    if "<" in (code_name := getattr(recipe_of(given, name)["code"], "__qualname__", "<an object>")):
-        raise OptionError(
-            f"{name} is {code_name}, which a loaded policy could not find again by its name. Define it as a class at "
-            "the top level of a module, script or notebook.",
-            name,
-        )
     return given
 
 
