@@ -77,6 +77,7 @@ class TrialSource:
             number, trial_id, trial_id, self._store.folder / trial_id, {}, {}, group, number, self._spec.kind.name
         )
         record.use_spellings(self._spec.kind.spellings)
+        record.shows_newest = self._spec.kind.algorithm_class is not None
         record.forget_results(has_none=True)
         return record
 
