@@ -9,7 +9,7 @@ import pytest
 import train_each
 from support import TESTS, python, same_bits, saved_weights
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.timeout(1800), pytest.mark.system]
 
 ASSEMBLY = """
 import numba

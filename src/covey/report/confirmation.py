@@ -53,7 +53,7 @@ class Confirmation:
     def __init__(self, stored: StoredExperiment) -> None:
         self.path, self.is_finished = str(stored.folder), stored.is_finished
         self.metric, self.mode = stored.settings["ranking"]
-        self.metric_label = key_label(self.metric, stored.settings)
+        self._settings, self.metric_label = stored.settings, key_label(self.metric, stored.settings)
         self._sign, self.time = require_mode(self.mode), max(stored.trained_at, stored.header["created"])
         self._constraints = constraints_of(stored.settings.get("constraints"), self.metric)
         self.evaluation = _current_evaluation(stored.folder, stored)[0]  # of the best checkpoint, beside a baseline
@@ -128,7 +128,8 @@ class Confirmation:
                 text += f" Under {one.name}, the env crashed in {crashed:,} of the last {episodes:,} episodes."
             for finding in one.findings:
                 if one is best or str(finding.constraint) in one.unmet:
-                    text += f" {finding.sentence(one.name)}"
+                    key = finding.constraint.name
+                    text += f" {finding.sentence(one.name).replace(key, key_label(key, self._settings))}"
         if best.score.count < LEAST_FOR_BOOTSTRAP:
             share = unseen_share(best.score.count)
             text += f" So few seeds cannot rule out that up to {share:.0%} of runs do worse than any of these."
