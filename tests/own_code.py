@@ -1,8 +1,6 @@
 """Networks, losses and algorithms as a user would write them."""
 
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from toy_envs import Toy
@@ -11,9 +9,6 @@ import covey
 from covey import array as xp
 from covey import nn
 from covey.algorithms import CustomAlgorithm, Loss
-
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from own_algorithm import PQN  # noqa: F401
 
 
 class Gated(nn.Module):

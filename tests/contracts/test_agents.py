@@ -127,7 +127,7 @@ def test_placement_changes_no_bit(name, options):
         *thorough_except([*VARIANTS[5:], ("MARWIL", {})], VARIANTS + OTHERS),
         ("PPO", MEMORY),
         thorough("APPO", MEMORY),
-        ("DQN", {"model": {"framestack": 2}}),
+        thorough("DQN", {"model": {"framestack": 2}}),
     ],
 )
 def test_a_resume_after_every_iteration_is_exact(name, options, capsys):

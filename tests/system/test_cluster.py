@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from own_code import Gated, Reinforce, fit
 from ray_cluster import TOKEN, held, on_a_cluster
 from support import (
     Background,
@@ -329,3 +330,10 @@ def test_without_an_address_ray_is_never_imported(monkeypatch):
         print("fine")
     """
     assert "fine" in script(source)
+
+
+def test_fit_trains_a_users_algorithm_there_to_the_same_bits(three_nodes):
+    algorithm = Reinforce(network=Gated, batch_steps=100, envs=4)
+    remote = fit(algorithm, cluster=three_nodes.address)
+    covey.init(num_cpus=1, local_mode=True)
+    assert same_bits(fit(algorithm).policy.weights, remote.policy.weights)

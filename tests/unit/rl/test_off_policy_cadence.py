@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from support import saved_policy, small, trained, weights
+from tiers import thorough
 from toy_envs import Constant, Copy
 from toy_models import Normalising
 
@@ -119,7 +120,7 @@ def test_the_first_actions_are_uniform_within_the_bounds(name):
     ("name", "noise", "deviation", "correlation"),
     [
         ("TD3", {"stddev": 0.05}, 0.05, 0),
-        ("DDPG", {"type": "GaussianNoise", "stddev": 0.1, "initial_scale": 0.5, "final_scale": 0.5}, 0.05, 0),
+        thorough("DDPG", {"type": "GaussianNoise", "stddev": 0.1, "initial_scale": 0.5, "final_scale": 0.5}, 0.05, 0),
         ("DDPG", {"final_scale": 1}, 2 * 0.1 * 0.2 / (1 - 0.85**2) ** 0.5, 0.85),
     ],
 )

@@ -9,7 +9,8 @@ import onnxruntime
 import pytest
 import toy_agents
 import toy_envs
-from own_code import PQN, Gated, PredictTotal, Reinforce, Telling, fit, pay_for_one
+from own_code import Gated, PredictTotal, Reinforce, Telling, fit, pay_for_one
+from own_pqn import PQN
 from support import same_bits, saved_weights
 from tiers import thorough_except
 
@@ -86,20 +87,12 @@ def test_a_resumed_run_has_the_bits_of_one_that_never_stopped(name, local_mode):
     assert [one.statistics for one in resumed.history] == [one.statistics for one in whole.history]
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("name", thorough_except(["PQN", "own PPO"], OF_USERS))
 def test_placement_changes_no_bit(name, monkeypatch):
     train = functools.partial(fit, EVERY[name], Telling, workers=2)
     in_a_trial_process = train()
     covey.init(num_cpus=1, local_mode=True)
     assert same_bits(saved_weights(train().checkpoint), saved_weights(in_a_trial_process.checkpoint))
-
-
-@pytest.mark.xdist_group("cluster")
-def test_a_cluster_trains_a_users_algorithm_to_the_same_bits(three_nodes):
-    remote = fit(ALGORITHMS["PQN"], cluster=three_nodes.address)
-    covey.init(num_cpus=1, local_mode=True)
-    assert same_bits(saved_weights(fit(ALGORITHMS["PQN"]).checkpoint), saved_weights(remote.checkpoint))
 
 
 @pytest.mark.parametrize("name", thorough_except([*OF_USERS, "own TD3"], [*ALGORITHMS, *OF_USERS[2:], "own TD3"]))
@@ -132,7 +125,7 @@ def test_separate_policies_learn_what_each_agent_needs(name, local_mode):
     assert [run.policy_named(agent).act([1, 0]) for agent in ("left", "right")] == [1, 0]
 
 
-@pytest.mark.parametrize("name", ["PQN", "own PPO", "DQN"])
+@pytest.mark.parametrize("name", thorough_except(["PQN"], ["PQN", "own PPO", "DQN"]))
 def test_a_warm_start_copies_its_teacher(name, local_mode):
     run = fit(EVERY[name], Telling, steps=200, warm_start=lambda observation: int(observation[1] > 0))
     assert run.policy.act_batch([[0.2, -0.6], [0.2, 0.6]]) == [0, 1]

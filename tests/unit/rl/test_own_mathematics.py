@@ -7,7 +7,8 @@ import pytest
 import torch
 import toy_agents
 import toy_envs
-from own_code import PQN, Gated, PredictTotal, Reinforce, Telling, fit, pay_for_one
+from own_code import Gated, PredictTotal, Reinforce, Telling, fit, pay_for_one
+from own_pqn import PQN
 from support import same_bits, saved_weights
 
 import covey

@@ -278,7 +278,7 @@ def test_a_slip_in_a_file_is_named_with_its_line(old, new, message):
     assert message in invoke("plan", write("slip.yaml", FILE.replace(old, new)), code=1)
 
 
-@pytest.mark.system
+@pytest.mark.thorough
 def test_a_type_checker_accepts_ranges_and_finds_a_typo():
     from mypy import api
 
@@ -296,7 +296,6 @@ def test_a_type_checker_accepts_ranges_and_finds_a_typo():
     assert re.findall(r"typed.py:(\d+): error", report) == ["8", "9"], report
 
 
-@pytest.mark.system
 def test_a_script_without_a_main_guard_trains_its_own_classes_in_a_trials_process():
     output = script("""
         import sys
