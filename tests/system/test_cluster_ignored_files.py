@@ -1,5 +1,6 @@
 """Ignored files on a real cluster."""
 
+import re
 from pathlib import Path
 
 from ray_cluster import on_a_cluster
@@ -21,7 +22,8 @@ def test_a_trial_that_misses_an_ignored_file_hears_why_and_the_fix_works(three_n
     (result,) = tune.Tuner(read).fit()
     assert "prices.csv was not sent to the nodes" in str(result.error)
     assert "add the line '!/prices.csv'" in str(result.error)
-    assert "ignored: notes.txt and prices.csv" in " ".join(capsys.readouterr().out.split())
+    # The checkout's own ignored folders, such as a built site, may be listed after these.
+    assert re.search("ignored: notes.txt(,| and) prices.csv", " ".join(capsys.readouterr().out.split()))
     write(".rayignore", "!/prices.csv")
     (result,) = tune.Tuner(read).fit()
     assert (result.metrics["price"], result.metrics["has_notes"]) == (7, False)
