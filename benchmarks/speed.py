@@ -108,7 +108,8 @@ def rates(what, ours, theirs, name, least=None):
     got = in_turn(ours=ours, theirs=theirs)
     fast, slow = got["ours"]["rate"], got["theirs"]["rate"]
     row(what, f"{fast:,.0f} against {name}{slow:,.0f} steps/s", fast / slow, least)
-    row("", "microseconds a step: " + ", ".join(f"{part} {got['ours'][f'{part}_us']:.2f}" for part in PARTS))
+    if "env_us" in got["ours"]:
+        row("", "microseconds a step: " + ", ".join(f"{part} {got['ours'][f'{part}_us']:.2f}" for part in PARTS))
 
 
 def fast_envs():
@@ -398,7 +399,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if arguments.release and not arguments.only:
         arguments.only = ["release"]
-    if unknown := [pattern for pattern in arguments.rows if not fnmatch.filter(TRIAL_SHAPES, pattern)]:
+    rows = [*TRIAL_SHAPES, "own_algorithm"]
+    if unknown := [pattern for pattern in arguments.rows if not fnmatch.filter(rows, pattern)]:
         parser.error(f"no such row: {', '.join(unknown)}")
     os.environ["JOB_SECONDS"] = str(arguments.seconds)
     if unknown := set(arguments.only) - BENCHMARKS.keys():

@@ -53,7 +53,7 @@ def another_value(name, value):
     if isinstance(value, bool):
         return not value
     special = {"network": nn.MLP(3), "reshape_rewards": abs, "extra_loss": abs, "info_keys": ["x"], "data": "other.csv"}
-    special |= {"columns": {"actions": "a"}, "frames": 2, "lstm": 4, "exploration_steps": 7}
+    special |= {"columns": {"actions": "a"}, "frames": 2, "memory": 4, "memory_cell": "lstm", "exploration_steps": 7}
     if name in special:
         return special[name]
     return 0.5 if value is None else value * 2 if isinstance(value, int) else value / 2
@@ -63,6 +63,9 @@ def another_value(name, value):
 def test_every_setting_reaches_the_learner(name):
     kind = getattr(algorithms, name)
     usual = kind(data="log.csv") if hasattr(kind, "columns") else kind()
+
+    if hasattr(usual, "memory"):
+        usual = dataclasses.replace(usual, memory=2)
 
     def settings_of(algorithm):
         config = as_data(algorithm) | {"planned_steps": 100, "num_workers": 1, "env": "CartPole-v1"}
@@ -214,7 +217,7 @@ def test_estimates_for_a_batch_are_those_of_each_observation():
         (PPO(), {"metric": "sum(cost)"}, "needs a mode"),
         (PPO(), {"search": covey.Search(trials=4)}, "needs a setting to draw"),
         (PPO(), {"search": {"trials": 4}}, "search must be a covey.Search"),
-        (PPO(lstm=search.grid([4, 8])), {"search": covey.Search(scheduler="pbt")}, "PBT needs a range to vary"),
+        (PPO(memory=search.grid([4, 8])), {"search": covey.Search(scheduler="pbt")}, "PBT needs a range to vary"),
         (PPO(), {"agents": covey.Agents(scripts={"rule": "random"})}, "plays no agent"),
         (PPO(), {"callbacks": print}, "callbacks must be a list"),
         (TD3(), {}, "TD3 needs continuous actions"),

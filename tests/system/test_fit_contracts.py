@@ -39,7 +39,7 @@ WITH_OWN_MATHEMATICS = {
     "own IMPALA": IMPALA(**FRESH | OWN),
     "own DQN": DQN(**REPLAY | OWN, exploration_steps=500, reshape_rewards=pay_for_one),
     "own TD3": TD3(**REPLAY | OWN),
-    "own LSTM": PPO(**FRESH | OWN, lstm=8),
+    "own LSTM": PPO(**FRESH | OWN, memory=8),
 }
 EVERY = ALGORITHMS | WITH_OWN_MATHEMATICS
 OF_USERS = ["PQN", "Reinforce", "own PPO", "own DQN"]

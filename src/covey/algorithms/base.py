@@ -10,7 +10,7 @@ from covey.common.nested import Config, unflatten
 from covey.common.recipes import recipe_of
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data.step import Step
-from covey.rl.setting_types import Count, Fraction, Whole
+from covey.rl.setting_types import Count, Fraction, MemoryCell, Whole
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 
@@ -115,4 +115,31 @@ class BuiltInAlgorithm(Algorithm):
         config = super()._config(job)
         if self.extra_loss is not None:
             config["extra_loss"] = recipe_of(self.extra_loss, "extra_loss")
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgorithmWithMemory(BuiltInAlgorithm):
+    """What the built-in algorithms that play an env have besides.
+
+    Attributes:
+        memory: The size of a recurrent layer, such as 64. It lets the policy remember the episode's earlier
+            observations and actions, where one observation does not show all that matters.
+        memory_cell: The kind of that layer.
+    """
+
+    memory: Count | None = None
+    memory_cell: MemoryCell = "gru"
+
+    def _config(self, job: Job) -> Config:
+        config = super()._config(job)
+        if self.memory is not None:
+            config |= {
+                "model/use_lstm": True,
+                "model/lstm_cell_size": self.memory,
+                "model/memory_cell": self.memory_cell,
+                "model/lstm_use_prev_action": True,
+            }
+        elif self.memory_cell != AlgorithmWithMemory.memory_cell:
+            raise OptionError("memory_cell needs memory, the size of that layer. Add memory=64.", "memory_cell")
         return config

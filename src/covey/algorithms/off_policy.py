@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from covey import nn
-from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
+from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule
 from covey.common.nested import Config
 from covey.rl.algorithms import dqn, sac, td3
 from covey.rl.off_policy.settings import Share
@@ -15,7 +15,7 @@ ROUND_STEPS = 8  # that are taken between two turns of the learner, over all env
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyAlgorithm(BuiltInAlgorithm):
+class OffPolicyAlgorithm(AlgorithmWithMemory):
     """What DQN, SAC, TD3 and DDPG have in common. Their critics follow the size of the rewards, whatever that is.
 
     Attributes:
@@ -27,6 +27,8 @@ class OffPolicyAlgorithm(BuiltInAlgorithm):
         warmup_steps: How many steps are taken before learning starts.
         return_steps: How many rewards a target sums before it falls back on the critic's estimate.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
+        sequence_steps: With `memory`, how many of a batch's steps follow each other in one episode.
+        burn_in_steps: How many steps before those are replayed only to fill the memory.
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu")
@@ -39,9 +41,11 @@ class OffPolicyAlgorithm(BuiltInAlgorithm):
     warmup_steps: Whole = 1000
     return_steps: Count = 3
     target_rate: Share = 0.02
+    sequence_steps: Count = 8
+    burn_in_steps: Whole = 8
 
     _paths: ClassVar[Mapping[str, str]] = {
-        **BuiltInAlgorithm._paths,
+        **AlgorithmWithMemory._paths,
         "batch_size": "train_batch_size",
         "updates_per_step": "updates_per_step",
         "buffer_steps": "replay_buffer_config/capacity",
@@ -49,15 +53,20 @@ class OffPolicyAlgorithm(BuiltInAlgorithm):
         "warmup_steps": "num_steps_sampled_before_learning_starts",
         "return_steps": "n_step",
         "target_rate": "tau",
+        "sequence_steps": "model/max_seq_len",
+        "burn_in_steps": "replay_buffer_config/replay_burn_in",
     }
 
     def _config(self, job: Job) -> Config:
         fragment = max(1, ROUND_STEPS // max(self.envs, job.workers))
-        return super()._config(job) | {
+        config: Config = super()._config(job) | {
             "rollout_fragment_length": fragment,
             "target_network_update_freq": 0,
             "normalize_values": True,
         }
+        if self.memory is None and self.sequence_steps == OffPolicyAlgorithm.sequence_steps:
+            del config["model/max_seq_len"]  # else it would be reported as a setting without effect
+        return config
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
+from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule
 from covey.common.nested import Config
 from covey.rl.algorithms import a2c, impala, ppo
 from covey.rl.setting_types import Amount, Count, Fraction
@@ -14,7 +14,7 @@ _CLIPPED_EPOCHS = {"epochs": "num_sgd_iter", "minibatch_size": "sgd_minibatch_si
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyAlgorithm(BuiltInAlgorithm):
+class OnPolicyAlgorithm(AlgorithmWithMemory):
     """What PPO, A2C, IMPALA and APPO have in common.
 
     Attributes:
@@ -24,8 +24,7 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
         value_weight: How much the critic's loss counts beside the policy's.
         decay: Whether the learning rate and the entropy weight fall in a straight line to a twentieth of their values
             over the run's `steps`. A schedule is left as it is.
-        lstm: The size of an LSTM after the network, which lets the policy remember earlier steps.
-        sequence_steps: How many steps back an LSTM's gradient reaches.
+        sequence_steps: With `memory`, how many steps back its gradient reaches.
     """
 
     learning_rate: Amount | Schedule = 1e-3
@@ -33,11 +32,10 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
     entropy_weight: Amount | Schedule = 0.003
     value_weight: Amount = 0.5
     decay: bool = True
-    lstm: Count | None = None
     sequence_steps: Count = 20
 
     _paths: ClassVar[Mapping[str, str]] = {
-        **BuiltInAlgorithm._paths,
+        **AlgorithmWithMemory._paths,
         "learning_rate": "lr",
         "batch_steps": "train_batch_size",
         "entropy_weight": "entropy_coeff",
@@ -56,8 +54,6 @@ class OnPolicyAlgorithm(BuiltInAlgorithm):
         for key in ("lr", "entropy_coeff"):
             if self.decay and isinstance(config[key], int | float):
                 config[key] = [[0, config[key]], [job.steps, LAST_SHARE * config[key]]]
-        if self.lstm is not None:
-            config |= {"model/use_lstm": True, "model/lstm_cell_size": self.lstm}
         return config
 
 

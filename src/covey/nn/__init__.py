@@ -28,7 +28,7 @@ from covey.nn.losses import huber, tanh_cross_entropy
 from covey.nn.mlp import MLP, Network
 from covey.nn.module import Module
 from covey.nn.optimizers import Adam, clipping_scale
-from covey.nn.recurrent import GRU, LSTM, scan
+from covey.nn.recurrent import GRU, LSTM, MinGRU, scan
 from covey.nn.traces import Trace, current_trace, latest, normal, tracing, training, uniform, update
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "Gaussian",
     "Joint",
     "LayerNorm",
+    "MinGRU",
     "Module",
     "Network",
     "NoisyDense",

@@ -90,3 +90,25 @@ class GRU(_Recurrent):
             return gru_step(from_input, xp.linear(before[0], self.weight_hh_l0, self.bias_hh_l0), before[0])
 
         return scan(cell, xp.linear(x, self.weight_ih_l0, self.bias_ih_l0), state, steps, restarts)
+
+
+class MinGRU(Module):
+    """A GRU whose gates see only the input, so no matrix touches the state (Feng et al. 2024).
+
+    The arguments are those of `scan`.
+    """
+
+    def __init__(self, inputs: int, cells: int) -> None:
+        self.weight = Variable((2 * cells, inputs), initializers.xavier)
+        self.bias = Variable((2 * cells,))
+
+    def __call__(
+        self, x: Array, state: Sequence[Array], steps: int = 1, restarts: Array | None = None
+    ) -> tuple[Array, State]:
+        cells = len(self.bias) // 2
+
+        def cell(from_input: Array, before: State) -> State:
+            candidate, update = xp.split(from_input, [cells] * 2)
+            return [xp.lerp(before[0], candidate, xp.sigmoid(update))]
+
+        return scan(cell, xp.linear(x, self.weight, self.bias), state, steps, restarts)

@@ -33,7 +33,7 @@ _AROUND = (
 )
 _OF_AGENTS = "state_size", "mask_in_info"
 _BODY = (
-    *("hidden", "activation", "conv_activation", "post_hidden", "post_activation", "frames", "lstm_cells"),
+    *("hidden", "activation", "conv_activation", "post_hidden", "post_activation", "frames"),
     *("sees_action", "sees_reward", "images_first", "is_custom"),
 )
 _HEAD = (
@@ -98,6 +98,8 @@ def _written_body(body: Body) -> State:
     return _written(body, _BODY) | {
         "images": [_written(image, _IMAGE) for image in body.images],
         "convolutions": [[_written(layer, _CONVOLUTION) for layer in own] for own in body.convolutions],
+        "lstm_cells": body.memory_size,
+        "memory_cell": body.memory_cell,
         "layer_norm": body.layer_norm,
         "network": values.encode(body.network),
         "custom": values.encode(body.custom),
@@ -111,6 +113,8 @@ def _read_body(data: State) -> Body:
         **_read(data, _BODY),
         images=tuple(Image(**_read(image, _IMAGE)) for image in data["images"]),
         convolutions=tuple(tuple(Convolution(**_read(c, _CONVOLUTION)) for c in own) for own in data["convolutions"]),
+        memory_size=data["lstm_cells"],
+        memory_cell=data.get("memory_cell", "lstm"),
         layer_norm=data.get("layer_norm", False),
         has_network=bool(data.get("network")),
         network=values.decode(data.get("network")),

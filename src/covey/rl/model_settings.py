@@ -12,6 +12,7 @@ from covey.rl.setting_types import (
     ConvFilter,
     Count,
     Limited,
+    MemoryCell,
     Positive,
     layer_counts,
 )
@@ -42,6 +43,7 @@ class ModelSettings:
     framestack: Count | bool = True
     use_lstm: bool = False
     lstm_cell_size: Count = 256
+    memory_cell: MemoryCell = "lstm"  # of the layer that use_lstm adds
     max_seq_len: Count = 20
     lstm_use_prev_action: bool = False
     lstm_use_prev_reward: bool = False
@@ -78,6 +80,7 @@ class ModelSettings:
         of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
         for names, is_idle, why in (
             (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
+            (("memory_cell",), not self.use_lstm, "use_lstm is off"),
             (dense, self.network, "network takes the place of the dense layers"),
             (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
             (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),

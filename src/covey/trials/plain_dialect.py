@@ -28,7 +28,10 @@ _OF_RUN = frozenset(
 )
 # The settings that decide which weights there are, or what a checkpoint holds for each step.
 _SHAPING = frozenset(
-    {"network", "frames", "normalize_observations", "lstm", "dueling", "atoms", "extra_loss", "info_keys", "data"}
+    {
+        *("network", "frames", "normalize_observations", "memory", "memory_cell", "dueling", "atoms"),
+        *("extra_loss", "info_keys", "data"),
+    }
 )
 
 _STATISTICS = {
@@ -58,8 +61,8 @@ _WORDS = {
     "fcnet_activation": "the network's activation",
     "observation_filter": "normalize_observations",
     "framestack": "frames",
-    "lstm_cell_size": "lstm",
-    "use_lstm": "lstm",
+    "lstm_cell_size": "memory",
+    "use_lstm": "memory",
     "critic_lr": "learning_rate",
     "policy_mapping_fn": "Agents.policies",
     "centralized_critic": "central_critic",

@@ -167,7 +167,7 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
         if is_masked:
             batch.masks[:] = (rng.random(batch.masks.shape) < 0.5) | (np.arange(space.n) == batch.actions)
         batch.facts[:ERROR] = rng.normal(0, 2, ROWS), rng.choice([0, 0.5, 0.9], ROWS), rng.random(ROWS)
-        observations, masks, actions, facts = (torch.tensor(array).double() for array in batch)
+        observations, masks, actions, facts = (torch.tensor(array).double() for array in batch[:4])
         reference = {"DQN": dqn, "SAC": sac}.get(name, td3)
         arguments = *observations, masks, actions, *facts[:ERROR], np.random.default_rng(update)
         losses, errors, statistics = reference(config, online, target, *arguments)

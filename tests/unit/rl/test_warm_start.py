@@ -118,7 +118,7 @@ def test_a_teacher_that_cannot_be_copied_is_pointed_out(capsys):
         ("logs.csv", {}, "'logs.csv', which is not found"),
         (lambda observation: 7, {}, r"warm_start \(<lambda>\) returned 7: action is not in Discrete\(2\)"),
         (lambda observation: 1 / 0, {}, r"warm_start \(<lambda>\) raised ZeroDivisionError"),
-        (contrary, {"model": {"use_lstm": True}}, "Use framestack"),
+        (contrary, {"model": {"use_lstm": True, "lstm_use_prev_reward": True}}, "sees the previous reward"),
     ],
 )
 def test_what_cannot_teach_is_explained(teacher, options, message):
@@ -214,7 +214,7 @@ def test_other_observation_bounds_keep_the_weights_and_another_layout_is_refused
 
 
 def test_a_network_with_a_state_names_what_rules_its_checkpoint_out():
-    model = {"use_lstm": True, "lstm_cell_size": 4}
+    model = {"use_lstm": True, "lstm_cell_size": 4, "lstm_use_prev_reward": True}
     with pytest.raises(ConfigError, match="has another action_space"):
         valve(valve(None, model=model).save(), model=model, env_config={"most": 30})
 

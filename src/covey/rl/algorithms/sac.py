@@ -22,7 +22,7 @@ from covey.rl.model_settings import ModelSettings, weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, is_one_choice, require_bounded
-from covey.rl.policy.architectures import ActorWithCritics
+from covey.rl.policy.architectures import MEMORY, ActorWithCritics
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import TEMPERATURE, PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
@@ -110,7 +110,7 @@ class SACSettings(OffPolicySettings):
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
         yield from schedule_conflicts(self.optimization, *vars(self.optimization))
-        for name in ("frames", "initializer"):
+        for name in ("frames", "initializer", "use_lstm"):
             if getattr(self.model, name) != getattr(self.q_model_config, name):
                 option = "framestack" if name == "frames" else name
                 yield option, f"The policy and the critics need the same {option}. Set it in model, for both."
@@ -231,10 +231,11 @@ def losses(
 class SACTrainer(OffPolicyTrainer[SACSettings]):
     def _new_learner(self) -> ReplayLearner:
         settings, actions = self.settings, self.description.actions
-        optimisers = {name: (f"{name}.",) for name in ("policy", *settings.critics)} | {TEMPERATURE: (TEMPERATURE,)}
+        optimisers: dict[str, tuple[str, ...]] = {name: (f"{name}.",) for name in ("policy", *settings.critics)}
+        optimisers |= {"q0": ("q0.", MEMORY), TEMPERATURE: (TEMPERATURE,)}
         method = Method(
             functools.partial(losses, settings, actions),
-            Parts(optimisers, with_targets=tuple(f"{name}." for name in settings.critics)),
+            Parts(optimisers, with_targets=(MEMORY, *(f"{name}." for name in settings.critics))),
             STATISTICS,
             ADAM_EPSILON,
             noise_shape=(2, settings.train_batch_size, actions.continuous),

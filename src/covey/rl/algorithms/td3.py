@@ -17,7 +17,7 @@ from covey.rl.model_settings import ModelSettings, weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings, Share, ramp
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, require_bounded
-from covey.rl.policy.architectures import ActorWithCritics
+from covey.rl.policy.architectures import MEMORY, ActorWithCritics
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
@@ -176,7 +176,7 @@ class TD3Trainer(OffPolicyTrainer[DDPGSettings]):
         settings, count = self.settings, self.description.actions.continuous
         method = Method(
             functools.partial(losses, settings),
-            Parts({"actor": ("policy.",), "critics": ("q",)}, with_targets=("policy.", "q")),
+            Parts({"actor": ("policy.",), "critics": ("q", MEMORY)}, with_targets=("policy.", "q", MEMORY)),
             STATISTICS,
             ADAM_EPSILON,
             noise_shape=(settings.train_batch_size, count if settings.smooth_target_policy else 0),

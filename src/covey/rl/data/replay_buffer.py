@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from covey.array.cpu.calls import Call, Calls
 
 MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
-_NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
+NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,14 @@ class Drawing:
     has_exact_weights: bool = False  # they undo the priorities' bias in full, and beta is not used
 
 
+class Sequences(NamedTuple):
+    """The stretches of episodes that a batch's rows lie in."""
+
+    inputs: Floats  # as a network takes them: all first steps, then all second ones
+    positions: Floats  # (2, rows): where among those each transition starts, and what its target bootstraps from
+    steps: int
+
+
 class Transitions(NamedTuple):
     """A batch. Each draw fills the same arrays."""
 
@@ -56,20 +64,23 @@ class Transitions(NamedTuple):
     masks: Floats  # likewise
     actions: Floats
     facts: Floats  # by REWARD, DISCOUNT, WEIGHT and ERROR
+    sequences: Sequences | None = None  # for a network with memory
 
 
 def _kernels() -> Any:
     return importlib.import_module("covey.rl.kernels.replay")
 
 
-def _bound(kernel: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    from covey.array.cpu.jit import bound
+def bound(kernel: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    from covey.array.cpu import jit
 
-    return bound(kernel, *arguments)
+    return jit.bound(kernel, *arguments)
 
 
 class ReplayBuffer:
     """Memory is taken as rows arrive. Kernels are imported when first needed, so making one loads no Numba."""
+
+    _chooses_places = False  # whether `places` is filled before the kernel that draws is called
 
     def __init__(self, capacity: int, shape: RowShape, drawing: Drawing) -> None:
         self._capacity, self._shape, self._drawing = capacity, shape, drawing
@@ -89,7 +100,8 @@ class ReplayBuffer:
             np.zeros((4, size), np.float32),
         )
         self.uniforms: Doubles = np.zeros(size)
-        self._places: Ints = np.zeros(size, np.int64)
+        self.places: Ints = np.zeros(size, np.int64)  # of the batch's rows
+        self.next_places: Ints = np.zeros(size, np.int64)  # of the rows that their targets bootstrap from
         self._files = SegmentFiles()
         self._sealed: dict[int, tuple[int, str]] = {}  # by the number after a segment's last row: its first, its file
         self._segment_rows = max(-(-capacity // MOST_SEGMENTS), LEAST_SEGMENT_BYTES // shape.stored_bytes, 1)
@@ -97,7 +109,7 @@ class ReplayBuffer:
     _needs_rebuilding = False
 
     @functools.cached_property
-    def _ring(self) -> tuple[Any, ...]:
+    def ring(self) -> tuple[Any, ...]:
         ring = self._rows, self._links, self._priorities, self._tree, self._sizes
         if self._needs_rebuilding:
             _kernels().rebuild(*ring)
@@ -111,33 +123,33 @@ class ReplayBuffer:
 
     @functools.cached_property
     def _add(self) -> Callable[..., bool]:
-        return _bound(_kernels().add, *self._ring, self._waiting, self.numbers)
+        return bound(_kernels().add, *self.ring, self._waiting, self.numbers)
 
     @functools.cached_property
     def _of_drawing(self) -> tuple[Any, ...]:
-        drawing, arrays = self._drawing, (self.uniforms, self._places, *self.batch)
+        drawing, arrays = self._drawing, (self.uniforms, self.places, self.next_places, *self.batch[:4])
         rules = *drawing.steps, drawing.gamma, drawing.reward_clip, drawing.observation_clip, drawing.has_exact_weights
-        return *self._ring, *arrays, self._shape.mask.start, *rules, self.numbers
+        return *self.ring, *arrays, self._shape.mask.start, *rules, self._chooses_places, self.numbers
 
     @functools.cached_property
     def _draw(self) -> Callable[[Doubles], None]:
-        return _bound(_kernels().draw, *self._of_drawing)
+        return bound(_kernels().draw, *self._of_drawing)
 
     @functools.cached_property
     def _reprioritise(self) -> "Call | None":
         if self._drawing.alpha is None:
             return None
-        own = self._places, self.batch.facts[ERROR], self._drawing.alpha, self._drawing.epsilon, self.numbers
-        return self._calls.of(_kernels().reprioritise, *self._ring, *own)
+        own = self.places, self.batch.facts[ERROR], self._drawing.alpha, self._drawing.epsilon, self.numbers
+        return self._calls.of(_kernels().reprioritise, *self.ring, *own)
 
     def adding_call(self, streams: int, *fragment: Any) -> "Call":
         """It adds what the arrays of `fragment` then hold."""
         self._make_room(streams)
-        return self._calls.of(_kernels().add, *self._ring, self._waiting, self.numbers, *fragment)
+        return self._calls.of(_kernels().add, *self.ring, self._waiting, self.numbers, *fragment)
 
     def drawing_calls(self, filter_moments: Doubles | None) -> "tuple[Call, Call | None]":
         """For `draw`, from what `uniforms` and `numbers` then hold, and for `reprioritise`."""
-        moments = _NO_FILTER if filter_moments is None else filter_moments
+        moments = NO_FILTER if filter_moments is None else filter_moments
         return self._calls.of(_kernels().draw, *self._of_drawing, moments), self._reprioritise
 
     def __len__(self) -> int:
@@ -147,7 +159,7 @@ class ReplayBuffer:
     @property
     def can_draw(self) -> bool:
         if self._needs_rebuilding:
-            self._ring  # noqa: B018 (which counts the rows that were loaded)
+            self.ring  # noqa: B018 (which counts the rows that were loaded)
         return bool(self._sizes[DRAWABLE])
 
     def rewards(self) -> Doubles:
@@ -171,7 +183,7 @@ class ReplayBuffer:
     def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
         rng.random(None, _FLOAT64, self.uniforms)
         self.numbers[BETA] = beta
-        self._draw(_NO_FILTER if filter_moments is None else filter_moments)
+        self._draw(NO_FILTER if filter_moments is None else filter_moments)
         return self.batch
 
     def reprioritise(self) -> None:

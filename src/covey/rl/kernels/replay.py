@@ -33,7 +33,7 @@ from covey.rl.kernels.layout import (
 )
 
 Ring = tuple[Floats, Array, Floats, Doubles, Ints]  # rows, links, priorities, tree, sizes
-_RING = "f4[:, ::1], i4[:, ::1], f4[::1], f8[:, ::1], i8[::1]"
+RING = "f4[:, ::1], i4[:, ::1], f4[::1], f8[:, ::1], i8[::1]"
 SUM, MOST_INVERSE = range(2)  # of the priorities below a node. An empty node is all zeros
 
 
@@ -75,7 +75,7 @@ def _has_its_frames(links: Array, sizes: Ints, number: int) -> bool:
     return True
 
 
-@shared(f"i8(Tuple(({_RING})), f4[::1], i8)")
+@shared(f"i8(Tuple(({RING})), f4[::1], i8)")
 def _append(ring: Ring, observation: Floats, before: int) -> int:
     """Returns its number. `before` is that of the row which it follows, or -1."""
     rows, links, priorities, tree, sizes = ring
@@ -106,7 +106,7 @@ def _is_same(first: Floats, second: Floats, width: int) -> bool:
     return same
 
 
-@entry(f"b1({_RING}, i8[:, ::1], f8[::1], f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
+@entry(f"b1({RING}, i8[:, ::1], f8[::1], f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
 def add(
     rows: Floats,
     links: Array,
@@ -161,7 +161,7 @@ def add(
     return True
 
 
-@entry(f"void({_RING})")
+@entry(f"void({RING})")
 def rebuild(rows: Floats, links: Array, priorities: Floats, tree: Doubles, sizes: Ints) -> None:
     """After rows have been loaded: clear the priorities of those that cannot be drawn, and sum up the rest."""
     for number in range(sizes[OLDEST], sizes[END]):
@@ -177,7 +177,7 @@ def rebuild(rows: Floats, links: Array, priorities: Floats, tree: Doubles, sizes
 
 
 @inlined
-def _another(uniform: float) -> float:
+def another(uniform: float) -> float:
     """A further uniform draw, made from the bits of one (SplitMix64)."""
     bits = np.uint64(uniform * 2.0**53) + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -186,7 +186,7 @@ def _another(uniform: float) -> float:
 
 
 @inlined
-def _place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float, is_mixed: bool) -> int:
+def place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float, is_mixed: bool) -> int:
     """With `is_mixed`, half of all draws ignore the priorities."""
     is_even = not len(tree)
     if is_mixed and not is_even:
@@ -198,7 +198,7 @@ def _place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float, i
             place %= len(priorities)
             if priorities[place]:
                 return int(place)
-            uniform = _another(uniform)
+            uniform = another(uniform)
     node, remaining = 1, uniform * tree[1, SUM]
     while node < len(tree) // 2:
         node *= 2
@@ -215,7 +215,19 @@ def _place_for(priorities: Floats, tree: Doubles, sizes: Ints, uniform: float, i
 
 
 @inlined
-def _stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles, clip: float, out: Floats) -> None:
+def importance(tree: Doubles, sizes: Ints, priority: float, is_exact: bool, beta: float) -> float:
+    """The weight that undoes the bias of drawing by `priority`."""
+    if not len(tree):
+        return 1.0
+    if is_exact:
+        # The chance of a uniform draw over that of this one. Without the even half of the draws it would have no
+        # bound, and a row whose error was once near 0 would swamp its batch.
+        return float(2 / (1 + priority * sizes[DRAWABLE] / tree[1, SUM]))
+    return float((priority * tree[1, MOST_INVERSE]) ** -beta)
+
+
+@inlined
+def stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles, clip: float, out: Floats) -> None:
     """Oldest first. An episode's first frame also stands for those before it."""
     width = sizes[FRAME_WIDTH]
     for frame in range(sizes[FRAMES] - 1, -1, -1):
@@ -229,8 +241,8 @@ def _stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles
 
 
 @entry(
-    f"void({_RING}, f8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, f8, f8, f8, "
-    "b1, f8[::1], f8[:, ::1])"
+    f"void({RING}, f8[::1], i8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, f8, "
+    "f8, f8, b1, b1, f8[::1], f8[:, ::1])"
 )
 def draw(
     rows: Floats,
@@ -240,6 +252,7 @@ def draw(
     sizes: Ints,
     uniforms: Doubles,
     places: Ints,
+    next_places: Ints,
     observations: Floats,
     masks: Floats,
     actions: Floats,
@@ -251,18 +264,23 @@ def draw(
     reward_clip: float,
     observation_clip: float,
     has_exact_weights: bool,
+    has_places: bool,
     numbers: Doubles,
     moments: Doubles,
 ) -> None:
-    """A row of the batch for each of `uniforms`. A `reward_clip` of 0 keeps only a reward's sign."""
+    """A row of the batch for each of `uniforms`. A `reward_clip` of 0 keeps only a reward's sign.
+
+    With `has_places`, the rows have been chosen already. `next_places` gets those that the targets bootstrap from.
+    """
     capacity, width = len(rows), sizes[FRAME_WIDTH]
-    for at in range(len(uniforms)):  # apart from the rest, so that the waits for memory overlap
-        places[at] = _place_for(priorities, tree, sizes, uniforms[at], has_exact_weights)
+    if not has_places:
+        for at in range(len(uniforms)):  # apart from the rest, so that the waits for memory overlap
+            places[at] = place_for(priorities, tree, sizes, uniforms[at], has_exact_weights)
     for at in range(len(uniforms)):
         place = later = places[at]
         steps = least_steps
         if most_steps > least_steps:
-            steps += int(_another(1 - uniforms[at]) * (most_steps + 1 - least_steps))
+            steps += int(another(1 - uniforms[at]) * (most_steps + 1 - least_steps))
         total, discount = 0.0, 1.0
         for _ in range(steps):  # fewer where the episode, or what is known of it, ends
             reward = np.float64(rows[later, rows.shape[1] - 1])
@@ -274,25 +292,19 @@ def draw(
             later -= capacity if later >= capacity else 0
             if links[later, KIND] == ONLY_OBSERVATION:
                 break
-        facts[REWARD, at], facts[DISCOUNT, at] = total, discount
-        if not len(tree):
-            facts[WEIGHT, at] = 1.0
-        elif has_exact_weights:
-            # The chance of a uniform draw over that of this one. Without the even half of the draws it would have no
-            # bound, and a row whose error was once near 0 would swamp its batch.
-            facts[WEIGHT, at] = 2 / (1 + priorities[place] * sizes[DRAWABLE] / tree[1, SUM])
-        else:
-            facts[WEIGHT, at] = (priorities[place] * tree[1, MOST_INVERSE]) ** -numbers[BETA]
+        facts[REWARD, at], facts[DISCOUNT, at], next_places[at] = total, discount, later
+        if not has_places:
+            facts[WEIGHT, at] = importance(tree, sizes, priorities[place], has_exact_weights, numbers[BETA])
         for column in range(actions.shape[1]):
             actions[at, column] = rows[place, width + column]
         for side in range(2):
             source = later if side else place
-            _stack(rows, links, sizes, source, moments, observation_clip, observations[side, at])
+            stack(rows, links, sizes, source, moments, observation_clip, observations[side, at])
             for column in range(masks.shape[2]):
                 masks[side, at, column] = rows[source, mask_start + column]
 
 
-@shared(f"void({_RING}, i8[::1], f4[::1], f8, f8, f8[::1])")
+@shared(f"void({RING}, i8[::1], f4[::1], f8, f8, f8[::1])")
 def reprioritise(
     rows: Floats,
     links: Array,

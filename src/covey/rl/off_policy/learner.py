@@ -19,7 +19,7 @@ from covey.rl.learner import Learner, Parts
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.architectures import NetworkWithQValues
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.inputs import Inputs, unpack
+from covey.rl.policy.inputs import Inputs, Past, unpack
 from covey.rl.policy.towers import Scheme
 from covey.rl.sampling.sampler import Resources
 from covey.rl.settings import Settings
@@ -120,6 +120,11 @@ class ReplayLearner(Learner):
 
     def _losses(self, batch: Transitions, is_delayed: bool) -> Losses:
         observations, next_observations = (unpack(self.description, xp.Input(rows)) for rows in batch.observations)
+        if batch.sequences:
+            sequences = unpack(self.description, xp.Input(batch.sequences.inputs), batch.sequences.steps)
+            places, next_places = map(xp.Input, batch.sequences.positions)
+            observations = observations._replace(past=Past(sequences, places))
+            next_observations = next_observations._replace(past=Past(sequences, next_places))
         masks, next_masks = map(xp.Input, batch.masks)
         width = self.description.actions.width  # the buffer keeps the numbers from a step's info after its action
         actions, infos = xp.Input(batch.actions[:, :width]), xp.Input(batch.actions[:, width:])

@@ -24,6 +24,7 @@ USUAL_BETA = 0.4  # of Schaul et al. 2016
 class ReplaySettings:
     capacity: Count = 50_000
     prioritized_replay: bool = True
+    replay_burn_in: Whole = 8  # under use_lstm, the steps that fill the memory before those that are learned from
     prioritized_replay_alpha: Amount = 0.6
     prioritized_replay_beta: Fraction | None = None
     prioritized_replay_eps: Amount = 1e-6
@@ -126,6 +127,9 @@ class OffPolicySettings(Settings):
     def counts(self) -> Iterator[Limited]:
         yield from super().counts()
         yield Limited("capacity", self.replay_buffer_config.capacity, limits.BUFFER_ROWS)
+        yield Limited("replay_burn_in", self.replay_buffer_config.replay_burn_in, limits.FRAMES)
+        if self.model.use_lstm:
+            yield Limited("max_seq_len", self.model.max_seq_len, limits.FRAMES)
         yield Limited("n_step", self.step_range[1], limits.FRAMES)
         option = "training_intensity" if self.training_intensity else "updates_per_step"
         yield Limited(option, self.update_rate, limits.UPDATES, "The number of updates for each step ({})")
@@ -152,11 +156,10 @@ class OffPolicySettings(Settings):
             yield "updates_per_step", "updates_per_step and training_intensity both say how often to update. Give one."
         if isinstance(self.n_step, tuple) and self.n_step[0] > self.n_step[1]:
             yield "n_step", f"n_step's pair must rise, as in (2, 5); got {self.n_step}."
-        if any(model.use_lstm for model in self.models):
-            yield (
-                "use_lstm",
-                "use_lstm needs PPO: a replay buffer holds single steps. For a short memory, use framestack.",
-            )
+        if self.model.use_lstm and any(model.custom_model for model in self.models[1:]):
+            yield "use_lstm", "use_lstm's memory does not reach a critic that is a custom_model. Use framestack."
+        if self.model.use_lstm and self.model.lstm_use_prev_reward and self.reshape_rewards:
+            yield "lstm_use_prev_reward", "The buffer holds reshaped rewards, but the policy would act on the env's."
         capacity, least = self.replay_buffer_config.capacity, 2 * (self.model.frames + 1) * self.envs
         if capacity < least:
             yield (
@@ -171,6 +174,8 @@ class OffPolicySettings(Settings):
             is_usual = value == getattr(usual, name) or (name.endswith("_beta") and value == USUAL_BETA)
             if "prioritized_replay_" in name and not is_usual:
                 yield f"{name} has no effect, since replay is uniform."
+        if replay.replay_burn_in not in (0, usual.replay_burn_in) and not self.model.use_lstm:
+            yield "replay_burn_in has no effect, since use_lstm is off."
         for name in ("vf_share_layers", "free_log_std", "log_std_clip_param"):
             if getattr(self.model, name) != getattr(ModelSettings, name):
                 yield f"{name} has no effect: it is an option of PPO's networks."
@@ -190,4 +195,8 @@ class OffPolicySettings(Settings):
             buffer += f"; {gibibytes(size) if size >= 2**30 else f'{size / 2**20:,.1f} MiB'} of memory when full"
         if self.store_buffer_in_checkpoints:
             buffer += ". Checkpoints hold it, and share on disk the rows that they have in common"
-        return {"Updates": f"{pace}, on {self.train_batch_size:,} rows each, after {starts:,} steps", "Replay": buffer}
+        updates = f"{pace}, on {self.train_batch_size:,} rows each, after {starts:,} steps"
+        if self.model.use_lstm:
+            length = min(self.model.max_seq_len, self.train_batch_size)
+            updates += f". The rows come in sequences of {length}, after a burn-in of {replay.replay_burn_in} steps"
+        return {"Updates": updates, "Replay": buffer}

@@ -19,6 +19,7 @@ from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape
 from covey.rl.kernels import ROUNDS
 from covey.rl.off_policy import value_unit
 from covey.rl.off_policy.learner import ReplayLearner
+from covey.rl.off_policy.sequence_buffer import SequenceBuffer, Stretch
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.sampling.sampler import Resources
@@ -40,8 +41,8 @@ OwnSettings = TypeVar("OwnSettings", bound=OffPolicySettings)
 
 class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
-        if description.layout.states:
-            raise ConfigError("A module with state_sizes() needs PPO: a replay buffer holds single steps.")
+        if description.layout.states and description.body.is_custom:
+            raise ConfigError("A module with state_sizes() needs PPO. From replay, use_lstm gives a built-in memory.")
         super().__init__(settings, description, resources)
         encoder, replay, clip = description.new_encoder(), settings.replay_buffer_config, settings.clip_rewards
         kept_with_action = description.actions.width + len(settings.info_keys)
@@ -56,7 +57,12 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             replay.prioritized_replay_eps,
             replay.has_exact_weights,
         )
-        self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
+        if description.body.memory_size:
+            stretch = Stretch(settings.model.max_seq_len, replay.replay_burn_in)
+            inputs = description.layout, description.actions.choices
+            self.buffer: ReplayBuffer = SequenceBuffer(replay.capacity, shape, drawing, stretch, *inputs)
+        else:
+            self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
         self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
@@ -67,7 +73,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     @property
     def learns_briefly(self) -> bool:
         settings = self.settings
-        if self.learner.device or self.description.has_users_modules or self.description.body.images:
+        body = self.description.body
+        if self.learner.device or self.description.has_users_modules or body.images or body.memory_size:
             return False
         flop = 10 * self.learner.size * settings.train_batch_size * math.ceil(self._rate * settings.batch_steps)
         return settings.batch_mode == "truncate_episodes" and flop < BRIEF_FLOP

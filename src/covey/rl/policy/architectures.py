@@ -13,15 +13,16 @@ from covey.nn import FORBIDDEN, MASKED
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Outputs
 from covey.rl.policy.network import NamedWeights, Network, UsersCritic, UsersModules, UsersPolicy
-from covey.rl.policy.towers import Scheme, Stream, Tower
+from covey.rl.policy.towers import Scheme, SharedMemory, Stream, Tower
 
 SUPPORT = "support"  # the values of a Q network's atoms
 VALUE_UNIT = "value_unit"  # what a Q value of 1 stands for. It is 0 until a reward has been seen
+MEMORY = "memory."  # begins the names of a shared memory's weights
 CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the user's
 
 
-def _actor(description: PolicyDescription, scheme: Scheme, outputs: int) -> Tower:
-    tower = Tower(description, description.body, scheme)
+def _actor(description: PolicyDescription, scheme: Scheme, outputs: int, memory: SharedMemory | None = None) -> Tower:
+    tower = Tower(description, description.body, scheme, memory=memory)
     tower.head = nn.Dense(tower.features, outputs, scheme.head(is_policys=True))
     return tower
 
@@ -104,13 +105,17 @@ class PolicyWithValue(Network):
 class NetworkWithQValues(Network):
     """Under `normalize_values`, its losses see Q values in a unit. The values that it gives a caller are the env's."""
 
-    def __init__(self, description: PolicyDescription) -> None:
+    def __init__(self, description: PolicyDescription, scheme: Scheme) -> None:
         super().__init__(description)
+        self.memory = SharedMemory(description, description.body, scheme) if description.body.memory_size else None
         if description.head.has_value_unit:
             self.value_unit = Variable((1,), is_trained=False)
 
     def _unit(self) -> Array:
         return xp.where(self.value_unit[0], self.value_unit[0], 1)
+
+    def _state_after(self, inputs: Inputs) -> list[Array]:
+        return self.memory(inputs)[1] if self.memory else []
 
     def in_unit(self, rewards: Array) -> Array:
         return rewards / self._unit() if self._description.head.has_value_unit else rewards
@@ -126,14 +131,14 @@ class QNetwork(NetworkWithQValues):
     support: Array
 
     def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
-        super().__init__(description)
+        super().__init__(description, scheme)
         head = self._head = description.head
         outputs = description.actions.outputs * head.atoms
         if description.body.is_custom:
             assert modules
             self.policy = self._users_policy = modules.policy(outputs, head.is_dueling)
         else:
-            self.policy = Tower(description, description.body, scheme)
+            self.policy = Tower(description, description.body, scheme, memory=self.memory)
             sizes, scheme = [self.policy.features, *head.hidden], scheme.xavier if head.hidden else scheme
             self.advantage = Stream([*sizes, outputs], scheme, is_noisy=head.is_noisy)
             if head.is_dueling:
@@ -180,7 +185,7 @@ class QNetwork(NetworkWithQValues):
 
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         q_values = self.q_values(self.scores(inputs))
-        return Outputs(q_values, self.as_returns(q_values), [])
+        return Outputs(q_values, self.as_returns(q_values), self._state_after(inputs))
 
 
 class ActorWithCritics(NetworkWithQValues):
@@ -189,7 +194,7 @@ class ActorWithCritics(NetworkWithQValues):
     policy: Tower | UsersPolicy
 
     def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
-        super().__init__(description)
+        super().__init__(description, scheme)
         actions, outputs = description.actions, description.head.outputs(description.actions)
         if description.head.kind == "deterministic":
             scheme = scheme.xavier
@@ -197,11 +202,11 @@ class ActorWithCritics(NetworkWithQValues):
             assert modules
             self.policy = self._users_policy = modules.policy(outputs, needs_values=False)
         else:
-            self.policy = _actor(description, scheme, outputs)
+            self.policy = _actor(description, scheme, outputs, self.memory)
         self.q: list[Tower | UsersCritic] = []
         for body in description.critics:
             if not body.is_custom:
-                tower = Tower(description, body, scheme, actions.continuous)
+                tower = Tower(description, body, scheme, actions.continuous, self.memory)
                 tower.head = nn.Dense(tower.features, sum(actions.choices) or 1, scheme.head())
                 self.q.append(tower)
             elif body.custom is not None:
@@ -211,7 +216,7 @@ class ActorWithCritics(NetworkWithQValues):
             self.log_alpha = Variable((1,))
 
     def is_for_acting(self, name: str) -> bool:
-        return name.startswith("policy.")
+        return name.startswith(("policy.", MEMORY))
 
     def checked(self, weights: NamedWeights) -> NamedWeights:
         absent = tuple(f"q{number}." for number in range(len(self.q), len(self._description.critics)))
@@ -238,9 +243,9 @@ class ActorWithCritics(NetworkWithQValues):
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         heads = self.outputs(inputs)
         if not with_values:
-            return Outputs(heads, None, [])
+            return Outputs(heads, None, self._state_after(inputs))
         (values,) = self.q_values(inputs, xp.tanh(heads[:, : self._description.actions.continuous]), critics=1)
-        return Outputs(heads, self.as_returns(values), [])
+        return Outputs(heads, self.as_returns(values), self._state_after(inputs))
 
 
 def network_for(

@@ -15,6 +15,7 @@ from covey.rl.setting_types import ConvFilter
 from covey.rl.settings import Settings
 
 Size = tuple[int, int]
+CELL_NAMES = {"lstm": "an LSTM", "gru": "a GRU", "mingru": "a MinGRU"}
 SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most
 
 
@@ -50,11 +51,12 @@ class Body:
     post_hidden: tuple[int, ...] = ()
     post_activation: str = "relu"
     frames: int = 1
-    lstm_cells: int = 0
+    memory_size: int = 0  # the cells of a recurrent layer
     sees_action: bool = False
     sees_reward: bool = False
     images_first: bool = False  # whether convolved images go through `hidden`, or join the rest after it
     layer_norm: bool = False  # after each of `hidden`
+    memory_cell: str = "lstm"
     has_network: bool = False  # an nn.Module of the user's, in the place of `hidden`
     is_custom: bool = False
     # Whether another class suits a checkpoint is for the names and shapes of its weights to say.
@@ -110,8 +112,16 @@ class Body:
             model.use_lstm and model.lstm_use_prev_action,
             model.use_lstm and model.lstm_use_prev_reward,
             images_first,
+            memory_cell=model.memory_cell if model.use_lstm else cls.memory_cell,
             **layers,
         )
+
+    @property
+    def state_sizes(self) -> list[int]:
+        """Of each part of a built-in memory's state."""
+        if not self.memory_size:
+            return []
+        return [self.memory_size] * (2 if self.memory_cell == "lstm" else 1)
 
     def __str__(self) -> str:
         parts = []
@@ -125,7 +135,7 @@ class Body:
             "a network of yours": self.has_network,
             f"{self.frames} stacked frames": self.frames > 1,
             f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}": self.post_hidden,
-            f"an LSTM of {self.lstm_cells} cells": self.lstm_cells,
+            f"{CELL_NAMES[self.memory_cell]} of {self.memory_size} cells": self.memory_size,
             "the previous action": self.sees_action,
             "the previous reward": self.sees_reward,
         }

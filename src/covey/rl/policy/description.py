@@ -168,7 +168,7 @@ class PolicyDescription:
     @functools.cached_property
     def layout(self) -> RowLayout:
         body = self.body
-        sizes = [body.lstm_cells] * 2 if body.lstm_cells else []
+        sizes = body.state_sizes
         if hasattr(body.custom, "state_sizes"):
             spaces, outputs = (
                 (self.observation_space, self.action_space),

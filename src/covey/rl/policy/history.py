@@ -45,6 +45,12 @@ class RowLayout:
         return self.width > self.frame_width
 
 
+def as_input(actions: Floats, choices: Sequence[int]) -> Floats:
+    """Rows of actions as a network sees the previous one: each choice one-hot, and then the continuous values."""
+    picks = [actions[:, [at]] == np.arange(size) for at, size in enumerate(choices)]
+    return np.hstack([*picks, actions[:, len(picks) :]])
+
+
 class History:
     """The latest row of each of some envs."""
 
@@ -71,8 +77,7 @@ class History:
         layout, kept = self._layout, self.rows[envs]
         kept[:], self.is_fresh[envs] = rows, False
         if layout.action.stop > layout.action.start:
-            picks = [actions[:, [at]] == np.arange(size) for at, size in enumerate(self._choices)]
-            kept[:, layout.action] = np.hstack([*picks, actions[:, len(picks) :]])
+            kept[:, layout.action] = as_input(actions, self._choices)
         for columns, state in zip(layout.states, states, strict=True):
             kept[:, columns] = state
 

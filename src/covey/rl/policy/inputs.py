@@ -19,10 +19,18 @@ class Inputs(NamedTuple):
     restarts: Array | None = None  # not 0 for a row that begins a sequence, where several follow each other
     central: Array | None = None  # (rows, numbers): the newest frame and the state, for a centralised critic
     is_greedy: bool = False  # whether the outputs are for acting without exploration
+    past: "Past | None" = None  # in the place of `state`, for rows from a replay buffer
 
     @property
     def rows(self) -> int:
         return len(self.vector)
+
+
+class Past(NamedTuple):
+    """The stretches of episodes that some rows were taken from. A memory runs through them from an empty state."""
+
+    sequences: Inputs
+    places: Array  # of each row among the rows of `sequences`
 
 
 class Outputs(NamedTuple):
@@ -32,7 +40,10 @@ class Outputs(NamedTuple):
 
 
 def unpack(description: PolicyDescription, rows: Array, steps: int = 1, restarts: Array | None = None) -> Inputs:
-    """`rows` are laid out as `RowLayout` says, and may end with the state that a centralised critic sees."""
+    """`rows` are laid out as `RowLayout` says, and may end with the state that a centralised critic sees.
+
+    Those of a replay buffer end after their frames.
+    """
     body, layout, size = description.body, description.layout, description.vector_size
     frames = rows[:, layout.frames].reshape(len(rows), body.frames, layout.frame_width)
     images = []

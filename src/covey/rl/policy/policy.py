@@ -80,7 +80,7 @@ class Policy:
 
     @property
     def has_memory(self) -> bool:
-        """Whether an action depends on earlier steps: through an LSTM, or stacked frames."""
+        """Whether an action depends on earlier steps: through a recurrent layer, or stacked frames."""
         return self._description.layout.has_memory
 
     def reset(self, env: int | None = None, *, agent_id: Any = None) -> None:

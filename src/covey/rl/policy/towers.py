@@ -21,6 +21,8 @@ from covey.rl.policy.body import Body, Convolution
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs
 
+_CELLS: dict[str, type[nn.LSTM | nn.GRU | nn.MinGRU]] = {"lstm": nn.LSTM, "gru": nn.GRU, "mingru": nn.MinGRU}
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -100,18 +102,29 @@ def _users_network(body: Body, inputs: int) -> tuple[Callable[[Array], Array], i
 
 
 class Tower(nn.Module):
-    """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and the LSTM.
+    """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and its memory.
 
     With `images_first`, convolved images go through `hidden` too. `actions` is how many further inputs a critic has.
+    A tower that is given a `memory` has none of its own, and takes that one's output beside the observation.
     """
 
+    features: int
     head: nn.Dense  # its owner sets these where the tower has its own outputs
     log_std: xp.Variable
 
-    def __init__(self, description: PolicyDescription, body: Body, scheme: Scheme, actions: int = 0) -> None:
-        self._body = body
+    def __init__(
+        self,
+        description: PolicyDescription,
+        body: Body,
+        scheme: Scheme,
+        actions: int = 0,
+        memory: "SharedMemory | None" = None,
+    ) -> None:
+        self._body, self._shared_memory = body, memory
         self.image = [Convolutions(*pair, body, scheme) for pair in zip(body.images, body.convolutions, strict=True)]
         width, of_images = description.vector_size * body.frames + actions, sum(one.features for one in self.image)
+        if memory:
+            width += memory.features
         if body.images_first:
             width, of_images = width + of_images, 0
         sizes = [width, *body.hidden] if width else [0]
@@ -123,17 +136,19 @@ class Tower(nn.Module):
         sizes = [sizes[-1] + of_images, *body.post_hidden]
         self.post = _dense_layers(sizes, scheme)
         self.features = sizes[-1]
-        if body.lstm_cells:
+        self._recurrent = None
+        if body.memory_size and not memory:
             previous = description.layout.reward.stop - description.layout.action.start
-            self.lstm = nn.LSTM(self.features + previous, body.lstm_cells)
-            self.features = body.lstm_cells
+            self._recurrent = _CELLS[body.memory_cell](self.features + previous, body.memory_size)
+            setattr(self, body.memory_cell, self._recurrent)  # its weights are named after the kind of cell
+            self.features = body.memory_size
 
     def __call__(self, inputs: Inputs, actions: Array | None = None) -> tuple[Array, list[Array]]:
         """Its features, and its state after them. For the same inputs in one graph, they are traced only once."""
         if actions is not None:
             return self._traced(inputs, actions)
         trace = nn.current_trace()
-        occasion = inputs, trace, trace.is_training
+        occasion = inputs, trace, trace.is_training and self._body.has_network  # no other layer here minds training
         if self._latest is None or not all(map(operator.is_, self._latest[0], occasion)):
             self._latest = occasion, self._traced(inputs, None)
         return self._latest[1]
@@ -151,8 +166,14 @@ class Tower(nn.Module):
     def _traced(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array]]:
         body = self._body
         x = inputs.vector.reshape(inputs.rows, math.prod(inputs.vector.shape[1:]))
+        further, state = list[Array](), list[Array]()
+        if self._shared_memory:
+            remembered, state = self._shared_memory(inputs)
+            further.append(remembered)
         if actions is not None:
-            x = xp.concat([x, actions], 1)
+            further.append(actions)
+        if further:
+            x = xp.concat([x, *further], 1)
         seen = [convolutions(pixels) for convolutions, pixels in zip(self.image, inputs.images, strict=True)]
         if body.images_first:
             x = self._dense(xp.concat([x, *seen], 1))
@@ -160,9 +181,22 @@ class Tower(nn.Module):
             x = self._dense(x)
             x = xp.concat([x, *seen], 1)
         x = _through(self.post, body.post_activation, x)
-        if not body.lstm_cells:
-            return x, []
-        return self.lstm(xp.concat([x, inputs.previous], 1), inputs.state, inputs.steps, inputs.restarts)
+        if not self._recurrent:
+            return x, state
+        return self._recurrent(xp.concat([x, inputs.previous], 1), inputs.state, inputs.steps, inputs.restarts)
+
+
+class SharedMemory(Tower):
+    """The one memory of a network that learns from replay. The loss of the Q values trains it.
+
+    So its sequences are gone through once for the actor and all critics, which see only the rows that are learned from.
+    """
+
+    def __call__(self, inputs: Inputs, actions: Array | None = None) -> tuple[Array, list[Array]]:
+        if inputs.past is None:
+            return super().__call__(inputs)
+        outputs, _ = super().__call__(inputs.past.sequences)
+        return xp.take_along_axis(outputs, inputs.past.places[:, None], axis=0), []
 
 
 class Stream(nn.Module):

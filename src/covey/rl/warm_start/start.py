@@ -47,10 +47,10 @@ def warm_start(
         if not (isinstance(teacher, Stored) and _take_weights(teacher, name, policy))
     }
     descriptions = {name: policy.description for name, policy in pupils.items()}
-    if any(map(_has_state, descriptions.values())):
+    if any(map(_cannot_be_fitted, descriptions.values())):
         raise ConfigError(
-            "warm_start fits single steps, which a network with a state cannot learn from. Use framestack in the "
-            "place of use_lstm, or start from a checkpoint of the same network."
+            "warm_start cannot fit a custom_model with a state, or a network that sees the previous reward. Use a "
+            "built-in memory without lstm_use_prev_reward, or start from a checkpoint of the same network."
         )
 
     def script_of(name: str) -> Script:
@@ -76,8 +76,9 @@ def _name_in(stored: Stored, name: str) -> str:
     return stored.policy_name(name if name in stored.state["policies"] else None)
 
 
-def _has_state(description: PolicyDescription) -> bool:
-    return bool(description.layout.states or description.body.sees_action or description.body.sees_reward)
+def _cannot_be_fitted(description: PolicyDescription) -> bool:
+    body = description.body
+    return body.sees_reward or (body.is_custom and bool(description.layout.states or body.sees_action))
 
 
 def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) -> bool:
@@ -86,11 +87,11 @@ def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) ->
     state, teacher = stored.state["policies"][stored_name], stored.description(stored_name)
     likeness.require_same_interface(teacher, policy.description)
     difference = likeness.difference(teacher, policy.description)
-    if difference and _has_state(policy.description):
+    if difference and _cannot_be_fitted(policy.description):
         raise ConfigError(
             f"The warm_start checkpoint has another {difference}, so its weights would play otherwise here, and a "
-            f"network with a state cannot be fitted to its play. Use the same {difference}, or framestack in the "
-            "place of use_lstm."
+            "custom_model with a state, or a network that sees the previous reward, cannot be fitted to its play. "
+            f"Use the same {difference}."
         )
     if difference:
         return False

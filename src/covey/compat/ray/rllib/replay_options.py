@@ -45,8 +45,8 @@ REFUSED = (
     Unsupported({"before_learn_on_batch": None}, "an update runs no code of yours; wrap the env to change rewards"),
     Unsupported({"worker_side_prioritization": False}, "new rows enter at the highest priority so far"),
     Unsupported(
-        {"replay_sequence_length": 1, "burn_in_len": 0, "replay_burn_in": 0, "storage_unit": "timesteps"},
-        "a replay buffer holds single steps",
+        {"replay_sequence_length": 1, "burn_in_len": 0, "storage_unit": "timesteps"},
+        "under use_lstm, sequences have max_seq_len steps, after replay_buffer_config's replay_burn_in",
     ),
 )
 NEW_STATISTICS: Mapping[str, tuple[str, ...]] = {
