@@ -1,10 +1,19 @@
-"""Names such as `sum(cost)`, which say how the values that `info` has in an episode become one number."""
+"""Names such as `sum(cost)`, which say how the values that `info` has in an episode become one, and bounds on them."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from covey.common.errors import ConfigError
+from covey.common.wording import brief, suggestion
+
+MARGIN_ERRORS = 2.1  # standard errors, which are half of a 95% interval over 20 episodes
+_CONSTRAINT = re.compile(
+    r"\s*([^<>=]*[^<>=\s])\s*(>=|<=|>|<)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)\s*", re.I
+)
 _FORM = re.compile(r"(sum|mean|max|min|last)\(\s*(.*\S)\s*\)")
 
 
@@ -22,6 +31,33 @@ def parse_measure(name: str) -> Measure | None:
     if match is None:
         return None
     return Measure(match[1], match[2])
+
+
+def parse_constraint(text: object) -> tuple[str, str, float]:
+    """The name, the relation and the number in a text such as "sum(cost) <= 10"."""
+    match = _CONSTRAINT.fullmatch(str(text))
+    if match is None:
+        raise ConfigError(
+            f"A constraint is a metric, >= or <=, and a number, as in 'sum(cost) <= 10'; got {brief(text)}."
+        )
+    return match[1], match[2], float(match[3]) / (100 if match[4] else 1)
+
+
+def lacking_key(key: str, where: str, offered: Sequence[str] = ()) -> ConfigError:
+    """For a constraint on a number that never came in the episodes that `where` names. `offered` are keys that did."""
+    if key in offered:
+        return ConfigError(f"A constraint needs info[{key!r}] to be one number, and in {where} it never was.")
+    return ConfigError(
+        f"A constraint needs the number {key!r} in the env's info, and no step had it in {where}."
+        f"{suggestion(key, offered)} If the env gives it only when something happens, let it give 0 otherwise."
+    )
+
+
+def margin_of(values: Sequence[float]) -> float:
+    """How far the mean of these episodes' values must lie within a limit, for that not to be luck."""
+    if len(values) < 2 or min(values) == max(values):
+        return 0.0
+    return MARGIN_ERRORS * float(np.std(values, ddof=1)) / math.sqrt(len(values))
 
 
 class Trace(NamedTuple):

@@ -67,7 +67,7 @@ class Attempt:
         self._retention: Retention
         self._saved_at = time.perf_counter()
         is_new = not (run.is_resumed or run.spec.leaders or self.record.iteration)
-        self._keys = KeyWatch(run.spec, trial.description.result_keys, is_new)
+        self._keys = KeyWatch(run.spec, trial.description, is_new)
 
     def life(self, backend: Backend, factory: Callable[..., Any]) -> Waiting:
         record, run = self.record, self.run

@@ -102,7 +102,11 @@ def _plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool) -> Pl
     plan.add(
         "Saves", _checkpoint_text(spec) + "; the best evaluated one stays" * any(d.scored_every for d in described)
     )
-    if spec.ranking:
+    if spec.ranking and spec.judges_checkpoints:
+        end = "highest" if spec.ranking[1] == "max" else "lowest"
+        best = f"the checkpoint whose {spec.ranking[0]} is {end}, among those that meet {listed(spec.conditions)}"
+        plan.add("Best", "" if spec.leaders else best)
+    elif spec.ranking:
         who = f"config whose mean over {spec.num_seeds} seeds of the" if spec.num_seeds > 1 else "trial whose"
         among = f", among those that end with {listed(spec.conditions)}" if spec.conditions else ""
         end = "highest" if spec.ranking[1] == "max" else "lowest"

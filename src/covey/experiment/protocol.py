@@ -35,6 +35,7 @@ class Description:
     longest_file: int = len(MANIFEST)  # of its checkpoints, in characters
     periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
     scored_every: int = 0  # iterations, after which the weights as they then are have been evaluated
+    unseen_keys: tuple[str, ...] = ()  # that constraints need in the env's info, and that it is not yet known to have
     can_be_guarded: bool = False  # it has a safer way to run, should it take its process down
 
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from covey.common import secrets
 from covey.common.errors import ConfigError
+from covey.common.measures import margin_of
 from covey.common.nested import Config, Metrics, flatten
 from covey.envs import provenance
+from covey.experiment.episode_values import episode_values
 from covey.experiment.fingerprints import fingerprint
 from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
@@ -49,6 +51,7 @@ PLAIN_SETTINGS = (
     "changes_folder",
     "repeat_key",
     "constraints",
+    "judges_checkpoints",
 )
 
 
@@ -110,6 +113,7 @@ class ExperimentSpec:
     kept_defaults: Config = field(default_factory=dict)  # of a resumed run: those that have changed since it began
     first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
     constraints: Sequence[str] = ()  # that a winner must meet
+    judges_checkpoints: bool = False  # whether a trial is judged by its best evaluated checkpoint, and not by its end
     steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says what each exploit is
 
     def __post_init__(self) -> None:
@@ -195,7 +199,13 @@ class ExperimentSpec:
     def merit_of(self, flat: Metrics) -> tuple[float, ...]:
         """Of weights that have just been evaluated."""
         metric, mode = evaluated_goal(self.ranking)
-        return merit(flat, metric, mode, constraints_of(self.constraints, metric))
+        constraints = constraints_of(self.constraints, metric)
+        found = merit(flat, metric, mode, constraints)
+        if not (found and self.judges_checkpoints):
+            return found
+        # The best return within a limit tends to lie right at it, where new episodes are as likely to miss it as not.
+        by_constraints, by_metric = found
+        return by_constraints, float(all(_is_clearly_met(one, flat) for one in constraints)), by_metric
 
     def variant(self, number: int, suggestion: Config | None = None) -> Variant:
         """Every group has the same seeds, which makes differences between groups less noisy."""
@@ -251,6 +261,12 @@ class ExperimentSpec:
             "uploads": dataclasses.asdict(self.uploads),
             "start_from": self.start_from and str(self.start_from),
         }
+
+
+def _is_clearly_met(constraint: Constraint, flat: Metrics) -> bool:
+    mean = constraint.value_in(flat)
+    margin = margin_of(episode_values(flat, constraint.stage, constraint.key_in(flat) or ""))
+    return not (constraint.shortfall(mean - margin) or constraint.shortfall(mean + margin))
 
 
 def search_seed_for(seed: object) -> int:

@@ -20,10 +20,11 @@ class Standing:
     score: float  # their mean
     unmet: tuple[tuple[Constraint, float], ...] = ()  # each with the mean that misses it
     is_crash_prone: bool = False  # its env crashes clearly more often than under another config
+    missing: int = 0  # where trials stand by their best checkpoints: how many have none that meets the constraints
 
     @property
     def shortfall(self) -> float:
-        return sum(constraint.shortfall(value) for constraint, value in self.unmet)
+        return _shortfall(self.unmet)
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -36,7 +37,8 @@ class Standing:
 
 
 def last_value(metric: str) -> Callable[[TrialRecord], float]:
-    return lambda trial: as_number(trial.latest.get(metric))
+    """For a trial that stands by its best checkpoint, it gives that one's value."""
+    return lambda trial: as_number(trial.judged.get(metric))
 
 
 def standings(
@@ -57,13 +59,26 @@ def standings(
     scores = {trial: score_of(trial) for trial in sorted(healthy, key=lambda trial: trial.number)}
     for trial in ranked(scores, scores.__getitem__, mode):
         groups[group_of(trial)].append(trial)
-    prone = crash_prone([crashes_in((trial.latest for trial in own), metric) for own in groups.values()])
+    prone = crash_prone([crashes_in((trial.judged for trial in own), metric) for own in groups.values()])
     found = []
     for own, is_prone in zip(groups.values(), prone, strict=True):
         score = _mean([scores[trial] for trial in own])
-        if not math.isnan(score):
+        if math.isnan(score):
+            continue
+        if own[0].stands_by_best:  # the winner is one checkpoint, which must itself meet the constraints
+            shortfalls = {trial: _shortfall(unmet_by([trial], constraints)) for trial in own}
+            own.sort(key=shortfalls.__getitem__)
+            missing = sum(map(bool, shortfalls.values()))
+            found.append(Standing(own, score, unmet_by(own[:1], constraints), is_prone, missing))
+        else:
             found.append(Standing(own, score, unmet_by(own, constraints), is_prone))
-    return sorted(found, key=lambda one: (one.shortfall, one.is_crash_prone, -len(one.trials), -sign * one.score))
+    return sorted(
+        found, key=lambda one: (one.shortfall, one.missing, one.is_crash_prone, -len(one.trials), -sign * one.score)
+    )
+
+
+def _shortfall(unmet: Iterable[tuple[Constraint, float]]) -> float:
+    return sum(constraint.shortfall(value) for constraint, value in unmet)
 
 
 def is_crash_prone(results: Sequence[Metrics], others: Iterable[TrialRecord], metric: str) -> bool:
@@ -80,7 +95,7 @@ def is_crash_prone(results: Sequence[Metrics], others: Iterable[TrialRecord], me
 
 
 def unmet_by(trials: list[TrialRecord], constraints: Sequence[Constraint]) -> tuple[tuple[Constraint, float], ...]:
-    means = ((one, _mean([one.value_in(trial.latest) for trial in trials])) for one in constraints)
+    means = ((one, _mean([one.value_in(trial.judged) for trial in trials])) for one in constraints)
     return tuple((constraint, value) for constraint, value in means if constraint.shortfall(value))
 
 

@@ -78,6 +78,7 @@ class TrialSource:
         )
         record.use_spellings(self._spec.kind.spellings)
         record.shows_newest = self._spec.kind.algorithm_class is not None
+        record.stands_by_best = self._spec.judges_checkpoints
         record.forget_results(has_none=True)
         return record
 

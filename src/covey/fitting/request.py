@@ -13,7 +13,7 @@ from covey.common.errors import ConfigError, OptionError
 from covey.common.measures import parse_measure
 from covey.common.nested import Config, copy_containers
 from covey.common.wording import brief
-from covey.evaluation.goal import asked_goal
+from covey.evaluation.goal import Goal, asked_goal
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec, search_seed_for
@@ -25,12 +25,15 @@ from covey.search.constraints import EVALUATION
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules
 from covey.store import values
+from covey.store.experiment import StoredExperiment
 from covey.store.remote import storage_folder
 from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, kind_of, result_key
 from covey.trials.plain_settings import as_data
 from covey.trials.resuming import resumed
 
 FEWEST_ITERATION_STEPS, MOST_ITERATIONS = 1000, 1000
+USUAL_EVALUATIONS = 25  # in a run with constraints
+ONLY_SELECTING = "This run goes on as it began: its constraints only select. In a new run they would steer training."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,30 +65,49 @@ class Request:
 
 def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
     _require_kinds(request)
+    spec = _spec_for(request, stoppers, steers=True)
+    if not request.resume:
+        return Launch(spec)
+
+    def as_begun(stored: StoredExperiment) -> ExperimentSpec:
+        """In a run whose trials were not told of its constraints, those go on only selecting."""
+        if stored.settings.get("constraints") and "constraints" not in stored.settings["space"]:
+            return dataclasses.replace(_spec_for(request, stoppers, steers=False), notices=(ONLY_SELECTING,))
+        return spec
+
+    try:
+        return resumed(spec, Resumption(errored=True), may_start_anew=True, as_begun=as_begun)
+    except ConfigError as error:
+        raise ConfigError(spec.kind.reworded(str(error))) from None
+
+
+def _spec_for(request: Request, stoppers: Sequence[Stopper], steers: bool) -> ExperimentSpec:
     steps = whole_number("steps", request.steps, 1)
-    kind = kind_of(type(request.algorithm))
+    kind, goal = kind_of(type(request.algorithm)), _checked_goal(request)
+    constraints = list(map(str, goal.constraints)) if steers else []
+    if constraints and request.evaluate_every is None and request.env is not None and not _is_self_play(request):
+        # A limit is for the policy as it will be deployed, which only an evaluation shows.
+        request = dataclasses.replace(request, evaluate_every=max(FEWEST_ITERATION_STEPS, steps // USUAL_EVALUATIONS))
     space = copy_containers(as_data(request.algorithm) | _run_config(request, steps))
+    if constraints:
+        space["constraints"] = constraints
     _require_loadable(request.algorithm.network, space["network"])
     if getattr(request.algorithm, "data", None) is not None:
         kind, _ = kind.for_space(kind, space | {"input": True})
     kind, space = kind.for_space(kind, space)
     seed = search_seed_for(request.seed)
-    spec = ExperimentSpec(
+    goal_fields = _goal_fields(request, goal)
+    return ExperimentSpec(
         kind,
         space,
         storage_folder(request.storage_path),
         seed,
         None if request.name is None else str(request.name),
         stop=StopRules({STEPS: steps}, tuple(stoppers)),
-        **_goal_fields(request),
+        judges_checkpoints=bool(constraints) and goal_fields.get("metric", "").startswith(EVALUATION),
+        **goal_fields,
         **search_fields(request.search or Search(), space, kind, steps, seed),
     )
-    if not request.resume:
-        return Launch(spec)
-    try:
-        return resumed(spec, Resumption(errored=True), may_start_anew=True)
-    except ConfigError as error:
-        raise ConfigError(kind.reworded(str(error))) from None
 
 
 def _require_kinds(request: Request) -> None:
@@ -180,15 +202,22 @@ def _evaluation_config(request: Request, steps: int) -> Config:
     return config
 
 
-def _goal_fields(request: Request) -> dict[str, Any]:
-    """Without a metric or an evaluation, the kind of run says what ranks its trials."""
+def _is_self_play(request: Request) -> bool:
+    return request.agents is not None and request.agents.self_play
+
+
+def _checked_goal(request: Request) -> Goal:
     goal = asked_goal(request.metric, request.mode, request.constraints)
     for name in goal.names:
         if name not in (RETURN, LENGTH):
             _require_measure(name, "metric" if name == goal.metric else "constraints")
+    return goal
+
+
+def _goal_fields(request: Request, goal: Goal) -> dict[str, Any]:
+    """Without a metric or an evaluation, the kind of run says what ranks its trials."""
     constraints = [str(dataclasses.replace(rule, name=result_key(rule.name))) for rule in goal.constraints]
-    is_self_play = request.agents is not None and request.agents.self_play
-    if goal.metric is None and (is_self_play or request.evaluate_every is None):
+    if goal.metric is None and (_is_self_play(request) or request.evaluate_every is None):
         return {"constraints": constraints}
     stage = "" if request.evaluate_every is None else EVALUATION
     return {"metric": stage + result_key(goal.metric or RETURN), "mode": goal.mode, "constraints": constraints}

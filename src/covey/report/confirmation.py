@@ -74,7 +74,7 @@ class Confirmation:
     def _leader(self, stored: StoredExperiment, group: int, about: Mapping[str, Any]) -> Leader:
         own = [trial for trial in stored.trials.values() if trial.group == group]
         whole = [t for t in own if t.status is Status.TERMINATED and t.stop_reason not in stored.halt_reasons]
-        scored = {t: score for t in whole if math.isfinite(score := as_number(t.latest.get(self.metric)))}
+        scored = {t: score for t in whole if math.isfinite(score := as_number(t.judged.get(self.metric)))}
         # The seed that stands for the leader is its best among those that meet the constraints.
         best = max(scored, key=lambda t: (not unmet_by([t], self._constraints), self._sign * scored[t]), default=None)
         chosen = checkpoint_to_show(best, self.metric) if best else None  # no mode: it is the last score that counts
@@ -90,7 +90,7 @@ class Confirmation:
             checkpoint=chosen.saved.path if chosen else None,
             unmet=tuple(str(one) for one, _ in unmet_by(list(scored), self._constraints)) if scored else (),
             findings=tuple(finding_for(list(scored), one) for one in self._constraints if scored),
-            crashes=crashes_in((trial.latest for trial in whole), self.metric),
+            crashes=crashes_in((trial.judged for trial in whole), self.metric),
         )
 
     def _lead_over(self, other: Leader, level: float) -> Estimate:

@@ -151,7 +151,9 @@ class ConsoleReport(Subscriber):
                 )
                 if self._suggests_confirming and run.spec.ranking and len(trials) > 1 and not is_interrupted:
                     lines += summary.confirm_lines(run)
-            elif not (lines or is_interrupted):
+            elif run.spec.judges_checkpoints and not (run.spec.leaders or is_interrupted):
+                lines += summary.unmet_lines(trials, self._ranking(run), run.spec.conditions)
+            if (self._verbosity == SILENT or run.spec.leaders) and not (lines or is_interrupted):
                 continue
             lines += [("Results", str(folder)), *([("", there.address)] if (there := remote_of(folder)) else [])]
             if is_interrupted:

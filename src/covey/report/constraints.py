@@ -78,12 +78,12 @@ class Finding:
 
 
 def constraint_sentences(trials: Sequence[TrialRecord], constraints: Sequence[Constraint], subject: str = "it") -> str:
-    """What the last results of one config's trials, which differ in their seeds, say about each constraint."""
+    """What the judged results of one config's trials, which differ in their seeds, say about each constraint."""
     return " ".join(finding_for(trials, constraint).sentence(subject) for constraint in constraints)
 
 
 def finding_for(trials: Sequence[TrialRecord], constraint: Constraint) -> Finding:
-    results = [trial.latest for trial in trials]
+    results = [trial.judged for trial in trials]
     means = [constraint.value_in(flat) for flat in results]
     key = constraint.key_in(results[0])
     if key is None or any(map(math.isnan, means)):

@@ -47,12 +47,12 @@ def episode_remarks(
     passed_over = [one for one in order if one.is_crash_prone and sign * one.score > sign * best.score]
     if passed_over and not best.is_crash_prone:
         leader = passed_over[0]
-        crashed, episodes = crashes.crashes_in((trial.latest for trial in leader.trials), metric)
+        crashed, episodes = crashes.crashes_in((trial.judged for trial in leader.trials), metric)
         yield (
             f"{leader.trials[0].name} has {value_text(leader.score)}, but ranks behind: its env crashed in "
             f"{crashed:,} of its last {episodes:,} episodes, so that score cannot be trusted."
         )
-    latest = best.trials[0].latest
+    latest = best.trials[0].judged
     behind = f"of the {counted(count_in(latest, stage + crashes.SCORED), 'episode')} behind the best score"
     crashed = count_in(latest, stage + crashes.CRASHED)
     if crashed:

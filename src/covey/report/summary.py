@@ -68,7 +68,10 @@ def best_lines(
         return [("Best", f"none: {why_none_meets(order[0])}")]
     missing, order = sum(bool(one.unmet) for one in order), [one for one in order if not one.unmet]
     best, seeds = order[0].trials[0], len(order[0].trials)
-    lines = [("Best", f"{best.name}, whose last {metric} is {value_text(best.latest[metric])}")]
+    score = value_text(best.judged[metric])
+    lines = [("Best", f"{best.name}, whose last {metric} is {score}")]
+    if best.stands_by_best:
+        lines = [("Best", f"{best.name}, whose best checkpoint within the constraints has an {metric} of {score}")]
     if order[0].parameters:
         lines.append(("", parameters_text(order[0].written_parameters)))
     if seeds > 1:
@@ -78,6 +81,8 @@ def best_lines(
         lines.append(("", f"the next best has {value_text(order[1].score)}; {runs} each, so luck plays a part"))
     if constraints:
         sentences = constraint_sentences(order[0].trials, constraints)
+        if order[0].missing:
+            sentences += f" On {order[0].missing} of its {seeds} seeds, no checkpoint met the constraints."
         if missing:
             sentences += f" By their means, {counted(missing, 'config')} did not."
         lines.append(("", sentences))
@@ -92,8 +97,24 @@ def best_lines(
     return lines + list(closing_lines(best, chosen.saved.path if chosen else None).items())
 
 
+def unmet_lines(
+    trials: Sequence[TrialRecord], ranking: tuple[str, str] | None, constraints: Sequence[Constraint]
+) -> Lines:
+    """What even a silent run says, if nothing meets its constraints."""
+    if not ranking:
+        return []
+    order = standings(trials, last_value(ranking[0]), ranking[1], constraints=constraints, metric=ranking[0])
+    return [("Best", f"none: {why_none_meets(order[0])}")] if order and order[0].unmet else []
+
+
 def why_none_meets(nearest: Standing) -> str:
-    sentences = constraint_sentences(nearest.trials, [constraint for constraint, _ in nearest.unmet])
+    trial, unmet = nearest.trials[0], [constraint for constraint, _ in nearest.unmet]
+    if trial.stands_by_best and trial.best_evaluated:
+        return (
+            f"no checkpoint meets {listed(unmet)}. The nearest is {trial.best_evaluated.path}. "
+            f"{constraint_sentences([trial], unmet)} Train for longer, or loosen the limit."
+        )
+    sentences = constraint_sentences(nearest.trials, unmet)
     return f"by their means, no trial meets the constraints. The nearest is {nearest.trials[0].name}. {sentences}"
 
 

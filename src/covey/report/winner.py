@@ -54,7 +54,8 @@ def _of_experiment(stored: StoredExperiment) -> tuple[Path, str]:
         return _of_lone_trial(stored, trials[0])
     if not order or order[0].unmet:
         why = summary.why_none_meets(order[0]) if order else summary.why_unranked(trials, metric)
-        raise TuneError(f"{stored.folder} has no winner: {why} Give one trial's folder.")
+        advice = "" if order and order[0].trials[0].stands_by_best else " Give one trial's folder."
+        raise TuneError(f"{stored.folder} has no winner: {why}{advice}")
     best = order[0].trials[0]
     shown = checkpoint_to_show(best, metric, mode, constraints)
     if not shown:

@@ -15,6 +15,7 @@ from covey.rl.data import moments
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
 from covey.rl.learner import Learner
+from covey.rl.limits.steering import Steering
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
@@ -46,6 +47,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         self.filter_moments = moments.empty(description.vector_size)
         is_large = description.body.images or any(model.has_unknown_work for model in settings.models)
         self.threads = Threads(resources.helpers, math.inf if is_large else settings.update_flop)
+        self.steering = Steering(settings) if settings.steering_limits else None
         self.learner = self._new_learner()
         self.steps_trained = 0
         self.agent_steps_before = 0  # of all agents, before the batch that `learn` is given
@@ -118,6 +120,8 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
     def save(self, folder: Path) -> State:
         """It may also write files into the checkpoint's `folder`."""
         state = {"learner": self.learner.save(), "filter": self.filter_moments, "steps_trained": self.steps_trained}
+        if self.steering:
+            state["steering"] = self.steering.save()
         return state | ({"held_until": self.held_until} if self.is_warm else {})
 
     def note_saved(self, folder: Path) -> None:
@@ -128,6 +132,8 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         self.learner.load(state["learner"])
         self.filter_moments, self.steps_trained = state["filter"], state["steps_trained"]
         self.is_warm, self.held_until = "held_until" in state, state.get("held_until", 0)
+        if self.steering and "steering" in state:
+            self.steering.load(state["steering"])
 
 
 _PLAIN = Exploration()

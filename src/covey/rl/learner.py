@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 EVERYTHING = ("",)  # as the beginnings of names
 EXTRA = "policy.extra."  # begins the names in an extra module, which the policy's optimiser therefore trains
+COST = "cost"  # with a number, it begins the names in the critic of a cost
 LARGEST_WEIGHT = 1e19  # the square of a larger one is not finite. Behind a tanh, the loss would never show it
 _MOMENTS = "adam_first", "adam_second"
 
@@ -41,6 +42,14 @@ class Parts(NamedTuple):
 
 def _part(variables: Mapping[str, Variable], beginnings: tuple[str, ...]) -> dict[str, Variable]:
     return {name: variable for name, variable in variables.items() if name.startswith(beginnings)}
+
+
+def _of_costs(critics: Sequence[nn.Module]) -> dict[str, Variable]:
+    return {
+        f"{COST}{number}.{name}": variable
+        for number, critic in enumerate(critics)
+        for name, variable in critic.variables().items()
+    }
 
 
 class Learner:
@@ -60,14 +69,20 @@ class Learner:
         self.description, self.threads = description, threads or Threads()
         self.device = torch_device(settings, description, resources.cpus, resources.gpus)
         self.seed = int(np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS)).integers(2**62))
-        self.network, self._modules = self._new_network(scheme or Scheme(settings.model.initializer), is_copy=False)
+        scheme = scheme or Scheme(settings.model.initializer)
+        self.network, self._modules = self._new_network(scheme, is_copy=False)
         self.target = self._new_network(Scheme(), is_copy=True)[0] if parts.with_targets else self.network
         self.variables = self.network.variables()
         self.size = sum(variable.size for variable in self.variables.values())
         self.extra_module = self._new_extra_module(settings)
         extra = self.extra_module.variables() if self.extra_module else {}
         self._extra = {f"{EXTRA}{name}": variable for name, variable in extra.items()}
-        self._trained = self.variables | self._extra
+        self.cost_critics = [self._new_cost_critic(self.network, scheme) for _ in settings.steering_limits]
+        self.cost_targets = [
+            self._new_cost_critic(self.target, scheme) for _ in self.cost_critics if parts.with_targets
+        ]
+        self._costs, self._cost_targets = _of_costs(self.cost_critics), _of_costs(self.cost_targets)
+        self._trained = self.variables | self._extra | self._costs
         self._targets = _part(self.target.variables(), parts.with_targets)
         self.optimisers = {
             name: nn.Adam([variable for variable in _part(self._trained, part).values() if variable.is_trained])
@@ -82,10 +97,15 @@ class Learner:
         rng = np.random.default_rng(stream(settings.seed, Purpose.WEIGHTS))
         self.set_weights(self.network.initial_values(rng))
         self._write(self._extra, {name: variable.initial(rng) for name, variable in self._extra.items()})
+        self.set_cost_weights({name: variable.initial(rng) for name, variable in self._costs.items()})
 
     def _new_extra_module(self, settings: Settings) -> nn.Module | None:
         """One of the user's that trains with the policy, but is no part of it."""
         return None
+
+    def _new_cost_critic(self, network: Any, scheme: Scheme) -> Any:
+        """A module beside `network`, for an algorithm that can steer. It is no part of the policy either."""
+        raise NotImplementedError
 
     def _new_network(self, scheme: Scheme, is_copy: bool) -> "tuple[Network, Modules | None]":
         if not self.device:
@@ -109,7 +129,8 @@ class Learner:
         towers = {variable: name.partition(".")[0] for name, variable in named.items()}
         for moments in self._moments():
             towers |= {moment: towers[weight] for weight, moment in moments.items()}
-        towers |= {variable: f"target {name.partition('.')[0]}" for name, variable in self._targets.items()}
+        targets = self._targets | self._cost_targets
+        towers |= {variable: f"target {name.partition('.')[0]}" for name, variable in targets.items()}
         if not self.device:
             return CpuBackend(towers, towers, self.threads)
         from covey.array.torch_backend import TorchBackend
@@ -131,8 +152,8 @@ class Learner:
         """It moves the targets a share `tau` of the way to the weights, and copies what is not trained."""
         if tau not in self._blends:
             graph = Graph()
-            for name, target in self._targets.items():
-                weight = self.variables[name]
+            for name, target in (self._targets | self._cost_targets).items():
+                weight = self._trained[name]
                 graph.assignments[target] = xp.lerp(target, weight, tau) if weight.is_trained and tau < 1 else weight
             self._blends[tau] = self.backend.compile(graph)
         return self._blends[tau]
@@ -207,14 +228,23 @@ class Learner:
         self._write(self.variables, weights)
         self._write(self._targets, weights)
 
+    def get_cost_weights(self) -> dict[str, Floats]:
+        return self._read(self._costs)
+
+    def set_cost_weights(self, weights: NamedWeights) -> None:
+        """Their targets become copies of them."""
+        require_same_shapes(weights, self._costs)
+        self._write(self._costs, weights)
+        self._write(self._cost_targets, weights)
+
     def set_variable(self, name: str, values: Floats) -> None:
         """In the network, and in its target."""
-        for variables in (self.variables, self._targets):
+        for variables in (self._trained, self._targets | self._cost_targets):
             self._write({name: variables[name]} if name in variables else {}, {name: values})
 
     def scale_variables(self, names: Sequence[str], factor: float) -> None:
         """In the network, and in its target."""
-        for variables in (self.variables, self._targets):
+        for variables in (self._trained, self._targets | self._cost_targets):
             scaled = {name: variables[name] for name in names if name in variables}
             self._write(scaled, {name: values * factor for name, values in self._read(scaled).items()})
 
@@ -229,6 +259,8 @@ class Learner:
             state["target"] = self._read(self._targets)
         if self._extra:
             state["extra"] = self._read(self._extra)
+        if self._costs:
+            state |= {"costs": self.get_cost_weights(), "cost_targets": self._read(self._cost_targets)}
         return state | {key: self._read(moments) for key, moments in self._named_moments()}
 
     def load(self, state: State) -> None:
@@ -238,6 +270,9 @@ class Learner:
         if self._extra and "extra" in state:
             require_same_shapes(state["extra"], self._extra)
             stored.append((self._extra, state["extra"]))
+        if self._costs and "costs" in state:
+            self.set_cost_weights(state["costs"])
+            stored.append((self._cost_targets, state["cost_targets"]))
         for key, moments in self._named_moments():
             # A weight without moments was frozen until now.
             values = {name: state[key].get(name, np.zeros(moment.shape)) for name, moment in moments.items()}

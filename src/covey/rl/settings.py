@@ -9,9 +9,11 @@ import numpy as np
 from covey.common import limits
 from covey.common.arrays import Doubles
 from covey.common.nested import merged
+from covey.envs.info_tallies import EVERYTHING
 from covey.envs.source import EnvSource, find_env
 from covey.rl.agents.settings import MultiAgentSettings
 from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.limits.limit import Limit
 from covey.rl.model_settings import ModelSettings
 from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Reduction, Whole
 from covey.rl.streams import policy_seed
@@ -71,6 +73,7 @@ class Settings:
     extra_loss: Any = None  # a recipe for an nn.Module
     reshape_rewards: Any = None  # a recipe for a function of a step
     info_keys: tuple[str, ...] = ()  # the numbers in each step's info that a loss of the user's gets
+    constraints: tuple[str, ...] = ()  # such as "sum(cost) <= 25". They steer training where they can
     warm_start: Any = None
     warm_start_steps: Count = 20_000
     warm_start_critic_steps: Whole = 10_000
@@ -121,6 +124,8 @@ class Settings:
         changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
         if mapping := changes.pop("policy_mapping_fn", None):
             changes["multiagent"] = replace(self.multiagent, policy_mapping_fn=mapping)
+        if measured := [limit.name for limit in self.steering_limits if limit.measure]:
+            changes["info_metrics"] = _with_measures(changes.get("info_metrics", self.info_metrics), measured)
         return replace(self, **changes)
 
     def of_policy(self, name: str) -> Self:
@@ -251,8 +256,30 @@ class Settings:
 
     @property
     def needs_step_notes(self) -> bool:
-        """Whether the workers that sample must look at each step, for the user's own mathematics."""
-        return bool(self.reshape_rewards or self.info_keys)
+        """Whether the workers that sample must look at each step, for its costs or the user's own mathematics."""
+        return bool(self.reshape_rewards or self.info_keys or self.steering_limits)
+
+    @property
+    def can_steer(self) -> bool:
+        """Whether the algorithm has critics for costs."""
+        return False
+
+    @property
+    def steering_limits(self) -> tuple[Limit, ...]:
+        limits = dict.fromkeys(map(Limit.of, self.constraints))
+        return tuple(limit for limit in limits if not self.why_not_steering(limit))
+
+    def why_not_steering(self, limit: Limit) -> str:
+        """Empty if the limit steers training."""
+        if not self.can_steer:
+            return "only PPO, A2C and SAC have critics for costs"
+        if not limit.has_step_costs:
+            return "it bounds neither the length nor a measure of the env's info, and training seeks the return anyway"
+        if self.multiagent.self_play:
+            return "in self-play the costs of past versions cannot be told from those of the policy that learns"
+        if any(model.custom_model for model in self.models):
+            return "covey cannot build a critic for costs around a custom_model"
+        return ""
 
     def notices(self) -> Iterator[str]:
         """Notices about settings that will not do what they seem to."""
@@ -263,6 +290,9 @@ class Settings:
             yield from self.idle(name, self.warm_start is None, "there is no warm_start")
         for name in ("input_read_schema", "input_allow_pickle", "actions_in_input_normalized"):
             yield from self.idle(name, self.warm_start is None and not self.learns_from_data, "there is no data set")
+        for limit in map(Limit.of, self.constraints):
+            if why := self.why_not_steering(limit):
+                yield f"{limit} does not steer training, since {why}."
         yield from self.model.notices(type(self)().model)
         asks_for_evaluation = any(map(self.is_changed, _EVALUATION_OPTIONS))
         if asks_for_evaluation and not self.evaluation_interval:
@@ -307,6 +337,14 @@ def least_memory(settings: Settings, sizes: Mapping[str, tuple[int, int, int]]) 
         learning = [name for name in each if settings.multiagent.is_trained(name)]
         return {f"{what} for {name!r}": size for name in learning for what, size in each[name].items()}
     return max(each.values(), key=lambda parts: sum(parts.values()))
+
+
+def _with_measures(info_metrics: dict[str, Any] | list[str] | bool, names: list[str]) -> dict[str, Any] | list[str]:
+    if isinstance(info_metrics, dict):
+        return info_metrics | {name: name.partition("(")[0] for name in names}
+    if isinstance(info_metrics, bool):
+        info_metrics = [EVERYTHING] if info_metrics else []
+    return list(dict.fromkeys([*info_metrics, *names]))
 
 
 def _indices(workers: int) -> range:

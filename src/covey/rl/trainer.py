@@ -204,6 +204,9 @@ class Trainer:
                 if not settings.evaluation_parallel_to_training:
                     self._start_evaluation()
                 iteration.evaluation = self._finish_evaluation()
+                for policy in learning.values():
+                    if policy.steering:
+                        policy.steering.note_evaluation(iteration.evaluation)
             if self_play := self._self_play:
                 self_play.rate(self.counters.iterations + 1, self.sampler, self.snapshots()[self_play.policy])
             if evaluates or self_play:

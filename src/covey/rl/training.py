@@ -160,3 +160,7 @@ class Training:
         self._iteration.restarts += restarts
         self._counters.episodes += len(episodes)
         self._counters.restarts += restarts
+        for policy in self._policies.values():
+            if policy.steering:
+                is_learning = policy.steps_trained > 0 and self._clock >= policy.held_until
+                policy.steering.note_training(episodes, is_learning)

@@ -1,19 +1,16 @@
 """Conditions that a winner must meet, such as `sum(cost) <= 10`."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from covey.common.errors import ConfigError
+from covey.common.measures import parse_constraint
 from covey.common.nested import Metrics, as_number
-from covey.common.wording import brief
 from covey.search.ranking import require_mode
 
 EVALUATION = "evaluation/"
 STRAY_CRASHES = 0.05  # of episodes. So few, or a single one, must not outweigh the metric
-_FORM = re.compile(r"\s*([^<>=]*[^<>=\s])\s*(>=|<=|>|<)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)\s*", re.I)
 
 
 @dataclass(frozen=True)
@@ -48,14 +45,7 @@ class Constraint:
 
 def constraints_of(given: Any, metric: str | None = None) -> tuple[Constraint, ...]:
     texts = [given] if isinstance(given, str) or not isinstance(given, Iterable | None) else given or ()
-    stage, found = stage_of(metric or ""), []
-    for text in texts:
-        if not (match := _FORM.fullmatch(str(text))):
-            raise ConfigError(
-                f"A constraint is a metric, >= or <=, and a number, as in 'sum(cost) <= 10'; got {brief(text)}."
-            )
-        found.append(Constraint(match[1], match[2], float(match[3]) / (100 if match[4] else 1), stage))
-    return tuple(found)
+    return tuple(Constraint(*parse_constraint(text), stage_of(metric or "")) for text in texts)
 
 
 def stage_of(key: str) -> str:

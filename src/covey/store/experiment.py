@@ -138,6 +138,7 @@ class StoredExperiment:
                 number,
                 self.settings["trainable"],
                 shows_newest=bool(self.settings.get("algorithm_class")),
+                stands_by_best=bool(self.settings.get("judges_checkpoints")),
             )
             self.trials[number].use_spellings(self.spellings)
         elif "trial" in entry:

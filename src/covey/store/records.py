@@ -71,11 +71,13 @@ class TrialRecord:
     failures: int = 0
     is_guarded: bool = False  # it once took its process down, and now runs in its safer way
     shows_newest: bool = False  # its newest checkpoint stands for it, unless they were evaluated
+    stands_by_best: bool = False  # it is judged by the result of its best evaluated checkpoint, and not by its last
     checkpoints: list[SavedCheckpoint] = field(default_factory=list)
     lineage: list[Inheritance] = field(default_factory=list)
     spellings: Spellings = field(default_factory=Spellings)
     _last_result: Metrics | None = None
     _latest: Metrics = field(default_factory=dict)
+    _judged: tuple[SavedCheckpoint, Metrics] | None = None
     ended_at: int = 0  # the iteration, by the journal
     _checkpoints_by_name: dict[str, SavedCheckpoint] = field(default_factory=dict)
 
@@ -206,6 +208,17 @@ class TrialRecord:
     def latest(self) -> Metrics:
         """By slash path, the last value of every metric, also of those that the last result lacks."""
         return self._latest if self.last_result else {}
+
+    @property
+    def judged(self) -> Metrics:
+        """The result that it is ranked and held to constraints by, in the form of `latest`."""
+        best = self.best_evaluated if self.stands_by_best else None
+        if best is None or best.iteration == self.iteration:
+            return self.latest
+        if self._judged is None or self._judged[0] is not best:
+            results = (result for result in self.history() if result["training_iteration"] == best.iteration)
+            self._judged = best, flatten(next(results, {}), skip="config")
+        return self._judged[1]
 
     @property
     def iteration(self) -> int:

@@ -14,6 +14,7 @@ from covey.experiment.protocol import Description
 from covey.placement.demand import Demand, Grant
 from covey.placement.machine import is_local_mode
 from covey.rl.agents.lineup import Lineup
+from covey.rl.limits.limit import Limit
 from covey.rl.offline.source import DataSource
 from covey.rl.sampling.layout import process_slots
 from covey.rl.settings import Settings
@@ -54,6 +55,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     facts = policies.facts() | dialect.facts(config, settings)
     if data:
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
+    if settings.constraints:
+        facts["Limits"] = _limits_text(settings)
     if settings.warm_start is not None:
         facts["Starts"] = teacher.summary(teacher.find_teacher(settings), settings)
     if source and source.is_atari:
@@ -92,8 +95,30 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         longest_file=PATH_LENGTH if getattr(settings, "store_buffer_in_checkpoints", 0) else Description.longest_file,
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         scored_every=_scored_every(settings),
+        unseen_keys=_unseen_keys(settings, preview if may_make else None) if source else (),
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
     )
+
+
+def _limits_text(settings: Settings) -> str:
+    steering = settings.steering_limits
+    others = [limit for limit in map(Limit.of, settings.constraints) if limit not in steering]
+    parts = []
+    if steering:
+        parts.append(f"{listed(map(str, steering))} {'steers' if len(steering) == 1 else 'steer'} training")
+    if others:
+        parts.append(f"{listed(map(str, others))} only {'selects' if len(others) == 1 else 'select'} among the results")
+    return "; ".join(parts)
+
+
+def _unseen_keys(settings: Settings, preview: Preview | None) -> tuple[str, ...]:
+    """The keys that constraints need in the envs' info, where that cannot be told before training."""
+    measures = (Limit.of(text).measure for text in settings.constraints)
+    keys = tuple(dict.fromkeys(measure.key for measure in measures if measure))
+    if not (keys and preview):
+        return keys
+    sources = settings.find_env(), settings.for_evaluation.find_env()
+    return tuple(key for source in sources for key in preview.unseen_keys(source, settings.action_mask_key, keys))
 
 
 def _scored_every(settings: Settings) -> int:

@@ -19,6 +19,7 @@ from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
+from covey.trials.info_search import InfoFindings, search_info
 
 MOST_ENVS, MOST_FILES, PATIENCE_SECONDS = 4, 8, 15.0
 _SCREEN: SpaceData = {"kind": "Box", "shape": [84, 84], "dtype": "uint8", "low": 0, "high": 255}
@@ -40,6 +41,19 @@ class Preview:
     def __init__(self) -> None:
         self._seen: dict[tuple[str, bool, object], tuple[Any, Seen | None]] = {}
         self._tried: set[tuple[str, ...]] = set()
+        self._searched: list[tuple[object, InfoFindings]] = []
+
+    def unseen_keys(self, source: EnvSource, mask_key: str | None, keys: tuple[str, ...]) -> tuple[str, ...]:
+        """Those that the env's info is not known to have. Raises for one that it is known to lack."""
+        asked = [source.name, source.as_agents, source.config, keys]
+        found = next((found for earlier, found in self._searched if is_same(earlier, asked)), None)
+        if found is None and len(self._searched) < MOST_ENVS:
+            found = _ask("search_info", source, mask_key, keys) or InfoFindings(keys)
+            self._searched.append((asked, found))
+        if found is None:
+            return keys
+        found.require_all(source.name)
+        return found.lacking
 
     def require_files(self, source: EnvSource, option: str) -> None:
         """A file that is not there may be one to write, so the env is asked. A cluster's nodes may have their own."""
@@ -90,11 +104,14 @@ class _Looker:
             return str(error)
         return ""
 
+    def search_info(self, source: EnvSource, mask_key: str | None, keys: tuple[str, ...]) -> InfoFindings:
+        return search_info(source, mask_key, keys)
+
     def close(self) -> None:
         pass
 
 
-def _ask(method: str, source: EnvSource, context: EnvContext) -> Any:
+def _ask(method: str, *arguments: Any) -> Any:
     deadline = time.monotonic() + PATIENCE_SECONDS
     with contextlib.closing(new_backend()) as backend, contextlib.suppress(CoveyError):
         host, is_asked = backend.host(_Looker, (), Slot(), lambda text: None), False
@@ -102,6 +119,6 @@ def _ask(method: str, source: EnvSource, context: EnvContext) -> Any:
             if reply := backend.wait(0.5):
                 if is_asked or reply.failure:
                     return reply.value
-                host.call(method, source, context)
+                host.call(method, *arguments)
                 is_asked = True
     return None

@@ -23,6 +23,7 @@ class Fragment(NamedTuple):
     last_observations: Floats  # for each span: what followed its last row, if that is CUT
     moments: Doubles | None  # of the raw observations, if they are filtered
     infos: Floats | None = None  # a column for each of `info_keys`
+    costs: Doubles | None = None  # a column for each limit that steers training
 
 
 class Sample(NamedTuple):

@@ -20,6 +20,14 @@ from covey.store.state import State
 SCALED_REWARD_CLIP = 10.0
 
 
+class Penalties(NamedTuple):
+    """What the limits that steer training add to a batch."""
+
+    amounts: Doubles  # that are taken from each row's advantage, once that is normalised
+    reward_share: float  # of the advantage that they are taken from
+    cost_targets: Floats  # a column for each cost's critic
+
+
 class Experience(NamedTuple):
     observations: Floats  # with a centralised critic's state
     log_probabilities: Floats  # of the policy that acted: one column, where they are recorded
@@ -30,6 +38,8 @@ class Experience(NamedTuple):
     spans: Ints
     final_observations: Floats  # what followed each TRUNCATED or CUT row
     infos: Floats  # a column for each of `info_keys`
+    costs: Doubles | None = None  # a column for each limit that steers training
+    penalties: Penalties | None = None
 
     @classmethod
     def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
@@ -122,10 +132,12 @@ class Estimates(NamedTuple):
         return self._replace(advantages=self.advantages / scale)
 
     def batch(self, experience: Experience, old: Floats | None = None, references: Doubles | None = None) -> Batch:
-        columns = self.advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
-        return Batch(
-            experience.observations, experience.masks, experience.actions, *columns, old, references, experience.infos
-        )
+        advantages, cost_targets = self.advantages, None
+        if penalties := experience.penalties:
+            advantages, cost_targets = penalties.reward_share * advantages - penalties.amounts, penalties.cost_targets
+        columns = advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
+        optional = old, references, experience.infos, cost_targets
+        return Batch(experience.observations, experience.masks, experience.actions, *columns, *optional)
 
 
 def generalised(

@@ -22,8 +22,10 @@ from covey.rl.learner import Learner
 from covey.rl.minibatch_steps import MinibatchStep
 from covey.rl.policy.architectures import PolicyWithValue
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy.inputs import unpack
+from covey.rl.policy.inputs import Inputs, unpack
+from covey.rl.policy.towers import Scheme
 from covey.rl.policy_gradient import minibatches
+from covey.rl.policy_gradient.cost_critics import CostCritic
 from covey.rl.policy_gradient.losses import STATISTICS, Coefficients, Minibatch
 from covey.rl.row_function import RowFunction
 from covey.rl.sampling.sampler import Resources
@@ -46,6 +48,7 @@ class Batch:
     old_outputs: Floats | None = None  # of the policy that a ratio and the KL are measured from
     references: Doubles | None = None  # the log of each ratio's denominator, where that is not the old policy's
     infos: Floats | None = None
+    cost_targets: Floats | None = None  # a column for each cost's critic
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class UpdateSettings:
     # of two, so that the division loses nothing.
     value_unit: float = 1.0
     adds_extra_loss: bool = False
+    cost_weight: float = 0.0  # of each cost critic's loss
+    cost_scales: tuple[tuple[float, float], ...] = ()  # for each: what its errors are divided by, and its `value_unit`
 
 
 class _Form(NamedTuple):
@@ -99,15 +104,30 @@ class GradientLearner(Learner):
             self._extra_loss.require_new_names([*STATISTICS, *reported])
         self._controls = Controls(1, [*STATISTICS, *self.extra_statistics])
         self._coefficients = np.zeros(len(Coefficients._fields), np.float32)
+        self._cost_numbers = np.ones((len(self.cost_critics), 3), np.float32)  # each one's weight, scale and unit
         self._found_value_head: dict[Variable, Floats] | None = None
         self._compiled = functools.lru_cache(KEPT_STEPS)(self._compile)
         self._values = RowFunction(self, lambda rows: self._outputs_of(rows)[1:])
         self._outputs_and_values = RowFunction(self, self._outputs_of)
         self._log_probabilities = RowFunction(self, self._log_probabilities_of)
+        self._cost_values = RowFunction(self, self._cost_values_of)
 
     def _new_extra_module(self, settings: Settings) -> nn.Module | None:
         self._extra_loss = ExtraLoss(settings, self.description, self.network) if settings.extra_loss else None
         return self._extra_loss.module if self._extra_loss else None
+
+    def _new_cost_critic(self, network: PolicyWithValue, scheme: Scheme) -> CostCritic:
+        return CostCritic(self.description, network, scheme)
+
+    def _cost_values_of(self, rows: Array) -> list[Array]:
+        inputs = unpack(self.description, rows)
+        return [xp.stack([critic(inputs) for critic in self.cost_critics], 1)]
+
+    def cost_values(self, observations: Floats) -> Floats:
+        """With a column for each cost's critic."""
+        if not len(observations):
+            return np.zeros((0, len(self.cost_critics)), np.float32)
+        return self._cost_values(observations)[0]
 
     def _outputs_of(self, rows: Array) -> list[Array]:
         heads, values, _ = self.network(unpack(self.description, rows))
@@ -177,6 +197,8 @@ class GradientLearner(Learner):
         with np.errstate(over="ignore"):
             self._coefficients[:] = settings.clip, *of_values, settings.entropy_weight, settings.kl_weight, unit
             controls.rates[0], controls.limits[:] = settings.learning_rate, (settings.grad_clip, settings.adam_epsilon)
+            for numbers, (scale, cost_unit) in zip(self._cost_numbers, settings.cost_scales, strict=True):
+                numbers[:] = settings.cost_weight, scale, cost_unit
 
     @functools.cached_property
     def _may_pad(self) -> bool:
@@ -212,7 +234,7 @@ class GradientLearner(Learner):
         coefficients = Coefficients(*(xp.Input(self._coefficients)[at] for at in range(len(self._coefficients))))
 
         def losses() -> Losses:
-            masks, actions, advantages, targets, old_outputs, references, restarts, infos = xp.split(
+            masks, actions, advantages, targets, old_outputs, references, restarts, infos, cost_targets = xp.split(
                 xp.Input(facts), form.fact_widths
             )
             inputs = unpack(self.description, xp.Input(observations), steps, restarts[:, 0] if self._longest else None)
@@ -230,15 +252,28 @@ class GradientLearner(Learner):
                 *(xp.Input(shares), coefficients, form.learns_values, form.seeks_entropy),
             )
             built_in = form.loss(_standardised(batch) if form.standardises else batch)
+            if self.cost_critics:
+                built_in = self._with_cost_errors(built_in, inputs, cost_targets, batch)
             if self._extra_loss and form.adds_extra_loss:
                 return self._extra_loss.added_to(built_in, "network", inputs, actions, infos, batch.mean)
             return built_in
 
         head = self._found_value_head or {}
         units = {variable: xp.where(mask, coefficients.value_unit, 1) for variable, mask in head.items()}
+        for critic, numbers in zip(self.cost_critics, self._cost_numbers, strict=True):
+            units |= dict.fromkeys(critic.head.variables().values(), xp.Input(numbers)[2])
         return MinibatchStep(
             GradientStep(self, self._controls, [losses], units=units), self._controls, observations, facts, shares
         )
+
+    def _with_cost_errors(self, losses: Losses, inputs: Inputs, targets: Array, batch: Minibatch) -> Losses:
+        terms = dict(losses.by_optimiser["network"])
+        for column, (critic, numbers) in enumerate(zip(self.cost_critics, self._cost_numbers, strict=True)):
+            weight, scale = xp.Input(numbers)[0], xp.Input(numbers)[1]
+            with nn.training():
+                errors = (critic(inputs) - targets[:, column]) / scale
+            terms[f"the loss of cost critic {column + 1}"] = weight * batch.mean(xp.square(errors))
+        return losses._replace(by_optimiser={"network": terms})
 
 
 def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
@@ -253,6 +288,7 @@ def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
         nothing if batch.references is None else batch.references[:, None],
         nothing if lengths is None else lengths[:, None] > 0,
         nothing if batch.infos is None else batch.infos,
+        nothing if batch.cost_targets is None else batch.cost_targets,
     )
 
 

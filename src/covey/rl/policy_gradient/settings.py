@@ -101,6 +101,10 @@ class OnPolicySettings(GradientSettings):
     normalize_advantages: Literal["running", "batch", "minibatch", "none"] = "running"
     schedules_count_agent_steps: bool = True  # of lr_schedule and entropy_coeff_schedule
 
+    @property
+    def can_steer(self) -> bool:
+        return self.use_critic and not self.samples_while_learning
+
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
         asks_to_share = self.model.vf_share_layers and not type(self)().model.vf_share_layers
@@ -109,6 +113,12 @@ class OnPolicySettings(GradientSettings):
             yield (
                 "centralized_critic",
                 f"centralized_critic is a network of its own, which {other} rules out. Drop one.",
+            )
+        if self.steering_limits and not (self.normalize_values and self.normalize_advantages == "running"):
+            yield (
+                "constraints",
+                "constraints weigh costs against rewards in their running scales. Leave normalize_values and "
+                "normalize_advantages at their defaults.",
             )
         yield from schedule_conflicts(self, "entropy_coeff", "entropy_coeff_schedule")
 

@@ -20,6 +20,7 @@ from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Head
 from covey.rl.policy_gradient import losses
 from covey.rl.policy_gradient.advantages import Estimates, Experience, RewardScale, generalised
+from covey.rl.policy_gradient.cost_estimates import CostEstimates
 from covey.rl.policy_gradient.learner import Batch, GradientLearner, Loss, UpdateSettings
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.return_scale import ReturnScale, is_far_off, unit_near
@@ -35,7 +36,7 @@ STATISTICS = (
     *("entropy", "entropy_coeff", "cur_lr", "grad_gnorm"),
 )
 MOST_KL_COEFF = 1e12  # Adam's steps need not shrink as it grows, and squared gradients would overflow
-CRITIC_RATE, CRITIC_EPOCHS, CRITIC_ROWS = 1e-3, 10, 128  # while a warm start fits the critic
+CRITIC_RATE, CRITIC_EPOCHS, CRITIC_ROWS, CRITIC_WEIGHT = 1e-3, 10, 128, 0.01  # while a warm start fits the critic
 
 OwnSettings = TypeVar("OwnSettings", bound=GradientSettings)
 Sampling = TypeVar("Sampling", bound=OnPolicySettings)
@@ -121,6 +122,7 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
     def __init__(self, settings: Sampling, description: PolicyDescription, resources: Resources) -> None:
         super().__init__(settings, description, resources)
         self._reward_scale, self._state_moments = RewardScale(), moments.empty(description.state_size)
+        self._cost_estimates = CostEstimates(self.steering, self.centres_advantages) if self.steering else None
 
     @abc.abstractmethod
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
@@ -137,7 +139,10 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
             standardise_minibatches=settings.normalize_advantages == "minibatch",
         )
         try:
-            experience = self._experience(fragments)
+            experience = self._with_penalties(self._experience(fragments), is_new=True)
+            if self._cost_estimates:
+                scales = self._cost_estimates.value_scales
+                update = dataclasses.replace(update, cost_weight=update.vf_weight, cost_scales=scales)
             if self._may_clear_critic(update) and experience.rewards.any():
                 self._clear_critic_if_far_off(experience)
             if env_steps < self.held_until and settings.use_critic:
@@ -188,7 +193,18 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
             rewards = self._reward_scale.scaled(rewards, experience, settings.gamma)
         if description.state_size and description.filters_observations:
             experience.filter_states(description, self._state_moments)
+        if self.steering:
+            experience = experience._replace(costs=np.concatenate(list(map(self.steering.costs_of, fragments))))
         return experience._replace(rewards=rewards)
+
+    def _with_penalties(self, experience: Experience, is_new: bool) -> Experience:
+        """From the cost critics as they are now. A batch `is_new` the first time that it comes here."""
+        if not self._cost_estimates:
+            return experience
+        values, final_values = map(self.learner.cost_values, (experience.observations, experience.final_observations))
+        discounts = self.settings.gamma, self._lambda
+        penalties = self._cost_estimates.penalties(experience, values, final_values, *discounts, is_new)
+        return experience._replace(penalties=penalties)
 
     def _values(self, observations: Floats) -> Floats:
         return self.learner.values(observations) if self.settings.use_critic else np.zeros(len(observations), "f4")
@@ -211,31 +227,43 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
         old = self.learner.outputs_and_values(experience.observations)[0]
         for epoch in range(CRITIC_EPOCHS):
             estimates = self._generalised(experience, self._values(experience.observations))
-            if not epoch:
+            if epoch:
+                experience = self._with_penalties(experience, is_new=False)
+            else:
                 self._measure(experience, estimates)
             mean_square, unit = float(np.square(estimates.targets).mean()), 1.0
             if self.settings.normalize_values and self._return_scale.rows:  # it has the whole way from 0 to go
                 unit = unit_near(max(math.sqrt(mean_square), self._return_scale.of_values))
             update = UpdateSettings(
                 CRITIC_RATE / 10 if is_shared else CRITIC_RATE,
-                vf_weight=0.01 / max(mean_square, 1e-8 * unit**2),
+                vf_weight=CRITIC_WEIGHT / max(mean_square, 1e-8 * unit**2),
                 kl_weight=float(is_shared),
                 minibatch_size=CRITIC_ROWS,
                 value_unit=unit,
+                cost_weight=CRITIC_WEIGHT,
+                cost_scales=self._cost_estimates.value_scales if self._cost_estimates else (),
             )
             measured = self._update(_critic_loss, estimates.batch(experience, old), update)
         if steps_after >= self.held_until:  # Adam's moments know nothing of the loss that comes next
-            weights, self.learner = self.learner.get_weights(), self._new_learner()
-            self.learner.set_weights(weights)
+            fitted, self.learner = self.learner, self._new_learner()
+            self.learner.set_weights(fitted.get_weights())
+            self.learner.set_cost_weights(fitted.get_cost_weights())
         return dict.fromkeys(self.reported, 0.0) | statistics_of(measured, update, estimates)
 
+    def statistics(self) -> dict[str, float]:
+        of_limits = self._cost_estimates.statistics(self._return_scale) if self._cost_estimates else {}
+        return super().statistics() | of_limits
+
     def save(self, folder: Path) -> State:
-        return super().save(folder) | {"reward_scale": self._reward_scale.save(), "state_filter": self._state_moments}
+        state = super().save(folder) | {"reward_scale": self._reward_scale.save(), "state_filter": self._state_moments}
+        return state | ({"cost_scales": self._cost_estimates.save()} if self._cost_estimates else {})
 
     def load(self, state: State, folder: Path) -> None:
         super().load(state, folder)
         self._reward_scale.load(state["reward_scale"])
         self._state_moments = state.get("state_filter", self._state_moments)
+        if self._cost_estimates and "cost_scales" in state:
+            self._cost_estimates.load(state["cost_scales"])
 
 
 class KLWeight:

@@ -99,7 +99,7 @@ class AgentsActor:
         for (_, seat), record in zip(due, records.copy(), strict=True):
             track: Track = seat.player
             if track.is_open:
-                track.rewards.append(seat.reward)
+                track.close_row(seat.reward)
             track.rows.append(record)
 
     def following(self, game: Game, seat: Seat, state_of: Callable[[Game], Floats]) -> Floats:

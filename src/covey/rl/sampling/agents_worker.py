@@ -24,6 +24,7 @@ from covey.rl.sampling.agents_actor import AgentsActor
 from covey.rl.sampling.central_state import CentralState
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
 from covey.rl.sampling.seat_players import SeatPlayers
+from covey.rl.sampling.team_costs import TeamCosts
 from covey.rl.sampling.tracks import PASSING, Lanes, Span, Track, as_fragment
 from covey.rl.sampling.worker import RolloutWorker
 from covey.store.state import State
@@ -37,7 +38,11 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         with self._watchdog:
             self._cast = self._adapted[0].cast
         self.agents = list(self._cast.spaces)
-        self._games = [Game(index, self._seat, observers, self._owner.identity) for index in range(self._slots)]
+        if self._settings.steering_limits and not self._recipe.is_evaluation:
+            observers = [*observers, TeamCosts(self._settings.steering_limits, lambda slot: self._games[slot])]
+        self._games: list[Game] = [
+            Game(index, self._seat, observers, self._owner.identity) for index in range(self._slots)
+        ]
         self._stored_policies: Mapping[str, str] = {}  # by agent, while an episode is played again
         self._match: AgentMapping | None = None
         self._explores: bool | None = None
@@ -269,7 +274,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
     def _end_life(self, game: Game, seat: Seat, ending: int) -> None:
         track: Track = seat.player
         if track.is_open:
-            track.rewards.append(seat.reward)
+            track.close_row(seat.reward)
             final = None
             if ending == TRUNCATED:
                 actor = self._actor(seat.policy)
@@ -303,7 +308,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
             self._keep_ended(game)
             for seat in game.due:
                 if seat.player.is_open:
-                    seat.player.rewards.append(seat.reward)
+                    seat.player.close_row(seat.reward)
         for game, have_acted in zip(self._games, self._have_acted, strict=True):
             for seat in sorted(have_acted.union(game.due), key=lambda seat: seat.number):
                 if seat.player.rewards:

@@ -54,7 +54,7 @@ class WorkerGroup:
         if isinstance(first, AgentsEnv):
             from covey.rl.sampling.agents_worker import AgentsWorker
 
-            if recipe.settings.needs_step_notes:
+            if recipe.settings.reshape_rewards or recipe.settings.info_keys:
                 first.close()
                 raise ConfigError(
                     "reshape_rewards and info_keys need an env with one agent. For several, change the rewards in a "
@@ -182,6 +182,7 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
             for name in ("reset", "step")
         ),
         "callbacks or env_task_fn watch its episodes": recipe.observer,
+        "constraints need the costs of each": recipe.settings.steering_limits and not recipe.is_evaluation,
         "reshape_rewards or info_keys looks at each": recipe.settings.needs_step_notes and not recipe.is_evaluation,
         "a custom algorithm needs its masks": recipe.settings.records_final_masks and description.mask_width,
         "the network needs torch": acts_on_torch(description),

@@ -1,4 +1,4 @@
-"""What the user's own mathematics needs of each step besides its record: numbers from `info`, and another reward."""
+"""What learning needs of each step besides its record: its costs, numbers from `info`, and another reward."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from covey.common.arrays import Floats, Ints
+from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import ConfigError
 from covey.common.nested import flatten
 from covey.common.recipes import with_options
@@ -14,6 +14,7 @@ from covey.common.wording import brief, suggestion
 from covey.envs.batch.episodes import Episode
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.step import Step
+from covey.rl.limits.step_costs import CostMeter
 from covey.rl.settings import Settings
 
 
@@ -24,20 +25,31 @@ class StepNotes:
         self._keys, self._rows_of = settings.info_keys, rows_of
         self._reshape = settings.reshape_rewards and with_options(settings.reshape_rewards, "reshape_rewards")
         self._steps: dict[tuple[int, int], Step] = {}  # by slot and row
+        self._limits = settings.steering_limits
+        self._meter = CostMeter(self._limits) if self._limits else None
+        self._costs: dict[tuple[int, int], list[float]] = {}
 
     def on_env_created(self, env: Any, env_index: int) -> None:
         pass
 
     def on_start(self, episode: Episode) -> None:
-        pass
+        if self._meter:
+            self._meter.begin(episode)
 
     def on_step(self, episode: Episode) -> None:
         row = self._rows_of(episode.env_id) - 1
-        if row >= 0:  # else the episode is being replayed, after a resume
+        costs = self._meter.costs_of_step(episode) if self._meter else None
+        if row < 0:  # the episode is being replayed, after a resume
+            return
+        if costs:
+            self._costs[episode.env_id, row] = costs
+        if self._reshape or self._keys:
             observation, action, reward, next_observation, info = episode.last_step()
             self._steps[episode.env_id, row] = Step(observation, action, reward, next_observation, False, info)
 
     def on_end(self, episode: Episode) -> None:
+        if self._meter:
+            self._meter.end(episode)
         place = episode.env_id, self._rows_of(episode.env_id) - 1
         if episode.is_terminated and place in self._steps:
             self._steps[place] = self._steps[place]._replace(terminated=True)
@@ -45,8 +57,12 @@ class StepNotes:
     def applied_to(self, fragment: Fragment, lengths: Ints) -> Fragment:
         """The fragment that has just been closed, with `lengths` rows from each slot.
 
-        A row whose step raised keeps its penalty, and has zeros for its numbers.
+        A row whose step raised keeps its penalty, and has zeros for its numbers and its costs.
         """
+        if self._meter:
+            fragment = fragment._replace(costs=self._take_costs(lengths))
+        if not (self._reshape or self._keys):
+            return fragment
         infos = np.zeros((len(fragment.rewards), len(self._keys)), np.float32)
         position = 0
         for slot, length in enumerate(lengths.tolist()):
@@ -59,6 +75,13 @@ class StepNotes:
                 position += 1
         self._steps.clear()
         return fragment._replace(infos=infos) if self._keys else fragment
+
+    def _take_costs(self, lengths: Ints) -> Doubles:
+        nothing = [0.0] * len(self._limits)
+        places = ((slot, row) for slot, length in enumerate(lengths.tolist()) for row in range(length))
+        costs = np.array([self._costs.get(place, nothing) for place in places]).reshape(-1, len(nothing))
+        self._costs.clear()
+        return costs
 
     def _write_info(self, info: Any, row: Floats) -> None:
         for column, key in enumerate(self._keys):

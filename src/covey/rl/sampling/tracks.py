@@ -27,6 +27,8 @@ class Track:
     digest: int = 0  # of what it has observed
     rows: list[Floats] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    costs: list[list[float]] = field(default_factory=list)  # beside each reward, with one for each limit that steers
+    open_costs: list[float] = field(default_factory=list)  # those that have come since its last action
     steps: int = 0  # of this life. An agent that was done may come back
     lane: int = PASSING  # which, with its worker's place, gives its stream
     memory: Array | None = None
@@ -36,11 +38,16 @@ class Track:
     def is_open(self) -> bool:
         return len(self.rows) > len(self.rewards)
 
+    def close_row(self, reward: float) -> None:
+        self.rewards.append(reward)
+        self.costs.append(self.open_costs)
+        self.open_costs = []
+
     def take(self, ending: int, final: Floats | None) -> "Span":
         """Its rows that have their rewards."""
         count = len(self.rewards)
-        span = Span(self.rows[:count], self.rewards, ending, final, self.steps - len(self.rows), self.lane)
-        self.rows, self.rewards = self.rows[count:], []
+        span = Span(self.rows[:count], self.rewards, ending, final, self.steps - len(self.rows), self.lane, self.costs)
+        self.rows, self.rewards, self.costs = self.rows[count:], [], []
         return span
 
     def end_life(self) -> None:
@@ -54,6 +61,7 @@ class Span(NamedTuple):
     final: Floats | None  # the observation after it, unless it TERMINATED
     first_step: int
     lane: int
+    costs: list[list[float]]
 
 
 class Lanes:
@@ -89,4 +97,8 @@ def as_fragment(
         if span.ending == CUT:
             last[at] = span.final
     truncated = np.array([span.final for span in spans if span.ending == TRUNCATED], np.float32).reshape(-1, widths[0])
-    return Fragment(records, rewards, endings, np.array(table, np.int64).reshape(-1, 3), truncated, last, moments)
+    fragment = Fragment(records, rewards, endings, np.array(table, np.int64).reshape(-1, 3), truncated, last, moments)
+    costs = [row for span in spans for row in span.costs]
+    if not (count := max(map(len, costs), default=0)):
+        return fragment
+    return fragment._replace(costs=np.array([row or [0.0] * count for row in costs]))  # a step that raised has none

@@ -52,6 +52,7 @@ SUPPORTED: Supported = {
         "extra_loss": (),
         "reshape_rewards": (),
         "info_keys": (),
+        "constraints": (),
         "warm_start": (),
         "warm_start_steps": (),
         "warm_start_critic_steps": (),
@@ -128,7 +129,8 @@ SHARED_BY_POLICIES = frozenset(
             "framework",
             "callbacks",
         ),
-        *("reshape_rewards", "info_keys", "warm_start", "warm_start_steps", "input", *SUPPORTED["offline_data"]),
+        *("reshape_rewards", "info_keys", "constraints", "warm_start", "warm_start_steps", "input"),
+        *SUPPORTED["offline_data"],
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
     }

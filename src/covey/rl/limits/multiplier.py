@@ -1,0 +1,68 @@
+"""A Lagrange multiplier under PID control (Stooke et al. 2020), with gains that suit a cost of any size.
+
+Nothing here has a unit. The controller's error is a share of how widely the errors of recent episodes have ranged, and
+the weight that it sets is for a cost and a reward that have each been divided by their own scale.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from covey.common.measures import margin_of
+
+PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 0.05, 0.5
+LARGEST_WEIGHT = 100.0  # the reward then hardly counts
+# Time is counted in turns, each of which is about as long as the policy takes to respond.
+ESTIMATE_TURNS, TREND_TURNS, SPREAD_TURNS = 2.0, 6.0, 30.0  # that each running mean covers
+LEAST_SPREAD = 0.1  # as a share of the whole run's. Else the controller would swing fully over the slightest error
+OFFSET_SHARE = 0.5  # of the way that the offset moves at each evaluation
+
+
+@dataclasses.dataclass
+class Multiplier:
+    """It is told of excesses, which are how far episodes lie beyond the limit."""
+
+    episodes: int = 0
+    excess: float = 0.0  # the running mean of training's episodes
+    slow_excess: float = 0.0  # the same over a longer time
+    offset: float = 0.0  # what the deployed policy has more than the one that explores
+    margin: float = 0.0  # that evaluation needs, to tell that the limit is met
+    recent_square: float = 0.0  # the mean square of the episodes' errors
+    overall_square: float = 0.0
+    integral: float = 0.0
+    weight: float = 0.0
+
+    def note_training(self, excesses: Sequence[float], turns: float, may_move: bool) -> None:
+        """Of episodes that have taken so many turns. Unless it `may_move`, the policy is not learning yet."""
+        self.episodes += len(excesses)
+        mean, share = float(np.mean(excesses)), len(excesses) / self.episodes
+
+        def blended(old: float, new: float, window: float) -> float:
+            return old + max(share, -math.expm1(-turns / window)) * (new - old)
+
+        self.excess = blended(self.excess, mean, ESTIMATE_TURNS)
+        self.slow_excess = blended(self.slow_excess, mean, TREND_TURNS)
+        square = float(np.mean(np.square(np.add(excesses, self.offset + self.margin))))
+        self.recent_square = blended(self.recent_square, square, SPREAD_TURNS)
+        self.overall_square = blended(self.overall_square, square, math.inf)
+        spread = math.sqrt(max(self.recent_square, LEAST_SPREAD**2 * self.overall_square))
+        if may_move and spread:
+            self._move(mean, spread, turns)
+
+    def _move(self, mean: float, spread: float, turns: float) -> None:
+        """The controller sets the logarithm of 1 plus the weight, so a large weight changes by a share of itself."""
+        shift, highest = self.offset + self.margin, math.log1p(LARGEST_WEIGHT)
+        self.integral = min(max(self.integral + INTEGRAL * turns * (mean + shift) / spread, 0.0), highest)
+        error, rise = (self.excess + shift) / spread, max(self.excess - self.slow_excess, 0.0) / spread
+        output = self.integral + PROPORTIONAL * error
+        if output > 0:  # a cost that rises far from its limit needs no brake
+            output += DERIVATIVE * rise
+        self.weight = math.expm1(min(max(output, 0.0), highest))
+
+    def note_evaluation(self, excesses: Sequence[float]) -> None:
+        """Of the policy as it will be deployed."""
+        if self.episodes:
+            self.offset += OFFSET_SHARE * (float(np.mean(excesses)) - self.excess - self.offset)
+            self.margin += OFFSET_SHARE * (margin_of(excesses) - self.margin)
