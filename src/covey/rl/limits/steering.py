@@ -77,7 +77,7 @@ class Steering:
 
         `errors` are those of the cost critics.
         """
-        found = {}
+        found: dict[str, float] = {}
         for limit, own, price, error in zip(self.limits, self.multipliers, prices, errors, strict=True):
             estimate = limit.bound + limit.sign * (own.excess + own.offset)
             found |= {
@@ -113,7 +113,7 @@ def _begins_with_jump(limit: Limit) -> bool:
 def _first_rows(fragment: Fragment) -> Array:
     """For each row, whether an episode begins with it."""
     lengths, steps_before = fragment.spans[:, 0], fragment.spans[:, 1]
-    firsts = np.roll(fragment.endings != CONTINUES, 1)
+    firsts: Array = np.roll(fragment.endings != CONTINUES, 1)
     has_rows = lengths > 0
     firsts[(np.cumsum(lengths) - lengths)[has_rows]] = steps_before[has_rows] == 0
     return firsts

@@ -44,10 +44,11 @@ class Experience(NamedTuple):
     @classmethod
     def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
         parts = [(f.records, f.rewards, f.endings, f.spans, _final_observations(f), _infos(f)) for f in fragments]
-        records, *others = map(np.concatenate, zip(*parts, strict=True))
+        records, rewards, endings, spans, finals, infos = map(np.concatenate, zip(*parts, strict=True))
         seen = description.input_width + description.state_size
         columns = np.split(records, [seen, seen + has_logs, -description.actions.width], axis=1)
-        return cls(*map(np.ascontiguousarray, columns), *others)
+        observations, log_probabilities, masks, actions = map(np.ascontiguousarray, columns)
+        return cls(observations, log_probabilities, masks, actions, rewards, endings, spans, finals, infos)
 
     def filter_states(self, description: PolicyDescription, state_moments: Doubles) -> None:
         """`state_moments` first take them in."""
@@ -136,8 +137,8 @@ class Estimates(NamedTuple):
         if penalties := experience.penalties:
             advantages, cost_targets = penalties.reward_share * advantages - penalties.amounts, penalties.cost_targets
         columns = advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
-        optional = old, references, experience.infos, cost_targets
-        return Batch(experience.observations, experience.masks, experience.actions, *columns, *optional)
+        rows = experience.observations, experience.masks, experience.actions
+        return Batch(*rows, *columns, old, references, experience.infos, cost_targets)
 
 
 def generalised(

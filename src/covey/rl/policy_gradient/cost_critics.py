@@ -21,7 +21,8 @@ class CostCritic(nn.Module):
         self.hidden: list[nn.Dense] = []
         like = network.value
         if isinstance(like, Stream):
-            self.hidden = [nn.Dense(*reversed(layer.weight.shape), scheme.hidden()) for layer in like.hidden]
+            shapes = [layer.weight.shape for layer in like.hidden]
+            self.hidden = [nn.Dense(inputs, units, scheme.hidden()) for units, inputs in shapes]
         else:
             self.tower = Tower(description, description.body, scheme)
         # It says 0 until it has seen a cost. Any other first guess might dwarf small costs.

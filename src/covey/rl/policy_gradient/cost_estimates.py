@@ -27,9 +27,8 @@ class CostEstimates:
         assert experience.costs is not None
         advantages, targets = np.zeros_like(experience.costs), np.zeros_like(experience.costs)
         for column, scale in enumerate(self._scales):
-            costs, own_values, own_finals = (
-                np.ascontiguousarray(table[:, column]) for table in (experience.costs, values, final_values)
-            )
+            costs = experience.costs[:, column].copy()
+            own_values, own_finals = values[:, column].copy(), final_values[:, column].copy()
             estimates = generalised(experience._replace(rewards=costs), own_finals, own_values, gamma, lambda_)
             if is_new and costs.any():  # else there is only the critic's noise, which must not be scaled up
                 scale.observe(estimates)
