@@ -77,6 +77,9 @@ nav:
       - Several agents: multi-agent.md
       - Heuristics and logs: offline.md
       - Faster envs: fast-envs.md
+  - Harder problems:
+      - Memory: memory.md
+      - Goals: goals.md
   - Tuning and running:
       - Tuning: tuning.md
       - Schedulers and searchers: search.md

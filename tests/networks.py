@@ -37,6 +37,8 @@ BUILT_IN = {
     "frames": ("PPO", _PPO | {"model": {"framestack": 3}}),
     "lstm": ("PPO", _PPO | _CONTINUOUS | {"model": _LSTM | {"max_seq_len": 4}}),
     "images": ("PPO", _PPO | {"env": SpotAndSwitch, "model": _SMALL_IMAGES}),
+    "replayed gru": ("SAC", _REPLAY | _CONTINUOUS | {"model": _LSTM | {"memory_cell": "gru", "max_seq_len": 4}}),
+    "replayed mingru": ("DDPG", _REPLAY | _CONTINUOUS | {"model": _LSTM | {"memory_cell": "mingru"}}),
     "c51": ("DQN", _REPLAY | {"num_atoms": 11}),
     "noisy": ("DQN", _REPLAY | {"noisy": True}),
 }

@@ -34,7 +34,7 @@ def test_the_back_ends_agree(network):
         np.testing.assert_allclose(weight, weights(with_torch)[name], atol=2e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("network", thorough_except([*BUILT_IN, "batch norm", "dropout", "gru"], NETWORKS))
+@pytest.mark.parametrize("network", thorough_except([*BUILT_IN, "batch norm", "gru"], NETWORKS))
 def test_neither_a_resume_nor_threads_change_a_bit(network, monkeypatch):
     covey.init(num_cpus=8, local_mode=True)
     algorithm = config_for(network).build()

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from covey import nn
 from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule
+from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.rl.algorithms import dqn, sac, td3
 from covey.rl.off_policy.settings import Share
@@ -25,10 +26,13 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         buffer_steps: How many of the latest steps are kept.
         prioritized: Whether steps with a large error are drawn more often.
         warmup_steps: How many steps are taken before learning starts.
-        return_steps: How many rewards a target sums before it falls back on the critic's estimate.
+        return_steps: How many rewards a target sums before it falls back on the critic's estimate. By default that
+            is 3, or 1 with `hindsight`.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
         sequence_steps: With `memory`, how many of a batch's steps follow each other in one episode.
         burn_in_steps: How many steps before those are replayed only to fill the memory.
+        hindsight: For a goal env: whether steps are also learned from as if they had aimed at what they led to.
+        hindsight_share: The share of each batch that is changed in that way.
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu")
@@ -39,10 +43,12 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
     buffer_steps: Count = 1_000_000
     prioritized: bool = False
     warmup_steps: Whole = 1000
-    return_steps: Count = 3
+    return_steps: Count | None = None
     target_rate: Share = 0.02
     sequence_steps: Count = 8
     burn_in_steps: Whole = 8
+    hindsight: bool = False
+    hindsight_share: Fraction = 0.8
 
     _paths: ClassVar[Mapping[str, str]] = {
         **AlgorithmWithMemory._paths,
@@ -64,6 +70,12 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             "target_network_update_freq": 0,
             "normalize_values": True,
         }
+        if self.return_steps is None:
+            config["n_step"] = 1 if self.hindsight else 3
+        if self.hindsight:
+            config["hindsight_share"] = self.hindsight_share
+        elif self.hindsight_share != OffPolicyAlgorithm.hindsight_share:
+            raise OptionError("hindsight_share needs hindsight=True.", "hindsight_share")
         if self.memory is None and self.sequence_steps == OffPolicyAlgorithm.sequence_steps:
             del config["model/max_seq_len"]  # else it would be reported as a setting without effect
         return config

@@ -110,6 +110,8 @@ class DQNSettings(OffPolicySettings):
                 "normalize_values",
                 "With num_atoms, the range of the atoms follows the returns. Leave normalize_values out.",
             )
+        if self.hindsight_share and self.num_atoms > 1 and None in (self.v_min, self.v_max):
+            yield "num_atoms", "The range of num_atoms follows real returns, and not those in hindsight. Set it to 1."
         if self.noisy and self.model.custom_model:
             yield "noisy", "noisy does not reach into a custom_model. Put the noisy layers into it."
 

@@ -64,6 +64,7 @@ class OffPolicySettings(Settings):
     target_network_update_freq: Whole | Amount = 0
     tau: Share = 0.005
     normalize_values: bool = False
+    hindsight_share: Annotated[float, Interval(ge=0, lt=1)] = 0.0  # of a batch's rows, which get another goal
 
     @property
     def step_range(self) -> tuple[int, int]:
@@ -160,12 +161,22 @@ class OffPolicySettings(Settings):
             yield "use_lstm", "use_lstm's memory does not reach a critic that is a custom_model. Use framestack."
         if self.model.use_lstm and self.model.lstm_use_prev_reward and self.reshape_rewards:
             yield "lstm_use_prev_reward", "The buffer holds reshaped rewards, but the policy would act on the env's."
+        if self.hindsight_share:
+            yield from self._conflicts_with_hindsight()
         capacity, least = self.replay_buffer_config.capacity, 2 * (self.model.frames + 1) * self.envs
         if capacity < least:
             yield (
                 "capacity",
                 f"A replay buffer's capacity of {capacity:,} is too small for its envs. Give {least:,} or more.",
             )
+
+    def _conflicts_with_hindsight(self) -> Iterator[tuple[str, str]]:
+        if self.step_range != (1, 1):
+            yield "n_step", "hindsight needs an n_step of 1, since the steps that follow were taken for another goal."
+        if self.reshape_rewards:
+            yield "reshape_rewards", "hindsight takes rewards from the env's compute_reward. Reshape them there."
+        if self.model.use_lstm and self.model.lstm_use_prev_reward:
+            yield "lstm_use_prev_reward", "Under hindsight, the previous reward would be another goal's. Leave it out."
 
     def notices(self) -> Iterator[str]:
         yield from super().notices()
@@ -199,4 +210,6 @@ class OffPolicySettings(Settings):
         if self.model.use_lstm:
             length = min(self.model.max_seq_len, self.train_batch_size)
             updates += f". The rows come in sequences of {length}, after a burn-in of {replay.replay_burn_in} steps"
+        if self.hindsight_share:
+            updates += f". In hindsight, {self.hindsight_share:.0%} of the rows get a goal that was reached later"
         return {"Updates": updates, "Replay": buffer}

@@ -15,9 +15,11 @@ from covey.envs.actions import UNBOUNDED, action_shape, discrete_options
 from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
 from covey.rl.algorithm import PolicyTrainer, Rounds
 from covey.rl.data.fragment import Fragment
-from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape
+from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
 from covey.rl.kernels import ROUNDS
+from covey.rl.kernels.layout import REWARD
 from covey.rl.off_policy import value_unit
+from covey.rl.off_policy.hindsight import Hindsight
 from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.sequence_buffer import SequenceBuffer, Stretch
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
@@ -63,6 +65,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             self.buffer: ReplayBuffer = SequenceBuffer(replay.capacity, shape, drawing, stretch, *inputs)
         else:
             self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
+        self._hindsight = Hindsight(settings, description, self.buffer) if settings.hindsight_share else None
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
         self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
@@ -76,6 +79,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         body = self.description.body
         if self.learner.device or self.description.has_users_modules or body.images or body.memory_size:
             return False
+        if self._hindsight:  # which runs the env's code
+            return False
         flop = 10 * self.learner.size * settings.train_batch_size * math.ceil(self._rate * settings.batch_steps)
         return settings.batch_mode == "truncate_episodes" and flop < BRIEF_FLOP
 
@@ -86,8 +91,10 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         buffer.add(fragments)
         buffer.steps_added += new_steps
         self.env_steps = now
+        if self._hindsight and self.description.filters_observations:
+            self.filter_moments = self._hindsight.with_one_scale(self.filter_moments)
         if settings.normalize_values and now >= value_unit.next_look(env_steps):
-            value_unit.follow_rewards(learner, settings.clipped(buffer.rewards()), bool(self._updates or self.is_warm))
+            value_unit.follow_rewards(learner, self._rewards_to_learn(), bool(self._updates or self.is_warm))
         owed, blends = self._due(env_steps, now, buffer.steps_added) if buffer.can_draw else (0, 0)
         if not owed:
             return
@@ -98,7 +105,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         beta = settings.replay_buffer_config.beta(now)
         for update in range(owed):
             try:
-                learner.update(buffer.draw(self._rng, moments, beta), self._rng)
+                learner.update(self._draw(moments, beta), self._rng)
             except DivergenceError as error:
                 raise self._diverged(error) from None
             buffer.reprioritise()
@@ -106,6 +113,18 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             if update < blends:
                 learner.update_target(settings.tau)
             self._after_update()
+
+    def _draw(self, filter_moments: Doubles | None, beta: float) -> Transitions:
+        batch = self.buffer.draw(self._rng, filter_moments, beta)
+        if self._hindsight:
+            self._hindsight.relabel(self._rng, filter_moments)
+        return batch
+
+    def _rewards_to_learn(self) -> Doubles:
+        """In hindsight they are those of a few batches, since the buffer itself may hold no success yet."""
+        if not (self._hindsight and self.buffer.can_draw):
+            return self.settings.clipped(self.buffer.rewards())
+        return np.concatenate([self._draw(None, 0.0).facts[REWARD].astype(np.float64) for _ in range(8)])
 
     def _after_update(self) -> None:
         """For an algorithm that has more to do after each gradient step. Compiled rounds do not call it."""
@@ -155,7 +174,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
 
     @property
     def has_rounds(self) -> bool:
-        return self.settings.batch_mode == "truncate_episodes"
+        return self.settings.batch_mode == "truncate_episodes" and not self._hindsight
 
     def learn_in_rounds(self, worker: Any, env_steps: int, wanted_steps: int) -> Rounds | None:
         settings, buffer, learner = self.settings, self.buffer, self.learner

@@ -21,6 +21,7 @@ TRAINING: Mapping[str, tuple[str, ...]] = {
     "target_network_update_freq": (),
     "tau": (),
     "normalize_values": (),
+    "hindsight_share": (),
 }
 NESTED = {"buffer_size": "replay_buffer_config/capacity"} | {
     name: f"replay_buffer_config/{name}"
