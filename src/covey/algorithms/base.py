@@ -31,12 +31,17 @@ class Algorithm:
     """The settings that every algorithm has. Any of them may be a range from `covey.search`.
 
     Attributes:
-        network: What turns an observation into features. The algorithm adds the last layer. It is an `nn.MLP`, or
-            a subclass of `nn.Module` that is made from the number of its inputs. Images are convolved before it.
+        network: What turns an observation into features. The algorithm adds the last layer. It is an `nn.MLP`, an
+            `nn.Sets` for lists of things, or a subclass of `nn.Module` that is made from the number of its inputs.
+            Images are convolved before it.
         gamma: How much a reward counts for each step that it lies in the future.
         envs: How many copies of the env are played side by side, over all workers. Each worker has at least one.
         frames: How many of the latest observations the network sees. By default that is 1, or 4 for Atari games.
         normalize_observations: Whether each number is standardised by its running mean and standard deviation.
+        keep_fields: The names of the observation's fields that the network sees. By default it sees all.
+        drop_fields: The names of fields that it does not see. A field inside another is named as in "robot.camera".
+        embed_grids: Whether a small grid of whole numbers is taken for categories, which are embedded and convolved.
+            Otherwise it is flattened.
         reshape_rewards: A function that gives the reward to learn from for each `Step`. Results still show the env's.
         info_keys: The numbers in each step's `info` that a loss of your own needs.
     """
@@ -46,6 +51,9 @@ class Algorithm:
     envs: Count = 8
     frames: Count | None = None
     normalize_observations: bool = True
+    keep_fields: Sequence[str] | None = None
+    drop_fields: Sequence[str] = ()
+    embed_grids: bool = True
     reshape_rewards: Callable[[Step], float] | None = None
     info_keys: Sequence[str] = ()
 
@@ -57,6 +65,11 @@ class Algorithm:
         """A trial's config, by slash path. No setting is a range by now."""
         config = {path: getattr(self, name) for name, path in self._paths.items()}
         config |= self._network_config()
+        config |= {
+            "model/keep_fields": _as_list(self.keep_fields),
+            "model/drop_fields": _as_list(self.drop_fields),
+            "model/embed_grids": self.embed_grids,
+        }
         envs_in_each, left_over = divmod(max(self.envs, job.workers), job.workers)
         if left_over:
             raise OptionError(
@@ -77,6 +90,8 @@ class Algorithm:
         return config
 
     def _network_config(self) -> Config:
+        if isinstance(self.network, nn.Sets):
+            return _sets_config(self.network)
         if not isinstance(self.network, nn.MLP):
             return {"model/network": recipe_of(self.network, "network")}
         return {
@@ -89,6 +104,28 @@ class Algorithm:
     @classmethod
     def _algorithm_spec(cls) -> AlgorithmSpec:
         return cls._spec
+
+
+def _as_list(names: object) -> object:
+    """A single name stands for a list of one. Anything else is left for the settings to check."""
+    return [names] if isinstance(names, str) else list(names) if isinstance(names, tuple) else names
+
+
+def _sets_config(plan: nn.Sets) -> Config:
+    return {
+        "model/fcnet_hiddens": list(plan.layers),
+        "model/fcnet_activation": plan.activation,
+        "model/images_first": True,
+        "model/use_sets": True,
+        "model/set_picks": _as_list(plan.picks or ()),
+        "model/set_options_before": plan.options_before,
+        "model/set_options_after": plan.options_after,
+        "model/set_longest": plan.longest,
+        "model/set_masks": plan.masks or {},
+        "model/set_width": plan.width,
+        "model/set_attention": plan.attention,
+        "model/set_heads": plan.heads,
+    }
 
 
 def config_of(algorithm: Algorithm, job: Job) -> Config:
@@ -138,7 +175,8 @@ class AlgorithmWithMemory(BuiltInAlgorithm):
                 "model/use_lstm": True,
                 "model/lstm_cell_size": self.memory,
                 "model/memory_cell": self.memory_cell,
-                "model/lstm_use_prev_action": True,
+                # The position of a row that was picked says nothing about the next list.
+                "model/lstm_use_prev_action": not config.get("model/set_picks"),
             }
         elif self.memory_cell != AlgorithmWithMemory.memory_cell:
             raise OptionError("memory_cell needs memory, the size of that layer. Add memory=64.", "memory_cell")

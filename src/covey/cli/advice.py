@@ -35,7 +35,10 @@ def _first_experiment(name: str, env_config: dict[str, Any], seen: Survey, cpus:
     return experiment | {"settings": {"envs": workers * start.config.get("num_envs_per_worker", 1)}}
 
 
-def advice(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> list[tuple[str, str]]:
+def advice(
+    name: str, env_config: dict[str, Any], seen: Survey, cpus: int, settings: dict[str, Any]
+) -> list[tuple[str, str]]:
+    """`settings` are those that the env's observations need. `covey auto` takes none."""
     from ruamel.yaml import YAML
 
     lines, spaces = [], [observed for observed, _ in seen.cast.spaces.values() if observed]
@@ -46,12 +49,15 @@ def advice(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> li
         lines.append(("Scale", f"observations {size}. {text}"))
     writer, page = YAML(), io.StringIO()
     writer.default_flow_style, writer.width = False, 100
-    writer.dump(_first_experiment(name, env_config, seen, cpus), page)
+    experiment = _first_experiment(name, env_config, seen, cpus)
+    experiment["settings"] |= settings
+    writer.dump(experiment, page)
     flags = "".join(f" --env-config {quoted(f'{key}={value}')}" for key, value in env_config.items())
     flags += import_flags(needed_imports({}) or []) or ""
+    if not settings:
+        lines.append(("Try", f"covey auto {quoted(name)}{flags} --budget 2m"))
     return [
         *lines,
-        ("Try", f"covey auto {quoted(name)}{flags} --budget 2m"),
-        ("Start", "or save these lines as start.yaml, for covey tune:"),
+        ("Start", f"{'' if settings else 'or '}save these lines as start.yaml, for covey tune:"),
         *(("", line) for line in page.getvalue().splitlines()),
     ]

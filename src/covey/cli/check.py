@@ -11,18 +11,20 @@ import numpy as np
 from covey.autotune.survey import Survey, survey
 from covey.backends.protocol import Backend, Reply, Slot
 from covey.cli.advice import advice
+from covey.cli.field_advice import Checked, field_advice
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
 from covey.common.wording import counted, listed
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.agents.random_play import RandomAgents
+from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.comparison import Agreement, compare
 from covey.envs.observations import ObservationEncoder
 from covey.envs.probe import Player, Probe
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource, find_env
-from covey.envs.spaces import SpaceData, space_text
+from covey.envs.spaces import SEQUENCE, SpaceData, leaves, space_text
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.placement.machine import current_machine
@@ -47,8 +49,10 @@ def check(
         reply = _reply(backend)
         host.call("survey", source, seconds / 4)
         seen = _reply(backend).value
-    lines = reply.value + [("Note", notice.text) for notice in reply.notices]
-    return f"{source.name} can be trained", lines + advice(env, env_config, seen, int(current_machine().cpus))
+    lines, settings = reply.value
+    lines += [("Note", notice.text) for notice in reply.notices]
+    lines += advice(env, env_config, seen, int(current_machine().cpus), settings)
+    return f"{source.name} can be trained{', with the settings below' if settings else ''}", lines
 
 
 def _reply(backend: Backend) -> Reply:
@@ -60,10 +64,9 @@ def _reply(backend: Backend) -> Reply:
 
 
 class _Examiner:
-    def examine(
-        self, source: EnvSource, original: EnvSource | None, seconds: float, timeout_seconds: float
-    ) -> list[tuple[str, str]]:
-        lines = _examine(source, seconds, timeout_seconds)
+    def examine(self, source: EnvSource, original: EnvSource | None, seconds: float, timeout_seconds: float) -> Checked:
+        """The lines to show, and the settings without which the env cannot be trained."""
+        lines, settings = _examine(source, seconds, timeout_seconds)
         if original:
             found = _compared(source, original, seconds, timeout_seconds)
             if found.difference:
@@ -73,7 +76,7 @@ class _Examiner:
                 advice *= "reset(seed" in found.difference
                 raise EnvError(f"{source.name} differs from {original.name}. {found.difference}.{advice}")
             lines.append(("Against", f"{original.name}: {_agreement(found)}"))
-        return lines
+        return Checked(lines, settings)
 
     def survey(self, source: EnvSource, seconds: float) -> Survey:
         return survey(source, None, seconds)
@@ -112,11 +115,13 @@ def _agreement(found: Agreement) -> str:
     return f"{within}, over {counted(found.steps, 'step')} and {counted(found.episodes, 'episode')}"
 
 
-def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[tuple[str, str]]:
+def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> Checked:
     probe = Probe(source, 2, Settings.action_mask_key, timeout_seconds, prepare=compile_if_asked)
     with probe.player(0) as player:
         _play(player, seconds, timeout_seconds)
         lines = _of_agents(player) if isinstance(player, RandomAgents) else _of_one_agent(player)
+    of_fields = field_advice(_encoders(player))
+    lines += of_fields.lines
     findings, step_seconds = probe.run(check_sharing=True), statistics.median(player.step_seconds)
     lines.append(("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"))
     if isinstance(player.env, VectorEnvAdapter):
@@ -141,14 +146,24 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> list[
     sharing = (
         f"{findings.conflict}, so each worker will get a process" if findings.conflict else "two can share a process"
     )
-    return [*lines, ("Workers", sharing)]
+    return Checked([*lines, ("Workers", sharing)], of_fields.settings)
+
+
+def _encoders(player: Player) -> list[CheckingEncoder]:
+    players = player.players.values() if isinstance(player, RandomAgents) else [player]
+    return [own.encoder for own in players if isinstance(own.encoder, CheckingEncoder)]
 
 
 def _spaces(
     observed: SpaceData, acted: SpaceData, encoder: ObservationEncoder, where: str = ""
 ) -> list[tuple[str, str]]:
+    inputs = (
+        ""
+        if any(leaf["kind"] == SEQUENCE for _, leaf in leaves(observed))
+        else f", as {counted(encoder.size, 'input')}"
+    )
     return [
-        ("Observes", f"{space_text(observed)}, as {counted(encoder.size, 'input')}"),
+        ("Observes", space_text(observed) + inputs),
         ("Acts", f"{space_text(acted)}{f', under an action mask{where}' if encoder.mask.stop else ''}"),
     ]
 
@@ -175,7 +190,7 @@ def _of_agents(player: RandomAgents) -> list[tuple[str, str]]:
         lines.append(
             ("Agents", listed(agents) + (f": mean return {value_text(statistics.fmean(returns))}" if returns else ""))
         )
-        lines += _spaces(*own.spaces, own.viewer.encoder, " in info" if own.mask_in_info else "")
+        lines += _spaces(*own.spaces, own.encoder, " in info" if own.mask_in_info else "")
     if len(alike) > 1:
         lines.append(
             ("Note", f"There are {len(alike)} kinds of agent, which need separate policies: set policy_mapping_fn.")
@@ -194,4 +209,10 @@ def _play(player: Player, seconds: float, timeout_seconds: float) -> None:
     except CoveyError:
         raise
     except (Exception, SystemExit) as error:
-        raise EnvError(f"{player.env.name} raised {type(error).__name__}: {error} ({player.where})") from error
+        text = f"{player.env.name} raised {type(error).__name__}: {error} ({player.where})"
+        if any(own.longest and own.choices and not own.reads_mask for own in _encoders(player)):
+            text += (
+                ". Random play may have picked a row beyond the end of a list, which nn.Sets(picks=...) never does. "
+                "To check such an env, give it an action_mask, or let it accept any action."
+            )
+        raise EnvError(text) from error

@@ -17,6 +17,7 @@ EPOCHS = 100_000
 UNITS = 100_000  # of one layer
 LAYERS = 1_000
 FRAMES = 1_000
+LIST_ROWS = 10_000  # of one list in an observation
 POLICIES = 1_000  # of one trial, and the versions in a self-play pool
 REPORTED_AGENTS = 100  # that have results of their own; more may play
 SEATED_AGENTS = 20_000  # whose policies a checkpoint remembers by name

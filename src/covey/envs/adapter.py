@@ -10,7 +10,7 @@ from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.envs.changes import EnvChanges
 from covey.envs.observations import BadValueError
-from covey.envs.spaces import SpaceData, require_moderate, space_data
+from covey.envs.spaces import SpaceData, observation_data, require_moderate, space_data
 
 Step = tuple[Any, Any, Any, Any, Any]
 
@@ -89,7 +89,7 @@ class AdaptedEnv(BaseAdapter):
             if not (hasattr(env, "reset") and hasattr(env, "step")):
                 raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
             observed, acted = (self.space_prefix + role for role in ("observation_space", "action_space"))
-            self.observation_space: SpaceData = space_data(getattr(env, observed, None), observed)
+            self.observation_space: SpaceData = observation_data(getattr(env, observed, None), observed)
             self.action_space: SpaceData = space_data(getattr(env, acted, None), acted)
             require_moderate(self.observation_space, "observation_space")
             require_moderate(self.action_space, "action_space")

@@ -14,6 +14,7 @@ from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
 from covey.envs.actions import action_decoder, action_shape, random_row
 from covey.envs.adapter import AdaptedEnv
+from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.random_play import as_reward
 from covey.envs.spaces import space_text, without_bounds
@@ -85,7 +86,7 @@ def compare(
     if first.time_limit and second.time_limit and first.time_limit != second.time_limit:  # play may never show it
         return Agreement(difference=f"Its time limit is {first.time_limit:,} steps, against {second.time_limit:,}")
     shape, rng, found = action_shape(first.action_space), np.random.default_rng(0), Agreement()
-    encoder, deadline = ObservationEncoder(first.observation_space, mask_key, shape.choices), perf_counter() + seconds
+    encoder, deadline = CheckingEncoder(first.observation_space, mask_key, shape.choices), perf_counter() + seconds
     sides, sizes = (_Side(first, encoder), _Side(second, encoder)), dict[str, float]()
     while not found.difference and (not found.steps or (perf_counter() < deadline and found.episodes < episodes)):
         watchdog.feed()

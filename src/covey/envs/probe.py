@@ -15,7 +15,7 @@ from covey.common.watchdog import Watchdog
 from covey.envs.adapter import BaseAdapter
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.random_play import Declare, RandomAgents
-from covey.envs.random_play import RandomPlayer
+from covey.envs.random_play import NewEncoder, RandomPlayer
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.vector import VectorEnvAdapter
 
@@ -46,6 +46,7 @@ class Probe:
     declare: Callable[[Cast], Declare] | None = None  # for agents whose spaces the env does not give
     prepare: Callable[[BaseAdapter], None] = lambda env: None
     num_envs: int = 1  # if it is a vector
+    new_encoder: NewEncoder | None = None  # the policy's, where that decides which values are read or actions allowed
 
     def run(self, check_sharing: bool) -> Findings:
         """Time the env. With `check_sharing`, also see whether a second instance fails or disturbs the first."""
@@ -98,8 +99,10 @@ class Probe:
         try:
             self.prepare(env)
             if isinstance(env, AgentsEnv):
-                return contextlib.closing(RandomAgents(env, global_random, position, self.mask_key, self.declare))
-            return contextlib.closing(RandomPlayer(env, global_random, position, self.mask_key))
+                return contextlib.closing(
+                    RandomAgents(env, global_random, position, self.mask_key, self.declare, self.new_encoder)
+                )
+            return contextlib.closing(RandomPlayer(env, global_random, position, self.mask_key, self.new_encoder))
         except CoveyError:
             env.close()
             raise

@@ -1,7 +1,7 @@
 """An env played by a random policy that obeys action masks, with the checks that training applies."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -12,8 +12,11 @@ from covey.common.global_random import GlobalRandom
 from covey.common.wording import brief
 from covey.envs.actions import action_decoder, action_shape, random_row
 from covey.envs.adapter import AdaptedEnv
+from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.observations import BadValueError, ObservationEncoder
+from covey.envs.spaces import SpaceData
 
+NewEncoder = Callable[[SpaceData, SpaceData], ObservationEncoder]  # from the spaces of observations and of actions
 SEVERAL_REWARDS = (
     "For several agents, subclass MultiAgentEnv or use PettingZoo, and give each agent one number, in a dict by agent "
     "(see docs/multi-agent.md). For several objectives, return their weighted sum, and put the parts in info"
@@ -40,12 +43,22 @@ def _reward_advice(reward: object) -> str:
 class RandomPlayer:
     """Owns one env, and the copy of the global random state that it was made under."""
 
-    def __init__(self, env: AdaptedEnv, global_random: GlobalRandom, seed: int, mask_key: str | None) -> None:
+    def __init__(
+        self,
+        env: AdaptedEnv,
+        global_random: GlobalRandom,
+        seed: int,
+        mask_key: str | None,
+        new_encoder: NewEncoder | None = None,
+    ) -> None:
         self.env, self._globals, self._rng = env, global_random, np.random.default_rng(seed)
         self._seed: int | None = seed
         self._shape, self._decode = action_shape(env.action_space), action_decoder(env.action_space)
-        self.encoder = ObservationEncoder(env.observation_space, mask_key, self._shape.choices)
-        self._row = np.zeros(self.encoder.size, np.float32)
+        if new_encoder:
+            self.encoder = new_encoder(env.observation_space, env.action_space)
+        else:
+            self.encoder = CheckingEncoder(env.observation_space, mask_key, self._shape.choices)
+        self._row = np.zeros(self.encoder.width, np.float32)
         self._length, self._return = 0, 0.0
         self.step_seconds: list[float] = []
         self.episodes: list[tuple[float, int]] = []

@@ -251,10 +251,11 @@ def _about_env(stored: Stored, settings: Settings, env: AgentsEnv) -> list[tuple
     now = provenance.of_env(env.unwrapped) | {"files": provenance.file_digests(settings.env_config)}
     notes = [provenance.changes(stored.state.get("provenance", {}), now)]
     acted = env.cast.spaces.get(ONLY_AGENT, (None, None))[1] if len(stored.state["policies"]) == 1 else None
-    if acted and (trained := stored.description(stored.policy_name(None)).action_space) != acted:
-        notes.append(
-            "The policy gives actions for {}, but this env takes {}.".format(*map(gymnasium_space, (trained, acted)))
-        )
+    if acted and (trained := stored.description(stored.policy_name(None))).action_space != acted:
+        text = "The policy gives actions for {}, but this env takes {}."
+        if trained.pointers:
+            text = "The policy trained with the actions {}, and this env takes {}."
+        notes.append(text.format(*map(gymnasium_space, (trained.action_space, acted))))
     return [("Note", note) for note in notes if note]
 
 

@@ -22,6 +22,7 @@ from covey.evaluation.casting import Casting
 from covey.report.text import value_text
 from covey.report.winner import winning_checkpoint
 from covey.rl.checkpoint import Stored, read_checkpoint, stored_policy
+from covey.rl.policy import resizing
 from covey.rl.policy.policy import Policy
 from covey.rl.self_play import tally
 from covey.rl.settings import Settings
@@ -157,18 +158,19 @@ class Players:
     def _new_policy(self, stored: Stored, name: str, seat: Seat) -> Policy:
         observed, acted = self.env.spaces(seat.agent, seat.observation)
         trained = stored.description(name)
-        if acted and action_shape(acted) != action_shape(trained.action_space):
+        lengths = resizing.lengths_in_spaces(trained, observed, acted)
+        if acted and action_shape(acted) != resizing.resized(trained, lengths).actions:
             raise ConfigError(
                 f"The policy {name!r} acts in {space_text(trained.action_space)}, and agent {seat.agent!r} in "
                 f"{space_text(acted)}."
             )
-        is_plain = self._agents == [ONLY_AGENT] and not trained.mask_in_info
+        is_plain = self._agents == [ONLY_AGENT] and not (trained.mask_in_info or trained.whole_space or trained.lists)
         if is_plain and observed and value_count(observed) != value_count(trained.observation_space):
             raise ConfigError(
                 f"The policy observes {space_text(trained.observation_space)}, and {self.env.name} gives "
                 f"{space_text(observed)}."
             )
-        return stored_policy(stored, name, self._rng)
+        return stored_policy(stored, name, self._rng, lengths=lengths)
 
     def _new_script(self, script: Script, seat: Seat) -> CheckedPlayer:
         observed, acted = self.env.spaces(seat.agent, seat.observation)

@@ -29,6 +29,7 @@ from covey.nn.mlp import MLP, Network
 from covey.nn.module import Module
 from covey.nn.optimizers import Adam, clipping_scale
 from covey.nn.recurrent import GRU, LSTM, MinGRU, scan
+from covey.nn.sets import Sets
 from covey.nn.traces import Trace, current_trace, latest, normal, tracing, training, uniform, update
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "Network",
     "NoisyDense",
     "Residual",
+    "Sets",
     "SquashedGaussian",
     "Trace",
     "clipping_scale",

@@ -11,6 +11,7 @@ from covey.array.core import Initializer
 from covey.nn import initializers
 from covey.nn.layers import ACTIVATIONS, Dense, LayerNorm
 from covey.nn.module import Module
+from covey.nn.sets import Sets
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -69,5 +70,5 @@ class DenseLayers(Module):
         return x
 
 
-# An MLP, or a module's class that is made from the number of its inputs.
-Network: TypeAlias = MLP | Callable[[int], Module]
+# A plan, or a module's class that is made from the number of its inputs.
+Network: TypeAlias = MLP | Sets | Callable[[int], Module]

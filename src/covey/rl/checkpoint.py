@@ -13,10 +13,12 @@ from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
 from covey.envs.images import Image
+from covey.envs.lists import Pointer, RowList
 from covey.envs.source import is_users_code
 from covey.rl.migration import migrated
 from covey.rl.policy import custom_model as custom_models
-from covey.rl.policy.body import Body, Convolution
+from covey.rl.policy import resizing
+from covey.rl.policy.body import Body, Convolution, SetShape
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.policy import Policy
@@ -48,6 +50,9 @@ _HEAD = (
     "is_noisy",
 )
 _IMAGE = "path", "shape", "is_bytes", "highest"
+_SETS = "width", "attention", "heads"
+_LIST = "path", "rows", "is_sequence", "mask"
+_POINTER = "choice", "list_index", "before", "after"
 _CONVOLUTION = "channels", "kernel", "stride", "is_padded"
 _EXPLORATION = "random_share", "temperature", "noise_decay", "noise_step", "noise_gain"
 
@@ -96,11 +101,12 @@ def _as_tuples(value: Any) -> Any:
 
 def _written_body(body: Body) -> State:
     return _written(body, _BODY) | {
-        "images": [_written(image, _IMAGE) for image in body.images],
+        "images": [_written(image, (*_IMAGE, "categories")) for image in body.images],
         "convolutions": [[_written(layer, _CONVOLUTION) for layer in own] for own in body.convolutions],
         "lstm_cells": body.memory_size,
         "memory_cell": body.memory_cell,
         "layer_norm": body.layer_norm,
+        "sets": body.sets and _written(body.sets, _SETS),
         "network": values.encode(body.network),
         "custom": values.encode(body.custom),
         "custom_config": values.encode(body.custom_config),
@@ -111,11 +117,12 @@ def _read_body(data: State) -> Body:
     """A custom model comes back as its name alone."""
     return Body(
         **_read(data, _BODY),
-        images=tuple(Image(**_read(image, _IMAGE)) for image in data["images"]),
+        images=tuple(Image(**_read(image, _IMAGE), categories=image.get("categories", 0)) for image in data["images"]),
         convolutions=tuple(tuple(Convolution(**_read(c, _CONVOLUTION)) for c in own) for own in data["convolutions"]),
         memory_size=data["lstm_cells"],
         memory_cell=data.get("memory_cell", "lstm"),
         layer_norm=data.get("layer_norm", False),
+        sets=SetShape(**_read(data["sets"], _SETS)) if data.get("sets") else None,
         has_network=bool(data.get("network")),
         network=values.decode(data.get("network")),
         custom=values.decode(data["custom"]),
@@ -128,6 +135,10 @@ def policy_facts(description: PolicyDescription, exploration: Exploration) -> St
         "body": _written_body(description.body),
         "head": _written(description.head, (*_HEAD, "has_value_unit")),
         "critics": list(map(_written_body, description.critics)),
+        "lists": [_written(own, _LIST) for own in description.lists],
+        "pointers": [_written(pointer, _POINTER) for pointer in description.pointers],
+        "whole_space": description.whole_space,
+        "texts": description.texts,
     }
     return {
         "description": _written(description, _AROUND + _OF_AGENTS) | parts,
@@ -141,6 +152,10 @@ def read_description(data: State) -> PolicyDescription:
         body=_read_body(data["body"]),
         head=Head(**_read(data["head"], _HEAD), has_value_unit=data["head"].get("has_value_unit", False)),
         critics=tuple(map(_read_body, data["critics"])),
+        lists=tuple(RowList(**_read(own, _LIST)) for own in data.get("lists", ())),
+        pointers=tuple(Pointer(**_read(pointer, _POINTER)) for pointer in data.get("pointers", ())),
+        whole_space=data.get("whole_space"),
+        texts=_as_tuples(data.get("texts", ())),
     )
 
 
@@ -176,7 +191,9 @@ def stored_policy(
     seed: Any = None,
     custom_model: Any = None,
     custom_model_config: Mapping[str, Any] | None = None,
+    lengths: resizing.Lengths = (),
 ) -> Policy:
+    """`lengths` are the rows that the observation's lists are to have room for, in the place of training's."""
     state, description = stored.state["policies"][name], stored.description(name)
     if (custom_model or custom_model_config) and not description.body.is_custom:
         raise ConfigError("This checkpoint has a built-in network. Leave custom_model and custom_model_config out.")
@@ -187,10 +204,11 @@ def stored_policy(
         backend="torch" if stored.state["config"].get("learner") == "torch" else "auto",
     )
     exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
+    fitted = resizing.resized(description, lengths or description.lengths)
     return Policy(
-        description,
+        fitted,
         state["learner"]["weights"],
-        state["filter"],
+        resizing.resized_moments(description, fitted, state["filter"]),
         exploration,
         seed,
         len(stored.seats.get(name, ())) > 1,

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from covey.common import limits
+from covey.envs.fields import ChosenFields, chosen_fields
+from covey.envs.lists import ListOptions
+from covey.envs.spaces import SpaceData
 from covey.rl.policy.custom_model import is_adapter
 from covey.rl.setting_types import (
     Activation,
@@ -14,6 +17,7 @@ from covey.rl.setting_types import (
     Limited,
     MemoryCell,
     Positive,
+    Whole,
     layer_counts,
 )
 
@@ -41,6 +45,18 @@ class ModelSettings:
     post_fcnet_hiddens: tuple[Count, ...] = ()
     post_fcnet_activation: Activation | Literal["auto"] = "auto"
     framestack: Count | bool = True
+    keep_fields: tuple[str | int, ...] | None = None
+    drop_fields: tuple[str | int, ...] = ()
+    embed_grids: bool = False  # whether small grids of whole numbers are embedded and convolved, or flattened
+    use_sets: bool = False  # with the options of nn.Sets, which follow
+    set_picks: tuple[str | None, ...] = ()
+    set_options_before: Whole = 0
+    set_options_after: Whole = 0
+    set_longest: Count | dict[str, Count] | None = None
+    set_masks: dict[str, str | None] = field(default_factory=dict)
+    set_width: Count = 32
+    set_attention: Whole = 0
+    set_heads: Count = 2
     use_lstm: bool = False
     lstm_cell_size: Count = 256
     memory_cell: MemoryCell = "lstm"  # of the layer that use_lstm adds
@@ -54,10 +70,18 @@ class ModelSettings:
     def frames(self) -> int:
         return max(1, int(self.framestack))
 
+    def fields_of(self, space: SpaceData, mask_key: str | None) -> ChosenFields:
+        return chosen_fields(space, self.keep_fields, self.drop_fields, mask_key)
+
+    @property
+    def list_options(self) -> ListOptions:
+        fixed = self.set_options_before, self.set_options_after
+        return ListOptions(self.set_longest, self.set_masks, self.set_picks, *fixed)
+
     @property
     def has_unknown_work(self) -> bool:
         """Whether `widths` leaves out much of the network's arithmetic."""
-        return bool(self.custom_model or self.network or self.use_lstm or self.conv_filters)
+        return bool(self.custom_model or self.network or self.use_lstm or self.use_sets or self.conv_filters)
 
     def widths(self, vector_size: int) -> list[int]:
         """The widths of the input, and of the dense layers that it goes through."""
@@ -69,6 +93,8 @@ class ModelSettings:
     def counts(self) -> Iterator[Limited]:
         yield Limited("max_seq_len", self.max_seq_len, limits.STEPS)
         yield Limited("lstm_cell_size", self.lstm_cell_size, limits.UNITS)
+        yield Limited("set_width", self.set_width, limits.UNITS)
+        yield Limited("set_attention", self.set_attention, limits.LAYERS)
         yield Limited("framestack", self.frames, limits.FRAMES)
         yield from layer_counts("fcnet_hiddens", self.fcnet_hiddens)
         yield from layer_counts("post_fcnet_hiddens", self.post_fcnet_hiddens)
@@ -78,7 +104,12 @@ class ModelSettings:
         dense = "fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm"
         built_in = *dense, "network", "images_first", "vf_share_layers", "initializer", "conv_filters"
         of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
+        of_sets = tuple(name for name in vars(self) if name.startswith("set_"))
         for names, is_idle, why in (
+            (of_sets, not self.use_sets, "use_sets is off"),
+            (("set_heads",), self.use_sets and not self.set_attention, "there is no attention"),
+            (("lstm_use_prev_action",), self.use_sets and any(self.set_picks), "the action picks a row"),
+            (("embed_grids",), self.conv_filters == (), "conv_filters is empty"),
             (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
             (("memory_cell",), not self.use_lstm, "use_lstm is off"),
             (dense, self.network, "network takes the place of the dense layers"),
@@ -86,7 +117,7 @@ class ModelSettings:
             (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),
             (("custom_model_config",), not self.custom_model, "there is no custom_model"),
             (
-                (*built_in, "conv_activation", "post_fcnet_hiddens"),
+                (*built_in, "embed_grids", "conv_activation", "post_fcnet_hiddens"),
                 self.custom_model,
                 "custom_model replaces the built-in network",
             ),

@@ -30,7 +30,7 @@ _OF_RUN = frozenset(
 _SHAPING = frozenset(
     {
         *("network", "frames", "normalize_observations", "memory", "memory_cell", "dueling", "atoms"),
-        *("extra_loss", "info_keys", "data"),
+        *("extra_loss", "info_keys", "data", "keep_fields", "drop_fields", "embed_grids"),
     }
 )
 

@@ -16,6 +16,7 @@ from covey.search.spaces import Choice, is_grid
 from covey.trials.typed import typed
 
 _OF_MLP = "layers", "activation", "layer_norm"
+_OF_SETS = [field.name for field in dataclasses.fields(nn.Sets) if field.name != "layers"]
 
 
 def setting_names(algorithm_class: type[Algorithm]) -> list[str]:
@@ -52,6 +53,8 @@ def _plain(value: Any) -> Any:
         if value.activation == "tanh" and value.layer_norm is False:
             return layers
         return {"layers": layers, "activation": value.activation, "layer_norm": value.layer_norm}
+    if isinstance(value, nn.Sets):
+        return {"layers": list(value.layers), "sets": value.options()}
     if isinstance(value, functools.partial) and not value.args:
         return recipe_of(value, "A partial")
     if isinstance(value, Choice):
@@ -78,6 +81,11 @@ def from_data(algorithm_class: type[Algorithm], data: Mapping[str, Any]) -> Algo
 def _network(name: str, given: Any) -> Any:
     if isinstance(given, list | tuple):
         given = {"layers": given}
+    if isinstance(given, Mapping) and isinstance(given.get("sets"), Mapping):
+        for key in (given.keys() - {"layers", "sets"}) | (given["sets"].keys() - set(_OF_SETS)):
+            problem = f"{name} has layers and sets, and its sets has {listed(_OF_SETS, most=9)}, but no {key!r}."
+            raise OptionError(problem + suggestion(key, _OF_SETS), name)
+        return nn.Sets(*given.get("layers", ()), **given["sets"])
     if isinstance(given, Mapping):
         for key in given.keys() - set(_OF_MLP):
             raise OptionError(f"{name} has {listed(_OF_MLP)}, but no {key!r}.{suggestion(key, _OF_MLP)}", name)

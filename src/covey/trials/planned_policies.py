@@ -58,7 +58,7 @@ class _Network(NamedTuple):
             if description and not _can_be_made(description):
                 description = None
             choose(settings, description, settings.num_gpus)
-        return cls(settings, seen, images, description)
+        return cls(settings, seen, list(description.body.images) if description else images, description)
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -66,6 +66,8 @@ class _Network(NamedTuple):
         seen, images = self.seen, self.convolved
         if not (seen.observations and seen.is_own):
             return 1, 0, 1
+        if self.description:
+            return self.description.vector_size, *self.description.sizes[1:]
         vector_size = value_count(seen.observations) - sum(math.prod(image.shape) for image in images)
         return (
             vector_size,

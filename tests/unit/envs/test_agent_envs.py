@@ -157,6 +157,6 @@ def test_training_and_the_check_name_the_agent_and_the_step(flaw, message):
 
 
 def test_the_check_describes_the_agents(local_mode):
-    assert "under an action mask in info" in dict(_examine(find_env(Nim), 0.1, 60))["Acts"]
+    assert "under an action mask in info" in dict(_examine(find_env(Nim), 0.1, 60).lines)["Acts"]
     said = " ".join(invoke("check", "mpe2.simple_speaker_listener_v4", "--seconds", 0.2).split())
     assert all(part in said for part in ("2 act at once", "listener_0: mean return", "2 kinds of agent", "14 numbers"))

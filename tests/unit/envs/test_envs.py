@@ -66,7 +66,7 @@ def test_an_ids_keywords_and_time_limit_apply():
         (type("Mine", (Toy,), {"action_space": None}), "action_space is missing"),
         (
             type("Mine", (Toy,), {"observation_space": spaces.Dict(a=spaces.Text(3))}),
-            r"observation_space\['a'\] is a Text",
+            "observation_space holds no numbers",
         ),
         (type("Mine", (Toy,), {"step": lambda self, action: (1, 2, 3)}), r"instead of \(observation, reward"),
     ],

@@ -15,7 +15,7 @@ from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv, BaseAdapter
 from covey.envs.agents.pettingzoo import ALL, AgentsStep, ByAgent, Parallel, TurnBased
 from covey.envs.observations import BadValueError
-from covey.envs.spaces import SpaceData, require_moderate, space_data
+from covey.envs.spaces import SpaceData, observation_data, require_moderate, space_data
 from covey.envs.vector import VecEnvAdapter, VectorEnvAdapter, vector_kind
 
 ONLY_AGENT = "agent0"  # RLlib's name for the agent of a Gymnasium env
@@ -166,7 +166,8 @@ class AgentsEnv(BaseAdapter):
             if len(self._data) > MOST_KNOWN_SPACES:
                 self._data.clear()
             named = f"{role} for agent {agent!r}"
-            self._data[id(space)] = space, space_data(space, named)  # holding the space keeps its id its own
+            describe = observation_data if role == "observation_space" else space_data
+            self._data[id(space)] = space, describe(space, named)  # holding the space keeps its id its own
             require_moderate(self._data[id(space)][1], named)
         return self._data[id(space)][1]
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from covey.envs.actions import action_shape
+from covey.envs.fields import BESIDE_MASK
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import SpaceData
 
-OBSERVATION = "observation"
+OBSERVATION = BESIDE_MASK
 
 
 def is_in_info(key: str | None, info_keys: Collection[Any], observed: SpaceData, acted: SpaceData) -> bool:

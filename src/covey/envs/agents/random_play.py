@@ -16,18 +16,28 @@ from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.viewer import Viewer
 from covey.envs.batch.protocol import TRUNCATED
-from covey.envs.observations import BadValueError, ObservationEncoder
+from covey.envs.checking_encoder import CheckingEncoder
+from covey.envs.observations import BadValueError
+from covey.envs.random_play import NewEncoder
 from covey.envs.spaces import SpaceData
 
 Declare = Callable[[Any, Declared], Declared]  # an agent's spaces, from its name and those that the env gives it
 
 
 class RandomSeat:
-    def __init__(self, observed: SpaceData, acted: SpaceData, mask_key: str | None, mask_in_info: bool) -> None:
+    def __init__(
+        self,
+        observed: SpaceData,
+        acted: SpaceData,
+        mask_key: str | None,
+        mask_in_info: bool,
+        new_encoder: NewEncoder | None,
+    ) -> None:
         self.spaces, self.mask_in_info = (observed, acted), mask_in_info
         self.shape, self.decode = action_shape(acted), action_decoder(acted)
         seen = masks.with_mask_space(mask_key, observed, acted) if mask_key and mask_in_info else observed
-        encoder = ObservationEncoder(seen, mask_key, self.shape.choices)
+        encoder = new_encoder(seen, acted) if new_encoder else CheckingEncoder(seen, mask_key, self.shape.choices)
+        self.encoder = encoder
         self.viewer = Viewer(encoder, mask_key, mask_in_info, bool(self.shape.choices))
         self.row = np.zeros(encoder.width, np.float32)
 
@@ -42,12 +52,14 @@ class RandomAgents:
         seed: int,
         mask_key: str | None,
         declare: Callable[[Cast], Declare] | None,
+        new_encoder: NewEncoder | None = None,
     ) -> None:
         self.env, self._globals, self._rng = env, global_random, np.random.default_rng(seed)
         self._seed: int | None = seed
         with global_random:
             self.cast = env.cast
         self._mask_key, self._declare = mask_key, declare and declare(self.cast)
+        self._new_encoder = new_encoder
         self._game = Game(0, self._seat)
         self._game.attach(env, None)
         self._game.is_over = True
@@ -66,7 +78,7 @@ class RandomAgents:
                 lacking = "action_space" if observed else "observation_space"
                 raise EnvError(f"{self.env.name} has no {lacking} for agent {agent!r}. Set {lacking}s in __init__.")
             in_info = masks.is_in_info(self._mask_key, self.cast.info_keys, observed, acted)
-            self.players[agent] = RandomSeat(observed, acted, self._mask_key, in_info)
+            self.players[agent] = RandomSeat(observed, acted, self._mask_key, in_info, self._new_encoder)
         return self.players[agent]
 
     def _seat(self, game: Game, seat: Seat) -> None:

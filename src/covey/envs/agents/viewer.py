@@ -13,7 +13,7 @@ class Viewer:
     ) -> None:
         self.encoder, self._options = encoder, encoder.mask.stop - encoder.mask.start
         self._info_key = mask_key if mask_in_info else None
-        self._unexpected_key = mask_key if has_choices and not self._options else None
+        self._unexpected_key = mask_key if has_choices and not encoder.reads_mask else None
 
     def write(self, seat: Seat, row: Floats) -> None:
         observation, info = seat.observation, seat.info

@@ -17,7 +17,7 @@ from covey.envs.agents import masks
 from covey.envs.agents.adapter import Cast, Declared, own_part
 from covey.envs.agents.episode import AgentsEpisode
 from covey.envs.images import images_in
-from covey.envs.spaces import SpaceData, space_text, value_count, without_bounds
+from covey.envs.spaces import SEQUENCE, SpaceData, leaves, space_text, value_count, without_bounds
 from covey.rl.agents.mappings import by_own_name
 from covey.rl.agents.settings import AgentMapping, MultiAgentSettings, Role
 from covey.rl.data.fragment import DEFAULT_POLICY
@@ -192,6 +192,11 @@ class Seating:
                 raise EnvError(
                     f"centralized_critic takes numbers, and agent {agent!r} has {'images' if space else 'no space'}. "
                     f"Give {self.cast.env_name} a state() that returns a vector."
+                )
+            if any(leaf["kind"] == SEQUENCE for _, leaf in leaves(space)):
+                raise EnvError(
+                    f"centralized_critic takes a fixed number of values, and agent {agent!r} observes a Sequence. Give "
+                    f"{self.cast.env_name} a state() that returns a vector."
                 )
         return {agent: space for agent, space in spaces.items() if space}
 

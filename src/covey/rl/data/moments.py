@@ -1,8 +1,11 @@
 """Running means and variances, as arrays of three rows: the count, the mean and the summed squared deviation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from covey.common.arrays import Array, Doubles
+from covey.envs.observations import Table
 from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 
 SETTLED_COUNT = 1e15
@@ -19,6 +22,18 @@ def of(values: Doubles) -> Doubles:
     """Of the rows of `values`."""
     mean = values.mean(axis=0)
     return np.array([np.full_like(mean, len(values)), mean, ((values - mean) ** 2).sum(axis=0)])
+
+
+def of_observations(rows: Doubles, tables: Sequence[Table]) -> Doubles:
+    """The items of a list share their statistics, without any padding. The masks after the lists are not counted."""
+    if not tables:
+        return of(rows)
+    found, others = empty(rows.shape[1]), slice(tables[0].start)
+    found[:, others] = of(rows[:, others])
+    for table in tables:
+        if len(items := table.of(rows)[rows[:, table.presence] != 0]):
+            found[:, table.columns] = np.tile(of(items), table.rows)
+    return found
 
 
 def merged(first: Doubles, second: Doubles) -> Doubles:

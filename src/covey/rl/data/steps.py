@@ -2,12 +2,14 @@
 
 import tempfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
+from covey.envs.observations import Table
 from covey.rl.data import moments
 from covey.rl.kernels.layout import LAST_ROW, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
 
@@ -17,7 +19,15 @@ NONE = -1  # the row before an episode's first
 class Steps:
     """Call `add` until all are there, and then `seal`. Frames are raw, and actions are as a policy gives them."""
 
-    def __init__(self, frame_width: int, vector_size: int, action_width: int, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        frame_width: int,
+        vector_size: int,
+        action_width: int,
+        folder: Path | None = None,
+        tables: Sequence[Table] = (),
+    ) -> None:
+        self._tables = tables
         self._frame_width, self._action_width = frame_width, action_width
         self._files: list[IO[bytes]] = [tempfile.TemporaryFile(dir=folder) for _ in range(2)]  # noqa: SIM115
         self.moments, self.count, self.checksum = moments.empty(vector_size), 0, 0
@@ -41,7 +51,8 @@ class Steps:
             file.write(array.data)
         self.checksum = zlib.crc32(np.ascontiguousarray(actions, np.float32).data, self.checksum)
         self.count += len(frames)
-        self.moments = moments.merged(self.moments, moments.of(frames[:, : self.moments.shape[1]].astype(np.float64)))
+        numbers = frames[:, : self.moments.shape[1]].astype(np.float64)
+        self.moments = moments.merged(self.moments, moments.of_observations(numbers, self._tables))
 
     def seal(self) -> "Steps":
         arrays = []

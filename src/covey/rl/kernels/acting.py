@@ -23,6 +23,7 @@ OBSERVATION_CLIP, LEAST_LOG_STD, MOST_LOG_STD, RANDOM_SHARE, TEMPERATURE, NOISE_
 # fragments, how far into its episode the first row is, and whether its env will ignore the next action.
 FILLED, EPISODE_START, EARLIER_STEPS, FIRST_STEP, IS_IDLE = range(5)
 REWARD, ENDING = range(2)  # of a row's outcome
+START, ROWS, WIDTH, FIRST_PRESENCE = range(4)  # of a list, as an encoder's `Table` has them
 ALL_WELL = -1
 
 
@@ -80,9 +81,34 @@ def _copy(target: Floats, source: Floats, count: int) -> None:
         target[index] = source[index]
 
 
+@inlined
+def _count_value(moments: Doubles, column: int, value: float) -> None:
+    moments[COUNT, column] += 1
+    deviation = value - moments[MEAN, column]
+    moments[MEAN, column] += deviation / moments[COUNT, column]
+    moments[SQUARES, column] += deviation * (value - moments[MEAN, column])
+
+
+@shared(f"void(f8[:, ::1], i8[:, ::1], {POINTER})")
+def _count_observation(moments: Doubles, tables: Ints, raw: Floats) -> None:
+    """Add it to the statistics, as `moments.of_observations` takes them."""
+    for column in range(tables[0, START] if len(tables) else moments.shape[1]):
+        _count_value(moments, column, raw[column])
+    for table in range(len(tables)):
+        start, rows, width = tables[table, START], tables[table, ROWS], tables[table, WIDTH]
+        for row in range(rows):
+            if raw[tables[table, FIRST_PRESENCE] + row]:
+                for column in range(start, start + width):
+                    _count_value(moments, column, raw[column + row * width])
+        for moment in range(3):
+            for first in range(start + width, start + rows * width, width):
+                for column in range(width):
+                    moments[moment, first + column] = moments[moment, start + column]
+
+
 @shared(
-    "void(i8, i8, i8[::1], f8[::1], f8[:, :, ::1], u8[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1], b1[::1], f4[:, ::1], "
-    "f4[::1], f4[:, :, ::1])"
+    "void(i8, i8, i8[::1], f8[::1], f8[:, :, ::1], i8[:, ::1], u8[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1], b1[::1], "
+    "f4[:, ::1], f4[::1], f4[:, :, ::1])"
 )
 def observe(
     first: int,
@@ -90,6 +116,7 @@ def observe(
     switches: Ints,
     limits: Doubles,
     moments: Doubles,
+    tables: Ints,
     digests: Array,
     cursors: Ints,
     current: Floats,
@@ -104,18 +131,14 @@ def observe(
     `moments` holds the filter's statistics, then those gathered since the last merge. The noise for the first action,
     which comes from the worker's stream, also gives the `seed` of a network that explores by itself.
     """
-    size, frame, width, frames_end = moments.shape[2], current.shape[1], inputs.shape[1], switches[FRAMES_END]
+    frame, width, frames_end = current.shape[1], inputs.shape[1], switches[FRAMES_END]
     seed[0] = np.float32(records[first, cursors[first, FILLED], records.shape[2] - 1]).view(np.uint32) % SEEDS
     for slot in range(first, last):
         raw, row, kept = at(current, slot * frame), at(inputs, (slot - first) * width), at(memory, slot * width)
         if not cursors[slot, IS_IDLE]:
             digests[slot] = fold(digests[slot], current, slot)
             for own in range(2 if switches[FILTER] == LEARNING_FILTER else 0):
-                for column in range(size):
-                    moments[own, COUNT, column] += 1
-                    deviation = raw[column] - moments[own, MEAN, column]
-                    moments[own, MEAN, column] += deviation / moments[own, COUNT, column]
-                    moments[own, SQUARES, column] += deviation * (raw[column] - moments[own, MEAN, column])
+                _count_observation(moments[own], tables, raw)
         newest = at(row, frames_end - frame)
         _copy(newest, raw, frame)
         if switches[FILTER] != NO_FILTER:

@@ -27,7 +27,8 @@ from covey.rl.policy.description import PolicyDescription
 def new_steps(description: PolicyDescription) -> Steps:
     """Beside the kernels, since the temporary folder may be held in memory."""
     folder: Path = cache_folder()
-    return Steps(description.new_encoder().width, description.vector_size, description.actions.width, folder)
+    sizes = description.new_encoder().width, description.vector_size, description.actions.width
+    return Steps(*sizes, folder, description.tables)
 
 
 def _endings(rows: Rows) -> tuple[Array, Array | None]:
@@ -103,7 +104,7 @@ class _Loader:
 
     def add(self, rows: Rows) -> None:
         description = self._description
-        rows = rows.observing(description.observation_space)
+        rows = rows.observing(values.stored_space(rows, description))
         frames = values.observations(rows, description)
         actions = values.actions(rows, description, frames[:, self._mask], self._are_actions_normalised)
         previous, outcomes = np.full(len(rows), NONE), None

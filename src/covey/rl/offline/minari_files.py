@@ -11,7 +11,8 @@ import numpy as np
 
 from covey.common.arrays import Array
 from covey.common.errors import ConfigError, EnvError
-from covey.envs.spaces import SpaceData, leaves, space_data
+from covey.envs.fields import numeric_part
+from covey.envs.spaces import SpaceData, leaves, observation_data, space_data
 from covey.rl.offline.columns import as_column, needed
 from covey.rl.offline.rllib_files import unequal_lengths
 from covey.rl.offline.table import Reading, Rows, Writer
@@ -57,7 +58,8 @@ def _opened(path: Path) -> Any:
 
 def _spaces(path: Path, data: Any) -> tuple[SpaceData, SpaceData]:
     try:
-        return space_data(data.observation_space, "observation_space"), space_data(data.action_space, "action_space")
+        observed = observation_data(data.observation_space, "observation_space")
+        return observed, space_data(data.action_space, "action_space")
     except EnvError as error:
         problem = str(error).partition(". ")[0].removeprefix("The env's ")
         raise ConfigError(f"{path}: its {problem}, which no policy takes. Write it again without that.") from None
@@ -77,7 +79,10 @@ def minari_rows(reading: Reading) -> Iterator[Rows]:
             steps = len(episode.rewards)
             if not steps:
                 continue
-            observations, actions = _joined(observed, episode.observations), _joined(acted, episode.actions)
+            observations, actions = (
+                _joined(numeric_part(observed), episode.observations),
+                _joined(acted, episode.actions),
+            )
         except Exception as error:  # from h5py, Arrow or Pillow, by the format
             raise ConfigError(f"{where} cannot be read: {type(error).__name__}: {error}") from None
         if not len(observations) - 1 == len(actions) == steps:

@@ -1,4 +1,4 @@
-"""Episodes as a Parquet table with a row for each step, which also holds its spaces."""
+"""Episodes as a Parquet table with a row for each step, which also holds its spaces. Text is not recorded."""
 
 import functools
 import json
@@ -18,11 +18,13 @@ from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.play import turns
 from covey.envs.batch.protocol import TERMINATED, TRUNCATED, EpisodeSummary
+from covey.envs.fields import numeric_part
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import SpaceData, leaves
 from covey.rl.offline.columns import needed
 from covey.rl.offline.files import RECORDED
 from covey.rl.offline.growing_file import GrowingFile
+from covey.rl.offline.values import require_no_sequence
 
 
 def _stored_dtype(spaces: list[SpaceData]) -> np.dtype[Any]:
@@ -50,14 +52,17 @@ class Recorder:
     def __init__(self, env: AgentsEnv, choose: Callable[[Seat], Any], mask_key: str | None) -> None:
         self._env, self._choose, self._is_single = env, choose, list(env.cast.spaces) == [ONLY_AGENT]
         self._mask_key = mask_key if mask_key in env.cast.info_keys and not self._is_single else None
-        self._dtype = _stored_dtype([observed for observed, _ in env.cast.spaces.values() if observed])
+        spaces = [numeric_part(observed) for observed, _ in env.cast.spaces.values() if observed]
+        for space in spaces:
+            require_no_sequence(space)
+        self._dtype = _stored_dtype(spaces)
         self._encoders: dict[Any, ObservationEncoder] = {}
 
     def _spaces(self, seat: Seat) -> tuple[SpaceData, SpaceData]:
         observed, acted = self._env.cast.spaces.get(seat.agent) or self._env.spaces(seat.agent, seat.observation)
         if not (observed and acted):
             raise EnvError(f"{self._env.name} gives agent {seat.agent!r} no spaces, which a recording needs.")
-        return observed, acted
+        return numeric_part(observed), acted
 
     def _observed(self, seat: Seat) -> Array:
         (space, acted), observation, key = self._spaces(seat), seat.observation, self._mask_key

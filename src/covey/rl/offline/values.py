@@ -10,8 +10,9 @@ from covey.common.arrays import Array, Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.envs.actions import discrete_options, policy_rows
-from covey.envs.observations import LARGEST
-from covey.envs.spaces import SpaceData, box_bounds, leaf_shape, leaves, space_text, value_count
+from covey.envs.fields import field_name, is_within, numeric_part
+from covey.envs.observations import LARGEST, BadValueError
+from covey.envs.spaces import SEQUENCE, SpaceData, box_bounds, leaf_shape, leaves, space_text, value_count
 from covey.rl.offline.table import Rows, Writer
 from covey.rl.policy.description import PolicyDescription
 
@@ -30,6 +31,13 @@ def _spans(space: SpaceData) -> Iterator[tuple[SpaceData, slice]]:
         yield leaf, slice(start, start := start + math.prod(leaf_shape(leaf)))
 
 
+def _plain_value(leaf: SpaceData) -> Array:
+    """One that its space allows, flattened."""
+    if leaf["kind"] == "Box":
+        return np.zeros(1).clip(*box_bounds(leaf))
+    return np.ravel(leaf.get("start", 0))
+
+
 class _Values:
     """A role's columns side by side."""
 
@@ -45,6 +53,24 @@ class _Values:
         parts = [rows.numbers(heading) for heading in headings]
         self.matrix: Doubles = np.hstack(parts)
         self._headings = np.repeat(headings, [part.shape[1] for part in parts])
+
+    def error(self, row: int, problem: str) -> ConfigError:
+        return self._rows.error(row, str(self._headings[0]), problem)
+
+    def blank_unread(self, description: PolicyDescription) -> None:
+        """Padding and dropped fields may hold anything, so they get a value that passes every check."""
+        spans = dict(zip((path for path, _ in leaves(self._space)), _spans(self._space), strict=True))
+        if self.matrix.shape[1] != sum(span.stop - span.start for _, span in spans.values()):
+            return
+        seen = dict(leaves(description.observation_space))
+        for path, (leaf, span) in spans.items():
+            masks = [own.mask for own in description.lists if own.mask and is_within(path, own.path)]
+            if path not in seen:
+                self.matrix[:, span] = _plain_value(leaf)
+            elif masks and path != masks[0]:
+                is_there = self.matrix[:, spans[masks[0]][1]] != 0
+                is_there = is_there.repeat((span.stop - span.start) // is_there.shape[1], axis=1)
+                self.matrix[:, span] = np.where(is_there, self.matrix[:, span], _plain_value(leaf))
 
     def fit(self) -> None:
         width, wanted = self.matrix.shape[1], sum(span.stop - span.start for _, span in _spans(self._space))
@@ -110,9 +136,30 @@ def _nested(space: SpaceData, parts: Iterator[Array]) -> Any:
     return dict(zip(space["keys"], inner, strict=True)) if "keys" in space else tuple(inner)
 
 
-def _encoded(values: _Values, description: PolicyDescription) -> Floats:
+def stored_space(rows: Rows, description: PolicyDescription) -> SpaceData:
+    """A table may hold just the fields that the policy sees, or all those of the env that are numbers."""
+    seen, whole = description.observation_space, numeric_part(description.spaces.observations)
+    require_no_sequence(seen)
+    if seen == whole or any(leaf["kind"] == SEQUENCE for _, leaf in leaves(whole)):
+        return seen
+    width = sum(rows.numbers(heading).shape[1] for heading in rows.headings("obs", seen))
+    is_whole = width not in (0, sum(span.stop - span.start for _, span in _spans(seen)))
+    return whole if is_whole and rows.headings("obs", whole) else seen
+
+
+def require_no_sequence(space: SpaceData) -> None:
+    for path, leaf in leaves(space):
+        if leaf["kind"] == SEQUENCE:
+            raise ConfigError(
+                f"{field_name(path)!r} is a Sequence, and a data set has the same number of values for each step. "
+                "Give it as padded rows with a mask. A warm start may also take a function or a checkpoint."
+            )
+
+
+def _encoded(values: _Values, space: SpaceData, description: PolicyDescription) -> Floats:
+    values.blank_unread(description)
     values.fit()
-    space, encoder, parts = description.observation_space, description.new_encoder(), []
+    encoder, parts = description.new_encoder(), []
     byte_images = {image.path for image in description.body.images if image.is_bytes}
     for (path, _), (leaf, span) in zip(leaves(space), _spans(space), strict=True):
         is_bytes = path in byte_images
@@ -126,25 +173,29 @@ def _encoded(values: _Values, description: PolicyDescription) -> Floats:
         own = values.matrix[:, span].reshape(-1, *leaf_shape(leaf))
         parts.append(own.astype(np.uint8) if is_bytes else own)
     frames = np.zeros((len(values.matrix), encoder.width), np.float32)
-    is_written = encoder.write_rows(_nested(space, iter(parts)), frames)
-    assert is_written
+    if not encoder.write_rows(_nested(space, iter(parts)), frames):
+        for row, frame in enumerate(frames):
+            try:
+                encoder.write(_nested(space, (part[row] for part in parts)), frame)
+            except BadValueError as error:
+                raise values.error(row, str(error)) from None
     return frames
 
 
 def observations(rows: Rows, description: PolicyDescription) -> Floats:
-    space = description.observation_space
+    space = stored_space(rows, description)
     if not (headings := rows.headings("obs", space)):
         raise rows.lacks("obs", space)
-    return _encoded(_Values(rows, "obs", space, headings), description)
+    return _encoded(_Values(rows, "obs", space, headings), space, description)
 
 
 def next_observations(rows: Rows, description: PolicyDescription, frames: Floats) -> Floats:
     """Where the data has none, a step's own observation stands for the next."""
-    space, following = description.observation_space, frames.copy()
+    space, following = stored_space(rows, description), frames.copy()
     if headings := rows.headings("new_obs", space):
         given = np.flatnonzero(~np.isnan(_Values(rows, "new_obs", space, headings).matrix).all(axis=1))
         if len(given):
-            following[given] = _encoded(_Values(rows.taken(given), "new_obs", space, headings), description)
+            following[given] = _encoded(_Values(rows.taken(given), "new_obs", space, headings), space, description)
     return following
 
 

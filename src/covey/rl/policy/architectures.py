@@ -1,5 +1,6 @@
 """The three kinds of network: a policy with a state value, Q values, and an actor with critics."""
 
+import dataclasses
 from typing import cast
 
 import numpy as np
@@ -23,7 +24,7 @@ CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the use
 
 def _actor(description: PolicyDescription, scheme: Scheme, outputs: int, memory: SharedMemory | None = None) -> Tower:
     tower = Tower(description, description.body, scheme, memory=memory)
-    tower.head = nn.Dense(tower.features, outputs, scheme.head(is_policys=True))
+    tower.head = nn.Dense(tower.features, tower.head_units(outputs), scheme.head(is_policys=True))
     return tower
 
 
@@ -37,7 +38,7 @@ def forbidden(scores: Array) -> Array:
 
 
 class PolicyWithValue(Network):
-    """The value has a tower of its own, or shares the policy's. A centralised one is always an MLP."""
+    """The value has a tower of its own, or shares the policy's. A centralised one never has memory."""
 
     policy: Tower | Stream | UsersPolicy
     value: Tower | Stream
@@ -52,13 +53,16 @@ class PolicyWithValue(Network):
             self.policy = self._users_policy = modules.policy(outputs, self._has_users_values)
         elif description.head.shares_body:
             self.shared = Tower(description, body, scheme)
-            self.policy = Stream([self.shared.features, outputs], scheme, is_policys=True)
+            self.policy = Stream([self.shared.features, self.shared.head_units(outputs)], scheme, is_policys=True)
         else:
             self.policy = _actor(description, scheme, outputs)
         if description.free_units and isinstance(self.policy, Tower | Stream):
             self.policy.log_std = Variable((description.free_units,))
 
-        if description.state_size:
+        if description.state_size and (body.sets or any(image.categories for image in body.images)):
+            self.value = Tower(description, dataclasses.replace(body, memory_size=0), scheme, description.state_size)
+            self.value.head = nn.Dense(self.value.features, 1, scheme.head())
+        elif description.state_size:
             hidden, activation = (CRITIC_LAYERS, "tanh") if body.has_network else (body.hidden, body.activation)
             self.value = Stream([description.vector_size + description.state_size, *hidden, 1], scheme, activation)
         elif isinstance(self.policy, Stream):
@@ -78,8 +82,8 @@ class PolicyWithValue(Network):
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         values = None
         if isinstance(self.policy, Tower | Stream):
-            features, state = (self.policy if isinstance(self.policy, Tower) else self.shared)(inputs)
-            heads = self.policy.head(features)
+            features, state = self.trunk(inputs)
+            heads = self.trunk.pointed(self.policy.head(features), inputs)
             if free_units := self._description.free_units:
                 heads = xp.concat([heads, xp.broadcast_to(self.policy.log_std, (inputs.rows, free_units))], 1)
         else:
@@ -89,7 +93,8 @@ class PolicyWithValue(Network):
         if self._has_users_values:
             return Outputs(heads, values, state)
         if isinstance(self.value, Tower):
-            return Outputs(heads, self.value.head(self.value(inputs)[0])[:, 0], state)
+            central = None if inputs.central is None else inputs.central[:, self._description.vector_size :]
+            return Outputs(heads, self.value.head(self.value(inputs, central)[0])[:, 0], state)
         return Outputs(heads, self.value(features if inputs.central is None else inputs.central)[:, 0], state)
 
     def value_head(self, observations: Floats) -> dict[Variable, Floats]:
@@ -140,6 +145,7 @@ class QNetwork(NetworkWithQValues):
         else:
             self.policy = Tower(description, description.body, scheme, memory=self.memory)
             sizes, scheme = [self.policy.features, *head.hidden], scheme.xavier if head.hidden else scheme
+            outputs = self.policy.head_units(description.actions.outputs) * head.atoms
             self.advantage = Stream([*sizes, outputs], scheme, is_noisy=head.is_noisy)
             if head.is_dueling:
                 self.value = Stream([*sizes, head.atoms], scheme, is_noisy=head.is_noisy)
@@ -161,10 +167,16 @@ class QNetwork(NetworkWithQValues):
             outputs, values, _ = self.policy(inputs)
             return self._users_scores(outputs.reshape(*shape), values)
         features, _ = self.policy(inputs)
-        scores = self.advantage(features).reshape(*shape)
+        scores = self.policy.pointed(self.advantage(features).reshape(inputs.rows, -1, self._head.atoms), inputs)
         if self._head.is_dueling:
-            scores = scores - xp.mean(scores, 1, keepdims=True) + self.value(features)[:, None]
+            scores = scores - self._mean_advantage(scores, inputs) + self.value(features)[:, None]
         return scores
+
+    def _mean_advantage(self, scores: Array, inputs: Inputs) -> Array:
+        if not self._description.pointers:
+            return xp.mean(scores, 1, keepdims=True)
+        allowed = inputs.vector[:, -1, self._description.mask, None] != 0  # so that padding has no part in it
+        return xp.sum(xp.where(allowed, scores, 0), 1, keepdims=True) / xp.maximum(xp.sum(allowed, 1, keepdims=True), 1)
 
     def _users_scores(self, scores: Array, values: Array | None) -> Array:
         """The options that the module forbids are MASKED, and have no part in the mean advantage."""
@@ -207,7 +219,7 @@ class ActorWithCritics(NetworkWithQValues):
         for body in description.critics:
             if not body.is_custom:
                 tower = Tower(description, body, scheme, actions.continuous, self.memory)
-                tower.head = nn.Dense(tower.features, sum(actions.choices) or 1, scheme.head())
+                tower.head = nn.Dense(tower.features, tower.head_units(sum(actions.choices) or 1), scheme.head())
                 self.q.append(tower)
             elif body.custom is not None:
                 assert modules
@@ -224,7 +236,7 @@ class ActorWithCritics(NetworkWithQValues):
 
     def outputs(self, inputs: Inputs) -> Array:
         if isinstance(self.policy, Tower):
-            return self.policy.head(self.policy(inputs)[0])
+            return self.policy.pointed(self.policy.head(self.policy(inputs)[0]), inputs)
         outputs = self.policy(inputs).heads
         return outputs if self._description.actions.continuous else xp.where(forbidden(outputs), MASKED, outputs)
 
@@ -236,7 +248,9 @@ class ActorWithCritics(NetworkWithQValues):
                 "first, or use Algorithm.from_checkpoint, and give it q_model_config again."
             )
         return [
-            critic.head(critic(inputs, actions)[0]) if isinstance(critic, Tower) else critic(inputs, actions)
+            critic.pointed(critic.head(critic(inputs, actions)[0]), inputs)
+            if isinstance(critic, Tower)
+            else critic(inputs, actions)
             for critic in self.q[:critics]
         ]
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.common.recipes import recipe_of
-from covey.envs.images import Image, images_in
+from covey.envs.fields import is_within
+from covey.envs.images import Image, category_grids, images_in
+from covey.envs.lists import named_lists
 from covey.envs.spaces import SpaceData, leaves
 from covey.rl.model_settings import ModelSettings
 from covey.rl.policy import custom_model
@@ -17,6 +19,7 @@ from covey.rl.settings import Settings
 Size = tuple[int, int]
 CELL_NAMES = {"lstm": "an LSTM", "gru": "a GRU", "mingru": "a MinGRU"}
 SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most
+SMALL_GRID = 6  # likewise for a grid of categories
 
 
 class Convolution(NamedTuple):
@@ -41,6 +44,14 @@ class Convolution(NamedTuple):
         return [(total // 2, total - total // 2) for total in totals]
 
 
+class SetShape(NamedTuple):
+    """The layers for an observation's lists."""
+
+    width: int
+    attention: int
+    heads: int
+
+
 @dataclass(frozen=True)
 class Body:
     hidden: tuple[int, ...]
@@ -57,6 +68,7 @@ class Body:
     images_first: bool = False  # whether convolved images go through `hidden`, or join the rest after it
     layer_norm: bool = False  # after each of `hidden`
     memory_cell: str = "lstm"
+    sets: SetShape | None = None
     has_network: bool = False  # an nn.Module of the user's, in the place of `hidden`
     is_custom: bool = False
     # Whether another class suits a checkpoint is for the names and shapes of its weights to say.
@@ -66,8 +78,10 @@ class Body:
 
     @classmethod
     def of(cls, settings: Settings, model: ModelSettings, space: SpaceData, images_first: bool = False) -> "Body":
-        images = tuple(images_in(space, settings.action_mask_key, bool(model.conv_filters)))
-        images = images if settings.convolves_images else ()
+        """`space` is the env's, with any fields that the network is not to see."""
+        space = settings.model.fields_of(space, settings.action_mask_key).space
+        _require_same_view(settings.model, model)
+        images = _images(model, space, settings.action_mask_key) if settings.convolves_images else ()
         dense = model.fcnet_hiddens, model.fcnet_activation
         if model.custom_model:
             custom = custom_model.find(model.custom_model, model.custom_model_config)
@@ -86,6 +100,7 @@ class Body:
             dense = (), "linear"
         layers: dict[str, Any] = {
             "layer_norm": model.fcnet_use_layernorm and not model.network,
+            "sets": _set_shape(model),
             "has_network": bool(model.network),
             "network": model.network and recipe_of(model.network, "network"),
         }
@@ -100,16 +115,13 @@ class Body:
         return cls(
             *dense,
             images,
-            tuple(
-                _given(model.conv_filters, image) if model.conv_filters else default_filters(image.size)
-                for image in images
-            ),
+            tuple(_filters(model, image) for image in images),
             model.conv_activation,
             model.post_fcnet_hiddens,
             _post_activation(model, space),
             model.frames,
             model.lstm_cell_size if model.use_lstm else 0,
-            model.use_lstm and model.lstm_use_prev_action,
+            model.use_lstm and model.lstm_use_prev_action and not (model.use_sets and any(model.set_picks)),
             model.use_lstm and model.lstm_use_prev_reward,
             images_first,
             memory_cell=model.memory_cell if model.use_lstm else cls.memory_cell,
@@ -127,7 +139,10 @@ class Body:
         parts = []
         for image, layers in zip(self.images, self.convolutions, strict=False):
             filters = [[layer.channels, list(layer.kernel), list(layer.stride)] for layer in layers]
-            parts.append(f"{self.conv_activation} convolutions {filters} on an image of shape {image.shape}")
+            what = "a grid of categories" if image.categories else "an image"
+            parts.append(f"{self.conv_activation} convolutions {filters} on {what} of shape {image.shape}")
+        if self.sets:
+            parts.append("layers for sets of width {}, with attention={} and heads={}".format(*self.sets))
         others = {
             "a custom model": self.is_custom,
             f"{self.activation} layers {list(self.hidden)}": not (self.is_custom or self.has_network),
@@ -140,6 +155,41 @@ class Body:
             "the previous reward": self.sees_reward,
         }
         return ", ".join([*parts, *(text for text, is_there in others.items() if is_there)])
+
+
+def _require_same_view(policys: ModelSettings, model: ModelSettings) -> None:
+    """A critic reads the rows that were recorded for the policy."""
+    for name in ("keep_fields", "drop_fields", "use_sets", "list_options"):
+        if getattr(model, name) != getattr(policys, name):
+            option = "options for lists" if name == "list_options" else name
+            raise ConfigError(f"The policy and the critics need the same {option}. Set that in model, for both.")
+    if model.use_sets and (model.custom_model or model.network):
+        raise ConfigError(f"use_sets cannot go with {'network' if model.network else 'custom_model'}. Leave one out.")
+
+
+def _set_shape(model: ModelSettings) -> SetShape | None:
+    if not model.use_sets:
+        return None
+    if model.set_attention and model.set_width % model.set_heads:
+        raise ConfigError(f"nn.Sets' width ({model.set_width}) must be a multiple of its heads ({model.set_heads}).")
+    return SetShape(model.set_width, model.set_attention, model.set_heads)
+
+
+def _images(model: ModelSettings, space: SpaceData, mask_key: str | None) -> tuple[Image, ...]:
+    """In the order of the observation's fields."""
+    found = {image.path: image for image in images_in(space, mask_key, bool(model.conv_filters))}
+    if model.embed_grids and not model.custom_model:
+        grids = category_grids(space, mask_key)
+        found |= {grid.path: grid for grid in grids if len(grid.shape) > 2 or not model.use_sets}  # or it is a list
+    lists = named_lists(space, model.set_masks, mask_key) if model.use_sets else []
+    paths = [path for path, _ in leaves(space) if not any(is_within(path, own) for own in lists)]
+    return tuple(found[path] for path in paths if path in found)
+
+
+def _filters(model: ModelSettings, image: Image) -> tuple[Convolution, ...]:
+    if model.conv_filters:
+        return _given(model.conv_filters, image)
+    return grid_filters(image.size) if image.categories else default_filters(image.size)
 
 
 def _post_activation(model: ModelSettings, space: SpaceData) -> str:
@@ -166,6 +216,16 @@ def default_filters(size: Size) -> tuple[Convolution, ...]:
         layers.append(Convolution(32 if len(layers) < 2 else 64, (4, 4), (2, 2), True))
         size = layers[-1].output(size)
     return *layers, Convolution(256, size, (1, 1), False)
+
+
+def grid_filters(size: Size) -> tuple[Convolution, ...]:
+    """One layer that looks at each cell's neighbours, and then as few as bring the grid down to a small one."""
+    layers = [Convolution(16, (3, 3), (1, 1), False)]
+    size = layers[0].output(size)
+    while max(size) > SMALL_GRID:
+        layers.append(Convolution(32, (3, 3), (2, 2), True))
+        size = layers[-1].output(size)
+    return tuple(layers)
 
 
 def _given(filters: tuple[ConvFilter, ...], image: Image) -> tuple[Convolution, ...]:

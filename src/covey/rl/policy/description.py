@@ -11,7 +11,9 @@ import numpy as np
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape, discrete_options
-from covey.envs.observations import ObservationEncoder
+from covey.envs.list_encoder import ListEncoder
+from covey.envs.lists import Pointer, RowList, find_lists, require_masks_kept, require_no_sequence
+from covey.envs.observations import ConstantTexts, ObservationEncoder, Table
 from covey.envs.spaces import FieldPath, SpaceData, box_bounds, leaves, space_text, without_bounds
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
@@ -33,7 +35,7 @@ class PolicySpaces(NamedTuple):
 
 @dataclass(frozen=True)
 class PolicyDescription:
-    observation_space: SpaceData
+    observation_space: SpaceData  # of the fields that it sees
     action_space: SpaceData
     body: Body
     head: Head
@@ -45,6 +47,10 @@ class PolicyDescription:
     clip_actions: bool
     state_size: int = 0
     mask_in_info: bool = False
+    lists: tuple[RowList, ...] = ()
+    pointers: tuple[Pointer, ...] = ()
+    whole_space: SpaceData | None = None  # of the env's observations, if those have further fields
+    texts: tuple[FieldPath, ...] = ()  # the further fields that are left out only because they never change
     # Where it is to run, which is no part of what it is.
     backend: str = field(default="auto", compare=False)  # the option `learner`
     has_gpu_workers: bool = field(default=False, compare=False)
@@ -58,8 +64,18 @@ class PolicyDescription:
         head: Head,
         critics: tuple[Body, ...] = (),
     ) -> "PolicyDescription":
+        model, key = settings.model, settings.action_mask_key
+        seen, texts = model.fields_of(spaces.observations, key)
+        lists: tuple[RowList, ...] = ()
+        pointers: tuple[Pointer, ...] = ()
+        if body.sets:
+            images = [image.path for image in body.images]
+            lists, pointers = find_lists(seen, spaces.actions, model.list_options, key, images)
+            require_masks_kept(lists, spaces.observations, model.set_masks)
+        else:
+            require_no_sequence(seen, spaces.actions)
         return cls(
-            spaces.observations,
+            seen,
             spaces.actions,
             body,
             head,
@@ -71,13 +87,19 @@ class PolicyDescription:
             settings.clip_actions,
             spaces.state_size,
             spaces.mask_in_info,
+            lists,
+            pointers,
+            None if seen == spaces.observations else spaces.observations,
+            texts,
             settings.learner,
             bool(settings.num_gpus_per_worker),
         )
 
     @property
     def spaces(self) -> PolicySpaces:
-        return PolicySpaces(self.observation_space, self.action_space, self.state_size, self.mask_in_info)
+        """As the env has them."""
+        observations = self.whole_space or self.observation_space
+        return PolicySpaces(observations, self.action_space, self.state_size, self.mask_in_info)
 
     def require_same_policy(self, other: "PolicyDescription") -> None:
         """Refuse to go on from a checkpoint, described by this, under settings in which its weights mean nothing."""
@@ -88,6 +110,8 @@ class PolicyDescription:
             *(("critic", *pair) for pair in zip(self.critics, other.critics, strict=False)),
             ("observation_filter", self.filters_observations, other.filters_observations),
             ("normalize_actions", self.normalize_actions, other.normalize_actions),
+            ("set of lists", self.lists, other.lists),
+            ("way of picking rows", self.pointers, other.pointers),
             ("observation size", self.vector_size, other.vector_size),
             ("action space", self.actions, other.actions),
             ("centralized_critic's state size", self.state_size, other.state_size),
@@ -177,8 +201,20 @@ class PolicyDescription:
             sizes = custom_model.state_sizes(body.custom, body.custom_config, *spaces, outputs - self.free_units)
         return RowLayout.of(body, self.new_encoder().width, self.actions, sizes)
 
-    def new_encoder(self) -> ObservationEncoder:
-        return ObservationEncoder(self.observation_space, self.action_mask_key, self.actions.choices, self.body.images)
+    def new_encoder(self, watches_texts: bool = False) -> ObservationEncoder:
+        """Training `watches_texts`, and fails if one changes."""
+        texts = ConstantTexts(self.texts if watches_texts else ())
+        shared = self.observation_space, self.action_mask_key, self.actions.choices, self.body.images, texts
+        return ListEncoder(*shared, self.lists, self.pointers) if self.lists else ObservationEncoder(*shared)
+
+    @functools.cached_property
+    def tables(self) -> tuple[Table, ...]:
+        """Where each list lies in a frame."""
+        return self.new_encoder().tables
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(own.rows for own in self.lists)
 
     @functools.cached_property
     def mask(self) -> slice:
@@ -191,7 +227,7 @@ class PolicyDescription:
 
     @functools.cached_property
     def columns(self) -> Mapping[FieldPath, slice]:
-        """Of each part of an observation, in a frame."""
+        """Of each part of an observation that is in no list, in a frame."""
         return self.new_encoder().columns
 
     def network_inputs(self, frames: Floats, filter_moments: Doubles) -> Floats:

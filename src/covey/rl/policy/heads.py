@@ -89,12 +89,12 @@ def allowed_options(scores: Floats, masks: Floats) -> NDArray[np.bool_]:
 
 class Chooser:
     def __init__(self, head: Head, actions: ActionShape, exploration: Exploration, rng: np.random.Generator) -> None:
-        self._head, self._actions, self._exploration, self._rng = head, actions, exploration, rng
+        self._head, self.actions, self._exploration, self._rng = head, actions, exploration, rng
         self._drift = np.zeros((0, 0))
 
     def __call__(self, outputs: Floats, masks: Floats, explore: bool) -> Floats:
         """Action rows."""
-        choices = self._actions.choices
+        choices = self.actions.choices
         logits, rest = np.split(outputs, [sum(choices)], axis=1)
         logits = self._perturbed(logits) if explore else logits
         if masks.shape[1]:
@@ -105,7 +105,7 @@ class Chooser:
 
     def probabilities(self, outputs: Floats, masks: Floats) -> Floats:
         """Of each option of each choice, when it explores."""
-        exploration, ends = self._exploration, np.cumsum(self._actions.choices)[:-1]
+        exploration, ends = self._exploration, np.cumsum(self.actions.choices)[:-1]
         parts = []
         for logits, allowed in zip(
             np.split(outputs, ends, axis=1), np.split(allowed_options(outputs, masks), ends, axis=1), strict=True
@@ -129,7 +129,7 @@ class Chooser:
         return perturbed
 
     def _continuous(self, outputs: Floats, explore: bool) -> Floats:
-        kind, count, exploration = self._head.kind, self._actions.continuous, self._exploration
+        kind, count, exploration = self._head.kind, self.actions.continuous, self._exploration
         means = outputs[:, :count]
         if explore and exploration.random_share:
             return self._rng.uniform(-1, 1, means.shape).astype(np.float32)

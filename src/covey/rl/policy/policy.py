@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from covey.common import limits
+from covey.common.arguments import whole_number
 from covey.common.arrays import Array, Doubles, Floats
 from covey.common.errors import ConfigError, EnvError
 from covey.common.notices import notify
+from covey.envs.actions import Decode
 from covey.envs.agents import masks
-from covey.envs.observations import BadValueError
+from covey.envs.list_encoder import ListEncoder
+from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import gymnasium_space
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
+from covey.rl.policy import resizing
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Chooser, Exploration, allowed_options
 from covey.rl.policy.history import History
-from covey.rl.policy.inference import inference_for
+from covey.rl.policy.inference import Inference, inference_for
+
+KEPT_LENGTHS = 64  # of lists, for which a policy keeps its traced network
 
 
 class Weights(dict[str, Floats]):
@@ -53,30 +60,56 @@ class Policy:
         is_shared: bool = False,
     ) -> None:
         self._is_shared = is_shared  # by several agents
-        self._description, self.weights, self._filter_moments = (
-            description,
-            Weights(weights, filter_moments),
-            filter_moments,
-        )
-        self._mean, self._divisor = filter_moments[MEAN], moments.divisor(filter_moments)
-        self._encoder, self._decode = description.new_encoder(), description.new_decoder()
+        self._trained, self._filter_moments = description, filter_moments
+        self.weights = Weights(weights, filter_moments)
         self._rng = np.random.default_rng(seed)
         self._choose = Chooser(description.head, description.actions, exploration, self._rng)
         self._memory: History | None = None
         self._agents_memories: dict[Any, History] = {}
-        self._inference = inference_for(description)
+        self._by_lengths: dict[resizing.Lengths, tuple[PolicyDescription, ObservationEncoder, Decode, Inference]] = {}
+        self._use_lengths(description.lengths)
         self.weights.update(self._inference.network.checked(self.weights))
         self._inference.load(self.weights)
 
+    def _use_lengths(self, lengths: resizing.Lengths) -> None:
+        """Set up all that depends on how many rows the observation's lists have room for."""
+        if lengths not in self._by_lengths:
+            if len(self._by_lengths) >= KEPT_LENGTHS:
+                self._by_lengths.clear()
+            own = resizing.resized(self._trained, lengths)
+            self._by_lengths[lengths] = own, own.new_encoder(), own.new_decoder(), inference_for(own)
+        self._description, self._encoder, self._decode, self._inference = self._by_lengths[lengths]
+        self._choose.actions = self._description.actions
+        self._use_filter()
+
+    def _use_filter(self) -> None:
+        own = resizing.resized_moments(self._trained, self._description, self._filter_moments)
+        self._mean, self._divisor = own[MEAN], moments.divisor(own)
+
+    def _make_room(self, observations: Sequence[Any]) -> None:
+        """For lists of other lengths than those of training."""
+        if not (observations and isinstance(self._encoder, ListEncoder)):
+            return
+        before = self._description
+        least = before if before.body.frames > 1 else self._trained  # earlier frames must keep their rows
+        lengths = resizing.lengths_for(least, self._encoder, observations)
+        if lengths == before.lengths:
+            return
+        self._use_lengths(lengths)
+        self._inference.load(self.weights)
+        moved = functools.partial(resizing.resized_history, before, self._description)
+        self._memory = self._memory and moved(self._memory)
+        self._agents_memories = {agent: moved(memory) for agent, memory in self._agents_memories.items()}
+
     @functools.cached_property
     def observation_space(self) -> Any:
-        """The Gymnasium space of the observations that it was trained on."""
-        return gymnasium_space(self._description.observation_space)
+        """The Gymnasium space of the observations that it was trained on, without the fields that it does not see."""
+        return gymnasium_space(self._trained.observation_space)
 
     @functools.cached_property
     def action_space(self) -> Any:
         """The Gymnasium space of its actions."""
-        return gymnasium_space(self._description.action_space)
+        return gymnasium_space(self._trained.action_space)
 
     @property
     def has_memory(self) -> bool:
@@ -192,16 +225,27 @@ class Policy:
         option = int(self._choose(outputs, raw[:, self._encoder.mask], False)[0, 0]) if values.size > 1 else 0
         return float(values.flat[option])
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX model that maps a batch of raw observations to the greedy actions."""
+    def export(self, path: str | os.PathLike[str], *, rows: int | None = None) -> None:
+        """Write an ONNX model that maps a batch of raw observations to the greedy actions.
+
+        Each list in an observation is padded to as many rows as it had in training, or else to `rows`.
+        """
         from covey.rl.policy.export.files import write_model
 
-        write_model(Path(path), self._description, self.weights, self._filter_moments)
+        description = self._trained
+        if rows is not None:
+            if not description.lists:
+                raise ConfigError("rows is for a policy whose network is an nn.Sets. Leave it out.")
+            lengths = (whole_number("rows", rows, 1, limits.LIST_ROWS),) * len(description.lists)
+            description = resizing.resized(description, lengths)
+        filter_moments = resizing.resized_moments(self._trained, description, self._filter_moments)
+        write_model(Path(path), description, self.weights, filter_moments)
 
     def _replace_weights(self, weights: Mapping[str, Floats]) -> None:
         found = getattr(weights, "filter_moments", None)
         if self._description.filters_observations and found is not None:
-            self._filter_moments, self._mean, self._divisor = found, found[MEAN], moments.divisor(found)
+            self._filter_moments = found
+            self._use_filter()
         self.weights.update(self._inference.network.checked(self.weights | dict(weights)))
         self._inference.load(self.weights)
 
@@ -248,16 +292,18 @@ class Policy:
         self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None, info: Any
     ) -> tuple[Any, list[Array], float]:
         """The action, the next state and the value, for callers that keep the state themselves."""
-        memory = self._new_memory(1)
+        raw = self._encode([self._joined(observation, info)])
+        memory, has_value = self._new_memory(1), not self._description.state_size
         if self.has_memory:
             memory.take_state(state if state is not None else [])
-        observation, has_value = self._joined(observation, info), not self._description.state_size
         rewards = None if reward is None else [reward]
-        (action,), value = self._act(self._encode([observation]), memory, explore, rewards, has_value)
+        (action,), value = self._act(raw, memory, explore, rewards, has_value)
         return action, memory.as_state(), math.nan if value is None else value
 
     def _encode(self, observations: Iterable[Any]) -> Floats:
+        observations = list(observations)
         try:
+            self._make_room(observations)
             rows = [self._encoder.encode(observation) for observation in observations]
             for row in rows:
                 self._encoder.require_usable(row)

@@ -20,7 +20,9 @@ from covey.nn import initializers
 from covey.rl.policy.body import Body, Convolution
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs
+from covey.rl.policy.set_layers import SetLayers
 
+CATEGORY_WIDTH = 4  # of the vector that stands for a category in a grid
 _CELLS: dict[str, type[nn.LSTM | nn.GRU | nn.MinGRU]] = {"lstm": nn.LSTM, "gru": nn.GRU, "mingru": nn.MinGRU}
 
 
@@ -67,6 +69,9 @@ class Convolutions(nn.Module):
         self._image, self._activation = image, body.conv_activation
         self.conv: list[nn.Conv2d] = []
         channels, size = image.channels * body.frames, image.size
+        if image.categories > 2:  # a plane of two values can be convolved as it is
+            self.embedding = xp.Variable((image.channels, CATEGORY_WIDTH, image.categories), initializers.normal())
+            channels *= CATEGORY_WIDTH
         for layer in layers:
             shape = channels, layer.channels, layer.kernel, layer.stride, layer.padding(size)
             self.conv.append(nn.Conv2d(*shape, scheme.xavier.hidden()))
@@ -77,10 +82,21 @@ class Convolutions(nn.Module):
         image, rows = self._image, len(pixels)
         if image.has_channels_last:
             pixels = xp.permute_dims(pixels, (*range(pixels.ndim - 3), -1, -3, -2))
-        if image.is_bytes:
+        if image.categories:
+            pixels = self._embedded(pixels - image.lowest if image.lowest else pixels)
+        elif image.is_bytes:
             pixels = pixels / image.highest
         x = pixels.reshape(rows, math.prod(pixels.shape[1:-2]), *image.size)
         return _through(self.conv, self._activation, x).reshape(rows, self.features)
+
+    def _embedded(self, cells: Array) -> Array:
+        """Each channel has categories of its own, such as a thing's kind and its colour."""
+        image = self._image
+        if image.categories == 2:
+            return cells
+        cells = cells.reshape(*cells.shape[:2], image.channels, 1, math.prod(image.size))
+        vectors = xp.take_along_axis(self.embedding[None, None], cells)
+        return vectors.reshape(*vectors.shape[:-1], *image.size)
 
 
 def _users_network(body: Body, inputs: int) -> tuple[Callable[[Array], Array], int]:
@@ -105,7 +121,8 @@ class Tower(nn.Module):
     """Images go through convolutions, and the rest through `hidden`. Then both go through `post`, and its memory.
 
     With `images_first`, convolved images go through `hidden` too. `actions` is how many further inputs a critic has.
-    A tower that is given a `memory` has none of its own, and takes that one's output beside the observation.
+    A tower that is given a `memory` has none of its own, and takes that one's output beside the observation. Lists
+    are pooled first, and then count as a part of the rest.
     """
 
     features: int
@@ -122,7 +139,9 @@ class Tower(nn.Module):
     ) -> None:
         self._body, self._shared_memory = body, memory
         self.image = [Convolutions(*pair, body, scheme) for pair in zip(body.images, body.convolutions, strict=True)]
-        width, of_images = description.vector_size * body.frames + actions, sum(one.features for one in self.image)
+        self.sets = SetLayers(description, body, scheme.hidden()) if body.sets else None
+        width = (self.sets.features if self.sets else description.vector_size * body.frames) + actions
+        of_images = sum(one.features for one in self.image)
         if memory:
             width += memory.features
         if body.images_first:
@@ -153,6 +172,14 @@ class Tower(nn.Module):
             self._latest = occasion, self._traced(inputs, None)
         return self._latest[1]
 
+    def head_units(self, outputs: int) -> int:
+        """How many units a head on its features needs for so many outputs."""
+        return self.sets.head_units(outputs) if self.sets else outputs
+
+    def pointed(self, units: Array, inputs: Inputs) -> Array:
+        """The outputs for such a head's units. They differ where an action picks a row."""
+        return self.sets.pointed(units, inputs) if self.sets else units
+
     def _dense(self, x: Array) -> Array:
         if self._body.has_network:
             return self.network(x)
@@ -165,7 +192,10 @@ class Tower(nn.Module):
 
     def _traced(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array]]:
         body = self._body
-        x = inputs.vector.reshape(inputs.rows, math.prod(inputs.vector.shape[1:]))
+        if self.sets:
+            x = self.sets(inputs).summary
+        else:
+            x = inputs.vector.reshape(inputs.rows, math.prod(inputs.vector.shape[1:]))
         further, state = list[Array](), list[Array]()
         if self._shared_memory:
             remembered, state = self._shared_memory(inputs)

@@ -54,6 +54,7 @@ class Actor:
         )
         self.digests = np.zeros(len(envs.observations), np.uint64)  # of each episode's observations so far
         self.moments = np.array([moments.empty(size)] * 3)  # those in use, the new ones, and the snapshot's
+        self._tables = np.array(encoder.tables, np.int64).reshape(-1, 4)
         self._filter = acting.NO_FILTER
         if description.filters_observations:
             self._filter = acting.LEARNING_FILTER if duty.is_learning else acting.FROZEN_FILTER
@@ -118,7 +119,7 @@ class Actor:
     def _calls_for(self, first: int, last: int) -> list[Callable[[], Any]]:
         rollout, history, (choices, switches, limits) = self.rollout, self._history, self._options
         network, memory = self._network.for_rows(last - first), (history.rows, history.is_fresh)
-        seeing = self.moments, self.digests, rollout.cursors, self._envs.observations, *memory
+        seeing = self.moments, self._tables, self.digests, rollout.cursors, self._envs.observations, *memory
         calls: list[Callable[[], Any]] = [
             Call.of(
                 acting.observe, first, last, switches, limits, *seeing, network.inputs, network.seed, rollout.records

@@ -25,7 +25,7 @@ class AgentsActor:
 
     def __init__(self, description: PolicyDescription, duty: Duty, agents: int, owner: Owner) -> None:
         self.description, self.duty, self._owner = description, duty, owner
-        encoder, self.decode = description.new_encoder(), description.new_decoder()
+        encoder, self.decode = description.new_encoder(watches_texts=True), description.new_decoder()
         has_choices = bool(description.actions.choices)
         self.viewer = Viewer(encoder, description.action_mask_key, description.mask_in_info, has_choices)
         self.observations = np.zeros((min(agents, MOST_AT_ONCE), encoder.width), np.float32)

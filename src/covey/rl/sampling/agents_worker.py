@@ -64,7 +64,8 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
 
     def _take_lineup(self) -> None:
         self._players = SeatPlayers(self._recipe, self._cast, self._slots, self._owner, self.streams.rng)
-        self._central = CentralState(self._players.seating) if self._settings.multiagent.centralized_critic else None
+        is_central = self._settings.multiagent.centralized_critic
+        self._central = CentralState(self._players.seating, self._settings) if is_central else None
 
     def adopt(self, recipe: WorkerRecipe) -> None:
         """Other policies, or another mapping. Episodes go on, unless one of their policies is gone."""

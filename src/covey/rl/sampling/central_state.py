@@ -3,15 +3,22 @@
 import numpy as np
 
 from covey.common.arrays import Floats
+from covey.common.errors import EnvError
 from covey.envs.agents.game import Game, of_agent
 from covey.envs.batch.protocol import TERMINATED
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.rl.agents.lineup import Seating
+from covey.rl.settings import Settings
 
 
 class CentralState:
-    def __init__(self, seating: Seating) -> None:
+    def __init__(self, seating: Seating, settings: Settings) -> None:
         self._size = seating.cast.state_size
+        if not self._size and settings.model.use_sets:
+            raise EnvError(
+                "centralized_critic would see the other agents' lists in their order, and with their padding. Give "
+                f"{seating.cast.env_name} a state() that returns a vector."
+            )
         spaces = {} if self._size else seating.watched_spaces()
         self._encoders = {agent: ObservationEncoder(space) for agent, space in spaces.items()}
 

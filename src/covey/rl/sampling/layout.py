@@ -6,13 +6,21 @@ from dataclasses import dataclass
 
 from covey.common.errors import CoveyError, EnvError
 from covey.common.notices import notify
+from covey.envs.actions import action_shape
 from covey.envs.agents.adapter import Cast
 from covey.envs.agents.random_play import Declare
+from covey.envs.checking_encoder import CheckingEncoder
+from covey.envs.observations import ObservationEncoder
 from covey.envs.probe import Findings, Probe
+from covey.envs.random_play import NewEncoder
 from covey.envs.source import EnvSource
+from covey.envs.spaces import SpaceData
 from covey.placement.layout import processes_beside_learner, worthwhile_processes
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.compiled_envs import compile_if_asked
+from covey.rl.policy.body import Body
+from covey.rl.policy.description import PolicyDescription, PolicySpaces
+from covey.rl.policy.heads import Head
 from covey.rl.sampling.pool import PoolLayout
 from covey.rl.settings import Settings
 
@@ -85,7 +93,8 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
         settings.isolate_workers is None,
         (settings.action_mask_key, settings.sample_timeout_s, _declaring(settings), compile_if_asked),
     )
-    training = Probe(settings.find_env(), settings.num_workers, *rest, settings.num_envs_per_worker)
+    new_encoder = _policys_encoder(settings)
+    training = Probe(settings.find_env(), settings.num_workers, *rest, settings.num_envs_per_worker, new_encoder)
     has_other_env = bool(settings.evaluation_config.keys() & {"env", "env_config"})
     try:
         findings = training.run(checks)
@@ -97,7 +106,7 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
         _explain(settings, training.source, findings)
     if findings.conflict or not (checks and has_other_env):
         return findings, False
-    evaluation = Probe(settings.for_evaluation.find_env(), settings.evaluation_num_workers, *rest)
+    evaluation = Probe(settings.for_evaluation.find_env(), settings.evaluation_num_workers, *rest, 1, new_encoder)
     try:
         others = evaluation.run(checks)
     except CoveyError:
@@ -105,6 +114,22 @@ def _probed(settings: Settings, evaluates_first: bool) -> tuple[Findings, bool]:
     if conflict := others.conflict or training.conflict_with(evaluation, findings, others):
         notify(f"The env for evaluation cannot share a process: {conflict}. Each of its workers gets its own.")
     return findings, bool(conflict)
+
+
+def _policys_encoder(settings: Settings) -> NewEncoder | None:
+    """Without it, random play would read dropped fields and padding, and pick rows that are not there."""
+    model = settings.model
+    if not (model.use_sets or model.drop_fields or model.keep_fields is not None):
+        return None
+
+    def new_encoder(observed: SpaceData, acted: SpaceData) -> ObservationEncoder:
+        try:
+            body = Body.of(settings, model, observed)
+            return PolicyDescription.of(settings, PolicySpaces(observed, acted), body, Head()).new_encoder()
+        except CoveyError:  # the agent may have a script or settings of its own. If not, its worker says so
+            return CheckingEncoder(observed, settings.action_mask_key, action_shape(acted).choices)
+
+    return new_encoder
 
 
 def _declaring(settings: Settings) -> Callable[[Cast], Declare]:

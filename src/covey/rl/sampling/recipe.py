@@ -9,6 +9,7 @@ from covey.envs.agents.adapter import Cast
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.provenance import Provenance
 from covey.envs.source import EnvSource
+from covey.envs.spaces import FieldPath
 from covey.rl.agents.lineup import Lineup
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
@@ -37,6 +38,7 @@ class Seen(NamedTuple):
     cast: Cast | None  # None for a Gymnasium env
     kind: str = "plain"  # or "vector", or "compiled"
     provenance: Provenance | None = None
+    texts: tuple[tuple[FieldPath, Any], ...] = ()  # the first value of each text that must never change
 
 
 class Quota(NamedTuple):

@@ -18,6 +18,7 @@ from covey.common.notices import notify
 from covey.envs.agents.adapter import Cast
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.changes import Setup
+from covey.envs.observations import BadValueError, ConstantTexts
 from covey.envs.provenance import Provenance, file_digests
 from covey.envs.spaces import gymnasium_space, without_bounds
 from covey.placement.feasibility import require_room
@@ -125,10 +126,16 @@ class Sampler:
                     self.descriptions[name] = self._describe(self._settings.of_policy(name), spaces)
             least = least_memory(self._settings, {name: own.sizes for name, own in self.descriptions.items()})
             require_room(least, psutil.virtual_memory().total)  # the plan may not have known the spaces
+        texts = ConstantTexts()  # each worker watches its own, but they may differ from one worker to the next
         for index, own in zip(recipe.indices, seen, strict=True):
             who = f"{recipe.source.name} in {'evaluation ' if recipe.is_evaluation else ''}worker {index}"
             for name, spaces in (pair for by_policy in own.spaces for pair in by_policy.items()):
                 self._require_same_spaces(who, name, spaces, recipe.is_evaluation)
+            try:
+                for path, text in own.texts:
+                    texts.note(path, text)
+            except BadValueError as error:
+                raise EnvError(f"{who}: {error}.") from None
 
     def _require_same_spaces(self, who: str, name: str, found: PolicySpaces, is_evaluation: bool) -> None:
         trained = self.descriptions[name].spaces if name in self.descriptions else self._lineup.known.get(name)

@@ -40,7 +40,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         settings, recipe = self._settings, self._recipe
         self._envs = self._new_batch()
         description = self._description = recipe.describe(settings, PolicySpaces(*self._envs.spaces()[0]))
-        encoder = description.new_encoder()
+        encoder = description.new_encoder(watches_texts=True)
+        self._texts = encoder.texts
         self._notes = None
         if settings.needs_step_notes and not recipe.is_evaluation:
             self._notes = StepNotes(settings, lambda slot: self._rollout.rows(slot))
@@ -57,7 +58,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
 
     def seen(self) -> Seen:
         kind = "compiled" if self._adapted[0].is_compiled else self.kind
-        return Seen([{DEFAULT_POLICY: PolicySpaces(*spaces)} for spaces in self._envs.spaces()], None, kind)
+        spaces = [{DEFAULT_POLICY: PolicySpaces(*own)} for own in self._envs.spaces()]
+        return Seen(spaces, None, kind, texts=tuple(self._texts.first.items()))
 
     def _reset(self, slot: int, seed: int) -> None:
         self._envs.reset(slot, seed)

@@ -37,7 +37,7 @@ class _Pupil:
 
     def __init__(self, description: PolicyDescription) -> None:
         self.description, self.steps = description, new_steps(description)
-        self.encoder, self.decode = description.new_encoder(), description.new_decoder()
+        self.encoder, self.decode = description.new_encoder(watches_texts=True), description.new_decoder()
         self.spread = np.nan_to_num(continuous_spread(description.action_space, description.normalize_actions))
         self._waiting: list[tuple[Floats, Floats, int]] = []
 

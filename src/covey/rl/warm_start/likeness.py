@@ -1,12 +1,17 @@
 """Whether a checkpoint's weights would play in another policy as they play in their own."""
 
+import dataclasses
+
 from covey.common.errors import ConfigError
+from covey.envs.spaces import without_bounds
 from covey.rl.policy.description import PolicyDescription
 from covey.store import values
 
 
 def require_same_interface(teacher: PolicyDescription, pupil: PolicyDescription) -> None:
     """Refuse a teacher that cannot play in the pupil's env at all. Bounds may differ."""
+    if without_bounds(teacher.spaces.observations) == without_bounds(pupil.spaces.observations):
+        teacher = dataclasses.replace(teacher, observation_space=pupil.observation_space)  # it picks its own fields
     if mismatch := teacher.space_of_another_layout(pupil):
         role, taught, wanted = mismatch
         raise ConfigError(
@@ -19,6 +24,10 @@ def difference(teacher: PolicyDescription, pupil: PolicyDescription) -> str:
     """What would make the teacher's weights play otherwise in the pupil, or "" if nothing would."""
     if teacher.action_space != pupil.action_space:
         return "action_space"
+    if without_bounds(teacher.observation_space) != without_bounds(pupil.observation_space):
+        return "choice of fields"
+    if (teacher.lists, teacher.pointers) != (pupil.lists, pupil.pointers):
+        return "network"
     if teacher.actions.continuous:
         if teacher.normalize_actions != pupil.normalize_actions:
             return "normalize_actions"

@@ -20,6 +20,7 @@ from covey.rl.data.steps import Steps
 from covey.rl.learner import Learner
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.loading import load
+from covey.rl.policy import resizing
 from covey.rl.policy.architectures import ActorWithCritics
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import unpack
@@ -55,7 +56,9 @@ def warm_start(
 
     def script_of(name: str) -> Script:
         if name in policies and isinstance(teacher, Stored):
-            return Script(stored_policy(teacher, _name_in(teacher, name), settings.seed))
+            own = _name_in(teacher, name)
+            lengths = _fitted(teacher.description(own), policies[name].description).lengths
+            return Script(stored_policy(teacher, own, settings.seed, lengths=lengths))
         if name in policies and isinstance(teacher, Script):
             return teacher
         role = settings.multiagent.roles.get(name)
@@ -81,10 +84,18 @@ def _cannot_be_fitted(description: PolicyDescription) -> bool:
     return body.sees_reward or (body.is_custom and bool(description.layout.states or body.sees_action))
 
 
+def _fitted(teacher: PolicyDescription, pupil: PolicyDescription) -> PolicyDescription:
+    """A network for sets may have trained on lists of other lengths."""
+    if [own.path for own in teacher.lists] == [own.path for own in pupil.lists]:
+        return resizing.resized(teacher, pupil.lengths)
+    return teacher
+
+
 def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) -> bool:
     """Copy the checkpoint's weights if they will play here as they did there. Returns whether it did."""
     stored_name = _name_in(stored, name)
-    state, teacher = stored.state["policies"][stored_name], stored.description(stored_name)
+    state, trained = stored.state["policies"][stored_name], stored.description(stored_name)
+    teacher = _fitted(trained, policy.description)
     likeness.require_same_interface(teacher, policy.description)
     difference = likeness.difference(teacher, policy.description)
     if difference and _cannot_be_fitted(policy.description):
@@ -95,7 +106,7 @@ def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) ->
         )
     if difference:
         return False
-    filter_moments = state["filter"]
+    filter_moments = resizing.resized_moments(trained, teacher, state["filter"])
     if state.get("data"):  # the filter is a data set's, and the weights have never seen it move
         filter_moments = moments.settled(filter_moments)
     _start(policy, state["learner"]["weights"], filter_moments)
@@ -121,7 +132,8 @@ def _columns_that_take(learner: Learner, numbers: Ints) -> dict[str, Ints]:
             # An observation's numbers come first among a layer's inputs, before anything that weights have made.
             first = taken.inputs[0] if taken.op == "concat" else taken
             if not any(isinstance(x, xp.Variable) for x in in_order([first])):
-                found[names[weight]] = np.flatnonzero(Evaluator([first])({})[0])  # type: ignore[index]
+                marked = Evaluator([first])({})[0].reshape(-1, first.shape[-1])  # a list has a row for each item
+                found[names[weight]] = np.flatnonzero(marked.any(axis=0))  # type: ignore[index]
     return found
 
 

@@ -1,7 +1,6 @@
 """What `Policy.act` does, as ONNX operations: encode, filter, run the network, mask, choose and scale."""
 
 import itertools
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,18 +12,19 @@ from covey.array.onnx_backend import add_arrays, example_rows
 from covey.array.onnx_graph import OnnxGraph
 from covey.common.arrays import Doubles, Floats
 from covey.envs.actions import box_scaling, discrete_options
-from covey.envs.spaces import FieldPath, leaves
+from covey.envs.spaces import leaves
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
-from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.export.observation_graph import ObservationGraph, value_name
 from covey.rl.policy.inference import inference_for
 from covey.rl.policy.inputs import Inputs
 
 
 def policy_model(description: PolicyDescription, weights: Mapping[str, Floats], filter_moments: Doubles) -> Any:
     graph, body, mask = OnnxGraph(), description.body, description.new_encoder().mask
-    raw, images = _observations(graph, description, body)
+    observations = ObservationGraph(graph, description)
+    raw, images = observations.vector(), observations.images()
     vector = raw
     if raw and description.filters_observations:
         centred = graph.op("Sub", graph.cast(raw, np.float64), filter_moments[MEAN])
@@ -52,28 +52,6 @@ def policy_model(description: PolicyDescription, weights: Mapping[str, Floats], 
     return graph.finished()
 
 
-def _name(root: str, path: FieldPath) -> str:
-    return ".".join(map(str, (root, *path)))
-
-
-def _observations(graph: OnnxGraph, description: PolicyDescription, body: Body) -> tuple[str, list[str]]:
-    """All but the images as (batch, frames, numbers), or nothing if there are only images. And the images."""
-    parts, images, frames = [], [], body.frames
-    for path, leaf in leaves(description.observation_space):
-        shape = list(np.shape(leaf["n"]) if "n" in leaf else leaf["shape"])
-        dtype = {"MultiBinary": np.int8, "Discrete": np.int64}.get(leaf["kind"]) or leaf["dtype"]
-        given = graph.input(_name("observation", path), dtype, [frames, *shape] if frames > 1 else shape)
-        if any(image.path == path for image in body.images):
-            images.append(graph.reshape(graph.cast(given, np.float32), [frames, *shape]))
-        elif "n" in leaf:
-            flat = graph.reshape(graph.cast(given, np.int64), [frames, math.prod(shape)])
-            indices = graph.op("Sub", flat, np.ravel(leaf["start"]).astype(np.int64))
-            parts.append(graph.one_hot(indices, np.ravel(leaf["n"]).tolist()))
-        elif math.prod(shape):
-            parts.append(graph.reshape(graph.cast(given, np.float32), [frames, math.prod(shape)]))
-    return graph.op("Concat", *parts, axis=2) if parts else "", images
-
-
 def _state_sizes(description: PolicyDescription) -> list[int]:
     """The recurrent state's, then the previous action's."""
     parts = *description.layout.states, description.layout.action
@@ -90,6 +68,7 @@ def _network(
     given: dict[xp.Array, Any] = {variable: weights[name] for name, variable in variables.items()}
     shapes = [(body.frames, description.vector_size), *(image.shape for image in body.images)]
     shapes += [variable.shape for variable in variables.values()]
+    shapes += [(*description.lengths, sum(description.lengths), description.mask_width, description.actions.outputs)]
     rows = example_rows(size for shape in shapes for size in shape)
 
     def traced(name: str, *shape: int) -> xp.Array:
@@ -124,9 +103,9 @@ def _actions(graph: OnnxGraph, description: PolicyDescription, picks: list[str],
             x = graph.cast(graph.columns(means, column, column := column + len(scale)), working)
             for kind, operand in (("Mul", scale), ("Add", centre), ("Max", low), ("Min", high)):
                 x = graph.op(kind, x, operand)
-            graph.output(_name("action", path), x, leaf["dtype"], leaf["shape"])
+            graph.output(value_name("action", path), x, leaf["dtype"], leaf["shape"])
         else:
             lowest = options[1]
             indices = graph.op("Concat", *itertools.islice(unused_picks, lowest.size), axis=1)
             x = graph.op("Add", indices, lowest.ravel().astype(np.int64))
-            graph.output(_name("action", path), x, lowest.dtype, lowest.shape)
+            graph.output(value_name("action", path), x, lowest.dtype, lowest.shape)
