@@ -155,12 +155,15 @@ class _TorchProgram:
         self._cloned = [x for x in read_late if _viewed(x) in changed or _viewed(x).op == "result"]
         scalars = [x for step in graph.adam_steps for x in step.scalars]
         read_back = dict.fromkeys([*graph.checks, *scalars, *(value for _, value in graph.outputs)])
+        self._gradients: list[Tensor] = []
         self._scalars, self._others = [x for x in read_back if not x.shape], [x for x in read_back if x.shape]
 
     def __call__(self) -> int:
         graph, tensors = self._graph, self._backend.tensors
         inputs = {x: torch.from_numpy(x.source.copy()).to(self._backend.device) for x in self._sent}
         values = dict(zip(self._roots, self._evaluate({**tensors, **inputs}), strict=True))
+        # If a run freed all that it has made, malloc would hand that memory back, and the next would fault it in again.
+        self._gradients = [values[x].detach() for step in graph.adam_steps for x in step.gradients]
         with torch.no_grad():
             found = self._on_host(values)
             for position, check in enumerate(graph.checks):
