@@ -1,5 +1,6 @@
 """The algorithms that learn from the steps that their own policy has just taken."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,6 +11,7 @@ from covey.rl.algorithms import a2c, impala, ppo
 from covey.rl.setting_types import Amount, Count, Fraction
 
 LAST_SHARE = 0.05  # of a value that decays
+NOVELTY_SHARE = 0.5  # of a run's steps. The rest is learned from the env's reward alone
 _CLIPPED_EPOCHS = {"epochs": "num_sgd_iter", "minibatch_size": "sgd_minibatch_size", "clip": "clip_param"}
 
 
@@ -66,18 +68,25 @@ class PPO(OnPolicyAlgorithm):
         minibatch_size: The steps in each gradient step.
         clip: How far an action's probability may move within one batch, as a share of what it was.
         gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
+        novelty: Whether the policy is also paid for reaching observations that are new to its episode, which helps
+            where rewards are rare. A number is the bonus's weight beside the reward, and `True` is 1. The weight
+            falls to 0 over the first half of the run's `steps`, unless it is a schedule.
     """
 
     epochs: Count = 5
     minibatch_size: Count = 64
     clip: Amount | Schedule = 0.2
     gae_lambda: Fraction = 0.9
+    novelty: bool | Amount | Schedule = False
 
     _spec: ClassVar = ppo.PPO
     _paths: ClassVar[Mapping[str, str]] = {**OnPolicyAlgorithm._paths, **_CLIPPED_EPOCHS, "gae_lambda": "lambda"}
 
     def _config(self, job: Job) -> Config:
-        return super()._config(job) | {"kl_coeff": 0.0}
+        config = super()._config(job) | {"kl_coeff": 0.0, "novelty": self.novelty}
+        if self.novelty and isinstance(self.novelty, int | float):
+            config["novelty"] = [[0, float(self.novelty)], [math.ceil(NOVELTY_SHARE * job.steps), 0.0]]
+        return config
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Purpose(enum.IntEnum):
-    WEIGHTS, MINIBATCHES, ACTING, ENV, GLOBALS, NOISE, WARM_START = range(7)
+    WEIGHTS, MINIBATCHES, ACTING, ENV, GLOBALS, NOISE, WARM_START, NOVELTY = range(8)
 
 
 def draw_seed() -> int:

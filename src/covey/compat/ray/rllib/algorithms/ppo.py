@@ -19,6 +19,7 @@ OPTIONS = OptionTable(
             **gradient_options.ON_POLICY,
             **gradient_options.CLIPPING,
             "vf_clip_param": (),
+            "novelty": (),
         }
     },
     refused=(gradient_options.OTHER_EXPLORATION,),
