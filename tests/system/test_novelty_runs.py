@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import toy_agents
 import toy_envs
+import toy_lists
 from gymnasium import spaces
 from own_code import Telling, fit
 from support import same_bits, saved_policy, saved_weights
@@ -88,6 +89,7 @@ LONG = {"env_config": {"length": 70, "truncates": True}}  # its episodes run acr
 COMBINATIONS = {
     "memory and frames": (dataclasses.replace(CURIOUS, memory=8, frames=2), Telling, LONG | {"workers": 2}),
     "images": (dataclasses.replace(CURIOUS, epochs=1), toy_envs.SpotAndSwitch, LONG),
+    "lists": (dataclasses.replace(CURIOUS, network=nn.Sets(picks="jobs", options_before=1)), toy_lists.Jobs, {}),
     "masks": (CURIOUS, toy_envs.Masked, LONG),
     "agents": (CURIOUS, toy_agents.Crowd, {"workers": 2}),
     "a central critic": (CURIOUS, toy_agents.Crowd, {"agents": covey.Agents(central_critic=True)}),

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from covey import nn
 from covey.algorithms import PPO
 from covey.algorithms.base import Job, config_of
 from covey.common.errors import OptionError
 from covey.common.notices import collecting
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
-from covey.envs.spaces import space_data
+from covey.envs.spaces import observation_data, space_data
 from covey.rl.algorithms import ppo
 from covey.rl.novelty import episodes
 from covey.rl.novelty.bonus import NoveltyBonus
@@ -29,7 +30,7 @@ def settings_of(algorithm):
 
 
 def described(space, **settings):
-    seen = PolicySpaces(space_data(space, "observation_space"), space_data(spaces.Discrete(2), "action_space"))
+    seen = PolicySpaces(observation_data(space, "observation_space"), space_data(spaces.Discrete(2), "action_space"))
     return ppo.PPO.describe_policy(settings_of(PPO(**settings)), seen)
 
 
@@ -100,6 +101,15 @@ def test_images_are_compared_by_their_pixels():
     points = embedded(description, [encoder.encode({"picture": picture, "level": [1]}) for picture in pictures])
     distances = np.linalg.norm(points - points[0], axis=1)
     np.testing.assert_allclose(distances / distances[-1], shares, atol=0.08)
+
+
+def test_a_list_in_another_order_is_the_same_point():
+    description = described(spaces.Sequence(numbers(2), stack=True), network=nn.Sets(longest=4))
+    lists = [[[1, 5], [2, 3], [0, 4]], [[0, 4], [1, 5], [2, 3]], [[1, 5], [2, 3], [0, 9]], [[1, 5], [2, 3]]]
+    lists += [[[0, 0]], np.zeros((0, 2))]
+    points = embedded(description, [description.new_encoder().encode(np.float32(rows)) for rows in lists])
+    assert np.array_equal(points[0], points[1])
+    assert len(np.unique(points, axis=0)) == len(lists) - 1
 
 
 def test_a_bonus_is_0_for_a_known_place_and_a_half_at_the_mean_distance():

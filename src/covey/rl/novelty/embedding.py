@@ -9,6 +9,7 @@ from covey import nn
 from covey.array import Variable
 from covey.array.cpu.backend import CpuBackend
 from covey.common.arrays import Array, Doubles, Floats
+from covey.envs.observations import Table
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
@@ -37,7 +38,9 @@ class Embedding:
         """Older frames, a recurrent state and a central critic's state would make the same place look new."""
         description, layout = self._description, self._description.layout
         frames = rows[:, layout.frames.stop - layout.frame_width : layout.frames.stop]
-        parts: list[Array] = [frames[:, : description.vector_size]]
+        tables = description.tables
+        parts: list[Array] = [frames[:, : tables[0].start if tables else description.vector_size]]
+        parts += [_without_order(table, frames) for table in tables]
         for image in description.body.images:
             pixels = np.ascontiguousarray(frames[:, description.columns[image.path]])
             parts.append(pixels.view(np.uint8)[:, : math.prod(image.shape)] if image.is_bytes else pixels)
@@ -65,6 +68,14 @@ class Embedding:
         self._moments = state["moments"]
         if self._projection:
             self._projection.load(state["projection"])
+
+
+def _without_order(table: Table, frames: Floats) -> Array:
+    """A list in each frame as its length, and the sorted values of each column. Zeros stand for the rows it lacks."""
+    is_there = frames[:, table.presence] != 0
+    values = np.sort(np.where(is_there[:, :, None], table.of(frames), np.inf), axis=1)
+    values[np.isinf(values)] = 0
+    return np.column_stack([is_there.sum(axis=1), values.reshape(len(frames), -1)])
 
 
 class _Projection:
