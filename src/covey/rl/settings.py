@@ -74,6 +74,7 @@ class Settings:
     reshape_rewards: Any = None  # a recipe for a function of a step
     info_keys: tuple[str, ...] = ()  # the numbers in each step's info that a loss of the user's gets
     constraints: tuple[str, ...] = ()  # such as "sum(cost) <= 25". They steer training where they can
+    constraint_ramp_steps: Count = 50_000  # over which they tighten, from what the first policy does to their limits
     warm_start: Any = None
     warm_start_steps: Count = 20_000
     warm_start_critic_steps: Whole = 10_000
@@ -293,6 +294,7 @@ class Settings:
         for limit in map(Limit.of, self.constraints):
             if why := self.why_not_steering(limit):
                 yield f"{limit} does not steer training, since {why}."
+        yield from self.idle("constraint_ramp_steps", not self.constraints, "there are no constraints")
         yield from self.model.notices(type(self)().model)
         asks_for_evaluation = any(map(self.is_changed, _EVALUATION_OPTIONS))
         if asks_for_evaluation and not self.evaluation_interval:

@@ -163,4 +163,4 @@ class Training:
         for policy in self._policies.values():
             if policy.steering:
                 is_learning = policy.steps_trained > 0 and self._clock >= policy.held_until
-                policy.steering.note_training(episodes, is_learning)
+                policy.steering.note_training(episodes, self._clock - policy.held_until if is_learning else None)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +20,15 @@ from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.files import safe_name
 
 
-def resumed(
-    new: ExperimentSpec,
-    resumption: Resumption,
-    may_start_anew: bool,
-    as_begun: Callable[[StoredExperiment], ExperimentSpec] | None = None,
-) -> Launch:
-    """The newest stored run that the same script started. `as_begun` gives what the script meant when that one did."""
-    stem = safe_name(new.name or new.kind.name, 100)
-    if root := remote.remote_of(new.storage):
+def resumed(spec: ExperimentSpec, resumption: Resumption, may_start_anew: bool) -> Launch:
+    """The newest stored run that the same script started."""
+    stem = safe_name(spec.name or spec.kind.name, 100)
+    if root := remote.remote_of(spec.storage):
         remote.fetch_headers(root, stem)
-    for folder in earlier_runs(new.storage, stem, is_dated=not new.name):
+    for folder in earlier_runs(spec.storage, stem, is_dated=not spec.name):
         if root:
             remote.fetch(root / folder.name, with_checkpoints=False)
         stored = StoredExperiment(folder)
-        spec = as_begun(stored) if as_begun else new
         changed = _differences(spec, stored).keys() - spec.kind.adjustable
         if changed and not spec.name:
             if data := _about_data(spec, stored):
@@ -52,10 +45,10 @@ def resumed(
             pickles.trusted_folders.add(folder)  # the script has found it in its own storage
             return continuation(spec, stored, resumption)
     if may_start_anew:
-        return Launch(new)
-    what = f"called {new.name!r}" if new.name else f"of {new.kind.name} with this config"
+        return Launch(spec)
+    what = f"called {spec.name!r}" if spec.name else f"of {spec.kind.name} with this config"
     raise StorageError(
-        f"{remote.shown(new.storage)} holds no experiment {what}. With resume='AUTO' a new one would start."
+        f"{remote.shown(spec.storage)} holds no experiment {what}. With resume='AUTO' a new one would start."
     )
 
 

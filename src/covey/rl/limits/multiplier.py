@@ -26,6 +26,7 @@ class Multiplier:
 
     episodes: int = 0
     excess: float = 0.0  # the running mean of training's episodes
+    first_excess: float = 0.0  # that mean when the policy began to learn
     slow_excess: float = 0.0  # the same over a longer time
     offset: float = 0.0  # what the deployed policy has more than the one that explores
     margin: float = 0.0  # that evaluation needs, to tell that the limit is met
@@ -34,8 +35,14 @@ class Multiplier:
     integral: float = 0.0
     weight: float = 0.0
 
-    def note_training(self, excesses: Sequence[float], turns: float, may_move: bool) -> None:
-        """Of episodes that have taken so many turns. Unless it `may_move`, the policy is not learning yet."""
+    def note_training(self, excesses: Sequence[float], turns: float, strictness: float | None) -> None:
+        """Of episodes that have taken so many turns.
+
+        As `strictness` rises from 0 to 1, the aim moves from where the policy began to the limit. Enforced at once, a
+        limit would teach the policy to do nothing, before it has found what is worth a cost. It is None while the
+        policy does not learn.
+        """
+        is_first = not self.episodes
         self.episodes += len(excesses)
         mean, share = float(np.mean(excesses)), len(excesses) / self.episodes
 
@@ -48,12 +55,15 @@ class Multiplier:
         self.recent_square = blended(self.recent_square, square, SPREAD_TURNS)
         self.overall_square = blended(self.overall_square, square, math.inf)
         spread = math.sqrt(max(self.recent_square, LEAST_SPREAD**2 * self.overall_square))
-        if may_move and spread:
-            self._move(mean, spread, turns)
+        if is_first or strictness is None:
+            self.first_excess = self.excess
+        if spread and strictness is not None:
+            allowance = (1 - strictness) * max(self.first_excess, 0.0)
+            self._move(mean, self.offset + self.margin - allowance, spread, turns)
 
-    def _move(self, mean: float, spread: float, turns: float) -> None:
+    def _move(self, mean: float, shift: float, spread: float, turns: float) -> None:
         """The controller sets the logarithm of 1 plus the weight, so a large weight changes by a share of itself."""
-        shift, highest = self.offset + self.margin, math.log1p(LARGEST_WEIGHT)
+        highest = math.log1p(LARGEST_WEIGHT)
         self.integral = min(max(self.integral + INTEGRAL * turns * (mean + shift) / spread, 0.0), highest)
         error, rise = (self.excess + shift) / spread, max(self.excess - self.slow_excess, 0.0) / spread
         output = self.integral + PROPORTIONAL * error

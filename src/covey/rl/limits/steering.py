@@ -25,6 +25,8 @@ class Steering:
         self.limits = settings.steering_limits
         self.multipliers = [Multiplier() for _ in self.limits]
         self._envs, self._turn_steps = settings.envs, max(LEAST_TURN_STEPS, settings.batch_steps)
+        self._ramp_steps = settings.constraint_ramp_steps
+        self._strictness: float | None = None
         self._mean_length = 0.0
         self._first_costs: Doubles | None = None
 
@@ -54,7 +56,8 @@ class Steering:
         size = math.sqrt(1 + np.square(weights).sum())
         return 1 / size, weights / size
 
-    def note_training(self, episodes: list[EpisodeSummary], may_move: bool) -> None:
+    def note_training(self, episodes: list[EpisodeSummary], steps_learning: int | None) -> None:
+        """`steps_learning` are those since the policy began to learn, or None if it has not."""
         lengths = [episode.length for episode in episodes if not episode.crashed]
         if not lengths:
             return
@@ -62,9 +65,11 @@ class Steering:
         self._mean_length += share * (sum(lengths) / len(lengths) - self._mean_length)
         # Each episode counts alike, whatever its own length. Long ones tell late of what the policy has learned.
         turn_steps = max(self._turn_steps, self._envs * self._mean_length / 2)
+        if steps_learning is not None:  # a run that is taken further does not loosen its limits again
+            self._strictness = max(self._strictness or 0.0, min(steps_learning / self._ramp_steps, 1.0))
         for limit, multiplier in zip(self.limits, self.multipliers, strict=True):
             if excesses := limit.excesses(episodes):
-                multiplier.note_training(excesses, len(excesses) * self._mean_length / turn_steps, may_move)
+                multiplier.note_training(excesses, len(excesses) * self._mean_length / turn_steps, self._strictness)
 
     def note_evaluation(self, episodes: list[EpisodeSummary]) -> None:
         for limit, multiplier in zip(self.limits, self.multipliers, strict=True):
@@ -92,6 +97,7 @@ class Steering:
         return {
             "limits": list(map(str, self.limits)),
             "multipliers": [dataclasses.asdict(multiplier) for multiplier in self.multipliers],
+            "strictness": self._strictness,
             "mean_length": self._mean_length,
             "first_costs": self._first_costs,
         }
@@ -103,7 +109,8 @@ class Steering:
                 "that. To train under other constraints, start a new run with warm_start=<the checkpoint>."
             )
         self.multipliers = [Multiplier(**stored) for stored in state["multipliers"]]
-        self._mean_length, self._first_costs = state["mean_length"], state["first_costs"]
+        self._strictness, self._mean_length = state["strictness"], state["mean_length"]
+        self._first_costs = state["first_costs"]
 
 
 def _begins_with_jump(limit: Limit) -> bool:

@@ -53,6 +53,7 @@ SUPPORTED: Supported = {
         "reshape_rewards": (),
         "info_keys": (),
         "constraints": (),
+        "constraint_ramp_steps": (),
         "warm_start": (),
         "warm_start_steps": (),
         "warm_start_critic_steps": (),
