@@ -1,6 +1,5 @@
 """Whole runs on observations with texts, grids of categories and fields that are left out."""
 
-
 import numpy as np
 import onnxruntime
 import pytest

@@ -328,7 +328,7 @@ def _idle_settings(spec: ExperimentSpec, usable: dict[str, float]) -> Iterable[s
     if spec.checkpoints.frequency and not spec.kind.saves_on_request:
         fix = "pass checkpoint= to tune.report" if spec.kind.ends_by_itself else "define save_checkpoint"
         yield f"The checkpoint frequency has no effect on {spec.kind.name}. To save, {fix}."
-    if spec.conditions and (spec.scheduler or spec.searcher) and not spec.steer:
+    if spec.conditions and (spec.scheduler or spec.searcher) and not (spec.steer or spec.judges_checkpoints):
         yield "Constraints decide only which trial wins. The scheduler and the searcher go by the metric alone."
     if spec.checkpoints.score_key and not spec.checkpoints.keep:
         yield "The checkpoint score attribute has no effect without a number to keep: all checkpoints are kept."

@@ -14,7 +14,7 @@ from covey.common.nested import Config, Metrics, as_number, copy_containers
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.experiment.spec import ExperimentSpec
-from covey.experiment.standings import is_crash_prone
+from covey.experiment.standings import is_crash_prone, unmet_by
 from covey.search.paths import label, leaves, value_at
 from covey.search.ranking import require_mode
 from covey.search.searchers.base import Searcher
@@ -115,20 +115,24 @@ class Proposals:
         """Tell the searcher of `group` if all of its trials have ended."""
         ended = [m for m in self._members(group) if m and m.status in (Status.TERMINATED, Status.ERROR)]
         if group in self._open and len(ended) == self._spec.num_seeds:
-            scores = [math.nan if member.failure else as_number(member.latest.get(self._metric)) for member in ended]
+            scores = [math.nan if member.failure else as_number(member.judged.get(self._metric)) for member in ended]
             value = statistics.fmean(scores) if all(map(math.isfinite, scores)) else math.nan
             if math.isfinite(value):
-                value = self._value_after_crashes(value, ended)
+                value = self._value_after_faults(value, ended)
             self._store.write("searcher_told", group=group, value=value)
             self._tell(group, value)
 
-    def _value_after_crashes(self, value: float, members: list[TrialRecord]) -> float:
-        """A config that is prone to crash gets the worst score so far. Told of a failure, a searcher learns nothing."""
+    def _value_after_faults(self, value: float, members: list[TrialRecord]) -> float:
+        """The worst score so far, for a config that is prone to crash or that training left beyond its constraints.
+
+        Told of a failure, a searcher learns nothing.
+        """
         trials = self._store.trials.values()
         others = (trial for trial in trials if trial not in members)
-        if not is_crash_prone([member.latest for member in members], others, self._metric):
+        misses = self._spec.judges_checkpoints and unmet_by(members, self._spec.conditions)
+        if not (misses or is_crash_prone([member.latest for member in members], others, self._metric)):
             return value
-        scores = [as_number(trial.latest.get(self._metric)) for trial in trials]
+        scores = [as_number(trial.judged.get(self._metric)) for trial in trials]
         return min(filter(math.isfinite, scores), key=lambda score: self._sign * score)
 
     def _tell(self, group: int, value: float) -> None:

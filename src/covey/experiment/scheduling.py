@@ -19,6 +19,9 @@ class Scheduling:
         self._scheduler, self._store = spec.scheduler, store
         self.needs_checkpoints = bool(spec.scheduler and spec.scheduler.needs_checkpoints)
         self._judge = Judge()
+        # Training takes a while to bring a policy within its limits, and must not be judged by them before.
+        self._constraints = spec.conditions if spec.judges_checkpoints else ()
+        self._constrained_from = (store.header.get("horizon", horizon) or 0) / 2
         if spec.scheduler:
             self._metric, mode = spec.goal_of(spec.scheduler)
             self._sign = require_mode(mode)
@@ -56,10 +59,20 @@ class Scheduling:
 
     def report(self, record: TrialRecord, flat: Metrics) -> None:
         value = as_number(flat[self._metric])
-        others = (trial for trial in self._store.trials.values() if trial is not record)
-        if is_crash_prone([flat], others, self._metric):
+        others = [trial for trial in self._store.trials.values() if trial is not record]
+        if is_crash_prone([flat], others, self._metric) or self._misses_what_others_meet(flat, others):
             value = math.nan  # which every scheduler takes for the worst
         self._store.write("trial_judged", record, at=self.time_in(flat), value=value)
+
+    def _misses_what_others_meet(self, flat: Metrics, others: list[TrialRecord]) -> bool:
+        """Such a trial may owe its score to that, and would else be copied or kept for it."""
+
+        def meets(result: Metrics) -> bool:
+            return not any(one.shortfall(one.value_in(result)) for one in self._constraints)
+
+        if self.time_in(flat) < self._constrained_from or meets(flat):
+            return False
+        return any(meets(trial.latest) for trial in others)
 
     def verdict(self, record: TrialRecord, flat: Metrics) -> Verdict:
         return self._judge.verdict(record.number, self.time_in(flat)) if self._scheduler else GO

@@ -25,7 +25,6 @@ from covey.search.constraints import EVALUATION
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules
 from covey.store import values
-from covey.store.experiment import StoredExperiment
 from covey.store.remote import storage_folder
 from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, kind_of, result_key
 from covey.trials.plain_settings import as_data
@@ -33,7 +32,6 @@ from covey.trials.resuming import resumed
 
 FEWEST_ITERATION_STEPS, MOST_ITERATIONS = 1000, 1000
 USUAL_EVALUATIONS = 25  # in a run with constraints
-ONLY_SELECTING = "This run goes on as it began: its constraints only select. In a new run they would steer training."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,27 +62,20 @@ class Request:
 
 
 def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
-    _require_kinds(request)
-    spec = _spec_for(request, stoppers, steers=True)
+    spec = _spec_for(request, stoppers)
     if not request.resume:
         return Launch(spec)
-
-    def as_begun(stored: StoredExperiment) -> ExperimentSpec:
-        """In a run whose trials were not told of its constraints, those go on only selecting."""
-        if stored.settings.get("constraints") and "constraints" not in stored.settings["space"]:
-            return dataclasses.replace(_spec_for(request, stoppers, steers=False), notices=(ONLY_SELECTING,))
-        return spec
-
     try:
-        return resumed(spec, Resumption(errored=True), may_start_anew=True, as_begun=as_begun)
+        return resumed(spec, Resumption(errored=True), may_start_anew=True)
     except ConfigError as error:
         raise ConfigError(spec.kind.reworded(str(error))) from None
 
 
-def _spec_for(request: Request, stoppers: Sequence[Stopper], steers: bool) -> ExperimentSpec:
+def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
+    _require_kinds(request)
     steps = whole_number("steps", request.steps, 1)
     kind, goal = kind_of(type(request.algorithm)), _checked_goal(request)
-    constraints = list(map(str, goal.constraints)) if steers else []
+    constraints = list(map(str, goal.constraints))
     if constraints and request.evaluate_every is None and request.env is not None and not _is_self_play(request):
         # A limit is for the policy as it will be deployed, which only an evaluation shows.
         request = dataclasses.replace(request, evaluate_every=max(FEWEST_ITERATION_STEPS, steps // USUAL_EVALUATIONS))

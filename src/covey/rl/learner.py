@@ -77,10 +77,9 @@ class Learner:
         self.extra_module = self._new_extra_module(settings)
         extra = self.extra_module.variables() if self.extra_module else {}
         self._extra = {f"{EXTRA}{name}": variable for name, variable in extra.items()}
-        self.cost_critics = [self._new_cost_critic(self.network, scheme) for _ in settings.steering_limits]
-        self.cost_targets = [
-            self._new_cost_critic(self.target, scheme) for _ in self.cost_critics if parts.with_targets
-        ]
+        count = len(settings.steering_limits)
+        self.cost_critics = self._new_cost_critics(self.network, scheme, count)
+        self.cost_targets = self._new_cost_critics(self.target, scheme, count if parts.with_targets else 0)
         self._costs, self._cost_targets = _of_costs(self.cost_critics), _of_costs(self.cost_targets)
         self._trained = self.variables | self._extra | self._costs
         self._targets = _part(self.target.variables(), parts.with_targets)
@@ -103,9 +102,9 @@ class Learner:
         """One of the user's that trains with the policy, but is no part of it."""
         return None
 
-    def _new_cost_critic(self, network: Any, scheme: Scheme) -> Any:
-        """A module beside `network`, for an algorithm that can steer. It is no part of the policy either."""
-        raise NotImplementedError
+    def _new_cost_critics(self, network: Any, scheme: Scheme, count: int) -> Sequence[Any]:
+        """Modules beside `network`, in a learner that limits can steer. They are no part of the policy either."""
+        return []
 
     def _new_network(self, scheme: Scheme, is_copy: bool) -> "tuple[Network, Modules | None]":
         if not self.device:
@@ -236,6 +235,9 @@ class Learner:
         require_same_shapes(weights, self._costs)
         self._write(self._costs, weights)
         self._write(self._cost_targets, weights)
+
+    def get_variable(self, name: str) -> Floats:
+        return self.backend.read(self._trained[name])
 
     def set_variable(self, name: str, values: Floats) -> None:
         """In the network, and in its target."""

@@ -19,6 +19,7 @@ from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, R
 from covey.rl.streams import policy_seed
 
 COPIES_OF_WEIGHTS = 4  # with the gradient and Adam's moments
+RESPONSE_STEPS = 1024
 _STEP_COUNTS = (
     "train_batch_size",
     "min_sample_timesteps_per_iteration",
@@ -264,6 +265,11 @@ class Settings:
     def can_steer(self) -> bool:
         """Whether the algorithm has critics for costs."""
         return False
+
+    @property
+    def response_steps(self) -> float:
+        """Roughly the env steps within which the policy responds to a change in what it is paid for."""
+        return max(RESPONSE_STEPS, self.batch_steps)
 
     @property
     def steering_limits(self) -> tuple[Limit, ...]:

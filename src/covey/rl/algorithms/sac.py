@@ -17,8 +17,9 @@ from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.envs.actions import ActionShape, action_shape
 from covey.rl.algorithm import AlgorithmSpec
-from covey.rl.learner import Parts
+from covey.rl.learner import COST, Parts
 from covey.rl.model_settings import ModelSettings, weight_count
+from covey.rl.off_policy.cost_critics import CostMeasures
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.settings import OffPolicySettings, ReplaySettings
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, is_one_choice, require_bounded
@@ -73,6 +74,10 @@ class SACSettings(OffPolicySettings):
     @property
     def critics(self) -> list[str]:
         return ["q0", "q1"] if self.twin_q else ["q0"]
+
+    @property
+    def can_steer(self) -> bool:
+        return True
 
     @property
     def asks_for_tuned_temperature(self) -> bool:
@@ -172,6 +177,30 @@ def _allowed(scores: Array) -> Array:
     return xp.where(scores < nn.FORBIDDEN, 0, scores)
 
 
+def _of_costs(
+    shape: ActionShape, batch: Replayed, draw: tuple[Array, Array], next_draw: tuple[Array, Array], reward_gaps: Array
+) -> tuple[Array, dict[str, Array], CostMeasures]:
+    """The return that the drawn actions lose for their costs, the losses of the costs' critics, and what they show.
+
+    A draw is the policy's actions, and their weights in an expectation. A cost's critic leaves the entropy out.
+    """
+    assert batch.costs is not None
+    (actions, shares), (next_actions, next_shares) = draw, next_draw
+    penalties, terms, gaps, errors = xp.asarray(0), dict[str, Array](), [reward_gaps], list[Array]()
+    for number, (critic, target) in enumerate(zip(batch.costs.critics, batch.costs.targets, strict=True)):
+        next_values = xp.sum(next_shares * target(batch.next_observations, next_actions), 1)
+        wanted = xp.stop_gradient(batch.costs.amounts[:, number] / critic.unit + batch.discounts * next_values)
+        with nn.training():
+            values = critic(batch.observations, batch.actions[:, : shape.continuous])
+        taken = nn.pick(values, batch.actions) if shape.choices else values[:, 0]
+        drawn = values if shape.choices else critic(batch.observations, actions)
+        penalties += batch.costs.prices[number] * critic.unit * drawn
+        terms[f"the loss of cost critic {number + 1}"] = batch.mean(xp.square(taken - wanted) / 2)
+        gaps.append(critic.unit * (taken - xp.sum(shares * drawn, 1)))
+        errors.append(critic.unit * (taken - wanted))
+    return penalties, terms, CostMeasures(*(xp.mean(xp.square(xp.stack(own, 1)), 0) for own in (gaps, errors)))
+
+
 def losses(
     settings: SACSettings, shape: ActionShape, network: ActorWithCritics, target: ActorWithCritics, batch: Replayed
 ) -> ReplayLosses:
@@ -186,6 +215,7 @@ def losses(
         next_q, next_logs = _allowed(next_q), _allowed(next_logs)
     next_values = xp.sum(shares * (next_q - alpha * next_logs), 1)
     targets = xp.stop_gradient(batch.rewards + batch.discounts * next_values)
+    next_draw = next_actions, shares
     with nn.training():
         all_q = network.q_values(observations, batch.actions[:, : shape.continuous])
         actions, logs, shares = _drawn(network, observations, batch.masks, batch.noise[0])
@@ -203,6 +233,13 @@ def losses(
         drawn_q = _least(each_q)
         if batch.pull is not None:
             pull |= batch.pull_terms(network.outputs(observations)[:, : shape.continuous], each_q[0])
+    cost_terms, cost_measures = dict[str, Array](), None
+    if batch.costs:
+        reward_gaps = network.as_returns(
+            (taken_q[0] if shape.choices else _least(taken_q)) - xp.sum(shares * _allowed(drawn_q), 1)
+        )
+        penalties, cost_terms, cost_measures = _of_costs(shape, batch, (actions, shares), next_draw, reward_gaps)
+        drawn_q = batch.costs.reward_share * drawn_q - network.in_unit(penalties)
     actor_loss = xp.mean(xp.sum(shares * (alpha * logs - drawn_q), 1))
 
     # The temperature rises while the entropy is below its target.
@@ -215,6 +252,7 @@ def losses(
         "policy": {"the actor's loss": actor_loss, **pull},
         TEMPERATURE: {"the temperature's loss": alpha_loss},
     }
+    by_optimiser["q0"] |= cost_terms  # so that they train the memory too
     statistics = q_statistics(taken_q[0], priorities) | {
         "actor_loss": actor_loss,
         "critic_loss": xp.mean(xp.stack(critic_losses)),
@@ -225,14 +263,14 @@ def losses(
         "mean_log_probability": log_probability,
         "target_entropy": target_entropy,
     }
-    return ReplayLosses({**by_optimiser}, statistics, priorities)
+    return ReplayLosses({**by_optimiser}, statistics, priorities, cost_measures)
 
 
 class SACTrainer(OffPolicyTrainer[SACSettings]):
     def _new_learner(self) -> ReplayLearner:
         settings, actions = self.settings, self.description.actions
         optimisers: dict[str, tuple[str, ...]] = {name: (f"{name}.",) for name in ("policy", *settings.critics)}
-        optimisers |= {"q0": ("q0.", MEMORY), TEMPERATURE: (TEMPERATURE,)}
+        optimisers |= {"q0": ("q0.", MEMORY, COST), TEMPERATURE: (TEMPERATURE,)}
         method = Method(
             functools.partial(losses, settings, actions),
             Parts(optimisers, with_targets=(MEMORY, *(f"{name}." for name in settings.critics))),

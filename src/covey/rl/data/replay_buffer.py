@@ -30,6 +30,7 @@ class RowShape:
     action_width: int
     frames: int = 1
     mask: slice = dataclasses.field(default_factory=lambda: slice(0, 0))
+    cost_columns: int = 0  # the last of `action_width`
 
     @property
     def stored_bytes(self) -> int:
@@ -129,7 +130,8 @@ class ReplayBuffer:
     def _of_drawing(self) -> tuple[Any, ...]:
         drawing, arrays = self._drawing, (self.uniforms, self.places, self.next_places, *self.batch[:4])
         rules = *drawing.steps, drawing.gamma, drawing.reward_clip, drawing.observation_clip, drawing.has_exact_weights
-        return *self.ring, *arrays, self._shape.mask.start, *rules, self._chooses_places, self.numbers
+        columns = self._shape.mask.start, self._shape.cost_columns
+        return *self.ring, *arrays, *columns, *rules, self._chooses_places, self.numbers
 
     @functools.cached_property
     def _draw(self) -> Callable[[Doubles], None]:
@@ -164,9 +166,16 @@ class ReplayBuffer:
 
     def rewards(self) -> Doubles:
         """Those of all its steps, as the env gave them."""
+        return self._of_steps(-1)
+
+    def costs(self, column: int) -> Doubles:
+        """One of the costs of all its steps."""
+        return self._of_steps(column - self._shape.cost_columns - 1)
+
+    def _of_steps(self, column: int) -> Doubles:
         used = min(int(self._sizes[END]), self._capacity)
-        rewards: Doubles = self._rows[:used, -1][self._links[:used, KIND] != ONLY_OBSERVATION].astype(np.float64)
-        return rewards
+        numbers: Doubles = self._rows[:used, column][self._links[:used, KIND] != ONLY_OBSERVATION].astype(np.float64)
+        return numbers
 
     def _make_room(self, streams: int) -> None:
         if streams > len(self._waiting):

@@ -241,8 +241,8 @@ def stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles,
 
 
 @entry(
-    f"void({RING}, f8[::1], i8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, f8, "
-    "f8, f8, b1, b1, f8[::1], f8[:, ::1])"
+    f"void({RING}, f8[::1], i8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, i8, "
+    "f8, f8, f8, b1, b1, f8[::1], f8[:, ::1])"
 )
 def draw(
     rows: Floats,
@@ -258,6 +258,7 @@ def draw(
     actions: Floats,
     facts: Floats,
     mask_start: int,
+    cost_columns: int,
     least_steps: int,
     most_steps: int,
     gamma: float,
@@ -271,8 +272,9 @@ def draw(
     """A row of the batch for each of `uniforms`. A `reward_clip` of 0 keeps only a reward's sign.
 
     With `has_places`, the rows have been chosen already. `next_places` gets those that the targets bootstrap from.
+    The last `cost_columns` of `actions` are costs, which are summed over a transition's steps as its rewards are.
     """
-    capacity, width = len(rows), sizes[FRAME_WIDTH]
+    capacity, width, first_cost = len(rows), sizes[FRAME_WIDTH], actions.shape[1] - cost_columns
     if not has_places:
         for at in range(len(uniforms)):  # apart from the rest, so that the waits for memory overlap
             places[at] = place_for(priorities, tree, sizes, uniforms[at], has_exact_weights)
@@ -282,9 +284,13 @@ def draw(
         if most_steps > least_steps:
             steps += int(another(1 - uniforms[at]) * (most_steps + 1 - least_steps))
         total, discount = 0.0, 1.0
+        for column in range(actions.shape[1]):
+            actions[at, column] = rows[place, width + column] if column < first_cost else 0
         for _ in range(steps):  # fewer where the episode, or what is known of it, ends
             reward = np.float64(rows[later, rows.shape[1] - 1])
             total += discount * (min(max(reward, -reward_clip), reward_clip) if reward_clip else np.sign(reward))
+            for column in range(first_cost, actions.shape[1]):
+                actions[at, column] += discount * rows[later, width + column]
             if links[later, KIND] == LAST_STEP:
                 discount = 0.0
                 break
@@ -295,8 +301,6 @@ def draw(
         facts[REWARD, at], facts[DISCOUNT, at], next_places[at] = total, discount, later
         if not has_places:
             facts[WEIGHT, at] = importance(tree, sizes, priorities[place], has_exact_weights, numbers[BETA])
-        for column in range(actions.shape[1]):
-            actions[at, column] = rows[place, width + column]
         for side in range(2):
             source = later if side else place
             stack(rows, links, sizes, source, moments, observation_clip, observations[side, at])

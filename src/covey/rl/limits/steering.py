@@ -16,7 +16,6 @@ from covey.rl.limits.multiplier import Multiplier
 from covey.rl.settings import Settings
 from covey.store.state import State
 
-LEAST_TURN_STEPS = 1024
 LENGTH_EPISODES = 100  # that the running mean of their lengths covers
 
 
@@ -24,7 +23,7 @@ class Steering:
     def __init__(self, settings: Settings) -> None:
         self.limits = settings.steering_limits
         self.multipliers = [Multiplier() for _ in self.limits]
-        self._envs, self._turn_steps = settings.envs, max(LEAST_TURN_STEPS, settings.batch_steps)
+        self._envs, self._turn_steps = settings.envs, settings.response_steps
         self._ramp_steps = settings.constraint_ramp_steps
         self._strictness: float | None = None
         self._mean_length = 0.0

@@ -11,11 +11,13 @@ from covey import array as xp
 from covey import nn
 from covey.array import Array
 from covey.array.cpu.threads import Threads
+from covey.common.arrays import Doubles
 from covey.rl.data.replay_buffer import Transitions
 from covey.rl.extra_loss import ExtraLoss
 from covey.rl.gradient_step import Controls, GradientStep, Losses, Terms
 from covey.rl.kernels.layout import DISCOUNT, ERROR, REWARD, WEIGHT
 from covey.rl.learner import Learner, Parts
+from covey.rl.off_policy.cost_critics import CostCritic, CostMeasures, ReplayedCosts
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.architectures import NetworkWithQValues
 from covey.rl.policy.description import PolicyDescription
@@ -42,6 +44,7 @@ class Replayed(NamedTuple):
     noise: Array  # standard normal, and drawn anew for each update
     pull: Array | None  # after a warm start, how strongly the actor is held to the batch's actions
     is_delayed: bool  # whether this is one of the updates that the actor sits out
+    costs: ReplayedCosts | None = None  # where limits steer training
 
     def mean(self, losses: Array) -> Array:
         """Of a loss for each row."""
@@ -59,6 +62,7 @@ class ReplayLosses(NamedTuple):
     by_optimiser: dict[str, Terms]
     statistics: dict[str, Array]
     errors: Array  # of each row, for its priority
+    cost_measures: CostMeasures | None = None
 
 
 class Method(NamedTuple):
@@ -103,11 +107,21 @@ class ReplayLearner(Learner):
         self.controls.limits[:] = settings.grad_clip or math.inf, method.adam_epsilon
         self.noise = np.zeros(method.noise_shape, np.float32)
         self._pull = 0.0, 0.0
+        count = len(self.cost_critics)
+        self._prices = np.zeros(1 + count, np.float32)  # after the reward's share
+        self.cost_measures = np.zeros(1 + count, np.float32), np.zeros(count, np.float32)  # of the last update
         self._step: tuple[Transitions, GradientStep] | None = None
 
     def _new_extra_module(self, settings: Settings) -> nn.Module | None:
         self._extra_loss = ExtraLoss(settings, self.description, self.network) if settings.extra_loss else None
         return self._extra_loss.module if self._extra_loss else None
+
+    def _new_cost_critics(self, network: NetworkWithQValues, scheme: Scheme, count: int) -> list[CostCritic]:
+        return [CostCritic(self.description, network, scheme) for _ in range(count)]
+
+    def set_prices(self, reward_share: float, prices: Doubles) -> None:
+        """As `ReplayedCosts` has them."""
+        self._prices[0], self._prices[1:] = reward_share, prices
 
     def set_rates(self, *rates: float) -> None:
         """The learning rate of each optimiser."""
@@ -126,8 +140,13 @@ class ReplayLearner(Learner):
             observations = observations._replace(past=Past(sequences, places))
             next_observations = next_observations._replace(past=Past(sequences, next_places))
         masks, next_masks = map(xp.Input, batch.masks)
-        width = self.description.actions.width  # the buffer keeps the numbers from a step's info after its action
-        actions, infos = xp.Input(batch.actions[:, :width]), xp.Input(batch.actions[:, width:])
+        # The buffer keeps the numbers from a step's info after its action, and then its costs.
+        width, first_cost = self.description.actions.width, batch.actions.shape[1] - len(self.cost_critics)
+        actions, infos = xp.Input(batch.actions[:, :width]), xp.Input(batch.actions[:, width:first_cost])
+        costs = None
+        if self.cost_critics:
+            amounts, prices = xp.Input(batch.actions[:, first_cost:]), xp.Input(self._prices)
+            costs = ReplayedCosts(self.cost_critics, self.cost_targets, amounts, prices[0], prices[1:])
         rewards, discounts, weights = (xp.Input(batch.facts[row]) for row in (REWARD, DISCOUNT, WEIGHT))
         strength, updates = self._pull
         replayed = Replayed(
@@ -144,11 +163,15 @@ class ReplayLearner(Learner):
             noise=xp.Input(self.noise),
             pull=strength / (updates + self.controls.steps_taken) if strength else None,
             is_delayed=is_delayed,
+            costs=costs,
         )
-        by_optimiser, statistics, errors = self._method.losses(self.network, self.target, replayed)
+        by_optimiser, statistics, errors, cost_measures = self._method.losses(self.network, self.target, replayed)
         for name in _OF_RETURNS.intersection(statistics):
             statistics[name] = self.network.as_returns(statistics[name])
-        losses = Losses(by_optimiser, statistics, [(batch.facts[ERROR], errors)])
+        outputs = [(batch.facts[ERROR], errors)]
+        if cost_measures:
+            outputs += zip(self.cost_measures, cost_measures, strict=True)
+        losses = Losses(by_optimiser, statistics, outputs)
         if self._extra_loss:
             of_policy = next(iter(self.optimisers))
             return self._extra_loss.added_to(losses, of_policy, observations, actions, infos, replayed.mean)

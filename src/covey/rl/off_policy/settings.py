@@ -10,6 +10,7 @@ from annotated_types import Interval
 from covey.common import limits
 from covey.common.wording import gibibytes
 from covey.rl.data.replay_buffer import RowShape
+from covey.rl.limits.limit import Limit
 from covey.rl.model_settings import ModelSettings
 from covey.rl.schedules import Schedule
 from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Whole
@@ -17,6 +18,7 @@ from covey.rl.settings import COPIES_OF_WEIGHTS, Settings
 
 Share = Annotated[float, Interval(gt=0, le=1)]
 PRIORITY_BYTES = 8  # of a row, with its part of the sum tree
+RESPONSE_UPDATES = 400
 USUAL_BETA = 0.4  # of Schaul et al. 2016
 
 
@@ -98,6 +100,16 @@ class OffPolicySettings(Settings):
             wanted = self.training_intensity * counted / self.train_batch_size
             in_round = round(wanted, 0) if wanted >= 1 else 1 / round(1 / wanted, 0)
         return in_round / self.batch_steps
+
+    @property
+    def response_steps(self) -> float:
+        return RESPONSE_UPDATES / self.update_rate
+
+    def why_not_steering(self, limit: Limit) -> str:
+        why = super().why_not_steering(limit)
+        if self.hindsight_share and not why:
+            return "hindsight changes a step's goal, and nothing says what the step would then have cost"
+        return why
 
     @property
     def least_iteration_steps(self) -> int:

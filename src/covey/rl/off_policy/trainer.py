@@ -19,6 +19,7 @@ from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transit
 from covey.rl.kernels import ROUNDS
 from covey.rl.kernels.layout import REWARD
 from covey.rl.off_policy import value_unit
+from covey.rl.off_policy.cost_critics import CostPrices
 from covey.rl.off_policy.hindsight import Hindsight
 from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.sequence_buffer import SequenceBuffer, Stretch
@@ -47,8 +48,9 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             raise ConfigError("A module with state_sizes() needs PPO. From replay, use_lstm gives a built-in memory.")
         super().__init__(settings, description, resources)
         encoder, replay, clip = description.new_encoder(), settings.replay_buffer_config, settings.clip_rewards
-        kept_with_action = description.actions.width + len(settings.info_keys)
-        shape = RowShape(encoder.width, kept_with_action, description.body.frames, encoder.mask)
+        costs = len(settings.steering_limits)
+        kept_with_action = description.actions.width + len(settings.info_keys) + costs
+        shape = RowShape(encoder.width, kept_with_action, description.body.frames, encoder.mask, costs)
         drawing = Drawing(
             settings.train_batch_size,
             settings.gamma,
@@ -66,6 +68,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         else:
             self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
         self._hindsight = Hindsight(settings, description, self.buffer) if settings.hindsight_share else None
+        self._cost_prices = CostPrices(self.steering) if self.steering else None
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rate, self._rates = settings.update_rate, tuple[float, ...]()
         self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
@@ -87,7 +90,9 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, buffer, learner, now = self.settings, self.buffer, self.learner, env_steps + new_steps
         if settings.info_keys:
-            fragments = [_with_infos_in_records(fragment) for fragment in fragments]
+            fragments = [_with_columns(fragment, fragment.infos) for fragment in fragments]
+        if self.steering:
+            fragments = [_with_columns(fragment, self.steering.costs_of(fragment)) for fragment in fragments]
         buffer.add(fragments)
         buffer.steps_added += new_steps
         self.env_steps = now
@@ -95,6 +100,9 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             self.filter_moments = self._hindsight.with_one_scale(self.filter_moments)
         if settings.normalize_values and now >= value_unit.next_look(env_steps):
             value_unit.follow_rewards(learner, self._rewards_to_learn(), bool(self._updates or self.is_warm))
+        if self.steering and now >= value_unit.next_look(env_steps):
+            for number in range(len(self.steering.limits)):
+                value_unit.follow_costs(learner, number, buffer.costs(number), bool(self._updates))
         owed, blends = self._due(env_steps, now, buffer.steps_added) if buffer.can_draw else (0, 0)
         if not owed:
             return
@@ -103,6 +111,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             learner.set_rates(*self._rates)
         moments = self.filter_moments if self.description.filters_observations else None
         beta = settings.replay_buffer_config.beta(now)
+        if self._cost_prices:
+            learner.set_prices(*self._cost_prices.current())
         for update in range(owed):
             try:
                 learner.update(self._draw(moments, beta), self._rng)
@@ -113,6 +123,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             if update < blends:
                 learner.update_target(settings.tau)
             self._after_update()
+        if self._cost_prices:
+            self._cost_prices.observe(*learner.cost_measures, owed)
 
     def _draw(self, filter_moments: Doubles | None, beta: float) -> Transitions:
         batch = self.buffer.draw(self._rng, filter_moments, beta)
@@ -219,14 +231,17 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         self._set_pull()
 
     def statistics(self) -> dict[str, float]:
-        return self.learner.statistics()
+        return self.learner.statistics() | (self._cost_prices.statistics() if self._cost_prices else {})
 
     def counts(self) -> dict[str, int]:
         counts = self._updates, self._target_updates, self._last_target_update, len(self.buffer)
         return dict(zip(COUNTS, counts, strict=True))
 
     def save(self, folder: Path) -> State:
-        return super().save(folder) | {
+        state = super().save(folder)
+        if self._cost_prices:
+            state["cost_prices"] = self._cost_prices.save()
+        return state | {
             "buffer": self.buffer.save(folder) if self.settings.store_buffer_in_checkpoints else None,
             "rng": self._rng.bit_generator.state,
             "updates": {
@@ -243,6 +258,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         super().load(state, folder)
         self._set_pull()
         self._rng.bit_generator.state = state["rng"]
+        if self._cost_prices and "cost_prices" in state:
+            self._cost_prices.load(state["cost_prices"])
         counts = (state["updates"][name] for name in ("count", "of_target", "target_at"))
         self._updates, self._target_updates, self._last_target_update = counts
         if state["buffer"]:
@@ -255,9 +272,10 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             )
 
 
-def _with_infos_in_records(fragment: Fragment) -> Fragment:
-    assert fragment.infos is not None
-    return fragment._replace(records=np.hstack([fragment.records, fragment.infos]))
+def _with_columns(fragment: Fragment, columns: Floats | Doubles | None) -> Fragment:
+    """At the end of its records, where the buffer keeps them with the action."""
+    assert columns is not None
+    return fragment._replace(records=np.hstack([fragment.records, columns], dtype=np.float32))
 
 
 def copied(donor: State, own: State, is_alike: bool) -> State:

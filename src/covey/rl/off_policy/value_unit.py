@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from covey.common.arrays import Doubles
-from covey.rl.learner import Learner
+from covey.rl.learner import COST, Learner
 from covey.rl.policy.architectures import VALUE_UNIT
 
 FIRST_INTERVAL = 64  # steps between two looks at the buffer
@@ -24,13 +24,24 @@ def next_look(env_steps: int) -> int:
 
 def follow_rewards(learner: Learner, rewards: Doubles, has_learned: bool) -> None:
     """Until `has_learned`, the critics hold nothing but their first weights, which suit any unit."""
-    wanted = math.sqrt(np.square(rewards).mean()) if len(rewards) else 0.0
-    unit = float(learner.backend.read(learner.variables[VALUE_UNIT])[0])
+    last_layers = [name for name in learner.variables if _is_of_last_layer(name)]
+    _follow(learner, VALUE_UNIT, last_layers, rewards, has_learned)
+
+
+def follow_costs(learner: Learner, number: int, costs: Doubles, has_learned: bool) -> None:
+    """The same for the critic of a cost."""
+    prefix = f"{COST}{number}."
+    _follow(learner, prefix + VALUE_UNIT, [f"{prefix}head.weight", f"{prefix}head.bias"], costs, has_learned)
+
+
+def _follow(learner: Learner, unit_name: str, last_layers: list[str], amounts: Doubles, has_learned: bool) -> None:
+    wanted = math.sqrt(np.square(amounts).mean()) if len(amounts) else 0.0
+    unit = float(learner.get_variable(unit_name)[0])
     if not wanted or (has_learned and unit / TOLERATED_FACTOR < wanted < unit * TOLERATED_FACTOR):
         return
     if unit and has_learned:
-        learner.scale_variables([name for name in learner.variables if _is_of_last_layer(name)], unit / wanted)
-    learner.set_variable(VALUE_UNIT, np.array([wanted], np.float32))
+        learner.scale_variables(last_layers, unit / wanted)
+    learner.set_variable(unit_name, np.array([wanted], np.float32))
 
 
 def _is_of_last_layer(name: str) -> bool:

@@ -116,8 +116,8 @@ class GradientLearner(Learner):
         self._extra_loss = ExtraLoss(settings, self.description, self.network) if settings.extra_loss else None
         return self._extra_loss.module if self._extra_loss else None
 
-    def _new_cost_critic(self, network: PolicyWithValue, scheme: Scheme) -> CostCritic:
-        return CostCritic(self.description, network, scheme)
+    def _new_cost_critics(self, network: PolicyWithValue, scheme: Scheme, count: int) -> list[CostCritic]:
+        return [CostCritic(self.description, network, scheme) for _ in range(count)]
 
     def _cost_values_of(self, rows: Array) -> list[Array]:
         inputs = unpack(self.description, rows)
