@@ -66,3 +66,8 @@ def rule(observation, numbers=(0.359, 0.955, 0.13, 0.137, 0.307)):
     calls = float(observation["forecast"]) * (1 + trust * (float(observation["recent"]) - 1))
     lack = per_call * calls + per_waiting * float(observation["queue"]) + spare - float(observation["agents"])
     return min(max(round(math.copysign(max(abs(lack) - slack, 0), lack)), -3), 3)
+
+
+def careful_rule(observation):
+    """The same rule, with its numbers tuned on 1,000 days for the lowest cost at which 99% of calls are answered."""
+    return rule(observation, (0.382, 0.879, 0.167, 0.424, 0.234))
