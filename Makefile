@@ -6,7 +6,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-problems bench-memory bench-sets bench-limits bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -86,6 +86,28 @@ bench-warm: .venv/.installed
 bench-agents: .venv/.installed
 	$(BIN)/pip install -q mpe2 pettingzoo
 	$(BIN)/python benchmarks/agents.py $(ONLY)
+
+bench-problems: bench-memory bench-sets bench-limits bench-goals bench-novelty
+
+bench-memory: .venv/.installed
+	$(BIN)/pip install -q popgym
+	$(BIN)/python benchmarks/memory.py $(ONLY)
+
+bench-sets: .venv/.installed
+	$(BIN)/python benchmarks/sets.py $(ONLY)
+
+bench-limits: .venv/.installed
+	$(BIN)/pip install -q scipy
+	$(BIN)/python benchmarks/limits.py $(ONLY)
+
+# Gymnasium-Robotics 1.4.2 cannot make its Fetch envs with MuJoCo 4.
+bench-goals: .venv/.installed-dev
+	$(BIN)/pip install -q gymnasium-robotics "mujoco<3.4"
+	$(BIN)/python benchmarks/goals.py $(ONLY)
+
+bench-novelty: .venv/.installed
+	$(BIN)/pip install -q minigrid
+	$(BIN)/python benchmarks/novelty.py $(ONLY)
 
 bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)

@@ -79,7 +79,10 @@ nav:
       - Faster envs: fast-envs.md
   - Harder problems:
       - Memory: memory.md
+      - Sets of things: sets.md
+      - Limits during training: constraints.md
       - Goals: goals.md
+      - Sparse rewards: novelty.md
   - Tuning and running:
       - Tuning: tuning.md
       - Schedulers and searchers: search.md

@@ -186,7 +186,7 @@ class DDPG(OffPolicyAlgorithm):
 
     def _network_config(self) -> Config:
         config = super()._network_config()
-        if isinstance(self.network, nn.MLP):
+        if isinstance(self.network, nn.MLP | nn.Sets):
             layers, activation = config.pop("model/fcnet_hiddens"), config.pop("model/fcnet_activation")
             for role in ("actor", "critic"):
                 config |= {f"{role}_hiddens": layers, f"{role}_hidden_activation": activation}
