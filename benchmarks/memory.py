@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
 CASES = {
     "ppo-cartpole": Case(PPO(), cartpole_without_velocities, 100_000, 475),
-    "ppo-repeat": Case(PPO(learning_rate=3e-3, minibatch_size=256), repeat_previous, 200_000, 0.95),
+    "ppo-repeat": Case(PPO(learning_rate=3e-3, minibatch_size=256, sequence_steps=16), repeat_previous, 300_000, 0.95),
     "dqn-cartpole": Case(DQN(), cartpole_without_velocities, 50_000, 400),
     "sac-pendulum": Case(SAC(), pendulum_without_velocity, 50_000, -200),
 }
