@@ -29,7 +29,7 @@ class Task(NamedTuple):
 TASKS = {
     "rooms": Task("minigrid:MiniGrid-MultiRoom-N4-S5-v0", 10_000_000, 100, 0.5),
     "car": Task("MountainCar-v0", 300_000, 20),
-    "continuous-car": Task("MountainCarContinuous-v0", 100_000, 5),
+    "continuous-car": Task("MountainCarContinuous-v0", 50_000, 5),
     "pole": Task("CartPole-v1", 100_000, 10),
 }
 

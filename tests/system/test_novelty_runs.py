@@ -75,7 +75,7 @@ def test_the_scale_of_rewards_does_not_change_what_the_bonus_counts_for(local_mo
         return policy.probabilities([0.5, 0])[1]
 
     # Here the bonus is only noise, so a heavy one hides what the reward teaches.
-    heavy = dataclasses.replace(PLAIN, novelty=[(0, 30)], decay=False)
+    heavy = dataclasses.replace(PLAIN, novelty=[(0, 100)], decay=False)
     assert probabilities(dataclasses.replace(heavy, novelty=[(0, 1)]), 1e-4) > 0.7
     assert probabilities(heavy, 1e4) < 0.7
 

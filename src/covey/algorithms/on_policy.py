@@ -70,7 +70,8 @@ class PPO(OnPolicyAlgorithm):
         gae_lambda: How far an advantage trusts the rewards that followed (1) over the critic's estimate (0).
         novelty: Whether the policy is also paid for reaching observations that are new to its episode, which helps
             where rewards are rare. A number is the bonus's weight beside the reward, and `True` is 1. The weight
-            falls to 0 over the first half of the run's `steps`, unless it is a schedule.
+            falls to 0 over the first half of the run's `steps`, unless it is a schedule. Once episodes earn a
+            positive reward, only a quarter of it applies.
     """
 
     epochs: Count = 5

@@ -127,6 +127,17 @@ def test_advantages_favour_the_new_place_and_have_the_spread_of_the_weight():
     assert advantages == pytest.approx([3, -3, 3, -3])
 
 
+@pytest.mark.parametrize(
+    ("rewards", "weight"), [([-1, -1, -1, -1], 4), ([0, 1e-9, 0, -5], 2.5), ([0, 1, 0, 1], 1), ([9, 9, 9, 9], 1)]
+)
+def test_the_weight_falls_to_a_quarter_as_episodes_come_to_be_paid(rewards, weight):
+    bonus = NoveltyBonus(described(numbers(1)), seed=0)
+    experience = walk([0, 1, 0, 0], [CONTINUES, TERMINATED, CONTINUES, TRUNCATED], [3])
+    advantages = bonus.advantages(experience._replace(rewards=np.array(rewards, float)), 4.0)
+    assert bonus.take_statistics()["novelty_weight"] == pytest.approx(weight)
+    assert advantages.std() == pytest.approx(weight)
+
+
 @pytest.mark.parametrize("stride", [0, 1])
 def test_where_all_steps_are_equally_new_nothing_is_gained_by_lasting_longer(stride):
     bonus, lengths = NoveltyBonus(described(numbers(1)), seed=0), [2, 9, 1, 20]

@@ -67,7 +67,7 @@ class PPOSettings(OnPolicySettings):
             weight = ", then ".join(f"{value:g} at step {steps:,}" for steps, value in self.novelty)
         else:
             weight = f"{self.novelty:g} throughout"
-        return facts | {"Novelty": f"a bonus for observations that are new to the episode. Its weight is {weight}"}
+        return facts | {"Novelty": f"a bonus for what is new to the episode. Its weight is at most {weight}"}
 
     def notices(self) -> Iterator[str]:
         yield from self.idle("kl_target", not (self.use_kl_loss and self.kl_coeff), "the KL term is off")

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from covey.common.arrays import Doubles, Floats
+from covey.common.arrays import Array, Doubles, Floats
 from covey.common.notices import notify
-from covey.envs.batch.protocol import CONTINUES, TERMINATED
+from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED
 from covey.rl.novelty.critic import BonusCritic
 from covey.rl.novelty.embedding import Embedding
 from covey.rl.novelty.episodes import EpisodeMemory
@@ -19,6 +19,7 @@ from covey.store.state import State
 STATISTICS = "novelty_bonus", "novelty_weight"
 GAMMA, LAMBDA = 0.99, 0.9  # the bonus's own, since the task's may be 0 or 1
 WINDOW_ROWS = 10_000
+SHARE_ONCE_PAID = 0.25  # of the weight. It is not 0, since a larger reward may lie beyond the first
 # Below these, distances and advantages are rounding errors or the critic's noise, which must not be scaled up.
 LEAST_DISTANCE, LEAST_ADVANTAGE = 1e-3, 0.05
 
@@ -30,7 +31,7 @@ class RecentMean:
     rows: int = 0
     mean: float = 0.0
 
-    def after(self, values: Doubles) -> float:
+    def after(self, values: Array) -> float:
         """The mean, once it has taken these in."""
         if len(values):
             self.rows += len(values)
@@ -49,15 +50,16 @@ class NoveltyBonus:
         self._rng = np.random.default_rng(stream(seed, Purpose.NOVELTY))
         self._embedding, self._episodes = Embedding(description, self._rng), EpisodeMemory()
         self._critic = BonusCritic(self._embedding.dimensions, self._rng)
-        self._means = {name: RecentMean() for name in ("distance", "bonus", "square_advantage")}
+        self._means = {name: RecentMean() for name in ("distance", "bonus", "square_advantage", "paid", "ended")}
         self._statistics = dict.fromkeys(STATISTICS, 0.0)
 
     def advantages(self, experience: Experience, weight: float) -> Doubles:
-        """Those of the bonus alone, with a root mean square of about `weight`. It learns from the batch."""
+        """Those of the bonus alone. Until the env pays, their spread is about `weight`. It learns from the batch."""
         if not weight:
             self._episodes.clear()  # they go on unwatched
             self._statistics = dict.fromkeys(STATISTICS, 0.0)
             return np.zeros_like(experience.rewards)
+        weight *= 1 - (1 - SHARE_ONCE_PAID) * self._payments_per_episode(experience)
         self._embedding.observe(experience.observations)
         self._embedding.observe(experience.final_observations)
         points, final_points = self._embedding(experience.observations), self._embedding(experience.final_observations)
@@ -76,6 +78,12 @@ class NoveltyBonus:
         spread = math.sqrt(self._means["square_advantage"].after(np.square(advantages)))
         self._point_out_if_idle()
         return weight / max(spread, LEAST_ADVANTAGE) * advantages
+
+    def _payments_per_episode(self, experience: Experience) -> float:
+        """The recent number of positive rewards for each episode, up to 1. A cost is no sign that a goal was found."""
+        paid = self._means["paid"].after(experience.rewards > 0)
+        ended = self._means["ended"].after(np.isin(experience.endings, (TERMINATED, TRUNCATED)))
+        return paid / max(paid, ended) if paid else 0.0
 
     def _bonuses(self, experience: Experience, points: Floats, final_points: Floats) -> Doubles:
         """0 for a step back to a known point, a half at the mean distance, and nearly 1 far beyond it.
