@@ -44,11 +44,12 @@ class Case(NamedTuple):
     env: object
     steps: int
     mark: float
+    sequence_steps: int | None = None
 
 
 CASES = {
     "ppo-cartpole": Case(PPO(), cartpole_without_velocities, 100_000, 475),
-    "ppo-repeat": Case(PPO(learning_rate=3e-3, minibatch_size=256, sequence_steps=16), repeat_previous, 300_000, 0.95),
+    "ppo-repeat": Case(PPO(learning_rate=3e-3, minibatch_size=256), repeat_previous, 300_000, 0.95, 16),
     "dqn-cartpole": Case(DQN(), cartpole_without_velocities, 50_000, 400),
     "sac-pendulum": Case(SAC(), pendulum_without_velocity, 50_000, -200),
 }
@@ -91,6 +92,8 @@ def main():
         print(f"{name}: {case.steps:,} steps, with a mark of {case.mark}")
         for rival in arguments.rivals:
             algorithm = dataclasses.replace(case.algorithm, **RIVALS[rival])
+            if algorithm.memory and case.sequence_steps:
+                algorithm = dataclasses.replace(algorithm, sequence_steps=case.sequence_steps)
             results = [trained(algorithm, case.env, case.steps, seed) for seed in range(1, arguments.seeds + 1)]
             scores, seconds = np.array(results).T
             each = ", ".join(f"{value:.3g}" for value in scores)
