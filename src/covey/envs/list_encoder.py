@@ -37,14 +37,22 @@ class SequenceReader:
     def __init__(self, path: FieldPath, item: SpaceData, is_stacked: bool) -> None:
         self._path, self._item, self._is_stacked = path, item, is_stacked
         self._leaves = [own for own, _ in leaves(item)]
-        self._root = f"{field_text(path)}[ROW]"
+        self._name = field_text(path)
+        self._root = f"{self._name}[ROW]"
         self.encoder = ObservationEncoder(item, root=self._root)
         self.width = self.encoder.width
+
+    def _is_ready(self, items: Any) -> bool:
+        """The commonest form is one array that can be copied as it is."""
+        is_table = self.encoder.is_vector and type(items) is np.ndarray and items.shape[1:] == (self.width,)
+        return is_table and items.dtype.kind in "biuf"
 
     def find(self, observation: Any) -> tuple[Any, int]:
         """The list as the env gave it, and its length."""
         items = value_at(observation, self._path)
-        name = field_text(self._path)
+        if self._is_ready(items):
+            return items, len(items)
+        name = self._name
         arrays = [value_at(items, path, name) for path in self._leaves] if self._is_stacked else [items]
         try:
             lengths = {len(array) for array in arrays}
@@ -56,6 +64,9 @@ class SequenceReader:
 
     def write(self, items: Any, table: Floats, places: Array | None = None) -> None:
         """Fill `table` with all of them, or with those at `places`."""
+        if self._is_ready(items):
+            table[...] = items if places is None else items[places]
+            return
         if not len(table):
             return
         try:
@@ -79,12 +90,12 @@ class SequenceReader:
             return items[at]
         except (LookupError, TypeError):
             raise BadValueError(
-                f"{field_text(self._path)} must be a tuple of rows, since its Sequence has stack=False; found "
+                f"{self._name} must be a tuple of rows, since its Sequence has stack=False; found "
                 f"{brief(items)}"
             ) from None
 
     def _in_row(self, error: BadValueError, at: int) -> BadValueError:
-        return BadValueError(str(error).replace(self._root, f"{field_text(self._path)}[{at}]"))
+        return BadValueError(str(error).replace(self._root, f"{self._name}[{at}]"))
 
     def require_finite(self, table: Floats) -> None:
         for at in np.flatnonzero(~np.isfinite(table).all(axis=1)).tolist():
@@ -184,9 +195,11 @@ class ListEncoder(ObservationEncoder):
         items, count = room.reader.find(observation)
         if count > room.table.rows:
             raise BadValueError(self._too_long(room, count))
-        table, presence = room.table.of(row), row[room.table.presence]
+        start, rows, width, presence = room.table
+        table = row[start : start + rows * width].reshape(rows, width)
+        table[count:] = room.padding
         room.reader.write(items, table[:count])
-        table[count:], presence[:count], presence[count:] = room.padding, 1, 0
+        row[presence : presence + count], row[presence + count : presence + rows] = 1, 0
 
     def _too_long(self, room: _Room, count: int) -> str:
         found, most = f"{field_text(room.row_list.path)} has {count:,} rows", room.table.rows
