@@ -35,10 +35,10 @@ def machine(horizon=10):
 
 
 class Tabular(gymnasium.Env):
-    """It shows the state and the step, each one-hot. Its info has "cost0" and so on, multiplied by `scale`."""
+    """It shows the state and the step, each one-hot. Its info has "cost0" and "cost1"."""
 
-    def __init__(self, horizon=10, scale=1.0):
-        self.problem, self.scale = machine(horizon), scale
+    def __init__(self, horizon=10):
+        self.problem = machine(horizon)
         states, actions = self.problem.rewards.shape
         self.observation_space = gymnasium.spaces.Box(0, 1, (states + horizon,), np.float32)
         self.action_space = gymnasium.spaces.Discrete(actions)
@@ -51,7 +51,7 @@ class Tabular(gymnasium.Env):
 
     def step(self, action):
         problem, state = self.problem, self.state
-        info = {f"cost{kind}": self.scale * float(own[state, action]) for kind, own in enumerate(problem.costs)}
+        info = {f"cost{kind}": float(own[state, action]) for kind, own in enumerate(problem.costs)}
         self.state = int(self.thresholds[state, action].searchsorted(self.np_random.random()))
         self.time += 1
         is_over = self.time == problem.horizon

@@ -53,7 +53,7 @@ class CallCentre(gymnasium.Env):
         self.recent = 0.7 * self.recent + 0.3 * (calls + 5) / (expected + 5)
         self.period, self.agents, self.queue = self.period + 1, agents, waiting - lost
         self.calls, self.lost = self.calls + calls, self.lost + lost
-        info = {"answered_share": 1 - self.lost / max(self.calls, 1)}
+        info = {"answered_share": 1 - self.lost / max(self.calls, 1), "lost": lost}
         return self._observe(), -cost, False, self.period == PERIODS, info
 
 

@@ -269,7 +269,7 @@ class Settings:
     @property
     def response_steps(self) -> float:
         """Roughly the env steps within which the policy responds to a change in what it is paid for."""
-        return max(RESPONSE_STEPS, self.batch_steps)
+        return RESPONSE_STEPS
 
     @property
     def steering_limits(self) -> tuple[Limit, ...]:

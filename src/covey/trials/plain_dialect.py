@@ -17,13 +17,14 @@ from covey.trials.kind import algorithm_kind
 from covey.trials.plain_settings import from_data, require_sound_class, setting_names
 
 PLANNED_STEPS = "planned_steps"  # the run's `steps`, which some defaults follow from
+RAMP_SHARE = 0.25  # of those, over which constraints tighten
 ITERATION_STEPS = "min_sample_timesteps_per_iteration"
 # A config has these beside the algorithm's settings.
 _OF_RUN = frozenset(
     {
         *("env", "env_config", "horizon", "seed", "num_workers", "warm_start", "multiagent", "info_metrics"),
         *("evaluation_interval", "evaluation_duration", "evaluation_config", "evaluation_same_episodes"),
-        *("evaluation_num_workers", "num_gpus", PLANNED_STEPS, ITERATION_STEPS),
+        *("evaluation_num_workers", "num_gpus", "constraints", PLANNED_STEPS, ITERATION_STEPS),
     }
 )
 # The settings that decide which weights there are, or what a checkpoint holds for each step.
@@ -106,6 +107,8 @@ class PlainDialect(Dialect):
     def translated(self, config: Config) -> Config:
         job = Job(config[PLANNED_STEPS], config["num_workers"], config.get("warm_start") is not None)
         of_run = {key: value for key, value in config.items() if key not in (*self._names, PLANNED_STEPS)}
+        if config.get("constraints"):
+            of_run["constraint_ramp_steps"] = max(1, int(RAMP_SHARE * job.steps))
         return config_of(self.algorithm(config), job) | of_run
 
     def settings(self, config: Config) -> tuple[Settings, list[str]]:

@@ -14,6 +14,7 @@ from covey.common.measures import margin_of
 
 PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 0.05, 0.5
 LARGEST_WEIGHT = 100.0  # the reward then hardly counts
+LARGEST_ERROR = 1.5  # that counts outside the integral, so that one rare episode does not jolt the policy
 # Time is counted in turns, each of which is about as long as the policy takes to respond.
 ESTIMATE_TURNS, TREND_TURNS, SPREAD_TURNS = 2.0, 6.0, 30.0  # that each running mean covers
 LEAST_SPREAD = 0.1  # as a share of the whole run's. Else the controller would swing fully over the slightest error
@@ -30,8 +31,8 @@ class Multiplier:
     slow_excess: float = 0.0  # the same over a longer time
     offset: float = 0.0  # what the deployed policy has more than the one that explores
     margin: float = 0.0  # that evaluation needs, to tell that the limit is met
-    recent_square: float = 0.0  # the mean square of the episodes' errors
-    overall_square: float = 0.0
+    recent_spread: float = 0.0  # the mean size of the episodes' errors
+    overall_spread: float = 0.0
     integral: float = 0.0
     weight: float = 0.0
 
@@ -51,10 +52,11 @@ class Multiplier:
 
         self.excess = blended(self.excess, mean, ESTIMATE_TURNS)
         self.slow_excess = blended(self.slow_excess, mean, TREND_TURNS)
-        square = float(np.mean(np.square(np.add(excesses, self.offset + self.margin))))
-        self.recent_square = blended(self.recent_square, square, SPREAD_TURNS)
-        self.overall_square = blended(self.overall_square, square, math.inf)
-        spread = math.sqrt(max(self.recent_square, LEAST_SPREAD**2 * self.overall_square))
+        # A root mean square would make the error of a rare cost look small, however far that is from a limit of 0.
+        size = float(np.mean(np.abs(np.add(excesses, self.offset + self.margin))))
+        self.recent_spread = blended(self.recent_spread, size, SPREAD_TURNS)
+        self.overall_spread = blended(self.overall_spread, size, math.inf)
+        spread = max(self.recent_spread, LEAST_SPREAD * self.overall_spread)
         if is_first or strictness is None:
             self.first_excess = self.excess
         if spread and strictness is not None:
@@ -66,9 +68,9 @@ class Multiplier:
         highest = math.log1p(LARGEST_WEIGHT)
         self.integral = min(max(self.integral + INTEGRAL * turns * (mean + shift) / spread, 0.0), highest)
         error, rise = (self.excess + shift) / spread, max(self.excess - self.slow_excess, 0.0) / spread
-        output = self.integral + PROPORTIONAL * error
+        output = self.integral + PROPORTIONAL * min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
         if output > 0:  # a cost that rises far from its limit needs no brake
-            output += DERIVATIVE * rise
+            output += DERIVATIVE * min(rise, LARGEST_ERROR)
         self.weight = math.expm1(min(max(output, 0.0), highest))
 
     def note_evaluation(self, excesses: Sequence[float]) -> None:

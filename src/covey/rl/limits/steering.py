@@ -16,6 +16,7 @@ from covey.rl.limits.multiplier import Multiplier
 from covey.rl.settings import Settings
 from covey.store.state import State
 
+RAMP_TURNS = 25  # at least
 LENGTH_EPISODES = 100  # that the running mean of their lengths covers
 
 
@@ -23,8 +24,9 @@ class Steering:
     def __init__(self, settings: Settings) -> None:
         self.limits = settings.steering_limits
         self.multipliers = [Multiplier() for _ in self.limits]
-        self._envs, self._turn_steps = settings.envs, settings.response_steps
-        self._ramp_steps = settings.constraint_ramp_steps
+        self._envs, self._ramp_steps = settings.envs, settings.constraint_ramp_steps
+        # A short run takes shorter turns, or it would end before its multipliers had risen.
+        self._turn_steps = max(settings.batch_steps, min(settings.response_steps, self._ramp_steps / RAMP_TURNS))
         self._strictness: float | None = None
         self._mean_length = 0.0
         self._first_costs: Doubles | None = None
