@@ -73,8 +73,9 @@ def test_every_setting_reaches_the_learner(name):
         return PlainDialect(kind).spec.defaults, PlainDialect(kind).translated(config)
 
     for setting, value in vars(usual).items():
-        changed = dataclasses.replace(usual, **{setting: another_value(setting, value)})
-        assert settings_of(changed) != settings_of(usual), setting
+        before = dataclasses.replace(usual, hindsight=True) if setting == "hindsight_share" else usual
+        changed = dataclasses.replace(before, **{setting: another_value(setting, value)})
+        assert settings_of(changed) != settings_of(before), setting
 
 
 def test_a_range_makes_it_search_and_the_best_trial_gives_the_policy(capsys):

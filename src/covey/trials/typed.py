@@ -44,6 +44,7 @@ _LAYERS = "fcnet_hiddens", "post_fcnet_hiddens", "hiddens", "actor_hiddens", "cr
 _FORMS = {
     "input_read_schema": "a column's name, or a list of them, for each role, as in {'actions': 'valve'}",
     "epsilon": "a number from 0 to 1, or a schedule such as [[0, 1], [10_000, 0.05]]",
+    "novelty": f"True, False, a weight of 0 or more, or {_SCHEDULE}",
     "n_step": "a whole number above 0, or a pair of them",
     **dict.fromkeys(_SCHEDULED, f"a number, 0 or more, or {_SCHEDULE}"),
     **dict.fromkeys(("lr_schedule", "entropy_coeff_schedule"), _SCHEDULE),

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -221,6 +221,10 @@ class SharedMemory(Tower):
 
     So its sequences are gone through once for the actor and all critics, which see only the rows that are learned from.
     """
+
+    def __init__(self, description: PolicyDescription, body: Body, scheme: Scheme) -> None:
+        # One dense layer before the cells learns as well as several, and every step of a sequence goes through it.
+        super().__init__(description, replace(body, hidden=(body.memory_size,) if body.hidden else ()), scheme)
 
     def __call__(self, inputs: Inputs, actions: Array | None = None) -> tuple[Array, list[Array]]:
         if inputs.past is None:
