@@ -31,6 +31,7 @@ class PQN(CustomAlgorithm):
     exploration_steps: int = 100_000
 
     acts_by = "q_values"
+    uses_durations = True
 
     def epsilon(self, steps: int) -> float:
         """The share of random actions falls in a straight line from 1."""
@@ -53,7 +54,7 @@ class PQN(CustomAlgorithm):
 
     def lambda_returns(self, rollout: Rollout, next_values: np.ndarray) -> np.ndarray:
         """Peng's Q(lambda): each target blends the next state's best Q value with the next step's own target."""
-        discounts = self.gamma * ~rollout.terminated
+        discounts = self.gamma**rollout.durations * ~rollout.terminated
         trust = self.q_lambda * ~rollout.is_last  # in the next row, where that goes on with this episode
         known = self.reward_scale * rollout.rewards + discounts * (1 - trust) * next_values
         targets, shares = known.tolist(), (discounts * trust).tolist()

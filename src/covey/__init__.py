@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from covey.compat.ray.rllib.algorithms.td3 import TD3, TD3Config
     from covey.envs.compiled.env import CompiledEnv
     from covey.envs.registry import register_env
+    from covey.envs.simulation import Simulation, SimulationAgent
     from covey.evaluation.evaluate import evaluate
     from covey.fitting.fit import fit
     from covey.fitting.options import Agents, Search
@@ -81,6 +82,8 @@ __all__ = [
     "Run",
     "SACConfig",
     "Search",
+    "Simulation",
+    "SimulationAgent",
     "StorageError",
     "TD3Config",
     "Trial",
@@ -119,6 +122,7 @@ _HOMES = {
     "common.errors": [name for name in __all__ if name.endswith("Error")],
     "envs.compiled.env": ["CompiledEnv"],
     "envs.registry": ["register_env"],
+    "envs.simulation": ["Simulation", "SimulationAgent"],
     "evaluation.evaluate": ["evaluate"],
     "fitting.fit": ["fit"],
     "fitting.options": ["Agents", "Search"],

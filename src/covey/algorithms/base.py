@@ -34,7 +34,8 @@ class Algorithm:
         network: What turns an observation into features. The algorithm adds the last layer. It is an `nn.MLP`, an
             `nn.Sets` for lists of things, or a subclass of `nn.Module` that is made from the number of its inputs.
             Images are convolved before it.
-        gamma: How much a reward counts for each step that it lies in the future.
+        gamma: How much a reward counts for each step that it lies in the future, or for each unit of time if the
+            env says how long its steps take.
         envs: How many copies of the env are played side by side, over all workers. Each worker has at least one.
         frames: How many of the latest observations the network sees. By default that is 1, or 4 for Atari games.
         normalize_observations: Whether each number is standardised by its running mean and standard deviation.

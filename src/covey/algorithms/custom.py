@@ -27,12 +27,14 @@ class CustomAlgorithm(Algorithm):
         acts_by: What the network's last layer gives. With "policy", workers draw actions from `Model.policy`. With
             "q_values", they take the best of `Model.q_values`, or a random action as often as `epsilon` says.
         has_target: Whether the model has a `target`.
+        uses_durations: Whether `learn` discounts by `Rollout.durations`. If not, steps of uneven times are refused.
     """
 
     batch_steps: Count = 1024
 
     acts_by: ClassVar[Literal["policy", "q_values"]] = "policy"
     has_target: ClassVar[bool] = False
+    uses_durations: ClassVar[bool] = False
     _paths: ClassVar[Mapping[str, str]] = {**Algorithm._paths, "batch_steps": "train_batch_size"}
 
     def learn(self, learner: Learner, rollout: Rollout) -> None:

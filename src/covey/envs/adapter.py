@@ -9,6 +9,7 @@ from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.envs.changes import EnvChanges
+from covey.envs.durations import duration_key
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import SpaceData, observation_data, require_moderate, space_data
 
@@ -39,6 +40,7 @@ class BaseAdapter:
         needed = [p.name for one in called for p in reset_parameters(one).values() if p.default is p.empty]
         self._reset_arguments = {name: None for name in ("seed", "options") if name in needed}
         self.changes = EnvChanges(env, name, follows_task=not self.is_compiled)  # whose parameters are kept apart
+        self.duration_key = duration_key(name, *(getattr(layer, "metadata", None) for layer in (env, self.unwrapped)))
 
     @property
     def is_compiled(self) -> bool:

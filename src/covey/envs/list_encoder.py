@@ -90,8 +90,7 @@ class SequenceReader:
             return items[at]
         except (LookupError, TypeError):
             raise BadValueError(
-                f"{self._name} must be a tuple of rows, since its Sequence has stack=False; found "
-                f"{brief(items)}"
+                f"{self._name} must be a tuple of rows, since its Sequence has stack=False; found {brief(items)}"
             ) from None
 
     def _in_row(self, error: BadValueError, at: int) -> BadValueError:

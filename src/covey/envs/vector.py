@@ -1,5 +1,6 @@
 """One way to call a vector of envs: Gymnasium's, with EnvPool's and ALE's, and Stable-Baselines3's."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from covey.common.arrays import Array
 from covey.common.errors import EnvError
 from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv, Step
+from covey.envs.durations import duration_key
 from covey.envs.observations import BadValueError
 from covey.envs.spaces import SpaceData
 
@@ -177,6 +179,13 @@ class VecEnvAdapter(VectorEnvAdapter):
     """For Stable-Baselines3's."""
 
     space_prefix = ""
+
+    def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
+        super().__init__(env, name, time_limit)
+        metadata = []
+        with contextlib.suppress(Exception):  # a subclass need not offer it
+            metadata = env.get_attr("metadata", [0])  # SubprocVecEnv does not take its envs' over
+        self.duration_key = self.duration_key or duration_key(name, *metadata)
 
     def _mode(self) -> str:
         return SAME_STEP

@@ -12,6 +12,7 @@ from covey.array.cpu.threads import Threads
 from covey.common.arrays import Doubles, Floats
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
+from covey.rl.data.discounts import HorizonWatch
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
 from covey.rl.learner import Learner
@@ -48,6 +49,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         is_large = description.body.images or any(model.has_unknown_work for model in settings.models)
         self.threads = Threads(resources.helpers, math.inf if is_large else settings.update_flop)
         self.steering = Steering(settings) if settings.steering_limits else None
+        self.horizon_watch = HorizonWatch(settings.gamma)
         self.learner = self._new_learner()
         self.steps_trained = 0
         self.agent_steps_before = 0  # of all agents, before the batch that `learn` is given

@@ -125,6 +125,8 @@ class Training:
                 if fragment.moments is not None:
                     policy = self._policies[name]
                     policy.filter_moments = moments.merged(policy.filter_moments, fragment.moments)
+                if fragment.durations is not None:
+                    self._policies[name].horizon_watch.observe(fragment.durations)
             self._count_steps(sample.env_steps, sample.agent_steps)
             lacking += sample.lacking
             self._worked += sample.seconds

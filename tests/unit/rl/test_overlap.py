@@ -37,7 +37,7 @@ def test_vtrace_is_the_papers_and_stops_at_each_kind_of_ending(clips):
     values, finals = rng.normal(size=17).astype("f4"), np.float32([3, -2])
     endings = np.concatenate([[CONTINUES] * (length - 1) + [how] for how, length in lengths.items()]).astype("u1")
     found = np.empty((2, 17))
-    vtrace(rewards, values, endings, finals, logs, 0.9, *clips, *found)
+    vtrace(rewards, values, endings, finals, logs, np.full(17, 0.9), *clips, *found)
     for rows, last in zip(np.split(np.arange(17), [7, 8]), (0, 3, -2), strict=True):
         expected = by_definition(rewards[rows], values[rows].tolist(), last, np.exp(logs[rows]), 0.9, *clips)
         np.testing.assert_allclose(found[:, rows], expected, atol=1e-12)

@@ -23,6 +23,7 @@ class Seat:
         self.action: Any = None
         self.reward = self.total_reward = 0.0  # the first is what has come since its last action
         self.steps, self.observed_at, self.ended_at = 0, -1, -1  # the last two count the env's steps
+        self.acted_at = 0.0  # by the game's clock
         self.ending = CONTINUES  # TERMINATED or TRUNCATED, once it is done
         self.player: Any = None  # whatever plays it keeps its own state here
 

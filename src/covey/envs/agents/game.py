@@ -12,6 +12,7 @@ from covey.envs.agents.pettingzoo import ALL, ByAgent
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED, EpisodeSummary
 from covey.envs.batch.slot import BaseSlot
+from covey.envs.durations import shared_duration
 from covey.envs.observations import BadValueError
 from covey.envs.random_play import as_reward
 
@@ -41,12 +42,13 @@ class Game(BaseSlot[AgentsEnv]):
         self._due_as_shown: list[Seat] = []  # an env may rely on getting its actions in the order of its observations
         self.is_over, self._idle_steps = False, 0
         self.reward_so_far = 0.0  # of all agents. `total_reward` is the same without rounding, and takes longer
+        self.clock = 0.0  # the sum of the episode's durations, if the env gives any
         self.paid_late: list[Seat] = []  # those that the last step has rewarded although they were done before it
         self.episode: AgentsEpisode
 
     def _reset(self, seed: int | None) -> None:
         self.seats, self.due, self.is_over, self._idle_steps = {}, [], False, 0
-        self.reward_so_far = 0.0
+        self.reward_so_far = self.clock = 0.0
         self.episode = AgentsEpisode(self._episode_id(), self.index, self.seats, self._has_callbacks)
         observations, infos = self.env.reset(seed)
         self._show(observations, {}, {}, infos)
@@ -61,8 +63,11 @@ class Game(BaseSlot[AgentsEnv]):
         for seat in self._due_as_shown:
             actions[seat.agent], seat.reward = seat.action, 0.0
             seat.steps += 1
+            seat.acted_at = self.clock
         observations, rewards, terminated, truncated, infos = self.env.step(dict(actions))
         self.episode.length = self.length = self.length + 1
+        if self.env.duration_key is not None:
+            self.clock += shared_duration([*infos.values(), infos], self.env.duration_key)
         ending = TERMINATED if terminated.get(ALL) else TRUNCATED if truncated.get(ALL) else CONTINUES
         if not ending and self.length == self.limit:
             ending, (seen, owed, told) = TRUNCATED, self.env.waiting_agents()
@@ -141,6 +146,10 @@ class Game(BaseSlot[AgentsEnv]):
         """Those of the agents that the env marks as done, in the order in which they joined."""
         agents = {agent for flags in (terminated, truncated) for agent, is_done in flags.items() if is_done}
         return sorted((self.seats[agent] for agent in agents if agent in self.seats), key=_NUMBER)
+
+    def time_since_action(self, seat: Seat) -> float | None:
+        """None if the env gives no durations."""
+        return None if self.env.duration_key is None else self.clock - seat.acted_at
 
     def is_due(self, seat: Seat) -> bool:
         return seat.observed_at == self.length and not seat.ending

@@ -10,6 +10,7 @@ from covey.common.notices import notify
 from covey.envs.adapter import AdaptedEnv, BaseAdapter
 from covey.envs.batch.episodes import Episode, EpisodeObserver, InfoMetrics
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.envs.durations import StepDurations
 from covey.envs.observations import ObservationEncoder
 from covey.envs.snapshot import Snapshots
 
@@ -60,7 +61,7 @@ class BaseSlot(abc.ABC, Generic[Adapter]):
 
     @property
     def _has_callbacks(self) -> bool:
-        return not all(isinstance(observer, InfoMetrics) for observer in self.observers)
+        return not all(isinstance(observer, InfoMetrics | StepDurations) for observer in self.observers)
 
     def point_out_cut(self) -> None:
         if not self.env.time_limit:

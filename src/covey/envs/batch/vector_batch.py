@@ -15,6 +15,7 @@ from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import BROKEN, CONTINUES, TERMINATED, TRUNCATED, Ending, EpisodeSummary
 from covey.envs.batch.slot import EnvSlot
+from covey.envs.durations import StepDurations
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.random_play import as_reward
 from covey.envs.snapshot import Snapshots
@@ -202,7 +203,7 @@ class VectorBatch:
     def load(self, slot: int, saved: State, global_random: GlobalRandom, before_step: Callable[[], None]) -> str:
         if not (copy := saved.get("vector")) or not (slot or saved["env"]):
             return NO_STATE
-        if self._is_observed:
+        if not all(isinstance(observer, StepDurations) for observer in self._slots[slot].observers):
             return "a vector env cannot replay an episode for callbacks or info_metrics"
         own = self._told(slot)
         if not slot:

@@ -221,7 +221,7 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
         """Widen the atoms' range where the settings leave it open, since a return beyond it would be clipped."""
         settings, returns, learner = self.settings, self._returns, self.learner
         for fragment in fragments:
-            returns.add(settings.clipped(fragment.rewards), fragment.endings, fragment.spans)
+            returns.add(settings.clipped(fragment.rewards), fragment.endings, fragment.spans, fragment.durations)
         low, high = self.description.head.first_range
         if SUPPORT in learner.variables:
             low, high = learner.backend.read(learner.variables[SUPPORT])[[0, -1]].tolist()

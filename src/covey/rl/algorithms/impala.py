@@ -198,7 +198,7 @@ class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
         estimates = Estimates(np.empty_like(logs), np.empty_like(logs), values)
         clips = settings.vtrace_clip_rho_threshold or math.inf, settings.vtrace_clip_pg_rho_threshold or math.inf
         rows = experience.rewards, values, experience.endings, final_values, logs - experience.log_probabilities[:, 0]
-        vtrace(*rows, settings.gamma, *clips, estimates.advantages, estimates.targets)
+        vtrace(*rows, experience.discounts(settings.gamma), *clips, estimates.advantages, estimates.targets)
         return estimates.checked(), outputs, logs
 
 

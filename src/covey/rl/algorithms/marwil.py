@@ -14,10 +14,11 @@ from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data import moments
+from covey.rl.data.discounts import discounts_of, horizon_problem
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.steps import Steps
 from covey.rl.gradient_step import Losses
-from covey.rl.kernels.layout import LAST_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.kernels.layout import DURATION, LAST_ROW, RETURN, RETURN_DISCOUNT
 from covey.rl.model_settings import ModelSettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Chooser, Exploration
@@ -191,7 +192,11 @@ class MARWILTrainer(GradientTrainer[MARWILSettings]):
             self.filter_moments = moments.without_rounding(steps.moments)
         self.data, self._read = steps, [steps.count, steps.checksum]
         if self.needs_rewards:
-            returns_to_go(steps.facts, self.settings.gamma)
+            durations = steps.facts[:, DURATION]
+            is_timed = (durations != 1).any()
+            if is_timed and (problem := horizon_problem(self.settings.gamma, durations)):
+                notify(problem, topic="horizon")
+            returns_to_go(steps.facts, discounts_of(self.settings.gamma, durations if is_timed else None, steps.count))
 
     def _inputs(self, frames: Floats) -> Floats:
         return self.description.network_inputs(frames, self.filter_moments)

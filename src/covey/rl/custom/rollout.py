@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from covey.common.arrays import Floats
+from covey.common.arrays import Doubles, Floats
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.rl.policy_gradient.advantages import Experience
 
@@ -25,6 +25,7 @@ class Rollout:
         terminated: Whether the episode has truly ended, so that nothing follows. A time limit is not such an end.
         is_last: Whether the next row does not continue this one, since the episode or the env's turn has ended.
         info: By each of the algorithm's `info_keys`, the number that the env gave after the action.
+        durations: How long each step took, or 1 if the env does not say. Its discount is `gamma ** duration`.
     """
 
     observations: Floats
@@ -34,6 +35,7 @@ class Rollout:
     terminated: NDArray[np.bool_]
     is_last: NDArray[np.bool_]
     info: Mapping[str, Floats]
+    durations: Doubles
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -49,4 +51,6 @@ def rollout_of(experience: Experience, info_keys: Sequence[str]) -> Rollout:
     next_masks[~next_masks.any(axis=1)] = 1  # an env need not allow any action after its last step
     info = {key: experience.infos[:, column] for column, key in enumerate(info_keys)}
     rewards = experience.rewards.astype(np.float32)
-    return Rollout(observations, experience.actions, rewards, next_observations, terminated, endings != CONTINUES, info)
+    durations = np.ones(len(rewards)) if experience.durations is None else experience.durations
+    rows = observations, experience.actions, rewards, next_observations
+    return Rollout(*rows, terminated, endings != CONTINUES, info, durations)

@@ -81,8 +81,14 @@ class CustomTrainer(PolicyTrainer[CustomSettings, core.Learner]):
             return
         experience = Experience.of(fragments, self.description, has_logs=False)
         experience = experience._replace(rewards=self.settings.clipped(experience.rewards))
+        algorithm, rollout = self.settings.algorithm, rollout_of(experience, self.settings.info_keys)
+        if not algorithm.uses_durations and (rollout.durations != 1).any():
+            raise ConfigError(
+                f"The env's steps take uneven times, and {type(algorithm).__name__} would discount them all alike. In "
+                "learn, discount each by self.gamma ** rollout.durations, and set uses_durations = True in the class."
+            )
         self._tools.steps = env_steps
-        self.settings.algorithm.learn(self._tools, rollout_of(experience, self.settings.info_keys))
+        algorithm.learn(self._tools, rollout)
         self.steps_trained += len(experience.rewards)
 
     def statistics(self) -> dict[str, float]:

@@ -24,6 +24,7 @@ class Fragment(NamedTuple):
     moments: Doubles | None  # of the raw observations, if they are filtered
     infos: Floats | None = None  # a column for each of `info_keys`
     costs: Doubles | None = None  # a column for each limit that steers training
+    durations: Doubles | None = None  # from each row's decision to the next. None stands for 1
 
 
 class Sample(NamedTuple):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from covey.array.cpu.calls import Call, Calls
 
 MOST_SEGMENTS, LEAST_SEGMENT_BYTES = 256, 2**18
-NO_FILTER, _FLOAT64 = np.zeros((3, 0)), np.dtype(np.float64)
+NO_FILTER, NO_DURATIONS, _FLOAT64 = np.zeros((3, 0)), np.zeros(0), np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ class ReplayBuffer:
         self._capacity, self._shape, self._drawing = capacity, shape, drawing
         self._rows = np.zeros((capacity, shape.frame_width + shape.action_width + 1), np.float32)
         self._links, self._priorities = np.zeros((capacity, 3), np.int32), np.zeros(capacity, np.float32)
+        self._durations = np.zeros(0, np.float32)  # one for each row, once any step has had one
         leaves = 1 << (-(-capacity // BLOCK) - 1).bit_length()
         self._tree = np.zeros((0 if drawing.alpha is None else 2 * leaves, 2))
         self._sizes = np.array([0, 0, 0, shape.frame_width, shape.frames], np.int64)
@@ -124,14 +125,14 @@ class ReplayBuffer:
 
     @functools.cached_property
     def _add(self) -> Callable[..., bool]:
-        return bound(_kernels().add, *self.ring, self._waiting, self.numbers)
+        return bound(_kernels().add, *self.ring, self._durations, self._waiting, self.numbers)
 
     @functools.cached_property
     def _of_drawing(self) -> tuple[Any, ...]:
         drawing, arrays = self._drawing, (self.uniforms, self.places, self.next_places, *self.batch[:4])
         rules = *drawing.steps, drawing.gamma, drawing.reward_clip, drawing.observation_clip, drawing.has_exact_weights
         columns = self._shape.mask.start, self._shape.cost_columns
-        return *self.ring, *arrays, *columns, *rules, self._chooses_places, self.numbers
+        return *self.ring, self._durations, *arrays, *columns, *rules, self._chooses_places, self.numbers
 
     @functools.cached_property
     def _draw(self) -> Callable[[Doubles], None]:
@@ -147,7 +148,8 @@ class ReplayBuffer:
     def adding_call(self, streams: int, *fragment: Any) -> "Call":
         """It adds what the arrays of `fragment` then hold."""
         self._make_room(streams)
-        return self._calls.of(_kernels().add, *self.ring, self._waiting, self.numbers, *fragment)
+        own = *self.ring, self._durations, self._waiting, self.numbers
+        return self._calls.of(_kernels().add, *own, *fragment, NO_DURATIONS)
 
     def drawing_calls(self, filter_moments: Doubles | None) -> "tuple[Call, Call | None]":
         """For `draw`, from what `uniforms` and `numbers` then hold, and for `reprioritise`."""
@@ -182,12 +184,22 @@ class ReplayBuffer:
             self._waiting = np.pad(self._waiting, ((0, streams - len(self._waiting)), (0, 0)), constant_values=-1)
             vars(self).pop("_add", None)
 
+    def _keep_durations(self) -> None:
+        if not len(self._durations):
+            self._durations = np.ones(self._capacity, np.float32)
+            for bound_to_the_old in ("_add", "_of_drawing", "_draw"):
+                vars(self).pop(bound_to_the_old, None)
+
     def add(self, fragments: Sequence[Fragment]) -> None:
         """Those of one round, in worker order. Each row enters at the highest priority so far."""
         for fragment in fragments:
-            if not self._add(*fragment[:6]):
+            durations = NO_DURATIONS
+            if fragment.durations is not None:
+                durations = np.ascontiguousarray(fragment.durations, _FLOAT64)
+                self._keep_durations()
+            if not self._add(*fragment[:6], durations):
                 self._make_room(int(fragment.spans[:, 2].max()) + 1)
-                self._add(*fragment[:6])
+                self._add(*fragment[:6], durations)
 
     def draw(self, rng: np.random.Generator, filter_moments: Doubles | None, beta: float) -> Transitions:
         rng.random(None, _FLOAT64, self.uniforms)
@@ -210,7 +222,10 @@ class ReplayBuffer:
             if not (start <= max(oldest, index * size) and self._files.link(checkpoint, name)):
                 start = max(oldest, index * size)
                 places = np.arange(start, stop) % self._capacity
-                name = self._files.write(checkpoint, {"rows": self._rows[places], "links": self._links[places]})
+                arrays = {"rows": self._rows[places], "links": self._links[places]}
+                if len(self._durations):
+                    arrays["durations"] = self._durations[places]
+                name = self._files.write(checkpoint, arrays)
             segments.append([int(start), stop, name])
             if stop % size == 0 and index not in unfinished:
                 sealed[stop] = int(start), name
@@ -234,6 +249,9 @@ class ReplayBuffer:
                 arrays, first = self._files.read(checkpoint, name), max(start, oldest)
                 places = np.arange(first, stop) % self._capacity
                 self._rows[places], self._links[places] = (arrays[part][first - start :] for part in ("rows", "links"))
+                if "durations" in arrays:
+                    self._keep_durations()
+                    self._durations[places] = arrays["durations"][first - start :]
                 if (
                     stop % size == 0
                     and start >= stop - size

@@ -11,7 +11,7 @@ import numpy as np
 from covey.common.arrays import Array, Doubles, Floats, Ints
 from covey.envs.observations import Table
 from covey.rl.data import moments
-from covey.rl.kernels.layout import LAST_ROW, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.kernels.layout import DURATION, LAST_ROW, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
 
 NONE = -1  # the row before an episode's first
 
@@ -32,7 +32,7 @@ class Steps:
         self._files: list[IO[bytes]] = [tempfile.TemporaryFile(dir=folder) for _ in range(2)]  # noqa: SIM115
         self.moments, self.count, self.checksum = moments.empty(vector_size), 0, 0
         self._rows: Floats = np.zeros((0, 0), np.float32)
-        self.facts: Doubles = np.zeros((0, 4))
+        self.facts: Doubles = np.zeros((0, DURATION + 1))
 
     def add(
         self,
@@ -40,10 +40,12 @@ class Steps:
         actions: Floats,
         previous: Ints,
         outcomes: tuple[Doubles, Array, Floats] | None = None,
+        durations: Doubles | float = 1.0,
     ) -> None:
         """`outcomes` are each step's reward, whether it terminated its episode, and the frame after it."""
-        facts, parts = np.zeros((len(frames), 4)), [frames, actions.astype(np.float32)]
+        facts, parts = np.zeros((len(frames), DURATION + 1)), [frames, actions.astype(np.float32)]
         facts[:, PREVIOUS_ROW], facts[:, LAST_ROW] = previous, self.count + np.arange(len(frames))
+        facts[:, DURATION] = durations
         if outcomes:
             facts[:, RETURN], facts[:, RETURN_DISCOUNT] = outcomes[0], ~outcomes[1]
             parts.append(outcomes[2])

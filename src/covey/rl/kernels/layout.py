@@ -11,5 +11,5 @@ HIGHEST_PRIORITY, BETA = range(2)  # slots of its numbers
 BLOCK = 16  # priorities under one leaf of the sum tree
 # Rows of a drawn batch's facts. The learner fills in the last.
 REWARD, DISCOUNT, WEIGHT, ERROR = range(4)
-# Of a data set's step: the row before it in its episode, and the rest of that episode as one long step.
-PREVIOUS_ROW, RETURN, RETURN_DISCOUNT, LAST_ROW = range(4)
+# Of a data set's step: the row before it in its episode, the rest of that episode as one long step, and its duration.
+PREVIOUS_ROW, RETURN, RETURN_DISCOUNT, LAST_ROW, DURATION = range(5)

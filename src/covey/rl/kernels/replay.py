@@ -106,13 +106,17 @@ def _is_same(first: Floats, second: Floats, width: int) -> bool:
     return same
 
 
-@entry(f"b1({RING}, i8[:, ::1], f8[::1], f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1])")
+@entry(
+    f"b1({RING}, f4[::1], i8[:, ::1], f8[::1], f4[:, ::1], f8[::1], u1[::1], i8[:, ::1], f4[:, ::1], f4[:, ::1], "
+    "f8[::1])"
+)
 def add(
     rows: Floats,
     links: Array,
     priorities: Floats,
     tree: Doubles,
     sizes: Ints,
+    durations: Floats,
     waiting: Ints,
     numbers: Doubles,
     records: Floats,
@@ -121,10 +125,12 @@ def add(
     spans: Ints,
     truncated: Floats,
     last: Floats,
+    new_durations: Doubles,
 ) -> bool:
     """A fragment. `waiting` has, for each stream, the row of the observation that it was cut at, and its step.
 
-    Returns False, before anything has changed, if that is too short.
+    Returns False, before anything has changed, if that is too short. The ring's `durations` are empty until a
+    step has had one, and `new_durations` are empty if this fragment has none.
     """
     for span in spans:
         if span[2] >= len(waiting):
@@ -152,6 +158,8 @@ def add(
                 for column in range(1, len(row) - width):
                     row[len(row) - 1 - column] = record[len(record) - column]
                 row[len(row) - 1] = rewards[at]
+                if len(durations):
+                    durations[place] = new_durations[at] if len(new_durations) else 1.0
                 links[place, KIND], links[place, NEXT] = LAST_STEP if ending == TERMINATED else STEP, after - number
                 if _has_its_frames(links, sizes, number):
                     _set_priority(priorities, tree, sizes, place, numbers[HIGHEST_PRIORITY])
@@ -241,8 +249,8 @@ def stack(rows: Floats, links: Array, sizes: Ints, place: int, moments: Doubles,
 
 
 @entry(
-    f"void({RING}, f8[::1], i8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], i8, i8, i8, i8, "
-    "f8, f8, f8, b1, b1, f8[::1], f8[:, ::1])"
+    f"void({RING}, f4[::1], f8[::1], i8[::1], i8[::1], f4[:, :, ::1], f4[:, :, ::1], f4[:, ::1], f4[:, ::1], "
+    "i8, i8, i8, i8, f8, f8, f8, b1, b1, f8[::1], f8[:, ::1])"
 )
 def draw(
     rows: Floats,
@@ -250,6 +258,7 @@ def draw(
     priorities: Floats,
     tree: Doubles,
     sizes: Ints,
+    durations: Floats,
     uniforms: Doubles,
     places: Ints,
     next_places: Ints,
@@ -294,7 +303,8 @@ def draw(
             if links[later, KIND] == LAST_STEP:
                 discount = 0.0
                 break
-            discount, later = discount * gamma, later + links[later, NEXT]
+            discount *= gamma ** np.float64(durations[later]) if len(durations) else gamma
+            later += links[later, NEXT]
             later -= capacity if later >= capacity else 0
             if links[later, KIND] == ONLY_OBSERVATION:
                 break

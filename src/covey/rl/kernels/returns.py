@@ -1,4 +1,7 @@
-"""Sums along trajectories. Rows are in time order within each span, one span after another."""
+"""Sums along trajectories. Rows are in time order within each span, one span after another.
+
+`discounts` has one for each row: how much of the value that follows the row counts at its start.
+"""
 
 import math
 
@@ -10,9 +13,15 @@ from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED
 from covey.rl.kernels.layout import LAST_ROW, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
 
 
-@entry("void(f8[::1], f4[::1], u1[::1], f4[::1], f8, f8, f8[::1])")
+@entry("void(f8[::1], f4[::1], u1[::1], f4[::1], f8[::1], f8, f8[::1])")
 def generalised_advantages(
-    rewards: Doubles, values: Floats, endings: Array, final_values: Floats, gamma: float, lambda_: float, out: Doubles
+    rewards: Doubles,
+    values: Floats,
+    endings: Array,
+    final_values: Floats,
+    discounts: Doubles,
+    lambda_: float,
+    out: Doubles,
 ) -> None:
     """GAE. `final_values` has one value, in order, for each row that ends by a time limit or a cut."""
     remaining = len(final_values)
@@ -23,19 +32,19 @@ def generalised_advantages(
         elif endings[row] != CONTINUES:
             remaining -= 1
             next_value, advantage = final_values[remaining], 0.0
-        advantage = rewards[row] + gamma * next_value - values[row] + gamma * lambda_ * advantage
+        advantage = rewards[row] + discounts[row] * next_value - values[row] + discounts[row] * lambda_ * advantage
         out[row] = advantage
         next_value = values[row]
 
 
-@entry("void(f8[::1], f4[::1], u1[::1], f4[::1], f8[::1], f8, f8, f8, f8[::1], f8[::1])")
+@entry("void(f8[::1], f4[::1], u1[::1], f4[::1], f8[::1], f8[::1], f8, f8, f8[::1], f8[::1])")
 def vtrace(
     rewards: Doubles,
     values: Floats,
     endings: Array,
     final_values: Floats,
     log_ratios: Doubles,
-    gamma: float,
+    discounts: Doubles,
     rho_clip: float,
     pg_rho_clip: float,
     advantages: Doubles,
@@ -50,16 +59,16 @@ def vtrace(
         elif endings[row] != CONTINUES:
             remaining -= 1
             next_value = next_target = final_values[remaining]
-        ratio, value = math.exp(log_ratios[row]), np.float64(values[row])
-        error = min(ratio, rho_clip) * (rewards[row] + gamma * next_value - value)
-        advantages[row] = min(ratio, pg_rho_clip) * (rewards[row] + gamma * next_target - value)
-        targets[row] = value + error + gamma * min(ratio, 1.0) * (next_target - next_value)
+        ratio, value, discount = math.exp(log_ratios[row]), np.float64(values[row]), discounts[row]
+        error = min(ratio, rho_clip) * (rewards[row] + discount * next_value - value)
+        advantages[row] = min(ratio, pg_rho_clip) * (rewards[row] + discount * next_target - value)
+        targets[row] = value + error + discount * min(ratio, 1.0) * (next_target - next_value)
         next_value, next_target = value, targets[row]
 
 
-@entry("void(f8[::1], u1[::1], i8[:, ::1], f8, f8[::1], f8[::1])")
+@entry("void(f8[::1], u1[::1], i8[:, ::1], f8[::1], f8[::1], f8[::1])")
 def running_returns(
-    rewards: Doubles, endings: Array, spans: Ints, gamma: float, carried: Doubles, out: Doubles
+    rewards: Doubles, endings: Array, spans: Ints, discounts: Doubles, carried: Doubles, out: Doubles
 ) -> None:
     """The discounted sum of each episode's rewards so far. `carried` holds each stream's sum between calls."""
     row = 0
@@ -68,17 +77,17 @@ def running_returns(
         if not span[1]:  # the episode before it may have been dropped
             carried[stream] = 0.0
         for _ in range(span[0]):
-            out[row] = carried[stream] * gamma + rewards[row]
+            out[row] = carried[stream] * discounts[row] + rewards[row]
             carried[stream] = out[row] if endings[row] == CONTINUES or endings[row] == CUT else 0.0
             row += 1
 
 
-@entry("void(f8[:, ::1], f8)")
-def returns_to_go(facts: Doubles, gamma: float) -> None:
+@entry("void(f8[:, ::1], f8[::1])")
+def returns_to_go(facts: Doubles, discounts: Doubles) -> None:
     """Each step of a data set comes with its own reward, and with a discount of 0 if it is terminal, or else 1."""
     for row in range(len(facts) - 1, -1, -1):
-        facts[row, RETURN_DISCOUNT] *= gamma
+        facts[row, RETURN_DISCOUNT] *= discounts[row]
         before = int(facts[row, PREVIOUS_ROW])
         if before >= 0:
-            facts[before, RETURN] += gamma * facts[row, RETURN]
+            facts[before, RETURN] += discounts[before] * facts[row, RETURN]
             facts[before, RETURN_DISCOUNT], facts[before, LAST_ROW] = facts[row, RETURN_DISCOUNT], facts[row, LAST_ROW]

@@ -17,7 +17,7 @@ from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
 STATISTICS = "novelty_bonus", "novelty_weight"
-GAMMA, LAMBDA = 0.99, 0.9  # the bonus's own, since the task's may be 0 or 1
+GAMMA, LAMBDA = 0.99, 0.9  # the bonus's own, and for each decision, since the task's may be 0 or 1, or for a second
 WINDOW_ROWS = 10_000
 SHARE_ONCE_PAID = 0.25  # of the weight. It is not 0, since a larger reward may lie beyond the first
 # Below these, distances and advantages are rounding errors or the critic's noise, which must not be scaled up.
@@ -71,7 +71,8 @@ class NoveltyBonus:
         rewards = np.zeros_like(experience.rewards)
         rewards[leads_on] = bonuses - self._means["bonus"].after(bonuses)
         final_values, values = self._critic.values(final_points), self._critic.values(points)
-        estimates = generalised(experience._replace(rewards=rewards), final_values, values, GAMMA, LAMBDA)
+        of_bonuses = experience._replace(rewards=rewards, durations=None)
+        estimates = generalised(of_bonuses, final_values, values, GAMMA, LAMBDA)
         self._critic.fit(points, estimates.targets, self._rng)
 
         advantages = estimates.centred().advantages

@@ -2,6 +2,7 @@
 
 from covey.common.arrays import Array, Doubles, Ints
 from covey.envs.batch.protocol import TERMINATED
+from covey.rl.data.discounts import discounts_of
 from covey.store.state import State
 
 
@@ -17,14 +18,15 @@ class ReturnRange:
         self.lowest = self.highest = 0.0
         self._open: dict[int, tuple[float, float]] = {}  # by stream: the extremes of the runs that end at its last step
 
-    def add(self, rewards: Doubles, endings: Array, spans: Ints) -> None:
+    def add(self, rewards: Doubles, endings: Array, spans: Ints, durations: Doubles | None = None) -> None:
         """The arguments are those of a fragment."""
-        steps, start = list(zip(rewards.tolist(), endings.tolist(), strict=True)), 0
+        discounts = discounts_of(self._gamma, durations, len(rewards))
+        steps, start = list(zip(rewards.tolist(), endings.tolist(), discounts.tolist(), strict=True)), 0
         for length, _, stream in spans.tolist():
             low, high = self._open.get(stream, (0.0, 0.0))
-            for reward, ending in steps[start : start + length]:
-                low = reward + self._gamma * min(low, 0.0)
-                high = reward + self._gamma * max(high, 0.0)
+            for reward, ending, discount in steps[start : start + length]:
+                low = reward + discount * min(low, 0.0)
+                high = reward + discount * max(high, 0.0)
                 self.lowest, self.highest = min(self.lowest, low), max(self.highest, high)
                 if ending == TERMINATED:
                     low = high = 0.0

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from covey.array.cpu.kernel_cache import cache_folder
-from covey.common.arrays import Array, Ints
+from covey.common.arrays import Array, Doubles, Ints
 from covey.common.errors import ConfigError
 from covey.common.wording import listed
 from covey.envs.agents.adapter import ONLY_AGENT
@@ -16,7 +16,7 @@ from covey.envs.agents.episode import AgentsEpisode
 from covey.envs.spaces import space_text, without_bounds
 from covey.rl.agents.lineup import ROLES, Seating
 from covey.rl.data.steps import NONE, Steps
-from covey.rl.kernels.layout import PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.kernels.layout import DURATION, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
 from covey.rl.offline import files, values
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.episodes import Episodes, Links
@@ -38,6 +38,16 @@ def _endings(rows: Rows) -> tuple[Array, Array | None]:
     if terminated is None:
         terminated = np.zeros(len(rows), bool) if done is None else done if truncated is None else done & ~truncated
     return terminated, np.any(given, axis=0) if given else None
+
+
+def _durations(rows: Rows) -> Doubles | float:
+    heading = rows.heading("durations")
+    if not heading:
+        return 1.0
+    durations = rows.filled(heading)
+    for row in np.flatnonzero(durations < 0)[:1]:
+        raise rows.error(row, heading, f"{durations[row]:g} is below 0, so it cannot be how long a step took")
+    return durations
 
 
 def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterator[tuple[str, Rows]]:
@@ -118,7 +128,7 @@ class _Loader:
                 raise ConfigError(f"MARWIL needs a column 'reward', and {rows.file} has none. Add it, or use BC.")
             following = values.next_observations(rows, description, frames)
             outcomes = self._clip(rows.filled(heading)), terminated, following
-        self.steps.add(frames, actions, previous, outcomes)
+        self.steps.add(frames, actions, previous, outcomes, _durations(rows) if self._clip else 1.0)
 
     def sealed(self) -> Steps:
         """The steps, each of which comes after the one before it in its episode."""
@@ -157,7 +167,7 @@ class _Loader:
             previous = np.where(facts[:, PREVIOUS_ROW] == NONE, NONE, result.count - 1 + np.arange(len(rows)))
             if self._clip:
                 outcomes = facts[:, RETURN], facts[:, RETURN_DISCOUNT] == 0, steps.frames_after(rows, 1)[:, 0]
-            result.add(steps.frames(rows, 1)[:, 0], steps.actions(rows), previous, outcomes)
+            result.add(steps.frames(rows, 1)[:, 0], steps.actions(rows), previous, outcomes, facts[:, DURATION])
         return result.seal()
 
 

@@ -99,7 +99,10 @@ class Recorder:
         fields |= {"action": arrow.list_(arrow.float64()), "reward": "float64", "terminated": "bool"}
         spaces = [[agent if type(agent) is int else str(agent), *own] for agent, own in cast.spaces.items()]
         facts = {"env": cast.env_name, "spaces": spaces, "info_keys": [self._mask_key] if self._mask_key else []}
-        return arrow.schema(fields | {"truncated": "bool", "next_obs": seen}, {RECORDED: json.dumps(facts)})
+        fields |= {"truncated": "bool", "next_obs": seen}
+        if self._env.duration_key is not None:
+            fields["step_duration"] = "float64"
+        return arrow.schema(fields, {RECORDED: json.dumps(facts)})
 
     def play_episode(self, file: GrowingFile, game: Game, number: int, seed: int | None) -> EpisodeSummary:
         """Its steps are on disk when this returns."""
@@ -109,6 +112,8 @@ class Recorder:
                 following = self._observed(seat)
             agent = [] if self._is_single else [str(seat.agent)]
             ends = ending == TERMINATED, ending == TRUNCATED
-            file.add((number, *agent, step, observation, action, reward, *ends, following), observation.nbytes)
+            row = number, *agent, step, observation, action, reward, *ends, following
+            duration = game.time_since_action(seat)
+            file.add(row if duration is None else (*row, duration), observation.nbytes)
         file.save()
         return game.summary()

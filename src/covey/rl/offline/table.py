@@ -24,6 +24,7 @@ ROLES = {
     "new_obs": ("new_obs", "next_obs", "next_observation", "next_observations", "next_state"),
     "actions": ("action", "actions"),
     "rewards": ("reward", "rewards"),
+    "durations": ("step_duration", "step_durations"),
     "terminateds": ("terminated", "terminateds", "termination", "terminations", "terminal", "terminals"),
     "truncateds": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
     "dones": ("done", "dones"),

@@ -11,6 +11,7 @@ from covey.common.errors import DivergenceError
 from covey.common.notices import notify
 from covey.envs.batch.protocol import CUT, TRUNCATED
 from covey.rl.data import moments
+from covey.rl.data.discounts import discounts_of, joined_durations
 from covey.rl.data.fragment import Fragment
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
@@ -40,6 +41,7 @@ class Experience(NamedTuple):
     infos: Floats  # a column for each of `info_keys`
     costs: Doubles | None = None  # a column for each limit that steers training
     penalties: Penalties | None = None
+    durations: Doubles | None = None
 
     @classmethod
     def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
@@ -48,7 +50,11 @@ class Experience(NamedTuple):
         seen = description.input_width + description.state_size
         columns = np.split(records, [seen, seen + has_logs, -description.actions.width], axis=1)
         observations, log_probabilities, masks, actions = map(np.ascontiguousarray, columns)
-        return cls(observations, log_probabilities, masks, actions, rewards, endings, spans, finals, infos)
+        rows = observations, log_probabilities, masks, actions, rewards, endings
+        return cls(*rows, spans, finals, infos, durations=joined_durations(fragments))
+
+    def discounts(self, gamma: float) -> Doubles:
+        return discounts_of(gamma, self.durations, len(self.rewards))
 
     def filter_states(self, description: PolicyDescription, state_moments: Doubles) -> None:
         """`state_moments` first take them in."""
@@ -83,7 +89,9 @@ class RewardScale:
 
         self._carried = np.pad(self._carried, (0, max(0, experience.spans[:, 2].max() + 1 - len(self._carried))))
         returns = np.empty_like(rewards)
-        running_returns(rewards, experience.endings, experience.spans, gamma, self._carried, returns)
+        running_returns(
+            rewards, experience.endings, experience.spans, experience.discounts(gamma), self._carried, returns
+        )
         self._moments = moments.merged(self._moments, moments.of(returns[:, None]))
         divisor = float(moments.divisor(moments.without_rounding(self._moments))[0])
         if math.isinf(divisor):  # all sums have been the same, so their size stands in for their spread
@@ -146,6 +154,6 @@ def generalised(
 ) -> Estimates:
     from covey.rl.kernels.returns import generalised_advantages
 
-    advantages = np.empty_like(experience.rewards)
-    generalised_advantages(experience.rewards, values, experience.endings, final_values, gamma, lambda_, advantages)
+    advantages, discounts = np.empty_like(experience.rewards), experience.discounts(gamma)
+    generalised_advantages(experience.rewards, values, experience.endings, final_values, discounts, lambda_, advantages)
     return Estimates(advantages, advantages + values, values).checked()

@@ -96,10 +96,10 @@ class AgentsActor:
         if self.description.state_size:
             width, states = self.actor.recorded_width, [state_of(game) for game, _ in due]
             records = np.concatenate([records[:, :width], states, records[:, width:]], axis=1)
-        for (_, seat), record in zip(due, records.copy(), strict=True):
+        for (game, seat), record in zip(due, records.copy(), strict=True):
             track: Track = seat.player
             if track.is_open:
-                track.close_row(seat.reward)
+                track.close_row(seat.reward, game.time_since_action(seat))
             track.rows.append(record)
 
     def following(self, game: Game, seat: Seat, state_of: Callable[[Game], Floats]) -> Floats:

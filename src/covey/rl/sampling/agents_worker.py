@@ -275,7 +275,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
     def _end_life(self, game: Game, seat: Seat, ending: int) -> None:
         track: Track = seat.player
         if track.is_open:
-            track.close_row(seat.reward)
+            track.close_row(seat.reward, game.time_since_action(seat))
             final = None
             if ending == TRUNCATED:
                 actor = self._actor(seat.policy)
@@ -309,7 +309,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
             self._keep_ended(game)
             for seat in game.due:
                 if seat.player.is_open:
-                    seat.player.close_row(seat.reward)
+                    seat.player.close_row(seat.reward, game.time_since_action(seat))
         for game, have_acted in zip(self._games, self._have_acted, strict=True):
             for seat in sorted(have_acted.union(game.due), key=lambda seat: seat.number):
                 if seat.player.rewards:

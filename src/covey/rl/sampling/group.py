@@ -184,6 +184,7 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
         "callbacks or env_task_fn watch its episodes": recipe.observer,
         "constraints need the costs of each": recipe.settings.steering_limits and not recipe.is_evaluation,
         "reshape_rewards or info_keys looks at each": recipe.settings.needs_step_notes and not recipe.is_evaluation,
+        "learning needs the duration of each": env.duration_key is not None and not recipe.is_evaluation,
         "a custom algorithm needs its masks": recipe.settings.records_final_masks and description.mask_width,
         "the network sees lists, or only some fields": description.lists or description.whole_space,
         "the network needs torch": acts_on_torch(description),

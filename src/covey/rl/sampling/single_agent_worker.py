@@ -14,6 +14,7 @@ from covey.envs.batch.episode_restore import DIFFERS
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.gymnasium_batch import GymnasiumBatch
 from covey.envs.batch.protocol import BROKEN, CONTINUES, TERMINATED, Ending, EnvBatch, EpisodeSummary
+from covey.envs.durations import StepDurations
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
 from covey.rl.kernels.acting import ALL_WELL, IS_IDLE
 from covey.rl.policy.description import PolicySpaces
@@ -46,6 +47,10 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         if settings.needs_step_notes and not recipe.is_evaluation:
             self._notes = StepNotes(settings, lambda slot: self._rollout.rows(slot))
             observers = [*observers, self._notes]
+        self._durations, duration_key = None, self._adapted[0].duration_key
+        if duration_key is not None and not recipe.is_evaluation:
+            self._durations = StepDurations(duration_key, lambda slot: self._rollout.rows(slot))
+            observers = [*observers, self._durations]
         self._envs.connect(encoder, self._new_decoder(), observers)
         self.actor = Actor(description, encoder, self._envs, Duty(settings, recipe.explore, not recipe.is_evaluation))
         self._rollout, self._rng = self.actor.rollout, self.streams.rng
@@ -87,6 +92,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         fragment = Fragment(records, rewards, endings, spans, finals, actor.last_observations(), actor.new_moments())
         if self._notes:
             fragment = self._notes.applied_to(fragment, spans[:, 0])
+        if self._durations:
+            fragment = fragment._replace(durations=self._durations.take(spans[:, 0]))
         restarts, seconds = self._owner.restarts - restarts_before, perf_counter() - started
         return Sample({DEFAULT_POLICY: fragment}, rows, finished, restarts, seconds, self._inference_seconds, rows)
 

@@ -1,7 +1,7 @@
 """Each agent's own rows, and how they become a policy's fragment."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class Track:
     rewards: list[float] = field(default_factory=list)
     costs: list[list[float]] = field(default_factory=list)  # beside each reward, with one for each limit that steers
     open_costs: list[float] = field(default_factory=list)  # those that have come since its last action
+    durations: list[float] = field(default_factory=list)  # beside each reward, if the env gives them
     steps: int = 0  # of this life. An agent that was done may come back
     lane: int = PASSING  # which, with its worker's place, gives its stream
     memory: Array | None = None
@@ -38,16 +39,19 @@ class Track:
     def is_open(self) -> bool:
         return len(self.rows) > len(self.rewards)
 
-    def close_row(self, reward: float) -> None:
+    def close_row(self, reward: float, duration: float | None = None) -> None:
         self.rewards.append(reward)
+        if duration is not None:
+            self.durations.append(duration)
         self.costs.append(self.open_costs)
         self.open_costs = []
 
     def take(self, ending: int, final: Floats | None) -> "Span":
         """Its rows that have their rewards."""
         count = len(self.rewards)
-        span = Span(self.rows[:count], self.rewards, ending, final, self.steps - len(self.rows), self.lane, self.costs)
-        self.rows, self.rewards, self.costs = self.rows[count:], [], []
+        first_step = self.steps - len(self.rows)
+        span = Span(self.rows[:count], self.rewards, ending, final, first_step, self.lane, self.costs, self.durations)
+        self.rows, self.rewards, self.costs, self.durations = self.rows[count:], [], [], []
         return span
 
     def end_life(self) -> None:
@@ -62,6 +66,7 @@ class Span(NamedTuple):
     first_step: int
     lane: int
     costs: list[list[float]]
+    durations: Sequence[float] = ()  # one for each row, or none
 
 
 class Lanes:
@@ -98,6 +103,9 @@ def as_fragment(
             last[at] = span.final
     truncated = np.array([span.final for span in spans if span.ending == TRUNCATED], np.float32).reshape(-1, widths[0])
     fragment = Fragment(records, rewards, endings, np.array(table, np.int64).reshape(-1, 3), truncated, last, moments)
+    if any(span.durations for span in spans):
+        durations = [duration for span in spans for duration in span.durations or [1.0] * len(span.rows)]
+        fragment = fragment._replace(durations=np.array(durations, np.float64))
     costs = [row for span in spans for row in span.costs]
     if not (count := max(map(len, costs), default=0)):
         return fragment
