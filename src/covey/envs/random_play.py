@@ -11,7 +11,7 @@ from covey.common.errors import EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.wording import brief
 from covey.envs.actions import action_decoder, action_shape, random_row
-from covey.envs.adapter import AdaptedEnv
+from covey.envs.adapter import AdaptedEnv, Step
 from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import SpaceData
@@ -76,15 +76,28 @@ class RandomPlayer:
         return f"step {self._length} of episode {len(self.episodes) + 1}"
 
     def _step(self) -> bytes:
+        action = self._next_action()
+        started = perf_counter()
+        outcome = self.env.step(action)
+        seconds = perf_counter() - started
+        self.step_seconds.append((self.env.is_compiled and self.env.unwrapped._core.step_seconds) or seconds)
+        return self.note(outcome)
+
+    def choose(self) -> Any:
+        """The next action, for a caller that steps the env itself, and then calls `note`."""
+        with self._globals:
+            return self._next_action()
+
+    def _next_action(self) -> Any:
         if not self._length:
             self.encoder.write(self.env.reset(self._seed)[0], self._row)
             self._seed = None
         self.encoder.inspect(self._row, self.where)
-        seen, action = self._row.tobytes(), self._draw_action()
-        started = perf_counter()
-        observation, reward, terminated, truncated, _ = self.env.step(action)
-        seconds = perf_counter() - started
-        self.step_seconds.append((self.env.is_compiled and self.env.unwrapped._core.step_seconds) or seconds)
+        return self._draw_action()
+
+    def note(self, outcome: Step) -> bytes:
+        observation, reward, terminated, truncated, _ = outcome
+        seen = self._row.tobytes()
         self._length += 1
         self._return += as_reward(reward)
         seen += repr(self._return).encode()

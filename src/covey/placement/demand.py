@@ -27,6 +27,7 @@ class Demand:
     memory_per_spare_cpu: int = 0
     least_memory: Mapping[str, int] = field(default_factory=dict)  # by what needs it: less, and it cannot run at all
     least_roaming_memory: Mapping[str, int] = field(default_factory=dict)  # the same, but a cluster can spread it
+    exclusive: str = ""  # something that only one trial at a time can have, such as a simulator with one licence
     asked: str = "1 CPU"  # the request in the user's own terms, with its sum
     origins: Mapping[str, str] = field(default_factory=dict)  # by resource: the settings that asked for it
 
@@ -58,6 +59,7 @@ class Grant:
     custom: Mapping[str, float] = field(default_factory=dict)
     node: str = ""
     remote_cpus: Mapping[str, int] = field(default_factory=dict)  # spare CPUs on other nodes
+    exclusive: str = ""
 
     def __str__(self) -> str:
         parts = [counted(self.cpus, "CPU")] + ([counted(self.gpus, "GPU")] if self.gpus else [])

@@ -60,7 +60,7 @@ class _Free:
 
 
 def _kind(demand: Demand) -> Hashable:
-    return demand.cpus, demand.gpus, demand.memory, demand.expected_memory, *demand.custom.items()
+    return demand.cpus, demand.gpus, demand.memory, demand.expected_memory, demand.exclusive, *demand.custom.items()
 
 
 class Ledger:
@@ -74,12 +74,15 @@ class Ledger:
         self._nodes = [_Free(node, at, lent[node.node]) for at, node in enumerate(capacity.nodes)]
         self._by_id = {free.machine.node: free for free in self._nodes}
         self._roomy = {free.position for free in self._nodes if free.cpus > TOLERANCE}
+        self._held = collections.Counter[str]()  # on all nodes, since one licence server may serve them all
         self._reasons: dict[Hashable, str] = {}
         for grant in running:
             self._take(grant, 1)
 
     def _take(self, grant: Grant, sign: int) -> None:
         self._trials += sign
+        if grant.exclusive:
+            self._held[grant.exclusive] += sign
         if free := self._by_id.get(grant.node):  # unless it has left
             free.take(grant, sign)
         for node, cpus in ((grant.node, 0), *grant.remote_cpus.items()):
@@ -104,6 +107,8 @@ class Ledger:
         for position, demand in enumerate(waiting):
             if (most_at_once is not None and self._trials >= most_at_once) or _kind(demand) in refused:
                 continue
+            if self._held[demand.exclusive]:
+                continue
             passed, free = [], None
             while heap and not free:
                 passed.append(self._nodes[heapq.heappop(heap)[-1]])
@@ -112,7 +117,10 @@ class Ledger:
                 free = next((node for node in self._nodes if not node.lacks(demand)), None)
             if free:
                 memory, devices = max(demand.memory, demand.expected_memory), free.pick_devices(demand.gpus)
-                grants[position] = Grant(demand.cpus, demand.gpus, devices, memory, demand.custom, free.machine.node)
+                where = free.machine.node
+                grants[position] = Grant(
+                    demand.cpus, demand.gpus, devices, memory, demand.custom, where, exclusive=demand.exclusive
+                )
                 self._take(grants[position], 1)
             else:
                 refused.add(_kind(demand))
@@ -150,6 +158,8 @@ class Ledger:
         """What `demand` lacks, in words, or nothing if it could start."""
         if most_at_once is not None and self._trials >= most_at_once:
             return f"a turn ({counted(most_at_once, 'trial')} at a time)"
+        if self._held[demand.exclusive]:
+            return f"its turn with {demand.exclusive}"
         if len(self._nodes) == 1:
             return self._reason(demand)
         # On many nodes that takes a while, and it changes little until they do.

@@ -106,6 +106,7 @@ class Iteration:
     policies: dict[str, PolicyReport] = field(default_factory=dict)  # those that learned
     agents: AgentsReport | None = None
     env_kind: str = "plain"
+    waiting_share: float = 0.0  # of a step's time, for an env that was found to wait
     seconds: dict[str, float] = field(
         default_factory=lambda: dict.fromkeys(("env", "inference", "learning", "evaluation"), 0.0)
     )

@@ -192,6 +192,11 @@ class Settings:
         return False
 
     @property
+    def learner_makes_env(self) -> bool:
+        """Whether a new policy's trainer makes an env of its own, for a moment."""
+        return False
+
+    @property
     def learns_from_data(self) -> bool:
         """Whether the algorithm learns from a data set, and never samples."""
         return False

@@ -78,6 +78,7 @@ class Trainer:
                 self._read_data()
             if settings.warm_start is not None:
                 lineup = dataclasses.replace(self._lineup, mapping=None)
+                self.sampler.release_env()  # a teacher plays on an env of its own
                 warm_start(settings, lineup, self._seating(lineup), self._learning, self.policy)
         except BaseException:
             self.sampler.close()
@@ -157,6 +158,8 @@ class Trainer:
             self._provenance = now
         for name, seen in self.sampler.descriptions.items():
             if not (policy := self.policies.get(name)):
+                if self.settings.learner_makes_env:
+                    self.sampler.release_env()
                 self.policies[name] = self.spec.new_trainer(self.settings.of_policy(name), seen, self._resources)
             elif seen is not policy.description:
                 policy.description.require_same_policy(seen)
@@ -225,6 +228,7 @@ class Trainer:
         iteration.recent_episodes = max(list(self._recent), iteration.episodes, key=len)
         iteration.crashes_in_all = self.counters.restarts + self.sampler.evaluation_crashes
         iteration.agents, iteration.env_kind = self.agents_report(), self.sampler.env_kind
+        iteration.waiting_share = self.sampler.layout.waiting_share if self.sampler.layout else 0.0
         for name, before in trained_before.items():
             policy = self.policies[name]
             new = policy.steps_trained - before
@@ -326,6 +330,8 @@ class Trainer:
         state = stored.state
         settings = settings or self.settings
         seen = self.sampler.descriptions
+        if settings.learner_makes_env:
+            self.sampler.release_env()
         policies = restored_policies(self.spec, settings, self._resources, stored, seen)
         self.settings, self.policies = settings, policies
         self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)

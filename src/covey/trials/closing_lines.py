@@ -35,6 +35,8 @@ def closing_lines(learning_advice: str, trial: TrialRecord, checkpoint: Path | N
         "learning": learning_advice,
         "evaluation": "a longer evaluation_interval, or evaluating in parallel, would help",
     }[bottleneck]
+    if bottleneck == "env" and "timers/env_waiting_share" in latest:
+        advice = "it mostly waits, so more copies would help, if it allows them"
     if bottleneck == "evaluation" and RATING in latest:
         advice = "fewer games or a longer rating_interval in self_play would help"
     spent = ", ".join(f"{share:.0%} {part}" for part, share in shares.items() if share)

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 
 from covey.common.nested import Config
 from covey.common.notices import Notice
 from covey.common.wording import counted, listed
 from covey.envs import atari, registry
 from covey.envs.agents.adapter import ONLY_AGENT
+from covey.envs.probe import Findings
 from covey.envs.source import env_name
 from covey.experiment.protocol import Description
 from covey.placement.demand import Demand, Grant
@@ -16,7 +18,7 @@ from covey.placement.machine import is_local_mode
 from covey.rl.agents.lineup import Lineup
 from covey.rl.limits.limit import Limit
 from covey.rl.offline.source import DataSource
-from covey.rl.sampling.layout import process_slots
+from covey.rl.sampling.layout import PROCESS_MEMORY, process_slots, require_one_copy
 from covey.rl.settings import Settings
 from covey.rl.warm_start import teacher
 from covey.store.segments import PATH_LENGTH
@@ -25,8 +27,7 @@ from covey.trials.planned_policies import PlannedPolicies
 from covey.trials.preview import Preview, Seen
 from covey.trials.results import result_keys
 
-PROCESS_MEMORY = 170 * 2**20  # of a process that has loaded the kernels, before its envs and batches
-LEAST_PROCESS_MEMORY = 50 * 2**20  # the part of that which processes cannot share
+LEAST_PROCESS_MEMORY = 50 * 2**20  # the part of a process's memory that processes cannot share
 TORCH_MEMORY = 300 * 2**20
 ROW_MEMORY = 1024  # a guess at one step of a batch, without its images
 BATCH_COPIES = 4  # the worker's records, its fragment, the joined fragments and the learner's batch
@@ -40,7 +41,10 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     # Setting isolate_workers spares a costly simulator every extra start.
     may_make = settings.isolate_workers is None
     needs_sizes = settings.keeps_raw_observations or any(model.custom_model for model in settings.models)
-    seen = preview.spaces(source, settings.num_workers, may_make, needs_sizes) if preview and source else Seen()
+    seen = preview.spaces(source, settings, may_make, needs_sizes) if preview and source else Seen()
+    findings = seen.findings or Findings(0.0)
+    if findings.only_one:
+        require_one_copy(settings, findings.only_one)
     if data and not source:
         cast = data.seating(Lineup(settings.multiagent)).cast
         seen = Seen() if data.has_agents(cast) else Seen(*cast.spaces[ONLY_AGENT], is_own=True)
@@ -67,6 +71,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
             "episodes, unless the env has get_state() and set_state()"
         )
     has_user_code = dialect.runs_users_hooks(config, settings)
+    facts |= _about_copies(settings, findings, has_user_code)
     features = (
         bool(settings.evaluation_interval),
         bool(settings.info_metrics or settings.for_evaluation.info_metrics),
@@ -75,13 +80,17 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     has_known_steps = counts_env_steps and not is_vector and settings.has_known_iteration_steps
     demand = demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory())
+    if findings.only_one:
+        demand = dataclasses.replace(demand, exclusive=env_name(settings.env), roaming_cpus=0)
+    elif findings.waits:
+        demand = _with_waiting_workers(demand, settings)
     return Description(
         demand=dataclasses.replace(demand, asked=dialect.asked_for(demand.asked)),
         subject=env_name(settings.env) if source else "data",
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
-        explain_grant=functools.partial(_explain_grant, settings),
+        explain_grant=functools.partial(_explain_grant, settings, findings.waits),
         result_keys=result_keys(
             dialect,
             not (settings.keeps_raw_observations or settings.samples_while_learning),
@@ -98,6 +107,41 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         unseen_keys=_unseen_keys(settings, preview if may_make else None) if source else (),
         can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
     )
+
+
+def _about_copies(settings: Settings, findings: Findings, has_user_code: bool) -> dict[str, str]:
+    facts = {}
+    if findings.only_one:
+        facts["Copies"] = (
+            f"one, since {findings.only_one}. Trials take turns. For each evaluation the env is closed and made anew, "
+            "and then the training episode is played again up to where it was"
+        )
+    if findings.waits:
+        facts["Waits"] = ". ".join([f"a step {findings.pace}", *_side_by_side(settings, findings, has_user_code)])
+    return facts
+
+
+def _side_by_side(settings: Settings, findings: Findings, has_user_code: bool) -> Iterator[str]:
+    workers, envs = len(settings.worker_indices), settings.num_envs_per_worker
+    if workers > 1:
+        yield f"The {workers} workers wait side by side, in more processes than there are CPUs if need be"
+    if envs == 1 or findings.is_vector:
+        return
+    whose = f"Each worker's {envs} copies" if workers > 1 else f"The {envs} copies"
+    if findings.not_in_threads:
+        yield (
+            f"{whose} take turns, and do not step in threads, since {findings.not_in_threads}. With a worker for each "
+            f"(num_workers={settings.envs}), they would wait side by side"
+        )
+    else:
+        yield f"{whose} wait side by side in threads{', unless callbacks watch their episodes' * has_user_code}"
+
+
+def _with_waiting_workers(demand: Demand, settings: Settings) -> Demand:
+    """They get processes without getting CPUs."""
+    processes = len(settings.worker_indices) + max(1, settings.evaluation_num_workers) - 2
+    memory = demand.expected_memory + processes * demand.memory_per_spare_cpu
+    return dataclasses.replace(demand, expected_memory=memory, memory_per_spare_cpu=0)
 
 
 def _limits_text(settings: Settings) -> str:
@@ -189,13 +233,15 @@ def demand_of(settings: Settings, is_torch: bool, image_words: int, least: dict[
     )
 
 
-def _explain_grant(settings: Settings, grant: Grant) -> str:
+def _explain_grant(settings: Settings, waits: bool, grant: Grant) -> str:
     workers = settings.num_workers + settings.evaluation_num_workers
     slots = process_slots(settings, grant.cpus + sum(grant.remote_cpus.values()))
     if is_local_mode():
         slots = 1
     elif settings.isolate_workers:
         return "Each worker has a process of its own"
+    elif waits:
+        return ""  # the line on its waiting says where its copies are
     if settings.samples_while_learning and slots > 1:
         return "Sampling runs beside learning, in other processes, if it takes long enough to gain"
     if workers < 2:

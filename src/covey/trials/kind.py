@@ -31,12 +31,12 @@ from covey.trials.stored_code import needed_imports
 from covey.trials.trainee import AlgorithmTrainee
 
 
-def algorithm_kind(dialect: Dialect) -> TrialKind:
+def algorithm_kind(dialect: Dialect, preview: Preview | None = None) -> TrialKind:
     spec = dialect.spec
     return TrialKind(
         spec.name,
         functools.partial(AlgorithmTrainee, dialect),
-        describe=functools.partial(describe, dialect, preview=Preview()),
+        describe=functools.partial(describe, dialect, preview=preview or Preview()),
         complete=_completed,
         prepare=functools.partial(ensure_compiled, ACTING, *spec.kernels),
         saves_on_request=True,

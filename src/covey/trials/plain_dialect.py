@@ -1,11 +1,12 @@
 """The names of `covey.algorithms` and `covey.fit`, as a dialect that experiments can be written in."""
 
+import contextlib
 import dataclasses
 import re
 
 from covey.algorithms import Algorithm, CustomAlgorithm
 from covey.algorithms.base import Job, config_of
-from covey.common.errors import ConfigError, OptionError
+from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config
 from covey.common.wording import listed
 from covey.experiment.protocol import TrialKind
@@ -15,6 +16,7 @@ from covey.trials.catalogue import ALGORITHMS
 from covey.trials.dialect import ADJUSTABLE, Dialect
 from covey.trials.kind import algorithm_kind
 from covey.trials.plain_settings import from_data, require_sound_class, setting_names
+from covey.trials.preview import Preview
 
 PLANNED_STEPS = "planned_steps"  # the run's `steps`, which some defaults follow from
 RAMP_SHARE = 0.25  # of those, over which constraints tighten
@@ -120,6 +122,14 @@ class PlainDialect(Dialect):
             notices.append("info_keys has no effect, since there is no extra_loss.")
         return settings, notices
 
+    def with_possible_envs(self, config: Config, preview: Preview) -> Config:
+        """The default number of `envs` gives way to an env that allows one instance. Any other is refused later."""
+        if config.get("envs") == self._class.envs > 1 and config.get("env") is not None:
+            with contextlib.suppress(CoveyError):  # the plan says what is wrong
+                if preview.allows_one_instance(self.settings(config)[0]):
+                    return config | {"envs": 1}
+        return config
+
     def asked_for(self, request: str) -> str:
         return ""  # Ray's trials reserve CPUs, and the plan tells its users what became of that
 
@@ -130,9 +140,11 @@ class PlainDialect(Dialect):
 
 
 def kind_of(algorithm_class: type[Algorithm]) -> TrialKind:
-    kind = algorithm_kind(PlainDialect(algorithm_class))
+    dialect, preview = PlainDialect(algorithm_class), Preview()
+    kind = algorithm_kind(dialect, preview)
     return dataclasses.replace(
         kind,
+        complete=lambda config, seed: dialect.with_possible_envs(kind.complete(config, seed), preview),
         algorithm_class=algorithm_class,
         is_built_in=not issubclass(algorithm_class, CustomAlgorithm),
         columns=dict(kind.columns) | {"episode_reward_mean": "return"},

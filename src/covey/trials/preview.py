@@ -1,24 +1,28 @@
-"""A look at an env's spaces before launch, since the learner, the memory and the algorithm's fit depend on them."""
+"""A look at an env before launch, since the learner, the memory and the trials' turns depend on what it is like."""
 
 import contextlib
 import itertools
 import os
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from covey.backends.aside import Aside
 from covey.backends.cluster import connection
-from covey.backends.protocol import Slot
-from covey.common.errors import ConfigError, CoveyError
+from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import is_same
 from covey.common.wording import suggestion
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.pettingzoo import ModuleEnv
+from covey.envs.probe import Findings, Probe
 from covey.envs.provenance import named_paths
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
+from covey.placement.machine import is_local_mode
+from covey.rl.sampling.copies import FIRST_PATIENCE_SECONDS, LONGEST_PATIENCE_SECONDS, tried_apart, why_only_one
+from covey.rl.sampling.layout import probe_for
+from covey.rl.settings import Settings
 from covey.trials.info_search import InfoFindings, search_info
 
 MOST_ENVS, MOST_FILES, PATIENCE_SECONDS = 4, 8, 15.0
@@ -33,10 +37,11 @@ class Seen(NamedTuple):
     is_own: bool = False  # whether they were seen under this env_config
     cast: Cast | None = None  # in the place of the spaces, where there are several agents
     is_vector: bool = False
+    findings: Findings | None = None  # of a user's env
 
 
 class Preview:
-    """Each env is made once, a user's in a process of its own. What goes wrong is left for the trial to report."""
+    """Each env is looked at once, a user's in other processes. What goes wrong is left for the trial to report."""
 
     def __init__(self) -> None:
         self._seen: dict[tuple[str, bool, object], tuple[Any, Seen | None]] = {}
@@ -68,7 +73,11 @@ class Preview:
                 f"{option} names {name!r}, which is not found from {Path.cwd()}.{suggestion(name, beside)} {error}"
             )
 
-    def spaces(self, source: EnvSource, num_workers: int, may_make: bool, needs_sizes: bool) -> Seen:
+    def allows_one_instance(self, settings: Settings) -> bool:
+        findings = self.spaces(settings.find_env(), settings, settings.isolate_workers is None, False).findings
+        return bool(findings and findings.only_one)
+
+    def spaces(self, source: EnvSource, settings: Settings, may_make: bool, needs_sizes: bool) -> Seen:
         """Without `needs_sizes`, any space with the same images may stand for the observations."""
         entry_point = str(source.spec.entry_point) if source.spec and not source.spec.additional_wrappers else ""
         is_gymnasiums = (
@@ -81,9 +90,9 @@ class Preview:
         creator = source.creator if isinstance(source.creator, ModuleEnv) else id(source.creator)
         env = source.name, source.as_agents, creator  # two lambdas have one name
         if may_make and env not in self._seen and len(self._seen) < MOST_ENVS:
-            context, found = EnvContext(source.config, min(1, num_workers), 0, num_workers), None
+            context, found = EnvContext(source.config, min(1, settings.num_workers), 0, settings.num_workers), None
             with contextlib.suppress(CoveyError):
-                found = _Looker().look(source, context) if is_gymnasiums else _ask("look", source, context)
+                found = _Looker().look(source, context) if is_gymnasiums else _examined(probe_for(settings), context)
             self._seen[env] = source.config, found
         config, seen = self._seen.get(env, (None, None))
         return seen._replace(is_own=is_same(config, source.config)) if seen else Seen()
@@ -94,7 +103,14 @@ class _Looker:
         with contextlib.closing(source.make(context)) as env:
             if isinstance(env, AgentsEnv):
                 return Seen(cast=env.cast)
-            return Seen(env.observation_space, env.action_space, is_vector=isinstance(env, VectorEnvAdapter))
+            seen = Seen(env.observation_space, env.action_space, is_vector=isinstance(env, VectorEnvAdapter))
+            return seen._replace(findings=Findings(0.0, is_compiled=True)) if env.is_compiled else seen
+
+    def probe(self, probe: Probe) -> Findings:
+        try:
+            return probe.run(check_sharing=True)
+        except EnvError as error:  # the look may have used up this process's only instance
+            return Findings(0.0, conflict=str(error))
 
     def error_of(self, source: EnvSource, context: EnvContext) -> str:
         try:
@@ -112,13 +128,20 @@ class _Looker:
 
 
 def _ask(method: str, *arguments: Any) -> Any:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    with contextlib.closing(new_backend()) as backend, contextlib.suppress(CoveyError):
-        host, is_asked = backend.host(_Looker, (), Slot(), lambda text: None), False
-        while time.monotonic() < deadline:
-            if reply := backend.wait(0.5):
-                if is_asked or reply.failure:
-                    return reply.value
-                host.call(method, *arguments)
-                is_asked = True
+    with contextlib.suppress(CoveyError), Aside(new_backend(), _Looker) as looker:
+        return looker.ask(PATIENCE_SECONDS, method, *arguments)
     return None
+
+
+def _examined(probe: Probe, context: EnvContext) -> Seen:
+    with Aside(new_backend(), _Looker) as looker:
+        seen: Seen = looker.ask(FIRST_PATIENCE_SECONDS, "look", probe.source, context)
+        if seen.findings:
+            return seen
+        if is_local_mode():  # the env is in the user's process then, where a step could stop at a breakpoint
+            return seen._replace(findings=Findings(0.0, only_one=why_only_one(probe, new_backend, steps=0)))
+        try:
+            findings = looker.ask(LONGEST_PATIENCE_SECONDS, "probe", probe)
+        except CoveyError:
+            return seen
+    return seen._replace(findings=tried_apart(probe, findings, new_backend, wants_threads=True))

@@ -166,6 +166,8 @@ def iteration_result(
     }
     if fits := [report.statistics[LIKELIHOOD] for report in reports.values() if LIKELIHOOD in report.statistics]:
         result[LIKELIHOOD] = sum(fits) / len(fits)
+    if iteration.waiting_share:
+        result["timers"]["env_waiting_share"] = iteration.waiting_share
     if iteration.env_kind != "plain":
         result["env_kind"] = iteration.env_kind
     if agents := iteration.agents:

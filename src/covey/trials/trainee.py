@@ -33,6 +33,7 @@ def granted(grant: Grant, observer: Callable[[Any], UserObserver] | None = None)
         gpus=grant.gpus,
         remote_cpus=grant.remote_cpus,
         lent_cpus=lent_cpus,
+        has_one_instance=bool(grant.exclusive),
     )
 
 

@@ -121,6 +121,10 @@ class OffPolicySettings(Settings):
         return True
 
     @property
+    def learner_makes_env(self) -> bool:
+        return bool(self.hindsight_share)
+
+    @property
     def learning_rates(self) -> tuple[float | Schedule, ...]:
         """Of each optimiser."""
         raise NotImplementedError

@@ -70,6 +70,10 @@ class WorkerGroup:
             from covey.rl.sampling.compiled_worker import CompiledWorker
 
             return CompiledWorker(recipe, streams, self._watchdog, first)
+        if recipe.steps_in_threads:
+            from covey.rl.sampling.threaded_worker import ThreadedWorker
+
+            return ThreadedWorker(recipe, streams, self._watchdog, first)
         from covey.rl.sampling.single_agent_worker import SingleAgentWorker
 
         return SingleAgentWorker(recipe, streams, self._watchdog, first)

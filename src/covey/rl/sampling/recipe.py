@@ -68,6 +68,7 @@ class WorkerRecipe:
     lineup: Lineup
     is_evaluation: bool = False
     observer: Callable[[Any], UserObserver] | None = None  # called with the worker
+    steps_in_threads: bool = False  # whether a worker's envs wait side by side
 
     @property
     def num_workers(self) -> int:

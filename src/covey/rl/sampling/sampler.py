@@ -5,14 +5,11 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
 from covey.array.cpu.kernel_cache import ensure_compiled
-from covey.array.cpu.threads import Helpers
-from covey.backends.protocol import Backend
 from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.envs.agents.adapter import Cast
@@ -30,24 +27,12 @@ from covey.rl.kernels import ACTING
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.sampling.layout import ProcessLayout, lay_out
 from covey.rl.sampling.pool import WorkerPool, changes_to_envs
-from covey.rl.sampling.recipe import Quota, Seen, Snapshot, UserObserver, WorkerRecipe
+from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
+from covey.rl.sampling.resources import Resources as Resources
 from covey.rl.settings import Settings, least_memory
 from covey.store.state import State
 
 GENERATIONS_PER_BATCH = 1_000_000  # keeps the seeds of workers started at different times apart
-
-
-@dataclass(frozen=True)
-class Resources:
-    """What a trainer is handed by whoever runs it."""
-
-    cpus: float
-    make_backend: Callable[[], Backend] | None  # None keeps every worker in this process
-    observer: Callable[[Any], UserObserver] | None = None
-    gpus: float = 0
-    remote_cpus: Mapping[str, int] = dataclasses.field(default_factory=dict)  # spare CPUs by node
-    lent_cpus: Callable[[], float] = float  # that nobody needs at the moment. Only the learner's threads use them
-    helpers: Helpers = dataclasses.field(default_factory=Helpers)
 
 
 class Sampler:
@@ -63,6 +48,7 @@ class Sampler:
         self._generation = self._restarts_before = self._evaluation_restarts_before = 0
         self._lineup = Lineup(settings.multiagent)
         self._setup = Setup.NO
+        self._request: tuple[Any, ...] = ()  # for the evaluation workers, until it is sent
         self.evaluation_crashes = 0  # since training began
         self.layout: ProcessLayout | None = None
         self.env_kind, self.provenance = "plain", Provenance()
@@ -86,7 +72,8 @@ class Sampler:
         bare = dataclasses.replace(self._settings, env=None, env_config={}, evaluation_config={}, callbacks=None)
         bare = dataclasses.replace(bare, info_metrics=settings.info_metrics)
         source, observer = settings.find_env(), self._resources.observer
-        return WorkerRecipe(bare, self._describe, source, settings.explore, lineup, is_evaluation, observer)
+        in_threads = bool(self.layout and self.layout.steps_in_threads and not is_evaluation)
+        return WorkerRecipe(bare, self._describe, source, settings.explore, lineup, is_evaluation, observer, in_threads)
 
     def adopt(self, settings: Settings, lineup: Lineup) -> None:
         """`settings` differ only in their policies and mapping."""
@@ -100,10 +87,10 @@ class Sampler:
 
     def _start(self, is_evaluation: bool) -> WorkerPool:
         ensure_compiled(ACTING)
-        recipe, around = self._recipe(is_evaluation), self._resources
-        if self.layout is None:
-            may_start_processes = around.make_backend is not None
-            self.layout = lay_out(self._settings, around.cpus, around.remote_cpus, may_start_processes, is_evaluation)
+        around = self._resources
+        self.layout = self.layout or lay_out(self._settings, around, is_evaluation)
+        self.release_env()
+        recipe = self._recipe(is_evaluation)
         layout = self.layout.evaluation if is_evaluation else self.layout.sampling
         role = "evaluation" if is_evaluation else "sampling"
         saved = dict(zip(recipe.indices, self._saved.get(role, []), strict=False))
@@ -115,6 +102,12 @@ class Sampler:
             pool.close()
             raise
         return pool
+
+    def release_env(self) -> None:
+        """If the env allows one instance, close that. Its workers go on as after a resume, when next needed."""
+        if self.layout and self.layout.has_one_instance and (self._sampling or self._evaluation):
+            self._saved = {role: saved for role, saved in self.save().items() if role not in self._inherited}
+            self.close()
 
     def _take_spaces(self, recipe: WorkerRecipe, seen: list[Seen]) -> None:
         self.cast = self.cast if recipe.is_evaluation and self.cast else seen[0].cast
@@ -187,7 +180,7 @@ class Sampler:
         settings, layout, busy = self._settings, self.layout, 0
         if layout and evaluates and settings.evaluation_parallel_to_training and not layout.evaluation.includes_own:
             busy += layout.evaluation.processes * layout.evaluation.threads
-        if layout and settings.samples_while_learning:
+        if layout and settings.samples_while_learning and not layout.samplers_are_idle:
             pool = layout.sampling
             busy += (pool.processes - len(pool.nodes) - pool.includes_own) * pool.threads
         return max(1, math.floor(self._resources.cpus + self._resources.lent_cpus() - busy + 1e-9))
@@ -236,10 +229,18 @@ class Sampler:
         self._start_playing("evaluate", copy.deepcopy(snapshots), number, self._quotas(int(total), is_steps))
 
     def _start_playing(self, method: str, *arguments: object) -> None:
+        self._request = (method, *arguments)
+        if not (self.layout and self.layout.has_one_instance):  # else training may yet need the env
+            self._send_request()
+
+    def _send_request(self) -> None:
+        (method, *arguments), self._request = self._request, ()
         self._evaluation_restarts_before = self.evaluation.restarts
         self.evaluation.start(method, *arguments)
 
     def finish_evaluation(self) -> list[EpisodeSummary]:
+        if self._request:
+            self._send_request()
         episodes = [episode for played in self.evaluation.finish() for episode in played]
         episodes += self._crashed_episodes(self.evaluation.restarts - self._evaluation_restarts_before)
         self.evaluation_crashes += sum(episode.crashed for episode in episodes)
