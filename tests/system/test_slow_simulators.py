@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from support import same_bits, saved_weights, tiny, trained
+from support import same_bits, saved_weights, small, tiny, trained, wait_until, weights
 from tiers import thorough
 from toy_simulators import (
     AsksASubprocess,
@@ -25,6 +25,7 @@ from covey.envs import probe
 from covey.envs.probe import Probe
 from covey.envs.source import find_env
 from covey.experiment.site import new_backend
+from covey.rl.off_policy.trainer import OffPolicyTrainer
 from covey.rl.sampling.copies import tried_apart
 
 SMALL_PPO = {"network": nn.MLP(8), "batch_steps": 32, "minibatch_size": 32}
@@ -144,8 +145,8 @@ def test_a_built_algorithm_starts_warm_and_evaluates_beside_training_with_one_li
         return own.evaluation(evaluation_interval=1, evaluation_parallel_to_training=True)
 
     covey.init(num_cpus=1)
-    (weights, results), (free_weights, free_results) = trained(config(free_port()), 2), trained(config(None), 2)
-    assert same_bits(weights, free_weights)
+    (ours, results), (free_weights, free_results) = trained(config(free_port()), 2), trained(config(None), 2)
+    assert same_bits(ours, free_weights)
     assert [one["evaluation"]["hist_stats"] for one in results] == [
         one["evaluation"]["hist_stats"] for one in free_results
     ]
@@ -167,3 +168,36 @@ def test_copies_that_cannot_exist_are_refused_by_name(envs, workers, named):
     with pytest.raises(covey.ConfigError, match="allows only one instance") as refusal:
         covey.fit(PPO(envs=envs), Licensed, env_config={"port": free_port()}, steps=64, workers=workers)
     assert str(refusal.value).endswith(named)
+
+
+def test_updates_run_while_the_simulator_steps_with_the_same_bits_as_in_turn(tmp_path, monkeypatch):
+    def config(seconds, **options):
+        env_config = {"seconds": seconds, "log": str(log)}
+        own = {"learn_while_sampling": True, "rollout_fragment_length": 4, "observation_filter": "MeanStdFilter"}
+        return small("DQN", env=Waits, env_config=env_config, **own | options)
+
+    def learn(self, *arguments, learn=OffPolicyTrainer.learn):
+        """It goes on only once the env has taken a further step, which it never would if the two took turns."""
+        wait_until(lambda: logged_steps() > before + arguments[1] + arguments[2], 20)
+        learn(self, *arguments)
+
+    def logged_steps():
+        return sum(len(path.read_text().splitlines()) for path in log.iterdir())
+
+    (log := tmp_path / "log").mkdir()
+    covey.init(num_cpus=1)
+    algorithm = config(0.003).build()
+    before = logged_steps()
+    with monkeypatch.context() as patch:
+        patch.setattr(OffPolicyTrainer, "learn", learn)
+        algorithm.train()
+    checkpoint = algorithm.save()
+    algorithm.stop()
+
+    covey.init(local_mode=True)
+    resumed = config(0).build()
+    resumed.restore(checkpoint)
+    resumed.train()
+    in_turn = trained(config(0), 2)[0]
+    assert same_bits(weights(resumed), in_turn)
+    assert not same_bits(in_turn, trained(config(0, learn_while_sampling=False), 2)[0])

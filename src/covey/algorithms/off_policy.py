@@ -69,6 +69,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             "rollout_fragment_length": fragment,
             "target_network_update_freq": 0,
             "normalize_values": True,
+            "learn_while_sampling": True,
         }
         if self.return_steps is None:
             config["n_step"] = 1 if self.hindsight else 3

@@ -192,6 +192,11 @@ class Settings:
         return False
 
     @property
+    def always_overlaps(self) -> bool:
+        """Whether workers sample during updates even on a compiled env, which has nothing to gain from that."""
+        return self.samples_while_learning
+
+    @property
     def learner_makes_env(self) -> bool:
         """Whether a new policy's trainer makes an env of its own, for a moment."""
         return False

@@ -44,7 +44,7 @@ class Training:
         settings, started, group = self._settings, perf_counter(), None
         if settings.learns_from_data:
             take = self._draw_batch
-        elif settings.samples_while_learning:
+        elif self._sampler.overlaps:
             take = self._take_batch_while_learning
         else:
             take, group = self._take_batch, self._sampler.sampling.only_group
@@ -54,6 +54,8 @@ class Training:
         goal = self._clock + max(settings.least_iteration_steps, epoch)
         deadline = started + (settings.min_time_s_per_iteration or 0)
         try:
+            if not self._sampler.overlaps:  # a checkpoint may be from a run that did
+                self._learn_from_pending()
             while self._clock < goal or perf_counter() < deadline:
                 if not (group and has_rounds and self._take_rounds(group, goal - self._clock)):
                     take(snapshots)
@@ -89,17 +91,20 @@ class Training:
             snapshots[name] = policy.snapshot(clock)
         self._sampler.start_batch(snapshots)
         self._waited += perf_counter() - started
-        if self._pending:
-            earlier, steps = self._pending.pop()
-            steps_before = max(0, clock - steps)
-            # The batch that waited is taken to have had as many agents at a step as the run has had on average.
-            self._learn(earlier, steps_before, steps, self._counters.agent_steps * steps_before // max(1, clock))
+        self._learn_from_pending()
         fragments: dict[str, list[Fragment]] = {name: [] for name in self._policies}
         started = perf_counter()
         self._receive(self._sampler.finish_batch(), fragments)
         self._pending.append(Sampled(fragments, self._clock - clock))
         self._waited += perf_counter() - started
         self._counters.batches += 1
+
+    def _learn_from_pending(self) -> None:
+        if self._pending:
+            clock, (earlier, steps) = self._clock, self._pending.pop()
+            steps_before = max(0, clock - steps)
+            # The batch that waited is taken to have had as many agents at a step as the run has had on average.
+            self._learn(earlier, steps_before, steps, self._counters.agent_steps * steps_before // max(1, clock))
 
     def _draw_batch(self, snapshots: dict[str, Snapshot]) -> None:
         """Policies draw from their data sets themselves, and each row counts as a step."""

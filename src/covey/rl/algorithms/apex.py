@@ -32,6 +32,10 @@ class ApexSettings(DQNSettings):
         return True
 
     @property
+    def always_overlaps(self) -> bool:
+        return True
+
+    @property
     def update_rate(self) -> float:
         """Here `training_intensity` is exactly the rows replayed for each step sampled, and 1 by default."""
         return self.updates_per_step or (self.training_intensity or 1) / self.train_batch_size

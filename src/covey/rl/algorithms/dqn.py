@@ -103,7 +103,7 @@ class DQNSettings(OffPolicySettings):
             yield "epsilon", "epsilon and exploration_config both say how to explore. Give one of them."
         if isinstance(self.epsilon, list) and any(value > 1 for _, value in self.epsilon):
             yield "epsilon", f"epsilon's values must be from 0 to 1; got {self.epsilon}."
-        if self.exploration_config.type == "PerWorkerEpsilonGreedy" and not self.samples_while_learning:
+        if self.exploration_config.type == "PerWorkerEpsilonGreedy" and not self.always_overlaps:
             yield "type", "PerWorkerEpsilonGreedy is Ape-X's. Use ApexDQNConfig, or 'EpsilonGreedy'."
         if self.normalize_values and self.num_atoms > 1:
             yield (

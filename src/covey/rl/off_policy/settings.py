@@ -66,6 +66,7 @@ class OffPolicySettings(Settings):
     target_network_update_freq: Whole | Amount = 0
     tau: Share = 0.005
     normalize_values: bool = False
+    learn_while_sampling: bool = False  # workers then act one round behind, however the two are timed
     hindsight_share: Annotated[float, Interval(ge=0, lt=1)] = 0.0  # of a batch's rows, which get another goal
 
     @property
@@ -119,6 +120,14 @@ class OffPolicySettings(Settings):
     @property
     def keeps_raw_observations(self) -> bool:
         return True
+
+    @property
+    def samples_while_learning(self) -> bool:
+        return self.learn_while_sampling
+
+    @property
+    def always_overlaps(self) -> bool:
+        return False
 
     @property
     def learner_makes_env(self) -> bool:
@@ -223,6 +232,8 @@ class OffPolicySettings(Settings):
         if self.store_buffer_in_checkpoints:
             buffer += ". Checkpoints hold it, and share on disk the rows that they have in common"
         updates = f"{pace}, on {self.train_batch_size:,} rows each, after {starts:,} steps"
+        if self.learn_while_sampling:
+            updates += ". They run while the next round is sampled, unless the env is compiled"
         if self.model.use_lstm:
             length = min(self.model.max_seq_len, self.train_batch_size)
             updates += f". The rows come in sequences of {length}, after a burn-in of {replay.replay_burn_in} steps"

@@ -115,12 +115,13 @@ def _spread(settings: Settings, around: Resources, findings: Findings, isolates_
     if not findings.not_in_threads:
         steps /= settings.num_envs_per_worker
     samplers, includes_own = worthwhile_processes(workers, steps, seconds, here + len(nodes), least_gain), True
-    are_idle = findings.waits
-    if settings.samples_while_learning:
-        each = steps * (seconds + GUESSED_STEP_SECONDS)
+    are_idle, each = findings.waits, steps * (seconds + GUESSED_STEP_SECONDS)
+    is_fast = findings.is_compiled or workers * each < LEAST_GAIN_SECONDS
+    if settings.always_overlaps or (settings.samples_while_learning and not is_fast):
         learning = math.inf if settings.model.has_unknown_work else settings.batch_flop / GUESSED_FLOP_PER_SECOND
         if apart := processes_beside_learner(workers, each, learning, samplers, here + len(nodes) - 1):
             samplers, includes_own, here = apart, False, here - 1
+        are_idle |= not settings.always_overlaps and workers * each < learning / 2
     left = slots - min(samplers, here) - (not includes_own) if overlaps else slots
     others = worthwhile_processes(evaluators, settings.iteration_steps / evaluators, seconds, left, least_gain)
     evaluation = (

@@ -175,6 +175,12 @@ class Sampler:
         """How many the sampling workers are spread over."""
         return self.layout.sampling.processes if self.layout else 0
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether workers act one version behind. That changes the result, so it never depends on a time or a place."""
+        settings = self._settings
+        return settings.always_overlaps or (settings.samples_while_learning and self.env_kind != "compiled")
+
     def learning_cpus(self, evaluates: bool) -> int:
         """Those that no sampler and no evaluation needs while the learner works."""
         settings, layout, busy = self._settings, self.layout, 0

@@ -22,6 +22,7 @@ TRAINING: Mapping[str, tuple[str, ...]] = {
     "tau": (),
     "normalize_values": (),
     "hindsight_share": (),
+    "learn_while_sampling": (),
 }
 NESTED = {"buffer_size": "replay_buffer_config/capacity"} | {
     name: f"replay_buffer_config/{name}"
