@@ -100,6 +100,9 @@ bench-limits: .venv/.installed
 	$(BIN)/pip install -q scipy
 	$(BIN)/python benchmarks/limits.py $(ONLY)
 
+bench-server: .venv/.installed-dev
+	$(BIN)/python benchmarks/server.py
+
 # Gymnasium-Robotics 1.4.2 cannot make its Fetch envs with MuJoCo 4.
 bench-goals: .venv/.installed-dev
 	$(BIN)/pip install -q gymnasium-robotics "mujoco<3.4"

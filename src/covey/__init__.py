@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from covey.compat.ray.rllib.algorithms.sac import SAC, SACConfig
     from covey.compat.ray.rllib.algorithms.td3 import TD3, TD3Config
     from covey.envs.compiled.env import CompiledEnv
+    from covey.envs.http.env import HttpEnv
     from covey.envs.registry import register_env
     from covey.envs.simulation import Simulation, SimulationAgent
     from covey.evaluation.evaluate import evaluate
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from covey.fitting.run import Run, Trial, load_run
     from covey.rl.policy.policy import Policy
     from covey.runtime import available_resources, cluster_resources, get_gpu_ids, init, is_initialized, shutdown
+    from covey.serving import PolicyServer, serve
     from covey.trials.folders import load_policy
 
 __all__ = [
@@ -73,10 +75,12 @@ __all__ = [
     "DQNConfig",
     "DivergenceError",
     "EnvError",
+    "HttpEnv",
     "IMPALAConfig",
     "MARWILConfig",
     "PPOConfig",
     "Policy",
+    "PolicyServer",
     "Progress",
     "ResourceError",
     "Run",
@@ -110,6 +114,7 @@ __all__ = [
     "remote",
     "rllib",
     "search",
+    "serve",
     "shutdown",
     "train",
     "tune",
@@ -121,6 +126,7 @@ _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
     "envs.compiled.env": ["CompiledEnv"],
+    "envs.http.env": ["HttpEnv"],
     "envs.registry": ["register_env"],
     "envs.simulation": ["Simulation", "SimulationAgent"],
     "evaluation.evaluate": ["evaluate"],
@@ -128,6 +134,7 @@ _HOMES = {
     "fitting.options": ["Agents", "Search"],
     "fitting.progress": ["Progress"],
     "fitting.run": ["Run", "Trial", "load_run"],
+    "serving": ["PolicyServer", "serve"],
     "trials.folders": ["load_policy"],
     "rl.policy.policy": ["Policy"],
     **{f"rllib.algorithms.{name.lower()}": [name, f"{name}Config"] for name in _ALGORITHMS},

@@ -210,7 +210,7 @@ class _Interpreter:
             return _quoted_number(text) if is_quoted else typed_values.users_own(text)
         if keys[:1] == ["stop"]:
             return typed_values.stop_threshold(keys[-1], text.strip())
-        if _NAME_KEYS.intersection(keys):
+        if _NAME_KEYS.intersection(keys) and keys[:2] != ["env", "http"]:
             return text if is_quoted else typed_values.name(text)
         return _option(text, path)
 

@@ -364,6 +364,26 @@ def export(
 
 
 @app.command()
+def serve(
+    checkpoint: Checkpoint,
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes any free one.")] = 9900,
+    host: Annotated[
+        str, typer.Option(help="Any but a loopback address needs a token in COVEY_HTTP_TOKEN.")
+    ] = "127.0.0.1",
+    explore: Annotated[bool, typer.Option("--explore", help="Sample actions, as in training.")] = False,
+    episode_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Forget an episode that is silent for this long.")
+    ] = 600.0,
+    imports: Imports = None,
+    policy: PolicyId = None,
+) -> None:
+    """Answer HTTP clients with the actions of the policy in CHECKPOINT, until Ctrl-C."""
+    prepare(imports)
+    loaded = covey.load_policy(checkpoint, policy_id=policy)
+    covey.serve(loaded, port=port, host=host, explore=explore, episode_timeout=episode_timeout)
+
+
+@app.command()
 def check(
     env: EnvName,
     imports: Imports = None,

@@ -7,13 +7,16 @@ from typing import Any
 
 from covey import algorithms, search
 from covey.algorithms import Algorithm
+from covey.cli.file_spaces import space_from
 from covey.common.errors import ConfigError, OptionError
 from covey.common.nested import Config
 from covey.common.wording import brief, listed, suggestion
+from covey.envs.http.env import HttpEnv
 from covey.envs.scripted import find_callable
 from covey.experiment.launch import Launch
 from covey.fitting.options import Agents, Search
 from covey.fitting.request import Request, launch_for
+from covey.trials.http_runs import WHY_ALONE
 from covey.trials.plain_settings import setting_names
 
 _ARGUMENTS = [field.name for field in dataclasses.fields(Request) if field.name not in ("name", "resume")]
@@ -72,7 +75,18 @@ def plain_launch(name: str, entry: Config, resume: bool) -> Launch:
             arguments[key] = group(
                 **known_keys(arguments[key], [field.name for field in dataclasses.fields(group)], key)
             )
+    if isinstance(arguments.get("env"), dict):
+        if entry.get("confirm"):
+            raise OptionError(WHY_ALONE, "confirm")
+        arguments["env"] = _http_env(known_keys(arguments["env"], ["http"], "env").get("http"))
     return launch_for(Request(**arguments, name=name, resume=resume))
+
+
+def _http_env(given: Any) -> HttpEnv:
+    arguments = known_keys(given, [field.name for field in dataclasses.fields(HttpEnv)], "http")
+    for role in ("observation_space", "action_space"):
+        arguments[role] = space_from(arguments.get(role), role)
+    return HttpEnv(**arguments)
 
 
 def _algorithm(name: Any, given: Any) -> Algorithm:

@@ -20,6 +20,7 @@ from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents import pettingzoo
 from covey.envs.agents.adapter import AgentsEnv, adapted, with_agents
 from covey.envs.constructor import construct, needs_keyword, takes_config
+from covey.envs.http.env import HTTP_ENV, NOT_PLAYABLE, Clients, HttpEnv
 from covey.envs.normalizers import check_normalizers
 from covey.envs.vector import VectorEnvAdapter, vector_kind
 
@@ -133,6 +134,8 @@ def find_env(
     secrets.note(source.config)
     if env is None:
         raise ConfigError("No env is set. Give one as environment(env='CartPole-v1'), or as the config key 'env'.")
+    if isinstance(env, HttpEnv):
+        raise ConfigError(NOT_PLAYABLE)
     found = _find_by_name(env) if isinstance(env, str) else env
     if type(found).__name__ == "EnvSpec":
         specs.time_limit_of(found, source.config)
@@ -192,6 +195,8 @@ def _find_by_name(name: str) -> Any:
 
     if name in registry.creators:
         return registry.creators[name]
+    if name == HTTP_ENV:
+        return Clients
     if name.startswith("covey/"):
         importlib.import_module("covey.examples")
     if pettingzoo.is_farama_path(name):

@@ -17,6 +17,7 @@ from covey.common.wording import counted, listed
 from covey.envs import provenance
 from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
 from covey.envs.batch.crashes import counted_returns
+from covey.envs.http.env import HTTP_ENV
 from covey.envs.source import EnvContext
 from covey.envs.spaces import gymnasium_space
 from covey.evaluation import video
@@ -232,6 +233,8 @@ def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
     changes = _part(how.known, ("env", "env_config"))
     if how.env:
         changes["env"] = how.env
+        if config.get("env") == HTTP_ENV:  # whose env_config is the server's
+            changes["env_config"] = {}
     config = stored_code.restored_config(stored_code.with_secrets_from(config, given), changes)
     stored_code.require_loaded(config, changes)
     settings = typed(Settings, config)

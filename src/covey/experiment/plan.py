@@ -70,6 +70,8 @@ def _plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool) -> Pl
     require_workable(spec)
     capacity = site.capacity()
     trials, described = spec.total, _describe_trials(spec, capacity)
+    if trials != 1 and (why := next((one.why_alone for one in described if one.why_alone), "")):
+        raise ConfigError(why)
     _require_short_paths(folder, spec, described)
     most_at_once = 1 if is_serial else spec.most_at_once
     demands = [description.demand for description in described]

@@ -36,6 +36,7 @@ class Description:
     periodic: Mapping[str, int] = field(default_factory=dict)  # things done every so many iterations
     scored_every: int = 0  # iterations, after which the weights as they then are have been evaluated
     unseen_keys: tuple[str, ...] = ()  # that constraints need in the env's info, and that it is not yet known to have
+    why_alone: str = ""  # the error, if its experiment may have no other trial
     can_be_guarded: bool = False  # it has a safer way to run, should it take its process down
 
 

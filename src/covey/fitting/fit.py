@@ -57,6 +57,7 @@ def fit(
     Args:
         algorithm: One of `covey.algorithms`, or a `CustomAlgorithm` of yours.
         env: A Gymnasium id, an env's class, a function that makes one, or "module:name". BC and MARWIL need none.
+            An `HttpEnv` stands for a simulator in another program.
         steps: The env steps that each trial takes. It ends with the first iteration that reaches them.
         seed: With the same seed and settings, a run gives the same weights on any number of CPUs.
         env_config: The arguments that the env is made with. Its values may be ranges too.

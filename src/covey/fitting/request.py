@@ -13,10 +13,12 @@ from covey.common.errors import ConfigError, OptionError
 from covey.common.measures import parse_measure
 from covey.common.nested import Config, copy_containers
 from covey.common.wording import brief
+from covey.envs.http.env import HTTP_ENV, HttpEnv, env_config_of
 from covey.evaluation.goal import Goal, asked_goal
 from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec, search_seed_for
+from covey.fitting import http_request
 from covey.fitting.options import Agents, Search, agents_config
 from covey.fitting.searching import STEPS, search_fields
 from covey.report.evaluation import LENGTH, RETURN
@@ -62,7 +64,13 @@ class Request:
 
 
 def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
-    spec = _spec_for(request, stoppers)
+    _require_kinds(request)
+    if isinstance(request.env, HttpEnv):
+        http_request.require_no_own_env(request.algorithm, request.evaluate_every, request.env_config)
+        request = dataclasses.replace(request, env=HTTP_ENV, env_config=env_config_of(request.env))
+        spec = http_request.adapted(_spec_for(request, stoppers))
+    else:
+        spec = _spec_for(request, stoppers)
     if not request.resume:
         return Launch(spec)
     try:
@@ -72,11 +80,11 @@ def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
 
 
 def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
-    _require_kinds(request)
     steps = whole_number("steps", request.steps, 1)
     kind, goal = kind_of(type(request.algorithm)), _checked_goal(request)
     constraints = list(map(str, goal.constraints))
-    if constraints and request.evaluate_every is None and request.env is not None and not _is_self_play(request):
+    can_play = request.env not in (None, HTTP_ENV)
+    if constraints and request.evaluate_every is None and can_play and not _is_self_play(request):
         # A limit is for the policy as it will be deployed, which only an evaluation shows.
         request = dataclasses.replace(request, evaluate_every=max(FEWEST_ITERATION_STEPS, steps // USUAL_EVALUATIONS))
     space = copy_containers(as_data(request.algorithm) | _run_config(request, steps))

@@ -18,7 +18,10 @@ def crash_lines(trials: Sequence[TrialRecord]) -> list[tuple[str, str]]:
     counts = {trial: count_in(trial.latest, crashes.CRASHED_IN_ALL) for trial in trials}
     affected = sorted((trial for trial in trials if counts[trial]), key=lambda trial: -counts[trial])
     texts = []
-    if affected:
+    if affected and affected[0].latest.get("env_kind") == "clients":
+        lost = counted(sum(counts.values()), "episode")
+        texts.append(f"clients lost {lost} by falling silent, giving up or sending a bad value. No return counts those")
+    elif affected:
         each = listed((f"{counts[trial]:,} in {trial.name}" for trial in affected), most=3)
         texts.append(f"the env crashed in {counted(sum(counts.values()), 'episode')}: {each}")
     guarded = [trial.name for trial in trials if trial.is_guarded]

@@ -9,6 +9,7 @@ import numpy as np
 from covey.common import limits
 from covey.common.arrays import Doubles
 from covey.common.nested import merged
+from covey.envs.http.env import HTTP_ENV
 from covey.envs.info_tallies import EVERYTHING
 from covey.envs.source import EnvSource, find_env
 from covey.rl.agents.settings import MultiAgentSettings
@@ -123,7 +124,8 @@ class Settings:
     def for_evaluation(self) -> Self:
         """These settings with `evaluation_config` applied. As in RLlib, its env_config is merged at any depth."""
         changes = {key: value for key, value in self.evaluation_config.items() if key != "env" or value}
-        changes["env_config"] = merged(self.env_config, changes.get("env_config", {}))
+        inherited = {} if self.has_clients and "env" in changes else self.env_config
+        changes["env_config"] = merged(inherited, changes.get("env_config", {}))
         if mapping := changes.pop("policy_mapping_fn", None):
             changes["multiagent"] = replace(self.multiagent, policy_mapping_fn=mapping)
         if measured := [limit.name for limit in self.steering_limits if limit.measure]:
@@ -136,6 +138,11 @@ class Settings:
         if name != DEFAULT_POLICY and (seed := overrides.get("seed", self.seed)) is not None:
             overrides["seed"] = policy_seed(seed, name)
         return replace(self, **overrides) if overrides else self
+
+    @property
+    def has_clients(self) -> bool:
+        """Whether its episodes come from HTTP clients. `env_config` then holds the spaces and the address."""
+        return isinstance(self.env, str) and self.env == HTTP_ENV
 
     def find_env(self) -> EnvSource:
         source = find_env(self.env, self.env_config, self.horizon, self.atari_preprocessing, self.vectorize)

@@ -44,6 +44,8 @@ def closing_lines(learning_advice: str, trial: TrialRecord, checkpoint: Path | N
 
 
 def _env_advice(share: float, kind: str | None, has_agents: bool) -> str:
+    if kind == "clients":
+        return "that is the wait for the clients, so more of them would help"
     if kind == "compiled" or has_agents:
         return "a faster step() would help, and a slow one gains from more workers and CPUs"
     gain = f"up to {1 / (1 - share):.2g} times" if share < 0.98 else "over 50 times"

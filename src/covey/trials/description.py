@@ -22,6 +22,7 @@ from covey.rl.sampling.layout import PROCESS_MEMORY, process_slots, require_one_
 from covey.rl.settings import Settings
 from covey.rl.warm_start import teacher
 from covey.store.segments import PATH_LENGTH
+from covey.trials import http_runs
 from covey.trials.dialect import Dialect
 from covey.trials.planned_policies import PlannedPolicies
 from covey.trials.preview import Preview, Seen
@@ -36,15 +37,18 @@ CONVOLUTION_THREADS = 8  # as many as a CNN on the CPU is offered, if they are s
 
 def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -> Description:
     settings, notices = dialect.settings(config)
+    clients = http_runs.checked_clients(settings) if settings.has_clients else None
     source = None if settings.env is None and settings.learns_from_data else settings.find_env()
     data = DataSource(settings) if settings.learns_from_data else None
     # Setting isolate_workers spares a costly simulator every extra start.
-    may_make = settings.isolate_workers is None
+    may_make = settings.isolate_workers is None and not clients
     needs_sizes = settings.keeps_raw_observations or any(model.custom_model for model in settings.models)
     seen = preview.spaces(source, settings, may_make, needs_sizes) if preview and source else Seen()
     findings = seen.findings or Findings(0.0)
     if findings.only_one:
         require_one_copy(settings, findings.only_one)
+    if clients:
+        seen = Seen(*clients.spaces, is_own=True)
     if data and not source:
         cast = data.seating(Lineup(settings.multiagent)).cast
         seen = Seen() if data.has_agents(cast) else Seen(*cast.spaces[ONLY_AGENT], is_own=True)
@@ -59,6 +63,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     facts = policies.facts() | dialect.facts(config, settings)
     if data:
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
+    if clients:
+        facts["Clients"] = http_runs.summary(clients)
     if settings.constraints:
         facts["Limits"] = _limits_text(settings)
     if settings.warm_start is not None:
@@ -86,7 +92,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         demand = _with_waiting_workers(demand, settings)
     return Description(
         demand=dataclasses.replace(demand, asked=dialect.asked_for(demand.asked)),
-        subject=env_name(settings.env) if source else "data",
+        subject="clients" if clients else env_name(settings.env) if source else "data",
         notices=tuple(map(Notice, notices)),
         suspicion=_unused_registration(settings),
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
@@ -105,7 +111,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         scored_every=_scored_every(settings),
         unseen_keys=_unseen_keys(settings, preview if may_make else None) if source else (),
-        can_be_guarded=settings.isolate_workers is None and settings.recreate_failed_workers,
+        why_alone=http_runs.WHY_ALONE if clients else "",
+        can_be_guarded=may_make and settings.recreate_failed_workers,
     )
 
 

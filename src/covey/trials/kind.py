@@ -71,7 +71,8 @@ def for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
             "self_play/loss_rate": "lost",
         }
         kind = dataclasses.replace(kind, default_metric=RATING, columns=columns)
-    if space.get("input", space.get("input_")) not in (None, "sampler"):  # then no episode is sampled
+    data = space.get("input", space.get("input_"))
+    if data not in (None, "sampler") and not callable(data):  # then no episode is sampled. A function makes a server
         reward = "evaluation/episode_reward_mean"
         columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}
         metric = reward if space.get("evaluation_interval") else LIKELIHOOD

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from tiers import thorough_except
 
 from covey import ConfigError, EnvError, ResourceError, StorageError, tune
 from covey.cli.experiment_file import KEYS, Flags, read_launches
+from covey.envs.http.address import Address
 from covey.rllib.algorithms.ppo import OPTIONS
 from covey.rllib.names import ALGORITHMS, options_of
 from covey.rllib.option_table import MODEL_KEYS
@@ -232,6 +234,7 @@ def test_every_search_space_can_be_written():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.yaml")), ids=lambda p: p.name)
 def test_the_examples_plan_without_a_note(path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
+    monkeypatch.setattr(Address, "listen", lambda address: socket.socket())  # an example's port may be in use here
     (launch,) = read_launches(path, Flags())
     assert launch.plan.total_steps
     assert not launch.plan.notices

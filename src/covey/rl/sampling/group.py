@@ -13,6 +13,7 @@ from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.changes import Setup
+from covey.envs.turns import TurnEnv
 from covey.envs.vector import VectorEnvAdapter
 from covey.rl.agents.settings import AgentMapping
 from covey.rl.data.fragment import Sample
@@ -61,6 +62,10 @@ class WorkerGroup:
                     "wrapper, and put what a loss needs into the observation."
                 )
             return AgentsWorker(recipe, streams, self._watchdog, first)
+        if isinstance(first.env, TurnEnv) and not recipe.is_evaluation:
+            from covey.rl.sampling.turns_worker import TurnsWorker
+
+            return TurnsWorker(recipe, streams, self._watchdog, first)
         if isinstance(first, VectorEnvAdapter) and not recipe.is_evaluation:
             from covey.rl.sampling.vector_worker import VectorWorker
 

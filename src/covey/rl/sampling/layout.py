@@ -60,6 +60,8 @@ def process_slots(settings: Settings, cpus: float) -> int:
 
 
 def lay_out(settings: Settings, around: Resources, evaluates_first: bool) -> ProcessLayout:
+    if settings.has_clients:  # there is no env to probe, and the server stays beside the learner
+        return ProcessLayout(PoolLayout(), PoolLayout())
     if around.has_one_instance:
         require_one_copy(settings, "")
     if not around.make_backend:

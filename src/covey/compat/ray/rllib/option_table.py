@@ -18,6 +18,7 @@ from covey.compat.ray.ray_names.placeholder import Placeholder
 from covey.compat.ray.rllib import names, options, other_libraries
 from covey.compat.ray.rllib.connectors import plain_connectors
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
+from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
 from covey.compat.ray.rllib.models.specs import plain_module_spec
 from covey.compat.ray.rllib.options import Supported, Unsupported
 from covey.compat.ray.rllib.policy_forms import in_plain_form, plain_space
@@ -223,7 +224,7 @@ def is_set(group: Unsupported, name: str, value: Any) -> bool:
 
 
 def require_supported(name: str, value: Any, refused: Mapping[str, Unsupported]) -> None:
-    if name in refused and is_set(refused[name], name, value):
+    if name in refused and is_set(refused[name], name, value) and not is_input_maker(name, value):
         raise OptionError(f"{name}={brief(value)} is not supported: {refused[name].reason}.", name)
 
 

@@ -316,7 +316,8 @@ REFUSED = (
     Unsupported({"observation_fn": None}, "wrap the env, or set centralized_critic=True"),
     Unsupported(
         {"input": "sampler", "input_": "sampler", "input_config": None},
-        "to learn from a data set, use BC or MARWIL, or give it as warm_start",
+        "to learn from a data set, use BC or MARWIL, or give it as warm_start. A function may return a "
+        "PolicyServerInput",
     ),
     Unsupported({"output": None}, "training writes no data set; `covey record` does"),
     Unsupported(

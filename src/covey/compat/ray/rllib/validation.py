@@ -9,6 +9,7 @@ from covey.common.nested import Config, is_same, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
 from covey.compat.ray.rllib import options, other_libraries
+from covey.compat.ray.rllib.env.policy_server_input import apply_server_input
 from covey.compat.ray.rllib.models import options as model_options
 from covey.compat.ray.rllib.models.specs import checked_module_spec
 from covey.compat.ray.rllib.multi_agent import multi_agent_settings
@@ -106,7 +107,8 @@ def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own
 
 def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     raw_observations, defaults = bool(given.get("_disable_preprocessor_api")), table.default_config()
-    notices = drop_unsupported(given, table.all_inert, table.all_refused)
+    notices = [] if table.supports("input") else list(apply_server_input(given, defaults["num_workers"]))
+    notices += drop_unsupported(given, table.all_inert, table.all_refused)
     for key in options.OF_HARNESS:
         given.pop(key, None)
     if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:

@@ -30,6 +30,7 @@ from covey.compat.ray.scan.origins import UNKNOWN
 Entries = Iterable[tuple[str, ast.expr]]
 _MODELS = "model", "policy_model_config", "q_model_config"
 _TYPED_GROUPS = "exploration_config", "replay_buffer_config"
+_OF_SERVER = "input", "input_", "observation_space", "action_space"  # a PolicyServerInput needs these
 # Two of these make a dict one of RLlib's configs, wherever it goes.
 _TELLING = frozenset(
     ("env_config", "framework", "multiagent", "train_batch_size", "sgd_minibatch_size", "num_sgd_iter", "batch_mode")
@@ -42,6 +43,7 @@ class Options:
     def __init__(self, objects: Objects) -> None:
         self._objects, self._origins = objects, objects.origins
         self._has_own_module = any(name.endswith("RLModule") for name in objects.origins.imports.values())
+        self._has_server = any(name.endswith("PolicyServerInput") for name in objects.origins.imports.values())
         # The dicts that are known to reach an algorithm, and where each is handed over.
         self._configs: dict[Any, dict[ast.expr, Sequence[str]]] = {}
 
@@ -195,6 +197,8 @@ class Options:
         group, written = inert or refused, self._origins.literal(value)
         assert group
         if written is not UNKNOWN and not is_set(group, name, written):
+            return Finding(value, name)
+        if self._has_server and name in _OF_SERVER and written is UNKNOWN:
             return Finding(value, name)
         if inert:
             return differs(value, name, f"It has no effect: {group.reason}.")

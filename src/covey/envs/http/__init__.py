@@ -1,0 +1,1 @@
+"""The HTTP protocol for simulators that own their loop. docs/http.md states it."""

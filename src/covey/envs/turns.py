@@ -1,0 +1,90 @@
+"""Episodes that someone else drives. Any number may be open, and each asks for its actions at its own pace."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from covey.common import limits
+from covey.common.arrays import Floats
+from covey.common.errors import ConfigError
+from covey.envs.observations import BadValueError, ObservationEncoder
+
+
+class Reply(NamedTuple):
+    action: Any = None
+    is_done: bool = False  # the episode has ended, so there is no action
+    error: str = ""  # what was wrong with the turn's values. That costs the episode
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What an env's `reset` or `step` would return. An episode sends no further one until this has its reply."""
+
+    episode: str
+    reply: Callable[[Reply], None]
+    observation: Any  # which may be None once it is terminated
+    is_first: bool = False
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    info: dict[str, Any] = field(default_factory=dict)
+    duration: float | None = None  # of the step, in the simulator's time. All of an episode's steps have one, or none
+
+
+class Lost(NamedTuple):
+    """An open episode that will send no further turn."""
+
+    episode: str
+    why: str
+
+
+class Inbox(Protocol):
+    def take(self, most: int, seconds: float) -> list[Turn | Lost]:
+        """Up to `most` of those that wait, oldest first. If none does, it waits `seconds` for one."""
+
+    def close(self) -> None:
+        """Tell whoever drives the episodes that there will be no more replies."""
+
+
+class TurnEnv(abc.ABC):
+    """It stands where an env would, and has its spaces. Making one starts nothing."""
+
+    observation_space: Any
+    action_space: Any
+    why_not_played: str  # the error for whoever tries to step it
+
+    @abc.abstractmethod
+    def open(self) -> Inbox: ...
+
+    def reset(self, *, seed: int | None = None) -> Any:
+        raise ConfigError(self.why_not_played)
+
+    def step(self, action: Any) -> Any:
+        raise ConfigError(self.why_not_played)
+
+
+@contextlib.contextmanager
+def as_bad_values() -> Iterator[None]:
+    """Around the encoding of an observation, whose numbers may be of any size where they come from JSON."""
+    try:
+        with np.errstate(over="ignore"):  # which gives infinity, and the encoder refuses that
+            yield
+    except OverflowError:
+        raise BadValueError("observation holds a whole number that is too large for a float") from None
+
+
+def encoded(encoder: ObservationEncoder, observation: Any, is_acted_on: bool) -> Floats:
+    """The observation as a row. One sender's absurd number must not spoil the statistics that all episodes share."""
+    with as_bad_values():
+        row = encoder.encode(observation)
+    if is_acted_on:
+        encoder.require_usable(row)
+    else:
+        encoder.require_finite(row)
+    if np.abs(row[: encoder.size]).max(initial=0) > limits.CLIENT_NUMBER:
+        raise BadValueError(f"observation holds a number whose size is over the limit of {limits.CLIENT_NUMBER:g}")
+    return row
