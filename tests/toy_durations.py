@@ -92,3 +92,8 @@ class Rota(MultiAgentEnv):
         due = "ab" if is_over else self.np_random.choice(["a", "b"]).item()
         observations, infos = dict.fromkeys(due, np.float32([hours])), {agent: {"hours": hours} for agent in due}
         return observations, dict.fromkeys("ab", hours), {"__all__": False}, {"__all__": is_over}, infos
+
+
+class InSeconds(Jobs):
+    def step(self, action):
+        return *super().step(action)[:4], {"hours": 300}

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 import simpy
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from in_process import invoke
 from own_pqn import PQN
 from support import WITH_REPLAY, learning_options, policy_trainer, same_bits, small, trained, weights
 from tiers import thorough, thorough_except
-from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, Jobs, Rota
+from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, InSeconds, Jobs, Rota
 
 import covey
 from covey.algorithms import PPO
+from covey.autotune import space
+from covey.report.text import value_text
 from covey.rllib.algorithms import Algorithm
 
 CASES = [("PPO", False), ("DQN", False), ("IMPALA", False), ("SAC", False), ("SAC", True), ("TD3", True)]
@@ -140,4 +143,19 @@ def test_a_simulation_trains_under_a_constraint_and_plays_as_it_is_evaluated(loc
     run = covey.fit(PPO(), Desk, steps=1024, seed=1, workers=2, verbose=0, **options)
     assert run.history[-1].measures["sum(paid)"] > 3
     returns = [Desk().play(run.policy, seed) for seed in range(50)]
-    assert np.mean(returns) == pytest.approx(run.evaluate(episodes=50).means["return"].value, rel=0.15)
+    means = run.evaluate(episodes=50).means
+    assert np.mean(returns) == pytest.approx(means["return"].value, rel=0.15)
+    assert 27 < means["step_duration"].value < 29  # the sum, from the first decision to the time 30
+
+
+def test_check_warns_of_a_short_horizon_and_gives_a_gamma_for_the_unit():
+    output = invoke("check", "toy_durations.InSeconds", "--seconds", "0.1")
+    assert "only about 1.1 decisions ahead" in " ".join(output.split())
+    assert f"gamma: {0.99 ** (1 / 300):.7f}" in output
+    assert value_text(0.99 ** (1 / 300)) == "0.999966"
+
+
+def test_auto_varies_the_horizon_in_decisions_whatever_the_unit():
+    values = {"gamma": 0.99 ** (1 / 300), "lambda": 0.9, "lr": 1e-3, "entropy_coeff": 0.01}
+    gammas = [space.varied(values, number, 300)["gamma"] ** 300 for number in range(len(space.VARIATIONS))]
+    assert sorted(set(np.round(gammas, 3))) == [0.97, 0.99, 0.997]

@@ -22,7 +22,7 @@ def first_course(seconds: float, costs: budgeting.Costs, division: budgeting.Div
     course = Course(seconds, division.interval, budgeting.MOST_EPISODES, each, None, {})
     varied = range(1 + start.has_tanh_rival, start.trials)
     course.tried, course.turn = {str(number): at for at, number in enumerate(varied)}, len(varied)
-    course.is_apart = start.has_tanh_rival
+    course.is_apart, course.mean_duration = start.has_tanh_rival, start.mean_duration
     course.step_seconds, course.baseline_seconds = costs.judging_step, costs.baseline_episode
     if not costs.time_limit:
         course.longest_episode = division.longest_episode

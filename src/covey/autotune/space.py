@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from covey.autotune.survey import Survey
 from covey.common.nested import Config
 from covey.envs.actions import action_shape, continuous_spread
 from covey.envs.images import images_in
 from covey.envs.spaces import value_count
+from covey.rl.data.discounts import gamma_for
 from covey.rl.settings import Settings
 
 MOST_TRIALS, ENVS = 8, 16
@@ -26,6 +27,7 @@ class Start:
     steps: float  # that each is expected to take
     reason: str
     has_tanh_rival: bool = False
+    mean_duration: float = 1.0  # of a step
 
 
 def _clamped(value: float, least: float, most: float) -> float:
@@ -37,6 +39,13 @@ def _power_of_two(value: float, least: int, most: int) -> int:
 
 
 def start_for(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
+    """Its gamma is for the env's unit of time."""
+    start = _start_by_steps(env, seconds, cpus, is_warm)
+    config = start.config | {"gamma": gamma_for(start.config["gamma"], env.mean_duration)}
+    return replace(start, config=config, mean_duration=env.mean_duration)
+
+
+def _start_by_steps(env: Survey, seconds: float, cpus: int, is_warm: bool) -> Start:
     spaces = [(observed, acted) for observed, acted in env.cast.spaces.values() if observed and acted]
     agents, shapes = len(env.cast.spaces), [action_shape(acted) for _, acted in spaces]
     inputs = max((value_count(observed) for observed, _ in spaces), default=1)
@@ -148,10 +157,19 @@ VARIATIONS = (
 )
 
 
+def varied(values: Config, variation: int, mean_duration: float) -> Config:
+    """`values` with one of the `VARIATIONS`, which take gamma to be the discount of a step."""
+    of_step = round(values["gamma"] ** mean_duration, 4)
+    changes = VARIATIONS[variation](values | {"gamma": of_step})
+    if (discount := changes.pop("gamma", of_step)) != of_step:
+        changes["gamma"] = gamma_for(discount, mean_duration)
+    return values | changes
+
+
 def first_points(start: Start, first: Config) -> list[Config]:
     """What each trial begins with. `first` has the first trial's values."""
     if not start.has_tanh_rival:
-        return [first, *(first | vary(first) for vary in VARIATIONS[: start.trials - 1])]
+        return [first, *(varied(first, number, start.mean_duration) for number in range(start.trials - 1))]
     first = first | {"model": start.config["model"]}
     tanh = first | {"model": first["model"] | {"fcnet_activation": "tanh"}}
-    return [first, tanh, *(first | vary(first) for vary in VARIATIONS[: start.trials - 2])]
+    return [first, tanh, *(varied(first, number, start.mean_duration) for number in range(start.trials - 2))]

@@ -51,6 +51,7 @@ class Course:
     baseline_seconds: float = 0.0  # of one of the baseline's episodes
     longest_episode: int | None = None  # the steps after which the verdict cuts one, unless the env has a time limit
     goal: dict[str, Any] = field(default_factory=dict)  # as it was asked for, with the keys that info is known to have
+    mean_duration: float = 1.0  # of a step, in the env's unit of time
 
     def save(self, folder: Path) -> None:
         text = json.dumps({"format_version": files.FORMAT_VERSION, "course": asdict(self)}, indent=1)
@@ -286,6 +287,6 @@ class Steering:
 
     def _varied(self, values: Config, winning: int | None) -> tuple[int, Config]:
         """A variation that has just won is tried again. One that is at its limit is passed over."""
-        while winning is None or (own := values | space.VARIATIONS[winning](values)) == values:
+        while winning is None or (own := space.varied(values, winning, self.course.mean_duration)) == values:
             winning, self.course.turn = self.course.turn % len(space.VARIATIONS), self.course.turn + 1
         return winning, own

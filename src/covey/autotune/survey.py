@@ -60,6 +60,12 @@ class Survey:
             LENGTH: statistics.fmean(episode.summary.length for episode in episodes),
         }
 
+    @property
+    def mean_duration(self) -> float:
+        """Of a step, in the env's unit of time. It is 1 if the env gives no durations, or if no time has passed."""
+        time = sum(episode.time for episode in self.episodes)
+        return time / sum(episode.summary.length for episode in self.episodes) if time else 1.0
+
     def costs(self, has_baseline: bool, meets_baseline: bool) -> Costs:
         baseline_seconds = self.acting_seconds if has_baseline else None
         has_ended, agents = bool(self.whole_episodes), len(self.cast.spaces)

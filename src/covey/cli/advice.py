@@ -11,6 +11,8 @@ from covey.envs.actions import UNBOUNDED
 from covey.envs.spaces import box_bounds, leaves
 from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
+from covey.rl.data.discounts import horizon, horizon_problem
+from covey.rl.settings import Settings
 from covey.trials.stored_code import needed_imports
 
 SECONDS = 60  # of training, which the settings are for
@@ -32,7 +34,18 @@ def _first_experiment(name: str, env_config: dict[str, Any], seen: Survey, cpus:
         experiment["agents"] = {"self_play": True}
     elif "policy_mapping_fn" in start.config:
         experiment["agents"] = {"policies": "separate"}
-    return experiment | {"settings": {"envs": workers * start.config.get("num_envs_per_worker", 1)}}
+    settings = {"envs": workers * start.config.get("num_envs_per_worker", 1)}
+    if seen.mean_duration != 1:
+        settings["gamma"] = start.config["gamma"]
+    return experiment | {"settings": settings}
+
+
+def _about_time(mean_duration: float) -> list[tuple[str, str]]:
+    durations = np.array([mean_duration])
+    if problem := horizon_problem(Settings.gamma, durations):
+        return [("Warning", problem)]
+    ahead = f"so {Settings.gamma} looks about {horizon(Settings.gamma, durations):,.0f} decisions ahead"
+    return [("Time", f"a step takes {mean_duration:.3g} units on average. gamma is the discount for one unit, {ahead}")]
 
 
 def advice(
@@ -47,6 +60,8 @@ def advice(
         size = "have no bounds" if widest >= UNBOUNDED else f"reach {value_text(float(widest))}"
         text = "covey.fit and covey auto standardise them. In an RLlib config, set observation_filter"
         lines.append(("Scale", f"observations {size}. {text}"))
+    if seen.mean_duration != 1:
+        lines += _about_time(seen.mean_duration)
     writer, page = YAML(), io.StringIO()
     writer.default_flow_style, writer.width = False, 100
     experiment = _first_experiment(name, env_config, seen, cpus)

@@ -37,6 +37,9 @@ class Figures:
             self.keys |= {key, prefix + key}
             if {key, prefix + key} & wanted.stated.keys():
                 self._stated.add(name)
+            elif key == episodes[0].duration_key:
+                self.measures[name] = Measure("sum", prefix + key)
+                self._stated.add(name)
         for name in (*wanted.measures, *names):
             measure = parse_measure(name)
             if measure is None and name in wanted.stated and name not in self.measures:

@@ -76,6 +76,8 @@ class PlayedEpisode:
     beginning: int  # a checksum of its first observations
     is_cut: bool  # whether it was stopped before its end
     error: str = ""  # what the env raised, if it did
+    duration_key: str | None = None  # of info, if the env says how long its steps take
+    time: float = 0.0  # the sum of those durations
 
 
 @dataclass
@@ -177,7 +179,8 @@ class Playing:
         error_text = secrets.masked(f"{type(crash).__name__}: {crash}") if crash else ""
         is_cut = not (game.is_over or crash)
         info, score = self._observer.latest, players.judged_return
-        return PlayedEpisode(number, seed, score, summary, info, beginning, is_cut, error_text), crash
+        timing = game.env.duration_key, game.clock
+        return PlayedEpisode(number, seed, score, summary, info, beginning, is_cut, error_text, *timing), crash
 
     def _step_to_end(self, most_seconds: float) -> None:
         game = self._game

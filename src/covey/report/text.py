@@ -43,6 +43,8 @@ def shortened(text: str, longest: int) -> str:
 
 
 def value_text(value: Any) -> str:
+    if isinstance(value, float) and 1e-9 < 1 - value < 1e-3:  # as a gamma for seconds is, which must not read as 1
+        return f"{value:.{1 - math.floor(math.log10(1 - value))}g}"
     if isinstance(value, float):
         return f"{value:,.0f}" if math.isfinite(value) and 999.95 <= abs(value) < 1e12 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int and abs(value) < 1e300 else str(plain(value))

@@ -1,11 +1,13 @@
 """A step's discount is gamma to the power of its duration. How far ahead an agent looks follows from both."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from covey.common.arrays import Doubles
+from covey.common.errors import EnvError
 from covey.common.notices import notify
 from covey.rl.data.fragment import Fragment
 
@@ -37,9 +39,13 @@ def horizon(gamma: float, durations: Doubles) -> float:
 
 def gamma_for(discount: float, mean_duration: float) -> float:
     """The gamma that gives a step of the mean duration this `discount`, rounded to be read."""
+    if mean_duration == 1:
+        return discount
     gamma = float(discount ** (1 / mean_duration))
     if not 0 < gamma < 1:
-        return gamma
+        raise EnvError(
+            f"No gamma suits steps that take {mean_duration:.3g} units. Give the env's time in another unit."
+        )
     return round(gamma, 2 - math.floor(math.log10(min(gamma, 1 - gamma))))
 
 
@@ -56,10 +62,12 @@ def horizon_problem(gamma: float, durations: Doubles) -> str:
         reach = f"about {decisions:,.0f}"
     else:
         return ""
+    advice = "Give the durations in another unit"
+    with contextlib.suppress(EnvError):
+        advice = f"For about 100, set gamma={gamma_for(USUAL_DISCOUNT, mean)}, or give the durations in another unit"
     return (
         f"gamma={gamma} is the discount for one unit of the env's time, and a step takes {mean:.3g} units on average, "
-        f"so the agent looks {reach} decisions ahead. For about 100, set gamma={gamma_for(USUAL_DISCOUNT, mean)}, or "
-        "give the durations in another unit."
+        f"so the agent looks {reach} decisions ahead. {advice}."
     )
 
 
