@@ -11,7 +11,7 @@ from in_process import invoke
 from own_pqn import PQN
 from support import WITH_REPLAY, learning_options, policy_trainer, same_bits, small, trained, weights
 from tiers import thorough, thorough_except
-from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, InSeconds, Jobs, Rota
+from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, Jobs, Rota
 
 import covey
 from covey.algorithms import PPO

@@ -20,6 +20,7 @@ from covey.envs.cpu_share import cpu_share
 from covey.envs.random_play import NewEncoder, RandomPlayer
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.step_threads import StepThreads
+from covey.envs.turns import TurnEnv
 from covey.envs.vector import VectorEnvAdapter
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
@@ -178,6 +179,8 @@ class Probe:
 
     def _play(self, players: list[Player], steps: int, seconds: float = float("inf")) -> list[Trace]:
         traces: list[Trace] = [[] for _ in players]
+        if any(isinstance(player.env.env, TurnEnv) for player in players):  # its episodes may be real ones
+            return traces
         started = perf_counter()
         with Watchdog(self.timeout_seconds) as watchdog, contextlib.suppress(Exception, SystemExit):
             while len(traces[0]) < steps and (len(traces[0]) < FEWEST_STEPS or perf_counter() - started < seconds):

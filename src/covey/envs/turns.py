@@ -10,7 +10,7 @@ import numpy as np
 
 from covey.common import limits
 from covey.common.arrays import Floats
-from covey.common.errors import ConfigError
+from covey.common.errors import ConfigError, EnvError
 from covey.envs.observations import BadValueError, ObservationEncoder
 
 
@@ -33,6 +33,7 @@ class Turn:
     truncated: bool = False
     info: dict[str, Any] = field(default_factory=dict)
     duration: float | None = None  # of the step, in the simulator's time. All of an episode's steps have one, or none
+    taken_action: Any = None  # that its sender has chosen for this observation, in the policy's place
 
 
 class Lost(NamedTuple):
@@ -65,6 +66,47 @@ class TurnEnv(abc.ABC):
 
     def step(self, action: Any) -> Any:
         raise ConfigError(self.why_not_played)
+
+
+class TurnPlayer:
+    """Gives `reset` and `step` to episodes that come one after another. It opens their inbox at the first reset."""
+
+    def __init__(self, open_inbox: Callable[[], Inbox], name: str) -> None:
+        self._open_inbox, self._name = open_inbox, name
+        self._asking: Turn | None = None
+
+    def reset(self) -> tuple[Any, dict[str, Any]]:
+        if self._asking:
+            self._asking.reply(Reply(is_done=True))
+        turn = self._next(None)
+        return turn.observation, turn.info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._asking:
+            raise EnvError(f"{self._name} has no episode in progress. Call reset() first.")
+        self._asking.reply(Reply(action))
+        turn = self._next(self._asking.episode)
+        return turn.observation, turn.reward, turn.terminated, turn.truncated, turn.info
+
+    def _next(self, episode: str | None) -> Turn:
+        """Of this episode, or with None the first of a new one."""
+        inbox, self._asking = self._open_inbox(), None
+        while not (turns := inbox.take(1, 0.2)):  # Windows delivers Ctrl-C only between waits
+            pass
+        (turn,) = turns
+        if isinstance(turn, Lost) or (None if turn.is_first else turn.episode) != episode:
+            raise ConfigError(
+                f"{self._name} has several episodes open at once. It can be trained, but evaluation, check and a "
+                "warm start's teacher play one at a time. Give those an env that ends each before it starts the next."
+            )
+        if turn.taken_action is not None:
+            raise ConfigError(
+                f"{self._name} takes actions of its own (log_action), so playing it would not show what a policy "
+                "does. It can be trained, but evaluation and check need an env that asks for every action."
+            )
+        if not (turn.terminated or turn.truncated):
+            self._asking = turn
+        return turn
 
 
 @contextlib.contextmanager

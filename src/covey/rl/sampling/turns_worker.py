@@ -9,9 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from covey.common.arrays import Floats
-from covey.common.errors import ConfigError
+from covey.common.errors import ConfigError, EnvError
 from covey.common.nested import flatten
 from covey.common.notices import notify
+from covey.common.wording import brief
+from covey.envs.actions import action_row, policy_rows
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import CUT, TERMINATED, TRUNCATED, EpisodeSummary
@@ -58,6 +60,7 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
         self.rewards = np.zeros(MOST_AT_ONCE)
         self._actor = Actor(description, self._encoder, self, Duty(settings, self._recipe.explore, True))
         self._actor.rollout.make_room(1)
+        self._description = description
         self._has_choices = bool(description.actions.choices)
         self._rows: collections.Counter[int] = collections.Counter()  # in this fragment, by slot
         self._notes = StepNotes(settings, lambda slot: self._rows[slot]) if settings.needs_step_notes else None
@@ -221,6 +224,9 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
         call = actor.prepare(0, count, 1)
         while (suspect := call()) != ALL_WELL:  # it is out of bounds, which is pointed out once
             self._encoder.inspect(self.observations[suspect], f"step {episodes[suspect].slot.length} of an episode")
+        for place, turn in enumerate(due):
+            if turn.taken_action is not None:
+                chosen[place] = records[place, -chosen.shape[1] :] = self._taken(turn, self.observations[place])
         for place, action in enumerate(self._decode(chosen)):
             episode = episodes[place]
             track, episode.action = episode.track, action
@@ -229,12 +235,31 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
             track.memory, track.drift = actor.save_memory(place), rollout.drifts[place].copy()
             due[place].reply(Reply(action))
 
+    def _taken(self, turn: Turn, observation: Floats) -> Floats:
+        """The action that the sender has chosen, as the policy would have given it."""
+        description, name = self._description, self._name
+        if not self._settings.keeps_raw_observations or description.body.sees_action:
+            raise ConfigError(
+                f"{name} takes actions of its own (log_action). Only DQN, SAC, TD3 and DDPG can learn from those, and "
+                "not with a network that sees the previous action."
+            )
+        try:
+            row = action_row(description.action_space, turn.taken_action)
+        except BadValueError as error:
+            raise EnvError(f"{name} has taken the action {brief(turn.taken_action)}: {error}.") from None
+        choices, mask = description.actions.choices, observation[self._encoder.mask]
+        if len(mask) and not mask[np.cumsum([0, *choices[:-1]]) + row[: len(choices)].astype(int)].all():
+            raise EnvError(f"{name} has taken the action {brief(turn.taken_action)}, which its action mask forbids.")
+        taken: Floats = policy_rows(description.action_space, description.normalize_actions, row[None])[0]
+        return taken
+
     def _close_fragment(self) -> Fragment:
         for episode in list(self._stepped):
             self._cut(episode)
         spans, self._spans = sorted(self._spans, key=lambda span: span.lane), []  # as the notes are
         widths = self._actor.final_width, self._actor.rollout.records.shape[2]
-        fragment = as_fragment(spans, widths, (0, 1), self._actor.new_moments())
+        place = self._recipe.indices.index(self.worker_index), len(self._recipe.indices)
+        fragment = as_fragment(spans, widths, place, self._actor.new_moments())
         if self._notes:
             lengths = np.array([self._rows[slot] for slot in range(max(self._rows) + 1)])
             fragment = self._notes.applied_to(fragment, lengths)
