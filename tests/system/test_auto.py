@@ -18,12 +18,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from in_process import invoke
 from support import TINY, results_written, rows_of, same_bits, saved_weights, wait_until, write
+from toy_simulators import Licensed, free_port
 
 import covey
 from covey import tune
-from covey.autotune import budget, space, steering, winner
+from covey.algorithms import SAC
+from covey.autotune import budget, replay, space, steering, winner
 from covey.autotune.survey import survey
 from covey.common.durations import as_seconds
+from covey.envs.probe import Findings
 from covey.envs.source import find_env
 from covey.rl.checkpoint import read_checkpoint
 from covey.rllib.names import config_class
@@ -118,7 +121,7 @@ def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(se
         ("CartPole-v1", 4e-4, False, "PPO"),
         ("CartPole-v1", 0.01, False, "DQN"),
         ("Pendulum-v1", 0.01, False, "SAC"),
-        ("Pendulum-v1", 0.01, True, "TD3"),
+        ("Pendulum-v1", 0.01, True, "SAC"),
         ("pettingzoo.classic.tictactoe_v3", 1e-4, False, "PPO"),
     ],
 )
@@ -127,6 +130,37 @@ def test_a_slow_env_gets_replay_and_a_game_self_play(env, step_seconds, is_warm,
     start = space.start_for(seen, 240, 2, is_warm)
     assert (start.algorithm, "self_play" in start.config) == (algorithm, "tictactoe" in env)
     config_class(algorithm).from_dict(start.config | {"env": env}).validate()
+
+
+@pytest.mark.parametrize(
+    ("found", "step_ms", "cpus", "workers", "envs", "rate"),
+    [
+        ({"cpu_share": 0.05, "not_in_threads": ""}, 40, 2, 1, 8, 2.5),
+        ({"cpu_share": 0.05}, 40, 2, 8, 1, 2.5),
+        ({"cpu_share": 0.05, "only_one": "no licence"}, 10, 2, 1, 1, 5),
+        ({"cpu_share": 0.4, "only_one": "no licence"}, 10, 1, 1, 1, 3),
+        ({}, 30, 4, 3, 1, 5),
+        ({}, 1000, 2, 1, 1, 8),
+    ],
+)
+def test_updates_fill_the_time_that_a_slow_simulator_leaves(found, step_ms, cpus, workers, envs, rate):
+    seen = survey(find_env("Pendulum-v1"), None, 0.01, 60)
+    timed = {"step_seconds": step_ms / 1000, "update_seconds": 0.002, "findings": Findings(step_ms / 1000, **found)}
+    config = space.start_for(dataclasses.replace(seen, **timed), 3600, cpus, False).config
+    assert [config[key] for key in ("num_workers", "num_envs_per_worker", "updates_per_step")] == [workers, envs, rate]
+    assert config["train_batch_size"] == SAC().batch_size
+
+
+@pytest.mark.usefixtures("no_report")
+def test_auto_times_an_update_and_makes_do_with_one_licence(four_rounds, capsys):
+    four_rounds.extend([1, 1, 1])  # so one is left
+    result = covey.auto(Licensed, "1h", env_config={"port": free_port(), "seconds": 0.006})
+    assert (result.algorithm, result.config["num_workers"], result.config["num_envs_per_worker"]) == ("DQN", 1, 1)
+    assert result.evaluation.means["length"].value == 7
+    assert not any(trial.failure for trial in StoredExperiment(result.path).trials.values())
+    assert "no licence is free" in capsys.readouterr().out
+    seen = survey(find_env("Pendulum-v1"), None, 0.01, 60)
+    assert replay.with_timed_update(seen).update_seconds != seen.update_seconds
 
 
 def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(

@@ -52,8 +52,8 @@ def selection_options(
     config |= {"evaluation_interval": division.interval, EPISODES: division.selecting, "evaluation_same_episodes": True}
     config["evaluation_config"] = {"explore": False} | ({"info_metrics": info_metrics} if info_metrics else {})
     seconds = division.selecting * costs.episode_steps * costs.step_seconds
-    if start.config["num_workers"] > 1 and seconds > budgeting.WORTH_PROCESSES_SECONDS:
-        config["evaluation_num_workers"] = start.config["num_workers"]
+    if start.evaluators > 1 and seconds > budgeting.WORTH_PROCESSES_SECONDS:
+        config["evaluation_num_workers"] = min(start.evaluators, division.selecting)
     if not costs.time_limit:
         config[EPISODE_STEPS] = division.longest_episode
     return config

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.array.cpu.kernel_cache import ensure_compiled
-from covey.autotune import aiming, configuring, space, winner
+from covey.autotune import aiming, configuring, replay, space, winner
 from covey.autotune import budget as budgeting
 from covey.autotune.steering import Candidate, Course, Steering, winner_of
 from covey.autotune.survey import survey
@@ -21,6 +21,7 @@ from covey.common.durations import as_seconds
 from covey.common.errors import StorageError, TuneError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration
+from covey.envs.probe import Findings
 from covey.envs.scripted import Script
 from covey.envs.source import env_name, find_env
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
@@ -114,9 +115,12 @@ def auto(
     aim = aiming.aim_at(goal, reductions, seen, is_game)
     before_compiling = time.monotonic() - began
     ensure_compiled(ACTING, *spec_named(draft.algorithm).kernels)
+    compiling = time.monotonic() - began - before_compiling
+    if draft.algorithm != "PPO":
+        seen = replay.with_timed_update(seen)
     costs = seen.costs(bool(player), is_game and isinstance(player, Script))
     spent, asked_seconds = time.monotonic() - began, seconds
-    seconds = budgeting.with_time_to_compile(seconds, spent, spent - before_compiling, costs)
+    seconds = budgeting.with_time_to_compile(seconds, spent, compiling, costs)
     division = budgeting.divide(seconds, spent, costs)
     is_too_slow = is_warm and division.teacher_steps < budgeting.FEWEST_TEACHER_STEPS
     is_warm = is_warm and not is_too_slow
@@ -145,6 +149,7 @@ def auto(
             ("Keeps", f"the best checkpoint by {label_of(aim.metric)}, {alike}"),
             ("Judges", f"it on up to {course.episodes:,} other episodes{under}{against}"),
         ]
+        lines += _about_copies(seen.findings, start.config["num_workers"] * start.config["num_envs_per_worker"])
         if seconds > asked_seconds:
             lines.append(
                 ("Note", f"The budget is {duration(seconds - asked_seconds)} longer, to make up for compiling.")
@@ -152,6 +157,15 @@ def auto(
         open_screen().block(f"Auto-tuning on {env_name(env)} for {duration(seconds)}", lines)
     mark = aim.first_score if player and not is_game else None
     return _train_and_judge(launch, course, stated, eval_env_config, verbose, mark)
+
+
+def _about_copies(findings: Findings, copies: int) -> list[tuple[str, str]]:
+    lines = []
+    if findings.only_one:
+        lines.append(("Copies", f"one, since {findings.only_one}. Training and evaluation take turns"))
+    if findings.waits:
+        lines.append(("Waits", f"a step {findings.pace}" + f", so {copies} copies wait side by side" * (copies > 1)))
+    return lines
 
 
 def _env_options(env: Any, env_config: Mapping[str, Any] | None, horizon: int | None) -> Config:

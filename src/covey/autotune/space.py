@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from covey.algorithms import DQN, SAC
+from covey.algorithms.base import Job
+from covey.autotune import replay
 from covey.autotune.survey import Survey
 from covey.common.nested import Config
-from covey.envs.actions import action_shape, continuous_spread
+from covey.envs.actions import action_shape
 from covey.envs.images import images_in
 from covey.envs.spaces import value_count
 from covey.rl.data.discounts import gamma_for
@@ -15,8 +18,9 @@ from covey.rl.settings import Settings
 MOST_TRIALS, ENVS = 8, 16
 STEPS_FOR_BREADTH = 1_000_000  # that each trial must get, before a slow env's CPUs are parted among several
 STEPS_FOR_PPO = 150_000  # with fewer, replay makes more of each
+LEAST_REPLAYED_SECONDS, SLOW_SECONDS = 5e-4, 5e-3  # of a step: for replay to pay with few steps, and with any number
 # Guesses, which size the first round.
-STEP_SECONDS, AGENT_SECONDS, EPOCH_SECONDS, UPDATE_SECONDS, WEIGHT_SECONDS = 3e-6, 15e-6, 1.2e-6, 1e-3, 2.5e-10
+STEP_SECONDS, AGENT_SECONDS, EPOCH_SECONDS, WEIGHT_SECONDS = 3e-6, 15e-6, 1.2e-6, 2.5e-10
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Start:
     reason: str
     has_tanh_rival: bool = False
     mean_duration: float = 1.0  # of a step
+    evaluators: int = 1  # workers that could play at the same time after each round
 
 
 def _clamped(value: float, least: float, most: float) -> float:
@@ -54,33 +59,37 @@ def _start_by_steps(env: Survey, seconds: float, cpus: int, is_warm: bool) -> St
     width = 64 if inputs <= 32 and max((shape.outputs for shape in shapes), default=1) <= 32 else 128
     epoch = agents * (1e-3 if has_images else max(EPOCH_SECONDS, WEIGHT_SECONDS * width * (inputs + width)))
     epochs = int(_clamped(sampling / epoch, 4, 10))
-    alone, pooled = (seconds / (sampling / share + epochs * epoch) for share in (1, cpus))
-    trials = min(cpus, MOST_TRIALS)
+    found = env.findings
+    env_cpus = 1 if found.only_one else cpus
+    alone, pooled = (seconds / (sampling / share + epochs * epoch) for share in (1, env_cpus))
+    trials = min(env_cpus, MOST_TRIALS)
     if pooled > 1.3 * alone:
-        trials = int(_clamped(alone * cpus / STEPS_FOR_BREADTH, 1, trials))
-    workers = cpus // trials if pooled > 1.3 * alone else 1
-    steps = seconds / (sampling / workers + epochs * epoch)
+        trials = int(_clamped(alone * env_cpus / STEPS_FOR_BREADTH, 1, trials))
+    workers = copies = env_cpus // trials if pooled > 1.3 * alone else 1
+    if found.waits:
+        trials, copies = 1, env.most_copies(cpus)
+        workers = copies if found.not_in_threads else 1
+    steps = seconds / (sampling / copies + epochs * epoch)
 
-    shared: Config = {"num_workers": workers, "observation_filter": "MeanStdFilter", "observation_clip": 10}
-    shared |= {"gamma": 0.99, "metrics_num_episodes_for_smoothing": 20} | _of_agents(env)
-    is_bounded = all(not math.isnan(continuous_spread(acted, True).sum()) for _, acted in spaces)
-    algorithm = "PPO"
-    if steps < STEPS_FOR_PPO and sampling > max(epochs * epoch, UPDATE_SECONDS / 2) and spaces and not has_images:
-        if all(shape.width == len(shape.choices) == 1 for shape in shapes):
-            algorithm = "DQN"
-        elif is_bounded and not any(shape.choices for shape in shapes):
-            algorithm = "TD3" if is_warm else "SAC"  # SAC's entropy would pull a good start apart
-    if algorithm != "PPO":
-        rate = _clamped(sampling / workers / UPDATE_SECONDS / agents * (4 if algorithm == "DQN" else 1), 0.25, 2)
-        steps = seconds / (sampling / workers + rate * agents * UPDATE_SECONDS / (4 if algorithm == "DQN" else 1))
-        reason = f"the budget holds only about {steps:,.0f} steps, so each is replayed"
-        return Start(algorithm, shared | _with_replay(algorithm, steps, rate, width, is_warm), 1, steps, reason)
+    shared: Config = {"metrics_num_episodes_for_smoothing": 20} | _of_agents(env)
+    has_few_steps = steps < STEPS_FOR_PPO and sampling > max(epochs * epoch, LEAST_REPLAYED_SECONDS)
+    is_slow = sampling > SLOW_SECONDS and sampling / copies > 2 * LEAST_REPLAYED_SECONDS
+    if (has_few_steps or is_slow) and not has_images and (algorithm := replay.algorithm_for(env)):
+        return _with_replay(algorithm, env, seconds, cpus, is_warm, shared)
 
     # Many envs make a batch varied, but each must still get through some episodes.
     envs = _power_of_two(steps / 50 / (env.episode_steps or 1000) / workers, 1, max(1, ENVS // workers))
     batch = _power_of_two(steps / 300, 256, 1024 if has_images else 16_384)
+    if found.waits and not found.is_vector:
+        envs = copies // workers
+    elif found.conflict and not found.is_vector:
+        envs = 1
     config: Config = shared | {
-        "num_envs_per_worker": envs if env.shares_process or env.is_vector else 1,
+        "num_workers": workers,
+        "num_envs_per_worker": envs,
+        "observation_filter": "MeanStdFilter",
+        "observation_clip": 10,
+        "gamma": 0.99,
         "train_batch_size": batch,
         "sgd_minibatch_size": _power_of_two(agents * batch / 32, 64, min(batch, 512)),
         "num_sgd_iter": epochs,
@@ -97,7 +106,7 @@ def _start_by_steps(env: Survey, seconds: float, cpus: int, is_warm: bool) -> St
     has_tanh_rival = trials > 1 and not (is_warm or has_images or "self_play" in config)
     config["model"]["fcnet_activation"] = "relu" if has_tanh_rival or is_warm else "tanh"
     reason = f"the budget holds about {float(f'{steps:.2g}'):,.0f} steps"
-    return Start("PPO", config, trials, steps, reason, has_tanh_rival)
+    return Start("PPO", config, trials, steps, reason, has_tanh_rival, evaluators=copies)
 
 
 def _of_agents(env: Survey) -> Config:
@@ -106,30 +115,17 @@ def _of_agents(env: Survey) -> Config:
     return {"self_play": {}} if env.is_zero_sum else {}
 
 
-def _with_replay(algorithm: str, steps: float, rate: float, width: int, is_warm: bool) -> Config:
-    first_steps, layers = int(_clamped(steps / 20, 50, 2000)), [2 * width] * 2
-    config: Config = {
-        "train_batch_size": 128,
-        "updates_per_step": round(rate, 2),
-        "rollout_fragment_length": 8,
-        "n_step": 3,
-        "num_steps_sampled_before_learning_starts": first_steps,
-        "replay_buffer_config": {"capacity": int(_clamped(10 * steps, 10_000, 1e6)), "prioritized_replay": False},
-    }
-    model = {"fcnet_hiddens": layers, "fcnet_activation": "relu"}
-    if algorithm == "DQN":
-        exploring = (
-            {} if is_warm else {"exploration_config": {"epsilon_timesteps": int(steps / 5), "final_epsilon": 0.05}}
-        )
-        return (
-            config
-            | exploring
-            | {"lr": 1e-3, "model": model, "hiddens": [], "target_network_update_freq": 0, "tau": 0.02}
-        )
-    config |= {"actor_lr": 3e-4 if is_warm else 1e-3, "critic_lr": 1e-3, "tau": 0.02, "use_huber": False, "gamma": 0.98}
-    if algorithm == "TD3":
-        return config | {"actor_hiddens": layers, "critic_hiddens": layers}
-    return config | {"model": model, "alpha_lr": 3e-3, "exploration_config": {"random_timesteps": first_steps}}
+def _with_replay(algorithm: DQN | SAC, env: Survey, seconds: float, cpus: int, is_warm: bool, shared: Config) -> Start:
+    pace = replay.pace_for(env, algorithm.updates_per_step, cpus)
+    steps, workers = seconds / pace.step_seconds, pace.copies if env.findings.not_in_threads else 1
+    config = replay.config_for(algorithm, pace, Job(int(steps), workers, is_warm)) | shared | {"num_workers": workers}
+    reason = (
+        f"the budget holds only about {float(f'{steps:.2g}'):,.0f} steps, so each is replayed. A step takes "
+        f"{1000 * env.step_seconds:,.1f} ms and an update {1000 * env.update_seconds:,.1f} ms, so with "
+        f"{pace.copies} {'copy' if pace.copies == 1 else 'copies'} of the env, updates_per_step is "
+        f"{pace.updates_per_step:g}"
+    )
+    return Start(type(algorithm).__name__, config, 1, steps, reason, evaluators=env.most_copies(cpus))
 
 
 FADING = "lr", "actor_lr", "entropy_coeff"  # these fall to nearly 0 as the budget is used

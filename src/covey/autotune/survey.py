@@ -1,24 +1,31 @@
 """What an env is like, as far as that decides how to train on it."""
 
 import contextlib
+import dataclasses
 import statistics
 from dataclasses import dataclass
 
 from covey.autotune.budget import LONGEST_EPISODE, Costs
 from covey.common import notices
 from covey.envs.agents.adapter import Cast
-from covey.envs.probe import Probe
+from covey.envs.probe import Findings, Probe
 from covey.envs.scripted import RANDOM, Script
 from covey.envs.source import EnvContext, EnvSource
 from covey.evaluation.players import Player, Players
 from covey.evaluation.playing import Played, PlayedEpisode, Playing, ReplaceableEnv, TimeLimit
+from covey.experiment.site import new_backend
+from covey.placement.layout import waiting_slots
+from covey.placement.machine import is_local_mode
 from covey.report.evaluation import LENGTH, RETURN
 from covey.rl.compiled_envs import compile_if_asked
+from covey.rl.sampling.copies import tried_apart
 from covey.rl.settings import Settings
 
 MOST_EPISODES = 20
 FEWEST_GAMES = 6  # of several agents, since a draw does not show that they are rivals
 FIRST_SEED = 2**30  # of episodes that serve only as a look
+GUESSED_UPDATE_SECONDS = 1e-3
+MOST_WAITING = 8  # copies of a simulator, which may each be a large program
 PLAYING_SECONDS = 5e-4  # at most, of what playing in Python adds to a step
 
 
@@ -29,9 +36,15 @@ class Survey:
     acting_seconds: float  # of the player, for each step
     time_limit: int | None
     is_zero_sum: bool
-    shares_process: bool  # whether several of them can
-    is_vector: bool
+    findings: Findings
     episodes: list[PlayedEpisode]  # of the baseline, or else of random play
+    update_seconds: float = GUESSED_UPDATE_SECONDS  # of a replay algorithm's gradient step
+
+    def most_copies(self, cpus: int) -> int:
+        """That can step at the same time."""
+        if self.findings.only_one:
+            return 1
+        return max(cpus, min(MOST_WAITING, waiting_slots(cpus, self.findings.cpu_share)))
 
     @property
     def whole_episodes(self) -> list[PlayedEpisode]:
@@ -87,6 +100,10 @@ def survey(source: EnvSource, baseline: Player | None, seconds: float, patience:
     with notices.collecting():  # they are left to the trials, to which they apply
         probe = Probe(source, 2, Settings.action_mask_key, Settings.sample_timeout_s, prepare=compile_if_asked)
         findings = probe.run(True)
+        if is_local_mode():  # where nothing waits side by side, and no env can be kept apart
+            findings = dataclasses.replace(findings, cpu_share=1.0, only_one=findings.conflict)
+        else:
+            findings = tried_apart(probe, findings, new_backend, wants_threads=True)
         played, cast, time_limit = _played(
             source, baseline or Script(RANDOM), TimeLimit(seconds, max(seconds, patience))
         )
@@ -105,7 +122,6 @@ def survey(source: EnvSource, baseline: Player | None, seconds: float, patience:
         acting_seconds,
         time_limit,
         is_zero_sum,
-        not findings.conflict,
-        findings.is_vector,
+        findings,
         played.episodes,
     )

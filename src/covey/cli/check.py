@@ -21,7 +21,7 @@ from covey.envs.agents.random_play import RandomAgents
 from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.comparison import Agreement, compare
 from covey.envs.observations import ObservationEncoder
-from covey.envs.probe import Player, Probe
+from covey.envs.probe import Findings, Player, Probe
 from covey.envs.random_play import RandomPlayer
 from covey.envs.source import EnvContext, EnvSource, find_env
 from covey.envs.spaces import SEQUENCE, SpaceData, leaves, space_text
@@ -50,6 +50,7 @@ def check(
         host.call("survey", source, seconds / 4)
         seen = _reply(backend).value
     lines, settings = reply.value
+    lines += _about_copies(seen.findings)
     lines += [("Note", notice.text) for notice in reply.notices]
     lines += advice(env, env_config, seen, int(current_machine().cpus), settings)
     return f"{source.name} can be trained{', with the settings below' if settings else ''}", lines
@@ -122,7 +123,7 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> Check
         lines = _of_agents(player) if isinstance(player, RandomAgents) else _of_one_agent(player)
     of_fields = field_advice(_encoders(player))
     lines += of_fields.lines
-    findings, step_seconds = probe.run(check_sharing=True), statistics.median(player.step_seconds)
+    step_seconds = statistics.median(player.step_seconds)
     lines.append(("Step", f"{step_seconds * 1e6:,.1f} microseconds (median of {len(player.step_seconds):,})"))
     if isinstance(player.env, VectorEnvAdapter):
         resets = {"NextStep": "at its next step", "SameStep": "at once", "Disabled": "by covey"}[player.env.mode]
@@ -143,10 +144,27 @@ def _examine(source: EnvSource, seconds: float, timeout_seconds: float) -> Check
         lines.append(
             ("Note", f"No episode ended in {len(player.step_seconds):,} steps. If none ever does, set horizon.")
         )
-    sharing = (
-        f"{findings.conflict}, so each worker will get a process" if findings.conflict else "two can share a process"
-    )
-    return Checked([*lines, ("Workers", sharing)], of_fields.settings)
+    return Checked(lines, of_fields.settings)
+
+
+def _about_copies(findings: Findings) -> Lines:
+    if findings.only_one:
+        sharing = f"one at most, with one env, since {findings.only_one}. Training and evaluation will take turns"
+    elif findings.conflict:
+        sharing = f"{findings.conflict}, so each worker will get a process"
+    else:
+        sharing = "two can share a process"
+    lines = [("Workers", sharing)]
+    if findings.waits:
+        text = f"a step {findings.pace}. "
+        if findings.only_one:
+            text += "SAC and DQN learn in that time"
+        elif findings.not_in_threads:
+            text += f"Workers wait side by side. One worker's copies get no threads, since {findings.not_in_threads}"
+        else:
+            text += "Copies wait side by side, also within one worker"
+        lines.append(("Waits", text))
+    return lines
 
 
 def _encoders(player: Player) -> list[CheckingEncoder]:

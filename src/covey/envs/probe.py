@@ -125,6 +125,11 @@ class Probe:
         except Exception as error:
             return f"a second instance failed ({error.__cause__ or error})", False
 
+    def why_no_second(self, patience: float) -> str:
+        """Why two cannot be made in this process. It takes no step."""
+        with notices.collecting():
+            return self._conflict([], patience)[0]
+
     def why_not_in_threads(self) -> str:
         """Empty if two copies, stepped at once in threads, show just what they show in turn. It may hang or crash."""
         started = perf_counter()

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +14,14 @@ from covey.common.nested import is_same
 from covey.common.wording import suggestion
 from covey.envs.agents.adapter import AgentsEnv, Cast
 from covey.envs.agents.pettingzoo import ModuleEnv
-from covey.envs.probe import Findings, Probe
+from covey.envs.probe import Findings, Probe, patience_after
 from covey.envs.provenance import named_paths
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.spaces import SpaceData
 from covey.envs.vector import VectorEnvAdapter
 from covey.experiment.site import new_backend
 from covey.placement.machine import is_local_mode
-from covey.rl.sampling.copies import FIRST_PATIENCE_SECONDS, LONGEST_PATIENCE_SECONDS, tried_apart, why_only_one
+from covey.rl.sampling.copies import FIRST_PATIENCE_SECONDS, LONGEST_PATIENCE_SECONDS, tried_apart
 from covey.rl.sampling.layout import probe_for
 from covey.rl.settings import Settings
 from covey.trials.info_search import InfoFindings, search_info
@@ -135,11 +136,13 @@ def _ask(method: str, *arguments: Any) -> Any:
 
 def _examined(probe: Probe, context: EnvContext) -> Seen:
     with Aside(new_backend(), _Looker) as looker:
+        started = time.monotonic()
         seen: Seen = looker.ask(FIRST_PATIENCE_SECONDS, "look", probe.source, context)
         if seen.findings:
             return seen
         if is_local_mode():  # the env is in the user's process then, where a step could stop at a breakpoint
-            return seen._replace(findings=Findings(0.0, only_one=why_only_one(probe, new_backend, steps=0)))
+            only_one = probe.why_no_second(patience_after(time.monotonic() - started))
+            return seen._replace(findings=Findings(0.0, only_one=only_one))
         try:
             findings = looker.ask(LONGEST_PATIENCE_SECONDS, "probe", probe)
         except CoveyError:

@@ -41,30 +41,30 @@ class _Copy:
 def tried_apart(probe: Probe, findings: Findings, make_backend: Callable[[], Backend], wants_threads: bool) -> Findings:
     """The probe's own findings, completed where they raise a question. No env of its kind may be open."""
     if findings.conflict:
-        only_one = why_only_one(probe, make_backend)
+        only_one = _why_only_one(probe, make_backend)
         return dataclasses.replace(findings, only_one=only_one, not_in_threads="they cannot share a process")
     if wants_threads and findings.waits and not findings.is_vector:
         return dataclasses.replace(findings, not_in_threads=_why_not_in_threads(probe, make_backend))
     return findings
 
 
-def why_only_one(probe: Probe, make_backend: Callable[[], Backend], steps: int = FEWEST_STEPS) -> str:
+def _why_only_one(probe: Probe, make_backend: Callable[[], Backend]) -> str:
     """Why not even two processes can each have one of these envs. Empty if they can, or if one alone fails too."""
     with contextlib.suppress(CoveyError), Aside(make_backend(), _Copy, probe) as first:
         started = perf_counter()
-        alone = _trace(first, steps)
+        alone = _trace(first, FEWEST_STEPS)
         patience = patience_after(perf_counter() - started)
         with Aside(make_backend(), _Copy, probe) as second:
-            together = _trace(first, min(1, steps))
+            together = _trace(first, 1)
             try:
                 second.ask(patience, "begin", 1)
-                for _ in range(steps):
+                for _ in range(FEWEST_STEPS):
                     second.ask(patience, "step")
             except NoAnswerError as error:
                 return f"a second one failed: {str(error).rpartition(' raised ')[2].rstrip('.')}"
             with contextlib.suppress(NoAnswerError):
-                together += [first.ask(patience, "step") for _ in range(steps - 1)]
-        if together != alone and _trace(first, steps) == alone:
+                together += [first.ask(patience, "step") for _ in range(FEWEST_STEPS - 1)]
+        if together != alone and _trace(first, FEWEST_STEPS) == alone:
             return "a second one disturbed the first, even from another process"
     return ""
 
