@@ -7,7 +7,7 @@ from typing import Self
 from covey.common.errors import ConfigError, EnvError
 from covey.envs.http.address import LOOPBACK, USUAL_PORT, USUAL_TIMEOUT, Address, checked_timeout
 from covey.envs.observations import BadValueError
-from covey.envs.turns import Lost, Reply, Turn, as_bad_values
+from covey.envs.turns import Lost, Reply, Turn, as_bad_values, require_no_stray_mask
 from covey.experiment.signals import StopSignals
 from covey.rl.policy.policy import Policy
 from covey.trials.folders import load_policy
@@ -54,7 +54,9 @@ class PolicyServer:
         event.reply(reply)
 
     def _decided(self, turn: Turn) -> Reply:
+        trained = self._policy._trained
         try:
+            require_no_stray_mask(turn, trained.action_mask_key, bool(trained.mask_width))
             with as_bad_values():
                 action = self._policy.act(
                     turn.observation, self._explore, turn.reward, agent_id=turn.episode, info=turn.info

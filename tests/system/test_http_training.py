@@ -11,20 +11,23 @@ import subprocess
 import threading
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from http_clients import Stopped, playing
+from http_clients import Client, Stopped, playing
 from in_process import invoke
 from loopback_servers import free_port
 from support import ROOT, Background, write
 from tiers import thorough
 
 import covey
-from covey import nn, search
+from covey import nn, search, tune
 from covey.algorithms import APPO, BC, DQN, PPO, SAC, TD3
+from covey.cli.experiment_file import Flags, read_launches
 from covey.envs.batch.protocol import CONTINUES, CUT, TERMINATED, TRUNCATED
 from covey.envs.http import episodes
+from covey.envs.spaces import gymnasium_space
 from covey.rl.sampling.turns_worker import TurnsWorker
 from covey.rllib.env.policy_client import PolicyClient
 from covey.rllib.env.policy_server_input import PolicyServerInput
@@ -85,6 +88,12 @@ class Plant:
     def forever(self, client):
         while True:
             self.play(client)
+
+
+def lose_at_once(client):
+    while True:
+        episode = client.post("/start", observation=[0, 0, 0, 0])["episode"]
+        client.post("/step", episode=episode, step=1, reward=-7, terminated=True)
 
 
 def rows_of(samples):
@@ -194,6 +203,22 @@ def test_a_silent_episode_is_dropped_and_one_client_gives_the_same_weights_for_a
     assert sum(sample.restarts for sample in samples) == 2
 
 
+def test_a_run_can_start_another_and_be_judged_on_an_env_with_its_spaces(local_mode):
+    def trained(**arguments):
+        with playing(port := free_port(), lose_at_once):
+            env = covey.HttpEnv(spaces.Box(-9, 9, (4,)), spaces.Discrete(2), port=port)
+            return covey.fit(PPO(**SMALL, batch_steps=64, learning_rate=0), env, steps=64, verbose=0, **arguments)
+
+    first = trained(seed=1)
+    second = trained(seed=2, warm_start=first.path)
+    seen = [1, 2, 3, 4]
+    np.testing.assert_array_equal(first.policy.probabilities(seen), second.policy.probabilities(seen))
+    with covey.PolicyServer(first.path, port=0) as server:
+        client = Client(int(server.url.rpartition(":")[2]))
+        assert "a mask counts only" in client.post("/start", observation=seen, info={"action_mask": [0, 1]})["message"]
+    assert "CartPole-v1" in invoke("eval", first.path, "--env", "CartPole-v1", "--episodes", 2)
+
+
 def test_what_cannot_work_is_refused_before_anything_is_written(local_mode, tmp_path):
     env = covey.HttpEnv(NUMBERED, PICK, port=free_port())
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -235,8 +260,15 @@ def test_a_slip_in_a_file_is_named(old, new, words):
     assert words in invoke("plan", write("store.yaml", source.replace(old, new)), code=1)
 
 
+def test_the_file_in_the_docs_plans():
+    (source,) = re.findall(r"```yml\n(.*?)```", (ROOT / "docs/http.md").read_text("utf-8"), re.DOTALL)
+    (launch,) = read_launches(Path(write("plant.yaml", source.replace("9900", str(free_port())))), Flags())
+    assert gymnasium_space(launch.spec.space["env_config"]["action_space"]).high.tolist() == [5, 1]
+
+
 @pytest.mark.skipif(not shutil.which("node"), reason="the example's simulator needs Node.js")
-def test_the_javascript_example_trains_through_ctrl_c_and_beats_its_thermostat_when_served(monkeypatch, tmp_path):
+@pytest.mark.parametrize("more", [2, thorough(12)])
+def test_the_javascript_example_trains_through_ctrl_c_and_is_served(more, monkeypatch, tmp_path):
     token = "a-token-that-is-stored-nowhere"
     monkeypatch.setenv("COVEY_HTTP_TOKEN", token)
     source, outputs = (ROOT / "examples/cold_store.yaml").read_text("utf-8"), []
@@ -263,20 +295,22 @@ def test_the_javascript_example_trains_through_ctrl_c_and_beats_its_thermostat_w
         assert "Training is over" in outputs[-1]
 
     train(1_000_000, interrupts=True)
-    train(9_000, interrupts=False)
+    steps = covey.load_run("results/store").history[-1].steps + 1024 * more
+    train(steps, interrupts=False)
     run = covey.load_run("results/store")
-    assert [progress.steps for progress in run.history] == list(range(1024, 9217, 1024))
+    assert [progress.steps for progress in run.history] == list(range(1024, steps + 1, 1024))
+    assert run.history[-1].mean_return > run.history[0].mean_return + 15
     with pytest.raises(covey.ConfigError, match="covey serve"):
         run.evaluate()
 
     with Background("-m", "covey", "serve", run.path, "--port", "0") as server:
         url = server.until(lambda: re.search(r"http://\S+", server.output))[0]
-        with simulator(url, "40"), simulator("thermostat", "200"):
+        with simulator(url, "30"), simulator("thermostat", "200"):
             pass
         server.press()
         server.finish()
     thermostat, served = (float(re.search(r"cost (\S+) on", output)[1]) for output in outputs[-2:])
-    assert served < 0.9 * thermostat
+    assert more == 2 or served < 0.85 * thermostat
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and token.encode() in file.read_bytes()]
 
 
@@ -343,6 +377,24 @@ def test_a_server_and_a_client_that_are_written_for_rllib_run_as_they_are():
     ):
         assert "Steps: 512" in one.finish()
         assert "Training is over" in other.finish(code=1)
+
+
+def test_tune_trains_dqn_on_clients_and_evaluates_on_an_env(local_mode):
+    port, env = free_port(), gymnasium.make("CartPole-v1")
+    config = covey.DQNConfig().environment(observation_space=env.observation_space, action_space=env.action_space)
+    config.offline_data(input_=lambda ioctx: PolicyServerInput(ioctx, "localhost", port))
+    config.training(num_steps_sampled_before_learning_starts=50, timesteps_per_iteration=100, n_step=3, hiddens=[8])
+    config.training(model={"fcnet_hiddens": [8]}, evaluation_interval=1, evaluation_duration=2)
+    stop = {"training_iteration": 1}
+    with pytest.raises(covey.ConfigError, match="give evaluation_config an env"):
+        tune.run("DQN", config=config, stop=stop, verbose=0)
+    config.evaluation(evaluation_config={"env": "CartPole-v1", "input": "sampler"})
+    with pytest.raises(covey.ConfigError, match="one trial through one port"):
+        tune.run("DQN", config=config, stop=stop, num_samples=2, verbose=0)
+
+    with playing(port, lose_at_once):
+        result = tune.run("DQN", config=config, stop=stop, verbose=0).trials[0].last_result
+    assert result["episode_reward_mean"] == -7 and result["evaluation"]["episode_reward_mean"] >= 8
 
 
 def test_each_episode_has_its_own_memory_in_training(local_mode):

@@ -119,6 +119,12 @@ def as_bad_values() -> Iterator[None]:
         raise BadValueError("observation holds a whole number that is too large for a float") from None
 
 
+def require_no_stray_mask(turn: Turn, key: str | None, reads_mask: bool) -> None:
+    """Actions that ignore a mask would look like sound ones."""
+    if key in turn.info and not reads_mask:
+        raise BadValueError(f"info has an {key!r}, but a mask counts only as a field of the observation")
+
+
 def encoded(encoder: ObservationEncoder, observation: Any, is_acted_on: bool) -> Floats:
     """The observation as a row. One sender's absurd number must not spoil the statistics that all episodes share."""
     with as_bad_values():

@@ -19,7 +19,7 @@ from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import CUT, TERMINATED, TRUNCATED, EpisodeSummary
 from covey.envs.batch.slot import EnvSlot
 from covey.envs.observations import BadValueError
-from covey.envs.turns import Inbox, Lost, Reply, Turn, TurnEnv, encoded
+from covey.envs.turns import Inbox, Lost, Reply, Turn, TurnEnv, encoded, require_no_stray_mask
 from covey.rl.data.fragment import DEFAULT_POLICY, Fragment, Sample
 from covey.rl.kernels.acting import ALL_WELL
 from covey.rl.policy.description import PolicySpaces
@@ -61,7 +61,6 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
         self._actor = Actor(description, self._encoder, self, Duty(settings, self._recipe.explore, True))
         self._actor.rollout.make_room(1)
         self._description = description
-        self._has_choices = bool(description.actions.choices)
         self._rows: collections.Counter[int] = collections.Counter()  # in this fragment, by slot
         self._notes = StepNotes(settings, lambda slot: self._rows[slot]) if settings.needs_step_notes else None
         self._observers = [*observers, self._notes] if self._notes else observers
@@ -124,9 +123,8 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
 
     def _checked(self, turn: Turn) -> Floats | None:
         """Its observation as a row, unless it is terminated. Nothing has changed if this raises."""
-        mask_key, encoder = self._settings.action_mask_key, self._encoder
-        if self._has_choices and not encoder.reads_mask and mask_key in turn.info:
-            raise BadValueError(f"info has an {mask_key!r}, but a mask counts only as a field of the observation")
+        encoder = self._encoder
+        require_no_stray_mask(turn, self._settings.action_mask_key, encoder.reads_mask)
         for key in () if turn.is_first else self._settings.info_keys:
             if not isinstance(turn.info.get(key, flatten(turn.info).get(key)), int | float):
                 raise BadValueError(f"info lacks the number {key!r}, which info_keys asks for")
