@@ -45,6 +45,7 @@ from covey.rl.warm_start.start import warm_start
 from covey.store.state import State
 
 LONG_EPISODE = 1000  # steps. Many healthy envs take up to so many for one
+MANY_CLIENTS = 100  # stands for the number of envs, where HTTP clients decide that
 
 
 class Trainer:
@@ -236,7 +237,9 @@ class Trainer:
 
     def _point_out_endless_episodes(self) -> None:
         settings = self.settings
-        has_had_time = self.counters.env_steps >= LONG_EPISODE * settings.envs
+        has_had_time = self.counters.env_steps >= LONG_EPISODE * (
+            MANY_CLIENTS if settings.has_clients else settings.envs
+        )
         if has_had_time and not (self.counters.episodes or settings.learns_from_data):
             notify(
                 f"No episode has ended in the first {self.counters.env_steps:,} steps, so the mean reward is NaN until "
