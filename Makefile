@@ -100,6 +100,9 @@ bench-limits: .venv/.installed
 	$(BIN)/pip install -q scipy
 	$(BIN)/python benchmarks/limits.py $(ONLY)
 
+bench-waiting: .venv/.installed
+	$(BIN)/python benchmarks/waiting.py
+
 bench-server: .venv/.installed-dev
 	$(BIN)/python benchmarks/server.py
 

@@ -77,6 +77,7 @@ nav:
       - Several agents: multi-agent.md
       - Heuristics and logs: offline.md
       - Faster envs: fast-envs.md
+      - Slow simulators: slow-simulators.md
       - Simulators in other programs: http.md
       - Simulators that own the loop: own-loop.md
   - Harder problems:
