@@ -1,9 +1,9 @@
 """Stepping several envs at once, each in a thread of its own, so that they wait side by side."""
 
-import concurrent.futures
 import random
+import threading
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,54 @@ import numpy as np
 from covey.envs.adapter import AdaptedEnv, Step
 
 
-class StepThreads:
-    def __init__(self, count: int) -> None:
-        self._threads = [ThreadPoolExecutor(1, f"covey-env-{index}") for index in range(count)]
-        self.has_drawn = False  # whether a step has used the global generators. Timing decides the order of such draws
+class StepCall:
+    def __init__(self, env: AdaptedEnv, action: Any) -> None:
+        self._env, self._action = env, action
+        self._outcome: Step | BaseException
 
-    def step(self, envs: Sequence[AdaptedEnv], actions: Iterable[Any]) -> list[Future[Step]]:
-        """Returns once all have ended, with what each has returned or raised."""
+    def run(self) -> None:
+        try:
+            self._outcome = self._env.step(self._action)
+        except BaseException as error:
+            self._outcome = error
+
+    def result(self) -> Step:
+        """Raises what the env raised."""
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+
+class StepThreads:
+    """Executors would add half a millisecond to a step of 8 envs, and keep a process alive whose env is stuck."""
+
+    def __init__(self, count: int) -> None:
+        self._requests = [SimpleQueue[StepCall | None]() for _ in range(count)]
+        self._ended = SimpleQueue[None]()
+        self.has_drawn = False  # whether a step has used the global generators. Timing decides the order of such draws
+        for requests in self._requests:
+            threading.Thread(target=self._serve, args=(requests,), name="covey-env", daemon=True).start()
+
+    def _serve(self, requests: SimpleQueue[StepCall | None]) -> None:
+        while call := requests.get():
+            call.run()
+            self._ended.put(None)
+
+    def step(self, envs: Sequence[AdaptedEnv], actions: Iterable[Any]) -> list[StepCall]:
+        """Returns once all have ended."""
         before = _global_positions()
-        steps = [
-            thread.submit(env.step, action) for thread, env, action in zip(self._threads, envs, actions, strict=True)
-        ]
-        concurrent.futures.wait(steps)
+        calls = [StepCall(env, action) for env, action in zip(envs, actions, strict=True)]
+        for requests, call in zip(self._requests, calls, strict=True):
+            requests.put(call)
+        for _ in calls:
+            self._ended.get()
         self.has_drawn |= _global_positions() != before
-        return steps
+        return calls
 
     def close(self) -> None:
-        for thread in self._threads:
-            thread.shutdown(wait=False)  # a step that is stuck may only end when its env is closed
+        """It does not wait, since a step that is stuck may only end when its env is closed."""
+        for requests in self._requests:
+            requests.put(None)
 
 
 def _global_positions() -> tuple[object, ...]:
