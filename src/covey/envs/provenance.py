@@ -53,7 +53,8 @@ def file_digests(*env_configs: Mapping[str, Any]) -> dict[str, str]:
 @functools.lru_cache(100)
 def _source_digest(cls: type) -> str:
     """Of its module's text. In a script, whose other lines are not the env's, only its own methods count."""
-    parts: list[Any] = [member.__code__ for member in vars(cls).values() if inspect.isfunction(member)]
+    members = [member for _, member in sorted(vars(cls).items())]  # as cloudpickle gives them to a worker
+    parts: list[Any] = [member.__code__ for member in members if inspect.isfunction(member)]
     if cls.__module__ != "__main__":
         parts = [sys.modules.get(cls.__module__)]
     try:

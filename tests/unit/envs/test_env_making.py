@@ -12,6 +12,7 @@ from support import script, tiny, trained
 from toy_envs import OldGym, Toy
 
 import covey
+from covey.envs.provenance import of_env
 from covey.envs.source import EnvContext, find_env
 
 # Those of the JAX envs need a framework that covey's tests do not install.
@@ -210,3 +211,15 @@ def test_atari_ids_of_every_generation_are_preprocessed_unless_that_is_switched_
     assert env.step(0)[0].shape == (84, 84)
     assert env.unwrapped.ale.getEpisodeFrameNumber() - before == 4
     assert made(name, atari_preprocessing=False).env.observation_space.shape == (210, 160, 3)
+
+
+def test_a_scripts_env_has_the_same_source_in_whichever_order_its_methods_arrive():
+    def reset(self):
+        return 0
+
+    def step(self):
+        return 1
+
+    methods = [("__module__", "__main__"), ("step", step), ("reset", reset)]
+    here, in_worker = (of_env(type("Own", (), dict(order))())["source"] for order in (methods, sorted(methods)))
+    assert here == in_worker != {}
