@@ -6,7 +6,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-problems bench-memory bench-sets bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -95,6 +95,10 @@ bench-memory: .venv/.installed
 
 bench-sets: .venv/.installed
 	$(BIN)/python benchmarks/sets.py $(ONLY)
+
+bench-own-loop: .venv/.installed
+	$(BIN)/pip install -q simpy
+	$(BIN)/python benchmarks/own_loop.py $(ONLY)
 
 bench-limits: .venv/.installed
 	$(BIN)/pip install -q scipy

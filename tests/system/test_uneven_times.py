@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import simpy
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
-from in_process import invoke
+from in_process import execute, invoke
 from own_pqn import PQN
-from support import WITH_REPLAY, learning_options, policy_trainer, same_bits, small, trained, weights
+from support import ROOT, WITH_REPLAY, learning_options, policy_trainer, same_bits, small, trained, weights
 from tiers import thorough, thorough_except
 from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, Jobs, Rota
 
@@ -70,7 +70,9 @@ def test_a_custom_algorithm_gets_the_durations_or_is_refused(local_mode):
         uses_durations = False
 
     settings = {"gamma": GAMMA, "envs": 2, "batch_steps": 128, "learning_rate": 0.01, "exploration_steps": 1000}
-    assert covey.fit(PQN(**settings), Jobs, steps=4000, seed=1, verbose=0).policy.act(ONE) == 0
+    run = covey.fit(PQN(**settings), Jobs, steps=4000, seed=1, verbose=0)
+    assert run.policy.act(ONE) == 0
+    assert run.evaluate(episodes=2).means["hours"].value == 20 * DURATIONS[0]  # the episode's total
     with pytest.raises(covey.CoveyError, match=r"Unaware would discount them all alike"):
         covey.fit(Unaware(**settings), Jobs, steps=100, seed=1, verbose=0)
 
@@ -145,7 +147,7 @@ def test_a_simulation_trains_under_a_constraint_and_plays_as_it_is_evaluated(loc
     returns = [Desk().play(run.policy, seed) for seed in range(50)]
     means = run.evaluate(episodes=50).means
     assert np.mean(returns) == pytest.approx(means["return"].value, rel=0.15)
-    assert 27 < means["step_duration"].value < 29  # the sum, from the first decision to the time 30
+    assert "step_duration" not in means
 
 
 def test_check_warns_of_a_short_horizon_and_gives_a_gamma_for_the_unit():
@@ -159,3 +161,9 @@ def test_auto_varies_the_horizon_in_decisions_whatever_the_unit():
     values = {"gamma": 0.99 ** (1 / 300), "lambda": 0.9, "lr": 1e-3, "entropy_coeff": 0.01}
     gammas = [space.varied(values, number, 300)["gamma"] ** 300 for number in range(len(space.VARIATIONS))]
     assert sorted(set(np.round(gammas, 3))) == [0.97, 0.99, 0.997]
+
+
+def test_the_example_runs_as_a_script(local_mode):
+    source = (ROOT / "examples/paint_line.py").read_text("utf-8")
+    output = execute(source.replace("1_000_000", "1000").replace("episodes=300", "episodes=5"))
+    assert "It is worse than reorder_levels" in output

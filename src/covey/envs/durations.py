@@ -12,6 +12,7 @@ from covey.common.wording import brief
 from covey.envs.observations import BadValueError
 
 DURATION_KEY = "duration_key"
+STEP_DURATION = "step_duration"  # the key of `info` that a Simulation uses
 
 
 def duration_key(name: str, *metadata: Any) -> str | None:

@@ -16,14 +16,13 @@ from covey.common.notices import notify
 from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv
 from covey.envs.agents.adapter import ONLY_AGENT, with_agents
-from covey.envs.durations import DURATION_KEY
+from covey.envs.durations import DURATION_KEY, STEP_DURATION
 from covey.envs.observations import BadValueError
 from covey.envs.own_loop import OwnLoop
 from covey.envs.random_play import as_reward
 from covey.envs.scripted import CheckedPlayer, Script, Surroundings
 from covey.envs.snapshot import Snapshots
 
-STEP_DURATION = "step_duration"  # the key in `info`
 MOST_EMPTY_EPISODES = 100  # in a row
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from covey.common.errors import ConfigError
 from covey.common.measures import Measure, doubt_about, last_may_not_be_total, parse_measure
 from covey.common.wording import listed, suggestion
+from covey.envs.durations import STEP_DURATION
 from covey.envs.info_tallies import WantedInfo
 from covey.evaluation.playing import PlayedEpisode
 from covey.report.evaluation import ERROR, LABELS, LENGTH, RETURN, Row
@@ -30,11 +31,13 @@ class Figures:
         self._stated: set[str] = set()
         for prefix, key in dict.fromkeys(place for episode in episodes for place in episode.info.tallies):
             name = prefix + key
+            self.keys |= {key, prefix + key}
+            if key == episodes[0].duration_key == STEP_DURATION and key not in wanted.keys:
+                continue  # the user has not put it there
             if name in (*LABELS, ERROR, RETURN, LENGTH):
                 name = f"info/{name}"
             self.measures[name] = Measure(wanted.reduction_of(key, prefix) or "last", prefix + key)
             self._places[name] = prefix, key
-            self.keys |= {key, prefix + key}
             if {key, prefix + key} & wanted.stated.keys():
                 self._stated.add(name)
             elif key == episodes[0].duration_key:
