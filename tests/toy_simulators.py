@@ -37,6 +37,17 @@ def most_at_once(folder):
     return int(np.cumsum([change for _, change in changes]).max())
 
 
+class WaitsAndCrashes(Waits):
+    def __init__(self, config):
+        super().__init__(config)
+        self.crashes = (config.worker_index, config.vector_index, config.recreated_worker) == (2, 1, False)
+
+    def reward(self, action):
+        if self.crashes and self.resets == 3:
+            raise RuntimeError("the simulator fell over")
+        return super().reward(action)
+
+
 class SharesALine(Waits):
     """All copies in a process ask through one connection, which is right only while they take turns."""
 
@@ -133,6 +144,11 @@ class Licensed(Licence, Sign):
         time.sleep(self.config.get("seconds", 0))
         *outcome, _ = super().step(action)
         return *outcome, {"cost": float(action)}
+
+
+class LicensedScenarios(Licensed):
+    def observe(self):
+        return np.full(2, 1 / self.resets, np.float32)
 
 
 class LicensedGoals(Licence, Walk):

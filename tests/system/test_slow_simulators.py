@@ -11,9 +11,11 @@ from toy_simulators import (
     KeepsToItsThread,
     Licensed,
     LicensedGoals,
+    LicensedScenarios,
     OneOutsideSimulator,
     SharesALine,
     Waits,
+    WaitsAndCrashes,
     free_port,
     most_at_once,
 )
@@ -64,7 +66,7 @@ def test_an_env_that_threads_would_break_is_found(env, why):
 def test_copies_wait_in_threads_and_workers_in_processes_on_one_cpu_with_the_same_bits(tmp_path, capsys):
     def fit(**env_config):
         options = {"steps": 64, "seed": 1, "workers": 2, "env_config": env_config}
-        return covey.fit(PPO(envs=4, **SMALL_PPO), Waits, **options)
+        return covey.fit(PPO(envs=4, **SMALL_PPO), WaitsAndCrashes, **options)
 
     covey.init(num_cpus=1)
     (log := tmp_path / "log").mkdir()
@@ -72,12 +74,14 @@ def test_copies_wait_in_threads_and_workers_in_processes_on_one_cpu_with_the_sam
     said = capsys.readouterr().out
     assert "The 2 workers wait side by side" in said
     assert "2 copies wait side by side in threads" in said
+    assert "fell over" in said
     assert "CompiledEnv" not in said
     assert most_at_once(log) == 4
     covey.init(local_mode=True)
     assert same_bits(weights_of(side_by_side), weights_of(fit(seconds=0)))
 
 
+@pytest.mark.thorough
 def test_a_late_draw_from_the_global_generator_ends_the_threads_and_is_told(tmp_path, capsys):
     config = tiny(DrawsInStep, num_workers=0, num_envs_per_worker=2, train_batch_size=128)
     (log := tmp_path / "log").mkdir()
@@ -150,6 +154,13 @@ def test_a_built_algorithm_starts_warm_and_evaluates_beside_training_with_one_li
     assert [one["evaluation"]["hist_stats"] for one in results] == [
         one["evaluation"]["hist_stats"] for one in free_results
     ]
+
+
+@pytest.mark.usefixtures("local_mode")
+def test_scenarios_that_start_over_with_each_evaluation_are_pointed_out(capsys):
+    options = {"steps": 64, "evaluate_every": 32, "evaluation_episodes": 1}
+    covey.fit(PPO(**SMALL_PPO), LicensedScenarios, env_config={"port": free_port()}, **options)
+    assert "that starts over each time" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("local_mode")

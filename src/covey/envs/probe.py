@@ -25,7 +25,7 @@ from covey.envs.vector import VectorEnvAdapter
 
 FEWEST_STEPS, MOST_STEPS, MOST_SECONDS = 3, 16, 0.05
 LEAST_WAIT_SECONDS, MOST_CPU_SHARE = 2e-3, 0.5  # of a step, for an env to count as one that waits
-THREADED_SECONDS = 0.3
+THREADED_SECONDS, NOT_TRIED = 0.3, "that was not tried"
 Trace = list[bytes]
 Player = RandomPlayer | RandomAgents
 
@@ -43,7 +43,7 @@ class Findings:
     cpu_share: float = 1.0  # of a step's time, with that of its subprocesses. Below 1 only for an env that waits
     # Only other processes can tell these two.
     only_one: str = ""  # why there can be no second instance on the machine
-    not_in_threads: str = "that was not tried"  # why copies cannot step in threads of one process
+    not_in_threads: str = NOT_TRIED  # why copies cannot step in threads of one process
 
     @property
     def waits(self) -> bool:

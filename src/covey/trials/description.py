@@ -10,7 +10,7 @@ from covey.common.notices import Notice
 from covey.common.wording import counted, listed
 from covey.envs import atari, registry
 from covey.envs.agents.adapter import ONLY_AGENT
-from covey.envs.probe import Findings
+from covey.envs.probe import NOT_TRIED, Findings
 from covey.envs.source import env_name
 from covey.experiment.protocol import Description
 from covey.placement.demand import Demand, Grant
@@ -135,7 +135,9 @@ def _side_by_side(settings: Settings, findings: Findings, has_user_code: bool) -
     if envs == 1 or findings.is_vector:
         return
     whose = f"Each worker's {envs} copies" if workers > 1 else f"The {envs} copies"
-    if findings.not_in_threads:
+    if findings.not_in_threads == NOT_TRIED:  # an earlier trial of the search has one copy
+        yield f"{whose} wait side by side in threads, if that proves safe"
+    elif findings.not_in_threads:
         yield (
             f"{whose} take turns, and do not step in threads, since {findings.not_in_threads}. With a worker for each "
             f"(num_workers={settings.envs}), they would wait side by side"

@@ -147,4 +147,4 @@ def _examined(probe: Probe, context: EnvContext) -> Seen:
             findings = looker.ask(LONGEST_PATIENCE_SECONDS, "probe", probe)
         except CoveyError:
             return seen
-    return seen._replace(findings=tried_apart(probe, findings, new_backend, wants_threads=True))
+    return seen._replace(findings=tried_apart(probe, findings, new_backend, wants_threads=probe.num_envs > 1))

@@ -11,7 +11,7 @@ import psutil
 
 from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.common.errors import EnvError
-from covey.common.notices import notify
+from covey.common.notices import Notice, collecting, notify, pass_on
 from covey.envs.agents.adapter import Cast
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.changes import Setup
@@ -95,7 +95,9 @@ class Sampler:
         role = "evaluation" if is_evaluation else "sampling"
         saved = dict(zip(recipe.indices, self._saved.get(role, []), strict=False))
         inherited = dict(zip(recipe.indices, self._inherited.pop(f"{role}_changes", []), strict=False))
-        pool = WorkerPool(recipe, layout, around.make_backend, 0 if saved else self._generation, saved or inherited)
+        generation = 0 if saved else self._generation
+        with _explaining_lost_episodes(recipe) if self.layout.has_one_instance else contextlib.nullcontext():
+            pool = WorkerPool(recipe, layout, around.make_backend, generation, saved or inherited)
         try:
             self._take_spaces(recipe, pool.call("seen"))
         except BaseException:
@@ -301,3 +303,20 @@ class Sampler:
         pools, self._sampling, self._evaluation = (self._sampling, self._evaluation), None, None
         for pool in filter(None, pools):
             pool.close()
+
+
+@contextlib.contextmanager
+def _explaining_lost_episodes(recipe: WorkerRecipe) -> Iterator[None]:
+    """For an env with one instance. What is a small loss at a resume then comes with each evaluation."""
+    said: list[Notice] = []
+    try:
+        with collecting() as said:
+            yield
+    finally:
+        pass_on(said)
+    if any(notice.topic == "episode not restored" for notice in said):
+        notify(
+            f"{recipe.source.name} allows one instance, so training gets a new env after each evaluation. If the env "
+            "remembers something between episodes, such as its place in a list of scenarios, that starts over each "
+            "time. Give it get_state() and set_state(), or draw the scenario from self.np_random."
+        )
