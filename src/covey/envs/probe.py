@@ -125,6 +125,10 @@ class Probe:
         except Exception as error:
             return f"a second instance failed ({error.__cause__ or error})", False
 
+    def one_step(self, player: Player) -> bytes:
+        """Raises what the env raises."""
+        return b"" if _may_be_real(player) else player.step()
+
     def why_no_second(self, patience: float) -> str:
         """Why two cannot be made in this process. It takes no step."""
         with notices.collecting():
@@ -184,7 +188,7 @@ class Probe:
 
     def _play(self, players: list[Player], steps: int, seconds: float = float("inf")) -> list[Trace]:
         traces: list[Trace] = [[] for _ in players]
-        if any(isinstance(player.env.env, TurnEnv) for player in players):  # its episodes may be real ones
+        if any(map(_may_be_real, players)):
             return traces
         started = perf_counter()
         with Watchdog(self.timeout_seconds) as watchdog, contextlib.suppress(Exception, SystemExit):
@@ -193,6 +197,11 @@ class Probe:
                     trace.append(player.step())
                     watchdog.feed()
         return traces
+
+
+def _may_be_real(player: Player) -> bool:
+    """Whether its episodes may be real ones, which are not to be played at random."""
+    return isinstance(player.env.env, TurnEnv)
 
 
 @contextlib.contextmanager

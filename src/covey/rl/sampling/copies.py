@@ -27,7 +27,7 @@ class _Copy:
 
     def step(self) -> bytes:
         assert self._player is not None
-        return self._player.step()
+        return self._probe.one_step(self._player)
 
     def why_not_in_threads(self) -> str:
         return self._probe.why_not_in_threads()

@@ -95,7 +95,7 @@ def _spread(settings: Settings, around: Resources, findings: Findings, isolates_
         process_slots(settings, around.cpus),
         max(1, math.floor(min(around.cpus, settings.num_cpus_per_worker))),
     )
-    least_gain = LEAST_GAIN_SECONDS
+    least_gain, with_cpus = LEAST_GAIN_SECONDS, slots
     if findings.waits:
         affordable = psutil.virtual_memory().available // (2 * PROCESS_MEMORY)
         slots, least_gain = max(slots, min(waiting_slots(slots, findings.cpu_share), affordable)), WAITING_GAIN_SECONDS
@@ -104,6 +104,7 @@ def _spread(settings: Settings, around: Resources, findings: Findings, isolates_
     nodes = [node for node, spare in spare_cpus.items() for _ in range(process_slots(settings, spare))]
 
     def sampling(processes: int, here: int, includes_own: bool) -> PoolLayout:
+        here = max(here - (slots - with_cpus), includes_own)  # CPUs on other nodes are used before any is shared
         elsewhere = tuple(nodes[: max(0, processes - here)])
         return PoolLayout(processes, includes_own, threads, elsewhere, min(1, settings.num_cpus_per_worker))
 
