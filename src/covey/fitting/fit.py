@@ -71,7 +71,7 @@ def fit(
         metric: What trials and checkpoints are ranked by. It is "return" by default, or "length", or a measure of a
             number in the env's info, such as "sum(cost)".
         mode: "max" or "min". Any metric but the return needs it.
-        constraints: What a winner must meet, such as "sum(cost) <= 10".
+        constraints: What a winner must meet, such as "sum(cost) <= 10". They also steer PPO, A2C and SAC.
         measures: Further measures to report in `Progress` and in evaluations, such as "sum(cost)".
         search: How many trials to draw, and how.
         agents: Who plays which agent, in an env that has several. By default they share one policy.
