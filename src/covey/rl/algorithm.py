@@ -45,7 +45,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
 
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
         self.settings, self.description, self.resources = settings, description, resources
-        self.filter_moments = moments.empty(description.vector_size)
+        self.filter_moments = description.with_plain_mask(moments.empty(description.vector_size))
         is_large = description.body.images or any(model.has_unknown_work for model in settings.models)
         self.threads = Threads(resources.helpers, math.inf if is_large else settings.update_flop)
         self.steering = Steering(settings) if settings.steering_limits else None

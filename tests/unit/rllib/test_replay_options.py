@@ -177,8 +177,8 @@ def test_options_without_effect_get_a_notice(name, config, notice):
 @pytest.mark.parametrize(
     ("name", "space", "message"),
     [
-        ("DQN", spaces.Box(-1, 1, (1,)), "DQN needs one Discrete action.*Use SAC, TD3 or PPO"),
-        ("DQN", spaces.MultiDiscrete([2, 2]), "Use PPO"),
+        ("DQN", spaces.Box(-1, 1, (1,)), "DQN needs discrete actions.*Use SAC, TD3 or PPO"),
+        ("SAC", spaces.MultiDiscrete([2, 2]), "Use DQN or PPO"),
         ("TD3", spaces.Discrete(2), "TD3 needs continuous actions.*Use DQN, SAC or PPO"),
         ("SAC", spaces.Box(-np.inf, 1, (1,)), "finite bounds"),
     ],

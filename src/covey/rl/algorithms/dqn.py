@@ -14,7 +14,9 @@ from covey import array as xp
 from covey import nn
 from covey.array import Array
 from covey.common import limits
+from covey.common.errors import ConfigError
 from covey.common.notices import notify
+from covey.envs.actions import action_shape
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data.fragment import Fragment
 from covey.rl.learner import EVERYTHING, Parts
@@ -22,7 +24,7 @@ from covey.rl.model_settings import weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.return_range import ReturnRange
 from covey.rl.off_policy.settings import OffPolicySettings, Share, ramp
-from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, is_one_choice, unsuitable
+from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, unsuitable
 from covey.rl.policy.architectures import SUPPORT, QNetwork
 from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
@@ -129,8 +131,11 @@ class DQNSettings(OffPolicySettings):
 
 
 def describe_policy(settings: DQNSettings, spaces: PolicySpaces) -> PolicyDescription:
-    if not is_one_choice(spaces[1]):
-        raise unsuitable("DQN", spaces[1], "one Discrete action")
+    actions = action_shape(spaces.actions)
+    if actions.continuous:
+        raise unsuitable("DQN", spaces.actions, "discrete actions")
+    if len(actions.choices) > 1:
+        _require_plain_head(settings)
     body, atoms = Body.of(settings, settings.model, spaces[0]), settings.num_atoms
     head = Head(
         "q_values",
@@ -142,6 +147,17 @@ def describe_policy(settings: DQNSettings, spaces: PolicySpaces) -> PolicyDescri
         has_value_unit=settings.normalize_values,
     )
     return PolicyDescription.of(settings, spaces, body, head)
+
+
+def _require_plain_head(settings: DQNSettings) -> None:
+    model = settings.model
+    for name, is_set in (
+        ("num_atoms", settings.num_atoms > 1),
+        ("custom_model", model.custom_model),
+        ("an action that picks a row", model.use_sets and any(model.set_picks)),
+    ):
+        if is_set:
+            raise ConfigError(f"With several choices in an action, DQN does not take {name}. Leave it out, or use PPO.")
 
 
 def projected(probabilities: Array, rewards: Array, discounts: Array, support: Array) -> Array:
@@ -156,13 +172,17 @@ def projected(probabilities: Array, rewards: Array, discounts: Array, support: A
 
 
 def losses(settings: DQNSettings, network: QNetwork, target: QNetwork, batch: Replayed) -> ReplayLosses:
-    next_scores = target.scores(batch.next_observations)
-    choosing = network.q_values(network.scores(batch.next_observations) if settings.double_q else next_scores)
-    next_scores = nn.pick(next_scores, xp.argmax(nn.masked(choosing, batch.next_masks), 1, keepdims=True))
+    if settings.double_q:
+        next_actions = network.best_actions(network.scores(batch.next_observations), batch.next_masks)
+        next_scores = target.scores(batch.next_observations, next_actions)
+    else:
+        next_scores = target.scores(batch.next_observations)
+        next_actions = network.best_actions(next_scores, batch.next_masks)
+    next_scores = network.picked(next_scores, next_actions)
     # A user's module may allow nothing in an episode's last observation.
     next_scores = xp.stop_gradient(xp.where(xp.max(next_scores, 1, keepdims=True) < nn.FORBIDDEN, 0, next_scores))
     with nn.training():
-        scores = nn.pick(network.scores(batch.observations), batch.actions)
+        scores = network.picked(network.scores(batch.observations, batch.actions), batch.actions)
 
     if settings.num_atoms > 1:
         wanted = projected(xp.softmax(next_scores), batch.rewards, batch.discounts, network.support)

@@ -63,6 +63,13 @@ def settled(moments: Doubles) -> Doubles:
     return np.array([(count - 1) * weight + 1, mean, squares * weight])
 
 
+def with_fixed_columns(moments: Doubles, columns: slice) -> Doubles:
+    """Those columns get a mean of 0 and a spread of 1, which later values do not move."""
+    fixed = moments.copy()
+    fixed[:, columns] = [[SETTLED_COUNT], [0.0], [SETTLED_COUNT]]
+    return fixed
+
+
 def with_guessed_spreads(moments: Doubles) -> Doubles:
     """Each constant column gets a wide spread of little weight, so that it fades in slowly if it comes to vary."""
     count, mean, squares = moments

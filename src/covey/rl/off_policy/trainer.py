@@ -303,6 +303,8 @@ def unsuitable(algorithm: str, space: SpaceData, suitable: str) -> EnvError:
     others = "PPO"
     if is_one_choice(space):
         others = "DQN, SAC or PPO"
+    elif not action_shape(space).continuous:
+        others = "DQN or PPO"
     elif not action_shape(space).choices:
         others = "SAC, TD3 or PPO"
     return EnvError(

@@ -46,4 +46,4 @@ def _follow(learner: Learner, unit_name: str, last_layers: list[str], amounts: D
 
 def _is_of_last_layer(name: str) -> bool:
     owner, _, rest = name.partition(".")
-    return owner != "policy" and rest.startswith("head.")
+    return owner != "policy" and rest.startswith("head")

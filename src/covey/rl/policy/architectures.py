@@ -13,12 +13,14 @@ from covey.common.errors import ConfigError
 from covey.nn import FORBIDDEN, MASKED
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Outputs
+from covey.rl.policy.later_choices import LaterChoices
 from covey.rl.policy.network import NamedWeights, Network, UsersCritic, UsersModules, UsersPolicy
 from covey.rl.policy.towers import Scheme, SharedMemory, Stream, Tower
 
 SUPPORT = "support"  # the values of a Q network's atoms
 VALUE_UNIT = "value_unit"  # what a Q value of 1 stands for. It is 0 until a reward has been seen
 MEMORY = "memory."  # begins the names of a shared memory's weights
+LEAST_MASK = 1e-4  # a mask's 0 comes through the filter as a little less than that
 CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the user's
 
 
@@ -130,7 +132,10 @@ class NetworkWithQValues(Network):
 
 
 class QNetwork(NetworkWithQValues):
-    """A body, and then a stream for the options' advantages and, if it is dueling, one for the state's value."""
+    """A body, and then a stream for the options' advantages and, if it is dueling, one for the state's value.
+
+    Where an action has several choices, those streams are for the first.
+    """
 
     policy: Tower | UsersPolicy
     support: Array
@@ -145,10 +150,13 @@ class QNetwork(NetworkWithQValues):
         else:
             self.policy = Tower(description, description.body, scheme, memory=self.memory)
             sizes, scheme = [self.policy.features, *head.hidden], scheme.xavier if head.hidden else scheme
-            outputs = self.policy.head_units(description.actions.outputs) * head.atoms
+            choices = description.actions.choices
+            outputs = self.policy.head_units(choices[0]) * head.atoms
             self.advantage = Stream([*sizes, outputs], scheme, is_noisy=head.is_noisy)
             if head.is_dueling:
                 self.value = Stream([*sizes, head.atoms], scheme, is_noisy=head.is_noisy)
+            if len(choices) > 1:
+                self.later = LaterChoices(self.policy.features, choices, scheme)
         self._first_support = np.linspace(*head.first_range, head.atoms, dtype=np.float32)
         if head.has_open_range:
             self.support = Variable((head.atoms,), lambda shape, rng: self._first_support, is_trained=False)
@@ -160,8 +168,11 @@ class QNetwork(NetworkWithQValues):
             weights = {**weights, SUPPORT: self._first_support}
         return super().checked(weights)
 
-    def scores(self, inputs: Inputs) -> Array:
-        """As (rows, options, atoms): Q values if there is one atom, and else logits."""
+    def scores(self, inputs: Inputs, actions: Array | None = None) -> Array:
+        """As (rows, options, atoms): Q values if there is one atom, and else logits.
+
+        With several choices, those of each are for the earlier ones in `actions`, or else for the best.
+        """
         shape = inputs.rows, self._description.actions.outputs, self._head.atoms
         if not isinstance(self.policy, Tower):
             outputs, values, _ = self.policy(inputs)
@@ -170,7 +181,20 @@ class QNetwork(NetworkWithQValues):
         scores = self.policy.pointed(self.advantage(features).reshape(inputs.rows, -1, self._head.atoms), inputs)
         if self._head.is_dueling:
             scores = scores - self._mean_advantage(scores, inputs) + self.value(features)[:, None]
+        if self._description.chooses_in_order:
+            masks = abs(inputs.vector[:, -1, self._description.mask]) > LEAST_MASK
+            return self.later(features, scores[:, :, 0], masks, actions)[:, :, None]
         return scores
+
+    def best_actions(self, scores: Array, masks: Array) -> Array:
+        """A column for each choice."""
+        q_values = xp.split(nn.masked(self.q_values(scores), masks), self._description.actions.choices)
+        return xp.concat([xp.argmax(own, 1, keepdims=True) for own in q_values], 1)
+
+    def picked(self, scores: Array, actions: Array) -> Array:
+        """As (rows, atoms), from scores that were made for those actions. The last choice's are the whole action's."""
+        last = self._description.actions.choices[-1]
+        return nn.pick(scores[:, -last:], actions[:, -1:])
 
     def _mean_advantage(self, scores: Array, inputs: Inputs) -> Array:
         if not self._description.pointers:

@@ -166,6 +166,17 @@ class PolicyDescription:
     def has_temperature(self) -> bool:
         return bool(self.critics) and self.head.kind != "deterministic"
 
+    @property
+    def chooses_in_order(self) -> bool:
+        """Whether its Q values for each choice depend on the choices before it, and so on the action mask."""
+        return self.head.kind == "q_values" and len(self.actions.choices) > 1
+
+    def with_plain_mask(self, filter_moments: Doubles) -> Doubles:
+        """Statistics that let the action mask through as it is, where the network has to read it."""
+        if not (self.chooses_in_order and self.filters_observations):
+            return filter_moments
+        return moments.with_fixed_columns(filter_moments, self.mask)
+
     @functools.cached_property
     def actions(self) -> ActionShape:
         return action_shape(self.action_space)

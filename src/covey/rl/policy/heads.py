@@ -18,7 +18,7 @@ class Head:
     """The outputs of each kind:
 
     - stochastic: the logits of each choice, then the means, then the log-stds;
-    - q_values: a value for each option of the one choice;
+    - q_values: a value for each option of each choice;
     - squashed: the means and the log-stds of a Gaussian, whose draws go through tanh;
     - deterministic: values that go through tanh.
     """
@@ -124,7 +124,9 @@ class Chooser:
         exploration, noise = self._exploration, self._rng.gumbel(size=logits.shape)
         perturbed: Floats = (logits + exploration.temperature * noise).astype(np.float32)
         if exploration.random_share:
-            is_random = self._rng.random((len(logits), 1)) < exploration.random_share
+            choices = self.actions.choices
+            draws = self._rng.random((len(logits), len(choices)))
+            is_random = np.repeat(draws < exploration.random_share, choices, axis=1)
             return np.where(is_random & (logits > FORBIDDEN), noise, perturbed)
         return perturbed
 

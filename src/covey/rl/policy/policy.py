@@ -200,7 +200,11 @@ class Policy:
         return self._choose.probabilities(outputs, allowed)
 
     def q_values(self, observation: Any, *, info: Any = None) -> Floats:
-        """The estimated return after each discrete action. A masked action has minus infinity."""
+        """The estimated return after each discrete action. A masked action has minus infinity.
+
+        For a `MultiDiscrete` action, the options of one choice follow those of the one before. Each is valued with the
+        greedy options of the earlier choices, and the best of the later ones.
+        """
         q_values: Floats = self.q_values_batch([self._joined(observation, info)])[0]
         return q_values
 
@@ -221,7 +225,7 @@ class Policy:
         return outputs, values, raw[:, self._encoder.mask]
 
     def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
-        """`values` holds one number, or one for each option of the one choice."""
+        """`values` holds one number, or one for each option. The first choice's best is the whole action's."""
         option = int(self._choose(outputs, raw[:, self._encoder.mask], False)[0, 0]) if values.size > 1 else 0
         return float(values.flat[option])
 

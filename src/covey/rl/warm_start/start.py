@@ -155,7 +155,7 @@ def _imitate(policy: PolicyTrainer[Any, Any], steps: Steps) -> None:
     # A filter that moved would change what the copy does, and a few stray episodes move it far.
     filter_moments = moments.empty(description.vector_size)
     if description.filters_observations:
-        filter_moments = moments.settled(moments.without_rounding(steps.moments))
+        filter_moments = description.with_plain_mask(moments.settled(moments.without_rounding(steps.moments)))
     imitation = Imitation(learner, steps, filter_moments)
     rng = np.random.default_rng(stream(settings.seed, Purpose.WARM_START, 2))
     try:
