@@ -1,5 +1,6 @@
 """How limits enter an actor that learns from replay: each cost has a critic, whose values the actor keeps low."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,11 +23,12 @@ GAP_UPDATES = 2000  # that the running size of the gaps covers
 
 
 class CostCritic(nn.Module):
-    """It is built like a critic of the reward, and counts in a unit of its own. It is no part of the policy."""
+    """It has the layers of the reward's critic, and counts in a unit of its own. It is no part of the policy."""
 
     def __init__(self, description: PolicyDescription, network: NetworkWithQValues, scheme: Scheme) -> None:
         actions = description.actions
-        self.tower = Tower(description, description.critics[0], scheme, actions.continuous, network.memory)
+        body = dataclasses.replace(description.critics[0], batch_norm=False)
+        self.tower = Tower(description, body, scheme, actions.continuous, network.memory)
         # It says 0 until it has seen a cost.
         units = self.tower.head_units(sum(actions.choices) or 1)
         self.head = nn.Dense(self.tower.features, units, initializers.constant(0.0))

@@ -278,6 +278,17 @@ class ActorWithCritics(NetworkWithQValues):
             for critic in self.q[:critics]
         ]
 
+    def q_values_of_both(self, inputs: tuple[Inputs, Inputs], actions: tuple[Array, Array]) -> list[list[Array]]:
+        """The `q_values` of two batches, which each critic sees as one."""
+        rows = inputs[0].rows
+        first, second = [], []
+        for critic in self.q:
+            assert isinstance(critic, Tower)
+            units = critic.head(critic.in_one_batch(inputs, actions))
+            first.append(critic.pointed(units[:rows], inputs[0]))
+            second.append(critic.pointed(units[rows:], inputs[1]))
+        return [first, second]
+
     def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
         heads = self.outputs(inputs)
         if not with_values:

@@ -67,6 +67,7 @@ class Body:
     sees_reward: bool = False
     images_first: bool = False  # whether convolved images go through `hidden`, or join the rest after it
     layer_norm: bool = False  # after each of `hidden`
+    batch_norm: bool = False  # in their place
     memory_cell: str = "lstm"
     sets: SetShape | None = None
     has_network: bool = False  # an nn.Module of the user's, in the place of `hidden`
@@ -147,6 +148,7 @@ class Body:
             "a custom model": self.is_custom,
             f"{self.activation} layers {list(self.hidden)}": not (self.is_custom or self.has_network),
             "layer norms": self.layer_norm,
+            "batch norms": self.batch_norm,
             "a network of yours": self.has_network,
             f"{self.frames} stacked frames": self.frames > 1,
             f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}": self.post_hidden,

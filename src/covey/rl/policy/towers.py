@@ -23,6 +23,7 @@ from covey.rl.policy.inputs import Inputs
 from covey.rl.policy.set_layers import SetLayers
 
 CATEGORY_WIDTH = 4  # of the vector that stands for a category in a grid
+BATCH_NORM = {"momentum": 0.01, "epsilon": 1e-3}
 _CELLS: dict[str, type[nn.LSTM | nn.GRU | nn.MinGRU]] = {"lstm": nn.LSTM, "gru": nn.GRU, "mingru": nn.MinGRU}
 
 
@@ -148,7 +149,11 @@ class Tower(nn.Module):
             width, of_images = width + of_images, 0
         sizes = [width, *body.hidden] if width else [0]
         self.hidden = _dense_layers(sizes, scheme)
-        self.norm = [nn.LayerNorm(units) for units in sizes[1:] if body.layer_norm]
+        self.norm: Sequence[nn.BatchNorm | nn.LayerNorm] = []
+        if body.batch_norm:
+            self.norm = [nn.BatchNorm(units, **BATCH_NORM) for units in sizes[1:]]
+        elif body.layer_norm:
+            self.norm = [nn.LayerNorm(units) for units in sizes[1:]]
         if body.has_network:
             self.network, sizes[-1] = _users_network(body, width)
         self._latest: tuple[tuple[Inputs, nn.Trace, bool], tuple[Array, list[Array]]] | None = None
@@ -172,6 +177,11 @@ class Tower(nn.Module):
             self._latest = occasion, self._traced(inputs, None)
         return self._latest[1]
 
+    def in_one_batch(self, inputs: Sequence[Inputs], actions: Sequence[Array]) -> Array:
+        """A critic's features for the rows of several batches, whose batch norms take them all together."""
+        batches = [xp.concat([x, *seen], 1) for x, seen, _ in map(self._encoded, inputs, actions)]
+        return _through(self.post, self._body.post_activation, self._dense(xp.concat(batches, 0)))
+
     def head_units(self, outputs: int) -> int:
         """How many units a head on its features needs for so many outputs."""
         return self.sets.head_units(outputs) if self.sets else outputs
@@ -190,8 +200,8 @@ class Tower(nn.Module):
             x = nn.ACTIVATIONS[self._body.activation](x)
         return x
 
-    def _traced(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array]]:
-        body = self._body
+    def _encoded(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array], list[Array]]:
+        """What comes before the dense layers: the numbers, the features of each image, and a shared memory's state."""
         if self.sets:
             x = self.sets(inputs).summary
         else:
@@ -205,6 +215,11 @@ class Tower(nn.Module):
         if further:
             x = xp.concat([x, *further], 1)
         seen = [convolutions(pixels) for convolutions, pixels in zip(self.image, inputs.images, strict=True)]
+        return x, seen, state
+
+    def _traced(self, inputs: Inputs, actions: Array | None) -> tuple[Array, list[Array]]:
+        body = self._body
+        x, seen, state = self._encoded(inputs, actions)
         if body.images_first:
             x = self._dense(xp.concat([x, *seen], 1))
         else:
