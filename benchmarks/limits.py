@@ -35,9 +35,7 @@ def against_program(algorithm, limits, steps, seeds, folder):
     best, prices = problems.optimum(problem, limits)
     # The program's optimum is random in up to one state for each limit, and the deployed policy never is.
     deterministic = problems.deterministic_optimum(problem, limits)
-    print(
-        f"  optimum {best:.3f} at the prices {prices.round(3)}; no deterministic policy has over {deterministic / best:.2%}"
-    )
+    print(f"  optimum {best:.3f} at the prices {prices.round(3)}; at most {deterministic / best:.2%} without chance")
     constraints, met = [f"sum(cost{kind}) <= {limit}" for kind, limit in enumerate(limits)], 0
     for seed in seeds:
         arguments = {"steps": steps, "seed": seed, "constraints": constraints, "evaluation_episodes": 1000}

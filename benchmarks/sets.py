@@ -96,7 +96,7 @@ def measure(seeds):
     twice = functools.partial(Dispatch, 2 * VEHICLES)
     ruled, ruled_twice = returns(Dispatch, by_rule()), returns(twice, by_rule())
     retuned = returns(twice, by_rule(FOR_TWICE_THE_SIZE))
-    print(f"The rule earns {ruled.mean():.1f}. At twice the size {ruled_twice.mean():.1f}, retuned {retuned.mean():.1f}")
+    print(f"The rule earns {ruled.mean():.1f}. Twice as large: {ruled_twice.mean():.1f}, retuned {retuned.mean():.1f}")
     marks = {"beats the rule": [], "the MLP's score in a fifth of its steps": [], "no worse at twice the size": []}
     for seed in seeds:
         policy, seconds = trained(SETS, Dispatch, STEPS, seed)

@@ -145,7 +145,7 @@ def test_a_resumed_run_has_the_bits_of_one_that_never_stopped(name):
 
 def test_a_resume_under_another_limit_is_refused():
     short(name="first", steps=500)
-    with pytest.raises(covey.ConfigError, match="differs from .* in 'constraints'"):
+    with pytest.raises(covey.ConfigError, match=r"differs from .* in 'constraints'"):
         short(constraints="sum(cost) <= 2", name="first", resume=True)
 
 
@@ -224,7 +224,7 @@ def test_a_scheduler_does_not_favour_a_trial_for_missing_the_limit(scheduler, st
 
 
 def test_a_cost_that_info_lacks_is_refused_before_training(tmp_path):
-    with pytest.raises(covey.ConfigError, match="the number 'cots' in the env's info.*mean 'cost'"):
+    with pytest.raises(covey.ConfigError, match=r"the number 'cots' in the env's info.*mean 'cost'"):
         short(constraints="sum(cots) <= 1", storage_path=tmp_path / "runs")
     with pytest.raises(covey.ConfigError, match="the number 'middle/cost'"):
         short(constraints=["sum(left/cost) <= 1", "sum(middle/cost) <= 1"], env=Shoppers)
@@ -234,7 +234,7 @@ def test_a_cost_that_info_lacks_is_refused_before_training(tmp_path):
 def test_where_random_play_cannot_tell_the_first_evaluation_does(monkeypatch):
     monkeypatch.setattr("covey.trials.info_search.MOST_SECONDS", 0)
     assert short(constraints="last(bill) <= 9", steps=500).policy
-    with pytest.raises(covey.ConfigError, match="'bil' in the env's info.*first 5 episodes of evaluation"):
+    with pytest.raises(covey.ConfigError, match=r"'bil' in the env's info.*first 5 episodes of evaluation"):
         short(constraints="sum(bil) <= 9")
 
 

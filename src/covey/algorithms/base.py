@@ -13,6 +13,7 @@ from covey.rl.data.step import Step
 from covey.rl.setting_types import Count, Fraction, MemoryCell, Whole
 
 OBSERVATION_CLIP = 10.0  # standard deviations
+LAST_SHARE = 0.05  # of a value that decays
 
 Schedule: TypeAlias = Sequence[tuple[Whole, float]]
 """Points of (env steps, value). The value moves in a straight line between them, and stays as it is after the last."""
@@ -24,6 +25,13 @@ class Job(NamedTuple):
     steps: int
     workers: int
     is_warm: bool  # whether it has a warm start
+
+
+def decayed(value: float | Schedule, job: Job) -> object:
+    """A schedule from a number down to a share of it at the run's end. A schedule is left as it is."""
+    if isinstance(value, int | float):
+        return [[0, value], [job.steps, LAST_SHARE * value]]
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)

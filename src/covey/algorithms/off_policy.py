@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from covey import nn
-from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule
+from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule, decayed
 from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.rl.algorithms import dqn, sac, td3
@@ -21,6 +21,8 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
 
     Attributes:
         learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
+        decay: Whether the learning rate falls in a straight line to a twentieth of its value over the run's `steps`.
+            A schedule is left as it is.
         batch_size: The steps that are drawn from the buffer for each gradient step.
         updates_per_step: Gradient steps for each env step. More of them save env steps, and cost time.
         buffer_steps: How many of the latest steps are kept.
@@ -38,6 +40,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
     network: nn.Network = nn.MLP(128, 128, activation="relu")
     envs: Count = 1
     learning_rate: Amount | Schedule = 1e-3
+    decay: bool = True
     batch_size: Count = 128
     updates_per_step: Positive = 1.0
     buffer_steps: Count = 1_000_000
@@ -81,10 +84,13 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             del config["model/max_seq_len"]  # else it would be reported as a setting without effect
         return config
 
+    def _rate(self, job: Job) -> object:
+        return decayed(self.learning_rate, job) if self.decay else self.learning_rate
+
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(OffPolicyAlgorithm):
-    """Deep Q-learning, for one `Discrete` action. It needs fewer env steps than PPO, and more time for each.
+    """Deep Q-learning, for discrete actions. It needs fewer env steps than PPO, and more time for each.
 
     Attributes:
         exploration_steps: Over how many steps the share of random actions falls from 1 to `final_epsilon`. By default
@@ -115,7 +121,11 @@ class DQN(OffPolicyAlgorithm):
     }
 
     def _config(self, job: Job) -> Config:
-        config: Config = super()._config(job) | {"hiddens": [], "normalize_values": self.atoms == 1}
+        config: Config = super()._config(job) | {
+            "lr": self._rate(job),
+            "hiddens": [],
+            "normalize_values": self.atoms == 1,
+        }
         if self.exploration_steps is None:
             # Random play would waste a warm start.
             config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5
@@ -129,12 +139,16 @@ class SAC(OffPolicyAlgorithm):
     The policy and each of the two critics have a `network` of their own. A critic's inputs end with the action.
 
     Attributes:
+        batch_norm: Whether the critics' layers are normalised over each batch, with their weights kept at one length.
+            By default they are, for continuous actions and a network without norms or code of your own.
+        policy_delay: The critics' gradient steps for each of the policy's.
         target_entropy: How random the policy is kept. By default it follows from the action space.
         temperature_learning_rate: Adam's, for the weight of the entropy. By default that is 0.003, but after a warm
             start the weight stays small.
     """
 
-    gamma: Fraction = 0.98
+    batch_norm: bool | None = None
+    policy_delay: Count = 2
     target_entropy: float | None = None
     temperature_learning_rate: Amount | None = None
 
@@ -142,12 +156,16 @@ class SAC(OffPolicyAlgorithm):
     _paths: ClassVar[Mapping[str, str]] = {
         **OffPolicyAlgorithm._paths,
         "learning_rate": "optimization/actor_learning_rate",
+        "batch_norm": "critic_batch_norm",
+        "policy_delay": "policy_delay",
         "target_entropy": "target_entropy",
     }
 
     def _config(self, job: Job) -> Config:
         config = super()._config(job) | {
-            "optimization/critic_learning_rate": self.learning_rate,
+            "optimization/actor_learning_rate": self._rate(job),
+            "optimization/critic_learning_rate": self._rate(job),
+            "critic_batch_norm": "auto" if self.batch_norm is None else self.batch_norm,
             "exploration_config/random_timesteps": self.warmup_steps,
         }
         if self.temperature_learning_rate is not None:
@@ -179,7 +197,8 @@ class DDPG(OffPolicyAlgorithm):
 
     def _config(self, job: Job) -> Config:
         return super()._config(job) | {
-            "critic_lr": self.learning_rate,
+            "actor_lr": self._rate(job),
+            "critic_lr": self._rate(job),
             "exploration_config/type": "GaussianNoise",
             "exploration_config/random_timesteps": self.warmup_steps,
             "exploration_config/final_scale": 1.0,

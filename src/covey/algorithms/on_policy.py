@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule
+from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule, decayed
 from covey.common.nested import Config
 from covey.rl.algorithms import a2c, impala, ppo
 from covey.rl.setting_types import Amount, Count, Fraction
 
-LAST_SHARE = 0.05  # of a value that decays
 NOVELTY_SHARE = 0.5  # of a run's steps. The rest is learned from the env's reward alone
 _CLIPPED_EPOCHS = {"epochs": "num_sgd_iter", "minibatch_size": "sgd_minibatch_size", "clip": "clip_param"}
 
@@ -53,9 +52,8 @@ class OnPolicyAlgorithm(AlgorithmWithMemory):
             "model/free_log_std": True,
             "model/vf_share_layers": False,
         }
-        for key in ("lr", "entropy_coeff"):
-            if self.decay and isinstance(config[key], int | float):
-                config[key] = [[0, config[key]], [job.steps, LAST_SHARE * config[key]]]
+        if self.decay:
+            config |= {"lr": decayed(self.learning_rate, job), "entropy_coeff": decayed(self.entropy_weight, job)}
         return config
 
 

@@ -67,14 +67,16 @@ def config_for(algorithm: DQN | SAC, pace: Pace, job: Job) -> Config:
     """A small budget shortens the wait before learning, and the buffer is no larger than it could come to need."""
     algorithm = dataclasses.replace(
         algorithm,
+        decay=False,  # the rounds lower the learning rates, by the time that is left
         envs=pace.copies,
         updates_per_step=pace.updates_per_step,
         warmup_steps=min(algorithm.warmup_steps, max(50, job.steps // 10)),
         buffer_steps=min(algorithm.buffer_steps, max(10_000, 10 * job.steps)),
     )
     config = config_of(algorithm, job)
-    if isinstance(algorithm, SAC):  # under this name, the rounds lower it as they do any other
+    if isinstance(algorithm, SAC):  # the rounds know the rates under these names
         config["actor_lr"] = config["optimization"].pop("actor_learning_rate")
+        config["critic_lr"] = config["optimization"].pop("critic_learning_rate")
     return config
 
 

@@ -128,7 +128,7 @@ def _with_replay(algorithm: DQN | SAC, env: Survey, seconds: float, cpus: int, i
     return Start(type(algorithm).__name__, config, 1, steps, reason, evaluators=env.most_copies(cpus))
 
 
-FADING = "lr", "actor_lr", "entropy_coeff"  # these fall to nearly 0 as the budget is used
+FADING = "lr", "actor_lr", "critic_lr", "entropy_coeff"  # these fall to nearly 0 as the budget is used
 STEERED = (*FADING, "gamma", "lambda", "clip_param")
 TANH_TRIAL = 1  # if there is one, it trains apart at first
 

@@ -20,7 +20,7 @@ from covey.rl.limits.steering import Steering
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
 from covey.rl.sampling.recipe import Snapshot
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.store.state import State
 

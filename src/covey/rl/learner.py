@@ -18,7 +18,7 @@ from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.network import NamedWeights, Network, require_same_shapes
 from covey.rl.policy.placement import NativeWeights, acts_on_torch, readable_network
 from covey.rl.policy.towers import Scheme
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
@@ -30,6 +30,7 @@ EVERYTHING = ("",)  # as the beginnings of names
 EXTRA = "policy.extra."  # begins the names in an extra module, which the policy's optimiser therefore trains
 COST = "cost"  # with a number, it begins the names in the critic of a cost
 LARGEST_WEIGHT = 1e19  # the square of a larger one is not finite. Behind a tanh, the loss would never show it
+LEAST_LENGTH = 1e-12  # so that a row of zeros stays as it is
 _MOMENTS = "adam_first", "adam_second"
 
 
@@ -38,6 +39,7 @@ class Parts(NamedTuple):
 
     optimisers: Mapping[str, tuple[str, ...]] = {"network": EVERYTHING}  # by a name for each
     with_targets: tuple[str, ...] = ()
+    with_unit_rows: tuple[str, ...] = ()  # where each unit's incoming weights are kept at length 1
 
 
 def _part(variables: Mapping[str, Variable], beginnings: tuple[str, ...]) -> dict[str, Variable]:
@@ -83,6 +85,7 @@ class Learner:
         self._costs, self._cost_targets = _of_costs(self.cost_critics), _of_costs(self.cost_targets)
         self._trained = self.variables | self._extra | self._costs
         self._targets = _part(self.target.variables(), parts.with_targets)
+        self._with_unit_rows = [own for own in _part(self.variables, parts.with_unit_rows).values() if own.ndim == 2]
         self.optimisers = {
             name: nn.Adam([variable for variable in _part(self._trained, part).values() if variable.is_trained])
             for name, part in parts.optimisers.items()
@@ -148,12 +151,19 @@ class Learner:
             yield
 
     def target_program(self, tau: float) -> xp.Program:
-        """It moves the targets a share `tau` of the way to the weights, and copies what is not trained."""
+        """It moves the targets a share `tau` of the way to the weights, and copies what is not trained.
+
+        It also brings the rows that are kept at length 1 back to it. Before a normalisation, their length changes
+        nothing but how far a step turns them, so learning would slow down as they grew.
+        """
         if tau not in self._blends:
             graph = Graph()
             for name, target in (self._targets | self._cost_targets).items():
                 weight = self._trained[name]
                 graph.assignments[target] = xp.lerp(target, weight, tau) if weight.is_trained and tau < 1 else weight
+            for weight in self._with_unit_rows:
+                length = xp.sqrt(xp.sum(xp.square(weight), 1, keepdims=True))
+                graph.assignments[weight] = weight / xp.maximum(length, LEAST_LENGTH)
             self._blends[tau] = self.backend.compile(graph)
         return self._blends[tau]
 

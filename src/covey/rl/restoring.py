@@ -11,7 +11,7 @@ from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 
 

@@ -36,7 +36,8 @@ from covey.rl.offline.source import DataSource
 from covey.rl.policy.policy import Policy
 from covey.rl.restoring import point_out_new_spaces, restored_policies
 from covey.rl.sampling.recipe import Snapshot
-from covey.rl.sampling.sampler import Resources, Sampler
+from covey.rl.sampling.resources import Resources
+from covey.rl.sampling.sampler import Sampler
 from covey.rl.self_play import SelfPlay
 from covey.rl.settings import Settings
 from covey.rl.streams import Purpose, stream

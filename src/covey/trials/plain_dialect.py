@@ -32,7 +32,7 @@ _OF_RUN = frozenset(
 # The settings that decide which weights there are, or what a checkpoint holds for each step.
 _SHAPING = frozenset(
     {
-        *("network", "frames", "normalize_observations", "memory", "memory_cell", "dueling", "atoms"),
+        *("network", "frames", "normalize_observations", "memory", "memory_cell", "dueling", "atoms", "batch_norm"),
         *("extra_loss", "info_keys", "data", "keep_fields", "drop_fields", "embed_grids"),
     }
 )

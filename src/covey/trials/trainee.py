@@ -15,7 +15,7 @@ from covey.placement.demand import Grant
 from covey.placement.machine import is_local_mode
 from covey.rl.checkpoint import read_checkpoint
 from covey.rl.sampling.recipe import UserObserver
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.trainer import Trainer
 from covey.store import values
 from covey.store.checkpoints import write_checkpoint

@@ -19,7 +19,7 @@ from covey.rl.model_settings import ModelSettings
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.policy_gradient.learner import Batch, UpdateSettings
 from covey.rl.policy_gradient.trainer import describe_policy
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 
 torch.set_num_threads(1)
 ROWS, INPUTS = 300, 7

@@ -30,7 +30,7 @@ from covey.rl.policy.body import Body
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.towers import Scheme
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import Schedule, schedule_conflicts, schedule_notices, scheduled
 from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Whole, layer_counts
 from covey.store.state import State

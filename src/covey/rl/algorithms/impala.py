@@ -32,7 +32,7 @@ from covey.rl.policy_gradient.trainer import (
     describe_policy,
     statistics_of,
 )
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import Schedule, schedule_conflicts, scheduled
 from covey.rl.setting_types import Amount, Count, Limited, Positive, Whole
 from covey.store.state import State

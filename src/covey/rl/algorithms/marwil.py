@@ -29,7 +29,7 @@ from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.return_scale import is_far_off
 from covey.rl.policy_gradient.settings import GradientSettings
 from covey.rl.policy_gradient.trainer import KERNELS, GradientTrainer, describe_policy, statistics_of
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.setting_types import Amount, Count, Fraction, Positive, Whole
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State

@@ -21,7 +21,7 @@ from covey.rl.policy_gradient.learner import UpdateSettings
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.settings import OnPolicySettings
 from covey.rl.policy_gradient.trainer import KLWeight, OnPolicyTrainer, describe_policy, statistics_of
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import Schedule, schedule_conflicts, scheduled
 from covey.rl.setting_types import Amount, Count, Limited, Positive
 from covey.store.state import State

@@ -1,9 +1,12 @@
-"""Soft actor-critic (Haarnoja et al. 2018), also for discrete actions (Christodoulou 2019)."""
+"""Soft actor-critic (Haarnoja et al. 2018), also for discrete actions (Christodoulou 2019).
+
+With `critic_batch_norm`, its critics are normalised as in XQC (Palenicek et al. 2025).
+"""
 
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -29,11 +32,12 @@ from covey.rl.policy.description import TEMPERATURE, PolicyDescription, PolicySp
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.inputs import Inputs
 from covey.rl.schedules import Schedule, schedule_conflicts
-from covey.rl.setting_types import Amount, Limited, Positive, Whole
+from covey.rl.setting_types import Amount, Count, Limited, Positive, Whole
 
 ADAM_EPSILON, LOG_STD_RANGE = 1e-7, (-5.0, 2.0)
 ENTROPY_SHARE = 0.98  # of a uniform choice's entropy, which is the automatic target (Christodoulou 2019)
 WARM_ALPHA = 0.02
+REWARDS_IN_UNIT = 5.0  # of batch-normalised critics, whose features stay near 1 however large the values grow
 _RANDOM, _SAMPLING = Exploration(random_share=1.0), Exploration()
 STATISTICS = (
     *("actor_loss", "critic_loss", "first_critic_loss", "twin_critic_loss", "alpha_loss", "alpha_value"),
@@ -64,6 +68,8 @@ class SACSettings(OffPolicySettings):
     model: ModelSettings = field(default_factory=_relu_model)  # the policy's
     q_model_config: ModelSettings = field(default_factory=_relu_model)
     twin_q: bool = True
+    critic_batch_norm: bool | Literal["auto"] = False
+    policy_delay: Count = 1
     use_huber: bool | None = None
     huber_threshold: Positive | None = None
     initial_alpha: Annotated[float, Interval(gt=0, lt=math.inf)] = 1.0
@@ -83,6 +89,15 @@ class SACSettings(OffPolicySettings):
     def asks_for_tuned_temperature(self) -> bool:
         has_own_rate = self.optimization.entropy_learning_rate != LearningRates.entropy_learning_rate
         return has_own_rate or self.target_entropy not in ("auto", None)
+
+    @property
+    def has_built_in_critics(self) -> bool:
+        return not (self.q_model_config.custom_model or self.q_model_config.network)
+
+    def normalises_critics(self, actions: ActionShape) -> bool:
+        if self.critic_batch_norm != "auto":
+            return self.critic_batch_norm
+        return self.has_built_in_critics and not (actions.choices or self.q_model_config.fcnet_use_layernorm)
 
     def entropy_target(self, actions: ActionShape) -> float:
         """Where all actions are allowed."""
@@ -119,6 +134,10 @@ class SACSettings(OffPolicySettings):
             if getattr(self.model, name) != getattr(self.q_model_config, name):
                 option = "framestack" if name == "frames" else name
                 yield option, f"The policy and the critics need the same {option}. Set it in model, for both."
+        if self.critic_batch_norm is True and (
+            self.q_model_config.fcnet_use_layernorm or not self.has_built_in_critics
+        ):
+            yield "critic_batch_norm", "critic_batch_norm needs covey's own layers, without layer norms. Leave it out."
 
     @property
     def threshold(self) -> float:
@@ -141,6 +160,7 @@ def describe_policy(settings: SACSettings, spaces: PolicySpaces) -> PolicyDescri
     body, critic = (Body.of(settings, model, spaces[0], images_first=True) for model in settings.models)
     if body.images != critic.images:
         raise ConfigError("conv_filters makes only one of SAC's networks see images. Set it in model, for both.")
+    critic = replace(critic, batch_norm=settings.normalises_critics(action_shape(spaces.actions)))
     _point_out_unreachable_entropy(settings, spaces)
     kind: Literal["stochastic", "squashed"] = "stochastic" if is_one_choice(spaces[1]) else "squashed"
     head = Head(kind, LOG_STD_RANGE, has_value_unit=settings.normalize_values)
@@ -177,6 +197,20 @@ def _allowed(scores: Array) -> Array:
     return xp.where(scores < nn.FORBIDDEN, 0, scores)
 
 
+def _of_critics(
+    network: ActorWithCritics, target: ActorWithCritics, batch: Replayed, actions: Array, next_actions: Array
+) -> tuple[list[Array], list[Array]]:
+    """Each critic's Q values for the batch's actions, and each target's for the next ones."""
+    if network.has_batch_norms:
+        # The buffer's actions and the policy's differ in kind, so statistics of either alone would not suit the other.
+        both = (batch.observations, batch.next_observations), (actions, next_actions)
+        with nn.training():
+            return network.q_values_of_both(*both)[0], target.q_values_of_both(*both)[1]
+    next_q = target.q_values(batch.next_observations, next_actions)
+    with nn.training():
+        return network.q_values(batch.observations, actions), next_q
+
+
 def _of_costs(
     shape: ActionShape, batch: Replayed, draw: tuple[Array, Array], next_draw: tuple[Array, Array], reward_gaps: Array
 ) -> tuple[Array, dict[str, Array], CostMeasures]:
@@ -210,14 +244,15 @@ def losses(
 
     # The critics learn the soft value of what follows.
     next_actions, next_logs, shares = _drawn(network, batch.next_observations, batch.next_masks, batch.noise[1])
-    next_q = _least(target.q_values(batch.next_observations, next_actions))
+    next_actions = xp.stop_gradient(next_actions)
+    all_q, each_next_q = _of_critics(network, target, batch, batch.actions[:, : shape.continuous], next_actions)
+    next_q = _least(each_next_q)
     if shape.choices:
         next_q, next_logs = _allowed(next_q), _allowed(next_logs)
     next_values = xp.sum(shares * (next_q - alpha * next_logs), 1)
     targets = xp.stop_gradient(batch.rewards + batch.discounts * next_values)
     next_draw = next_actions, shares
     with nn.training():
-        all_q = network.q_values(observations, batch.actions[:, : shape.continuous])
         actions, logs, shares = _drawn(network, observations, batch.masks, batch.noise[0])
     taken_q = [nn.pick(q, batch.actions) if shape.choices else q[:, 0] for q in all_q]
     errors = [q - targets for q in taken_q]
@@ -263,6 +298,8 @@ def losses(
         "mean_log_probability": log_probability,
         "target_entropy": target_entropy,
     }
+    if batch.is_delayed:
+        del by_optimiser["policy"], statistics["actor_loss"]
     return ReplayLosses({**by_optimiser}, statistics, priorities, cost_measures)
 
 
@@ -271,16 +308,30 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
         settings, actions = self.settings, self.description.actions
         optimisers: dict[str, tuple[str, ...]] = {name: (f"{name}.",) for name in ("policy", *settings.critics)}
         optimisers |= {"q0": ("q0.", MEMORY, COST), TEMPERATURE: (TEMPERATURE,)}
+        normalised = tuple(f"{name}.hidden" for name in settings.critics if self._has_batch_norms)
         method = Method(
             functools.partial(losses, settings, actions),
-            Parts(optimisers, with_targets=(MEMORY, *(f"{name}." for name in settings.critics))),
+            Parts(optimisers, (MEMORY, *(f"{name}." for name in settings.critics)), normalised),
             STATISTICS,
             ADAM_EPSILON,
             noise_shape=(2, settings.train_batch_size, actions.continuous),
+            policy_delay=settings.policy_delay,
         )
         learner = ReplayLearner(settings, self.description, self.resources, self.threads, method)
-        learner.set_variable(TEMPERATURE, np.array([math.log(settings.initial_alpha)], np.float32))
+        learner.set_variable(TEMPERATURE, self._log_alpha(settings.initial_alpha))
         return learner
+
+    @property
+    def _has_batch_norms(self) -> bool:
+        return self.description.critics[0].batch_norm
+
+    @property
+    def _rewards_in_unit(self) -> float:
+        return REWARDS_IN_UNIT if self._has_batch_norms and self.settings.normalize_values else 1.0
+
+    def _log_alpha(self, alpha: float) -> Floats:
+        """The temperature counts in the critics' unit."""
+        return np.array([math.log(alpha / self._rewards_in_unit)], np.float32)
 
     def exploration(self, env_steps: int) -> Exploration:
         is_random = env_steps < self.settings.exploration_config.random_timesteps and not self.is_warm
@@ -288,8 +339,8 @@ class SACTrainer(OffPolicyTrainer[SACSettings]):
 
     def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
         """The usual first temperature would soon make the policy random again."""
-        if weights[TEMPERATURE][0] == 0 and not self.settings.is_changed("initial_alpha"):
-            weights = {**weights, TEMPERATURE: np.array([math.log(WARM_ALPHA)], np.float32)}
+        if weights[TEMPERATURE] == self._log_alpha(1.0) and not self.settings.is_changed("initial_alpha"):
+            weights = {**weights, TEMPERATURE: self._log_alpha(WARM_ALPHA)}
         super().start_from(weights, filter_moments)
 
     def _rates_at(self, env_steps: int) -> tuple[float, ...]:

@@ -22,7 +22,7 @@ from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy_gradient.advantages import Experience
 from covey.rl.policy_gradient.settings import GradientSettings
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.setting_types import Whole
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State

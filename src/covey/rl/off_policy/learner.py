@@ -23,7 +23,7 @@ from covey.rl.policy.architectures import NetworkWithQValues
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Past, unpack
 from covey.rl.policy.towers import Scheme
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.store.state import State
 

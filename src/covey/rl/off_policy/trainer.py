@@ -25,7 +25,7 @@ from covey.rl.off_policy.learner import ReplayLearner
 from covey.rl.off_policy.sequence_buffer import SequenceBuffer, Stretch
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
@@ -99,7 +99,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if self._hindsight and self.description.filters_observations:
             self.filter_moments = self._hindsight.with_one_scale(self.filter_moments)
         if settings.normalize_values and now >= value_unit.next_look(env_steps):
-            value_unit.follow_rewards(learner, self._rewards_to_learn(), bool(self._updates or self.is_warm))
+            rewards = self._rewards_in_unit * self._rewards_to_learn()
+            value_unit.follow_rewards(learner, rewards, bool(self._updates or self.is_warm))
         if self.steering and now >= value_unit.next_look(env_steps):
             for number in range(len(self.steering.limits)):
                 value_unit.follow_costs(learner, number, buffer.costs(number), bool(self._updates))
@@ -131,6 +132,11 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if self._hindsight:
             self._hindsight.relabel(self._rng, filter_moments)
         return batch
+
+    @property
+    def _rewards_in_unit(self) -> float:
+        """How many rewards of the usual size make the critics' unit, under `normalize_values`."""
+        return 1.0
 
     def _rewards_to_learn(self) -> Doubles:
         """In hindsight they are those of a few batches, since the buffer itself may hold no success yet."""

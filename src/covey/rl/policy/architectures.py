@@ -278,6 +278,10 @@ class ActorWithCritics(NetworkWithQValues):
             for critic in self.q[:critics]
         ]
 
+    @property
+    def has_batch_norms(self) -> bool:
+        return self._description.critics[0].batch_norm
+
     def q_values_of_both(self, inputs: tuple[Inputs, Inputs], actions: tuple[Array, Array]) -> list[list[Array]]:
         """The `q_values` of two batches, which each critic sees as one."""
         rows = inputs[0].rows

@@ -1,7 +1,8 @@
 """Q values for an action of several choices, without a value for each of their combinations.
 
-The choices are made in order. Each later one takes from the Q value what its option loses against the best that is still
-allowed, given the earlier ones. Any Q function has that form, and the best option of each choice in turn is its best action.
+The choices are made in order. Each later one takes from the Q value what its option loses against the best that is
+still allowed, given the earlier ones. Any Q function has that form, and its best action is the best option of each
+choice in turn.
 """
 
 from collections.abc import Sequence

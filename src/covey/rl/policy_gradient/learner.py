@@ -28,7 +28,7 @@ from covey.rl.policy_gradient import minibatches
 from covey.rl.policy_gradient.cost_critics import CostCritic
 from covey.rl.policy_gradient.losses import STATISTICS, Coefficients, Minibatch
 from covey.rl.row_function import RowFunction
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 
 Loss = Callable[[Minibatch], Losses]

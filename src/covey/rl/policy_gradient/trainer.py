@@ -25,7 +25,7 @@ from covey.rl.policy_gradient.learner import Batch, GradientLearner, Loss, Updat
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.return_scale import ReturnScale, is_far_off, unit_near
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import Schedule, scheduled
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State

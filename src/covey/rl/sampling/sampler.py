@@ -28,7 +28,7 @@ from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.sampling.layout import ProcessLayout, lay_out
 from covey.rl.sampling.pool import WorkerPool, changes_to_envs
 from covey.rl.sampling.recipe import Quota, Seen, Snapshot, WorkerRecipe
-from covey.rl.sampling.resources import Resources as Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings, least_memory
 from covey.store.state import State
 

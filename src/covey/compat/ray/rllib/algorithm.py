@@ -38,7 +38,7 @@ from covey.experiment.protocol import TrialKind
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine
 from covey.rl.checkpoint import Stored, read_checkpoint
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer

@@ -12,7 +12,7 @@ from covey.compat.ray.tune.resources import PlacementGroupFactory
 from covey.experiment.site import new_backend
 from covey.placement.machine import current_machine, is_local_mode
 from covey.rl.sampling.recipe import UserObserver
-from covey.rl.sampling.sampler import Resources
+from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.trials import description
 

@@ -30,6 +30,7 @@ OPTIONS = OptionTable(
         "training": {
             **replay_options.TRAINING,
             **dict.fromkeys(("twin_q", "initial_alpha", "target_entropy", "use_huber", "huber_threshold"), ()),
+            **dict.fromkeys(("critic_batch_norm", "policy_delay"), ()),
             "policy_model_config": ("policy_model",),
             "q_model_config": ("Q_model",),
             "optimization": ("optimization_config",),
@@ -55,7 +56,7 @@ OPTIONS = OptionTable(
     ),
     replay_options.shown_defaults(sac.SAC.defaults) | {"policy_model_config": {}, "q_model_config": {}},
     _translate,
-    ("twin_q", "policy_model_config", "q_model_config"),
+    ("twin_q", "critic_batch_norm", "policy_model_config", "q_model_config"),
     {
         **replay_options.NEW_STATISTICS,
         "actor_loss": ("actor_loss", "policy_loss"),
