@@ -5,6 +5,7 @@ again.
 """
 
 import argparse
+import dataclasses
 import functools
 import sys
 import tempfile
@@ -18,15 +19,15 @@ from scipy import optimize, stats
 
 import covey
 from covey import nn
-from covey.algorithms import PPO
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
-from dispatch import Dispatch, rule
+from dispatch import Dispatch, rule, training
 
-STEPS, DAYS, FIRST_DAY, TUNING_DAYS = 1_000_000, 300, 1_000_000, 60
-VEHICLES = 12
-SETS = PPO(network=nn.Sets(picks="free", options_before=1, longest=VEHICLES))
-FLAT = PPO()
+STEPS, DAYS, FIRST_DAY, TUNING_DAYS = 2_500_000, 600, 1_000_000, 60
+NEW_DAYS, VEHICLES = range(FIRST_DAY, FIRST_DAY + DAYS), 12
+FEWER_DAYS = NEW_DAYS[: DAYS // 2]  # with as many calls at twice the size
+SETS = training()
+FLAT = dataclasses.replace(SETS, network=nn.MLP(64, 64, activation="relu"))
 RANGES = [(0, 30), (-10, 30), (-10, 30), (-10, 40), (-1, 2), (-10, 10)]  # of the rule's numbers
 FOR_TWICE_THE_SIZE = 3.66, 2.7, 2.81, 15.07, 1.08, 0.25  # the rule's numbers, tuned again
 
@@ -51,7 +52,7 @@ class Padded(gymnasium.ObservationWrapper):
         return observation | padded
 
 
-def returns(make_env, act, days=range(FIRST_DAY, FIRST_DAY + DAYS)):
+def returns(make_env, act, days=NEW_DAYS):
     """One for each day. All advance together, so that a policy acts in batches."""
     envs = [make_env() for _ in days]
     seen, totals = [env.reset(seed=day)[0] for env, day in zip(envs, days, strict=True)], np.zeros(len(envs))
@@ -94,13 +95,13 @@ def lead(ours, theirs):
 
 def measure(seeds):
     twice = functools.partial(Dispatch, 2 * VEHICLES)
-    ruled, ruled_twice = returns(Dispatch, by_rule()), returns(twice, by_rule())
-    retuned = returns(twice, by_rule(FOR_TWICE_THE_SIZE))
+    ruled, ruled_twice = returns(Dispatch, by_rule()), returns(twice, by_rule(), FEWER_DAYS)
+    retuned = returns(twice, by_rule(FOR_TWICE_THE_SIZE), FEWER_DAYS)
     print(f"The rule earns {ruled.mean():.1f}. Twice as large: {ruled_twice.mean():.1f}, retuned {retuned.mean():.1f}")
     marks = {"beats the rule": [], "the MLP's score in a fifth of its steps": [], "no worse at twice the size": []}
     for seed in seeds:
         policy, seconds = trained(SETS, Dispatch, STEPS, seed)
-        own, large = returns(Dispatch, policy.act_batch), returns(twice, policy.act_batch)
+        own, large = returns(Dispatch, policy.act_batch), returns(twice, policy.act_batch, FEWER_DAYS)
         short = returns(Dispatch, trained(SETS, Dispatch, STEPS // 5, seed)[0].act_batch)
         flat_policy, flat_seconds = trained(FLAT, Padded, STEPS, seed)
         flat = returns(Padded, flat_policy.act_batch)

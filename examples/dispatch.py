@@ -11,6 +11,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import covey
+from covey import nn
+from covey.algorithms import PPO
+
 DECLINE = 0  # action 1 + i sends the vehicle in row i
 HOURS, CALLS_FOR_EACH_VEHICLE = 10, 20  # in a day
 SIDE = 10.0  # of the town, in km. Its centre is at (0, 0)
@@ -96,12 +100,17 @@ def rule(observation, numbers=(3.52, 6.1, 6.81, 7.32, 1.07, -1.47)):
     return best
 
 
-if __name__ == "__main__":
-    import covey
-    from covey import nn
-    from covey.algorithms import PPO
+def training():
+    """A vehicle's time is worth something until the day ends, and luck in the later calls outweighs any one choice.
 
-    algorithm = PPO(network=nn.Sets(picks="free", options_before=1, longest=12))
-    run = covey.fit(algorithm, Dispatch, steps=1_000_000, seed=1)
+    So gamma is high, and advantages rely on the critic more than usual.
+    """
+    network = nn.Sets(picks="free", options_before=1, longest=12, activation="relu")
+    batches = {"envs": 16, "batch_steps": 4096, "minibatch_size": 256, "epochs": 3}
+    return PPO(network=network, gamma=0.995, gae_lambda=0.6, learning_rate=2e-3, **batches)
+
+
+if __name__ == "__main__":
+    run = covey.fit(training(), Dispatch, steps=2_500_000, seed=1)
     print(run.evaluate(rule))
     print(run.evaluate(rule, env_config={"vehicles": 24}))
