@@ -13,6 +13,7 @@ from covey.rl.off_policy.settings import Share
 from covey.rl.setting_types import Amount, Count, Fraction, Positive, Whole
 
 ROUND_STEPS = 8  # that are taken between two turns of the learner, over all envs
+ADVANTAGE_LEARNING = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         prioritized: Whether steps with a large error are drawn more often.
         warmup_steps: How many steps are taken before learning starts.
         return_steps: How many rewards a target sums before it falls back on the critic's estimate. By default that
-            is 3, or 1 with `hindsight`.
+            is 3, or 1 with `hindsight` or DQN's `advantage_learning`.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
         sequence_steps: With `memory`, how many of a batch's steps follow each other in one episode.
         burn_in_steps: How many steps before those are replayed only to fill the memory.
@@ -93,6 +94,8 @@ class DQN(OffPolicyAlgorithm):
     """Deep Q-learning, for discrete actions. It needs fewer env steps than PPO, and more time for each.
 
     Attributes:
+        advantage_learning: The share of an action's lag behind the best one that is taken from its target once more.
+            That widens the gaps between actions, so that noise matters less. By default it is 0.9, or 0 with `atoms`.
         exploration_steps: Over how many steps the share of random actions falls from 1 to `final_epsilon`. By default
             that is a fifth of the run's.
         final_epsilon: The share of random actions after that.
@@ -101,8 +104,10 @@ class DQN(OffPolicyAlgorithm):
         atoms: With more than 1, it learns each action's distribution of returns over so many values (C51).
     """
 
-    updates_per_step: Positive = 0.5
+    network: nn.Network = nn.MLP(128, 128, activation="relu", layer_norm=True)
     buffer_steps: Count = 200_000
+    target_rate: Share = 0.05
+    advantage_learning: dqn.BelowOne | None = None
     exploration_steps: Whole | None = None
     final_epsilon: Fraction = 0.05
     double: bool = True
@@ -115,6 +120,7 @@ class DQN(OffPolicyAlgorithm):
         "learning_rate": "lr",
         "exploration_steps": "exploration_config/epsilon_timesteps",
         "final_epsilon": "exploration_config/final_epsilon",
+        "advantage_learning": "advantage_learning",
         "double": "double_q",
         "dueling": "dueling",
         "atoms": "num_atoms",
@@ -126,6 +132,10 @@ class DQN(OffPolicyAlgorithm):
             "hiddens": [],
             "normalize_values": self.atoms == 1,
         }
+        if self.advantage_learning is None:
+            config["advantage_learning"] = ADVANTAGE_LEARNING if self.atoms == 1 else 0.0
+        if self.return_steps is None and config["advantage_learning"]:
+            config["n_step"] = 1
         if self.exploration_steps is None:
             # Random play would waste a warm start.
             config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5

@@ -135,7 +135,7 @@ def _read_body(data: State) -> Body:
 def policy_facts(description: PolicyDescription, exploration: Exploration) -> State:
     parts = {
         "body": _written_body(description.body),
-        "head": _written(description.head, (*_HEAD, "has_value_unit")),
+        "head": _written(description.head, (*_HEAD, "has_value_unit", "gap_factor")),
         "critics": list(map(_written_body, description.critics)),
         "lists": [_written(own, _LIST) for own in description.lists],
         "pointers": [_written(pointer, _POINTER) for pointer in description.pointers],
@@ -152,7 +152,11 @@ def read_description(data: State) -> PolicyDescription:
     return PolicyDescription(
         **_read(data, _AROUND + _OF_AGENTS),
         body=_read_body(data["body"]),
-        head=Head(**_read(data["head"], _HEAD), has_value_unit=data["head"].get("has_value_unit", False)),
+        head=Head(
+            **_read(data["head"], _HEAD),
+            has_value_unit=data["head"].get("has_value_unit", False),
+            gap_factor=data["head"].get("gap_factor", 1.0),
+        ),
         critics=tuple(map(_read_body, data["critics"])),
         lists=tuple(RowList(**_read(own, _LIST)) for own in data.get("lists", ())),
         pointers=tuple(Pointer(**_read(pointer, _POINTER)) for pointer in data.get("pointers", ())),

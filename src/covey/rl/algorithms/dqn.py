@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al. 2015), with the parts of Rainbow (Hessel et al. 2018)."""
+"""Deep Q-learning (Mnih et al. 2015), with the parts of Rainbow (Hessel et al. 2018) and advantage learning."""
 
 import functools
 import math
@@ -36,6 +36,7 @@ from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, W
 from covey.store.state import State
 
 Finite = Annotated[float, Interval(gt=-math.inf, lt=math.inf)]
+BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 HEADROOM = 1.5  # the atoms' range widens to this many times a return, so that it has to do so seldom
 STATISTICS = ("total_loss", "mean_q", "min_q", "max_q", "mean_td_error", "mean_absolute_td_error", "grad_gnorm")
 
@@ -62,6 +63,7 @@ class DQNSettings(OffPolicySettings):
     adam_epsilon: Positive = 1e-8
     double_q: bool = True
     dueling: bool = True
+    advantage_learning: BelowOne = 0.0
     hiddens: tuple[Count, ...] = (256,)
     td_error_loss_fn: Literal["mean_squared", "huber", "mse"] = "mean_squared"
     num_atoms: Count = 1
@@ -112,6 +114,8 @@ class DQNSettings(OffPolicySettings):
                 "normalize_values",
                 "With num_atoms, the range of the atoms follows the returns. Leave normalize_values out.",
             )
+        if self.advantage_learning and self.num_atoms > 1:
+            yield "advantage_learning", "advantage_learning is for single values, so not for num_atoms. Leave one out."
         if self.hindsight_share and self.num_atoms > 1 and None in (self.v_min, self.v_max):
             yield "num_atoms", "The range of num_atoms follows real returns, and not those in hindsight. Set it to 1."
         if self.noisy and self.model.custom_model:
@@ -144,6 +148,7 @@ def describe_policy(settings: DQNSettings, spaces: PolicySpaces) -> PolicyDescri
         atoms=atoms,
         value_range=(settings.v_min, settings.v_max) if atoms > 1 else None,
         is_noisy=settings.noisy,
+        gap_factor=1 / (1 - settings.advantage_learning),
         has_value_unit=settings.normalize_values,
     )
     return PolicyDescription.of(settings, spaces, body, head)
@@ -171,6 +176,18 @@ def projected(probabilities: Array, rewards: Array, discounts: Array, support: A
     return xp.scatter_add(shares, atoms, probabilities.shape)
 
 
+def _action_gaps(target: QNetwork, batch: Replayed) -> Array:
+    """How far the value of each of the batch's actions lies below the best that was allowed.
+
+    Taking a share of that from its target widens the gaps, so that noise less often changes which action looks best.
+    The best action and its value stay what they were (Bellemare et al. 2016).
+    """
+    scores = target.scores(batch.observations, batch.actions)
+    first_choice = slice(target.first_options)
+    best = xp.max(nn.masked(scores[:, first_choice, 0], batch.masks[:, first_choice]), 1)
+    return xp.stop_gradient(best - target.picked(scores, batch.actions)[:, 0])
+
+
 def losses(settings: DQNSettings, network: QNetwork, target: QNetwork, batch: Replayed) -> ReplayLosses:
     if settings.double_q:
         next_actions = network.best_actions(network.scores(batch.next_observations), batch.next_masks)
@@ -189,7 +206,10 @@ def losses(settings: DQNSettings, network: QNetwork, target: QNetwork, batch: Re
         errors = -xp.sum(wanted * xp.log_softmax(scores), 1)
         loss = batch.mean(errors)
     else:
-        errors = scores[:, 0] - (batch.rewards + batch.discounts * next_scores[:, 0])
+        targets = batch.rewards + batch.discounts * next_scores[:, 0]
+        if settings.advantage_learning:
+            targets -= settings.advantage_learning * _action_gaps(target, batch)
+        errors = scores[:, 0] - targets
         errors = xp.where(scores[:, 0] < nn.FORBIDDEN, 0, errors)
         loss = batch.mean(nn.huber(errors, 1.0 if settings.td_error_loss_fn == "huber" else math.inf))
         if settings.td_error_loss_fn == "mse":  # as in RLlib, that is a sum over the batch, and not a mean

@@ -143,6 +143,7 @@ class QNetwork(NetworkWithQValues):
     def __init__(self, description: PolicyDescription, scheme: Scheme, modules: UsersModules | None) -> None:
         super().__init__(description, scheme)
         head = self._head = description.head
+        self.first_options = description.actions.choices[0]
         outputs = description.actions.outputs * head.atoms
         if description.body.is_custom:
             assert modules

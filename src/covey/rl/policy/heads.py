@@ -35,6 +35,7 @@ class Head:
     # Of the atoms. An end that is None widens with the returns, and the atoms' values are then among the weights.
     value_range: tuple[float | None, float | None] | None = field(default=None, compare=False)
     is_noisy: bool = False
+    gap_factor: float = field(default=1.0, compare=False)  # how much too far below the best the other values lie
     first_range: tuple[float, float] = field(init=False)  # before any widening
 
     def __post_init__(self) -> None:

@@ -215,7 +215,11 @@ class Policy:
                 "Q values come from DQN, or from SAC with a discrete action. This policy has only value(observation)."
             )
         outputs, values, allowed = self._looked_at(observations, with_values=True)
-        return np.where(allowed_options(outputs, allowed), values, -np.inf).astype(np.float32)
+        q_values: Floats = np.where(allowed_options(outputs, allowed), values, -np.inf).astype(np.float32)
+        if (factor := self._description.head.gap_factor) != 1:
+            best = q_values.max(axis=1, keepdims=True)
+            q_values = best - (best - q_values) / factor
+        return q_values
 
     def _looked_at(self, observations: Iterable[Any], with_values: bool) -> tuple[Floats, Floats, Floats]:
         """The network's outputs and values, and the action masks."""

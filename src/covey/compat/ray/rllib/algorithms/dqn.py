@@ -19,6 +19,7 @@ OPTIONS = OptionTable(
         "training": {
             **replay_options.TRAINING,
             **dict.fromkeys(("lr", "lr_schedule", "adam_epsilon", "double_q", "dueling", "hiddens"), ()),
+            "advantage_learning": (),
             **dict.fromkeys(("td_error_loss_fn", "num_atoms", "v_min", "v_max", "noisy", "sigma0", "epsilon"), ()),
         },
         "exploration": {"exploration_config": ()},
