@@ -6,7 +6,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-fewer-steps bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -86,6 +86,10 @@ bench-warm: .venv/.installed
 bench-agents: .venv/.installed
 	$(BIN)/pip install -q mpe2 pettingzoo
 	$(BIN)/python benchmarks/agents.py $(ONLY)
+
+bench-fewer-steps: .venv/.installed
+	$(BIN)/pip install -q "gymnasium[box2d,mujoco]"
+	$(BIN)/python benchmarks/fewer_steps.py $(ONLY)
 
 bench-problems: bench-memory bench-sets bench-limits bench-goals bench-novelty
 

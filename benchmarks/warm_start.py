@@ -5,6 +5,7 @@ Scores are shown with random play as 0 and the heuristic as 1. The teacher's ste
 
 import argparse
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from gymnasium.envs.box2d import lunar_lander
 
 import covey
+from covey import algorithms
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import battery
@@ -32,7 +34,7 @@ def battery_rule(observation, env):
 
 
 class Case(NamedTuple):
-    algorithm: str
+    algorithm: object  # one of covey.algorithms, or the name of one of RLlib's configs
     env: object
     rule: object
     budget: int
@@ -47,6 +49,7 @@ SAC = {"model": NETWORK, "train_batch_size": 128, "prioritized_replay": False, "
 CASES = {
     "ppo-lander": Case("PPO", "LunarLander-v3", lander_rule, 500_000, PPO | {"gamma": 0.999}),
     "ppo-battery": Case("PPO", battery.Battery, battery_rule, 1_000_000, PPO),
+    "default-sac-lander": Case(algorithms.SAC(), "LunarLanderContinuous-v3", lander_rule, 150_000, {}),
     "sac-lander": Case("SAC", "LunarLanderContinuous-v3", lander_rule, 150_000, SAC),
     "sac-battery": Case("SAC", battery.Battery, battery_rule, 100_000, SAC),
 }
@@ -73,8 +76,26 @@ def marks(name):
     return [score(case, player) for player in players]
 
 
+def fitted_curve(case, seed, is_warm):
+    """A warm start is scored at the same points, and then up to the end of its budget."""
+    steps, scores = case.budget - is_warm * TEACHERS_STEPS, []
+    room = case.budget - 2 * TEACHERS_STEPS
+    goals = [0, *(share * room for share in POINTS), 0.6 * steps, 0.8 * steps, steps] if is_warm else [steps]
+    with tempfile.TemporaryDirectory() as folder:
+        how = {"steps": steps, "seed": seed, "warm_start": case.rule if is_warm else None, "storage_path": folder}
+        for goal in goals:
+            pause = [lambda progress, goal=goal: progress.steps >= goal]
+            policy = covey.fit(
+                case.algorithm, case.env, callbacks=pause, name="a", resume=True, verbose=0, **how
+            ).policy
+            scores.append(score(case, lambda seen, policy=policy: policy.act_batch(seen.values())))
+    return scores
+
+
 def curve(name, seed, is_warm):
     covey.init(num_cpus=1)
+    if not isinstance(CASES[name].algorithm, str):
+        return fitted_curve(CASES[name], seed, is_warm)
     case, steps, scores = CASES[name], TEACHERS_STEPS if is_warm else 0, []
     options = case.options | {"env": case.env, "seed": seed} | ({"warm_start": case.rule} if is_warm else {})
     algorithm = getattr(covey, f"{case.algorithm}Config").from_dict(options).build()
@@ -96,8 +117,8 @@ def measure(pool, name, seeds):
     print(f"{name}, in {CASES[name].budget:,} steps: random {low:.1f}, the heuristic {high:.1f}")
     for what, own, least in (
         ("at the start", warm[:, 0], 0.9),
-        ("at its lowest", warm.min(axis=1), 0.75),
-        ("at half the budget", warm[:, -1], cold.mean()),
+        ("at its lowest", warm.min(axis=1), 0.8),
+        ("at half the budget", warm[:, len(POINTS)], cold.mean()),
         ("cold, at the end", cold[:, 0], None),
     ):
         verdict = "" if least is None else f"target {least:.2f}: {'met' if own.mean() >= least else 'MISSED'}"
@@ -109,7 +130,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--processes", type=int, help="how many runs go at once")
     arguments = parser.parse_args()
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(arguments.processes) as pool:
         for name in arguments.only or CASES:
             measure(pool, name, arguments.seeds)
