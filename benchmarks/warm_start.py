@@ -109,9 +109,10 @@ def curve(name, seed, is_warm):
     return scores
 
 
-def measure(pool, name, seeds):
+def measure(pool, name, seeds, cold_seeds):
     ends = pool.submit(marks, name)
-    runs = [[pool.submit(curve, name, seed, is_warm) for seed in seeds] for is_warm in (True, False)]
+    warm_runs = [pool.submit(curve, name, seed, True) for seed in seeds]
+    runs = warm_runs, [pool.submit(curve, name, seed, False) for seed in cold_seeds]
     low, high = ends.result()
     warm, cold = ((np.array([run.result() for run in own]) - low) / (high - low) for own in runs)
     print(f"{name}, in {CASES[name].budget:,} steps: random {low:.1f}, the heuristic {high:.1f}")
@@ -130,8 +131,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--cold-seeds", type=int, nargs="+", help="those of the cold starts, if they are to differ")
     parser.add_argument("--processes", type=int, help="how many runs go at once")
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.processes) as pool:
         for name in arguments.only or CASES:
-            measure(pool, name, arguments.seeds)
+            measure(pool, name, arguments.seeds, arguments.cold_seeds or arguments.seeds)
