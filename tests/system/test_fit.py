@@ -38,11 +38,11 @@ def test_the_same_settings_give_the_same_bits_through_either_door():
 
 @pytest.mark.parametrize(
     "algorithm",
-    [PPO(decay=False), DQN(warmup_steps=50, exploration_steps=9), SAC(warmup_steps=900), TD3(warmup_steps=900)],
+    [PPO(), DQN(warmup_steps=50, exploration_steps=9), SAC(warmup_steps=900), TD3(warmup_steps=900)],
 )
 def test_rays_door_goes_on_from_a_checkpoint_to_the_same_bits(algorithm):
     env = "Pendulum-v1" if isinstance(algorithm, SAC | TD3) else "CartPole-v1"
-    algorithm = dataclasses.replace(algorithm, network=nn.MLP(8, layer_norm=True))
+    algorithm = dataclasses.replace(algorithm, network=nn.MLP(8, layer_norm=True), decay=False)
     short, long = (fit(algorithm, env, steps=steps) for steps in (1000, 2000))
     resumed = Algorithm.from_checkpoint(short.checkpoint)
     resumed.train()
@@ -54,7 +54,7 @@ def another_value(name, value):
         return not value
     special = {"network": nn.MLP(3), "reshape_rewards": abs, "extra_loss": abs, "info_keys": ["x"], "data": "other.csv"}
     special |= {"columns": {"actions": "a"}, "frames": 2, "memory": 4, "memory_cell": "lstm", "exploration_steps": 7}
-    special |= {"keep_fields": ["x"], "drop_fields": ["x"], "return_steps": 2}
+    special |= {"keep_fields": ["x"], "drop_fields": ["x"], "return_steps": 2, "batch_norm": True}
     if name in special:
         return special[name]
     return 0.5 if value is None else value * 2 if isinstance(value, int) else value / 2

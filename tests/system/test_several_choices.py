@@ -18,7 +18,8 @@ from covey.algorithms import DQN
 
 pytestmark = pytest.mark.usefixtures("local_mode")
 CHOICES = 3, 3, 2
-QUICK = DQN(network=nn.MLP(32, activation="relu"), batch_size=64, warmup_steps=200, final_epsilon=0.3, gamma=0.5)
+SMALL = nn.MLP(32, activation="relu")
+QUICK = DQN(network=SMALL, learning_rate=5e-3, batch_size=64, warmup_steps=200, final_epsilon=0.3, gamma=0.5)
 ACTIONS = list(itertools.product(*map(range, CHOICES)))
 MASKS = np.int8([[1, 1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 1, 1, 1, 1], [0, 1, 1, 1, 1, 1, 1, 0]])
 # The climbing game (Claus and Boutilier 1998): on average, each part of the best pair is the worst of its choice.
@@ -57,8 +58,8 @@ def seen(mask):
     ("changes", "scale"), [({}, 1), thorough({"double": False, "dueling": False}, 1e4), thorough({"frames": 2}, 1e-3)]
 )
 def test_it_finds_the_best_combination_that_the_mask_allows_and_its_value(changes, scale):
-    algorithm = dataclasses.replace(QUICK, return_steps=1, **changes)
-    policy = fit(algorithm, Climbing, steps=4000, env_config={"scale": scale, "length": 10**6}).policy
+    algorithm = dataclasses.replace(QUICK, **changes)
+    policy = fit(algorithm, Climbing, steps=4000, env_config={"scale": scale, "length": 500, "truncates": True}).policy
     best = [max(allowed(mask), key=pay) for mask in MASKS]
     assert [tuple(action) for action in policy.act_batch(map(seen, MASKS))] == best
     to_come = np.mean([pay(action) for action in best])  # which a gamma of a half makes the worth of all later steps
@@ -66,6 +67,10 @@ def test_it_finds_the_best_combination_that_the_mask_allows_and_its_value(change
     assert values == pytest.approx([pay(action) + to_come for action in best], rel=0.05)
     of_choices = np.split(policy.q_values_batch(map(seen, MASKS)) / scale, np.cumsum(CHOICES)[:-1], axis=1)
     assert all(np.allclose(own.max(axis=1), values) for own in of_choices)
+    # Under the first mask, the best action is (0, 0, 1). Advantage learning must leave no trace in the others' values.
+    others = [pay((first, *max(ACTIONS[6 * first : 6 * first + 6], key=pay)[1:])) for first in range(3)]
+    others += [max(pay((0, second, third)) for third in range(2)) for second in range(3)] + [pay((0, 0, 0)), 14]
+    assert np.hstack(of_choices)[0] == pytest.approx(np.add(others, to_come), abs=1.5)
 
 
 def test_it_resumes_exactly_and_exports_what_it_plays():

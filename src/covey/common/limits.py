@@ -25,6 +25,7 @@ STATE_VALUES = 100_000  # that a centralised critic sees
 SPACE_VALUES = 10_000_000  # in an observation or an action, with each option of a choice counted
 REQUEST_BYTES = 4 * 2**20  # of the body that an HTTP client sends
 OPEN_EPISODES = 10_000  # of all the clients of one server
+EPISODE_TIMEOUT = 30 * 86_400  # in seconds
 CLIENT_NUMBER = 1e15  # the size of a number that a client sends, whose square a float32 still holds
 
 

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from support import policy_trainer, small
 from torch.distributions import Categorical, Normal
-from torch.nn.functional import huber_loss
+from torch.nn.functional import batch_norm, huber_loss
 from toy_envs import AnySpaces
 
 import covey
@@ -23,12 +23,14 @@ BOX, CHOICE = spaces.Box(-5, 5, (2, 3)), spaces.Discrete(5)
 ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
 
 
-def layers(weights, name, x, activation="relu"):
+def layers(weights, name, x, activation="relu", is_training=False):
     for depth in range(9):
         if f"{name}.hidden{depth}.weight" in weights:
-            x = ACTIVATIONS[activation](
-                x @ weights[f"{name}.hidden{depth}.weight"].T + weights[f"{name}.hidden{depth}.bias"]
-            )
+            x = x @ weights[f"{name}.hidden{depth}.weight"].T + weights[f"{name}.hidden{depth}.bias"]
+            if (norm := f"{name}.norm{depth}.") + "weight" in weights:
+                running = weights[norm + "running_mean"].data, weights[norm + "running_var"].data
+                x = batch_norm(x, *running, weights[norm + "weight"], weights[norm + "bias"], is_training, 0.01, 1e-3)
+            x = ACTIVATIONS[activation](x)
     return x @ weights[f"{name}.head.weight"].T + weights[f"{name}.head.bias"] if f"{name}.head.bias" in weights else x
 
 
@@ -44,6 +46,8 @@ def dqn(config, online, target, now, later, masks, actions, rewards, discounts, 
 
     best = allowed(q_values(online if config.double_q else target, later), masks[1]).argmax(1, keepdim=True)
     wanted = (rewards + discounts * q_values(target, later).gather(1, best)[:, 0]).detach()
+    before = q_values(target, now)
+    wanted -= config.advantage_learning * (allowed(before, masks[0]).amax(1) - before.gather(1, actions.long())[:, 0])
     q = q_values(online, now).gather(1, actions.long())[:, 0]
     if config.td_error_loss_fn == "mse":
         loss = (importance * (q - wanted) ** 2).sum() / 2
@@ -82,8 +86,10 @@ def sac(config, online, target, now, later, masks, actions, rewards, discounts, 
 
         noise = torch.tensor(rng.standard_normal((2, ROWS, 6), np.float32)).double()
         (drawn, log_p), (drawn_later, log_p_later) = draw(now, noise[0]), draw(later, noise[1])
-        soft_value, gain, entropy = least(target, drawn_later) - alpha * log_p_later, least(online, drawn), -6
-        q = [layers(online, name, torch.cat([now, actions], 1))[:, 0] for name in critics]
+        both = torch.cat([torch.cat([now, actions], 1), drawn_later.detach()])
+        q = [layers(online, name, both, is_training=True)[:ROWS, 0] for name in critics]
+        next_q = torch.stack([layers(target, name, both, is_training=True)[ROWS:, 0] for name in critics]).amin(0)
+        soft_value, gain, entropy = next_q - alpha * log_p_later, least(online, drawn), -6
     wanted = (rewards + discounts * soft_value).detach()
     losses = {
         (name,): (importance * huber_loss(own, wanted, reduction="none", delta=1 if config.use_huber else 1e9)).mean()
@@ -126,12 +132,13 @@ TOWERS = {"actor_hiddens": [40, 17], "critic_hiddens": [128, 20]}
 @pytest.mark.parametrize(
     ("name", "space", "is_masked", "options"),
     [
-        ("DQN", CHOICE, True, WIDE | {"hiddens": [20, 9]}),
+        ("DQN", CHOICE, True, WIDE | {"hiddens": [20, 9], "advantage_learning": 0.7}),
         ("DQN", CHOICE, False, {"dueling": False, "double_q": False, "td_error_loss_fn": "mse", "grad_clip": 5}),
         ("DQN", spaces.Discrete(3), True, {"hiddens": [], "double_q": False, "td_error_loss_fn": "huber"}),
         ("DQN", spaces.Discrete(2), False, {"hiddens": [], "model": {"fcnet_hiddens": []}}),
         ("SAC", BOX, False, SATURATING),
         ("SAC", BOX, False, {"twin_q": False, "grad_clip": 0.05, "q_model_config": {"fcnet_hiddens": []}}),
+        ("SAC", BOX, False, {"model": {"fcnet_hiddens": [24, 17]}, "critic_batch_norm": True, "policy_delay": 2}),
         ("SAC", CHOICE, True, WIDE),
         ("SAC", CHOICE, False, {"twin_q": False, "use_huber": True}),
         ("TD3", BOX, False, TOWERS | {"target_noise": 0.6, "grad_clip": 0.1}),
@@ -159,6 +166,9 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
     target = {key: torch.tensor(w).double() for key, w in state["target"].items()}
     adam = torch.optim.Adam(online.values(), 1e-3, eps=1e-8 if name == "DQN" else 1e-7)
 
+    def is_normalised(key):
+        return options.get("critic_batch_norm") and key.startswith(("q0.hidden", "q1.hidden"))
+
     for update in range(3):
         batch.observations[:] = rng.normal(size=batch.observations.shape)
         batch.actions[:] = (
@@ -173,12 +183,17 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
         losses, errors, statistics = reference(config, online, target, *arguments)
         adam.zero_grad()
         for prefixes, loss in losses.items():
-            if not (name == "TD3" and update == 1 and prefixes == ("policy",)):
+            if prefixes == ("policy",) and update % getattr(config, "policy_delay", 1):
+                statistics.pop("actor_loss", None)
+            else:
                 own = [weight for key, weight in online.items() if key.startswith(prefixes)]
                 loss.backward(inputs=own, retain_graph=True)
                 torch.nn.utils.clip_grad_norm_(own, config.grad_clip or 1e30)
         adam.step()
         target = {key: torch.lerp(w, online[key].detach(), 0.25) for key, w in target.items()}
+        for key, weight in online.items():
+            if is_normalised(key) and weight.ndim == 2:
+                weight.data /= weight.data.norm(dim=1, keepdim=True)
 
         learner.update(batch, np.random.default_rng(update))
         learner.update_target(0.25)
@@ -188,6 +203,11 @@ def test_updates_match_autograd_and_adam(kind, name, space, is_masked, options):
 
     state = learner.save()
     for key, weight in online.items():
+        if "running" in key:
+            np.testing.assert_allclose(state["weights"][key], weight.detach(), atol=1e-4, err_msg=key)
+            continue
+        if is_normalised(key) and weight.ndim == 1:  # the norm takes a bias away again, so its gradient is rounding
+            continue
         expected = adam.state[weight]["exp_avg"].numpy()
         np.testing.assert_allclose(
             state["adam_first"][key], expected, atol=1e-7 + 5e-3 * np.abs(expected).max(), err_msg=key

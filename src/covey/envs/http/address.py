@@ -8,6 +8,7 @@ import socket
 from dataclasses import dataclass
 from typing import Any
 
+from covey.common import limits
 from covey.common.arguments import positive_number, whole_number
 from covey.common.errors import ConfigError
 from covey.common.wording import brief
@@ -15,7 +16,6 @@ from covey.common.wording import brief
 TOKEN_VARIABLE = "COVEY_HTTP_TOKEN"
 SHORTEST_TOKEN = 16
 LOOPBACK, USUAL_PORT, USUAL_TIMEOUT = "127.0.0.1", 9900, 600.0
-LONGEST_TIMEOUT = 30 * 86_400
 BACKLOG = 1024
 
 
@@ -74,6 +74,6 @@ class Address:
 
 def checked_timeout(seconds: Any) -> float:
     timeout = positive_number("episode_timeout", seconds)
-    if timeout > LONGEST_TIMEOUT:
+    if timeout > limits.EPISODE_TIMEOUT:
         raise ConfigError(f"episode_timeout is {timeout:g} seconds, over the limit of 30 days. Lower it.")
     return timeout
