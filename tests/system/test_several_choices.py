@@ -58,7 +58,7 @@ def seen(mask):
     ("changes", "scale"), [({}, 1), thorough({"double": False, "dueling": False}, 1e4), thorough({"frames": 2}, 1e-3)]
 )
 def test_it_finds_the_best_combination_that_the_mask_allows_and_its_value(changes, scale):
-    algorithm = dataclasses.replace(QUICK, **changes)
+    algorithm = dataclasses.replace(QUICK, return_steps=1, **changes)
     policy = fit(algorithm, Climbing, steps=4000, env_config={"scale": scale, "length": 500, "truncates": True}).policy
     best = [max(allowed(mask), key=pay) for mask in MASKS]
     assert [tuple(action) for action in policy.act_batch(map(seen, MASKS))] == best

@@ -30,7 +30,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         prioritized: Whether steps with a large error are drawn more often.
         warmup_steps: How many steps are taken before learning starts.
         return_steps: How many rewards a target sums before it falls back on the critic's estimate. By default that
-            is 3, or 1 with `hindsight` or DQN's `advantage_learning`.
+            is 3, or 2 for DQN, and 1 with `hindsight`.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
         sequence_steps: With `memory`, how many of a batch's steps follow each other in one episode.
         burn_in_steps: How many steps before those are replayed only to fill the memory.
@@ -54,6 +54,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
     hindsight: bool = False
     hindsight_share: Fraction = 0.8
 
+    _usual_return_steps: ClassVar[int] = 3
     _paths: ClassVar[Mapping[str, str]] = {
         **AlgorithmWithMemory._paths,
         "batch_size": "train_batch_size",
@@ -76,7 +77,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             "learn_while_sampling": True,
         }
         if self.return_steps is None:
-            config["n_step"] = 1 if self.hindsight else 3
+            config["n_step"] = 1 if self.hindsight else self._usual_return_steps
         if self.hindsight:
             config["hindsight_share"] = self.hindsight_share
         elif self.hindsight_share != OffPolicyAlgorithm.hindsight_share:
@@ -115,6 +116,7 @@ class DQN(OffPolicyAlgorithm):
     atoms: Count = 1
 
     _spec: ClassVar = dqn.DQN
+    _usual_return_steps: ClassVar = 2
     _paths: ClassVar[Mapping[str, str]] = {
         **OffPolicyAlgorithm._paths,
         "learning_rate": "lr",
@@ -134,8 +136,6 @@ class DQN(OffPolicyAlgorithm):
         }
         if self.advantage_learning is None:
             config["advantage_learning"] = ADVANTAGE_LEARNING if self.atoms == 1 else 0.0
-        if self.return_steps is None and config["advantage_learning"]:
-            config["n_step"] = 1
         if self.exploration_steps is None:
             # Random play would waste a warm start.
             config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5
