@@ -24,6 +24,7 @@ import covey
 from covey import tune
 from covey.algorithms import SAC
 from covey.autotune import budget, replay, space, steering, winner
+from covey.autotune import survey as survey_module
 from covey.autotune.survey import survey
 from covey.common.durations import as_seconds
 from covey.envs.probe import Findings
@@ -339,3 +340,17 @@ def test_the_command_names_a_wrong_env_or_budget(local_mode):
     assert "The budget is too small" in invoke("auto", "CartPole-v1", "--budget", "2s", code=1)
     assert "no number 'profit'" in invoke("auto", "CartPole-v1", "--metric", "profit", "--budget", "1m", code=1)
     assert not Path("results").exists()
+
+
+def test_one_pause_of_the_machine_does_not_make_a_fast_env_seem_slow(local_mode, monkeypatch):
+    looks, really_played = [], survey_module._played
+
+    def played(*arguments):
+        found, *rest = really_played(*arguments)
+        looks.append(found)
+        found.seconds, found.env_seconds = 0.5, 0.01 * found.steps if len(looks) == 1 else 0.0
+        return found, *rest
+
+    monkeypatch.setattr(survey_module, "_played", played)
+    seen = survey(find_env("CartPole-v1"), None, 0.01)
+    assert seen.step_seconds == seen.findings.seconds_per_step and len(looks) == 2

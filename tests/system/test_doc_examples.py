@@ -53,7 +53,8 @@ def numbers(text):
 
 
 @pytest.mark.parametrize("source", blocks("python", DOCS))
-def test_a_python_example_runs(source, local_mode):
+def test_a_python_example_runs(source, local_mode, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
     output = execute(source)
     assert output.strip()
     assert "ERROR" not in output

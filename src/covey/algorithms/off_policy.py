@@ -30,7 +30,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         prioritized: Whether steps with a large error are drawn more often.
         warmup_steps: How many steps are taken before learning starts.
         return_steps: How many rewards a target sums before it falls back on the critic's estimate. By default that
-            is 3, or 2 for DQN, and 1 with `hindsight`.
+            is 3, or 2 with DQN's `advantage_learning`, and 1 with `hindsight`.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
         sequence_steps: With `memory`, how many of a batch's steps follow each other in one episode.
         burn_in_steps: How many steps before those are replayed only to fill the memory.
@@ -54,7 +54,6 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
     hindsight: bool = False
     hindsight_share: Fraction = 0.8
 
-    _usual_return_steps: ClassVar[int] = 3
     _paths: ClassVar[Mapping[str, str]] = {
         **AlgorithmWithMemory._paths,
         "batch_size": "train_batch_size",
@@ -77,7 +76,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             "learn_while_sampling": True,
         }
         if self.return_steps is None:
-            config["n_step"] = 1 if self.hindsight else self._usual_return_steps
+            config["n_step"] = 1 if self.hindsight else 3
         if self.hindsight:
             config["hindsight_share"] = self.hindsight_share
         elif self.hindsight_share != OffPolicyAlgorithm.hindsight_share:
@@ -96,7 +95,8 @@ class DQN(OffPolicyAlgorithm):
 
     Attributes:
         advantage_learning: The share of an action's lag behind the best one that is taken from its target once more.
-            That widens the gaps between actions, so that noise matters less. By default it is 0.9, or 0 with `atoms`.
+            That widens the gaps between actions, so that noise matters less. By default it is 0.9, or 0 with `atoms`
+            or `memory`.
         exploration_steps: Over how many steps the share of random actions falls from 1 to `final_epsilon`. By default
             that is a fifth of the run's.
         final_epsilon: The share of random actions after that.
@@ -116,7 +116,6 @@ class DQN(OffPolicyAlgorithm):
     atoms: Count = 1
 
     _spec: ClassVar = dqn.DQN
-    _usual_return_steps: ClassVar = 2
     _paths: ClassVar[Mapping[str, str]] = {
         **OffPolicyAlgorithm._paths,
         "learning_rate": "lr",
@@ -135,7 +134,10 @@ class DQN(OffPolicyAlgorithm):
             "normalize_values": self.atoms == 1,
         }
         if self.advantage_learning is None:
-            config["advantage_learning"] = ADVANTAGE_LEARNING if self.atoms == 1 else 0.0
+            # With a memory that is still being learned, it was measured to do harm.
+            config["advantage_learning"] = 0.0 if self.atoms > 1 or self.memory else ADVANTAGE_LEARNING
+        if config["advantage_learning"] and self.return_steps is None and not self.hindsight:
+            config["n_step"] = 2
         if self.exploration_steps is None:
             # Random play would waste a warm start.
             config["exploration_config/epsilon_timesteps"] = 0 if job.is_warm else job.steps // 5

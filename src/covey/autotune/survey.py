@@ -26,6 +26,7 @@ FEWEST_GAMES = 6  # of several agents, since a draw does not show that they are 
 FIRST_SEED = 2**30  # of episodes that serve only as a look
 GUESSED_UPDATE_SECONDS = 1e-3
 MOST_WAITING = 8  # copies of a simulator, which may each be a large program
+BRIEF_SECONDS = 1.0  # in a shorter look, one pause of the machine can make a fast env seem slow
 PLAYING_SECONDS = 5e-4  # at most, of what playing in Python adds to a step
 
 
@@ -95,6 +96,10 @@ def _played(source: EnvSource, player: Player, limit: TimeLimit) -> tuple[Played
         return played, envs.env.cast, envs.env.time_limit
 
 
+def _step_seconds(played: Played) -> float:
+    return played.env_seconds / max(1, played.steps)
+
+
 def survey(source: EnvSource, baseline: Player | None, seconds: float, patience: float = 0.0) -> Survey:
     """It plays for about `seconds`, and for up to `patience` seconds if it takes that to see whole episodes."""
     with notices.collecting():  # they are left to the trials, to which they apply
@@ -104,13 +109,14 @@ def survey(source: EnvSource, baseline: Player | None, seconds: float, patience:
             findings = dataclasses.replace(findings, cpu_share=1.0, only_one=findings.conflict)
         else:
             findings = tried_apart(probe, findings, new_backend, wants_threads=True)
-        played, cast, time_limit = _played(
-            source, baseline or Script(RANDOM), TimeLimit(seconds, max(seconds, patience))
-        )
-    # The probe times a few first steps as training takes them, and so misses slow resets and slow later steps.
-    step_seconds, overall = findings.seconds_per_step, played.env_seconds / max(1, played.steps)
-    if overall > 1.5 * step_seconds + PLAYING_SECONDS * len(cast.spaces):
-        step_seconds = overall
+        player, limit = baseline or Script(RANDOM), TimeLimit(seconds, max(seconds, patience))
+        played, cast, time_limit = _played(source, player, limit)
+        # The probe times a few first steps as training takes them, and so misses slow resets and slow later steps.
+        plausible = 1.5 * findings.seconds_per_step + PLAYING_SECONDS * len(cast.spaces)
+        overall = _step_seconds(played)
+        if overall > plausible and played.seconds < BRIEF_SECONDS:
+            overall = min(overall, _step_seconds(_played(source, player, limit)[0]))
+    step_seconds = overall if overall > plausible else findings.seconds_per_step
     acting_seconds = (played.seconds - played.env_seconds) / max(1, played.steps - 1)
     # Whether one agent's gain is another's loss.
     summaries = [episode.summary for episode in played.episodes]
