@@ -26,9 +26,7 @@ from job_shop import JobShop
 
 EPISODES, FIRST_EPISODE_SEED = 20, 1_000_000
 PLAIN_SAC = SAC(batch_norm=False, policy_delay=1, decay=False, gamma=0.98)
-PLAIN_DQN = DQN(
-    network=SAC.network, advantage_learning=0, return_steps=3, updates_per_step=0.5, target_rate=0.02, decay=False
-)
+PLAIN_DQN = DQN(network=SAC.network, advantage_learning=0, target_rate=0.02, decay=False)
 
 
 class Suite(NamedTuple):

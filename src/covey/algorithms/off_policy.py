@@ -106,6 +106,7 @@ class DQN(OffPolicyAlgorithm):
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu", layer_norm=True)
+    updates_per_step: Positive = 0.5
     buffer_steps: Count = 200_000
     target_rate: Share = 0.05
     advantage_learning: dqn.BelowOne | None = None

@@ -21,7 +21,7 @@ from covey.rl.sampling.resources import Resources
 from covey.trials.catalogue import spec_named
 from covey.trials.configs import settings_from
 
-MOST_UPDATES_PER_STEP = 8
+MOST_UPDATES_PER_STEP = {SAC: 8, DQN: 2}  # with more, DQN learns the luck in its buffer
 SHARE_IN_TURN = 0.25  # of the simulator's time, that learning may add where nothing is free
 TIMED_SECONDS, PATIENCE_SECONDS = 0.1, 60.0
 
@@ -51,15 +51,15 @@ def algorithm_for(env: Survey) -> DQN | SAC | None:
     return None
 
 
-def pace_for(env: Survey, default_rate: float, cpus: int) -> Pace:
+def pace_for(env: Survey, algorithm: DQN | SAC, cpus: int) -> Pace:
     """Fresh steps come first: as many copies as the learner keeps up with. The time that is still free buys updates."""
-    updating = env.update_seconds * len(env.cast.spaces)
+    updating, default_rate = env.update_seconds * len(env.cast.spaces), algorithm.updates_per_step
     most = env.most_copies(cpus if env.findings.waits else cpus - 1)  # the learner needs one
     copies = max(1, min(most, int(env.step_seconds / (default_rate * updating))))
     sampling = env.step_seconds / copies
     overlaps = cpus > 1 or env.findings.waits
     free = sampling if cpus > 1 else sampling * (1 - env.findings.cpu_share if overlaps else SHARE_IN_TURN)
-    rate = max(default_rate, min(round(free / updating, 1), MOST_UPDATES_PER_STEP))
+    rate = max(default_rate, min(round(free / updating, 1), MOST_UPDATES_PER_STEP[type(algorithm)]))
     return Pace(copies, rate, max(sampling, rate * updating) if overlaps else sampling + rate * updating)
 
 

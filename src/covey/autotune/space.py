@@ -116,7 +116,7 @@ def _of_agents(env: Survey) -> Config:
 
 
 def _with_replay(algorithm: DQN | SAC, env: Survey, seconds: float, cpus: int, is_warm: bool, shared: Config) -> Start:
-    pace = replay.pace_for(env, algorithm.updates_per_step, cpus)
+    pace = replay.pace_for(env, algorithm, cpus)
     steps, workers = seconds / pace.step_seconds, pace.copies if env.findings.not_in_threads else 1
     config = replay.config_for(algorithm, pace, Job(int(steps), workers, is_warm)) | shared | {"num_workers": workers}
     reason = (
