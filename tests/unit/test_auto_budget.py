@@ -47,7 +47,6 @@ def clock(monkeypatch):
     monkeypatch.setattr("covey.autotune.watching.load_charts", lambda: None)
     monkeypatch.setattr(space, "STEPS_FOR_PPO", 0)  # replay would take longer to test
     monkeypatch.setattr(space, "SLOW_SECONDS", float("inf"))
-    monkeypatch.setattr("covey.autotune.replay.MOST_UPDATES_PER_STEP", 2)
 
 
 class Plant(gymnasium.Env):

@@ -136,7 +136,8 @@ class _Content:
     def _evaluation(self) -> dict[str, Any] | None:
         if not (found := latest_evaluation(self._stored, self._of_auto or self._confirmation)):
             return None
-        notes = [text for heading, text in found.lines() if heading in ("Env", "Note", "KPIs", "Policy", "Games")]
+        headings = ("Note", "KPIs", "Policy", "Games", *(["Env"] if found.env_config else []))
+        notes = [text for heading, text in found.lines() if heading in headings]
         return {
             "verdict": found.verdict,
             "table": found.table(),
@@ -199,9 +200,12 @@ class _Content:
             }
             for one in confirmation.leaders
         ]
+        judged = f"last {confirmation.metric_label}"
+        if any(trial.stands_by_best for trial in trials):
+            judged = f"best {confirmation.metric_label} within the constraints"
         return {
             "rows": rows,
-            "method": f"Each run's last {confirmation.metric_label}; {confirmation.best.score.method} at 95%.",
+            "method": f"Each run's {judged}; {confirmation.best.score.method} at 95%.",
             "chart": self._charts.leaders(confirmation),
             "curves": curves and self._charts.learning(self._labelled(curves), groups),
         }
