@@ -66,7 +66,9 @@ def random_return(env):
     space.seed(0)
 
     def draw(observation):
-        return space.sample(observation["action_mask"].astype(np.int8) if isinstance(observation, dict) else None)
+        if isinstance(observation, dict) and "action_mask" in observation:
+            return space.sample(observation["action_mask"].astype(np.int8))
+        return space.sample()
 
     return mean_return(env, lambda seen: list(map(draw, seen)))
 
@@ -96,7 +98,8 @@ def measure(pool, suite, seeds):
     for env, *runs in zip(suite.envs, ours, plain, strict=True):
         (*own, own_cost), (*theirs, their_cost) = (np.transpose([run.result() for run in group]) for group in runs)
         returns, zero = np.array([*own, *theirs]), random_return(env)
-        scores.append((returns - zero) / (returns[1].mean() - zero))
+        unit = returns[1].mean() - zero or returns[2].mean() - zero  # on MountainCar, it may not have begun to learn
+        scores.append((returns - zero) / unit)
         cost = own_cost.mean() / their_cost.mean()
         print(
             f"  {getattr(env, '__name__', env)}: random {zero:.4g}; a step takes {1000 * own_cost.mean():.2f} ms",
