@@ -124,7 +124,7 @@ def test_placement_changes_no_bit(name, options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *thorough_except([*VARIANTS[5:], ("MARWIL", {})], VARIANTS + OTHERS),
+        *thorough_except([VARIANTS[5], VARIANTS[7]], VARIANTS + OTHERS),
         ("PPO", MEMORY),
         thorough("APPO", MEMORY),
         thorough("DQN", {"model": {"framestack": 2}}),

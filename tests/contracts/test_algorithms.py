@@ -129,7 +129,10 @@ def test_workers_that_draw_from_the_global_generators_keep_their_own(name):
 @pytest.mark.parametrize(
     ("name", "learner"),
     [
-        *((name, "native") for name in SMALL),
+        *thorough_except(
+            [(name, "native") for name in SMALL if name not in ("DDPG", "A2C", "BC")],  # each has a close relative
+            [(name, "native") for name in SMALL],
+        ),
         *thorough_except(
             [(name, "torch") for name in ("PPO", "SAC")],
             [(name, "torch") for name in SMALL],
