@@ -75,7 +75,7 @@ def test_a_warm_start_copies_a_teacher_that_remembers(algorithm, local_mode):
 @pytest.mark.parametrize(
     ("algorithm", "env", "least"),
     [
-        (DQN(**FOR_GOALS), Walk, -10),
+        (DQN(**FOR_GOALS, updates_per_step=1), Walk, -10),
         thorough(SAC(**FOR_GOALS), Reach, 10_000),
         thorough(TD3(**FOR_GOALS), Reach, 10_000),
     ],
