@@ -51,6 +51,7 @@ class Shoppers(ParallelEnv):
     """Two agents in a `Shop` each, for half as many steps."""
 
     def __init__(self):
+        self.metadata = {"name": "shoppers"}
         self.possible_agents = ["left", "right"]
         self.shops = {agent: Shop({"length": STEPS // 2}) for agent in self.possible_agents}
 

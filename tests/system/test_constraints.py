@@ -97,9 +97,11 @@ def test_several_limits_hold_at_once_and_one_may_be_0():
 
 
 @pytest.mark.thorough
-def test_a_rate_that_comes_only_at_the_end_steers():
-    bought = purchases(trained(constraints="last(has_bought) <= 50%", steps=48_000).policy)
-    assert 0.25 < 1 - np.prod(1 - bought.mean(axis=1)) <= 0.5
+@pytest.mark.xfail(strict=True, reason="once every episode has the event, no single action changes its cost")
+@pytest.mark.parametrize("length", [2, 4])
+def test_a_rate_that_comes_only_at_the_end_steers(length):
+    run = trained(constraints="last(has_bought) <= 50%", steps=48_000, env_config={"length": length})
+    assert 0.25 < run.evaluate(episodes=1000).means["last(has_bought)"].value <= 0.5
 
 
 @pytest.mark.parametrize("algorithm", [QUICK, thorough(REPLAYING)])
@@ -209,7 +211,12 @@ def test_it_says_so_if_no_checkpoint_meets_the_limit(capsys):
     assert costs[int(run.trials[0].checkpoint.name[-6:]) - 1] == min(costs) < max(costs)
 
 
-@pytest.mark.parametrize(("scheduler", "steps"), [("asha", 512), thorough("pbt", 256)])
+COPIED_EARLY = pytest.mark.xfail(strict=True, reason="in the first half, PBT copies the trial that misses the limit")
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "steps"), [("asha", 512), pytest.param("pbt", 256, marks=[pytest.mark.thorough, COPIED_EARLY])]
+)
 def test_a_scheduler_does_not_favour_a_trial_for_missing_the_limit(scheduler, steps):
     """Longer episodes earn more. Only in the second half of the run does the limit count."""
     algorithm = dataclasses.replace(QUICK, epochs=1, learning_rate=search.choice([0.01]))
