@@ -19,6 +19,7 @@ from covey.cli.experiment_file import Flags, read_launches
 # The Python blocks of each of these pages make one script.
 GUIDES = TUTORIAL, FIT, OWN_MATHEMATICS = [ROOT / f"docs/{name}.md" for name in ("tutorial", "fit", "own-mathematics")]
 README, DOCS = [ROOT / "README.md"], sorted(set(ROOT.glob("docs/*.md")) - set(GUIDES))
+PUMP = ROOT / "examples/pump_station.py"
 TOWER, PQN = ROOT / "examples/water_tower.py", ROOT / "examples/own_algorithm.py"
 
 
@@ -62,6 +63,8 @@ def test_a_python_example_runs(source, local_mode, monkeypatch):
 
 @pytest.mark.parametrize("source", blocks("python", README) + blocks("python", DOCS, pytest.mark.thorough))
 def test_a_python_example_runs_in_a_new_process(source):
+    for example in (TOWER, PUMP):
+        shutil.copy(example, ".")
     output = script(source)
     assert output.strip()
     assert "ERROR" not in output
