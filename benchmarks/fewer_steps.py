@@ -12,10 +12,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 from scipy.stats import trim_mean
 from sets import Padded
+from side_by_side import make, mean_return
 
 import covey
 from covey.algorithms import DQN, SAC
@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 from call_centre import CallCentre
 from job_shop import JobShop
 
-EPISODES, FIRST_EPISODE_SEED = 20, 1_000_000
+EPISODES = 20
 PLAIN_SAC = SAC(batch_norm=False, policy_delay=1, decay=False, gamma=0.98)
 PLAIN_DQN = DQN(network=SAC.network, advantage_learning=0, target_rate=0.02, decay=False)
 
@@ -44,23 +44,6 @@ SUITES = {
 }
 
 
-def make(env):
-    return gymnasium.make(env) if isinstance(env, str) else env()
-
-
-def mean_return(env, act):
-    """All episodes advance together, so that a policy acts in batches."""
-    copies, total = [make(env) for _ in range(EPISODES)], 0.0
-    seen = {copy: copy.reset(seed=FIRST_EPISODE_SEED + number)[0] for number, copy in enumerate(copies)}
-    while seen:
-        for copy, action in zip(list(seen), act(list(seen.values())), strict=True):
-            seen[copy], reward, terminated, truncated, _ = copy.step(action)
-            total += reward
-            if terminated or truncated:
-                del seen[copy]
-    return total / EPISODES
-
-
 def random_return(env):
     space = make(env).action_space
     space.seed(0)
@@ -70,7 +53,7 @@ def random_return(env):
             return space.sample(observation["action_mask"].astype(np.int8))
         return space.sample()
 
-    return mean_return(env, lambda seen: list(map(draw, seen)))
+    return mean_return(env, lambda seen: list(map(draw, seen.values())), EPISODES)
 
 
 def trained(algorithm, env, budgets, seed):
@@ -86,7 +69,7 @@ def trained(algorithm, env, budgets, seed):
             how = {"seed": seed, "storage_path": folder, "name": name, "resume": True, "verbose": 0}
             policy = covey.fit(algorithm, env, steps=budget, **how).policy
             seconds, steps = seconds + time.process_time() - started, budget if goes_on else steps + budget
-            returns.append(mean_return(env, policy.act_batch))
+            returns.append(mean_return(env, lambda seen, policy=policy: policy.act_batch(seen.values()), EPISODES))
     return *returns, seconds / steps
 
 

@@ -10,9 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 from gymnasium.envs.box2d import lunar_lander
+from side_by_side import make, mean_return
 
 import covey
 from covey import algorithms
@@ -56,21 +56,12 @@ CASES = {
 
 
 def score(case, act):
-    """All episodes advance together, so that a policy acts in batches."""
-    envs = [gymnasium.make(case.env) if isinstance(case.env, str) else case.env() for _ in range(EPISODES)]
-    seen, total = {env: env.reset(seed=1_000_000 + number)[0] for number, env in enumerate(envs)}, 0.0
-    while seen:
-        for env, action in zip(list(seen), act(seen), strict=True):
-            seen[env], reward, terminated, truncated, _ = env.step(action)
-            total += reward
-            if terminated or truncated:
-                del seen[env]
-    return total / EPISODES
+    return mean_return(case.env, act, EPISODES)
 
 
 def marks(name):
     case = CASES[name]
-    space = (gymnasium.make(case.env) if isinstance(case.env, str) else case.env()).action_space
+    space = make(case.env).action_space
     space.seed(0)
     players = lambda seen: [space.sample() for _ in seen], lambda seen: [case.rule(o, e) for e, o in seen.items()]
     return [score(case, player) for player in players]
