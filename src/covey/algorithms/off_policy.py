@@ -9,7 +9,7 @@ from covey.algorithms.base import AlgorithmWithMemory, Job, Schedule, decayed
 from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.rl.algorithms import dqn, sac, td3
-from covey.rl.off_policy.settings import Share
+from covey.rl.off_policy.settings import BelowOne, Share
 from covey.rl.setting_types import Amount, Count, Fraction, Positive, Whole
 
 ROUND_STEPS = 8  # that are taken between two turns of the learner, over all envs
@@ -109,7 +109,7 @@ class DQN(OffPolicyAlgorithm):
     updates_per_step: Positive = 0.5
     buffer_steps: Count = 200_000
     target_rate: Share = 0.05
-    advantage_learning: dqn.BelowOne | None = None
+    advantage_learning: BelowOne | None = None
     exploration_steps: Whole | None = None
     final_epsilon: Fraction = 0.05
     double: bool = True

@@ -23,7 +23,7 @@ from covey.rl.learner import EVERYTHING, Parts
 from covey.rl.model_settings import weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.return_range import ReturnRange
-from covey.rl.off_policy.settings import OffPolicySettings, Share, ramp
+from covey.rl.off_policy.settings import BelowOne, OffPolicySettings, Share, ramp
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, unsuitable
 from covey.rl.policy.architectures import SUPPORT, QNetwork
 from covey.rl.policy.body import Body
@@ -36,7 +36,6 @@ from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, W
 from covey.store.state import State
 
 Finite = Annotated[float, Interval(gt=-math.inf, lt=math.inf)]
-BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 HEADROOM = 1.5  # the atoms' range widens to this many times a return, so that it has to do so seldom
 STATISTICS = ("total_loss", "mean_q", "min_q", "max_q", "mean_td_error", "mean_absolute_td_error", "grad_gnorm")
 

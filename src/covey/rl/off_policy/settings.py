@@ -17,6 +17,7 @@ from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, W
 from covey.rl.settings import COPIES_OF_WEIGHTS, Settings
 
 Share = Annotated[float, Interval(gt=0, le=1)]
+BelowOne = Annotated[float, Interval(ge=0, lt=1)]
 PRIORITY_BYTES = 8  # of a row, with its part of the sum tree
 RESPONSE_UPDATES = 400
 USUAL_BETA = 0.4  # of Schaul et al. 2016
@@ -67,7 +68,7 @@ class OffPolicySettings(Settings):
     tau: Share = 0.005
     normalize_values: bool = False
     learn_while_sampling: bool = False  # workers then act one round behind, however the two are timed
-    hindsight_share: Annotated[float, Interval(ge=0, lt=1)] = 0.0  # of a batch's rows, which get another goal
+    hindsight_share: BelowOne = 0.0  # of a batch's rows, which get another goal
 
     @property
     def step_range(self) -> tuple[int, int]:
