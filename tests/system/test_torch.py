@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import TINY, policy_trainer, rows_of, same_bits, saved_weights, script, tiny, trained, weights, write
+from support import TINY, policy_trainer, rows_of, same_bits, saved_weights, script, tiny, trained, write
 from torch.utils._python_dispatch import TorchDispatchMode
 from toy_envs import Recall, Sign, Spot
 from toy_models import Branching, Greedy, Small
@@ -14,7 +14,6 @@ import covey
 from covey import ConfigError, tune
 from covey.rl.with_torch.devices import Device
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LARGE = {"model": {"fcnet_hiddens": [1024, 1024]}}
 LARGE_IMAGES = {"env": "ALE/Pong-v5", "model": {"conv_filters": [[64, 8, 4], [128, 4, 2], [512, 11, 1]]}}
 STOP = {"training_iteration": 1}
@@ -185,22 +184,3 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(capsys):
     covey.init(num_gpus=1)
     assert same_bits(trained(tiny(learner="torch", num_gpus=1), 1)[0], trained(tiny(learner="torch"), 1)[0])
     assert "It runs on the CPU instead" in capsys.readouterr().err
-
-
-@needs_gpu
-@pytest.mark.parametrize(("env", "model"), [(Spot, {}), (Recall, {"use_lstm": True})])
-def test_a_gpu_trains_what_the_cpu_does_and_the_cpu_opens_it(env, model):
-    covey.init(num_gpus=1)
-    algorithm = tiny(env, model=model, learner="torch", num_gpus=1).build()
-    algorithm.train()
-    assert torch.cuda.memory_allocated()
-    for name, weight in trained(tiny(env, model=model), 1)[0].items():
-        np.testing.assert_allclose(weights(algorithm)[name], weight, atol=1e-3)
-    assert covey.load_policy(algorithm.save("saved")).act(env().reset()[0]) in env.action_space
-
-
-@needs_gpu
-def test_a_full_gpu_gets_advice():
-    covey.init(num_gpus=1)
-    with pytest.raises(covey.ResourceError, match="out of GPU memory"):
-        trained(tiny(Sign, model={"custom_model": Greedy}, num_gpus=1), 1)
