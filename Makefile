@@ -127,6 +127,7 @@ bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)
 
 bench-auto: .venv/.installed
+	$(BIN)/pip install -q popgym minigrid gym-invmgmt gymnasium-robotics "gymnasium[box2d,mujoco]" "mujoco<3.4"
 	$(BIN)/python benchmarks/auto.py $(ONLY)
 
 bench-coverage: .venv/.installed
