@@ -114,7 +114,7 @@ _TRIAL_EVENTS: dict[str, dict[str, Any]] = {
         "by_scheduler": NotRequired[bool],
         "iteration": NotRequired[Whole],
     },
-    "trial_judged": {"at": float, "value": float},
+    "trial_judged": {"at": float, "value": float, "shortfall": NotRequired[float]},
     "trial_exploited": {
         **dict.fromkeys(("iteration", "origin"), Whole),
         **dict.fromkeys(("donor", "donor_iteration"), NotRequired[Whole]),
