@@ -43,7 +43,7 @@ class Shop(Toy):
         info = {"cost": self.config.get("scale", 1.0) * bought, "spent": self.spent, "left": 300 - self.spent}
         info |= {"junk": bought * (worth < 0.5), "dear": bought * (worth > 0.9)}
         if terminated or truncated:
-            info |= {"bill": self.spent, "has_bought": self.spent > 0}
+            info |= {"bill": self.spent, "has_bought": self.spent > 0.5}
         return observation, bought * worth, terminated, truncated, info
 
 

@@ -96,11 +96,13 @@ def test_several_limits_hold_at_once_and_one_may_be_0():
     assert [statistics[f"multiplier({one})"] > 0 for one in constraints] == [True, False, False]
 
 
-@pytest.mark.thorough
-@pytest.mark.xfail(strict=True, reason="once every episode has the event, no single action changes its cost")
-@pytest.mark.parametrize("length", [2, 4])
-def test_a_rate_that_comes_only_at_the_end_steers(length):
-    run = trained(constraints="last(has_bought) <= 50%", steps=48_000, env_config={"length": length})
+@pytest.mark.parametrize(
+    ("algorithm", "length", "steps"),
+    [(QUICK, 2, 24_000), thorough(QUICK, 4, 48_000), thorough(PPO(), 4, 60_000), thorough(REPLAYING, 4, 16_000)],
+)
+def test_a_rate_that_comes_only_at_the_end_steers(algorithm, length, steps):
+    """The reward favours the event, and once every episode has it, no single action changes the cost."""
+    run = trained(algorithm, "last(has_bought) <= 50%", steps=steps, env_config={"length": length})
     assert 0.25 < run.evaluate(episodes=1000).means["last(has_bought)"].value <= 0.5
 
 
@@ -211,24 +213,28 @@ def test_it_says_so_if_no_checkpoint_meets_the_limit(capsys):
     assert costs[int(run.trials[0].checkpoint.name[-6:]) - 1] == min(costs) < max(costs)
 
 
-COPIED_EARLY = pytest.mark.xfail(strict=True, reason="in the first half, PBT copies the trial that misses the limit")
-
-
-@pytest.mark.parametrize(
-    ("scheduler", "steps"), [("asha", 512), pytest.param("pbt", 256, marks=[pytest.mark.thorough, COPIED_EARLY])]
-)
-def test_a_scheduler_does_not_favour_a_trial_for_missing_the_limit(scheduler, steps):
-    """Longer episodes earn more. Only in the second half of the run does the limit count."""
+def searched(scheduler, interval, lengths):
+    """Longer episodes earn more, and the limit is a length of 3. It returns the run and its journal."""
     algorithm = dataclasses.replace(QUICK, epochs=1, learning_rate=search.choice([0.01]))
-    how = covey.Search(scheduler=scheduler, interval=steps, trials=1)
-    arguments = {"env_config": {"length": search.grid([2, 6])}, "evaluate_every": 256, "search": how}
-    run = short(algorithm, "length <= 3", **arguments)
-    entries = [entry for entry in StoredExperiment(run.path).entries() if entry["event"] == "trial_judged"]
-    lengths = {(trial._record.number, one.steps): one.mean_length for trial in run.trials for one in trial.history}
-    put_last = {(entry["trial"], entry["at"]) for entry in entries if math.isnan(as_number(entry["value"]))}
-    late = {(entry["trial"], entry["at"]) for entry in entries if entry["at"] >= 1000}
-    assert put_last and put_last == {place for place in late if lengths[place] > 3}
-    assert run.history[-1].mean_length == 2
+    how = covey.Search(scheduler=scheduler, interval=interval, trials=1)
+    run = short(algorithm, "length <= 3", env_config={"length": search.grid(lengths)}, evaluate_every=256, search=how)
+    return run, list(StoredExperiment(run.path).entries())
+
+
+@pytest.mark.parametrize("lengths", [[6, 2], thorough([2, 6])])
+def test_a_trial_is_neither_stopped_early_nor_sets_the_bar_while_it_misses_the_limit(lengths):
+    run, entries = searched("asha", 256, lengths)
+    judged = [entry for entry in entries if entry["event"] == "trial_judged"]
+    of_long = [entry for entry in judged if entry["trial"] == lengths.index(6)]
+    assert of_long and all(entry["at"] >= 1000 and math.isnan(as_number(entry["value"])) for entry in of_long)
+    assert run.history[-1].mean_length == 2 and run.history[-1].steps >= 2000
+
+
+@pytest.mark.parametrize(("lengths", "first_copy"), [([6, 2], 256), thorough([2, 6], 256), thorough([6, 4], 1024)])
+def test_pbt_copies_the_trial_that_meets_the_limit_or_later_the_nearest(lengths, first_copy):
+    _, entries = searched("pbt", 256, lengths)
+    copy = next(entry for entry in entries if entry["event"] == "trial_exploited")
+    assert (lengths[copy["donor"]], copy["at"]) == (min(lengths), first_copy)
 
 
 def test_a_cost_that_info_lacks_is_refused_before_training(tmp_path):

@@ -90,6 +90,23 @@ def test_a_limit_tightens_over_its_ramp():
     assert 6 < steered(4)[25, 0] < 9.5  # the ramp takes 50 turns
 
 
+def after_events(bound, counts):
+    """The steering after batches of 100 episodes, with so many events in each."""
+    steering = Steering(PPOSettings(constraints=(f"last(x) <= {bound}",), train_batch_size=1000, num_workers=0))
+    for count in counts:
+        episodes = [EpisodeSummary(0.0, 10, {"custom_metrics": {"last(x)": float(at < count)}}) for at in range(100)]
+        steering.note_training(episodes, 10**6)
+    return steering
+
+
+def test_a_policy_is_saturated_only_while_it_lacks_episodes_without_the_event_that_it_had_and_needs():
+    slid, never_better = after_events(0.5, [80] + [100] * 8), after_events(0.5, [100] * 9)
+    assert slid.saturations[0] > 0.9 and slid.weights[0] > 10 * never_better.weights[0]
+    assert never_better.saturations == after_events(0.5, [80] + [100] * 8 + [70] * 3).saturations == [0]
+    for slack in (after_events(0.5, [0] * 20 + [1, 0, 30]), after_events(1, [20, 60] + [100] * 8)):
+        assert slack.saturations == [0] and slack.weights[0] == 0
+
+
 def test_a_replayed_cost_is_summed_over_the_same_steps_as_the_reward():
     stream = Stream(0, [(5, True), (4, False), (1, True)])
     buffer = ReplayBuffer(30, RowShape(3, 3, cost_columns=2), Drawing(200, 0.5, (1, 4)))

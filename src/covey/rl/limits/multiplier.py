@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from covey.common.measures import margin_of
+from covey.rl.limits.barrier import Barrier
 
 PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 0.05, 0.5
 LARGEST_WEIGHT = 100.0  # the reward then hardly counts
@@ -35,6 +36,7 @@ class Multiplier:
     overall_spread: float = 0.0
     integral: float = 0.0
     weight: float = 0.0
+    barrier: Barrier = dataclasses.field(default_factory=Barrier)
 
     def note_training(self, excesses: Sequence[float], turns: float, strictness: float | None) -> None:
         """Of episodes that have taken so many turns.
@@ -59,9 +61,12 @@ class Multiplier:
         spread = max(self.recent_spread, LEAST_SPREAD * self.overall_spread)
         if is_first or strictness is None:
             self.first_excess = self.excess
-        if spread and strictness is not None:
-            allowance = (1 - strictness) * max(self.first_excess, 0.0)
-            self._move(mean, self.offset + self.margin - allowance, spread, turns)
+        shift = None
+        if strictness is not None:
+            shift = self.offset + self.margin - (1 - strictness) * max(self.first_excess, 0.0)
+        self.barrier.note_training(excesses, turns, shift)
+        if spread and shift is not None:
+            self._move(mean, shift, spread, turns)
 
     def _move(self, mean: float, shift: float, spread: float, turns: float) -> None:
         """The controller sets the logarithm of 1 plus the weight, so a large weight changes by a share of itself."""
@@ -71,7 +76,7 @@ class Multiplier:
         output = self.integral + PROPORTIONAL * min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
         if output > 0:  # a cost that rises far from its limit needs no brake
             output += DERIVATIVE * min(rise, LARGEST_ERROR)
-        self.weight = math.expm1(min(max(output, 0.0), highest))
+        self.weight = math.expm1(min(max(output, 0.0) + self.barrier.height, highest))
 
     def note_evaluation(self, excesses: Sequence[float]) -> None:
         """Of the policy as it will be deployed."""

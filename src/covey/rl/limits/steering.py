@@ -11,6 +11,7 @@ from covey.common.errors import ConfigError
 from covey.common.wording import listed
 from covey.envs.batch.protocol import CONTINUES, EpisodeSummary
 from covey.rl.data.fragment import Fragment
+from covey.rl.limits.barrier import Barrier
 from covey.rl.limits.limit import Limit
 from covey.rl.limits.multiplier import Multiplier
 from covey.rl.settings import Settings
@@ -56,6 +57,11 @@ class Steering:
         weights = self.weights
         size = math.sqrt(1 + np.square(weights).sum())
         return 1 / size, weights / size
+
+    @property
+    def saturations(self) -> list[float]:
+        """For each limit, from 0 to 1: how far the policy has slid to where no action changes the cost."""
+        return [multiplier.barrier.loss for multiplier in self.multipliers]
 
     def note_training(self, episodes: list[EpisodeSummary], steps_learning: int | None) -> None:
         """`steps_learning` are those since the policy began to learn, or None if it has not."""
@@ -109,7 +115,9 @@ class Steering:
                 f"The checkpoint was trained under {listed(state['limits'])}, and its critics and multipliers are for "
                 "that. To train under other constraints, start a new run with warm_start=<the checkpoint>."
             )
-        self.multipliers = [Multiplier(**stored) for stored in state["multipliers"]]
+        self.multipliers = [
+            Multiplier(**stored | {"barrier": Barrier(**stored.get("barrier", {}))}) for stored in state["multipliers"]
+        ]
         self._strictness, self._mean_length = state["strictness"], state["mean_length"]
         self._first_costs = state["first_costs"]
 

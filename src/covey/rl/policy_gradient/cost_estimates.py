@@ -11,6 +11,9 @@ from covey.rl.policy_gradient.advantages import Experience, Penalties, generalis
 from covey.rl.policy_gradient.return_scale import ReturnScale, unit_near
 from covey.store.state import State
 
+ENTROPY_WEIGHT = 0.2  # that is added for a policy which has saturated a cost
+MOST_SATURATION = 0.5  # at which a cost's scale still follows its advantages
+
 
 class CostEstimates:
     """Each cost is measured in its own running scale, as the reward is, so its size makes no difference."""
@@ -30,7 +33,8 @@ class CostEstimates:
             costs = experience.costs[:, column].copy()
             own_values, own_finals = values[:, column].copy(), final_values[:, column].copy()
             estimates = generalised(experience._replace(rewards=costs), own_finals, own_values, gamma, lambda_)
-            if is_new and costs.any():  # else there is only the critic's noise, which must not be scaled up
+            # Else there is only the critic's noise, which must not be scaled up.
+            if is_new and costs.any() and self._steering.saturations[column] <= MOST_SATURATION:
                 scale.observe(estimates)
             self._errors[column] = math.sqrt(np.square(estimates.advantages).mean())
             if self._centres:
@@ -38,6 +42,11 @@ class CostEstimates:
             advantages[:, column], targets[:, column] = estimates.advantages / self._size(scale), estimates.targets
         reward_share, cost_shares = self._steering.shares
         return Penalties((advantages * cost_shares).sum(axis=1), reward_share, targets.astype(np.float32))
+
+    @property
+    def entropy_weight(self) -> float:
+        """What is added to the entropy's weight, so that a saturated policy tries the other actions again."""
+        return ENTROPY_WEIGHT * max(self._steering.saturations) ** 2
 
     def _size(self, scale: ReturnScale) -> float:
         return scale.of_centred_advantages if self._centres else scale.of_advantages

@@ -141,8 +141,12 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
         try:
             experience = self._with_penalties(self._experience(fragments), is_new=True)
             if self._cost_estimates:
-                scales = self._cost_estimates.value_scales
-                update = dataclasses.replace(update, cost_weight=update.vf_weight, cost_scales=scales)
+                update = dataclasses.replace(
+                    update,
+                    entropy_weight=update.entropy_weight + self._cost_estimates.entropy_weight,
+                    cost_weight=update.vf_weight,
+                    cost_scales=self._cost_estimates.value_scales,
+                )
             if self._may_clear_critic(update) and experience.rewards.any():
                 self._clear_critic_if_far_off(experience)
             if env_steps < self.held_until and settings.use_critic:
