@@ -12,6 +12,7 @@ from support import compile_everything
 
 import covey
 from covey.backends.inline import InlineBackend
+from covey.evaluation import examining
 from covey.rl.sampling import layout
 from covey.trials import preview
 
@@ -69,6 +70,7 @@ def only_system_tests_start_python(request, started_pythons, monkeypatch):
         monkeypatch.setattr(layout, "worthwhile_processes", lambda *arguments: 1)
         monkeypatch.setattr(layout, "processes_beside_learner", lambda *arguments: 0)
         monkeypatch.setattr(preview, "new_backend", InlineBackend)
+        monkeypatch.setattr(examining, "new_backend", InlineBackend)
     yield
     started = started_pythons.copy()
     started_pythons.clear()

@@ -6,6 +6,7 @@ from typing import Any
 import typer
 
 from covey.evaluation.confirming import concluded, confirmation_launch, leaders_of, require_comparable
+from covey.evaluation.diagnoser import Diagnoser
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
 from covey.experiment.spec import ExperimentSpec
@@ -32,7 +33,7 @@ def run(
     launches: Sequence[Launch], quiet: bool, will_confirm: bool = False, baseline: Any = None
 ) -> list[ExperimentRun]:
     report = ConsoleReport(TableOptions(), PLAN_AND_SUMMARY if quiet else TABLES, suggests_confirming=not will_confirm)
-    runs, signal = run_experiments(launches, [report])
+    runs, signal = run_experiments(launches, [Diagnoser(), report])
     if signal:
         raise typer.Exit(128 + signal)
     for finished in runs:

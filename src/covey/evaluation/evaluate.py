@@ -4,7 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,15 +16,18 @@ from covey.common.nested import Config, merged
 from covey.common.wording import counted, listed
 from covey.envs import provenance
 from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
+from covey.envs.agents.episode import Seat
 from covey.envs.batch.crashes import counted_returns
 from covey.envs.http.env import HTTP_ENV
 from covey.envs.source import EnvContext
 from covey.envs.spaces import gymnasium_space
 from covey.evaluation import video
+from covey.evaluation.diagnosing import curve_behind, evaluation_symptoms
 from covey.evaluation.figures import Figures, wanted_info
 from covey.evaluation.goal import Goal, asked_goal, checked_reductions
 from covey.evaluation.players import Player, Players, find_player, name_of
 from covey.evaluation.playing import Played, PlayedEpisode, Playing, ReplaceableEnv, TimeLimit
+from covey.evaluation.recording import Recording
 from covey.report.evaluation import ERROR, RETURN, Evaluation, Row
 from covey.report.screen import Lines
 from covey.report.text import shortened, value_text
@@ -33,7 +36,7 @@ from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.settings import Settings
 from covey.store.checkpoints import existing_path
 from covey.store.experiment import StoredExperiment, is_experiment
-from covey.store.values import plain
+from covey.store.values import encode, plain
 from covey.trials import stored_code
 from covey.trials.typed import typed
 
@@ -124,7 +127,10 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
         wanted = wanted_info(how.info_metrics)
 
     limit = how.time_limit
-    played, remarks = _play(stored, settings, None, seeds, limit.part(how.policy_share) if other else limit, how)
+    is_same_env = _is_same_env(stored, settings, how)
+    recording = Recording(stored, how.policy_id, is_same_env, how.explore)
+    own_limit = limit.part(how.policy_share) if other else limit
+    played, remarks = _play(stored, settings, None, seeds, own_limit, how, recording.note_choice)
     ours, theirs = played.episodes, []
     caveats = _about_endings(played, "policy")
     if other:
@@ -152,7 +158,11 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
         measures={name: str(measure) for name, measure in figures.measures.items()},
         doubts=figures.doubts(),
         caveats=caveats,
+        plays=recording.plays(),
+        is_like_training=is_same_env and not how.explore,
     )
+    if evaluation.plays:
+        evaluation.symptoms = evaluation_symptoms(evaluation, curve_behind(stored))
     if why:
         given = existing_path(policy)
         experiment = StoredExperiment(given if is_experiment(given) else given.parent).settings
@@ -162,6 +172,14 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
     if how.goal and how.goal.constraints:
         evaluation.constraints = list(map(str, how.goal.constraints))
     return evaluation
+
+
+def _is_same_env(stored: Stored, settings: Settings, how: Conditions) -> bool:
+    """Whether `settings` make the env as training's own episodes had it."""
+    trained = stored.state["config"]
+    if how.env or _part(trained.get("evaluation_config"), ("env", "horizon")):
+        return False
+    return bool(encode(settings.env_config) == (trained.get("env_config") or {}))
 
 
 def _names_in(goal: Goal | None) -> list[str]:
@@ -175,6 +193,7 @@ def _play(
     seeds: Sequence[int],
     limit: TimeLimit,
     how: Conditions,
+    note_choice: Callable[[Seat], None] = lambda seat: None,
 ) -> tuple[Played, Lines]:
     """Each player gets a new env, since an env may carry something from one episode into the next."""
     recording = None if substitute else how.video
@@ -185,9 +204,11 @@ def _play(
         players = Players(envs.env, stored, substitute, how.policy_id, how.opponent, how.explore, how.known)
         most_steps = how.max_steps or envs.env.time_limit or settings.evaluation_max_episode_steps
         if recording:
-            playing = Playing(players, most_steps, show=stack.enter_context(video.recording(envs.env, recording)))
+            show = stack.enter_context(video.recording(envs.env, recording))
+            playing = Playing(players, most_steps, show=show, note_choice=note_choice)
         else:
-            playing = Playing(players, most_steps, envs.replace if settings.recreate_failed_workers else None)
+            new_env = envs.replace if settings.recreate_failed_workers else None
+            playing = Playing(players, most_steps, new_env, note_choice=note_choice)
         played = playing.play(seeds, limit)
         if not played.episodes:
             raise ConfigError(f"The policy had no seat in {counted(played.absent, 'episode')}. Play more of them.")
@@ -225,8 +246,8 @@ def _count_crashes(rows: list[Row]) -> list[str]:
     return [f"The env raised in {where} ({error}). Each counts with a return of {value_text(crashed[0][RETURN])}."]
 
 
-def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
-    """With the env that is to be played. Training's `info_metrics` come too, since evaluation's may replace them."""
+def training_settings(stored: Stored, how: Conditions) -> Settings:
+    """Those of a checkpoint's settings that make its env."""
     config = _part(stored.state["config"], _OF_ENV)
     config["evaluation_config"] = _part(stored.state["config"].get("evaluation_config"), _OF_EVALUATION)
     given = {"env_config": how.env_config, "evaluation_config": {"env_config": how.env_config}}
@@ -237,7 +258,12 @@ def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
             changes["env_config"] = {}
     config = stored_code.restored_config(stored_code.with_secrets_from(config, given), changes)
     stored_code.require_loaded(config, changes)
-    settings = typed(Settings, config)
+    return typed(Settings, config)
+
+
+def _settings(stored: Stored, how: Conditions) -> tuple[Settings, Any]:
+    """With the env that is to be played. Training's `info_metrics` come too, since evaluation's may replace them."""
+    settings = training_settings(stored, how)
     played = settings.for_evaluation
     if how.env:
         played = dataclasses.replace(settings, info_metrics=played.info_metrics)

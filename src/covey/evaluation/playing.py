@@ -13,6 +13,7 @@ from covey.common import secrets
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.envs.agents.adapter import ONLY_AGENT, AgentsEnv
+from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.play import faults_located
 from covey.envs.batch.episodes import InfoMetrics
@@ -112,6 +113,7 @@ class _CrashError(Exception):
 class Playing:
     """Plays episodes of at most `most_steps`. `show` is called before each step, and at each episode's end.
 
+    `note_choice` is given each seat once its action is chosen.
     With `new_env`, an env that raises is replaced, and that episode is kept with its error. Without it, play ends.
     """
 
@@ -121,7 +123,9 @@ class Playing:
         most_steps: int,
         new_env: Callable[[], AgentsEnv] | None = None,
         show: Callable[[], None] = lambda: None,
+        note_choice: Callable[[Seat], None] = lambda seat: None,
     ) -> None:
+        self._note_choice = note_choice
         self._players, self._new_env, self._show = players, new_env, show
         self._most_steps = most_steps
         self._observer, self._seed, self._played = _InfoObserver(), 0, Played()
@@ -188,6 +192,7 @@ class Playing:
             self._show()
             for seat in game.due:
                 seat.action = self._players.action(seat)
+                self._note_choice(seat)
             if math.isnan(self._began):
                 self._began = time.perf_counter()
             self._call_env(game.step)

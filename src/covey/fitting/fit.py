@@ -9,6 +9,7 @@ from covey import runtime
 from covey.algorithms import Algorithm
 from covey.common import user_modules
 from covey.common.arguments import whole_number
+from covey.evaluation.diagnoser import Diagnoser
 from covey.experiment.launch import run_experiments
 from covey.experiment.signals import leave_for
 from covey.fitting.options import Agents, Search
@@ -116,7 +117,7 @@ def fit(
     console = ConsoleReport(TableOptions(), whole_number("verbose", verbose, 0))
     with contextlib.nullcontext() if cluster is None else runtime.init(cluster):
         launch = launch_for(request, [Callbacks(callbacks)] if callbacks else [])
-        (finished,), signal = run_experiments([launch], [console])
+        (finished,), signal = run_experiments([launch], [Diagnoser(), console])
     if signal:  # the script must not go on as if training had ended
         leave_for(signal)
     require_a_result(list(finished.store.trials.values()), finished.spec, finished.store.folder)

@@ -10,6 +10,7 @@ from typing import Any
 from covey.algorithms import Algorithm
 from covey.common.errors import StorageError, TuneError
 from covey.common.measures import parse_measure
+from covey.diagnosis.symptom import Symptom
 from covey.evaluation.confirming import confirm
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
 from covey.experiment.spec import ExperimentSpec
@@ -19,6 +20,7 @@ from covey.fitting.request import checked_measures
 from covey.report.confirmation import Confirmation
 from covey.report.evaluation import Evaluation
 from covey.report.html.page import write_report
+from covey.report.symptoms import stored_diagnosis
 from covey.report.winner import winning_checkpoint
 from covey.rl.policy.policy import Policy
 from covey.store.experiment import StoredExperiment
@@ -116,6 +118,14 @@ class Run:
     def history(self) -> list[Progress]:
         """Where the best trial stood after each iteration."""
         return self.trials[0].history
+
+    @property
+    def symptoms(self) -> list[Symptom]:
+        """What was found to be wrong with the best trial, the most basic cause first. A healthy run has none.
+
+        Each has a `name`, its `evidence` and `advice`.
+        """
+        return stored_diagnosis(StoredExperiment(self.path)).symptoms
 
     def evaluate(
         self,

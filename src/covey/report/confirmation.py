@@ -12,6 +12,7 @@ from covey.common.wording import counted, listed
 from covey.experiment.standings import checkpoint_to_show, unmet_by
 from covey.report.constraints import Finding, finding_for
 from covey.report.evaluation import Evaluation, stored_evaluation
+from covey.report.symptoms import NEXT_STEP, SYMPTOM
 from covey.report.text import interval_text, key_label, parameters_text, value_text
 from covey.search.constraints import constraints_of
 from covey.search.crashes import Crashes, crash_prone, crashes_in
@@ -183,7 +184,8 @@ class CheckpointConfirmation(Confirmation):
     def lines(self) -> list[tuple[str, str]]:
         assert self.evaluation is not None
         caveat = "The intervals are of this one policy. Training again, on another seed, may end elsewhere."
-        lines = [line for line in self.evaluation.lines() if line[0] not in ("Return", "Length")]
+        left_out = "Return", "Length", SYMPTOM, NEXT_STEP  # the summary has the symptoms of the whole run
+        lines = [line for line in self.evaluation.lines() if line[0] not in left_out]
         lines = lines if lines[0][0] == "Verdict" else [("Verdict", self.verdict), *lines]
         return [*lines, ("Outlook", self.outlook), ("", caveat), ("Saved", str(self.best.checkpoint))]
 

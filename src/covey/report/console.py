@@ -12,6 +12,7 @@ from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.report import summary
 from covey.report.episodes import crash_lines
 from covey.report.screen import open_screen
+from covey.report.symptoms import diagnosis_lines
 from covey.report.table import TableOptions, TrialTable, trial_table
 from covey.report.text import printable
 from covey.store.records import Status, TrialRecord
@@ -153,10 +154,11 @@ class ConsoleReport(Subscriber):
                     lines += summary.confirm_lines(run)
             elif run.spec.judges_checkpoints and not (run.spec.leaders or is_interrupted):
                 lines += summary.unmet_lines(trials, self._ranking(run), run.spec.conditions)
+            symptoms = diagnosis_lines(run.store) if self._verbosity > SILENT and not is_interrupted else []
             if (self._verbosity == SILENT or run.spec.leaders) and not (lines or is_interrupted):
                 continue
             lines += [("Results", str(folder)), *([("", there.address)] if (there := remote_of(folder)) else [])]
             if is_interrupted:
                 lines += summary.resume_lines(run.store)
             lines = [(heading, run.spec.kind.reworded(text)) for heading, text in lines]
-            self._screen.block(f"Stopped by {run.halt.reason}" if run.halt else "Done", lines)
+            self._screen.block(f"Stopped by {run.halt.reason}" if run.halt else "Done", lines + symptoms)

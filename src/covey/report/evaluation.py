@@ -15,7 +15,10 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.measures import parse_measure
 from covey.common.wording import counted, listed
+from covey.diagnosis.play import Play
+from covey.diagnosis.symptom import Symptom
 from covey.report.constraints import Finding
+from covey.report.symptoms import symptom_lines
 from covey.report.text import interval_text, value_text
 from covey.search.constraints import constraints_of
 from covey.search.ranking import require_mode
@@ -62,6 +65,9 @@ class Evaluation:
     measures: dict[str, str] = field(default_factory=dict)  # what each KPI shows, such as "sum(cost)"
     doubts: dict[str, str] = field(default_factory=dict)  # by KPI: why its last value may not be its total
     caveats: list[str] = field(default_factory=list)  # about episodes that were not played to their end
+    symptoms: list[Symptom] = field(default_factory=list)  # what these episodes show to be wrong, the most basic first
+    plays: list[Play] = field(default_factory=list)  # the figures behind those, for each policy
+    is_like_training: bool = False  # whether only its greedy actions set these episodes apart from training's
 
     def judge_by(self, ranking: Sequence[str] | None, constraints: Sequence[str]) -> None:
         """Take on an experiment's constraints, and its metric if the episodes have that figure."""
@@ -218,7 +224,7 @@ class Evaluation:
         lines += self._about_kpis()
         settings = listed((f"{key}={value!r}"[:200] for key, value in self.env_config.items()), most=20)
         lines += [("Env", f"env_config has {settings}" if settings else "no env_config")]
-        return lines + [(heading, text) for heading, text in self.remarks]
+        return lines + [(heading, text) for heading, text in self.remarks] + symptom_lines(self.symptoms)
 
     def __str__(self) -> str:
         return "\n".join([self.title, *(f"  {heading:<9}{text}" for heading, text in self.lines())])
@@ -254,6 +260,9 @@ def stored_evaluation(folder: Path) -> tuple[Evaluation | None, dict[str, Any]]:
         return None, {}
     facts = files.read_versioned(folder / FILE)
     try:
-        return Evaluation(**facts["evaluation"]), facts
+        evaluation = Evaluation(**facts["evaluation"])
+        evaluation.symptoms = [Symptom(**one) for one in facts["evaluation"].get("symptoms", ())]
+        evaluation.plays = [Play(**one) for one in facts["evaluation"].get("plays", ())]
+        return evaluation, facts
     except (KeyError, TypeError):
         raise files.DamagedError(f"{folder / FILE} is damaged. Delete it, and evaluate again.") from None

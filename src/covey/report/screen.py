@@ -22,7 +22,7 @@ _STATUS_STYLES = {
     Status.PAUSED: "blue",
     Status.PENDING: "dim",
 }
-_HEADING_STYLES = {"Note": "bold yellow", "Failed": "bold red", "Best": "bold green"}
+_HEADING_STYLES = {"Note": "bold yellow", "Symptom": "bold yellow", "Failed": "bold red", "Best": "bold green"}
 
 
 def open_screen() -> "PlainScreen":

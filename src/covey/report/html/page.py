@@ -15,6 +15,7 @@ from typing import Any
 
 from covey.common.nested import as_number, flatten
 from covey.common.wording import counted, duration, listed
+from covey.diagnosis.causes import joined
 from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.standings import Standing, last_value, standings
 from covey.report import summary
@@ -32,6 +33,7 @@ from covey.report.evaluation import label_of
 from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
 from covey.report.html.timeline import turns_of
+from covey.report.symptoms import stored_diagnosis
 from covey.report.text import interval_text, key_label, parameters_text, printable, shortened, value_text
 from covey.search.constraints import constraints_of
 from covey.store import files, values
@@ -121,6 +123,7 @@ class _Content:
             "verdict": self._verdict(),
             "crashes": "; ".join(text for _, text in crash_lines(self._trials)),
             "evaluation": self._evaluation(),
+            "symptoms": self._symptoms(),
             "kpis": self._kpi_curves(),
             "confirmed": self._confirmed(self._confirmation) if self._confirmation else None,
             "curves": self._learning(self._curves) if self._curves else None,
@@ -143,6 +146,15 @@ class _Content:
             "table": found.table(),
             "note": ". ".join(t.rstrip(".") for t in (found.title, *notes)),
         }
+
+    def _symptoms(self) -> dict[str, Any] | None:
+        """Those that were found when the run ended, and in its latest evaluation."""
+        diagnosis = stored_diagnosis(self._stored)
+        evaluation = latest_evaluation(self._stored, self._of_auto or self._confirmation)
+        found = joined(diagnosis.symptoms, evaluation.symptoms if evaluation else [])
+        if not (found or diagnosis.unchecked):
+            return None
+        return {"found": found, "trial": diagnosis.trial_id, "unchecked": diagnosis.unchecked}
 
     def _kpi_curves(self) -> dict[str, Any] | None:
         """Of the leading trial."""

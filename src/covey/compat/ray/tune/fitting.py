@@ -8,6 +8,7 @@ from covey.compat.ray.ray_names.placeholder import refuse_placeholders
 from covey.compat.ray.tune.callback import Callback, callback_subscribers
 from covey.compat.ray.tune.progress_reporter import CLIReporter, ProgressReporter
 from covey.compat.ray.tune.trackers.base import Tracker
+from covey.evaluation.diagnoser import Diagnoser
 from covey.experiment.events import Subscriber
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.run import ExperimentRun
@@ -29,6 +30,7 @@ def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
     verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
     rules = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
     return [
+        Diagnoser(),
         *reporter._subscribers(verbosity, launch.spec.ranking),
         *rules,
         *callback_subscribers(config.callbacks or ()),
