@@ -22,6 +22,7 @@ from covey.envs.http.env import HTTP_ENV
 from covey.envs.source import EnvContext
 from covey.envs.spaces import gymnasium_space
 from covey.evaluation import video
+from covey.evaluation.behaviour import Watcher, behaviour_in
 from covey.evaluation.diagnosing import curve_behind, evaluation_symptoms
 from covey.evaluation.figures import Figures, wanted_info
 from covey.evaluation.goal import Goal, asked_goal, checked_reductions
@@ -69,6 +70,7 @@ class Conditions:
     info_metrics: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # The keys that the env's info is known to have. With them, the goal has been checked before, and is not refused.
     checked_keys: Sequence[str] | None = None
+    is_for_report: bool = True  # whether what the policy does is recorded too
 
 
 def evaluate(
@@ -106,7 +108,7 @@ def evaluate(
         constraints: Such as "sum(cost) <= 10", in the place of the run's.
         info_metrics: What a bare name from the env's info stands for, as in {"cost": "sum"}.
     """
-    how = Conditions(env, env_config, episodes, seed, explore, max_steps, policy_id, opponent)
+    how = Conditions(env, env_config, episodes, seed, explore, max_steps, policy_id, opponent, is_for_report=False)
     goal, reductions = asked_goal(metric, mode, constraints), checked_reductions(info_metrics)
     return evaluated(policy, baseline, dataclasses.replace(how, goal=goal, info_metrics=reductions))
 
@@ -171,6 +173,7 @@ def evaluated(policy: str | os.PathLike[str], baseline: Any, how: Conditions) ->
         evaluation.metric, evaluation.mode = how.goal.metric, how.goal.mode
     if how.goal and how.goal.constraints:
         evaluation.constraints = list(map(str, how.goal.constraints))
+    evaluation.behaviour = behaviour_in(evaluation, played.watcher, baseline_played.watcher if other else None)
     return evaluation
 
 
@@ -209,7 +212,8 @@ def _play(
         else:
             new_env = envs.replace if settings.recreate_failed_workers else None
             playing = Playing(players, most_steps, new_env, note_choice=note_choice)
-        played = playing.play(seeds, limit)
+        watcher = Watcher(samples_steps=not substitute) if how.is_for_report else None
+        played = playing.play(seeds, limit, watcher=watcher)
         if not played.episodes:
             raise ConfigError(f"The policy had no seat in {counted(played.absent, 'episode')}. Play more of them.")
         summaries = [episode.summary for episode in played.episodes]

@@ -44,7 +44,7 @@ def examined(checkpoint: Path, config: Config, curve: LearningCurve) -> tuple[li
     """The symptoms, and a sentence on what could not be examined. `config` is the trial's, with its code."""
     most_steps = int(GREEDY_SHARE * curve.steps)
     episodes = int(np.clip(most_steps // max(1, curve.stretches()[-1].mean_length), 1, MOST_EPISODES))
-    how = Conditions(episodes=episodes, max_steps=most_steps, time_limit=GREEDY_TIME, known=config)
+    how = Conditions(episodes=episodes, max_steps=most_steps, time_limit=GREEDY_TIME, known=config, is_for_report=False)
     questions: list[tuple[str, str, tuple[object, ...]]] = []
     if curve.has_failed_to_learn:
         steps = int(np.clip(RANDOM_SHARE * curve.steps, FEWEST_RANDOM_STEPS, MOST_RANDOM_STEPS))

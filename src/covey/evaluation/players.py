@@ -78,7 +78,7 @@ class Players:
         if self._casting and (policy_id or self._opponent or self._casting.needs_a_chosen_policy()):
             self._choose(self._casting, policy_id)
         self._turn: Any = None
-        self._judged: list[Seat] = []
+        self._judged: set[Seat] = set()
         self._seated: set[str] = set()
         self._judges_all = True
         self._made: dict[tuple[str, bool, Any], Policy | CheckedPlayer] = {}
@@ -96,7 +96,7 @@ class Players:
         self._rng.bit_generator.state = np.random.PCG64([seed, 1]).state  # players hold the generator
         if len(self._made) > MOST_KNOWN_SPACES:  # an env may make up new names without end
             self._made.clear()
-        self._judged = []
+        self._judged = set()
 
     def _is_chosen(self, casting: Casting, game: Game, agent: Any) -> bool:
         assert self._chosen is not None
@@ -121,7 +121,7 @@ class Players:
         seat.policy, is_judged = self._cast(self._casting, game, seat.agent) if self._casting else ("", True)
         self._seated.add(seat.policy)
         if is_judged:
-            self._judged.append(seat)
+            self._judged.add(seat)
         else:
             self._judges_all = False
         player, name = self._player_for(game, seat, is_judged)
@@ -187,6 +187,9 @@ class Players:
         if isinstance(seat.player, Policy):
             return seat.player.act(seat.observation, self._explore, seat.reward, agent_id=seat.agent, info=seat.info)
         return seat.player.action(seat.player.row(seat.observation, seat.reward, seat.info))
+
+    def is_judged(self, seat: Seat) -> bool:
+        return seat in self._judged
 
     @property
     def had_a_seat(self) -> bool:

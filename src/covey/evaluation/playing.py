@@ -21,6 +21,7 @@ from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.info_tallies import InfoTallies, WantedInfo
 from covey.envs.observations import BadValueError
 from covey.envs.source import EnvContext, EnvSource
+from covey.evaluation.behaviour import Watcher
 from covey.evaluation.players import Players
 
 FEWEST_EPISODES = 3
@@ -89,6 +90,7 @@ class Played:
     steps: int = 0
     seconds: float = 0.0  # from the first action, before which a player may have had much to load
     env_seconds: float = 0.0  # the part of those that went into the env's steps and resets
+    watcher: Watcher | None = None
 
 
 class _InfoObserver(InfoMetrics):
@@ -133,9 +135,12 @@ class Playing:
         self._game = Game(0, players.seat, [self._observer], identity=lambda: self._seed)
         self._game.attach(players.env, None)
 
-    def play(self, seeds: Sequence[int], limit: TimeLimit, fewest: int = FEWEST_EPISODES) -> Played:
+    def play(
+        self, seeds: Sequence[int], limit: TimeLimit, fewest: int = FEWEST_EPISODES, watcher: Watcher | None = None
+    ) -> Played:
         """The `fewest` episodes may take until the hard limit. The first counts even if that cuts it short."""
         played, crash = self._played, None
+        played.watcher = watcher
         for number, seed in enumerate(seeds):
             expected_end = played.seconds + played.seconds / max(1, number)
             has_a_figure = any(not episode.error for episode in played.episodes)
@@ -148,6 +153,8 @@ class Playing:
                 break
             if crash or self._players.had_a_seat:
                 played.episodes.append(episode)
+                if watcher:
+                    watcher.after_episode(seed, self._game, self._players, episode.info)
             else:
                 played.absent += 1
             if crash:
@@ -195,6 +202,8 @@ class Playing:
                 self._note_choice(seat)
             if math.isnan(self._began):
                 self._began = time.perf_counter()
+            if self._played.watcher:
+                self._played.watcher.before_step(self._seed, game, self._players, self._observer.latest)
             self._call_env(game.step)
             if self._played.seconds > most_seconds:
                 break

@@ -17,7 +17,7 @@ from covey.experiment.spec import ExperimentSpec
 from covey.experiment.standings import checkpoint_to_show, last_value, standings
 from covey.fitting.progress import Progress, progress_of
 from covey.fitting.request import checked_measures
-from covey.report.confirmation import Confirmation
+from covey.report.confirmation import Confirmation, keep_for_report
 from covey.report.evaluation import Evaluation
 from covey.report.html.page import write_report
 from covey.report.symptoms import stored_diagnosis
@@ -151,7 +151,9 @@ class Run:
             name: measure.reduction for name in checked_measures(measures) if (measure := parse_measure(name))
         }
         how = Conditions(env_config=env_config, episodes=episodes, seed=seed, known=known, info_metrics=reductions)
-        return evaluated(self.path, baseline, how)
+        evaluation = evaluated(self.path, baseline, how)
+        keep_for_report(evaluation, StoredExperiment(self.path))
+        return evaluation
 
     def confirm(self, top: int = 3, seeds: int = 5, *, baseline: Any = None, verbose: int = 2) -> Confirmation:
         """Train the `top` best settings again on new seeds, and say how far to trust the winner.

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from covey.common.nested import Config, as_number
 from covey.common.wording import counted, listed
 from covey.experiment.standings import checkpoint_to_show, unmet_by
 from covey.report.constraints import Finding, finding_for
-from covey.report.evaluation import Evaluation, stored_evaluation
+from covey.report.evaluation import Evaluation, save_evaluation, stored_evaluation
 from covey.report.symptoms import NEXT_STEP, SYMPTOM
 from covey.report.text import interval_text, key_label, parameters_text, value_text
 from covey.search.constraints import constraints_of
@@ -217,3 +218,10 @@ def latest_evaluation(stored: StoredExperiment, confirmation: Confirmation | Non
     if confirmation and (not evaluation or facts["time"] < confirmation.time):
         return confirmation.evaluation
     return evaluation
+
+
+def keep_for_report(evaluation: Evaluation, stored: StoredExperiment) -> None:
+    """Save it where the report finds it, unless it has no baseline and would displace a comparison with one."""
+    shown = None if evaluation.baseline else latest_evaluation(stored, latest_confirmation(stored))
+    if not (shown and shown.baseline) and os.access(stored.folder, os.W_OK):
+        save_evaluation(evaluation, stored.folder)

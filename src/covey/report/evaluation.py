@@ -17,6 +17,7 @@ from covey.common.measures import parse_measure
 from covey.common.wording import counted, listed
 from covey.diagnosis.play import Play
 from covey.diagnosis.symptom import Symptom
+from covey.report.behaviour import Behaviour
 from covey.report.constraints import Finding
 from covey.report.symptoms import symptom_lines
 from covey.report.text import interval_text, value_text
@@ -68,6 +69,7 @@ class Evaluation:
     symptoms: list[Symptom] = field(default_factory=list)  # what these episodes show to be wrong, the most basic first
     plays: list[Play] = field(default_factory=list)  # the figures behind those, for each policy
     is_like_training: bool = False  # whether only its greedy actions set these episodes apart from training's
+    behaviour: Behaviour | None = field(default=None, compare=False)  # for the report
 
     def judge_by(self, ranking: Sequence[str] | None, constraints: Sequence[str]) -> None:
         """Take on an experiment's constraints, and its metric if the episodes have that figure."""
@@ -250,8 +252,10 @@ class Evaluation:
 def save_evaluation(evaluation: Evaluation, folder: Path, **facts: Any) -> None:
     evaluation.write(folder / "episodes.csv")
     facts["time"] = time.time()
+    figures = dataclasses.asdict(dataclasses.replace(evaluation, behaviour=None))  # which would copy all its numbers
+    figures["behaviour"] = evaluation.behaviour
     with files.replacing(folder / FILE) as file:
-        json.dump({"format_version": files.FORMAT_VERSION, "evaluation": dataclasses.asdict(evaluation), **facts}, file)
+        json.dump({"format_version": files.FORMAT_VERSION, "evaluation": figures, **facts}, file)
 
 
 def stored_evaluation(folder: Path) -> tuple[Evaluation | None, dict[str, Any]]:

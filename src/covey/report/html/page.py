@@ -30,6 +30,7 @@ from covey.report.confirmation import (
 from covey.report.constraints import constraint_sentences
 from covey.report.episodes import crash_lines, episode_remarks
 from covey.report.evaluation import label_of
+from covey.report.html.behaviour import behaviour_section
 from covey.report.html.curves import Curves, read_curves, read_family
 from covey.report.html.effects import LEAST_FOR_IMPORTANCE, effects_on
 from covey.report.html.timeline import turns_of
@@ -144,6 +145,7 @@ class _Content:
         return {
             "verdict": found.verdict,
             "table": found.table(),
+            "behaviour": behaviour_section(found),
             "note": ". ".join(t.rstrip(".") for t in (found.title, *notes)),
         }
 
