@@ -23,9 +23,10 @@ from toy_simulators import Licensed, free_port
 import covey
 from covey import tune
 from covey.algorithms import SAC
-from covey.autotune import budget, replay, space, steering, winner
+from covey.autotune import budget, course, leaders, on_policy, replay, space, steering, winner
 from covey.autotune import survey as survey_module
 from covey.autotune.survey import survey
+from covey.autotune.terms import Terms
 from covey.common.durations import as_seconds
 from covey.envs.probe import Findings
 from covey.envs.source import find_env
@@ -77,7 +78,7 @@ def four_rounds(monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing it takes longer than these runs do."""
-    monkeypatch.setattr("covey.autotune.run.write_report", lambda stored: stored.folder)
+    monkeypatch.setattr("covey.autotune.judging.write_report", lambda stored: stored.folder)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_training_and_the_verdict_fit_the_budget_or_a_sufficient_one_is_named(se
 )
 def test_a_slow_env_gets_replay_and_a_game_self_play(env, step_seconds, is_warm, algorithm):
     seen = dataclasses.replace(survey(find_env(env), None, 0.01, 60), step_seconds=step_seconds)
-    start = space.start_for(seen, 240, 2, is_warm)
+    start = space.start_for(seen, Terms(240, 2, is_warm))
     assert (start.algorithm, "self_play" in start.config) == (algorithm, "tictactoe" in env)
     config_class(algorithm).from_dict(start.config | {"env": env}).validate()
 
@@ -147,7 +148,7 @@ def test_a_slow_env_gets_replay_and_a_game_self_play(env, step_seconds, is_warm,
 def test_updates_fill_the_time_that_a_slow_simulator_leaves(found, step_ms, cpus, workers, envs, rate):
     seen = survey(find_env("Pendulum-v1"), None, 0.01, 60)
     timed = {"step_seconds": step_ms / 1000, "update_seconds": 0.002, "findings": Findings(step_ms / 1000, **found)}
-    config = space.start_for(dataclasses.replace(seen, **timed), 3600, cpus, False).config
+    config = space.start_for(dataclasses.replace(seen, **timed), Terms(3600, cpus)).config
     assert [config[key] for key in ("num_workers", "num_envs_per_worker", "updates_per_step")] == [workers, envs, rate]
     assert config["train_batch_size"] == SAC().batch_size
 
@@ -161,7 +162,10 @@ def test_auto_times_an_update_and_makes_do_with_one_licence(four_rounds, capsys)
     assert not any(trial.failure for trial in StoredExperiment(result.path).trials.values())
     assert "no licence is free" in capsys.readouterr().out
     seen = survey(find_env("Pendulum-v1"), None, 0.01, 60)
-    assert replay.with_timed_update(seen).update_seconds != seen.update_seconds
+    assert (
+        replay.with_timed_update(seen, space.start_for(seen, Terms(60, 1, steps=1000))).update_seconds
+        != seen.update_seconds
+    )
 
 
 def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(
@@ -194,8 +198,8 @@ def test_from_an_env_and_a_rule_to_a_verdict_a_policy_settings_and_a_report(
 
 @pytest.mark.usefixtures("local_mode", "no_report")
 def test_all_trials_go_on_from_the_rounds_best_checkpoint(four_rounds, monkeypatch):
-    start_for, two = space.start_for, {"trials": 2, "has_tanh_rival": False}
-    monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), **two))
+    start_for = space.start_for
+    monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), trials=2))
     result = covey.auto("covey/CartPole-v1", "1h", verbose=0)
     trials = list(StoredExperiment(result.path).trials.values())
     scores = [trial.values("evaluation/episode_reward_mean") for trial in trials]
@@ -219,7 +223,7 @@ def test_an_earlier_checkpoint_wins_only_beyond_doubt_or_by_a_constraint(early, 
         rows.append({"training_iteration": at, "evaluation": evaluation})
         saved.append(SimpleNamespace(iteration=at, merit=(shortfall, np.mean(returns))))
     trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
-    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
+    assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
 @pytest.mark.parametrize(("worst_in_training", "wins"), [(-50, 2), (2.5, 1)])
@@ -231,7 +235,7 @@ def test_luck_with_a_rare_loss_does_not_bring_an_earlier_checkpoint_back(worst_i
         rows.append({"training_iteration": at, "episode_reward_min": worst_in_training, "evaluation": evaluation})
         saved.append(SimpleNamespace(iteration=at, merit=(0, score)))
     trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
-    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
+    assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
 def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
@@ -242,25 +246,25 @@ def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
             "num_cut_episodes": 3,
             "hist_stats": {"episode_reward": [-limit] * 3},
         }
-        rows.append({"training_iteration": at, "evaluation": evaluation, "config": {steering.EPISODE_STEPS: limit}})
+        rows.append({"training_iteration": at, "evaluation": evaluation, "config": {course.EPISODE_STEPS: limit}})
         saved.append(SimpleNamespace(iteration=at, merit=(-limit, -limit)))
     trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
-    assert steering.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 2
+    assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 2
 
 
 @pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), pytest.param(1e9, "relu", marks=pytest.mark.thorough)])
 @pytest.mark.usefixtures("local_mode", "no_report")
 def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):
     start_for = space.start_for
-    monkeypatch.setattr(space, "start_for", lambda env, seconds, cpus, is_warm: start_for(env, seconds, 2, is_warm))
+    monkeypatch.setattr(space, "start_for", lambda env, terms: start_for(env, dataclasses.replace(terms, cpus=2)))
 
     def decide(self, store, record, decide=steering.Steering._decide):
-        monkeypatch.setattr(steering, "SHARE_APART", 0 if record.iteration >= 2 else 1)
-        monkeypatch.setattr(steering, "noise_between", lambda *_: noise if record.iteration == 2 else 1e9)
+        monkeypatch.setattr(steering.Steering, "_is_race_over", lambda *_: record.iteration >= 2)
+        monkeypatch.setattr(leaders, "noise_between", lambda *_: noise if record.iteration == 2 else 1e9)
         return decide(self, store, record)
 
     monkeypatch.setattr(steering.Steering, "_decide", decide)
-    monkeypatch.setattr(space, "STEPS_FOR_BREADTH", 1)
+    monkeypatch.setattr(on_policy, "STEPS_FOR_BREADTH", 1)
     result = covey.auto("covey/CartPole-v1", "1h", verbose=0)
     stored = StoredExperiment(result.path)
     used = [[row["config"]["model"]["fcnet_activation"] for row in trial.history()] for trial in stored.trials.values()]

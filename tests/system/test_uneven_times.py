@@ -15,7 +15,7 @@ from toy_durations import BEST_VALUE, DURATIONS, GAMMA, ONE, REWARDS, Jobs, Rota
 
 import covey
 from covey.algorithms import PPO
-from covey.autotune import space
+from covey.autotune import variations
 from covey.report.text import value_text
 from covey.rllib.algorithms import Algorithm
 
@@ -159,7 +159,7 @@ def test_check_warns_of_a_short_horizon_and_gives_a_gamma_for_the_unit():
 
 def test_auto_varies_the_horizon_in_decisions_whatever_the_unit():
     values = {"gamma": 0.99 ** (1 / 300), "lambda": 0.9, "lr": 1e-3, "entropy_coeff": 0.01}
-    gammas = [space.varied(values, number, 300)["gamma"] ** 300 for number in range(len(space.VARIATIONS))]
+    gammas = [variations.varied(values, number, 300)["gamma"] ** 300 for number in range(len(variations.VARIATIONS))]
     assert sorted(set(np.round(gammas, 3))) == [0.97, 0.99, 0.997]
 
 

@@ -12,7 +12,9 @@ import pytest
 import covey
 import covey.autotune.run
 from covey.autotune import budget, space
-from covey.autotune.steering import Course, Steering
+from covey.autotune.course import Course
+from covey.autotune.pacing import Pacing
+from covey.autotune.steering import Steering
 from covey.autotune.watching import Watcher
 from covey.store import remote
 from covey.store.experiment import StoredExperiment
@@ -35,7 +37,9 @@ def clock(monkeypatch):
 
     fake = SimpleNamespace(**vars(time) | {"monotonic": Clock.read, "perf_counter": Clock.read})
     for name, module in list(sys.modules.items()):
-        if name.startswith(("covey.autotune", "covey.evaluation", "covey.rl.", "covey.envs", "covey.experiment")):
+        if name.startswith(
+            ("covey.autotune", "covey.evaluation", "covey.rl.", "covey.envs", "covey.experiment", "covey.diagnosis")
+        ):
             if vars(module).get("time") is time:
                 monkeypatch.setattr(module, "time", fake)
             if vars(module).get("perf_counter") is time.perf_counter:
@@ -43,7 +47,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(Clock, "now", 0.0)
     monkeypatch.setattr(Clock, "steps", 0)
     # The report takes real time, and none on this clock.
-    monkeypatch.setattr(covey.autotune.run, "write_report", lambda stored: stored.folder)
+    monkeypatch.setattr(covey.autotune.judging, "write_report", lambda stored: stored.folder)
     monkeypatch.setattr("covey.autotune.watching.load_charts", lambda: None)
     monkeypatch.setattr(space, "STEPS_FOR_PPO", 0)  # replay would take longer to test
     monkeypatch.setattr(space, "SLOW_SECONDS", float("inf"))
@@ -110,7 +114,7 @@ def test_a_sum_is_what_auto_ranks_and_judges_by():
     assert "It misses cost <= 2.5 with 5" in result.evaluation.verdict
     assert result.evaluation.means["cost"].value == 5
     (trial,) = StoredExperiment(result.path).trials.values()
-    assert trial.checkpoints[-1].merit == pytest.approx((-1, -1))
+    assert trial.checkpoints[-1].merit == pytest.approx((-1, 0, -1))
     with pytest.raises(covey.ConfigError, match="cannot go on with 'length'"):
         covey.auto(Plant, 10, metric="length", resume=True, **goal)
     assert "as sum(cost)" in covey.auto(Plant, 10, resume=True, name="a", verbose=0).evaluation.verdict
@@ -178,7 +182,7 @@ def test_compiling_counts_against_the_budget_but_never_gets_it_refused(monkeypat
     def compile_slowly(*kernels):
         Clock.now += 25
 
-    monkeypatch.setattr(covey.autotune.run, "ensure_compiled", compile_slowly)
+    monkeypatch.setattr(covey.autotune.opening, "ensure_compiled", compile_slowly)
     covey.auto(Plant, 20, env_config={"length": 5})
     assert "longer, to make up for compiling" in capsys.readouterr().out
     assert Clock.now < 25 + 20
@@ -189,7 +193,8 @@ def test_compiling_counts_against_the_budget_but_never_gets_it_refused(monkeypat
 
 def test_a_round_is_given_up_when_it_would_eat_the_verdicts_time(monkeypatch):
     stops = []
-    steering = Steering(Course(100, 1, 200, 0.02, None, {}), ("evaluation/episode_reward_mean", "max"))
+    course = Course(100, 1, 200, 0.02, None, {})
+    steering = Steering(course, ("evaluation/episode_reward_mean", "max"), [], Pacing(course))
     watcher = Watcher(steering, None, 0, "return", "")
     trial = SimpleNamespace(checkpoints=[SimpleNamespace(merit=(0, 1), iteration=1)], latest={"episode_reward_mean": 1})
     store = SimpleNamespace(trials={0: trial})

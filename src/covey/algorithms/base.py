@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 from covey import nn
 from covey.common.errors import OptionError
@@ -70,6 +70,11 @@ class Algorithm:
     # By setting: its slash path in a trial's config. `_config` deals with those that take more than a new name.
     _paths: ClassVar[Mapping[str, str]] = {"gamma": "gamma"}
 
+    def __new__(cls, *arguments: object, **settings: object) -> Self:
+        algorithm = super().__new__(cls)
+        vars(algorithm)["_given"] = tuple(settings)  # which tells a default that was asked for from any other
+        return algorithm
+
     def _config(self, job: Job) -> Config:
         """A trial's config, by slash path. No setting is a range by now."""
         config = {path: getattr(self, name) for name, path in self._paths.items()}
@@ -135,6 +140,11 @@ def _sets_config(plan: nn.Sets) -> Config:
         "model/set_attention": plan.attention,
         "model/set_heads": plan.heads,
     }
+
+
+def given_settings(algorithm: Algorithm) -> Config:
+    """Those that were named when it was made."""
+    return {name: getattr(algorithm, name) for name in vars(algorithm)["_given"]}
 
 
 def config_of(algorithm: Algorithm, job: Job) -> Config:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from covey.autotune.steering import Course
+from covey.autotune.course import Course
 from covey.autotune.survey import Survey
 from covey.common.errors import ConfigError
 from covey.common.measures import Measure, parse_measure
@@ -26,6 +26,7 @@ class Aim:
     metric: str  # a result key
     mode: str
     constraints: list[str]
+    limits: list[str]  # the same, under the names that steer training
     info_metrics: dict[str, str] | list[str]  # for the episodes after each round
     first_score: float | None  # of the survey's episodes
     stored: dict[str, Any]  # for the verdict
@@ -55,6 +56,10 @@ def aim_at(goal: Goal, reductions: Mapping[str, str], seen: Survey, is_game: boo
     elif metric not in _KEYS:
         key = f"{EVALUATION}custom_metrics/{key}_mean"
     constraints = [str(dataclasses.replace(rule, name=reported_as(rule.name))) for rule in goal.constraints]
+    limits = [
+        str(rule if rule.name in _KEYS else dataclasses.replace(rule, name=reported_as(rule.name)))
+        for rule in goal.constraints
+    ]
     info_metrics: dict[str, str] | list[str] = []
     if figures.measures or set(goal.names) - _KEYS.keys():
         info_metrics = {EVERYTHING: "last", **reductions} if reductions else [EVERYTHING]
@@ -62,7 +67,7 @@ def aim_at(goal: Goal, reductions: Mapping[str, str], seen: Survey, is_game: boo
     scores = [row[metric] for row in rows if metric in row]
     stored = _as_data(goal, reductions) | {"totals": totals, "keys": sorted(figures.keys)}
     first_score = statistics.fmean(scores) if scores else None
-    return Aim(RATING if is_game else key, goal.mode, constraints, info_metrics, first_score, stored)
+    return Aim(RATING if is_game else key, goal.mode, constraints, limits, info_metrics, first_score, stored)
 
 
 def _as_data(goal: Goal, reductions: Mapping[str, str]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Dividing a time budget between training, selection and the verdict. Pure arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from covey.common.errors import ConfigError
 from covey.common.wording import duration
@@ -10,6 +10,7 @@ SELECTION_SHARE, VERDICT_SHARE = 0.1, 0.04  # of the budget
 MOST_VERDICT_SHARE = 0.15  # which it takes where it would otherwise have too few episodes to say much
 MOST_SELECTION_SHARE = 0.1  # that one round's episodes may take, should they all run as long as they are let
 WARM_START_SHARE, SPARE_SHARE, REPLAY_SHARE = 0.15, 0.02, 0.01
+RANDOM_SHARE = 0.025  # the most that goes into random play, to see what the env needs
 FEWEST_EPISODES, ENOUGH_EPISODES, MOST_EPISODES = 3, 30, 200
 ENDLESS_EPISODE, LONGEST_EPISODE = 1000, 10_000  # the steps after which one is cut: if none has ended, and otherwise
 FEWEST_TEACHER_STEPS = 50
@@ -17,7 +18,7 @@ CLOSING_SECONDS, HURRIED_SECONDS = 3.0, 3.0  # for the report, and for the verdi
 # Guesses: what a round and an episode cost beside their steps, and an agent's step in selection and in the verdict.
 ROUND_SECONDS, EPISODE_SECONDS, SELECTING_SECONDS, JUDGING_SECONDS = 0.2, 5e-4, 8e-6, 5e-5
 FITTING_SECONDS = 6e-5  # for each step that a warm start copies
-WORTH_PROCESSES_SECONDS = 5.0  # of a round's evaluation, since its processes start anew in each round
+WORTH_PROCESSES_SECONDS = 1.0  # of a round's evaluation
 LAST_ROUND_SHARE = 0.85  # of the time that is left
 LEAST_FADE = 0.03
 
@@ -79,6 +80,8 @@ class Division:
     selecting: int  # episodes after each round
     longest_episode: int  # the steps after which one of those is cut, unless the env has a time limit
     teacher_steps: int  # as many as a warm start has time for
+    iteration_steps: int = 1  # in the first round, at least
+    evaluators: int = 1  # workers that share the episodes after each round
 
 
 def _least_seconds(costs: Costs) -> float:
@@ -118,6 +121,13 @@ def divide(seconds: float, spent: float, costs: Costs) -> Division:
     teaching_step = costs.judging_step + (costs.baseline_seconds or 0.0) + costs.agents * FITTING_SECONDS
     teacher_steps = int(WARM_START_SHARE * training / teaching_step)
     return Division(training, interval, round(each, 2), selecting, longest, teacher_steps)
+
+
+def shared_out(division: Division, costs: Costs, copies: int, turns: int) -> Division:
+    """For trials that could each play `copies` episodes at once, and that need so many `turns` on the CPUs."""
+    is_worth_processes = division.selecting * costs.episode_steps * costs.step_seconds > WORTH_PROCESSES_SECONDS
+    evaluators = min(copies, division.selecting) if is_worth_processes else 1
+    return replace(division, iteration_seconds=round(division.iteration_seconds / turns, 2), evaluators=evaluators)
 
 
 def _about_episodes(costs: Costs) -> str:

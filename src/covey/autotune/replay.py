@@ -1,4 +1,4 @@
-"""How `covey.auto` trains on a slow simulator: SAC or DQN as they come, with the updates that fit beside it."""
+"""How `covey.auto` sizes an algorithm that replays its steps: as it comes, with the updates that fit the budget."""
 
 import contextlib
 import dataclasses
@@ -7,21 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covey.algorithms import DQN, SAC
-from covey.algorithms.base import Job, config_of
+from covey.algorithms import DQN
+from covey.algorithms.off_policy import OffPolicyAlgorithm
+from covey.autotune.fixed import AlgorithmClass
+from covey.autotune.needs import Recipe
 from covey.autotune.survey import Survey
+from covey.autotune.terms import Contender, Start, Terms, policy_spaces, trial_config, untimed_copies
 from covey.backends.aside import Aside
-from covey.common import notices
 from covey.common.errors import CoveyError
 from covey.common.nested import Config
+from covey.common.wording import listed
 from covey.experiment.site import new_backend
+from covey.rl.data.discounts import gamma_for
 from covey.rl.off_policy.trainer import OffPolicyTrainer
 from covey.rl.policy.description import PolicySpaces
 from covey.rl.sampling.resources import Resources
 from covey.trials.catalogue import spec_named
 from covey.trials.configs import settings_from
 
-MOST_UPDATES_PER_STEP = {SAC: 8, DQN: 2}  # with more, DQN learns the luck in its buffer
+MOST_UPDATES_PER_STEP, MOST_FOR_DQN = 8, 2  # with more, DQN learns the luck in its buffer
+UNTIMED_UPDATES = 40_000  # that a small budget of steps is raised towards
 SHARE_IN_TURN = 0.25  # of the simulator's time, that learning may add where nothing is free
 TIMED_SECONDS, PATIENCE_SECONDS = 0.1, 60.0
 
@@ -32,60 +37,58 @@ class Pace(NamedTuple):
     step_seconds: float  # with its updates
 
 
-def _policy_spaces(env: Survey) -> list[PolicySpaces]:
-    return [PolicySpaces(observed, acted) for observed, acted in env.cast.spaces.values() if observed and acted]
-
-
-def algorithm_for(env: Survey) -> DQN | SAC | None:
-    """The first that takes the spaces of all the env's agents."""
-    for algorithm in (DQN(), SAC()) if (all_spaces := _policy_spaces(env)) else ():
-        spec = algorithm._algorithm_spec()
-        settings = settings_from(spec, config_of(algorithm, Job(1, 1, False)))
-        try:
-            with notices.collecting():
-                for spaces in all_spaces:
-                    spec.describe_policy(settings, spaces)
-        except CoveyError:
-            continue
-        return algorithm
-    return None
-
-
-def pace_for(env: Survey, algorithm: DQN | SAC, cpus: int) -> Pace:
+def pace_for(env: Survey, algorithm_class: AlgorithmClass, terms: Terms) -> Pace:
     """Fresh steps come first: as many copies as the learner keeps up with. The time that is still free buys updates."""
-    updating, default_rate = env.update_seconds * len(env.cast.spaces), algorithm.updates_per_step
+    assert issubclass(algorithm_class, OffPolicyAlgorithm)
+    least_rate, most_rate = (
+        algorithm_class.updates_per_step,
+        MOST_FOR_DQN if algorithm_class is DQN else MOST_UPDATES_PER_STEP,
+    )
+    if "updates_per_step" in terms.fixed.settings:
+        least_rate = most_rate = terms.fixed.settings["updates_per_step"]
+    if not terms.is_timed:
+        rate = max(least_rate, min(round(UNTIMED_UPDATES / terms.steps, 1), most_rate / 2))
+        return Pace(untimed_copies(env, terms.steps), rate, env.step_seconds)
+    cpus, updating = terms.cpus, env.update_seconds * len(env.cast.spaces)
     most = env.most_copies(cpus if env.findings.waits else cpus - 1)  # the learner needs one
-    copies = max(1, min(most, int(env.step_seconds / (default_rate * updating))))
+    copies = max(1, min(most, int(env.step_seconds / (least_rate * updating))))
     sampling = env.step_seconds / copies
     overlaps = cpus > 1 or env.findings.waits
     free = sampling if cpus > 1 else sampling * (1 - env.findings.cpu_share if overlaps else SHARE_IN_TURN)
-    rate = max(default_rate, min(round(free / updating, 1), MOST_UPDATES_PER_STEP[type(algorithm)]))
+    rate = max(least_rate, min(round(free / updating, 1), most_rate))
     return Pace(copies, rate, max(sampling, rate * updating) if overlaps else sampling + rate * updating)
 
 
-def config_for(algorithm: DQN | SAC, pace: Pace, job: Job) -> Config:
+def contender(algorithm_class: AlgorithmClass, env: Survey, terms: Terms, recipe: Recipe, pace: Pace) -> Contender:
     """A small budget shortens the wait before learning, and the buffer is no larger than it could come to need."""
-    algorithm = dataclasses.replace(
-        algorithm,
-        decay=False,  # the rounds lower the learning rates, by the time that is left
-        envs=pace.copies,
-        updates_per_step=pace.updates_per_step,
-        warmup_steps=min(algorithm.warmup_steps, max(50, job.steps // 10)),
-        buffer_steps=min(algorithm.buffer_steps, max(10_000, 10 * job.steps)),
-    )
-    config = config_of(algorithm, job)
-    if isinstance(algorithm, SAC):  # the rounds know the rates under these names
+    assert issubclass(algorithm_class, OffPolicyAlgorithm)
+    steps, gamma = min(terms.seconds / max(pace.step_seconds, 1e-9), terms.steps), algorithm_class.gamma
+    workers = terms.fixed.workers or (pace.copies if env.findings.not_in_threads or not terms.is_timed else 1)
+    if "hindsight" in recipe.settings and env.episode_steps:  # a goal lies within its episode
+        gamma = min(gamma, max(0.9, round(1 - 1 / env.episode_steps, 3)))
+    chosen = recipe.settings | {
+        "gamma": gamma_for(gamma, env.mean_duration),
+        "envs": max(1, pace.copies // workers) * workers,
+        "updates_per_step": pace.updates_per_step,
+        "warmup_steps": min(algorithm_class.warmup_steps, max(50, int(steps / 10))),
+        "buffer_steps": min(algorithm_class.buffer_steps, max(10_000, int(10 * steps))),
+    }
+    algorithm = terms.fixed.applied_to(algorithm_class, chosen)
+    config = trial_config(algorithm, steps, workers, terms)
+    if "optimization" in config:  # the rounds know the rates under these names
         config["actor_lr"] = config["optimization"].pop("actor_learning_rate")
         config["critic_lr"] = config["optimization"].pop("critic_learning_rate")
-    return config
+    name = algorithm_class.__name__ + (f" with {listed(recipe.additions)}" if recipe.additions else "")
+    return Contender(name, config, steps)
 
 
-def with_timed_update(env: Survey) -> Survey:
+def with_timed_update(env: Survey, start: Start) -> Survey:
     """In another process, since it takes the kernels. If that fails, the guess stands, and the trial will say why."""
-    if algorithm := algorithm_for(env):
-        asked = algorithm._algorithm_spec().name, config_of(algorithm, Job(1, 1, False)), _policy_spaces(env)[0]
+    config = {key: value for key, value in start.config.items() if key not in ("hindsight_share", "self_play")}
+    for spaces in policy_spaces(env)[:1]:
         with contextlib.suppress(CoveyError), Aside(new_backend(), _UpdateTimer) as timer:
-            return dataclasses.replace(env, update_seconds=timer.ask(PATIENCE_SECONDS, "seconds", *asked))
+            seconds = timer.ask(PATIENCE_SECONDS, "seconds", start.algorithm, config, spaces)
+            return dataclasses.replace(env, update_seconds=seconds)
     return env
 
 

@@ -1,48 +1,41 @@
-"""`auto`, top to bottom: look at the env, train in rounds, judge the best checkpoint, and leave the results."""
+"""`auto`, top to bottom: open a run or a stored one, train in rounds, judge the best checkpoint, and say so."""
 
 import dataclasses
 import datetime
 import os
-import signal
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from covey.array.cpu.kernel_cache import ensure_compiled
-from covey.autotune import aiming, configuring, replay, space, winner
-from covey.autotune import budget as budgeting
-from covey.autotune.steering import Candidate, Course, Steering, winner_of
-from covey.autotune.survey import survey
+from covey import nn
+from covey.algorithms import Algorithm
+from covey.autotune import aiming, step_budget
+from covey.autotune.course import Course
+from covey.autotune.fixed import fixed_from
+from covey.autotune.judging import judge
+from covey.autotune.opening import Asked, open_run
+from covey.autotune.pacing import Pacing
+from covey.autotune.steering import Steering, in_the_running
 from covey.autotune.watching import Watcher
 from covey.autotune.winner import AutoResult
 from covey.common import secrets, user_modules
+from covey.common.arguments import whole_number
 from covey.common.durations import as_seconds
-from covey.common.errors import StorageError, TuneError
-from covey.common.nested import Config, merged
-from covey.common.wording import counted, duration
-from covey.envs.probe import Findings
-from covey.envs.scripted import Script
-from covey.envs.source import env_name, find_env
-from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
+from covey.common.errors import ConfigError, StorageError
+from covey.common.nested import Config
+from covey.common.notices import notify
+from covey.common.wording import duration, listed
+from covey.envs.source import env_name
 from covey.evaluation.goal import Goal, checked_reductions
-from covey.evaluation.players import find_player, name_of
-from covey.evaluation.playing import TimeLimit
 from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.reopening import Resumption
 from covey.experiment.signals import leave_for
 from covey.experiment.uploading import upload_additions
-from covey.placement.machine import is_local_mode
-from covey.report.confirmation import FOLDER, CheckpointConfirmation
-from covey.report.evaluation import RETURN, label_of, save_evaluation
-from covey.report.html.page import write_report
+from covey.report.evaluation import RETURN, label_of
 from covey.report.screen import open_screen
 from covey.report.summary import import_flags, quoted
 from covey.report.text import value_text
-from covey.rl.checkpoint import Stored
-from covey.rl.kernels import ACTING
-from covey.runtime import available_resources
-from covey.search.ranking import require_mode
 from covey.store import remote, values
 from covey.store.experiment import StoredExperiment, dated, earlier_runs
 from covey.store.files import safe_name
@@ -52,11 +45,19 @@ from covey.trials.dialect import Dialect
 from covey.trials.kind import algorithm_kind
 from covey.trials.stored_specs import Supplied, stored_launch
 
+USUAL_SECONDS = 600.0
+
 
 def auto(
     env: Any,
-    budget: str | float | datetime.timedelta = "10m",
+    budget: str | float | datetime.timedelta | None = None,
     *,
+    steps: int | None = None,
+    seed: int | None = None,
+    algorithm: Algorithm | type[Algorithm] | str | None = None,
+    network: nn.Network | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
     env_config: Mapping[str, Any] | None = None,
     horizon: int | None = None,
     name: str | None = None,
@@ -71,11 +72,18 @@ def auto(
     resume: bool = False,
     info_metrics: Mapping[str, str] | None = None,
 ) -> AutoResult:
-    """Train the best policy for `env` that `budget` allows, and judge it on episodes that played no part in that.
+    """Train the best policy for `env` that the budget allows, and judge it on episodes that played no part in that.
 
     Args:
         env: A Gymnasium id, an env's class, a function that makes one, or "module:name".
-        budget: The time for everything, in seconds, as a timedelta, or as text such as "10m".
+        budget: The time for everything, in seconds, as a timedelta, or as text such as "10m". Without it and
+            without `steps`, it is 10 minutes.
+        steps: The env steps for everything but the verdict, where a simulator is costly to run.
+        seed: With `steps` and no `budget`, the same seed gives the same policy every time.
+        algorithm: One of `covey.algorithms`, or its name. The settings that it was given are fixed too.
+        network: The network to train, as an algorithm's setting of that name takes it.
+        settings: Settings of the algorithm to fix, as in {"gamma": 0.9}. All others are chosen.
+        workers: How many groups the envs of one trial are divided into.
         env_config: The arguments that the env is made with.
         horizon: Episodes are cut after this many steps.
         name: Of the run's folder.
@@ -85,87 +93,62 @@ def auto(
         warm_start: Whether training starts from a copy of the baseline.
         metric: What is to be best: "return", "length", or a measure of the env's info, such as "sum(cost)".
         mode: "max" or "min".
-        constraints: What the policy must meet, such as "sum(cost) <= 10".
+        constraints: What the policy must meet, such as "sum(cost) <= 10". They steer training too.
         eval_env_config: Changes to `env_config` for the verdict alone, such as held-out data.
-        resume: Whether the run of this name or env goes on for `budget` more.
+        resume: Whether the run of this name or env goes on, for so much more `budget` or `steps`.
         info_metrics: What a bare name from the env's info stands for, as in {"cost": "sum"}.
     """
     user_modules.stop_if_imported()
-    seconds, began = as_seconds(budget), time.monotonic()
+    began, seconds = time.monotonic(), None if budget is None else as_seconds(budget)
+    steps = None if steps is None else whole_number("steps", steps, 1)
+    seed = None if seed is None else whole_number("seed", seed, 0)
     secrets.note([env_config, eval_env_config])
     goal, reductions = Goal.of(metric, mode, constraints), checked_reductions(info_metrics)
+    fixed, env_options = fixed_from(algorithm, network, settings, workers), _env_options(env, env_config, horizon)
     stem = f"auto_{safe_name(env_name(env))}"
-    storage, folder_name = remote.storage_folder(storage_path), str(name or dated(stem))
+    storage = remote.storage_folder(storage_path)
     if resume:
         stored = _newest_run(storage, safe_name(name, 100) if name else stem, is_dated=not name)
-        aiming.require_same(goal, reductions, Course.stored(stored.folder))
-        given = _env_options(env, env_config, horizon)
-        return go_on(stored, seconds, given, baseline, verbose, eval_env_config)
+        course = Course.stored(stored.folder)
+        aiming.require_same(goal, reductions, course)
+        if course:
+            course.require_same(fixed.as_data() | {"seed": seed})
+        if seconds is None and steps is None and not (course and course.steps):
+            seconds = USUAL_SECONDS
+        return go_on(stored, seconds, steps, env_options, baseline, verbose, eval_env_config)
 
-    player = None if baseline is None else find_player(baseline, "baseline")
-    source = find_env(env, env_config, horizon)
-    seen = survey(source, player, *budgeting.survey_seconds(seconds))
-    if eval_env_config:  # a slip in it must not wait for the end
-        held_out_env = find_env(env, merged(dict(env_config or {}), dict(eval_env_config)), horizon)
-        survey(held_out_env, player, 0)
-    is_warm = bool(warm_start and player and not (isinstance(player, Script) and player.is_random))
-    cpus = 1 if is_local_mode() else max(1, int(available_resources().get("CPU", 1)))
-    draft = space.start_for(seen, seconds, cpus, is_warm)
-    is_game = "self_play" in draft.config
-    aim = aiming.aim_at(goal, reductions, seen, is_game)
-    before_compiling = time.monotonic() - began
-    ensure_compiled(ACTING, *spec_named(draft.algorithm).kernels)
-    compiling = time.monotonic() - began - before_compiling
-    if draft.algorithm != "PPO":
-        seen = replay.with_timed_update(seen)
-    costs = seen.costs(bool(player), is_game and isinstance(player, Script))
-    spent, asked_seconds = time.monotonic() - began, seconds
-    seconds = budgeting.with_time_to_compile(seconds, spent, compiling, costs)
-    division = budgeting.divide(seconds, spent, costs)
-    is_too_slow = is_warm and division.teacher_steps < budgeting.FEWEST_TEACHER_STEPS
-    is_warm = is_warm and not is_too_slow
-    start = space.start_for(seen, division.training_seconds, cpus, is_warm)
-
-    stated = str(player.folder) if isinstance(player, Stored) else baseline
-    config = _env_options(env, env_config, horizon)
-    config |= start.config | configuring.selection_options(costs, start, division, stated, aim.info_metrics)
-    if is_warm:
-        config |= configuring.warm_start_options(stated, start, division)
-    launch = Launch(configuring.population(config, start, division, aim, storage, folder_name))
-    launch.plan  # noqa: B018 (whatever is wrong is said before anything else)
-    course = configuring.first_course(seconds, costs, division, start)
-    course.baseline, course.eval_env_config = values.encode(stated), values.encode(dict(eval_env_config or {}))
-    course.goal, course.spent = aim.stored, time.monotonic() - began
+    if steps is not None:
+        step_budget.require_enough(steps)
+    elif seconds is None:
+        seconds = USUAL_SECONDS
+    asked = Asked(
+        env_options=env_options,
+        seconds=seconds,
+        steps=steps,
+        seed=seed,
+        fixed=fixed,
+        baseline=baseline,
+        warm_start=warm_start,
+        goal=goal,
+        reductions=reductions,
+        eval_env_config=eval_env_config,
+        storage=storage,
+        folder_name=str(name or dated(stem)),
+        began=began,
+    )
+    opening = open_run(asked)
     if verbose:
-        rivals = f", beside {counted(start.trials - 1, 'rival')} with other settings" if start.trials > 1 else ""
-        copied = f", from a copy of {name_of(player)}" if player and is_warm else ""
-        if player and is_too_slow:
-            copied = f", from nothing, since {name_of(player)} is too slow to copy in this budget"
-        against = f", beside {name_of(player)}" if player else ""
-        under = " under eval_env_config" if eval_env_config else ""
-        alike = f"on the same {division.selecting:,} episodes in each round, or fewer if they lengthen"
-        lines = [
-            ("Trains", f"{start.algorithm}{copied}{rivals}: {start.reason}"),
-            ("Keeps", f"the best checkpoint by {label_of(aim.metric)}, {alike}"),
-            ("Judges", f"it on up to {course.episodes:,} other episodes{under}{against}"),
-        ]
-        lines += _about_copies(seen.findings, start.config["num_workers"] * start.config["num_envs_per_worker"])
-        if seconds > asked_seconds:
-            lines.append(
-                ("Note", f"The budget is {duration(seconds - asked_seconds)} longer, to make up for compiling.")
-            )
-        open_screen().block(f"Auto-tuning on {env_name(env)} for {duration(seconds)}", lines)
-    mark = aim.first_score if player and not is_game else None
-    return _train_and_judge(launch, course, stated, eval_env_config, verbose, mark)
+        open_screen().block(
+            f"Auto-tuning on {env_name(env)} for {_budget_text(opening.course.budget, steps)}", opening.lines
+        )
+    return _train_and_judge(opening.launch, opening.course, opening.baseline, eval_env_config, verbose, opening.mark)
 
 
-def _about_copies(findings: Findings, copies: int) -> list[tuple[str, str]]:
-    lines = []
-    if findings.only_one:
-        lines.append(("Copies", f"one, since {findings.only_one}. Training and evaluation take turns"))
-    if findings.waits:
-        lines.append(("Waits", f"a step {findings.pace}" + f", so {copies} copies wait side by side" * (copies > 1)))
-    return lines
+def _budget_text(seconds: float | None, steps: int | None) -> str:
+    parts = [] if seconds is None else [duration(seconds)]
+    if steps is not None:
+        parts.append(f"{steps:,} steps")
+    return listed(parts, "or")
 
 
 def _env_options(env: Any, env_config: Mapping[str, Any] | None, horizon: int | None) -> Config:
@@ -189,15 +172,30 @@ def _newest_run(storage: Path, stem: str, is_dated: bool) -> StoredExperiment:
     return StoredExperiment(earlier[0])
 
 
+def _extend(course: Course, seconds: float | None, steps: int | None) -> None:
+    """A run that is given more of one budget is no longer bound by the time that it once had."""
+    if steps is not None:
+        if course.steps is None:
+            raise ConfigError("This run has counted no steps, and can go on only for a time. Give a budget instead.")
+        course.steps.total += steps
+    if seconds is not None:
+        course.budget = course.spent + seconds
+    elif steps is not None:
+        course.budget = None
+    elif course.budget is not None:
+        course.budget = max(course.budget, course.spent)
+
+
 def go_on(
     stored: StoredExperiment,
     seconds: float | None,
+    steps: int | None,
     given: Config,
     baseline: Any,
     verbose: int,
     eval_env_config: Mapping[str, Any] | None = None,
 ) -> AutoResult:
-    """For `seconds` more, or for what is left of its budget. `given` holds options whose code the caller brings."""
+    """For so many more `seconds` or `steps`, or else for what is left. The caller brings the code in `given`."""
     if not (course := Course.stored(stored.folder)):
         raise StorageError(f"{stored.folder} was not made by this covey auto. Use covey resume or Tuner.restore.")
     if baseline is None and course.baseline:
@@ -205,11 +203,13 @@ def go_on(
         stored_code.require_loaded(known, {})
         baseline = known["warm_start"]
     given = given | ({"warm_start": baseline} if "warm_start" in stored.settings["space"] else {})
-    course.budget = max(course.budget, course.spent) if seconds is None else course.spent + seconds
+    _extend(course, seconds, steps)
     kind = algorithm_kind(Dialect(spec_named(stored.settings["trainable"])))
     launch = stored_launch(stored, Supplied(kind), Resumption(config_changes=given))
     if verbose:
-        open_screen().block(f"Going on with {stored.folder.name} for {duration(course.budget - course.spent)}", [])
+        left = None if course.budget is None else course.budget - course.spent
+        text = _budget_text(left, Pacing(course, stored.trials.values()).steps_left)
+        open_screen().block(f"Going on with {stored.folder.name} for {text}", [])
     if eval_env_config is None:
         eval_env_config = stored_code.restored_config(course.eval_env_config, {})
     else:
@@ -221,105 +221,44 @@ def _train_and_judge(
     launch: Launch, course: Course, baseline: Any, held_out: Any, verbose: int, mark: float | None
 ) -> AutoResult:
     assert launch.spec.ranking
-    screen, metric = open_screen(), launch.spec.ranking[0]
+    spec, screen, folder, received = launch.spec, open_screen(), launch.folder, None
     if baseline is not None:
         course.baseline_seconds = course.baseline_seconds or course.episode_seconds
-    steering = Steering(course, launch.spec.ranking)
-    folder, received = launch.folder, None
-    if not (folder and steering.is_used_up):
-        watcher = Watcher(
-            steering,
-            screen,
-            verbose,
-            label_of(metric),
-            "" if mark is None else f"; the baseline has about {value_text(mark)}",
-        )
-        steered = dataclasses.replace(launch, spec=dataclasses.replace(launch.spec, steer=steering))
+    stored = StoredExperiment(folder) if folder else None
+    pacing = Pacing(course, stored.trials.values() if stored else ())
+    steering = Steering(course, launch.spec.ranking, spec.points, pacing)
+    if not (stored and pacing.is_used_up(max(1, len(in_the_running(stored))))):
+        beside = "" if mark is None else f"; the baseline has about {value_text(mark)}"
+        watcher = Watcher(steering, screen, verbose, label_of(launch.spec.ranking[0]), beside)
+        steered = dataclasses.replace(launch, spec=dataclasses.replace(spec, steer=steering))
         (run,), received = run_experiments([steered], [watcher])
         folder = run.store.folder
     assert folder
     steering.note_time(folder)
-    limit = _verdict_limit(steering, is_hurried=bool(received))
-    result, lines = _judge(launch, StoredExperiment(folder), course, baseline, held_out, limit, received)
-    upload_additions(folder, launch.spec.uploads)
+    limit = pacing.verdict_limit(is_hurried=bool(received))
+    result, lines = judge(spec, StoredExperiment(folder), course, baseline, held_out, limit)
+    upload_additions(folder, spec.uploads)
     if verbose:
-        screen.block(f"{'Stopped after' if received else 'Done in'} {duration(steering.spent)}", lines)
+        lines += [
+            ("Load", f"covey.load_policy({str(result.checkpoint)!r}).act(observation)"),
+            ("Report", str(result.report)),
+            ("Resume", _how_to_resume(launch, folder, course, baseline, was_stopped=bool(received))),
+        ]
+        screen.block(f"{'Stopped after' if received else 'Done in'} {duration(pacing.spent)}", lines)
+    elif result.evaluation.has_bad_news:
+        notify(result.evaluation.verdict)
     if received:
         leave_for(received)
     return result
 
 
-def _verdict_limit(steering: Steering, is_hurried: bool) -> TimeLimit:
-    """The rest of the budget, but never so little that there is no verdict."""
-    course = steering.course
-    seconds = max(course.budget - steering.spent - budgeting.CLOSING_SECONDS, steering.verdict_seconds / 2)
-    if is_hurried:
-        seconds = min(seconds, budgeting.HURRIED_SECONDS)
-    one_more = 1.5 * max(course.episode_seconds, course.baseline_seconds)
-    return TimeLimit(seconds, seconds + max(one_more, budgeting.CLOSING_SECONDS))
-
-
-def _winner(stored: StoredExperiment, ranking: tuple[str, str]) -> Candidate:
-    trials = list(stored.trials.values())
-    newest = (Candidate(trial, trial.checkpoints[-1]) for trial in trials if trial.checkpoints and not trial.failure)
-    if found := winner_of(trials, ranking) or next(newest, None):
-        return found
-    failure = next((trial.failure for trial in trials if trial.failure), None)
-    raise TuneError(
-        f"No trial got to a checkpoint. {f'The first that failed:{os.linesep}{failure}' if failure else ''}".strip()
-    )
-
-
-def _judge(
-    launch: Launch,
-    stored: StoredExperiment,
-    course: Course,
-    baseline: Any,
-    held_out: Any,
-    limit: TimeLimit,
-    received: signal.Signals | None,
-) -> tuple[AutoResult, list[tuple[str, str]]]:
-    spec, folder = launch.spec, stored.folder
-    assert spec.ranking
-    metric, mode = spec.ranking
-    results = winner.descent(stored, best := _winner(stored, spec.ranking))
-    config, changes = winner.timetable(results, spec.variant(0).config)
-    policy, settings = (
-        winner.keep_policy(best.saved.path, folder),
-        winner.write_settings(spec.kind.name, config, changes, folder),
-    )
-    how = Conditions(
-        env_config=held_out,
-        episodes=course.episodes,
-        seed=VERDICT_SEED,
-        max_steps=course.longest_episode,
-        time_limit=limit,
-        policy_share=course.episode_seconds / (course.episode_seconds + course.baseline_seconds),
-        known=config,
-    )
-    evaluation = evaluated(policy, baseline, aiming.judged_by(how, course))
-    if not course.goal:
-        evaluation.judge_by(spec.ranking, spec.constraints)
-    about = {
-        "trial_id": best.trial.trial_id,
-        "score": require_mode(mode) * best.saved.merit[1] if best.saved.merit else None,
-        "metric": metric,
-        "config": values.encode(config),
-        "outlook": winner.outlook(results, metric, require_mode(mode), label_of(metric)),
-    }
-    save_evaluation(evaluation, folder / FOLDER, winner=about)
-    confirmation = CheckpointConfirmation(folder / FOLDER)
-    result = AutoResult(
-        folder, confirmation, config, changes, policy, settings, write_report(stored), spec.kind.name, evaluation
-    )
-    flags = import_flags(stored_code.needed_imports(spec.space | {"warm_start": baseline}))
-    more = "" if received else f" --time-budget-s {course.budget:.0f}"
-    how_to = (
-        f"covey resume {quoted(folder)}{more}{flags}" if flags is not None else "call covey.auto again with resume=True"
-    )
-    return result, [
-        *(line for line in confirmation.lines() if line[0] != "Saved"),
-        ("Load", f"covey.load_policy({str(policy)!r}).act(observation)"),
-        ("Report", str(result.report)),
-        ("Resume", how_to),
-    ]
+def _how_to_resume(launch: Launch, folder: Path, course: Course, baseline: Any, was_stopped: bool) -> str:
+    flags = import_flags(stored_code.needed_imports(launch.spec.space | {"warm_start": baseline}))
+    if flags is None:
+        return "call covey.auto again with resume=True"
+    more = ""
+    if course.steps and not was_stopped:
+        more += f" --stop steps={2 * course.steps.total}"
+    if course.budget and not was_stopped:
+        more += f" --time-budget-s {course.budget:.0f}"
+    return f"covey resume {quoted(folder)}{more}{flags}"

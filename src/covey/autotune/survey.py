@@ -6,6 +6,8 @@ import statistics
 from dataclasses import dataclass
 
 from covey.autotune.budget import LONGEST_EPISODE, Costs
+from covey.autotune.step_budget import LONGEST_SHARE, SURVEY_SHARE
+from covey.autotune.traits import Traits
 from covey.common import notices
 from covey.envs.agents.adapter import Cast
 from covey.envs.probe import Findings, Probe
@@ -39,7 +41,9 @@ class Survey:
     is_zero_sum: bool
     findings: Findings
     episodes: list[PlayedEpisode]  # of the baseline, or else of random play
+    steps: int = 0  # that playing those took
     update_seconds: float = GUESSED_UPDATE_SECONDS  # of a replay algorithm's gradient step
+    traits: Traits = dataclasses.field(default_factory=Traits)
 
     def most_copies(self, cpus: int) -> int:
         """That can step at the same time."""
@@ -88,11 +92,20 @@ class Survey:
         )
 
 
-def _played(source: EnvSource, player: Player, limit: TimeLimit) -> tuple[Played, Cast, int | None]:
+def _played(
+    source: EnvSource, player: Player, limit: TimeLimit, budget_steps: int | None
+) -> tuple[Played, Cast, int | None]:
     with contextlib.closing(ReplaceableEnv(source, EnvContext(source.config, 1, 0, 1))) as envs:
-        playing = Playing(Players(envs.env, None, player), envs.env.time_limit or LONGEST_EPISODE, envs.replace)
+        most_steps, seeds = envs.env.time_limit or LONGEST_EPISODE, range(FIRST_SEED, FIRST_SEED + MOST_EPISODES)
+        if budget_steps:
+            most_steps = min(most_steps, int(LONGEST_SHARE * budget_steps))
+        playing = Playing(Players(envs.env, None, player), most_steps, envs.replace)
         fewest = FEWEST_GAMES if len(envs.env.cast.spaces) > 1 else 1
-        played = playing.play(range(FIRST_SEED, FIRST_SEED + MOST_EPISODES), limit, fewest)
+        if budget_steps:  # the first ones tell how many more it can pay for
+            played = playing.play(seeds[:fewest], limit, fewest)
+            seeds = seeds[fewest : int(fewest * SURVEY_SHARE * budget_steps / max(1, played.steps))]
+            fewest = 0
+        played = playing.play(seeds, limit, fewest)
         return played, envs.env.cast, envs.env.time_limit
 
 
@@ -100,8 +113,13 @@ def _step_seconds(played: Played) -> float:
     return played.env_seconds / max(1, played.steps)
 
 
-def survey(source: EnvSource, baseline: Player | None, seconds: float, patience: float = 0.0) -> Survey:
-    """It plays for about `seconds`, and for up to `patience` seconds if it takes that to see whole episodes."""
+def survey(
+    source: EnvSource, baseline: Player | None, seconds: float, patience: float = 0.0, budget_steps: int | None = None
+) -> Survey:
+    """It plays for about `seconds`, and for up to `patience` seconds if it takes that to see whole episodes.
+
+    It also keeps to a small share of any `budget_steps`.
+    """
     with notices.collecting():  # they are left to the trials, to which they apply
         probe = Probe(source, 2, Settings.action_mask_key, Settings.sample_timeout_s, prepare=compile_if_asked)
         findings = probe.run(True)
@@ -110,12 +128,12 @@ def survey(source: EnvSource, baseline: Player | None, seconds: float, patience:
         else:
             findings = tried_apart(probe, findings, new_backend, wants_threads=True)
         player, limit = baseline or Script(RANDOM), TimeLimit(seconds, max(seconds, patience))
-        played, cast, time_limit = _played(source, player, limit)
+        played, cast, time_limit = _played(source, player, limit, budget_steps)
         # The probe times a few first steps as training takes them, and so misses slow resets and slow later steps.
         plausible = 1.5 * findings.seconds_per_step + PLAYING_SECONDS * len(cast.spaces)
         overall = _step_seconds(played)
-        if overall > plausible and played.seconds < BRIEF_SECONDS:
-            overall = min(overall, _step_seconds(_played(source, player, limit)[0]))
+        if overall > plausible and played.seconds < BRIEF_SECONDS and not budget_steps:
+            overall = min(overall, _step_seconds(_played(source, player, limit, None)[0]))
     step_seconds = overall if overall > plausible else findings.seconds_per_step
     acting_seconds = (played.seconds - played.env_seconds) / max(1, played.steps - 1)
     # Whether one agent's gain is another's loss.
@@ -130,4 +148,5 @@ def survey(source: EnvSource, baseline: Player | None, seconds: float, patience:
         is_zero_sum,
         findings,
         played.episodes,
+        played.steps,
     )

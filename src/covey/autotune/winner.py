@@ -5,9 +5,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.autotune import space
-from covey.autotune.steering import CLEARLY, EPISODE_STEPS, EPISODES, SECONDS, STEPS, Candidate, noise_between
+from covey.autotune.course import EPISODE_STEPS, EPISODES, SECONDS, STEPS
+from covey.autotune.leaders import CLEARLY, Candidate, ancestry, noise_between
+from covey.autotune.variations import NOVELTY, STEERED
 from covey.common.nested import Config, Metrics, as_number, flatten
+from covey.diagnosis.symptom import Symptom
 from covey.report.confirmation import POLICY, Confirmation
 from covey.report.evaluation import Evaluation
 from covey.report.text import value_text
@@ -28,34 +30,33 @@ class AutoResult:
     report: Path
     algorithm: str
     evaluation: Evaluation  # on episodes that the selection never saw
+    recipe: str  # in words, such as "PPO with memory"
+    steps: int  # of training, that went into the winner's weights
+    symptoms: list[Symptom]  # that say why it has not learned more
 
 
 def descent(stored: StoredExperiment, winner: Candidate) -> list[Metrics]:
     """The results of the iterations that made its weights, in order."""
     history = {trial: {row["training_iteration"]: row for row in trial.history()} for trial in stored.trials.values()}
-    trial, iteration, found = winner.trial, winner.saved.iteration, []
-    while iteration:
-        found.append(history[trial][iteration])
-        iteration -= 1
-        if step := next((s for s in reversed(trial.lineage) if s.iteration == iteration and s.donor is not None), None):
-            trial, iteration = stored.trials[step.donor or 0], step.donor_iteration
-    return found[::-1]
+    return [history[trial][iteration] for trial, iteration in ancestry(stored, winner)][::-1]
 
 
 def timetable(results: list[Metrics], config: Config) -> tuple[Config, list[Config]]:
-    """Its iterations are given in steps, so that the clock plays no part when it is trained again."""
+    """`config` is that of the trial in which it began.
+
+    Its iterations are given in steps, so that the clock plays no part when it is trained again.
+    """
+    changing = [key for key in (*STEERED, NOVELTY) if config.get(key)]
     steps = [
-        {key: row["config"][key] for key in space.STEERED if key in config}
-        | {STEPS: row["num_env_steps_sampled_this_iter"]}
+        {key: row["config"][key] for key in changing} | {STEPS: row["num_env_steps_sampled_this_iter"]}
         for row in results
     ]
     first = {key: value for key, value in config.items() if key not in ("seed", SECONDS)} | steps[0]
-    first |= {key: value for key, value in results[0]["config"].items() if key == "model"}
     first |= {key: value for key, value in results[-1]["config"].items() if key in (EPISODES, EPISODE_STEPS)}
     return first, [{"at": at} | own for at, own in enumerate(steps) if at]
 
 
-def outlook(results: list[Metrics], metric: str, sign: int, label: str) -> str:
+def outlook(results: list[Metrics], metric: str, sign: int, label: str, is_healthy: bool) -> str:
     """Whether the curve was still rising. The gain of the next doubling is taken to shrink as the last one did."""
     scored = [row for row in results if math.isfinite(as_number(flatten(row, skip="config").get(metric)))]
     if len(scored) < 4:
@@ -63,11 +64,13 @@ def outlook(results: list[Metrics], metric: str, sign: int, label: str) -> str:
     marks = [scored[max(0, round(len(scored) * share) - 1)] for share in (0.25, 0.5, 0.75, 1)]
     quarter, half, late, end = (sign * flatten(row, skip="config")[metric] for row in marks)
     if end - half <= CLEARLY * noise_between(marks[3], marks[1], metric) or end - late < 0.1 * (end - half):
+        if not is_healthy:
+            return "It had stopped improving. Look into the symptoms before you give it a longer budget."
         return "The curve had levelled off, so a longer budget should add little."
     gain = (end - half) * min(1.0, (end - half) / max(half - quarter, 1e-300))
     return (
         f"The curve was still rising: {label} improved by {value_text(float(f'{end - half:.2g}'))} in the second half. "
-        f"As much time again should add very roughly {value_text(float(f'{gain:.1g}'))}."
+        f"As much training again should add very roughly {value_text(float(f'{gain:.1g}'))}."
     )
 
 

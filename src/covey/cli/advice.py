@@ -7,6 +7,7 @@ import numpy as np
 
 from covey.autotune import space
 from covey.autotune.survey import Survey
+from covey.autotune.terms import Terms
 from covey.envs.actions import UNBOUNDED
 from covey.envs.spaces import box_bounds, leaves
 from covey.report.summary import import_flags, quoted
@@ -21,7 +22,7 @@ LARGE = 100.0
 
 def _first_experiment(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> dict[str, Any]:
     """With the algorithm, the workers and the agents that `covey auto` would choose."""
-    start = space.start_for(seen, SECONDS, cpus, is_warm=False)
+    start = space.start_for(seen, Terms(SECONDS, cpus))
     experiment: dict[str, Any] = {"algorithm": start.algorithm, "env": name, "steps": int(float(f"{start.steps:.1g}"))}
     if env_config:
         experiment["env_config"] = env_config

@@ -165,7 +165,8 @@ def resume(
     quiet: Quiet = False,
 ) -> None:
     """Go on with the experiment in DIR. With --stop, trials that had finished go further."""
-    from covey.autotune.steering import FILE as AUTO_FILE
+    from covey.autotune.course import FILE as AUTO_FILE
+    from covey.autotune.course import Course
     from covey.cli import running
     from covey.experiment.reopening import Resumption
     from covey.store.experiment import StoredExperiment
@@ -177,9 +178,12 @@ def resume(
     if (stored.folder / AUTO_FILE).exists():
         from covey.autotune.run import go_on
 
-        if stop or errored:
-            raise ConfigError("A run of covey auto goes by time alone. Give it more with --time-budget-s.")
-        go_on(stored, seconds, changes, None, 2 - quiet)
+        rules, course = assignments("--stop", stop), Course.stored(stored.folder)
+        counted = course.steps.total if course and course.steps else 0
+        if errored or rules.keys() - {"timesteps_total", "steps"} or any(total <= counted for total in rules.values()):
+            more = f", or with --stop steps=N for a total above its {counted:,}" if counted else ""
+            raise ConfigError(f"A run of covey auto goes by its budget. Give it more with --time-budget-s{more}.")
+        go_on(stored, seconds, int(max(rules.values())) - counted if rules else None, changes, None, 2 - quiet)
         return
     resumption = Resumption(errored=errored, config_changes=changes)
     supplied = running.supplied_for(stored, assignments("--stop", stop), seconds)
@@ -215,7 +219,17 @@ def confirm(
 @app.command()
 def auto(
     env: EnvName,
-    budget: Annotated[str, typer.Option(metavar="TIME", help="For everything, as in 90s, 10m or 1h30m.")] = "10m",
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="For everything, as in 90s or 1h30m. Without --steps, 10m.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="A budget of env steps, for all but the verdict.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="With --steps alone, it makes the result repeat.")] = None,
+    algorithm: Annotated[str | None, typer.Option(metavar="NAME", help="Train this one, such as PPO or SAC.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting, as in gamma=0.9 or network=[64,64]."),
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Divide a trial's envs among so many.")] = None,
     baseline: Baseline = None,
     warm_start: Annotated[bool, typer.Option(help="Start from a copy of the baseline.")] = True,
     metric: Annotated[str, typer.Option(help=f"What is to be best: {_FIGURES}")] = "return",
@@ -235,10 +249,17 @@ def auto(
     quiet: Quiet = False,
 ) -> None:
     """Train the best policy for ENV that the budget allows, and judge it on episodes that it has not met."""
+    from covey.cli.plain_file import with_code
+
     prepare(imports, num_cpus=num_cpus, address=address)
     covey.auto(
         env,
         budget,
+        steps=steps,
+        seed=seed,
+        algorithm=algorithm,
+        settings=with_code(assignments("--set", settings)),
+        workers=workers,
         env_config=assignments("--env-config", env_config),
         horizon=horizon,
         name=name,

@@ -99,15 +99,18 @@ def _algorithm(name: Any, given: Any) -> Algorithm:
             f"yours; got {brief(name)}.",
             "algorithm",
         )
-    settings = known_keys(given, setting_names(algorithm_class), f"{algorithm_class.__name__}'s settings")
-    for key in settings.keys() & set(_CODE_SETTINGS):
-        settings[key] = _with_code(key, settings[key])
+    settings = with_code(known_keys(given, setting_names(algorithm_class), f"{algorithm_class.__name__}'s settings"))
     for field in dataclasses.fields(algorithm_class):
         has_default = field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
         if not has_default and field.name not in settings:
             raise OptionError(f"{algorithm_class.__name__} needs {field.name} among its settings.", "algorithm")
     algorithm: Algorithm = algorithm_class(**settings)
     return algorithm
+
+
+def with_code(settings: Config) -> Config:
+    """An algorithm's settings, with the code that they name."""
+    return {key: _with_code(key, value) if key in _CODE_SETTINGS else value for key, value in settings.items()}
 
 
 def _with_code(setting: str, given: Any) -> Any:

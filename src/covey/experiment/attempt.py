@@ -22,6 +22,7 @@ from covey.experiment.retention import Retention
 from covey.experiment.rewinding import Rewinder
 from covey.experiment.run import ExperimentRun, LiveTrial
 from covey.placement.demand import Grant
+from covey.placement.machine import is_local_mode
 from covey.search.schedulers.base import Action
 from covey.store.checkpoints import checkpoint_name
 from covey.store.output_log import NAME as OUTPUT_LOG
@@ -91,9 +92,7 @@ class Attempt:
                 record.spellings,
                 run.spec.changes_folder,
             )
-            self.host = backend.host(
-                factory, (copy_containers(record.config), context), self._slot(), self._output_sink()
-            )
+            yield from self._ask_to_start(backend, factory, context)
             try:
                 yield from self._answer()
                 ending = yield from self._train()
@@ -105,16 +104,37 @@ class Attempt:
             except Exception as error:  # what one trial did to its files or reported must not end the others
                 if isinstance(error, CoveyError) or is_out_of_room(error):
                     raise
+                assert self.host is not None
                 self.host.kill()
                 self._fail(_Failed(self._unrecordable(error), died=False))
             else:
                 self._conclude(ending)
-                yield from self._release(run.spec.reuse_processes and not record.is_guarded)
+                if self.host and ending.status is Status.PAUSED and self._may_stay():
+                    self.trial.stays_on = self.host, self.grant
+                else:
+                    yield from self._release(run.spec.reuse_processes and not record.is_guarded)
                 self._hand_back(ending)
         finally:
             if self._logs:
                 with contextlib.suppress(FileNotFoundError):
                     self._logs.close()
+
+    def _ask_to_start(self, backend: Backend, factory: Callable[..., Any], context: TrialContext) -> Waiting:
+        arguments = copy_containers(self.record.config), context
+        if self.trial.stays_on:
+            (self.host, earlier), self.trial.stays_on = self.trial.stays_on, None
+            if (earlier.cpus, earlier.devices) == (self.grant.cpus, self.grant.devices):
+                self.host.call("go_on", *arguments)
+                return
+            yield from self._release(reuse=True)
+        self.host = backend.host(factory, arguments, self._slot(), self._output_sink())
+
+    def _may_stay(self) -> bool:
+        """Whether a paused trial keeps its process and envs. One that is steered in rounds goes on at once."""
+        if not self.run.spec.steer or self.grant.node:  # files reach a node only with a new host
+            return False
+        is_in_the_way = is_local_mode() or bool(self.grant.exclusive)
+        return self.run.plan.trials == 1 or not is_in_the_way
 
     def _unrecordable(self, error: Exception) -> Failure:
         if (self.record.folder / RESULTS).exists():

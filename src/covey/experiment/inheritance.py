@@ -62,7 +62,7 @@ def exploit(
 ) -> None:
     """The trial keeps its own iteration count, clocks and seed, so its curves and its budget stay whole."""
     facts: dict[str, Any] = {"iteration": record.iteration, "at": time}
-    source, verdict = record, spec.steer(store, record) if spec.steer else verdict
+    source = record
     if verdict.donor is None:
         config = overlaid(record.config, verdict.changes or {}, spec.kind.spelling)
     else:
@@ -76,7 +76,7 @@ def exploit(
         if verdict.changes is None:
             config = _runnable_mutation(spec, record, source, require_runnable, _past(spec, store, record, source))
         else:
-            config = overlaid(record.config, verdict.changes, spec.kind.spelling)
+            config = record.config | verdict.changes  # whole values, since the donor may have another network
     before, after = flatten(source.config), flatten(config)
     changed = [name for name, value in after.items() if values.encode(value) != values.encode(before.get(name))]
     found = {name: value_at(config, path_in(config, name)) for name in (*source.parameters, *changed)}

@@ -75,6 +75,13 @@ class Trainee(Protocol):
     def close(self) -> None: ...
 
 
+class StayingTrainee(Trainee, Protocol):
+    """One that can stay in its process while it is paused."""
+
+    def go_on(self, config: Config, context: TrialContext) -> None:
+        """Be what a new one with this config and context would be."""
+
+
 def _copy_donor(own: Path, donor: Path, folder: Path, trial: int) -> None:
     shutil.copytree(donor, folder, dirs_exist_ok=True)
 

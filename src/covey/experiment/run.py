@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from covey.backends.protocol import Host
 from covey.common.errors import CoveyError
 from covey.common.nested import Config
 from covey.common.notices import notify
@@ -21,6 +22,7 @@ from covey.experiment.scheduling import Scheduling
 from covey.experiment.search_plan import iterations_needed
 from covey.experiment.spec import ExperimentSpec
 from covey.experiment.trial_source import TrialSource
+from covey.placement.demand import Grant
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import Capacity
 from covey.placement.planner import concurrency
@@ -40,6 +42,7 @@ class LiveTrial:
     waits_for: str = ""
     has_run_here: bool = False
     logs: TrialLogs | None = None  # closed, while it is paused at a checkpoint
+    stays_on: tuple[Host, Grant] | None = None  # while it is paused, if its process and its envs are kept
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,8 @@ class ExperimentRun:
         for trial in due:
             record = trial.record
             verdict = self.scheduling.verdict(record, record.latest)
+            if verdict.action is Action.EXPLOIT and self.spec.steer:
+                verdict = self.spec.steer(self.store, record)
             if verdict.action is Action.EXPLOIT:
                 exploit(self.spec, self.store, record, verdict, self.scheduling.time_in(record.latest), self.describe)
                 trial.description, verdict = (
@@ -161,6 +166,8 @@ class ExperimentRun:
             if verdict.action is not Action.WAIT:
                 del self.paused[trial]
             if verdict.action is Action.STOP:
+                if trial.stays_on:
+                    trial.stays_on[0].kill()
                 self.end(record, Status.TERMINATED, verdict.reason, by_scheduler=True)
             elif verdict.action is Action.YIELD:
                 self._gave_way.append(trial)

@@ -4,10 +4,11 @@ import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from covey.common import identity, secrets
 from covey.common.nested import Config
-from covey.experiment.protocol import Step, Trainee, TrialContext
+from covey.experiment.protocol import StayingTrainee, Step, Trainee, TrialContext
 from covey.placement import machine
 from covey.store import pickles
 from covey.store.values import plain_metrics
@@ -58,6 +59,13 @@ class TrialRunner:
         if step.result is None:
             return step
         return dataclasses.replace(step, result=plain_metrics(step.result))
+
+    def go_on(self, config: Config, context: TrialContext) -> None:
+        """After a pause, with the same share of the machine."""
+        _running[-1] = context
+        if context.is_trusted and context.restore_from:
+            pickles.trusted_folders.add(context.restore_from)
+        cast(StayingTrainee, self._trainee).go_on(context.spellings.applied_to(config), context)
 
     def save(self, folder: Path) -> None:
         self._trainee.save(folder)

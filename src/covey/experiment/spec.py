@@ -114,7 +114,7 @@ class ExperimentSpec:
     first_horizon: float | None = None  # of a resumed run, whose rungs stay where they were
     constraints: Sequence[str] = ()  # that a winner must meet
     judges_checkpoints: bool = False  # whether a trial is judged by its best evaluated checkpoint, and not by its end
-    steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says what each exploit is
+    steer: Callable[[StoredExperiment, TrialRecord], Verdict] | None = None  # says how each paused trial goes on
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "storage", Path(on_disk(str(self.storage))))

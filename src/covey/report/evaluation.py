@@ -134,6 +134,13 @@ class Evaluation:
             found.append(Finding(constraint, mean, "episode", measure, obstacle))
         return found
 
+    @property
+    def has_bad_news(self) -> bool:
+        """Whether the policy is clearly worse than its baseline, or clearly misses a constraint."""
+        gap = self.differences.get(self.metric)
+        is_worse = gap is not None and max(require_mode(self.mode) * end for end in (gap.low, gap.high)) < 0
+        return is_worse or any(finding.outcome == "misses" for finding in self.findings)
+
     def _comparison(self) -> str:
         ours, theirs = self._pairs(self.metric)
         gap, other = difference_estimate(ours, theirs), statistics.fmean(theirs)

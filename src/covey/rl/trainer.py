@@ -329,8 +329,11 @@ class Trainer:
         for policy in self.policies.values():
             policy.note_saved(folder)
 
-    def load(self, stored: Stored, settings: Settings | None = None) -> None:
-        """`settings` take the place of today's, from which they differ only in their policies and mapping."""
+    def load(self, stored: Stored, settings: Settings | None = None, keeps_workers: bool = False) -> None:
+        """`settings` take the place of today's, from which they differ in nothing that shapes the workers.
+
+        With `keeps_workers`, the live ones go on. They must be where the stored ones were.
+        """
         state = stored.state
         settings = settings or self.settings
         seen = self.sampler.descriptions
@@ -345,7 +348,10 @@ class Trainer:
         self._recent.extend(loaded_episodes(state["recent_episodes"]))
         self.last_evaluation = state["last_evaluation"] and loaded_episodes(state["last_evaluation"])
         self.sampler.evaluation_crashes = state.get("evaluation_crashes", 0)
-        self.sampler.load(state["workers"], self.counters.batches)
+        if keeps_workers:
+            self.sampler.follow(settings)
+        else:
+            self.sampler.load(state["workers"], self.counters.batches)
         self.sampler.descriptions = {name: policies[name].description for name in seen if name in policies}
         self._begin_self_play(state.get("self_play"))
         self._line_up(is_forced=True)

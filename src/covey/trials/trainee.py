@@ -13,15 +13,24 @@ from covey.experiment.runner import lent_cpus
 from covey.experiment.site import new_backend
 from covey.placement.demand import Grant
 from covey.placement.machine import is_local_mode
-from covey.rl.checkpoint import read_checkpoint
+from covey.rl.checkpoint import Stored, read_checkpoint
 from covey.rl.sampling.recipe import UserObserver
 from covey.rl.sampling.resources import Resources
+from covey.rl.settings import Settings
 from covey.rl.trainer import Trainer
 from covey.store import values
 from covey.store.checkpoints import write_checkpoint
-from covey.store.state import write_state
+from covey.store.state import State, write_state
 from covey.trials.dialect import Dialect
 from covey.trials.results import iteration_result
+
+_UNKNOWN_TO_WORKERS = frozenset(
+    {
+        *("lr", "actor_lr", "critic_lr", "entropy_coeff", "gamma", "lambda", "clip_param", "novelty"),
+        *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
+        *("evaluation_duration", "evaluation_max_episode_steps"),
+    }
+)
 
 
 def granted(grant: Grant, observer: Callable[[Any], UserObserver] | None = None) -> Resources:
@@ -37,10 +46,21 @@ def granted(grant: Grant, observer: Callable[[Any], UserObserver] | None = None)
     )
 
 
+def _streams(workers: State) -> list[State]:
+    """The state of each training worker's generator, which tells one saved moment from any other."""
+    return [worker["rng"] for worker in workers.get("sampling", [])]
+
+
 class AlgorithmTrainee:
     def __init__(self, dialect: Dialect, config: Config, context: TrialContext) -> None:
-        self._dialect, self._config = dialect, dialect.full_config(config)
-        settings, _ = dialect.settings(config)
+        self._dialect = dialect
+        self._saved_streams: list[State] | None = None
+        settings, stored = self._take_up(config, context)
+        self._trainer = Trainer(dialect.spec, settings, granted(context.grant), stored)
+
+    def _take_up(self, config: Config, context: TrialContext) -> tuple[Settings, Stored | None]:
+        self._config = self._dialect.full_config(config)
+        settings, _ = self._dialect.settings(config)
         if context.is_guarded:
             settings = dataclasses.replace(settings, isolate_workers=True)
         self._progress = Progress(context.trial_id)
@@ -50,7 +70,18 @@ class AlgorithmTrainee:
             stored = read_checkpoint(context.restore_from)
             self._progress.restore(stored.manifest)
             self._kept_defaults = stored.state["kept_defaults"]
-        self._trainer = Trainer(dialect.spec, settings, granted(context.grant), stored)
+        return settings, stored
+
+    def go_on(self, config: Config, context: TrialContext) -> None:
+        """Its envs stay in mid-episode where they can, which saves starting them and replaying their steps."""
+        before = self._config
+        settings, stored = self._take_up(config, context)
+        changed = {key for key, value in self._config.items() if values.encode(value) != values.encode(before.get(key))}
+        if stored and changed <= _UNKNOWN_TO_WORKERS and _streams(stored.state["workers"]) == self._saved_streams:
+            self._trainer.load(stored, settings, keeps_workers=True)
+        else:
+            self._trainer.close()
+            self._trainer = Trainer(self._dialect.spec, settings, granted(context.grant), stored)
 
     def step(self) -> Step:
         trainer, started = self._trainer, time.perf_counter()
@@ -69,7 +100,9 @@ class AlgorithmTrainee:
         about = {"config": values.encode(self._config), "kept_defaults": self._kept_defaults}
 
         def fill(partial: Path) -> None:
-            write_state(partial, self._trainer.save(partial) | about)
+            state = self._trainer.save(partial)
+            self._saved_streams = _streams(state["workers"])
+            write_state(partial, state | about)
 
         write_checkpoint(folder, fill, self._progress.facts())
         self._trainer.note_saved(folder)

@@ -85,6 +85,14 @@ class Sampler:
                 recipe = self._recipe(bool(is_evaluation))
                 self._take_spaces(recipe, pool.adopt(recipe))
 
+    def follow(self, settings: Settings) -> None:
+        """`settings` differ only in how policies learn, and in the number and the length of evaluation's episodes."""
+        if self._evaluation and settings.evaluation_max_episode_steps != self._settings.evaluation_max_episode_steps:
+            pool, self._evaluation = self._evaluation, None
+            self._saved["evaluation"] = pool.call("save")
+            pool.close()
+        self._settings = settings
+
     def _start(self, is_evaluation: bool) -> WorkerPool:
         ensure_compiled(ACTING)
         around = self._resources
