@@ -80,7 +80,7 @@ def _chart(panel: Panel, x: _Scale) -> dict[str, Any]:
     y = _Scale(low - room, high + room, HEIGHT - MARGIN / 2, MARGIN / 2)
     paths = {who: _stairs(spans, x, y) for who, spans in players.items()}
     ticks = y.ticks(4, all(value % 1 == 0 for value in values))
-    widths = {"baseline": 3.2, "policy": 1.4}  # so that both show where they agree
+    widths = {"baseline": 2.6, "policy": 1.5}  # so that both show where they agree
     return {"height": HEIGHT, "widths": widths, "paths": paths, "ticks": ticks}
 
 
@@ -155,7 +155,9 @@ def _influences(found: Influences) -> dict[str, Any]:
     if any(field["amount"] is not None for field in found["fields"]):
         columns["how far the action moves"] = [field["amount"] for field in found["fields"]]
     notes = [f"From {counted(found['decisions'], 'decision')}."] if found["decisions"] else []
-    if "how far the action moves" in columns:
+    if columns and not any(share for shares in columns.values() for share in shares):
+        notes.append("No single field changed any of them.")
+    elif "how far the action moves" in columns:
         notes.append("100% is as far as the actions of two steps lie apart on average.")
     notes += found["notes"]
     if found["weaker"]:
