@@ -237,7 +237,7 @@ def test_check_ends_with_advice_and_a_config_that_runs(local_mode):
         write("prices.csv", "2"),
     )
     output = invoke("check", "envs/shop.py:Shop", "--seconds", "0.2")
-    assert "observations have no bounds" in output and "algorithm: PPO" in output
+    assert "algorithm: PPO" in output
     write("start.yaml", output.split("for covey tune:\n")[1])
     assert "1 finished" in invoke("tune", "start.yaml", "--stop", "steps=100")
     assert "There is no file" in invoke("check", "envs/shops.py:Shop", code=1)

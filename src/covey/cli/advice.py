@@ -8,16 +8,13 @@ import numpy as np
 from covey.autotune import space
 from covey.autotune.survey import Survey
 from covey.autotune.terms import Terms
-from covey.envs.actions import UNBOUNDED
-from covey.envs.spaces import box_bounds, leaves
 from covey.report.summary import import_flags, quoted
-from covey.report.text import value_text
 from covey.rl.data.discounts import horizon, horizon_problem
 from covey.rl.settings import Settings
 from covey.trials.stored_code import needed_imports
 
 SECONDS = 60  # of training, which the settings are for
-LARGE = 100.0
+MEMORY = 64
 
 
 def _first_experiment(name: str, env_config: dict[str, Any], seen: Survey, cpus: int) -> dict[str, Any]:
@@ -50,23 +47,20 @@ def _about_time(mean_duration: float) -> list[tuple[str, str]]:
 
 
 def advice(
-    name: str, env_config: dict[str, Any], seen: Survey, cpus: int, settings: dict[str, Any]
+    name: str, env_config: dict[str, Any], seen: Survey, cpus: int, settings: dict[str, Any], needs_memory: bool
 ) -> list[tuple[str, str]]:
     """`settings` are those that the env's observations need. `covey auto` takes none."""
     from ruamel.yaml import YAML
 
-    lines, spaces = [], [observed for observed, _ in seen.cast.spaces.values() if observed]
-    boxes = [leaf for own in spaces for _, leaf in leaves(own) if leaf["kind"] == "Box" and leaf["dtype"] != "uint8"]
-    if (widest := max((np.abs(box_bounds(box)).max(initial=0) for box in boxes), default=0)) > LARGE:
-        size = "have no bounds" if widest >= UNBOUNDED else f"reach {value_text(float(widest))}"
-        text = "covey.fit and covey auto standardise them. In an RLlib config, set observation_filter"
-        lines.append(("Scale", f"observations {size}. {text}"))
+    lines = []
     if seen.mean_duration != 1:
         lines += _about_time(seen.mean_duration)
     writer, page = YAML(), io.StringIO()
     writer.default_flow_style, writer.width = False, 100
     experiment = _first_experiment(name, env_config, seen, cpus)
     experiment["settings"] |= settings
+    if needs_memory:
+        experiment["settings"]["memory"] = MEMORY
     writer.dump(experiment, page)
     flags = "".join(f" --env-config {quoted(f'{key}={value}')}" for key, value in env_config.items())
     flags += import_flags(needed_imports({}) or []) or ""

@@ -12,10 +12,13 @@ from covey.autotune.survey import Survey, survey
 from covey.backends.protocol import Backend, Reply, Slot
 from covey.cli.advice import advice
 from covey.cli.field_advice import Checked, field_advice
+from covey.cli.symptom_lines import WARNING, symptom_lines
 from covey.common.errors import CoveyError, EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.watchdog import Watchdog
 from covey.common.wording import counted, listed
+from covey.diagnosis.hidden_state import hidden_state
+from covey.diagnosis.transcript import random_transcript
 from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.agents.random_play import RandomAgents
 from covey.envs.checking_encoder import CheckingEncoder
@@ -34,7 +37,7 @@ from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.sampling.pool import TICK_SECONDS, WorkerError
 from covey.rl.settings import Settings
 
-ENOUGH_EPISODES, MOST_KINDS = 100, 6
+ENOUGH_EPISODES, ENOUGH_STEPS, MOST_KINDS = 100, 16_000, 6
 
 
 def check(
@@ -49,11 +52,19 @@ def check(
         reply = _reply(backend)
         host.call("survey", source, seconds / 4)
         seen = _reply(backend).value
+        host.call("diagnose", source, seconds / 2, timeout_seconds)
+        symptoms, needs_memory = _reply(backend).value
     lines, settings = reply.value
     lines += _about_copies(seen.findings)
     lines += [("Note", notice.text) for notice in reply.notices]
-    lines += advice(env, env_config, seen, int(current_machine().cpus), settings)
-    return f"{source.name} can be trained{', with the settings below' if settings else ''}", lines
+    lines += symptoms
+    lines += advice(env, env_config, seen, int(current_machine().cpus), settings, needs_memory)
+    title = f"{source.name} can be trained"
+    if settings:
+        title += ", with the settings below"
+    if any(heading == WARNING for heading, _ in lines):
+        title += ", but heed the warnings"
+    return title, lines
 
 
 def _reply(backend: Backend) -> Reply:
@@ -81,6 +92,12 @@ class _Examiner:
 
     def survey(self, source: EnvSource, seconds: float) -> Survey:
         return survey(source, None, seconds)
+
+    def diagnose(self, source: EnvSource, seconds: float, timeout_seconds: float) -> tuple[Lines, bool]:
+        """Also whether a policy needs a memory."""
+        transcript = random_transcript(source, ENOUGH_STEPS, seconds, compile_if_asked, timeout_seconds)
+        hidden = hidden_state(transcript)
+        return symptom_lines(transcript, hidden), hidden.verdict == "yes"
 
     def close(self) -> None:
         pass

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from covey.common.wording import counted, listed
+from covey.common.wording import counted, figure, listed
 from covey.diagnosis.columns import Field, Kind
 from covey.diagnosis.hidden_state import HiddenState, hidden_state
 from covey.diagnosis.symptom import Symptom
@@ -12,9 +12,12 @@ from covey.envs.spaces import box_bounds
 
 FEWEST_STEPS = 100  # for any check
 MANY_STEPS = 400  # to say that something never happens
+FEWEST_UNPAID_STEPS = 1000  # since a healthy env may well pay once in a hundred episodes
+SHORTEST_LIMIT = 5  # a shorter episode is a fixed series of decisions
 FEWEST_REWARDS = 10  # that stand out, and that a replay must repeat
-MOST_ELEMENTS = 32  # of a field whose elements are judged one by one. Larger ones have padding and idle sensors
-HUGE, LARGE, TINY = 1000.0, 30.0, 1e-5  # root mean squares
+# Of a field whose elements are judged one by one. Longer vectors often have padding, idle sensors and spikes.
+MOST_CONSTANT_ELEMENTS, MOST_SCALED_ELEMENTS = 16, 32
+HUGE, LARGE, TINY = 1000.0, 30.0, 1e-6  # root mean squares
 RATIO = 100.0  # between one input's size and the usual one, beyond which it is out of scale
 
 
@@ -64,6 +67,8 @@ def _missing_reward(transcript: Transcript, has_idle_actions: bool) -> Symptom |
     played = f"{counted(len(transcript), 'step')} of random play"
     explore = "PPO(novelty=True), pay for progress towards it, or start from a rule with warm_start"
     if not rewards.any():
+        if len(transcript) < FEWEST_UNPAID_STEPS:
+            return None
         return Symptom(
             "reward never seen",
             f"The reward was 0 in all {played}.",
@@ -101,7 +106,7 @@ def _hidden_state(hidden: HiddenState) -> Symptom | None:
 
 def _time_limit(transcript: Transcript) -> Symptom | None:
     limit = hidden_time_limit(transcript)
-    if limit is None:
+    if limit is None or limit.steps < SHORTEST_LIMIT:
         return None
     share = f"All {limit.of:,}" if limit.episodes == limit.of else f"{limit.episodes:,} of the {limit.of:,}"
     return Symptom(
@@ -143,7 +148,7 @@ def _constant_fields(transcript: Transcript) -> Symptom | None:
 
 
 def _constant_elements(transcript: Transcript, field: Field) -> list[str]:
-    if len(field.has_changed) > MOST_ELEMENTS:
+    if len(field.has_changed) > MOST_CONSTANT_ELEMENTS:
         return []
     values, (low, high) = transcript.observations[0, field.columns], box_bounds(field.space)
     is_flag = ((low == 0) & (high == 1) & ((values == 0) | (values == 1))) | (low == high)
@@ -152,18 +157,19 @@ def _constant_elements(transcript: Transcript, field: Field) -> list[str]:
 
 
 def _sizes(transcript: Transcript) -> dict[str, float]:
-    """The root mean square of each amount that changes. A large field has the median of its elements'."""
+    """The root mean square of each amount that changes. A long vector has the median of its elements'."""
     sizes = {}
     for field in transcript.fields:
         has_changed = field.has_changed[field.kept]
         if field.kind is not Kind.AMOUNTS or not has_changed.any():
             continue
         of_columns = np.sqrt(np.square(transcript.observations[:, field.columns], dtype=np.float64).mean(axis=0))
-        if len(field.has_changed) > MOST_ELEMENTS:
+        is_judged_alone = has_changed
+        if len(field.has_changed) > MOST_SCALED_ELEMENTS:
             sizes[field.text] = float(np.median(of_columns[has_changed]))
-        else:
-            named = zip(field.column_names, of_columns.tolist(), has_changed, strict=True)
-            sizes |= {name: size for name, size, flag in named if flag}
+            is_judged_alone = has_changed & (of_columns >= HUGE) & (sizes[field.text] < LARGE)
+        named = zip(field.column_names, of_columns.tolist(), is_judged_alone, strict=True)
+        sizes |= {name: size for name, size, flag in named if flag}
     return {name: size for name, size in sizes.items() if size}
 
 
@@ -175,7 +181,10 @@ def _out_of_scale(transcript: Transcript) -> Symptom | None:
             odd[name] = size
     if not odd:
         return None
-    evidence = listed([f"{name}{_whose(transcript)} is typically {size:,.3g}" for name, size in odd.items()], most=3)
+    evidence = listed(
+        [f"{name}{_whose(transcript)} is typically {figure(float(f'{size:.2g}'))}" for name, size in odd.items()],
+        most=3,
+    )
     if rest := [size for name, size in sizes.items() if name not in odd]:
         evidence += f", where the other inputs are about {np.median(rest):.2g}"
     return Symptom(

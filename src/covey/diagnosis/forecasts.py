@@ -11,7 +11,7 @@ from covey.common.arrays import Array, Doubles, Ints
 FOLDS = 4
 MOST_LINEAR, MOST_PRODUCTS, MOST_KINKS = 128, 180, 200  # features of each kind
 ROWS_PER_FEATURE = 8
-PENALTIES = (1e-6, 1e-3, 1e-1)  # for each row, on the weights of nonlinear features
+PENALTIES = ((1e-9, 1e-6), (1e-7, 1e-3), (1e-5, 0.1), (0.03, 10.0))  # for each row, on linear and on other weights
 PRIOR_ROWS = 2.0  # a table's cell shrinks towards 0, as if it had this many more rows there
 MOST_CELLS = 20_000
 
@@ -61,6 +61,14 @@ def features_of(inputs: Doubles) -> tuple[Doubles, int]:
     return np.hstack([np.ones((rows, 1)), linear, products, np.maximum(heights, 0)]), 1 + linear.shape[1]
 
 
+def interactions(first: Doubles, second: Doubles) -> Doubles:
+    """Features that forecast nothing if the columns of `first` are independent of all else, and have a mean of 0."""
+    own = np.hstack([first, np.abs(first), np.maximum(np.abs(first) - 1.5, 0), np.maximum(-first - 1, 0)])
+    left, right = np.indices((first.shape[1], second.shape[1])).reshape(2, -1)
+    pairs = np.random.default_rng(0).permutation(len(left))[: min(MOST_PRODUCTS, len(first) // 100)]
+    return np.hstack([own - own.mean(axis=0), first[:, left[pairs]] * second[:, right[pairs]]])
+
+
 class Ridge:
     """Ridge regressions, one for each fold, which are fitted to all the other folds. Rows are sorted by fold."""
 
@@ -84,9 +92,10 @@ class Ridge:
 def errors_without_memory(inputs: Doubles, targets: Doubles, folds: Ints) -> Doubles:
     """Each target gets the penalty that suits it best."""
     features, linear = features_of(inputs)
-    penalties = [np.where(np.arange(features.shape[1]) < linear, 1e-4 * penalty, penalty) for penalty in PENALTIES]
+    penalties = [np.where(np.arange(features.shape[1]) < linear, *pair) for pair in PENALTIES]
     best = targets.copy()
     for errors in Ridge(features, folds).errors(targets, penalties):
+        errors = targets - (targets - errors).clip(targets.min(axis=0), targets.max(axis=0))  # no wild extrapolation
         is_better = np.square(errors).sum(axis=0) < np.square(best).sum(axis=0)
         best[:, is_better] = errors[:, is_better]
     return best

@@ -1,6 +1,8 @@
 """A transcript as a problem of forecasting: the present and the past of each step, and what followed it."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +12,19 @@ from covey.diagnosis.forecasts import FOLDS, Code, binned
 from covey.diagnosis.time_limits import hidden_time_limit
 from covey.diagnosis.transcript import Transcript
 
-MOST_ROWS, MOST_VALUES = 15_000, 1_500_000
+MOST_ROWS, MOST_VALUES = 12_000, 1_200_000
 FEWEST_BLOCKS = 32
 MOST_TARGETS = 32  # of the observation's columns
 MOST_LINEAR_LAGS, MOST_PAST_COLUMNS = 16, 64
 MOST_TABLE_LAGS, MOST_VARIABLES, MOST_LAGGED_CODES = 64, 12, 136
+COARSE_BINS, FINE_BINS, MOST_FINE_COLUMNS = 4, 32, 64
 MOST_CATEGORIES, MOST_CONTEXTS = 64, 256
-REWARD, END = "the reward", "the end of the episode"
+
+
+class Target(NamedTuple):
+    name: str
+    values: Doubles
+    column: int | None = None  # of `History.inputs`, if it is that column's change
 
 
 def standardised(values: Array) -> Doubles:
@@ -43,7 +51,7 @@ class History:
         self._raw = transcript.observations[:count, columns]
         self._observations = standardised(self._raw)
         names = transcript.columns
-        self.column_names = [names[at] for at in columns]
+        self._names = [names[at] for at in columns]
 
         blocks = np.cumsum(self._ages % math.ceil(count / FEWEST_BLOCKS) == 0) - 1
         self._order = np.argsort(blocks % FOLDS, kind="stable")
@@ -54,8 +62,8 @@ class History:
 
         changes = np.diff(self._observations, axis=0, prepend=self._observations[:1]) * (self._ages > 0)[:, None]
         is_moving = np.count_nonzero(changes, axis=0)
-        self.watched = np.sort(np.argsort(-is_moving, kind="stable")[: min(MOST_TARGETS, np.count_nonzero(is_moving))])
-        self._last_changes = changes[:, self.watched] / np.sqrt(np.square(changes[:, self.watched]).mean(axis=0))
+        self._watched = np.sort(np.argsort(-is_moving, kind="stable")[: min(MOST_TARGETS, np.count_nonzero(is_moving))])
+        self._last_changes = changes[:, self._watched] / np.sqrt(np.square(changes[:, self._watched]).mean(axis=0))
         self._variables = self._observed_variables()
 
     def __len__(self) -> int:
@@ -71,35 +79,50 @@ class History:
         columns = np.hstack(parts)
         return standardised(columns[:, varying(columns)])
 
-    def outcomes(self) -> dict[str, Doubles]:
+    def outcomes(self) -> list[Target]:
         """The reward and the end, where they vary, each with a variance of 1."""
         transcript = self._transcript
         ends = transcript.terminated.copy()
         if limit := hidden_time_limit(transcript):  # that is a finding of its own
             ends &= transcript.ages + 1 != limit.steps
-        found = {}
-        for name, values in ((REWARD, transcript.rewards), (END, ends)):
+        found = []
+        for name, values in (("the reward", transcript.rewards), ("the end of the episode", ends)):
             values = values[self._order].astype(np.float64)
             if values.std() > 1e-9 * np.abs(values).max():
-                found[name] = (values - values.mean()) / values.std()
+                found.append(Target(name, (values - values.mean()) / values.std()))
         return found
 
-    def next_changes(self) -> Doubles:
-        """Of the watched columns, with a mean square of 1. They are 0 where `has_next` is false."""
-        return np.roll(self._last_changes, -1, axis=0)[self._order]
+    def changes(self) -> list[Target]:
+        """Of the columns that change most often, each with a mean square of 1. They are 0 where `has_next` is false."""
+        changes = np.roll(self._last_changes, -1, axis=0)[self._order]
+        named = zip(self._watched.tolist(), changes.T, strict=True)
+        return [Target(f"the change of {self._names[column]}", values, column) for column, values in named]
+
+    def accelerations(self) -> list[Target]:
+        """How each of those changes differs from the one before it."""
+        is_known = self.has_next & (self.ages > 0)
+        pairs = zip(self.changes(), self._last_changes[self._order].T, strict=True)
+        return [change._replace(values=(change.values - last) * is_known) for change, last in pairs]
 
     def _earlier(self, values: Array, lag: int, before_start: float) -> Array:
         earlier = values[np.maximum(self._order - lag, 0)]
         earlier[self.ages < lag] = before_start
         return earlier
 
+    @functools.cached_property
     def past_columns(self) -> list[Doubles]:
         """For one step back, two steps back and so on: the action, and the change that followed it."""
         actions = self._action_columns(6)[:, :MOST_TARGETS]
-        width = max(1, actions.shape[1] + len(self.watched))
+        width = max(1, actions.shape[1] + len(self._watched))
         lags = min(MOST_LINEAR_LAGS, min(MOST_PAST_COLUMNS, self._count // 10) // width)
         steps = np.hstack([actions, np.roll(self._last_changes, -1, axis=0)])
         return [self._earlier(steps, lag, 0) for lag in range(1, max(1, lags) + 1)]
+
+    def recent_actions(self) -> Doubles:
+        """Each step's own, and those of the steps before it."""
+        actions = self._action_columns(6)[:, :MOST_TARGETS]
+        lags = min(MOST_LINEAR_LAGS, MOST_PAST_COLUMNS // max(1, actions.shape[1]))
+        return np.hstack([self._earlier(actions, lag, 0) for lag in range(lags)])
 
     def _observed_variables(self) -> list[Code]:
         """A category for each choice in the observation, and a few for each amount. Rows are in the order of play."""
@@ -110,21 +133,31 @@ class History:
                 parts = np.split(values, np.cumsum(field.space["n"])[:-1], axis=1)[:MOST_VARIABLES]
                 variables += [binned(part.argmax(axis=1), MOST_CATEGORIES) for part in parts]
             elif field.kind is not Kind.MASK:
-                variables += [binned(values[:, at], 4) for at in varying(values)[:MOST_VARIABLES]]
+                variables += [binned(values[:, at], COARSE_BINS) for at in varying(values)[:MOST_VARIABLES]]
         return [variable for variable in variables if variable.size > 1][:MOST_VARIABLES]
 
     def _action_code(self) -> Code:
         """Of as many of the action's parts as fit."""
         code = Code(np.zeros(self._count, np.int64), 1)
         for column, values in enumerate(self._transcript.actions[: self._count].T):
-            part = binned(values, MOST_CATEGORIES if column < len(self._transcript.choices) else 4)
+            part = binned(values, MOST_CATEGORIES if column < len(self._transcript.choices) else COARSE_BINS)
             if code.size * part.size <= MOST_CATEGORIES:
                 code = code.joined(part)
         return code
 
+    def _last_time_of_action(self, starts: Ints) -> Ints:
+        """For each row, the last one before it in its episode that has the same action, or -1."""
+        keys = np.column_stack([starts, self._transcript.actions[: self._count]])
+        order = np.lexsort(keys.T)
+        is_repeat = (keys[order[1:]] == keys[order[:-1]]).all(axis=1)
+        last_time = np.full(self._count, -1)
+        last_time[order[1:][is_repeat]] = order[:-1][is_repeat]
+        return last_time
+
     def _sorted(self, code: Code) -> Code:
         return Code(code.values[self._order], code.size)
 
+    @functools.cached_property
     def contexts(self) -> list[Code]:
         """The action alone, and with the whole observation if that has few values."""
         action = whole = self._action_code()
@@ -134,20 +167,28 @@ class History:
             return [self._sorted(action)]
         return [self._sorted(action), self._sorted(whole)]
 
+    @functools.cached_property
     def present_codes(self) -> list[Code]:
-        return [self._sorted(variable) for variable in self._variables]
+        """Amounts also come in fine steps, or else their running sums would be the better view of the present."""
+        fine = [binned(values, FINE_BINS) for values in self._raw.T[:MOST_FINE_COLUMNS]]
+        return [self._sorted(code) for code in (*self._variables, *fine)]
 
+    @functools.cached_property
     def past_codes(self) -> list[tuple[Code, int]]:
         """What a memory might hold, each with about how many steps back it reaches."""
         starts = np.arange(self._count) - self._ages
         whole_episode = int(np.quantile(self._ages, 0.99))
-        codes = [(self._sorted(binned(self._ages, 32)), whole_episode)]
+        codes = [(self._sorted(binned(self._ages, FINE_BINS)), whole_episode)]
         for variable in self._variables:
             codes.append((Code(variable.values[starts][self._order], variable.size), whole_episode))
         for values in self._raw.T[:MOST_VARIABLES]:
             sums = np.cumsum(values, dtype=np.float64)
             so_far = (sums - sums[starts] + values[starts]).round(6)
-            codes.append((self._sorted(binned(so_far, 32)), whole_episode))
+            codes.append((self._sorted(binned(so_far, FINE_BINS)), whole_episode))
+        last_time = self._last_time_of_action(starts)
+        for variable in self._variables:  # what the same action led to then
+            values = np.where(last_time < 0, variable.size, variable.values[last_time + 1])
+            codes.append((self._sorted(Code(values, variable.size + 1)), whole_episode))
         variables = [*self._variables, self._action_code()]
         for lag in range(1, min(MOST_TABLE_LAGS, MOST_LAGGED_CODES // len(variables), whole_episode) + 1):
             codes += [(Code(self._earlier(one.values, lag, one.size), one.size + 1), lag) for one in variables]

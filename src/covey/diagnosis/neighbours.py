@@ -12,7 +12,7 @@ MOST_QUERIES, MOST_PRODUCTS = 1500, 1e9
 class Pairs(NamedTuple):
     first: Ints
     second: Ints
-    distance: float  # the median, as a share of the distance between any two steps
+    distance: float  # the median, in standard deviations of the inputs
 
 
 def alike_pairs(inputs: Doubles, blocks: Ints, rows: Ints) -> Pairs:
@@ -39,5 +39,5 @@ def alike_pairs(inputs: Doubles, blocks: Ints, rows: Ints) -> Pairs:
         nearest[queries] = closeness.argmax(axis=1)
     squares = np.square(inputs[:count] - inputs[nearest]).sum(axis=1)
     closer = np.argsort(squares, kind="stable")[: (count + 1) // 2]
-    distance = np.sqrt(np.median(squares[closer]) / (2 * inputs.var(axis=0).sum()))
+    distance = np.sqrt(np.median(squares[closer]))
     return Pairs(rows[closer], rows[nearest[closer]], float(distance))

@@ -15,7 +15,7 @@ from covey.common.watchdog import Watchdog
 from covey.diagnosis.columns import Field, Layout
 from covey.envs.actions import random_row
 from covey.envs.adapter import BaseAdapter
-from covey.envs.agents.adapter import with_agents
+from covey.envs.agents.adapter import AgentsEnv, with_agents
 from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.random_play import RandomAgents, RandomSeat
@@ -23,8 +23,8 @@ from covey.envs.batch.protocol import CONTINUES
 from covey.envs.checking_encoder import CheckingEncoder
 from covey.envs.source import EnvContext, EnvSource
 from covey.envs.turns import TurnEnv
+from covey.envs.vector import VectorEnvAdapter
 
-MASK_KEY = "action_mask"
 SEED = 2**30 + 2**20  # far from those of training and evaluation
 MOST_ERRORS = 20
 
@@ -90,6 +90,7 @@ class Recorder:
         source: EnvSource,
         prepare: Callable[[BaseAdapter], None] | None,
         timeout_seconds: float | None,
+        mask_key: str | None,
         holds: Sequence[int] = (1,),
     ) -> None:
         self.steps, self.error, self.has_several_agents = 0, "", False
@@ -103,21 +104,27 @@ class Recorder:
         self._done: dict[Seat, Track] = {}  # in the episode in progress
         self._env: BaseAdapter | None = None
         self._game: Game | None = None
+        self._copies = 1  # that each step moves. Only the first is recorded
         self._is_watched = False
         self._watched_step: tuple[Any, Floats, float, Any] | None = None
         try:
-            self._start(source, prepare)
+            self._start(source, prepare, mask_key)
         except (Exception, SystemExit) as error:
             self._note(error)
 
-    def _start(self, source: EnvSource, prepare: Callable[[BaseAdapter], None] | None) -> None:
+    def _start(self, source: EnvSource, prepare: Callable[[BaseAdapter], None] | None, mask_key: str | None) -> None:
         with self._globals:
             self._env = env = source.make(EnvContext(source.config, 1, 0, 1))
         if isinstance(env.env, TurnEnv):  # its episodes may be real ones
             return
         if prepare:
             prepare(env)
-        self._agents = RandomAgents(with_agents(env), self._globals, 0, MASK_KEY, None)
+        if isinstance(env, VectorEnvAdapter):
+            self._copies = env.size
+        # As in training, a mask in `info` counts only where the env is one of agents.
+        if not isinstance(env, AgentsEnv) and mask_key not in env.observation_space.get("keys", ()):
+            mask_key = None
+        self._agents = RandomAgents(with_agents(env), self._globals, 0, mask_key, None)
         self.has_several_agents = len(self._agents.cast.spaces) > 1
         self._game = Game(0, self._seat)
         self._game.attach(self._agents.env, None)
@@ -144,11 +151,11 @@ class Recorder:
         if self._game is None:
             return
         if original is not None:
-            steps = min(steps, len(original))
+            steps = min(steps, len(original) * self._copies)
         self._is_watched = watch is not None and not self.has_several_agents
         deadline, errors = perf_counter() + seconds, 0
         with self._globals, Watchdog(self._timeout_seconds) as watchdog:
-            while self.steps < steps and errors < MOST_ERRORS and perf_counter() < deadline:
+            while self.steps + self._copies <= steps and errors < MOST_ERRORS and perf_counter() < deadline:
                 try:
                     outcome = self._step(self._game)
                 except (Exception, SystemExit) as error:
@@ -168,15 +175,14 @@ class Recorder:
     def _step(self, game: Game) -> Outcome:
         if game.is_over:
             self._open, self._done = {}, {}
-            # Each episode has a seed, so that a replay meets the same one whatever its actions have drawn.
-            game.begin_episode(SEED + game.episodes_begun, None)
+            game.begin_episode(None if game.episodes_begun else SEED, None)
         seen, hold = 0, self._holds[(game.episodes_begun - 1) % len(self._holds)]
         for seat in game.due:
             self._act(seat, hold)
             seen = zlib.crc32(seat.player.player.row, seen)
         # An env may write each observation into the same array.
         watched = [(seat, copy.deepcopy(seat.observation)) for seat in game.due if self._is_watched]
-        self.steps += 1
+        self.steps += self._copies
         ended = game.step()
         self._watched_step = None
         for seat, before in watched:

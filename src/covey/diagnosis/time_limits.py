@@ -7,7 +7,6 @@ import numpy as np
 from covey.diagnosis.transcript import Transcript
 
 FEWEST_EPISODES = 5
-SHORTEST_LIMIT = 5  # a shorter episode is a fixed series of decisions
 LEAST_FIT = 0.95  # the share of the time's variance that a sum of columns must explain, to be a clock
 MOST_ROWS, MOST_COLUMNS = 4000, 300
 
@@ -25,7 +24,7 @@ def hidden_time_limit(transcript: Transcript) -> TimeLimit | None:
     limit = int(transcript.lengths.max())
     at_limit = int(np.sum(lengths == limit))
     just_before = int(np.sum((limit - 4 <= lengths) & (lengths < limit)))
-    if limit < SHORTEST_LIMIT or at_limit < FEWEST_EPISODES + 3 * just_before:
+    if limit == 1 or at_limit < FEWEST_EPISODES + 3 * just_before:
         return None
     if _has_clock_columns(transcript, limit) or _sum_tells_time(transcript):
         return None

@@ -122,6 +122,7 @@ def random_transcript(
     prepare: Callable[[BaseAdapter], None] | None = None,
     timeout_seconds: float | None = None,
     watch: Watch | None = None,
+    mask_key: str | None = "action_mask",
 ) -> Transcript:
     """Play at random, for at most `steps` env steps and about `seconds`. With None for those, the result repeats.
 
@@ -133,12 +134,12 @@ def random_transcript(
     limit = math.inf if seconds is None else seconds
     with notices.collecting():  # they are left to training, to which they apply
         started = perf_counter()
-        with contextlib.closing(Recorder(source, prepare, timeout_seconds)) as first:
+        with contextlib.closing(Recorder(source, prepare, timeout_seconds, mask_key)) as first:
             is_quick_to_make = perf_counter() - started <= max(limit, 1.0)
             first.play(steps - replay_steps, (1 - REPLAY_SHARE) * limit, watch=watch)
         replay, spent = Replay(), first.steps
         if first.outcomes and replay_steps and is_quick_to_make and not first.error:
-            with contextlib.closing(Recorder(source, prepare, timeout_seconds, HOLDS)) as second:
+            with contextlib.closing(Recorder(source, prepare, timeout_seconds, mask_key, HOLDS)) as second:
                 second.play(replay_steps, REPLAY_SHARE * limit, first.outcomes)
             replay, spent = _compared(first.outcomes, second.outcomes), spent + second.steps
             first.note_changes_in(second)
