@@ -76,7 +76,7 @@ def measure(name, task, arguments, storage):
     limits = [f"`{one.constraint}`: {one.outcome}, at {interval_text(one.estimate)}" for one in findings]
     return [
         f"{took:.0f} s",
-        ": ".join(filter(None, [result.algorithm, getattr(result, "recipe", "")])),
+        getattr(result, "recipe", result.algorithm),  # a recipe begins with the algorithm
         f"{steps_of(result):,}",
         interval_text(result.evaluation.means["return"]),
         f"{mark}, by {task.source}",
