@@ -89,6 +89,12 @@ def local_mode():
     covey.init(num_cpus=2, num_gpus=0, local_mode=True)
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """For `covey.auto`, where drawing it would take longer than the run."""
+    monkeypatch.setattr("covey.autotune.judging.write_report", lambda stored: stored.folder)
+
+
 @pytest.fixture(scope="session")
 def shared_clusters():
     yield (clusters := [])

@@ -75,12 +75,6 @@ def four_rounds(monkeypatch):
     return rounds
 
 
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing it takes longer than these runs do."""
-    monkeypatch.setattr("covey.autotune.judging.write_report", lambda stored: stored.folder)
-
-
 @pytest.mark.parametrize(
     ("given", "seconds"),
     [

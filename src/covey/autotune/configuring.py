@@ -111,8 +111,10 @@ def first_allowance(
         before += int(step_budget.REPLAY_SHARE * total)
     if is_warm:
         before += trials * teacher_steps(start, int(step_budget.TEACHER_SHARE * total))
-    longest = step_budget.longest_episode(total, costs.longest_seen, costs.time_limit)
-    return step_budget.StepAllowance(total, before, batch_steps(start), min(costs.episode_steps, longest), longest)
+    longest, may_lengthen = step_budget.longest_episode(total, costs), costs.has_ended and not costs.time_limit
+    return step_budget.StepAllowance(
+        total, before, batch_steps(start), min(costs.episode_steps, longest), longest, may_lengthen
+    )
 
 
 def _first_points(shared: Config, start: Start, course: Course) -> list[Config]:

@@ -48,7 +48,7 @@ class _Seen:
     def __init__(self, space: SpaceData, row_list: RowList, steps: Sequence[RawStep]) -> None:
         self.row_list, self._space = row_list, space_at(space, row_list.path)
         if row_list.is_sequence:
-            self._reader = SequenceReader(row_list.path, item_space(space, row_list), self._space["stack"])
+            self._reader = SequenceReader(row_list.path, item_space(space, row_list), self._space["is_stacked"])
         self.tables = [self._table(step.observation) for step in steps]
         following = [self._table(step.next_observation) for step in steps]
         self.lengths = [len(table) for table in (*self.tables, *following)]

@@ -61,7 +61,9 @@ def fixed_from(algorithm: object, network: object, settings: Mapping[str, Any] |
     candidates = CHOSEN_AMONG if algorithm is None else (_algorithm_class(algorithm),)
     if workers is not None:
         workers = whole_number("workers", workers, 1)
-    return Fixed(_those_with(list(together), candidates), together, workers)
+    remaining = _those_with(list(together), candidates)
+    checked = from_data(remaining[0], as_data(remaining[0](**together)))
+    return Fixed(remaining, {name: getattr(checked, name) for name in together}, workers)
 
 
 def _algorithm_class(given: object) -> AlgorithmClass:

@@ -17,7 +17,7 @@ from covey.autotune.fixed import Fixed
 from covey.autotune.survey import Survey, survey
 from covey.autotune.terms import Start, Terms
 from covey.autotune.traits import MOST_STEPS, traits_of
-from covey.common.errors import ConfigError, OptionError
+from covey.common.errors import ConfigError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration, listed
 from covey.envs.scripted import Script
@@ -98,7 +98,7 @@ def open_run(asked: Asked) -> Opening:
         if not asked.fixed.settings:
             raise
         text = PlainDialect(draft.algorithm_class).reworded(str(error))
-        raise OptionError(text, error.option) if isinstance(error, OptionError) else ConfigError(text) from None
+        raise ConfigError(text) from None
 
 
 def _opening(asked: Asked, player: Player | None, seen: Survey, terms: Terms, draft: Start) -> Opening:

@@ -146,7 +146,7 @@ class _BySteps:
         return 1 - self.left / self._allowance.total
 
     def review(self, results: list[Metrics]) -> None:
-        self._allowance.episode_steps = _episode_length(results) or self._allowance.episode_steps
+        self._allowance.follow(_episode_length(results) or self._allowance.episode_steps)
 
     def is_used_up(self, trials: int) -> bool:
         return not step_budget.next_round(self._allowance, self.left, trials, self._interval).iteration_steps
@@ -154,7 +154,10 @@ class _BySteps:
     def next_round(self, trials: int) -> Round:
         steps, episodes = step_budget.next_round(self._allowance, self.left, trials, self._interval)
         midway = self.progress + trials * self._interval * steps / 2 / self._allowance.total
-        return Round({SECONDS: 0, STEPS: max(1, steps), EPISODES: episodes}, midway)
+        changes = {SECONDS: 0, STEPS: max(1, steps), EPISODES: episodes}
+        if self._allowance.may_lengthen:
+            changes[EPISODE_STEPS] = self._allowance.longest_episode
+        return Round(changes, midway)
 
 
 class Pacing:
@@ -226,7 +229,9 @@ class Pacing:
         changes = by_time.changes | by_steps.changes
         changes[STEPS] = max(1, min(changes[STEPS], int(by_time.changes[SECONDS] * self._steps_a_second)))
         changes[EPISODES] = min(changes[EPISODES], by_time.changes.get(EPISODES, budget.MOST_EPISODES))
-        changes.pop(EPISODE_STEPS, None)  # the count of steps reckons with the first limit
+        if EPISODE_STEPS in by_time.changes:
+            reckoned = self._course.steps.longest_episode if self._course.steps else math.inf
+            changes[EPISODE_STEPS] = min(by_time.changes[EPISODE_STEPS], reckoned)
         return Round(changes, max(by_steps.midway, by_time.midway))
 
     def verdict_limit(self, is_hurried: bool) -> TimeLimit:

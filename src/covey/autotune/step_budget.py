@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from covey.autotune.budget import FEWEST_EPISODES, MOST_EPISODES, ROUNDS, Division
+from covey.autotune.budget import ENDLESS_EPISODE, FEWEST_EPISODES, MOST_EPISODES, ROUNDS, Costs, Division
 from covey.common.errors import ConfigError
 
 SURVEY_SHARE, RANDOM_SHARE, TEACHER_SHARE, SELECTION_SHARE = 0.02, 0.05, 0.1, 0.12  # of the budget
@@ -14,6 +14,7 @@ LONGEST_SHARE = 0.1  # the most that one episode is reckoned to take
 RESERVED_SHARE = 0.06  # the most that is kept back in case the last round's episodes run as long as they are let
 VERDICT_SHARE, FEWEST_JUDGED = 0.2, 10  # these come on top of the budget
 PROBE_STEPS = 100  # what timing an env and trying a second copy take, about
+HEADROOM = 4  # how many times their mean length episodes may run before they are cut
 FEWEST_STEPS, FEWEST_ROUNDS, MOST_ITERATIONS = 1000, 3, 10
 
 
@@ -24,6 +25,14 @@ class StepAllowance:
     batch_steps: int  # an iteration has a multiple of these
     episode_steps: float  # of the episodes after a round, as they are now
     longest_episode: int  # that one of those is reckoned to take at most
+    may_lengthen: bool = False  # whether that is a cut of covey's own, which gives way to longer episodes
+
+    def follow(self, episode_steps: float) -> None:
+        """Take in the mean length of a round's episodes."""
+        self.episode_steps = episode_steps
+        if self.may_lengthen:
+            roomy = min(HEADROOM * episode_steps, LONGEST_SHARE * self.total)
+            self.longest_episode = max(self.longest_episode, int(roomy))
 
 
 class StepRound(NamedTuple):
@@ -39,11 +48,13 @@ def require_enough(steps: int, episode_steps: int = 0) -> None:
         raise ConfigError(f"A budget of {steps:,} steps is too small. Allow {least:,} or more{why}.")
 
 
-def longest_episode(total: int, seen_steps: int, time_limit: int | None) -> int:
-    """Where the env has no time limit, the episodes after each round are cut at this."""
-    if time_limit:
-        return min(time_limit, int(LONGEST_SHARE * total))
-    return min(max(2 * seen_steps, total // 100), int(LONGEST_SHARE * total))
+def longest_episode(total: int, costs: Costs) -> int:
+    """Where the env has no time limit, the episodes after the first round are cut at this."""
+    if costs.time_limit:
+        return min(costs.time_limit, int(LONGEST_SHARE * total))
+    if costs.has_ended:
+        return min(2 * costs.longest_seen, int(LONGEST_SHARE * total))
+    return min(ENDLESS_EPISODE, int(SURVEY_SHARE * total))
 
 
 def _rounds(allowance: StepAllowance) -> int:
@@ -84,7 +95,6 @@ def divide(allowance: StepAllowance, trials: int, copies: int, by_time: Division
     if by_time:
         steps, episodes = min(steps, max(1, int(expected / ROUNDS / interval))), min(episodes, by_time.selecting)
         teacher_steps, seconds = min(teacher_steps, by_time.teacher_steps), by_time.training_seconds
-        allowance.longest_episode = min(allowance.longest_episode, by_time.longest_episode)
     evaluators = by_time.evaluators if by_time else copies
     longest = allowance.longest_episode
     return Division(seconds, interval, 0, episodes, longest, teacher_steps, steps, min(evaluators, episodes))
