@@ -107,7 +107,7 @@ def expected_steps(env: Survey, terms: Terms, recipe: Recipe, layout: Layout) ->
 def with_activations(env: Survey, terms: Terms, recipes: list[Recipe], trials: int) -> list[Recipe]:
     """ReLU fits thresholds and limits far better, but may stop exploring before it has found a rare reward.
 
-    So where a trial is free, a rival with tanh races it. That gets novelty too, if random play has met only costs.
+    So where a trial is free, ReLU and tanh race. The second gets novelty too, if random play has met only costs.
     """
     favourite = recipes[0]
 
@@ -119,10 +119,14 @@ def with_activations(env: Survey, terms: Terms, recipes: list[Recipe], trials: i
     is_delicate = has_images(env) or env.is_zero_sum or "novelty" in favourite.settings
     if terms.is_warm or (len(recipes) > 1 and not is_delicate):
         return [given("relu", recipe) for recipe in recipes]
-    if is_delicate or trials == 1 or "network" in favourite.settings | dict(terms.fixed.settings):
+    has_network = "network" in favourite.settings | dict(terms.fixed.settings)
+    if len(recipes) > 1 or trials == 1 or has_network or has_images(env) or env.is_zero_sum:
         return [given("tanh", recipe) for recipe in recipes]
+    if "novelty" in favourite.settings:
+        return [given("tanh", favourite), given("relu", favourite, "ReLU")]
     explorer = given("tanh", favourite, "tanh")
-    if not env.traits.has_been_paid and terms.fixed.algorithms[0] is PPO and "novelty" not in terms.fixed.settings:
+    may_have_novelty = terms.fixed.algorithms[0] is PPO and "novelty" not in terms.fixed.settings
+    if may_have_novelty and not (env.traits.has_been_paid or terms.is_constrained):
         explorer = Recipe((*explorer.options, Option("novelty", {"novelty": 1.0})))
     return [given("relu", favourite), explorer]
 
