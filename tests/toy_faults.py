@@ -61,6 +61,8 @@ class Walk(gymnasium.Env):
     def observe(self, place, time):
         angle = 2 * np.pi * time / 20
         clocks = {None: [], "count": [time / 20], "dial": [np.sin(angle), np.cos(angle)], "flag": [time == 19]}
+        if self.clock == "rough":
+            return np.array([place, time + self.np_random.normal()], np.float32)
         return np.array([place, *clocks[self.clock]], np.float32)
 
     def reset(self, *, seed=None, options=None):

@@ -132,6 +132,10 @@ def test_a_healthy_env_has_no_symptom(env, config):
     assert symptoms_of(env, **config) == {}
 
 
+def test_a_number_that_only_tends_to_grow_is_no_clock():
+    assert "time limit as termination" in symptoms_of(faults.Walk, 400, terminates=True, clock="rough")
+
+
 def test_a_cost_for_each_step_is_healthy_if_held_actions_end_an_episode_sooner():
     class Corridor(gymnasium.Env):
         observation_space, action_space = faults.box(1), spaces.Discrete(2)

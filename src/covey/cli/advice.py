@@ -49,7 +49,7 @@ def _about_time(mean_duration: float) -> list[tuple[str, str]]:
 def advice(
     name: str, env_config: dict[str, Any], seen: Survey, cpus: int, settings: dict[str, Any], needs_memory: bool
 ) -> list[tuple[str, str]]:
-    """`settings` are those that the env's observations need. `covey auto` takes none."""
+    """`settings` are those that the env's observations need. Of those, `covey auto` finds only the network itself."""
     from ruamel.yaml import YAML
 
     lines = []
@@ -64,10 +64,11 @@ def advice(
     writer.dump(experiment, page)
     flags = "".join(f" --env-config {quoted(f'{key}={value}')}" for key, value in env_config.items())
     flags += import_flags(needed_imports({}) or []) or ""
-    if not settings:
+    suits_auto = settings.keys() <= {"network"}
+    if suits_auto:
         lines.append(("Try", f"covey auto {quoted(name)}{flags} --budget 2m"))
     return [
         *lines,
-        ("Start", f"{'' if settings else 'or '}save these lines as start.yaml, for covey tune:"),
+        ("Start", f"{'or ' if suits_auto else ''}save these lines as start.yaml, for covey tune:"),
         *(("", line) for line in page.getvalue().splitlines()),
     ]

@@ -6,7 +6,7 @@ from covey.common.wording import counted, figure, listed
 from covey.diagnosis.columns import Field, Kind
 from covey.diagnosis.hidden_state import HiddenState, hidden_state
 from covey.diagnosis.symptom import Symptom
-from covey.diagnosis.time_limits import hidden_time_limit
+from covey.diagnosis.time_limits import may_show_time, terminating_limit
 from covey.diagnosis.transcript import FEWEST_EPISODES, Transcript, count_of_commonest
 from covey.envs.spaces import box_bounds
 
@@ -105,8 +105,8 @@ def _hidden_state(hidden: HiddenState) -> Symptom | None:
 
 
 def _time_limit(transcript: Transcript) -> Symptom | None:
-    limit = hidden_time_limit(transcript)
-    if limit is None or limit.steps < SHORTEST_LIMIT:
+    limit = terminating_limit(transcript)
+    if limit is None or limit.steps < SHORTEST_LIMIT or may_show_time(transcript, limit.steps):
         return None
     share = f"All {limit.of:,}" if limit.episodes == limit.of else f"{limit.episodes:,} of the {limit.of:,}"
     return Symptom(

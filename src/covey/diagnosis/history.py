@@ -9,7 +9,7 @@ import numpy as np
 from covey.common.arrays import Array, Doubles, Ints
 from covey.diagnosis.columns import Kind
 from covey.diagnosis.forecasts import FOLDS, Code, binned
-from covey.diagnosis.time_limits import hidden_time_limit
+from covey.diagnosis.time_limits import terminating_limit
 from covey.diagnosis.transcript import Transcript
 
 MOST_ROWS, MOST_VALUES = 12_000, 1_200_000
@@ -83,7 +83,7 @@ class History:
         """The reward and the end, where they vary, each with a variance of 1."""
         transcript = self._transcript
         ends = transcript.terminated.copy()
-        if limit := hidden_time_limit(transcript):  # that is a finding of its own
+        if limit := terminating_limit(transcript):  # that is a finding of its own
             ends &= transcript.ages + 1 != limit.steps
         found = []
         for name, values in (("the reward", transcript.rewards), ("the end of the episode", ends)):

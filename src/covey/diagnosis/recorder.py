@@ -26,7 +26,7 @@ from covey.envs.turns import TurnEnv
 from covey.envs.vector import VectorEnvAdapter
 
 SEED = 2**30 + 2**20  # far from those of training and evaluation
-MOST_ERRORS = 20
+MOST_ERRORS = 20  # in a row
 
 Watch = Callable[[Any, Floats, float, Any], None]  # an observation, the action's row, the reward, the next observation
 
@@ -166,6 +166,7 @@ class Recorder:
                     continue
                 finally:
                     watchdog.feed()
+                errors = 0
                 self.outcomes.append(outcome)
                 if watch and self._watched_step:
                     watch(*self._watched_step)

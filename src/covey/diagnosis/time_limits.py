@@ -7,7 +7,7 @@ import numpy as np
 from covey.diagnosis.transcript import Transcript
 
 FEWEST_EPISODES = 5
-LEAST_FIT = 0.95  # the share of the time's variance that a sum of columns must explain, to be a clock
+MOST_CLOCK_ERROR = 0.5  # steps. A total that merely grows with time, such as cash, does not tell which step is the last
 MOST_ROWS, MOST_COLUMNS = 4000, 300
 
 
@@ -17,18 +17,21 @@ class TimeLimit(NamedTuple):
     of: int  # all that were terminated
 
 
-def hidden_time_limit(transcript: Transcript) -> TimeLimit | None:
+def terminating_limit(transcript: Transcript) -> TimeLimit | None:
+    """The length that no episode exceeds, if terminations pile up there."""
     lengths = transcript.lengths[transcript.terminated[transcript.bounds[1:] - 1]]
-    if not len(lengths) or not transcript.is_complete:
+    if not len(lengths):
         return None
     limit = int(transcript.lengths.max())
     at_limit = int(np.sum(lengths == limit))
     just_before = int(np.sum((limit - 4 <= lengths) & (lengths < limit)))
     if limit == 1 or at_limit < FEWEST_EPISODES + 3 * just_before:
         return None
-    if _has_clock_columns(transcript, limit) or _sum_tells_time(transcript):
-        return None
     return TimeLimit(limit, at_limit, len(lengths))
+
+
+def may_show_time(transcript: Transcript, limit: int) -> bool:
+    return not transcript.is_complete or _has_clock_columns(transcript, limit) or _sum_tells_time(transcript)
 
 
 def _has_clock_columns(transcript: Transcript, limit: int) -> bool:
@@ -45,4 +48,4 @@ def _sum_tells_time(transcript: Transcript) -> bool:
     rows = rows[:, rows.std(axis=0) > 0][:, :MOST_COLUMNS]
     rows, times = (rows - rows.mean(axis=0)) / rows.std(axis=0), ages - ages.mean()
     weights = np.linalg.solve(rows.T @ rows + 1e-3 * np.eye(rows.shape[1]), rows.T @ times)
-    return bool(np.square(times - rows @ weights).sum() < (1 - LEAST_FIT) * np.square(times).sum())
+    return bool(np.std(times - rows @ weights) < MOST_CLOCK_ERROR)
