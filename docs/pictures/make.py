@@ -35,7 +35,7 @@ def output_of(language, source, names):
 def shortened(output, storage):
     """Without the tables of trials that are still running, and without the suggestions of `covey check`."""
     parts = [part for part in output.strip("\n").split("\n\n") if " running; " not in part.partition("\n")[0]]
-    text = re.split(r"\n  (?:Scale|Try) ", "\n\n".join(parts))[0]
+    text = re.split(r"\n  (?:Signs|Try) ", "\n\n".join(parts))[0]
     return text.replace(str(storage), "~/covey_results")
 
 

@@ -1,5 +1,7 @@
 """Whole runs on observations with texts, grids of categories and fields that are left out."""
 
+import sys
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -80,6 +82,7 @@ def test_check_names_what_must_be_dropped(local_mode):
     flags = "--env-config", "changes_after=1", "--env-config", "has_graph=true", "--seconds", "0.2"
     output = " ".join(invoke("check", "toy_lists:Errand", *flags).split())
     assert "from 'fetch' to 'carry'" in output and "drop_fields: - note - graph" in output
+    assert """--set 'drop_fields=["note", "graph"]'""" in output or sys.platform == "win32"
 
 
 def test_minigrid_is_checked_and_trained_as_it_is(local_mode):

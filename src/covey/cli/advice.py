@@ -1,6 +1,7 @@
 """The end of `covey check`: how to start training on the env."""
 
 import io
+import json
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def _about_time(mean_duration: float) -> list[tuple[str, str]]:
 def advice(
     name: str, env_config: dict[str, Any], seen: Survey, cpus: int, settings: dict[str, Any], needs_memory: bool
 ) -> list[tuple[str, str]]:
-    """`settings` are those that the env's observations need. Of those, `covey auto` finds only the network itself."""
+    """`settings` are those that the env's observations need. `covey auto` finds the network by itself."""
     from ruamel.yaml import YAML
 
     lines = []
@@ -64,11 +65,11 @@ def advice(
     writer.dump(experiment, page)
     flags = "".join(f" --env-config {quoted(f'{key}={value}')}" for key, value in env_config.items())
     flags += import_flags(needed_imports({}) or []) or ""
-    suits_auto = settings.keys() <= {"network"}
-    if suits_auto:
-        lines.append(("Try", f"covey auto {quoted(name)}{flags} --budget 2m"))
+    if "drop_fields" in settings:
+        flags += " --set " + quoted(f"drop_fields={json.dumps(settings['drop_fields'], ensure_ascii=False)}")
     return [
         *lines,
-        ("Start", f"{'or ' if suits_auto else ''}save these lines as start.yaml, for covey tune:"),
+        ("Try", f"covey auto {quoted(name)}{flags} --budget 2m"),
+        ("Start", "or save these lines as start.yaml, for covey tune:"),
         *(("", line) for line in page.getvalue().splitlines()),
     ]

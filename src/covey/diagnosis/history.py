@@ -12,7 +12,7 @@ from covey.diagnosis.forecasts import FOLDS, Code, binned
 from covey.diagnosis.time_limits import terminating_limit
 from covey.diagnosis.transcript import Transcript
 
-MOST_ROWS, MOST_VALUES = 12_000, 1_200_000
+MOST_ROWS, MOST_VALUES = 12_000, 700_000
 FEWEST_BLOCKS = 32
 MOST_TARGETS = 32  # of the observation's columns
 MOST_LINEAR_LAGS, MOST_PAST_COLUMNS = 16, 64

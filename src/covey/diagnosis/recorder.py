@@ -78,7 +78,7 @@ class _AgentKind:
         np.minimum(self.lowest, row, out=self.lowest)
         np.maximum(self.highest, row, out=self.highest)
         if self.layout.is_sampled:
-            return row[self.layout.kept]
+            return row.take(self.layout.kept)
         return row.copy()
 
 
