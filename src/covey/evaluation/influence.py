@@ -251,6 +251,9 @@ def _notes(sample: StepSample, replay: _Replay) -> list[str]:
 def influences_on(name: str, sample: StepSample, seconds: float) -> tuple[Influences, list[Field]]:
     """From as many decisions as about `seconds` of CPU time allow. The fields that it lists come too."""
     found = Influences(policy=name, decisions=0, fields=[], weaker=0, constant=[], notes=[])
+    if sample.policy._description.correction:
+        found["notes"] = ["This is left out, since most of each action comes from the rule that the policy corrects."]
+        return found, []
     if sum(map(len, sample.sequences)) < FEWEST_DECISIONS:
         found["notes"] = [f"It made fewer than {FEWEST_DECISIONS} decisions, which is too few to tell."]
         return found, []

@@ -64,6 +64,7 @@ class Players:
         known: Config | None = None,
     ) -> None:
         self.env, self._substitute, self._explore = env, substitute, explore
+        self._known_rule = (known or {}).get("correct")
         self._agents, self._rng = list(env.cast.spaces), np.random.default_rng()
         if opponent and self._agents == [ONLY_AGENT]:
             raise ConfigError(f"--opponent needs an env of several agents, and {env.name} has one.")
@@ -170,7 +171,8 @@ class Players:
                 f"The policy observes {space_text(trained.observation_space)}, and {self.env.name} gives "
                 f"{space_text(observed)}."
             )
-        return stored_policy(stored, name, self._rng, lengths=lengths)
+        rule = self._known_rule if self._casting and stored is self._casting.stored else None
+        return stored_policy(stored, name, self._rng, lengths=lengths, rule=rule)
 
     def _new_script(self, script: Script, seat: Seat) -> CheckedPlayer:
         observed, acted = self.env.spaces(seat.agent, seat.observation)

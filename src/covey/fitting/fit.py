@@ -40,6 +40,7 @@ def fit(
     search: Search | None = None,
     agents: Agents | None = None,
     warm_start: Any = None,
+    correct: Any = None,
     callbacks: Sequence[Callback] = (),
     cluster: str | None = None,
     name: str | None = None,
@@ -78,6 +79,8 @@ def fit(
         agents: Who plays which agent, in an env that has several. By default they share one policy.
         warm_start: What to copy before training: a function from an observation to an action, a data set, or the
             folder of an earlier run.
+        correct: A rule to improve on: a function from an observation to a continuous action. The policy calls it, and
+            learns what to add to its action.
         callbacks: Functions that get a `Progress` after each iteration, in this process. One that returns True stops
             that trial.
         cluster: The address of a Ray cluster to run the trials on, or "auto" on one of its nodes.
@@ -110,6 +113,7 @@ def fit(
         search=search,
         agents=agents,
         warm_start=warm_start,
+        correct=correct,
         name=name,
         storage_path=storage_path,
         resume=resume,

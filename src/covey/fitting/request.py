@@ -27,8 +27,11 @@ from covey.search.constraints import EVALUATION
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules
 from covey.store import values
+from covey.store.experiment import StoredExperiment, earlier_runs
+from covey.store.files import safe_name
 from covey.store.remote import storage_folder
-from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, kind_of, result_key
+from covey.trials.correcting import measured_scale
+from covey.trials.plain_dialect import ITERATION_STEPS, PLANNED_STEPS, PlainDialect, kind_of, result_key
 from covey.trials.plain_settings import as_data
 from covey.trials.resuming import resumed
 
@@ -58,6 +61,7 @@ class Request:
     search: Search | None = None
     agents: Agents | None = None
     warm_start: Any = None
+    correct: Any = None
     name: str | None = None
     storage_path: str | os.PathLike[str] | None = None
     resume: bool = False
@@ -71,6 +75,8 @@ def launch_for(request: Request, stoppers: Sequence[Stopper] = ()) -> Launch:
         spec = http_request.adapted(_spec_for(request, stoppers))
     else:
         spec = _spec_for(request, stoppers)
+    if request.correct is not None:
+        spec = _with_correction(spec, request)
     if not request.resume:
         return Launch(spec)
     try:
@@ -107,6 +113,25 @@ def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
         **goal_fields,
         **search_fields(request.search or Search(), space, kind, steps, seed),
     )
+
+
+def _with_correction(spec: ExperimentSpec, request: Request) -> ExperimentSpec:
+    """All trials share the scale that is measured in the first one's env."""
+    options = {"correct": request.correct, "correct_scale": [1.0]}
+    settings, _ = PlainDialect(type(request.algorithm)).settings(spec.variant(0).config | options)
+    scale = _stored_scale(spec, request.correct) if request.resume else None
+    options["correct_scale"] = scale or measured_scale(settings.find_env(), request.correct)
+    return dataclasses.replace(spec, space=spec.space | options)
+
+
+def _stored_scale(spec: ExperimentSpec, rule: Any) -> list[float] | None:
+    """That of an earlier run of this rule and env, since an env that ignores its seed would measure differently."""
+    wanted = values.encode({"correct": rule} | {key: spec.space[key] for key in ("env", "env_config", "horizon")})
+    for folder in earlier_runs(spec.storage, safe_name(spec.name or spec.kind.name, 100), is_dated=not spec.name):
+        space = StoredExperiment(folder).settings["space"]
+        if all(space.get(key) == value for key, value in wanted.items()):
+            return list(space["correct_scale"])
+    return None
 
 
 def _require_kinds(request: Request) -> None:

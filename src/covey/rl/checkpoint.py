@@ -12,6 +12,7 @@ from covey import nn
 from covey.common import secrets
 from covey.common.errors import ConfigError
 from covey.common.wording import listed, suggestion
+from covey.envs.correction import Correction, Rule, find_rule
 from covey.envs.images import Image
 from covey.envs.lists import Pointer, RowList
 from covey.envs.source import is_users_code
@@ -50,6 +51,7 @@ _HEAD = (
     "is_noisy",
 )
 _IMAGE = "path", "shape", "is_bytes", "highest"
+_CORRECTION = "rule_name", "scale"
 _SETS = "width", "attention", "heads"
 _LIST = "path", "rows", "is_sequence", "mask"
 _POINTER = "choice", "list_index", "before", "after"
@@ -142,6 +144,8 @@ def policy_facts(description: PolicyDescription, exploration: Exploration) -> St
         "whole_space": description.whole_space,
         "texts": description.texts,
     }
+    if description.correction:
+        parts["correction"] = _written(description.correction, _CORRECTION)
     return {
         "description": _written(description, _AROUND + _OF_AGENTS) | parts,
         "exploration": _written(exploration, _EXPLORATION),
@@ -162,6 +166,7 @@ def read_description(data: State) -> PolicyDescription:
         pointers=tuple(Pointer(**_read(pointer, _POINTER)) for pointer in data.get("pointers", ())),
         whole_space=data.get("whole_space"),
         texts=_as_tuples(data.get("texts", ())),
+        correction=Correction(**_read(data["correction"], _CORRECTION)) if "correction" in data else None,
     )
 
 
@@ -198,8 +203,12 @@ def stored_policy(
     custom_model: Any = None,
     custom_model_config: Mapping[str, Any] | None = None,
     lengths: resizing.Lengths = (),
+    rule: Any = None,
 ) -> Policy:
-    """`lengths` are the rows that the observation's lists are to have room for, in the place of training's."""
+    """`lengths` are the rows that the observation's lists are to have room for, in the place of training's.
+
+    `rule` is the one that the policy corrects, if the caller has it at hand. Else that is found by its name.
+    """
     state, description = stored.state["policies"][name], stored.description(name)
     if (custom_model or custom_model_config) and not description.body.is_custom:
         raise ConfigError("This checkpoint has a built-in network. Leave custom_model and custom_model_config out.")
@@ -209,6 +218,9 @@ def stored_policy(
         critics=tuple(map(_critic_with_code, state["description"]["critics"])),
         backend="torch" if stored.state["config"].get("learner") == "torch" else "auto",
     )
+    if correction := description.correction:
+        found = find_rule(rule) if rule else _loaded_rule(correction.rule_name)
+        description = dataclasses.replace(description, correction=dataclasses.replace(correction, rule=found))
     exploration = Exploration(**_read(state["exploration"], _EXPLORATION))
     fitted = resizing.resized(description, lengths or description.lengths)
     return Policy(
@@ -218,6 +230,17 @@ def stored_policy(
         exploration,
         seed,
         len(stored.seats.get(name, ())) > 1,
+    )
+
+
+def _loaded_rule(rule_name: str) -> Rule:
+    module_name, _, name = rule_name.partition(":")
+    found = values.among_loaded(module_name, name)
+    if inspect.isfunction(found) and is_users_code(found):
+        return found
+    raise ConfigError(
+        f"The policy corrects the rule {rule_name}. That is code, which is never loaded on a stored file's word. "
+        f"Import it first (on the command line, --import {'FILE.py' if module_name == '__main__' else module_name})."
     )
 
 

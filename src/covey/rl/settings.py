@@ -80,6 +80,8 @@ class Settings:
     warm_start: Any = None
     warm_start_steps: Count = 20_000
     warm_start_critic_steps: Whole = 10_000
+    correct: Any = None  # a rule, to whose action the policy's output is added
+    correct_scale: list[Positive] | None = None  # for each number of the action: what an output of 1 adds to it
 
     # How a data set is read
     input_read_schema: dict[str, str | list[str] | None] = field(default_factory=dict)  # None: no column has that role
@@ -272,6 +274,25 @@ class Settings:
         for option in ("reshape_rewards", "info_keys"):
             if getattr(self, option) and self.learns_from_data:
                 yield option, f"{option} works on an env's steps, and this algorithm takes none. Change the data set."
+        if self.correct is not None:
+            yield from self._correction_conflicts()
+
+    def _correction_conflicts(self) -> Iterator[tuple[str, str]]:
+        if not self.can_correct:
+            yield "correct", "correct works with PPO, A2C, APPO and IMPALA. Use one, or give the rule as warm_start."
+        if self.warm_start is not None:
+            yield "correct", "correct starts from its rule, and warm_start from a copy. Keep one of the two."
+        if self.model.custom_model:
+            yield "correct", "correct cannot make a custom_model start at 0. Write the network with covey.nn."
+        if self.multiagent.needs_agents or self.vectorize or self.has_clients:
+            yield "correct", "correct needs a plain env with one agent, and no vector env or clients."
+        if self.correct_scale is None:
+            yield "correct_scale", "correct needs correct_scale, with a first size of correction for each number."
+
+    @property
+    def can_correct(self) -> bool:
+        """Whether the algorithm can learn a correction to a rule."""
+        return False
 
     @property
     def needs_step_notes(self) -> bool:
@@ -312,6 +333,7 @@ class Settings:
         )
         for name in ("warm_start_steps", "warm_start_critic_steps"):
             yield from self.idle(name, self.warm_start is None, "there is no warm_start")
+        yield from self.idle("correct_scale", self.correct is None, "there is no rule to correct")
         for name in ("input_read_schema", "input_allow_pickle", "actions_in_input_normalized"):
             yield from self.idle(name, self.warm_start is None and not self.learns_from_data, "there is no data set")
         for limit in map(Limit.of, self.constraints):

@@ -23,6 +23,7 @@ from covey.rl.settings import Settings
 from covey.rl.warm_start import teacher
 from covey.store.segments import PATH_LENGTH
 from covey.trials import http_runs
+from covey.trials.correcting import loadable_rule
 from covey.trials.dialect import Dialect
 from covey.trials.planned_policies import PlannedPolicies
 from covey.trials.preview import Preview, Seen
@@ -69,6 +70,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         facts["Limits"] = _limits_text(settings)
     if settings.warm_start is not None:
         facts["Starts"] = teacher.summary(teacher.find_teacher(settings), settings)
+    if settings.correct is not None:
+        facts["Starts"] = f"as {loadable_rule(settings.correct).__name__}, and learns what to add to that rule's action"
     if source and source.is_atari:
         facts["Env"] = atari.summary(source.config)
     if is_vector := seen.is_vector or settings.vectorize:

@@ -27,6 +27,7 @@ _OF_RUN = frozenset(
         *("env", "env_config", "horizon", "seed", "num_workers", "warm_start", "multiagent", "info_metrics"),
         *("evaluation_interval", "evaluation_duration", "evaluation_config", "evaluation_same_episodes"),
         *("evaluation_num_workers", "num_gpus", "constraints", PLANNED_STEPS, ITERATION_STEPS),
+        *("correct", "correct_scale"),
     }
 )
 # The settings that decide which weights there are, or what a checkpoint holds for each step.

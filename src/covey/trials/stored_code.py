@@ -17,7 +17,7 @@ from covey.store.values import Code
 vouched_for: set[str] = {"__main__"}
 registered_names: set[str] = set()  # of models, which a stored config may then name
 _CODE_KEYS = ("env", "callbacks", "callbacks_class", "custom_model")
-_SCRIPT_KEYS = ("policy_mapping_fn", "policy_class", "opponents")
+_SCRIPT_KEYS = ("policy_mapping_fn", "policy_class", "opponents", "correct")
 _USERS_OWN = ("env_config", "custom_model_config")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from covey.common.arrays import Doubles, Floats
 from covey.common.errors import ConfigError
 from covey.envs.actions import ActionShape, Decode, action_decoder, action_shape, discrete_options
+from covey.envs.correction import Correction
 from covey.envs.list_encoder import ListEncoder
 from covey.envs.lists import Pointer, RowList, find_lists, require_masks_kept, require_no_sequence
 from covey.envs.observations import ConstantTexts, ObservationEncoder, Table
@@ -51,6 +52,7 @@ class PolicyDescription:
     pointers: tuple[Pointer, ...] = ()
     whole_space: SpaceData | None = None  # of the env's observations, if those have further fields
     texts: tuple[FieldPath, ...] = ()  # the further fields that are left out only because they never change
+    correction: Correction | None = None  # if its outputs are added to a rule's action
     # Where it is to run, which is no part of what it is.
     backend: str = field(default="auto", compare=False)  # the option `learner`
     has_gpu_workers: bool = field(default=False, compare=False)
@@ -74,6 +76,9 @@ class PolicyDescription:
             require_masks_kept(lists, spaces.observations, model.set_masks)
         else:
             require_no_sequence(seen, spaces.actions)
+        correction = None
+        if settings.correct is not None:
+            correction = Correction.of(settings.correct, tuple(settings.correct_scale or ()), spaces.actions)
         return cls(
             seen,
             spaces.actions,
@@ -91,6 +96,7 @@ class PolicyDescription:
             pointers,
             None if seen == spaces.observations else spaces.observations,
             texts,
+            correction,
             settings.learner,
             bool(settings.num_gpus_per_worker),
         )
@@ -110,6 +116,7 @@ class PolicyDescription:
             *(("critic", *pair) for pair in zip(self.critics, other.critics, strict=False)),
             ("observation_filter", self.filters_observations, other.filters_observations),
             ("normalize_actions", self.normalize_actions, other.normalize_actions),
+            ("correction", self.correction, other.correction),
             ("set of lists", self.lists, other.lists),
             ("way of picking rows", self.pointers, other.pointers),
             ("observation size", self.vector_size, other.vector_size),
@@ -249,4 +256,7 @@ class PolicyDescription:
         return frames.reshape(len(frames), -1)
 
     def new_decoder(self) -> Decode:
+        """With a `correction`, it gives the amounts to add to the rule's action."""
+        if self.correction:
+            return functools.partial(self.correction.amounts, space=self.action_space)
         return action_decoder(self.action_space, self.normalize_actions, self.clip_actions)

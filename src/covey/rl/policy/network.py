@@ -100,6 +100,8 @@ class Network(nn.Module, abc.ABC):
         """Heads are drawn last, so that the number of actions does not change the hidden layers."""
         variables = self.variables()
         drawn = {name: variables[name].initial(rng) for name in sorted(variables, key=lambda name: ".head." in name)}
+        if self._description.correction:  # so that it starts out as the rule
+            drawn |= {name: np.zeros_like(drawn[name]) for name in drawn if name.startswith("policy.head.")}
         return {name: drawn[name] for name in variables}
 
     def checked(self, weights: NamedWeights) -> NamedWeights:

@@ -16,6 +16,7 @@ from covey.common.errors import ConfigError, EnvError
 from covey.common.notices import notify
 from covey.envs.actions import Decode
 from covey.envs.agents import masks
+from covey.envs.correction import Corrector, with_arrays
 from covey.envs.list_encoder import ListEncoder
 from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import gymnasium_space
@@ -67,6 +68,10 @@ class Policy:
         self._memory: History | None = None
         self._agents_memories: dict[Any, History] = {}
         self._by_lengths: dict[resizing.Lengths, tuple[PolicyDescription, ObservationEncoder, Decode, Inference]] = {}
+        self._corrector: Corrector | None = None
+        if description.correction:
+            assert description.correction.rule
+            self._corrector = Corrector(description.correction.rule, description.action_space)
         self._use_lengths(description.lengths)
         self.weights.update(self._inference.network.checked(self.weights))
         self._inference.load(self.weights)
@@ -143,7 +148,8 @@ class Policy:
         if agent_id is not None and self.has_memory:
             if agent_id not in self._agents_memories:
                 self._agents_memories[agent_id] = self._new_memory(1)
-            return self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)[0][0]
+            actions, _ = self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)
+            return self._with_rule(observations, actions)[0]
         if self._is_shared and self.has_memory:
             notify("This policy has memory, and played several agents. To play more than one, give act() an agent_id.")
         return self.act_batch(observations, explore, rewards)[0]
@@ -160,8 +166,17 @@ class Policy:
         self, observations: Iterable[Any], explore: bool = False, rewards: Sequence[float] | None = None
     ) -> list[Any]:
         """An action for each observation, as `act` gives it. Each place in the batch has its own memory."""
+        observations = list(observations)
         raw = self._encode(observations)
-        return self._act(raw, self._kept_memory(len(raw)), explore, rewards)[0]
+        actions, _ = self._act(raw, self._kept_memory(len(raw)), explore, rewards)
+        return self._with_rule(observations, actions)
+
+    def _with_rule(self, observations: Sequence[Any], actions: list[Any]) -> list[Any]:
+        """The env's actions. Those of a policy that corrects a rule are the amounts to add to the rule's."""
+        if not self._corrector:
+            return actions
+        given = [with_arrays(observation, self._trained.spaces.observations) for observation in observations]
+        return list(map(self._corrector.action, given, actions))
 
     def value(self, observation: Any, *, info: Any = None) -> float:
         """The estimate of the discounted return, on the scale of the rewards that it learned from.
@@ -241,6 +256,11 @@ class Policy:
         from covey.rl.policy.export.files import write_model
 
         description = self._trained
+        if description.correction:
+            raise ConfigError(
+                f"This policy corrects {description.correction.rule_name}, and an ONNX model cannot hold that code. "
+                "Use covey.load_policy or covey serve, or train with warm_start in the place of correct."
+            )
         if rows is not None:
             if not description.lists:
                 raise ConfigError("rows is for a policy whose network is an nn.Sets. Leave it out.")
@@ -305,7 +325,8 @@ class Policy:
         if self.has_memory:
             memory.take_state(state if state is not None else [])
         rewards = None if reward is None else [reward]
-        (action,), value = self._act(raw, memory, explore, rewards, has_value)
+        actions, value = self._act(raw, memory, explore, rewards, has_value)
+        (action,) = self._with_rule([observation], actions)
         return action, memory.as_state(), math.nan if value is None else value
 
     def _encode(self, observations: Iterable[Any]) -> Floats:

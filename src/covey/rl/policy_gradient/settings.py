@@ -105,6 +105,10 @@ class OnPolicySettings(GradientSettings):
     def can_steer(self) -> bool:
         return self.use_critic and not self.samples_while_learning
 
+    @property
+    def can_correct(self) -> bool:
+        return True
+
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
         asks_to_share = self.model.vf_share_layers and not type(self)().model.vf_share_layers

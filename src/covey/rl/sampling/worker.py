@@ -19,6 +19,7 @@ from covey.envs.batch.protocol import EpisodeSummary
 from covey.envs.batch.slot import Adapter
 from covey.envs.changes import Setup
 from covey.envs.compiled.parameters import ParameterKeeper
+from covey.envs.correction import CorrectedEnv, correctable, find_rule
 from covey.envs.provenance import Provenance, of_env
 from covey.envs.source import EnvContext
 from covey.rl.compiled_envs import compile_if_asked
@@ -81,6 +82,8 @@ def env_context(recipe: WorkerRecipe, worker_index: int, index: int, is_replacem
 
 def make_env(recipe: WorkerRecipe, context: EnvContext) -> Any:
     env = recipe.source.make(context)
+    if recipe.settings.correct is not None:
+        return CorrectedEnv(correctable(env), find_rule(recipe.settings.correct))
     compile_if_asked(env)
     return env
 

@@ -24,6 +24,8 @@ def difference(teacher: PolicyDescription, pupil: PolicyDescription) -> str:
     """What would make the teacher's weights play otherwise in the pupil, or "" if nothing would."""
     if teacher.action_space != pupil.action_space:
         return "action_space"
+    if teacher.correction != pupil.correction:
+        return "correct"
     if without_bounds(teacher.observation_space) != without_bounds(pupil.observation_space):
         return "choice of fields"
     if (teacher.lists, teacher.pointers) != (pupil.lists, pupil.pointers):

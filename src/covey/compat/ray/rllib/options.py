@@ -57,6 +57,8 @@ SUPPORTED: Supported = {
         "warm_start": (),
         "warm_start_steps": (),
         "warm_start_critic_steps": (),
+        "correct": (),
+        "correct_scale": (),
     },
     "offline_data": {"input_read_schema": (), "input_allow_pickle": (), "actions_in_input_normalized": ()},
     "evaluation": {
@@ -131,6 +133,7 @@ SHARED_BY_POLICIES = frozenset(
             "callbacks",
         ),
         *("reshape_rewards", "info_keys", "constraints", "warm_start", "warm_start_steps", "input"),
+        *("correct", "correct_scale"),
         *SUPPORTED["offline_data"],
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
