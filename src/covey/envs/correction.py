@@ -138,7 +138,7 @@ class CorrectedEnv(AdaptedEnv):
 
 
 def with_arrays(observation: Any, space: SpaceData) -> Any:
-    """An observation as an env gives it to a rule, from one that may hold lists in the place of arrays, as JSON does."""
+    """An observation as an env gives it to a rule, from one that may hold lists for its arrays, as JSON does."""
     parts = parts_of(space)
     if space["kind"] == "Dict" and isinstance(observation, Mapping):
         return {key: with_arrays(part, parts[key]) if key in parts else part for key, part in observation.items()}

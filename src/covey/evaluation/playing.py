@@ -23,6 +23,7 @@ from covey.envs.observations import BadValueError
 from covey.envs.source import EnvContext, EnvSource
 from covey.evaluation.behaviour import Watcher
 from covey.evaluation.players import Players
+from covey.rl.compiled_envs import compile_if_asked
 
 FEWEST_EPISODES = 3
 MOST_CRASHES_FIRST = 10  # before any whole episode: the env is then taken to be broken
@@ -57,7 +58,9 @@ class ReplaceableEnv:
 
     def _make(self) -> AgentsEnv:
         with GlobalRandom(np.random.SeedSequence(0)):
-            return self._source.make_with_agents(self._context)
+            env = self._source.make_with_agents(self._context)
+        compile_if_asked(env)
+        return env
 
     def replace(self) -> AgentsEnv:
         self.env.close()

@@ -1,4 +1,4 @@
-"""What a run that corrects a rule needs before it starts: a rule that can be found again, and the corrections' scale."""
+"""What a run that corrects a rule needs first: a rule that can be found again, and the corrections' scale."""
 
 import contextlib
 from typing import Any

@@ -131,7 +131,7 @@ class Core:
 
 
 class CompiledEnv(gymnasium.Env[Any, Any]):
-    """An env made of two plain functions. Training compiles them; anywhere else they run as Python.
+    """An env made of two plain functions. Training and evaluation compile them; elsewhere they run as Python.
 
     reset(state, parameters, rng, observation)
     step(state, action, parameters, rng, observation) -> reward, terminated, truncated

@@ -7,7 +7,7 @@ from covey.store import values
 from covey.trials import stored_code
 from covey.trials.dialect import ADJUSTABLE
 
-_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config"
+_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config", "correct"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 
@@ -34,7 +34,7 @@ def is_same(stored: Config, config: Config) -> bool:
 
 
 def enough_to_act(stored: Config, changes: Config) -> Config:
-    """Of all the code that a stored config names, acting needs only its models."""
+    """Of all the code that a stored config names, acting needs only its models, and any rule that it corrects."""
 
     def with_models(own: Config, given: Config) -> Config:
         models = stored_code.restored_config({key: value for key, value in own.items() if key in _MODEL_KEYS}, given)
