@@ -24,7 +24,8 @@ START_SECONDS, STEP_SECONDS = 120.0, 60.0  # of patience
 def loadable_rule(given: Any) -> Rule:
     """The rule, if a loaded policy could find it by its name."""
     rule = find_rule(given)
-    if values.among_loaded(rule.__module__, rule.__qualname__) is not rule:
+    found: object = values.among_loaded(rule.__module__, rule.__qualname__)
+    if found is not rule:
         raise OptionError(
             f"correct is {rule.__qualname__}, which a loaded policy could not find again by its name. Define it with "
             "def, at the top level of a module, script or notebook.",
