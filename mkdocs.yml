@@ -67,6 +67,7 @@ nav:
       - Training with covey.fit: fit.md
       - Your own networks, losses and algorithms: own-mathematics.md
       - Is it better than what I have?: auto.md
+      - Why it does not learn: diagnosis.md
       - Envs: envs.md
       - Commands and experiment files: commands.md
   - Training:

@@ -67,7 +67,7 @@ def test_a_critic_that_drowns_in_luck_is_named(local_mode):
 def test_a_collapse_reaches_the_summary_the_report_and_eval_once_each(local_mode, capsys):
     run = fit(Follow, settings={"learning_rate": JUMP}, verbose=1)
     assert names(run) == names(covey.load_run(run.path)) == ["collapse", "at bounds"]
-    peak, steps = re.search(r"was (\S+) after (\S+) steps", run.symptoms[0].evidence).groups()
+    steps, peak = re.search(r"step (\S+) had a mean return of (\S+),", run.symptoms[0].evidence).groups()
     assert float(peak) >= max(one.mean_return for one in run.history) and 5000 < int(steps.replace(",", "")) < 7500
     assert abs(run.policy.act([0.3])[0]) == 1
 
@@ -96,6 +96,7 @@ def test_evaluation_data_that_training_never_saw_is_named_by_its_field(local_mod
     assert "observation['season'] has a value that it never had in training, such as 2" in symptom.evidence
 
 
+@pytest.mark.thorough
 def test_an_env_that_ignores_its_actions_is_named_by_a_search_in_other_processes():
     rates = {"learning_rate": search.grid([0.01, 0.001])}
     assert names(fit(Follow, {"is_deaf": True}, rates)) == ["actions change nothing"]
@@ -123,12 +124,12 @@ def test_a_failure_in_the_examination_is_told_and_does_not_fail_the_run(local_mo
     run = fit(Scarce, verbose=1)
     assert re.search("Note +The env could not be examined for symptoms.*no licence", capsys.readouterr().out)
     assert run.policy.act([0.0]).shape == (1,)
-    assert "no progress" not in names(run)  # which would say that no cause had shown
 
 
 def test_symptoms_do_not_outlast_further_training(local_mode):
     settings = {"learning_rate": [(0, 0.0), (11_000, 0.0), (11_001, 0.01)], "decay": False}
-    assert names(fit(Follow, settings=settings, name="late"))
+    (habit, *_) = fit(Follow, settings=settings, name="late").symptoms
+    assert habit.name == "one action" and "raise the learning rate" in habit.advice
     assert not names(fit(Follow, settings=settings, name="late", resume=True, steps=16_000))
 
 

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from covey.diagnosis.causes import that_apply
 from covey.diagnosis.curve_symptoms import curve_symptoms, no_progress
 from covey.diagnosis.learning_curve import LearningCurve
 from covey.diagnosis.play import PlayRecorder
+from covey.diagnosis.symptom import Symptom
 
 RISE = np.linspace(0, 10, 10)
 PEAK = [*RISE, *[10] * 5, *[2] * 5]
@@ -35,9 +37,27 @@ def names(curve):
 
 def test_noise_is_taken_neither_for_learning_nor_for_a_collapse():
     for seed in range(30):
-        flat, plateau = curve_of([5] * 20, seed=seed), curve_of([*RISE, *[10] * 10], spread=4, seed=seed)
+        flat, plateau = curve_of([5] * 50, seed=seed), curve_of([*RISE, *[10] * 10], spread=4, seed=seed)
         assert no_progress(flat) and not names(flat)
         assert plateau.has_learned and not names(plateau)
+
+
+def test_a_run_is_given_time_before_it_is_said_to_make_no_progress():
+    assert not no_progress(curve_of([5] * 49))
+
+
+def test_a_game_whose_total_is_always_zero_has_not_failed_to_learn():
+    def game(least, most):
+        returns = {"mean": 0, "min": least, "max": most}
+        return curve_of([0] * 20, 0, **{f"policy_reward_{name}": {"shared": one} for name, one in returns.items()})
+
+    assert game(0, 0).has_failed_to_learn and not game(-1, 1).has_failed_to_learn
+
+
+def test_a_reward_that_training_often_had_is_not_called_unseen():
+    unseen = [Symptom("reward never seen", "", "")]
+    assert that_apply(unseen, False, True, curve_of([0] * 20, spread=0)) == unseen
+    assert not that_apply(unseen, False, True, curve_of([0] * 20))
 
 
 def test_a_slow_rise_is_learning():

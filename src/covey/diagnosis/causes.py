@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from covey.diagnosis.curve_symptoms import COLLAPSE, GREEDY_GAP, NO_PROGRESS, USELESS_CRITIC
+from covey.diagnosis.learning_curve import LearningCurve
 from covey.diagnosis.play_symptoms import AT_BOUNDS, ONE_ACTION, UNFAMILIAR_DATA
 from covey.diagnosis.symptom import Symptom
 
 HIDDEN_STATE, TIME_LIMIT, OUT_OF_SCALE = "hidden state", "time limit as termination", "field out of scale"
-_NOTHING_TO_LEARN = "actions change nothing", "constant reward", "reward never seen"
+_NO_REWARD = "constant reward", "reward never seen"
+_NOTHING_TO_LEARN = "actions change nothing", *_NO_REWARD
 _ORDER = (
     *(*_NOTHING_TO_LEARN, HIDDEN_STATE, TIME_LIMIT, OUT_OF_SCALE, "constant field"),
     *(UNFAMILIAR_DATA, COLLAPSE, AT_BOUNDS, ONE_ACTION, GREEDY_GAP, USELESS_CRITIC, NO_PROGRESS),
@@ -40,12 +42,14 @@ def joined(first: Iterable[Symptom], second: Iterable[Symptom]) -> list[Symptom]
 
 
 def that_apply(
-    env_symptoms: Iterable[Symptom], has_memory: bool, normalizes_observations: bool, has_learned: bool
+    env_symptoms: Iterable[Symptom], has_memory: bool, normalizes_observations: bool, curve: LearningCurve
 ) -> list[Symptom]:
     """Of an env's symptoms, those that may have held this policy back."""
     found = list(env_symptoms)
-    if has_learned:  # only these two cap what can be learned, where the others would have prevented it
+    if curve.has_learned:  # only these two cap what can be learned, where the others would have prevented it
         found = [symptom for symptom in found if symptom.name in (HIDDEN_STATE, TIME_LIMIT)]
+    if curve.returns and curve.usual_return_share < 0.5:  # training has had the rewards that random play missed
+        found = [symptom for symptom in found if symptom.name not in _NO_REWARD]
     if has_memory:
         found = [symptom for symptom in found if symptom.name != HIDDEN_STATE]
     if normalizes_observations:

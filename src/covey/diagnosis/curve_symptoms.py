@@ -9,6 +9,7 @@ COLLAPSE, USELESS_CRITIC, GREEDY_GAP, NO_PROGRESS = "collapse", "useless critic"
 LOST_SHARE = 0.5  # of what training had gained, for a fall to count as far
 LEAST_EXPLAINED_VARIANCE = 0.05
 LEAST_GREEDY_EPISODES = 3
+LEAST_STEPS_WITHOUT_PROGRESS = 50_000  # healthy runs on harder envs often show none for this long
 
 
 def curve_symptoms(curve: LearningCurve) -> list[Symptom]:
@@ -39,8 +40,8 @@ def _collapse(curve: LearningCurve) -> Symptom | None:
         advice += " Evaluating during training keeps the best weights."
     return Symptom(
         COLLAPSE,
-        f"Learning collapsed after a peak: the mean return was {rounded(peak.mean)} after {peak.steps:,} steps, and "
-        f"{rounded(end.mean)} at the end.",
+        f"Learning collapsed after a peak: the {peak.episodes:,} episodes before step {peak.steps:,} had a mean return "
+        f"of {rounded(peak.mean)}, and the last {end.episodes:,} had {rounded(end.mean)}.",
         advice,
     )
 
@@ -58,8 +59,8 @@ def _useless_critic(curve: LearningCurve) -> Symptom | None:
         if explained >= LEAST_EXPLAINED_VARIANCE or not any(values):  # it is always 0 without a critic
             continue
         advice = (
-            "Check that the observation shows what the reward depends on. If the reward is mostly luck, lower gamma "
-            "or learn from larger batches."
+            "Check that the observation shows what the reward depends on, and that the learning rate lets the critic "
+            "move. If the reward is mostly luck, lower gamma or learn from larger batches."
         )
         if _late_median(curve.statistics.get("vf_clipped_share", {}).get(policy, [0.0])) > 0.5:
             advice = "Leave vf_clip_param out, since it takes the critic's gradient away."
@@ -125,7 +126,9 @@ def greedy_gap(curve: LearningCurve, greedy: Returns, steps: int, is_same_env: b
 
 def no_progress(curve: LearningCurve) -> Symptom | None:
     """What is left to say of a run that did not learn, when no cause has shown."""
-    if not curve.has_failed_to_learn or curve.has_agents or curve.config.get("constraints"):
+    if curve.steps < LEAST_STEPS_WITHOUT_PROGRESS or not curve.has_failed_to_learn:
+        return None
+    if curve.has_agents or curve.config.get("constraints"):  # a game's total, or a return under a limit, need not rise
         return None
     first, *_, last = curve.stretches()
     return Symptom(

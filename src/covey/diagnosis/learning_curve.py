@@ -36,13 +36,11 @@ class Returns:
 
     def is_clearly_above(self, other: "Returns") -> bool:
         """Whether the gap is too wide for luck, and not slight beside what one episode differs from the next."""
-        gap, episodes = self.mean - other.mean, self.episodes + other.episodes
+        episodes = self.episodes + other.episodes
         pooled = math.sqrt((self.episodes * self.deviation**2 + other.episodes * other.deviation**2) / episodes)
-        # A few episodes may be alike by chance, so the smaller group is given at least the spread of both.
-        smaller, larger = sorted((self, other), key=lambda returns: returns.episodes)
-        variance = max(smaller.deviation, pooled) ** 2 / smaller.episodes + larger.deviation**2 / larger.episodes
+        standard_error = pooled * math.sqrt(1 / self.episodes + 1 / other.episodes)
         rounding = 1e-6 * max(abs(self.mean), abs(other.mean))
-        return gap > max(STANDARD_ERRORS * math.sqrt(variance), LEAST_EFFECT * pooled, rounding)
+        return self.mean - other.mean > max(STANDARD_ERRORS * standard_error, LEAST_EFFECT * pooled, rounding)
 
 
 @dataclass
@@ -107,7 +105,19 @@ class LearningCurve:
     @property
     def may_have_rivals(self) -> bool:
         """Whether one policy's gain may be another's loss, so that the return says nothing of progress."""
-        return "self_play" in self.last_result or len(self.last_result.get("policy_reward_mean", ())) > 1
+        result = self.last_result
+        if "self_play" in result or len(result.get("policy_reward_mean", ())) > 1:
+            return True
+        # Where one policy plays both sides, its agents' returns differ and their total does not.
+        agents_differ = result.get("policy_reward_min") != result.get("policy_reward_max")
+        return agents_differ and self.usual_return_share == 1
+
+    @property
+    def usual_return_share(self) -> float:
+        """The share of the episodes that earned the commonest return."""
+        if not self.returns:
+            return 0.0
+        return int(np.unique(np.round(self.returns, 6), return_counts=True)[1].max()) / len(self.returns)
 
     def stretches(self, up_to_steps: float = math.inf) -> list[Returns]:
         """The run in parts of equal steps, joined where they have too few episodes. Empty if it cannot be judged."""
@@ -147,12 +157,13 @@ class LearningCurve:
             return None
         if start := self.start_below(stretches[-1]):
             return start, stretches[-1]
-        # A slow rise shows only over more episodes.
+        # A slow rise, or one in a run of few episodes, shows only over more of them.
         third = max(1, len(stretches) // 3)
         early = self._between(0, sum(stretch.episodes for stretch in stretches[:third]))
         late = self._between(sum(stretch.episodes for stretch in stretches[:-third]), len(self.returns))
-        if late.is_clearly_above(early) and stretches[-1].mean > (early.mean + late.mean) / 2:
-            return early, late
+        start = early if late.is_clearly_above(early) else self.start_below(late)
+        if start and stretches[-1].mean > (start.mean + late.mean) / 2:
+            return start, late
         return None
 
     @property

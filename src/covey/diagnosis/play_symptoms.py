@@ -42,7 +42,7 @@ def _habit(play: Play, curve: LearningCurve) -> Symptom | None:
         return Symptom(
             ONE_ACTION,
             f"{who} always takes one action: it chose {play.usual_action} in {play.usual_share:.0%} of {steps}.",
-            "Lower the learning rate or explore more, and check that the observation tells when another action pays.",
+            _advice_on_one_action(curve),
         )
     if play.never_varied and not has_shortened_episodes(curve):
         return Symptom(
@@ -52,6 +52,17 @@ def _habit(play: Play, curve: LearningCurve) -> Symptom | None:
             "actions cost at first.",
         )
     return None
+
+
+def _advice_on_one_action(curve: LearningCurve) -> str:
+    if curve.usual_return_share == 1:
+        return "Every episode of training earned the same, so it had nothing to learn from. Run covey check on the env."
+    entropies = curve.statistics.get("entropy", {}).values()
+    if entropies and all(abs(values[-1] - values[0]) < 0.05 * abs(values[0]) for values in entropies):
+        return (
+            "It explores as widely as at first, so it has hardly begun. Train for longer, or raise the learning rate."
+        )
+    return "Lower the learning rate or explore more, and check that the observation tells when another action pays."
 
 
 def unfamiliar_data(play: Play) -> Symptom | None:

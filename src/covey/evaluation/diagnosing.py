@@ -37,12 +37,12 @@ def evaluation_symptoms(evaluation: Evaluation, curve: LearningCurve) -> list[Sy
     return in_order(found)
 
 
-def env_symptoms_for(stored: Stored, symptoms: Sequence[Symptom], has_learned: bool = False) -> list[Symptom]:
+def env_symptoms_for(stored: Stored, symptoms: Sequence[Symptom], curve: LearningCurve) -> list[Symptom]:
     """Those of an env's symptoms that may have held the checkpoint's policies back."""
     descriptions = [stored.description(name) for name in stored.state.get("trained") or stored.state["policies"]]
     has_memory = all(description.layout.has_memory for description in descriptions)
     normalizes = all(description.filters_observations for description in descriptions)
-    return that_apply(symptoms, has_memory, normalizes, has_learned)
+    return that_apply(symptoms, has_memory, normalizes, curve)
 
 
 def diagnose_winner(
@@ -55,7 +55,7 @@ def diagnose_winner(
     """
     curve = LearningCurve.of(results)
     found = joined(evaluation_symptoms(evaluation, curve), curve_symptoms(curve))
-    found += env_symptoms_for(read_checkpoint(evaluation.checkpoint), env_symptoms, curve.has_learned)
+    found += env_symptoms_for(read_checkpoint(evaluation.checkpoint), env_symptoms, curve)
     if not found and (symptom := no_progress(curve)):
         found.append(symptom)
     evaluation.symptoms = in_order(found)

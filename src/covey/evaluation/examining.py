@@ -26,12 +26,11 @@ MADE_UP_OBSERVATIONS = 64
 
 class _Examiner:
     def of_env(self, checkpoint: Path, config: Config, steps: int) -> list[Symptom]:
-        stored = read_checkpoint(checkpoint)
-        source = training_settings(stored, Conditions(known=config)).find_env()
+        source = training_settings(read_checkpoint(checkpoint), Conditions(known=config)).find_env()
         transcript = random_transcript(source, steps, RANDOM_SECONDS)
         if transcript.error and len(transcript) < FEWEST_STEPS:
             raise EnvError(transcript.error)
-        return env_symptoms_for(stored, env_symptoms(transcript))
+        return env_symptoms(transcript)
 
     def of_policy(self, checkpoint: Path, how: Conditions) -> list[Symptom]:
         return evaluated(checkpoint, None, how).symptoms
@@ -45,19 +44,20 @@ def examined(checkpoint: Path, config: Config, curve: LearningCurve) -> tuple[li
     most_steps = int(GREEDY_SHARE * curve.steps)
     episodes = int(np.clip(most_steps // max(1, curve.stretches()[-1].mean_length), 1, MOST_EPISODES))
     how = Conditions(episodes=episodes, max_steps=most_steps, time_limit=GREEDY_TIME, known=config, is_for_report=False)
-    questions: list[tuple[str, str, tuple[object, ...]]] = []
-    if curve.has_failed_to_learn:
-        steps = int(np.clip(RANDOM_SHARE * curve.steps, FEWEST_RANDOM_STEPS, MOST_RANDOM_STEPS))
-        questions.append(("The env", "of_env", (config, steps)))
-    questions.append(("The policy", "of_policy", (how,)))
+    random_steps = int(np.clip(RANDOM_SHARE * curve.steps, FEWEST_RANDOM_STEPS, MOST_RANDOM_STEPS))
     found: list[Symptom] = []
     unchecked = ""
     with Aside(new_backend(), _Examiner) as examiner:
-        for subject, method, arguments in questions:
+        if curve.has_failed_to_learn:
             try:
-                found += examiner.ask(PATIENCE_SECONDS, method, checkpoint, *arguments)
+                of_env = examiner.ask(PATIENCE_SECONDS, "of_env", checkpoint, config, random_steps)
+                found += env_symptoms_for(read_checkpoint(checkpoint), of_env, curve)
             except CoveyError as error:
-                unchecked = unchecked or f"{subject} could not be examined for symptoms: {error}"
+                unchecked = f"The env could not be examined for symptoms: {error}"
+        try:
+            found += examiner.ask(PATIENCE_SECONDS, "of_policy", checkpoint, how)
+        except CoveyError as error:
+            unchecked = unchecked or f"The policy could not be examined for symptoms: {error}"
     return found, unchecked
 
 
