@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from in_process import invoke
-from support import write
+from support import script, write
 from toy_symptoms import Corridor, Follow, Market
 
 import covey
@@ -100,6 +100,25 @@ def test_evaluation_data_that_training_never_saw_is_named_by_its_field(local_mod
 def test_an_env_that_ignores_its_actions_is_named_by_a_search_in_other_processes():
     rates = {"learning_rate": search.grid([0.01, 0.001])}
     assert names(fit(Follow, {"is_deaf": True}, rates)) == ["actions change nothing"]
+
+
+@pytest.mark.thorough
+def test_a_network_from_the_users_script_is_played_in_the_other_process():
+    output = script("""
+        import covey
+        from covey import array, nn
+        from toy_symptoms import Follow
+
+        class Net(nn.Module):
+            def __init__(self, inputs):
+                self.layer = nn.Dense(inputs, 16)
+
+            def __call__(self, x):
+                return array.tanh(self.layer(x))
+
+        covey.fit(covey.algorithms.PPO(network=Net, learning_rate=1.0), Follow, steps=10_000, seed=1)
+    """)
+    assert "sits at its bounds" in output and "could not be examined" not in output
 
 
 def test_tune_and_its_command_name_symptoms(local_mode, capsys):

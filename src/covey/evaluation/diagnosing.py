@@ -9,7 +9,7 @@ from covey.common.nested import Metrics
 from covey.diagnosis.causes import in_order, joined, that_apply
 from covey.diagnosis.curve_symptoms import curve_symptoms, greedy_gap, may_be_cut_early, no_progress
 from covey.diagnosis.learning_curve import LearningCurve, Returns
-from covey.diagnosis.play_symptoms import play_symptoms
+from covey.diagnosis.play_symptoms import UNFAMILIAR_DATA, play_symptoms
 from covey.diagnosis.symptom import Symptom
 from covey.report.evaluation import LENGTH, RETURN, Evaluation
 from covey.report.symptoms import Diagnosis, save_diagnosis
@@ -34,6 +34,8 @@ def evaluation_symptoms(evaluation: Evaluation, curve: LearningCurve) -> list[Sy
     is_comparable = evaluation.is_like_training and not (evaluation.caveats and may_be_cut_early(curve, greedy))
     if is_comparable and (gap := greedy_gap(curve, greedy, curve.steps)):
         found.append(gap)
+    elif evaluation.is_like_training and curve.has_learned:  # good play may go where exploring seldom did
+        found = [symptom for symptom in found if symptom.name != UNFAMILIAR_DATA]
     return in_order(found)
 
 

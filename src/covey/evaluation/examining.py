@@ -1,5 +1,6 @@
 """A short look at a run that went badly: a few greedy episodes, and random play. Both happen in another process."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,8 @@ from covey.evaluation.diagnosing import env_symptoms_for
 from covey.evaluation.evaluate import Conditions, evaluated, training_settings
 from covey.evaluation.playing import TimeLimit
 from covey.experiment.site import new_backend
-from covey.rl.checkpoint import read_checkpoint, stored_policy
+from covey.rl.checkpoint import Stored, read_checkpoint, stored_policy
+from covey.store.values import code_in
 
 RANDOM_SHARE, RANDOM_SECONDS = 0.1, 0.7  # the share is of the run's steps
 FEWEST_RANDOM_STEPS, MOST_RANDOM_STEPS = 1600, 4000  # with fewer, some checks could never speak
@@ -32,7 +34,8 @@ class _Examiner:
             raise EnvError(transcript.error)
         return env_symptoms(transcript)
 
-    def of_policy(self, checkpoint: Path, how: Conditions) -> list[Symptom]:
+    def of_policy(self, checkpoint: Path, how: Conditions, of_script: dict[str, object]) -> list[Symptom]:
+        vars(sys.modules["__main__"]).update(of_script)  # where the checkpoint's names are looked up
         return evaluated(checkpoint, None, how).symptoms
 
     def close(self) -> None:
@@ -46,19 +49,30 @@ def examined(checkpoint: Path, config: Config, curve: LearningCurve) -> tuple[li
     how = Conditions(episodes=episodes, max_steps=most_steps, time_limit=GREEDY_TIME, known=config, is_for_report=False)
     random_steps = int(np.clip(RANDOM_SHARE * curve.steps, FEWEST_RANDOM_STEPS, MOST_RANDOM_STEPS))
     found: list[Symptom] = []
-    unchecked = ""
+    stored, unchecked = read_checkpoint(checkpoint), ""
     with Aside(new_backend(), _Examiner) as examiner:
         if curve.has_failed_to_learn:
             try:
                 of_env = examiner.ask(PATIENCE_SECONDS, "of_env", checkpoint, config, random_steps)
-                found += env_symptoms_for(read_checkpoint(checkpoint), of_env, curve)
+                found += env_symptoms_for(stored, of_env, curve)
             except CoveyError as error:
                 unchecked = f"The env could not be examined for symptoms: {error}"
         try:
-            found += examiner.ask(PATIENCE_SECONDS, "of_policy", checkpoint, how)
+            found += examiner.ask(PATIENCE_SECONDS, "of_policy", checkpoint, how, _networks_in_script(stored))
         except CoveyError as error:
             unchecked = unchecked or f"The policy could not be examined for symptoms: {error}"
     return found, unchecked
+
+
+def _networks_in_script(stored: Stored) -> dict[str, object]:
+    """By name, the code of the user's script that the policies need. Another process has not run that script."""
+    bodies = [policy["description"]["body"] for policy in stored.state["policies"].values()]
+    script, found = vars(sys.modules["__main__"]), {}
+    for code in code_in(bodies):
+        module, _, name = code.name.partition(":")
+        if module == "__main__" and name in script:
+            found[name] = script[name]
+    return found
 
 
 def ignores_observations(checkpoint: Path) -> bool:
