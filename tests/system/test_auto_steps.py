@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from in_process import invoke
@@ -120,6 +121,32 @@ def test_a_policy_that_is_worse_than_its_baseline_says_so_first_and_even_when_qu
     summary = capsys.readouterr().out.split("Done in")[1]
     assert summary.splitlines()[1].startswith("  Verdict  It is worse than rule")
     assert "levelled off" not in summary
+
+
+class Tank(Sign):
+    """The best order is 1 above the first observation. Orders may be a thousand times larger."""
+
+    action_space = spaces.Box(-1000, 1000, (1,))
+
+    def reward(self, action):
+        return -abs(float(action[0]) - self.last[0] - 1)
+
+
+def top_up(observation):
+    return observation[:1] + 0.9
+
+
+def test_a_correction_races_a_copy_and_starts_as_the_rule(local_mode, capsys):
+    found = covey.auto(Tank, steps=6000, seed=1, algorithm=PPO(epochs=3), baseline=top_up, name="tank")
+    assert found.recipe == "PPO, as a correction to the rule"
+    assert "once the rule is imported" in capsys.readouterr().out
+    corrected = StoredExperiment(found.path).trials[1]
+    assert next(iter(corrected.values("evaluation/episode_reward_mean").values())) == pytest.approx(-0.5, abs=1e-5)
+    assert found.evaluation.differences["return"].low > 0
+    assert covey.load_policy(found.checkpoint).act([0.5, 0.0]) == pytest.approx([1.5], abs=0.1)
+    assert covey.auto(Tank, steps=2000, name="tank", resume=True, verbose=0).recipe == found.recipe
+    invoke("tune", found.config_file)
+    assert covey.auto(Tank, steps=2000, algorithm="PPO", baseline=top_up, correct=False, verbose=0).recipe == "PPO"
 
 
 @given(st.integers(1000, 10**7), st.sampled_from([1, 8, 256]), st.integers(1, 3), st.floats(0, 1), st.randoms())

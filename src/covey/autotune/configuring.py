@@ -117,10 +117,15 @@ def first_allowance(
     )
 
 
+def _whole(own: Config, shared: Config) -> Config:
+    """A contender's config. Only the one that corrects a rule has a say on the warm start."""
+    return own | shared | {key: own[key] for key in own.keys() & {"warm_start", "warm_start_steps"}}
+
+
 def _first_points(shared: Config, start: Start, course: Course) -> list[Config]:
     """What each trial begins with: the values that rounds change, and all in which the contenders differ."""
     defaults = Dialect(spec_named(start.algorithm)).default_config()
-    configs = [one.config | shared for one in start.contenders]
+    configs = [_whole(one.config, shared) for one in start.contenders]
     keys = [key for key in (*STEERED, SECONDS, STEPS) if key in configs[0]]
     for config in configs:
         keys += [key for key in config if any(other.get(key) != config[key] for other in configs)]

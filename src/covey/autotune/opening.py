@@ -12,6 +12,7 @@ from covey.algorithms.off_policy import OffPolicyAlgorithm
 from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.autotune import aiming, configuring, replay, space, step_budget
 from covey.autotune import budget as budgeting
+from covey.autotune.correcting import with_correction
 from covey.autotune.course import Course
 from covey.autotune.fixed import Fixed
 from covey.autotune.survey import Survey, survey
@@ -21,7 +22,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration, listed
 from covey.envs.scripted import Script
-from covey.envs.source import find_env
+from covey.envs.source import EnvSource, find_env
 from covey.evaluation.goal import Goal
 from covey.evaluation.players import Player, find_player, name_of
 from covey.experiment.launch import Launch
@@ -48,12 +49,18 @@ class Asked:
     fixed: Fixed
     baseline: Any
     warm_start: bool
+    correct: bool
     goal: Goal
     reductions: Mapping[str, str]
     eval_env_config: Mapping[str, Any] | None
     storage: Path
     folder_name: str
     began: float
+
+    def source(self, changes: Mapping[str, Any] | None = None) -> EnvSource:
+        """Of the env, with any changes to its `env_config`."""
+        env_config = merged(self.env_options.get("env_config", {}), changes or {})
+        return find_env(self.env_options["env"], env_config, self.env_options.get("horizon"))
 
 
 class Opening(NamedTuple):
@@ -65,14 +72,13 @@ class Opening(NamedTuple):
 
 
 def _looked_at(asked: Asked, player: Player | None) -> Survey:
-    env, env_config, horizon = (asked.env_options.get(key) for key in ("env", "env_config", "horizon"))
-    source = find_env(env, env_config, horizon)
+    source = asked.source()
     times = (math.inf, math.inf) if asked.seconds is None else budgeting.survey_seconds(asked.seconds)
     seen = survey(source, player, *times, budget_steps=asked.steps)
     if asked.steps and (seen.whole_episodes or seen.time_limit):
         step_budget.require_enough(asked.steps, seen.longest_seen if seen.whole_episodes else seen.episode_steps)
     if asked.eval_env_config:  # a slip in it must not wait for the end
-        survey(find_env(env, merged(env_config or {}, asked.eval_env_config), horizon), player, 0)
+        survey(asked.source(asked.eval_env_config), player, 0)
         seen = dataclasses.replace(seen, steps=seen.steps + step_budget.PROBE_STEPS)
     steps = MOST_STEPS if asked.steps is None else int(step_budget.RANDOM_SHARE * asked.steps)
     seconds = None if asked.seconds is None else budgeting.RANDOM_SHARE * asked.seconds
@@ -118,6 +124,9 @@ def _opening(asked: Asked, player: Player | None, seen: Survey, terms: Terms, dr
         is_too_slow = terms.is_warm and division.teacher_steps < budgeting.FEWEST_TEACHER_STEPS
         terms = dataclasses.replace(terms, seconds=division.training_seconds, is_warm=terms.is_warm and not is_too_slow)
     start = space.start_for(seen, terms)
+    if terms.is_warm and asked.correct and isinstance(player, Script):
+        affordable = configuring.teacher_steps(start, division.teacher_steps if division else int(start.steps / 10))
+        start = with_correction(start, seen, asked.source(), asked.baseline, affordable)
     trials = max(start.trials, len(start.contenders))
     turns = math.ceil(trials / terms.cpus)
     if division:
@@ -175,7 +184,7 @@ def _about_training(start: Start, player: Player | None, is_warm: bool, is_too_s
 
 def _about_limits(start: Start, limits: list[str]) -> list[tuple[str, str]]:
     settings, _ = Dialect(spec_named(start.algorithm)).settings(start.config | {"constraints": limits})
-    lines = []
+    lines: list[tuple[str, str]] = []
     for limit in map(Limit.of, limits):
         why_not = settings.why_not_steering(limit)
         text = f"{limit} only selects the checkpoint, since {why_not}" if why_not else f"{limit} steers training"

@@ -65,6 +65,7 @@ def auto(
     verbose: int = 2,
     baseline: Any = None,
     warm_start: bool = True,
+    correct: bool = True,
     metric: str = RETURN,
     mode: str = "max",
     constraints: Sequence[str] | str = (),
@@ -91,6 +92,7 @@ def auto(
         verbose: 0 prints only problems, 1 also the plan and the verdict, and 2 also the progress.
         baseline: A function, "module:function", a checkpoint or "random". It is the mark to beat.
         warm_start: Whether training starts from a copy of the baseline.
+        correct: Whether a learned correction to the baseline races that copy. Such a policy calls the baseline.
         metric: What is to be best: "return", "length", or a measure of the env's info, such as "sum(cost)".
         mode: "max" or "min".
         constraints: What the policy must meet, such as "sum(cost) <= 10". They steer training too.
@@ -129,6 +131,7 @@ def auto(
         fixed=fixed,
         baseline=baseline,
         warm_start=warm_start,
+        correct=correct,
         goal=goal,
         reductions=reductions,
         eval_env_config=eval_env_config,
@@ -202,7 +205,9 @@ def go_on(
         known = stored_code.restored_config({"warm_start": course.baseline}, {})
         stored_code.require_loaded(known, {})
         baseline = known["warm_start"]
-    given = given | ({"warm_start": baseline} if "warm_start" in stored.settings["space"] else {})
+    space = stored.settings["space"]
+    if "warm_start" in space and "correct" not in space:  # a rule that is corrected is found by its name
+        given = given | {"warm_start": baseline}
     _extend(course, seconds, steps)
     kind = algorithm_kind(Dialect(spec_named(stored.settings["trainable"])))
     launch = stored_launch(stored, Supplied(kind), Resumption(config_changes=given))
@@ -239,8 +244,9 @@ def _train_and_judge(
     result, lines = judge(spec, StoredExperiment(folder), course, baseline, held_out, limit)
     upload_additions(folder, spec.uploads)
     if verbose:
+        after = ", once the rule is imported" if result.config.get("correct") else ""
         lines += [
-            ("Load", f"covey.load_policy({str(result.checkpoint)!r}).act(observation)"),
+            ("Load", f"covey.load_policy({str(result.checkpoint)!r}).act(observation){after}"),
             ("Report", str(result.report)),
             ("Resume", _how_to_resume(launch, folder, course, baseline, was_stopped=bool(received))),
         ]

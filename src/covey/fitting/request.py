@@ -117,7 +117,7 @@ def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
 
 def _with_correction(spec: ExperimentSpec, request: Request) -> ExperimentSpec:
     """All trials share the scale that is measured in the first one's env."""
-    options = {"correct": request.correct, "correct_scale": [1.0]}
+    options = {"correct": request.correct, "correct_scale": [1.0], "warm_start_critic_steps": 0}
     settings, _ = PlainDialect(type(request.algorithm)).settings(spec.variant(0).config | options)
     scale = _stored_scale(spec, request.correct) if request.resume else None
     options["correct_scale"] = scale or measured_scale(settings.find_env(), request.correct)

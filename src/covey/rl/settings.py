@@ -331,8 +331,9 @@ class Settings:
         yield from self.idle(
             "observation_clip", self.observation_filter == "NoFilter", "there is no observation_filter"
         )
-        for name in ("warm_start_steps", "warm_start_critic_steps"):
-            yield from self.idle(name, self.warm_start is None, "there is no warm_start")
+        yield from self.idle("warm_start_steps", self.warm_start is None, "there is no warm_start")
+        has_no_start = self.warm_start is None and self.correct is None
+        yield from self.idle("warm_start_critic_steps", has_no_start, "there is no warm_start")
         yield from self.idle("correct_scale", self.correct is None, "there is no rule to correct")
         for name in ("input_read_schema", "input_allow_pickle", "actions_in_input_normalized"):
             yield from self.idle(name, self.warm_start is None and not self.learns_from_data, "there is no data set")

@@ -82,6 +82,9 @@ class Trainer:
                 lineup = dataclasses.replace(self._lineup, mapping=None)
                 self.sampler.release_env()  # a teacher plays on an env of its own
                 warm_start(settings, lineup, self._seating(lineup), self._learning, self.policy)
+            if settings.correct is not None:  # it is the rule already, and only its critic has to catch up
+                for policy in self.policies.values():
+                    policy.start_from(policy.learner.get_weights(), policy.filter_moments)
         except BaseException:
             self.sampler.close()
             raise
