@@ -1,7 +1,7 @@
 """The settings that all algorithms have, and their way into a trial's config."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 from covey import nn
@@ -34,8 +34,23 @@ def decayed(value: float | Schedule, job: Job) -> object:
     return value
 
 
+class _KnowsItsKeywords:
+    """It keeps the names that it was made with, which tell a default that was asked for from any other."""
+
+    __slots__ = ("_keywords",)  # so that `vars` has only the settings
+    _keywords: tuple[str, ...]
+
+    def __new__(cls, *arguments: object, **keywords: object) -> Self:
+        made = super().__new__(cls)
+        object.__setattr__(made, "_keywords", tuple(keywords))
+        return made
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Algorithm:
+class Algorithm(_KnowsItsKeywords):
     """The settings that every algorithm has. Any of them may be a range from `covey.search`.
 
     Attributes:
@@ -69,11 +84,6 @@ class Algorithm:
     _spec: ClassVar[AlgorithmSpec]
     # By setting: its slash path in a trial's config. `_config` deals with those that take more than a new name.
     _paths: ClassVar[Mapping[str, str]] = {"gamma": "gamma"}
-
-    def __new__(cls, *arguments: object, **settings: object) -> Self:
-        algorithm = super().__new__(cls)
-        vars(algorithm)["_given"] = tuple(settings)  # which tells a default that was asked for from any other
-        return algorithm
 
     def _config(self, job: Job) -> Config:
         """A trial's config, by slash path. No setting is a range by now."""
@@ -143,8 +153,11 @@ def _sets_config(plan: nn.Sets) -> Config:
 
 
 def given_settings(algorithm: Algorithm) -> Config:
-    """Those that were named when it was made."""
-    return {name: getattr(algorithm, name) for name in vars(algorithm)["_given"]}
+    """Those that were named when it was made, or that are not at their defaults."""
+    defaults = {field.name: field.default for field in fields(algorithm)}
+    return {
+        name: value for name, value in vars(algorithm).items() if name in algorithm._keywords or value != defaults[name]
+    }
 
 
 def config_of(algorithm: Algorithm, job: Job) -> Config:
