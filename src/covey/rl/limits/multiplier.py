@@ -14,6 +14,7 @@ from covey.common.measures import margin_of
 from covey.rl.limits.barrier import Barrier
 
 PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 0.05, 0.5
+MOST_HEIGHT = 0.2  # of the barrier, that the integral counts as an error. More makes a quick learner swing
 LARGEST_WEIGHT = 100.0  # the reward then hardly counts
 LARGEST_ERROR = 1.5  # that counts outside the integral, so that one rare episode does not jolt the policy
 # Time is counted in turns, each of which is about as long as the policy takes to respond.
@@ -71,7 +72,9 @@ class Multiplier:
     def _move(self, mean: float, shift: float, spread: float, turns: float) -> None:
         """The controller sets the logarithm of 1 plus the weight, so a large weight changes by a share of itself."""
         highest = math.log1p(LARGEST_WEIGHT)
-        self.integral = min(max(self.integral + INTEGRAL * turns * (mean + shift) / spread, 0.0), highest)
+        # The barrier vanishes at the aim, so the integral has to take over its part before the policy can get there.
+        change = INTEGRAL * turns * ((mean + shift) / spread + min(self.barrier.height, MOST_HEIGHT))
+        self.integral = min(max(self.integral + change, 0.0), highest)
         error, rise = (self.excess + shift) / spread, max(self.excess - self.slow_excess, 0.0) / spread
         output = self.integral + PROPORTIONAL * min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
         if output > 0:  # a cost that rises far from its limit needs no brake
