@@ -21,6 +21,7 @@ from covey.autotune.traits import MOST_STEPS, traits_of
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, merged
 from covey.common.wording import counted, duration, listed
+from covey.diagnosis.causes import IDLE_ACTIONS
 from covey.envs.scripted import Script
 from covey.envs.source import EnvSource, find_env
 from covey.evaluation.goal import Goal
@@ -28,6 +29,7 @@ from covey.evaluation.players import Player, find_player, name_of
 from covey.experiment.launch import Launch
 from covey.placement.machine import is_local_mode
 from covey.report.evaluation import label_of
+from covey.report.symptoms import symptom_lines
 from covey.rl.checkpoint import Stored
 from covey.rl.kernels import ACTING
 from covey.rl.limits.limit import Limit
@@ -162,6 +164,8 @@ def _opening(asked: Asked, player: Player | None, seen: Survey, terms: Terms, dr
         ("Judges", f"it on {'about' if seconds is None else 'up to'} {judged:,} other episodes{under}{against}"),
         *_about_copies(seen, start.config["num_workers"] * start.config["num_envs_per_worker"]),
     ]
+    # No budget would mend this one, so the user should not have to wait to hear of it.
+    lines += symptom_lines([symptom for symptom in seen.traits.symptoms if symptom.name == IDLE_ACTIONS])
     if seconds and asked.seconds and seconds > asked.seconds:
         lines.append(("Note", f"The budget is {duration(seconds - asked.seconds)} longer, to make up for compiling."))
     return Opening(launch, course, stated, aim.first_score if player and not is_game else None, lines)

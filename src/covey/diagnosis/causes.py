@@ -9,7 +9,8 @@ from covey.diagnosis.symptom import Symptom
 
 HIDDEN_STATE, TIME_LIMIT, OUT_OF_SCALE = "hidden state", "time limit as termination", "field out of scale"
 _NO_REWARD = "constant reward", "reward never seen"
-_NOTHING_TO_LEARN = "actions change nothing", *_NO_REWARD
+IDLE_ACTIONS = "actions change nothing"
+_NOTHING_TO_LEARN = IDLE_ACTIONS, *_NO_REWARD
 _ORDER = (
     *(*_NOTHING_TO_LEARN, HIDDEN_STATE, TIME_LIMIT, OUT_OF_SCALE, "constant field"),
     *(UNFAMILIAR_DATA, COLLAPSE, AT_BOUNDS, ONE_ACTION, GREEDY_GAP, USELESS_CRITIC, NO_PROGRESS),

@@ -28,8 +28,11 @@ MADE_UP_OBSERVATIONS = 64
 
 class _Examiner:
     def of_env(self, checkpoint: Path, config: Config, steps: int) -> list[Symptom]:
-        source = training_settings(read_checkpoint(checkpoint), Conditions(known=config)).find_env()
-        transcript = random_transcript(source, steps, RANDOM_SECONDS)
+        stored = read_checkpoint(checkpoint)
+        source = training_settings(stored, Conditions(known=config)).find_env()
+        transcript = random_transcript(
+            source, steps, RANDOM_SECONDS, mask_key=stored.state["config"]["action_mask_key"]
+        )
         if transcript.error and len(transcript) < FEWEST_STEPS:
             raise EnvError(transcript.error)
         return env_symptoms(transcript)
