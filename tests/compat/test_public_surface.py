@@ -16,7 +16,7 @@ CORRECTED_DEFAULTS = {
     "normalize_advantages": "'running'",
     "actions_in_input_normalized": "None",
 }
-
+# covey auto's budget has the default None, so that steps can stand alone. Without steps, that is still 10 minutes.
 
 every_release = pytest.mark.parametrize("version", [1, 2])
 
@@ -66,6 +66,9 @@ def test_names_methods_and_signatures(version):
     old = released(version, "api")
     new = surface.api([name for name in old if "." not in name.partition(":")[2]])
     assert not old.keys() - new.keys()
+    old["covey:auto"] = [
+        (name, kind, "None" if name == "budget" else default) for name, kind, default in old["covey:auto"]
+    ]
     assert not {name: found for name in old if old[name] is not None and (found := [*breaks(old[name], new[name])])}
 
 
@@ -74,6 +77,8 @@ def test_commands_and_flags(version):
     new = surface.commands()
     for name, old in released(version, "commands").items():
         arguments, flags = new[name]["arguments"], new[name]["flags"]
+        if name == "auto":
+            old["flags"]["--budget"]["default"] = "None"
         assert arguments[: len(old["arguments"])] == old["arguments"], name
         assert {flag: flags.get(flag) for flag in old["flags"]} == old["flags"], name
         added = arguments[len(old["arguments"]) :] + [flags[flag] for flag in flags.keys() - old["flags"].keys()]

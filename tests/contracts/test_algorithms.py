@@ -262,6 +262,7 @@ def test_divergence_is_named(name, learner):
 
 
 @pytest.mark.system
+@pytest.mark.thorough
 def test_every_algorithm_trains_saves_and_acts_without_torch():
     output = script("""
         import sys

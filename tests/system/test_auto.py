@@ -246,8 +246,9 @@ def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
     assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 2
 
 
-@pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), pytest.param(1e9, "relu", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize(("noise", "kept"), [(-1e9, "tanh"), (1e9, "relu")])
 @pytest.mark.usefixtures("local_mode", "no_report")
+@pytest.mark.thorough
 def test_tanh_trains_apart_and_takes_over_only_if_it_is_clearly_better(four_rounds, monkeypatch, noise, kept):
     start_for = space.start_for
     monkeypatch.setattr(space, "start_for", lambda env, terms: start_for(env, dataclasses.replace(terms, cpus=2)))

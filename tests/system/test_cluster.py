@@ -63,6 +63,7 @@ def test_trials_spread_over_the_nodes_that_the_plan_lists(cluster, capsys):
     assert covey.cluster_resources().items() >= {"CPU": 3, "GPU": 2, "licence": 1}.items()
 
 
+@pytest.mark.thorough
 def test_hard_needs_choose_the_node_and_its_devices(cluster):
     licensed = tune.run(whereabouts, num_samples=2, resources_per_trial={"cpu": 1, "custom_resources": {"licence": 1}})
     assert [(r["node"], r["gpus"]) for r in licensed.results.values()] == [(1, "")] * 2
@@ -147,6 +148,7 @@ def test_a_failed_trials_own_files_and_error_come_back_and_the_token_does_not(cl
     assert not [path for path in Path("results").rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
 
 
+@pytest.mark.thorough
 def test_a_package_that_only_the_driver_has_is_named_with_the_node(cluster, monkeypatch):
     import site
 
@@ -179,6 +181,7 @@ def test_population_based_training_moves_checkpoints_between_nodes(cluster, trai
     assert min(there) > 6
 
 
+@pytest.mark.thorough
 def test_replay_buffers_move_between_nodes_and_share_their_segments_on_the_driver(cluster):
     def run():
         pbt = tune.schedulers.PopulationBasedTraining(
@@ -224,6 +227,7 @@ class Located(Slow):
         return super().reset(**options)
 
 
+@pytest.mark.thorough
 def test_samplers_of_a_slow_env_spread_over_nodes_and_change_no_bit(cluster):
     def run():
         config = tiny(Located, num_workers=3, train_batch_size=192, env_config={"seconds": 0.002, "length": 50})
@@ -242,6 +246,7 @@ class Broken(tune.Callback):
         raise RuntimeError("in the driver")
 
 
+@pytest.mark.thorough
 def test_an_error_in_the_driver_and_ctrl_c_release_everything(cluster):
     with pytest.raises(RuntimeError, match="in the driver"):
         tune.run(Grower, config={"rate": 1}, num_samples=3, callbacks=[Broken()])

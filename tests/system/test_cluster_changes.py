@@ -108,6 +108,7 @@ WITHOUT_COVEY = """
 """
 
 
+@pytest.mark.thorough
 def test_nodes_that_join_are_used_or_left_out_with_the_reason(new_cluster, capsys):
     write("old/numpy-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: numpy\nVersion: 1.0\n")
     write("bare/sitecustomize.py", WITHOUT_COVEY)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from ray_cluster import on_a_cluster
 from support import write
 
@@ -12,6 +13,7 @@ from covey import tune
 pytestmark = on_a_cluster
 
 
+@pytest.mark.thorough
 def test_a_trial_that_misses_an_ignored_file_hears_why_and_the_fix_works(three_nodes, capsys):
     def read(config):
         return {"price": float(Path("prices.csv").read_text()), "has_notes": Path("notes.txt").exists()}

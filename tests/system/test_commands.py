@@ -193,6 +193,7 @@ def test_standing_in_a_folder_runs_none_of_its_files():
     assert not (folder / "ran").exists()
 
 
+@pytest.mark.thorough
 def test_a_module_that_is_named_is_found_in_the_current_folder_by_every_process(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     write("helper.py", "from toy_envs import Toy"), write("my_envs.py", "import helper\nclass Mine(helper.Toy): ...")
@@ -201,6 +202,7 @@ def test_a_module_that_is_named_is_found_in_the_current_folder_by_every_process(
     assert "1 finished" in command("tune", write("a.yaml", text))
 
 
+@pytest.mark.thorough
 def test_numbas_switch_for_debugging_gets_a_message(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     text = "a: {run: PPO, env: CartPole-v1, stop: {training_iteration: 1}}"

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from in_process import invoke
 from support import assert_unbroken, python, rows_of, same_bits, saved_weights, tiny
-from tiers import thorough_except
+from tiers import thorough, thorough_except
 from toy_trainables import CtrlC, Grower
 
 import covey
@@ -154,7 +154,7 @@ def wrong_shapes(content, rng):
         yield changed
 
 
-@pytest.mark.parametrize("name", ["experiment.json", "journal.jsonl", "result.json", "covey_checkpoint.json"])
+@pytest.mark.parametrize("name", ["experiment.json", "journal.jsonl", thorough("result.json"), "covey_checkpoint.json"])
 def test_json_of_the_wrong_shape_gives_no_raw_error(name):
     stored, rng, refused = grid("stored", 2).experiment_path, random.Random(0), 0
     path = min(Path(stored).rglob(name)).relative_to(stored)
@@ -243,12 +243,12 @@ def test_a_mount_without_file_locks_or_folder_syncs_works_and_still_admits_one_d
 
 def test_a_truncated_kernel_is_compiled_again(monkeypatch):
     copy = Path(shutil.copytree(cache_folder(), Path("cache", cache_folder().name)))
-    kernel = next(copy.rglob("acting.act-*.nbc"))
-    whole = kernel.stat().st_size
-    os.truncate(kernel, whole // 2)
+    halves = {kernel: kernel.stat().st_size // 2 for kernel in copy.rglob("acting.act-*.nbc")}  # of any checkout
+    for kernel, half in halves.items():
+        os.truncate(kernel, half)
     monkeypatch.setenv("COVEY_CACHE_DIR", str(copy.parent.absolute()))
     assert python("-c", "from support import *; print(trained(tiny(), 1)[1][0]['timesteps_total'])").endswith("128\n")
-    assert kernel.stat().st_size > whole // 2
+    assert any(kernel.stat().st_size > half for kernel, half in halves.items())
 
 
 def test_a_state_is_read_back_as_it_was_written(tmp_path):

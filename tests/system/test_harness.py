@@ -230,6 +230,7 @@ def test_bohb_gives_its_budget_to_the_best():
     assert analysis.best_config["rate"] == min((t.config["rate"] for t in analysis.trials), key=lambda r: abs(r - 0.7))
 
 
+@pytest.mark.thorough
 def test_lightning_reports_and_saves():
     output = execute("""
         import covey, pytorch_lightning as pl, torch

@@ -72,6 +72,7 @@ def test_every_part_of_a_composite_action_learns():
     assert pay(action) > 4.6
 
 
+@pytest.mark.thorough
 def test_default_ppo_reaches_150_on_cartpole_within_100_000_steps():
     algorithm = PPOConfig().environment("CartPole-v0").debugging(seed=0).build()
     assert any(algorithm.train()["episode_reward_mean"] >= 150 for _ in range(100_000 // 4000))

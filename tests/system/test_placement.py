@@ -88,7 +88,7 @@ def test_processes_are_added_only_where_they_shorten_a_round(workers, steps, sec
 
 
 @pytest.mark.parametrize(
-    ("env", "why", "count"), [(ModuleState, "disturbed the first", 2), (OnePerProcess, "already running", 1)]
+    ("env", "why", "count"), [thorough(ModuleState, "disturbed the first", 2), (OnePerProcess, "already running", 1)]
 )
 def test_envs_with_process_wide_state_are_isolated_and_told_of(env, why, count, capsys):
     covey.init(num_cpus=1)
@@ -113,6 +113,7 @@ def test_setting_isolate_workers_skips_the_throw_away_envs():
     assert made == [1, 2]
 
 
+@pytest.mark.thorough
 def test_a_function_that_builds_its_own_ppo_runs_inside_its_share():
     covey.register_env("Registered here", lambda config: Slow(config))
 

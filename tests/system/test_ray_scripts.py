@@ -11,6 +11,7 @@ from support import Background, results_written, scalars, script, write
 import covey
 
 
+@pytest.mark.thorough
 def test_a_grid_with_far_more_workers_than_cpus():
     output = script(
         """
@@ -92,6 +93,7 @@ ENDLESS = """
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a terminal's signal")
+@pytest.mark.thorough
 def test_a_run_without_a_stop_rule_says_so_and_saves_on_ctrl_c():
     with Background(write("endless.py", ENDLESS), 0) as run:
         run.until(results_written)

@@ -114,6 +114,7 @@ def test_functions_run_in_their_trials_folders_as_in_ray(monkeypatch, tmp_path):
 
 
 @on_a_cluster
+@pytest.mark.thorough
 def test_the_first_remote_call_starts_the_real_ray(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     write("ray_bootstrap_config.yaml", "{}")  # with this, the head asks no cloud for metadata
@@ -121,6 +122,7 @@ def test_the_first_remote_call_starts_the_real_ray(monkeypatch, tmp_path):
 
 
 @on_a_cluster
+@pytest.mark.thorough
 def test_a_project_runs_on_a_cluster(project, three_nodes, monkeypatch):
     source = """
         import ray

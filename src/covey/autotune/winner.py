@@ -61,8 +61,13 @@ def outlook(results: list[Metrics], metric: str, sign: int, label: str, is_healt
     scored = [row for row in results if math.isfinite(as_number(flatten(row, skip="config").get(metric)))]
     if len(scored) < 4:
         return "There were too few rounds to tell whether a longer budget would help."
-    marks = [scored[max(0, round(len(scored) * share) - 1)] for share in (0.25, 0.5, 0.75, 1)]
-    quarter, half, late, end = (sign * flatten(row, skip="config")[metric] for row in marks)
+
+    def score_of(row: Metrics) -> float:
+        return sign * as_number(flatten(row, skip="config")[metric])
+
+    # The best so far, or the recovery from a dip would pass for a rise.
+    marks = [max(scored[: round(len(scored) * share)], key=score_of) for share in (0.25, 0.5, 0.75)] + scored[-1:]
+    quarter, half, late, end = map(score_of, marks)
     if end - half <= CLEARLY * noise_between(marks[3], marks[1], metric) or end - late < 0.1 * (end - half):
         if not is_healthy:
             return "It had stopped improving. Look into the symptoms before you give it a longer budget."
