@@ -232,6 +232,17 @@ def test_luck_with_a_rare_loss_does_not_bring_an_earlier_checkpoint_back(worst_i
     assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == wins
 
 
+def test_an_ordinary_spread_of_returns_does_not_pass_for_a_rare_loss():
+    rows, saved, luck = [], [], np.random.default_rng(0).normal(900, 30, 200)
+    for at, returns in enumerate([luck + 0.5, luck], 1):
+        figures = {"episode_reward_mean": returns.mean(), "episode_reward_min": returns.min()}
+        evaluation = figures | {"hist_stats": {"episode_reward": returns.tolist()}}
+        rows.append({"training_iteration": at, "episode_reward_min": 900 - 4 * 30, "evaluation": evaluation})
+        saved.append(SimpleNamespace(iteration=at, merit=(0, returns.mean())))
+    trial = SimpleNamespace(checkpoints=saved, history=lambda: rows, latest={"episode_reward_mean": 0})
+    assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 1
+
+
 def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
     rows, saved = [], []
     for at, limit in enumerate([50, 400], 1):

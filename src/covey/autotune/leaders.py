@@ -17,7 +17,7 @@ from covey.search.statistics import unseen_share
 from covey.store.experiment import StoredExperiment
 from covey.store.records import SavedCheckpoint, TrialRecord
 
-CLEARLY = 2.0  # standard errors
+CLEARLY, PROBABLY = 2.0, 1.0  # standard errors
 Ranking = tuple[str, str]  # a result key and a mode
 
 
@@ -73,6 +73,8 @@ def _unseen_loss(result: Metrics, episodes: int) -> float:
     """How much of an evaluation's mean may be the luck of not meeting the worst episode of its round's training."""
     flat = flatten(result, skip="config")
     depth = as_number(flat.get(f"{EVALUATION}episode_reward_min")) - as_number(flat.get("episode_reward_min"))
+    # The worst of many more episodes always lies somewhat lower, also where there is no rare loss.
+    depth -= CLEARLY * float(np.std(episode_values(flat, EVALUATION, f"{EVALUATION}episode_reward_mean")))
     if not depth > 0:
         return 0.0
     return depth * unseen_share(episodes)
@@ -84,8 +86,10 @@ def _was_cut_sooner(first: Metrics, second: Metrics) -> bool:
     return bool(first.get("evaluation", {}).get(CUT) and limit < other_limit)
 
 
-def unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking: Ranking) -> Candidate | None:
-    """`favoured`, unless the other is better beyond doubt, and no further from meeting the constraints."""
+def unless_beaten(
+    favoured: Candidate | None, other: Candidate | None, ranking: Ranking, margin: float = CLEARLY
+) -> Candidate | None:
+    """`favoured`, unless the other leads by `margin` standard errors, and is no further from meeting the constraints."""
     if not (favoured and other) or favoured == other:
         return favoured or other
     (metric, mode), results = ranking, (other.result(), favoured.result())
@@ -97,7 +101,7 @@ def unless_beaten(favoured: Candidate | None, other: Candidate | None, ranking: 
         lead = require_mode(mode) * statistics.fmean(gaps)
     if gaps and ranking == (f"{EVALUATION}episode_reward_mean", "max"):
         lead -= _unseen_loss(results[0], len(gaps))
-    return other if lead > CLEARLY * noise_between(*results, metric) else favoured
+    return other if lead > margin * noise_between(*results, metric) else favoured
 
 
 def leader_of(trials: list[TrialRecord], iteration: int, ranking: Ranking) -> Candidate | None:
@@ -106,9 +110,13 @@ def leader_of(trials: list[TrialRecord], iteration: int, ranking: Ranking) -> Ca
 
 
 def winner_of(trials: list[TrialRecord], ranking: Ranking) -> Candidate | None:
-    """The last round's leader, since the highest of many noisy scores is mostly luck. But constraints come first."""
+    """The last round's best, since the highest of many noisy scores is partly luck. But constraints come first.
+
+    An earlier one needs a smaller lead than between rounds, since no learning is lost by going back now.
+    """
     last = max((saved.iteration for trial in trials for saved in trial.checkpoints if saved.merit), default=0)
-    leader, best = leader_of(trials, last, ranking), best_checkpoint(trials)
+    best = best_checkpoint(trials)
+    leader = unless_beaten(best_checkpoint(trials, last), best, ranking, PROBABLY)
     if not (leader and best):
         return best
     if leader.saved.merit[:-1] >= best.saved.merit[:-1] or _was_cut_sooner(best.result(), leader.result()):

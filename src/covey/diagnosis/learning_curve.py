@@ -70,7 +70,8 @@ class LearningCurve:
         steps = int(result["timesteps_total"])
         if not self.last_result:
             is_restored = result.get("training_iteration", 1) > 1
-            self.began_untrained = not is_restored and result.get("config", {}).get("warm_start") is None
+            has_a_start = any(result.get("config", {}).get(key) is not None for key in ("warm_start", "correct"))
+            self.began_untrained = not (is_restored or has_a_start)
         returns, lengths = _new_episodes(result)
         self.returns += returns
         self.lengths += lengths

@@ -16,6 +16,7 @@ from covey.envs.spaces import FieldPath, SpaceData, box_bounds, leaf_shape, leav
 
 SAMPLED_STEPS = 512
 NEAR = 0.01  # as a share of a continuous action's range
+ALIKE = 0.05  # as a share of its usual value
 FAR_DEVIATIONS = 4.0  # at most a sixteenth of any data lies further from its mean
 FAR_DEVIATIONS_IN_SAME_ENV = 10.0  # where good play may stay in states that training seldom reached
 LEAST_UNFAMILIAR_SHARE = 0.25
@@ -83,13 +84,15 @@ class PlayRecorder:
         near = np.zeros(len(low))
         near[is_bounded] = NEAR * (high[is_bounded] - low[is_bounded])
         usual = np.quantile(actions, 0.5, axis=0, method="lower")  # the commonest, wherever one has a majority
+        # Bounds may be far wider than any sensible action.
+        alike = np.minimum(near, np.maximum(ALIKE * np.abs(usual), 2 * NEAR))
         has_a_choice = bool((low < high).any())
         is_at_bound = ((actions <= low + near) | (actions >= high - near))[:, is_bounded]
         return Play(
             policy,
             self.steps,
             _action_text(usual),
-            float((np.abs(actions - usual) <= near).all(axis=1).mean()) if has_a_choice else 0.0,
+            float((np.abs(actions - usual) <= alike).all(axis=1).mean()) if has_a_choice else 0.0,
             has_a_choice and self._observation_has_varied and not self._action_has_varied,
             float(is_at_bound.mean()) if is_bounded.any() else 0.0,
             self._unfamiliar(),
