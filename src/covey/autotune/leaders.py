@@ -89,7 +89,7 @@ def _was_cut_sooner(first: Metrics, second: Metrics) -> bool:
 def unless_beaten(
     favoured: Candidate | None, other: Candidate | None, ranking: Ranking, margin: float = CLEARLY
 ) -> Candidate | None:
-    """`favoured`, unless the other leads by `margin` standard errors, and is no further from meeting the constraints."""
+    """`favoured`, unless the other leads by `margin` standard errors, and misses no constraint by more."""
     if not (favoured and other) or favoured == other:
         return favoured or other
     (metric, mode), results = ranking, (other.result(), favoured.result())
