@@ -243,6 +243,25 @@ def test_an_ordinary_spread_of_returns_does_not_pass_for_a_rare_loss():
     assert leaders.winner_of([trial], ("evaluation/episode_reward_mean", "max")).saved.iteration == 1
 
 
+@pytest.mark.parametrize(
+    ("behind", "ahead", "is_open"),
+    [
+        ((843, 853), (904, 904), False),
+        ((843, 873), (904, 904), True),
+        ((843, 880), (870, 904), False),
+        ((9, 9), (9, 10), False),
+    ],
+)
+def test_a_race_stays_open_while_the_one_behind_would_catch_up_in_two_rounds(behind, ahead, is_open):
+    def candidate(scores):
+        evaluations = [{"episode_reward_mean": one, "hist_stats": {"episode_reward": [one] * 3}} for one in scores]
+        rows = [{"training_iteration": at, "evaluation": one} for at, one in enumerate(evaluations, 1)]
+        return leaders.Candidate(SimpleNamespace(history=lambda: rows), SimpleNamespace(merit=(0, scores[-1])))
+
+    ranking = "evaluation/episode_reward_mean", "max"
+    assert leaders.is_catching_up(candidate(behind), candidate(ahead), 1, ranking) == is_open
+
+
 def test_episodes_that_were_cut_sooner_do_not_look_cheaper():
     rows, saved = [], []
     for at, limit in enumerate([50, 400], 1):

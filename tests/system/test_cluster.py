@@ -1,5 +1,6 @@
 """Experiments on a real cluster that stays whole. Its nodes see neither the tests' modules nor their folders."""
 
+import functools
 import json
 import os
 import random
@@ -28,7 +29,7 @@ from support import (
 )
 from tiers import thorough
 from toy_agents import Nim
-from toy_envs import Slow
+from toy_envs import Recall, Slow
 from toy_trainables import CtrlC, Grower, grow
 
 import covey
@@ -342,3 +343,12 @@ def test_fit_trains_a_users_algorithm_there_to_the_same_bits(three_nodes):
     remote = fit(algorithm, cluster=three_nodes.address)
     covey.init(num_cpus=1, local_mode=True)
     assert same_bits(fit(algorithm).policy.weights, remote.policy.weights)
+
+
+@pytest.mark.thorough
+def test_auto_races_there_to_the_same_bits(three_nodes, no_report):
+    run = functools.partial(covey.auto, Recall, steps=12_000, seed=1, algorithm="PPO", verbose=0)
+    with covey.init(three_nodes.address):
+        remote = run(name="remote")
+    covey.init(num_cpus=1, local_mode=True)
+    assert same_bits(saved_weights(run().checkpoint), saved_weights(remote.checkpoint))

@@ -124,6 +124,22 @@ def winner_of(trials: list[TrialRecord], ranking: Ranking) -> Candidate | None:
     return best
 
 
+def is_catching_up(behind: Candidate, ahead: Candidate, interval: int, ranking: Ranking) -> bool:
+    """Whether two more rounds like its last would close the gap. A slow starter may go furthest in the end."""
+    (metric, mode), gains = ranking, []
+    for candidate in (behind, ahead):
+        rows = {row["training_iteration"]: row for row in candidate.trial.history()}
+        last, before = rows[max(rows)], rows.get(max(rows) - interval)
+        if before is None:
+            return False
+        gain = as_number(flatten(last, skip="config").get(metric)) - as_number(
+            flatten(before, skip="config").get(metric)
+        )
+        is_clear = require_mode(mode) * gain > CLEARLY * noise_between(last, before, metric)
+        gains.append(abs(gain) if is_clear else 0.0)
+    return gains[0] > 0 and 2 * (gains[0] - gains[1]) > ahead.score - behind.score
+
+
 def ancestry(stored: StoredExperiment, candidate: Candidate) -> Iterator[tuple[TrialRecord, int]]:
     """The trial and the number of each iteration that made its weights, from the last to the first."""
     trial, iteration = candidate.trial, candidate.saved.iteration

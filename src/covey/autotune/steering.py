@@ -6,7 +6,7 @@ from pathlib import Path
 
 from covey.autotune import budget
 from covey.autotune.course import SECONDS, STEPS, Course
-from covey.autotune.leaders import Candidate, Ranking, leader_of, origin_of, unless_beaten
+from covey.autotune.leaders import Candidate, Ranking, is_catching_up, leader_of, origin_of, unless_beaten
 from covey.autotune.pacing import Pacing, Round
 from covey.autotune.variations import FADING, NOVELTY, STEERED, VARIATIONS, novelty_weight, varied
 from covey.common.nested import Config, Metrics, as_number
@@ -14,7 +14,7 @@ from covey.search.schedulers.base import Action, Verdict
 from covey.store.experiment import StoredExperiment
 from covey.store.records import Status, TrialRecord
 
-# Of the budget. After a single round, the quicker starter would always win. A dead heat may go on for longer.
+# Of the budget. After a single round, the quicker starter would always win. An open race goes on for longer.
 SHARE_APART, MOST_SHARE_APART = 0.22, 0.5
 LOST = "its recipe lost the race"
 
@@ -56,7 +56,7 @@ class Steering:
         leaders = [leader_of(group, iteration, self._ranking) for group in groups]
         verdicts: dict[int, Verdict] = {}
         if course.is_apart and self._is_race_over(leaders):
-            winner = functools.reduce(lambda ahead, other: unless_beaten(ahead, other, self._ranking), leaders)
+            winner = self._ahead(leaders)
             course.is_apart, course.turns, groups, leaders = False, 1, [everyone], [winner]
             running.sort(key=lambda trial: not (winner and trial is winner.trial))
             kept = course.kept_trials or len(running)
@@ -78,9 +78,17 @@ class Steering:
         rivals = [trial for trial in trials if 0 < trial.number < max(2, len(self.course.recipes))]
         return [[trial for trial in trials if trial not in rivals], *([trial] for trial in rivals)]
 
+    def _ahead(self, leaders: list[Candidate | None]) -> Candidate | None:
+        return functools.reduce(lambda ahead, other: unless_beaten(ahead, other, self._ranking), leaders)
+
     def _is_race_over(self, leaders: list[Candidate | None]) -> bool:
-        is_dead_heat = len({leader and leader.score for leader in leaders}) == 1
-        return self.pacing.progress > (MOST_SHARE_APART if is_dead_heat else SHARE_APART)
+        ahead, progress = self._ahead(leaders), self.pacing.progress
+        if not (ahead and SHARE_APART < progress <= MOST_SHARE_APART):
+            return progress > SHARE_APART
+        others = [leader for leader in leaders if leader and leader is not ahead]
+        if others and all(other.score == ahead.score for other in others):
+            return False
+        return not any(is_catching_up(other, ahead, self.course.interval, self._ranking) for other in others)
 
     def _follow(
         self,

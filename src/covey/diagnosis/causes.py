@@ -53,6 +53,8 @@ def that_apply(
         found = [symptom for symptom in found if symptom.name not in _NO_REWARD]
     if has_memory:
         found = [symptom for symptom in found if symptom.name != HIDDEN_STATE]
+    if has_memory and curve.has_learned:  # it can tell the time by itself
+        found = [symptom for symptom in found if symptom.name != TIME_LIMIT]
     if normalizes_observations:
         found = [symptom for symptom in found if symptom.name != OUT_OF_SCALE]
     return found
