@@ -12,6 +12,7 @@ from in_process import invoke
 from own_code import Gated, Reinforce
 from tiers import thorough_except
 from toy_envs import Recall, Sign
+from toy_faults import Inventory
 from toy_goals import Walk
 from toy_lists import FORMS, Amounts, Jobs
 
@@ -76,6 +77,7 @@ def recipes(seen, terms=PLENTY, **changes):
     [
         ("CartPole-v1", ["PPO"], ["DQN"]),
         (positions_only, ["PPO with memory", "PPO with 4 frames"], ["DQN with 4 frames"]),
+        (Inventory, ["PPO with memory", "PPO"], ["DQN with memory"]),  # frames would not show the open orders
         ("MountainCar-v0", ["PPO with novelty"], ["PPO with novelty"]),
         (Walk, ["DQN with hindsight"], ["DQN with hindsight"]),
     ],

@@ -17,13 +17,14 @@ from toy_limits import Shop, best_return
 
 import covey
 from covey import nn
-from covey.algorithms import DQN, PPO
+from covey.algorithms import DQN, PPO, SAC
 from covey.autotune import step_budget
 from covey.experiment.attempt import Attempt
 from covey.store.experiment import StoredExperiment
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SMALL_DQN = DQN(network=nn.MLP(16), batch_size=16, updates_per_step=0.25)
+SMALL_SAC = SAC(network=nn.MLP(16), batch_size=16, updates_per_step=0.25, memory=None)
 
 
 class Metered(Recall):
@@ -72,7 +73,7 @@ def test_any_number_of_cpus_gives_the_same_policy():
     assert same_bits(weights[0], weights[1]) and same_bits(weights[0], weights[2])
 
 
-@pytest.mark.parametrize("algorithm", [PPO(memory=8), thorough(dataclasses.replace(SMALL_DQN, frames=2))])
+@pytest.mark.parametrize("algorithm", [PPO(memory=8), SMALL_SAC, thorough(dataclasses.replace(SMALL_DQN, frames=2))])
 def test_envs_that_live_across_rounds_change_no_bit(algorithm, local_mode, monkeypatch):
     stayed, steps, made = metered("stayed", 3000, algorithm=algorithm, baseline=lambda observation: 0)
     monkeypatch.setattr(Attempt, "_may_stay", lambda self: False)

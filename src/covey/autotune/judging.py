@@ -25,7 +25,7 @@ from covey.search.statistics import mean_estimate
 from covey.store import values
 from covey.store.experiment import StoredExperiment
 
-FEWEST_RANDOM_EPISODES = 5
+FEWEST_RANDOM_EPISODES = 10
 
 
 class Judged(NamedTuple):
@@ -66,7 +66,7 @@ def _no_better_than_chance(course: Course, evaluation: Evaluation, held_out: Any
     by_chance = mean_estimate(course.random_returns)
     if evaluation.metric != RETURN or evaluation.mode != "max" or evaluation.means[RETURN].value > by_chance.high:
         return ""
-    return f"It has not learned to play better than random play does, whose mean return is {interval_text(by_chance)}."
+    return f"It is not clearly better than random play, whose mean return is {interval_text(by_chance)}."
 
 
 def _about_training(stored: StoredExperiment, course: Course, recipe: str, steps: int) -> list[tuple[str, str]]:

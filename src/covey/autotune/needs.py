@@ -55,7 +55,7 @@ def _for_goals(traits: Traits) -> Need | None:
 
 
 def _for_hidden_state(traits: Traits, is_replayed: bool) -> Need | None:
-    """From replay, frames learn more than a memory does, and at less cost, as long as they reach back far enough."""
+    """From replay, frames learn more than a memory does, and at less cost. But they hold only a few observations."""
     hidden = traits.hidden
     if hidden is None or hidden.verdict == "no":
         return None
@@ -66,12 +66,13 @@ def _for_hidden_state(traits: Traits, is_replayed: bool) -> Need | None:
         steps = min(max(2 * hidden.lag, SHORTEST_SEQUENCE), LONGEST_SEQUENCE)
         memory = Option("memory", {"memory": MEMORY, "sequence_steps": steps})
     figure = f"history removes {hidden.gain:.0%} of the error in predicting what follows"
-    best = frames if is_replayed and count <= MOST_FRAMES else memory
+    do_frames_suffice = count <= MOST_FRAMES and not hidden.needs_actions
+    best = frames if is_replayed and do_frames_suffice else memory
     if hidden.verdict == "unclear":
         return Need((NOTHING, best), f"{figure}, which may or may not matter")
-    if best is frames:
-        return Need((frames,), figure)
-    return Need((memory, frames if count <= MOST_FRAMES else NOTHING), figure)
+    if is_replayed:  # its steps are too few to share with a rival
+        return Need((best,), figure)
+    return Need((memory, frames if do_frames_suffice else NOTHING), figure)
 
 
 def _for_rare_rewards(traits: Traits) -> Need | None:

@@ -31,6 +31,7 @@ class HiddenState:
     lag: int = 0  # about how many past steps carry that gain
     target: str = ""  # such as "the reward"
     is_measured: bool = True  # false, with "unclear", for too few steps, and for large images and lists
+    needs_actions: bool = False  # whether past observations alone give under half of the gain, as with a lead time
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class _Finding:
     with_history: Doubles
     lag: int
     is_from_far_back: bool  # the last two steps, which say most about the present, give little of the gain
+    needs_actions: bool = False
 
     @property
     def error(self) -> float:
@@ -83,7 +85,7 @@ def hidden_state(transcript: Transcript) -> HiddenState:
     verdicts = _verdicts(findings, history)
     if verdicts:
         best = max(verdicts, key=lambda finding: (verdicts[finding] == "yes", finding.gain))
-        return HiddenState(verdicts[best], best.gain, best.lag, best.target.name)
+        return HiddenState(verdicts[best], best.gain, best.lag, best.target.name, needs_actions=best.needs_actions)
     if len(history) < FEWEST_ROWS_FOR_NO and any(finding.error > SMALL_ERROR for finding in findings):
         return HiddenState("unclear", is_measured=False)
     return HiddenState("no")
@@ -175,15 +177,18 @@ def _linear_findings(history: History, targets: list[Target], rows: Array) -> li
 
     lags = sorted({lag for lag in (1, 2, 3, 4, 5, 6, 8, 12) if lag < len(past)} | {len(past)})
     penalties = [np.full(lag * past[0].shape[1], 1e-5) for lag in lags]
+    penalties.append(np.tile(np.where(history.is_past_action, 1e9, 1e-5), len(past)))  # which leaves actions out
     by_lag = np.array(list(Ridge(news, folds).errors(without, penalties)))
     gains = 1 - np.square(by_lag).sum(axis=1) / np.square(without).sum(axis=0).clip(1e-30)
+    gains, from_observations = gains[:-1], gains[-1]
     findings = []
     for at, target in enumerate(targets):
         best = gains[:, at].max()
         enough = int(np.argmax(gains[:, at] >= best - 0.1 * abs(best)))
         both = np.zeros((2, len(history)))
         both[:, rows] = without[:, at], by_lag[enough, :, at]
-        findings.append(_Finding(target, both[0], both[1], lags[enough], gains[:2, at].max() < best / 3))
+        is_from_far_back, needs_actions = gains[:2, at].max() < best / 3, bool(from_observations[at] < best / 2)
+        findings.append(_Finding(target, both[0], both[1], lags[enough], is_from_far_back, needs_actions))
     return findings
 
 

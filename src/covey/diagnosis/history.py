@@ -118,6 +118,12 @@ class History:
         steps = np.hstack([actions, np.roll(self._last_changes, -1, axis=0)])
         return [self._earlier(steps, lag, 0) for lag in range(1, max(1, lags) + 1)]
 
+    @property
+    def is_past_action(self) -> Array:
+        """For each column of one of the `past_columns`."""
+        width = self.past_columns[0].shape[1]
+        return np.arange(width) < width - len(self._watched)
+
     def recent_actions(self) -> Doubles:
         """Each step's own, and those of the steps before it."""
         actions = self._action_columns(6)[:, :MOST_TARGETS]

@@ -26,7 +26,7 @@ from covey.trials.results import iteration_result
 
 _UNKNOWN_TO_WORKERS = frozenset(
     {
-        *("lr", "actor_lr", "critic_lr", "entropy_coeff", "gamma", "lambda", "clip_param", "novelty"),
+        *("lr", "actor_lr", "critic_lr", "optimization", "entropy_coeff", "gamma", "lambda", "clip_param", "novelty"),
         *("min_time_s_per_iteration", "min_sample_timesteps_per_iteration"),
         *("evaluation_duration", "evaluation_max_episode_steps"),
     }
