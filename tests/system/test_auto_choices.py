@@ -100,6 +100,17 @@ def test_a_doubt_about_hidden_state_is_raced_unless_only_one_env_can_exist():
     assert recipes(licensed) == ["PPO"]
 
 
+def test_where_doing_nothing_costs_least_the_rival_gets_novelty():
+    seen = looked_at(positions_only)
+    unpaid = dataclasses.replace(seen, traits=dataclasses.replace(seen.traits, has_been_paid=False))
+    assert recipes(unpaid) == ["PPO with memory", "PPO with 4 frames and novelty"]
+
+
+def test_a_text_is_left_out_by_name_only_if_it_changes():
+    assert recipes(looked_at("minigrid:MiniGrid-GoToDoor-5x5-v0"))[0] == "PPO with no 'mission'"
+    assert not looked_at("minigrid:MiniGrid-Empty-5x5-v0").traits.changing_texts
+
+
 def test_no_hindsight_where_compute_reward_is_not_what_the_env_pays():
     assert not looked_at(rescaled_walk).traits.has_goals
 

@@ -12,6 +12,7 @@ MOST_SELECTION_SHARE = 0.1  # that one round's episodes may take, should they al
 WARM_START_SHARE, SPARE_SHARE, REPLAY_SHARE = 0.15, 0.02, 0.01
 RANDOM_SHARE = 0.025  # the most that goes into random play, to see what the env needs
 FEWEST_EPISODES, ENOUGH_EPISODES, MOST_EPISODES = 3, 30, 200
+MOST_UNDER_CONSTRAINTS = 1000  # episodes of the verdict. With no more than chose the policy, it could seldom tell
 ENDLESS_EPISODE, LONGEST_EPISODE = 1000, 10_000  # the steps after which one is cut: if none has ended, and otherwise
 FEWEST_TEACHER_STEPS = 50
 CLOSING_SECONDS, HURRIED_SECONDS = 3.0, 3.0  # for the report, and for the verdict after Ctrl-C

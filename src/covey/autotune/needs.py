@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from covey import nn
 from covey.autotune.traits import Traits
+from covey.common.wording import listed
 
 MEMORY, FEWEST_FRAMES, MOST_FRAMES = 64, 4, 8
 SHORTEST_SEQUENCE, LONGEST_SEQUENCE = 20, 64
@@ -36,7 +37,15 @@ class Recipe(NamedTuple):
         return [option.name for option in self.options if option.name]
 
 
-NOTHING = Option("", {})
+NOTHING, NOVELTY = Option("", {}), Option("novelty", {"novelty": 1.0})
+
+
+def _for_texts(traits: Traits) -> Need | None:
+    if not traits.changing_texts:
+        return None
+    names = listed(map(repr, traits.changing_texts))
+    reason = f"a network cannot read {names}, whose text changes (if the agent needs it, give it as numbers)"
+    return Need((Option(f"no {names}", {"drop_fields": list(traits.changing_texts)}),), reason)
 
 
 def _for_lists(traits: Traits) -> Need | None:
@@ -76,17 +85,17 @@ def _for_hidden_state(traits: Traits, is_replayed: bool) -> Need | None:
 
 
 def _for_rare_rewards(traits: Traits) -> Need | None:
-    novelty = Option("novelty", {"novelty": 1.0})
     if not traits.has_seen_reward:
-        return Need((novelty,), "random play finds no reward")
+        return Need((NOVELTY,), "random play finds no reward")
     if traits.rewarded_share < RARE:
-        return Need((NOTHING, novelty), f"random play finds a reward in {traits.rewarded_share:.0%} of its episodes")
+        return Need((NOTHING, NOVELTY), f"random play finds a reward in {traits.rewarded_share:.0%} of its episodes")
     return None
 
 
 def needs_of(traits: Traits, is_replayed: bool, is_warm: bool, fixed: Mapping[str, Any]) -> list[Need]:
     """Those that the user's own settings do not answer, with the weightiest doubt first."""
     found = [
+        (_for_texts(traits), {"keep_fields", "drop_fields"}),
         (_for_lists(traits), {"network"}),
         (_for_goals(traits), {"hindsight"}),
         (_for_hidden_state(traits, is_replayed), {"memory", "frames"}),

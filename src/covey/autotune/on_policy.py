@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from covey import nn
 from covey.algorithms import PPO
 from covey.autotune.fixed import AlgorithmClass
-from covey.autotune.needs import Option, Recipe
+from covey.autotune.needs import NOVELTY, Option, Recipe
 from covey.autotune.survey import Survey
 from covey.autotune.terms import Contender, Terms, policy_spaces, trial_config, untimed_copies
 from covey.common.wording import listed
@@ -107,28 +107,33 @@ def expected_steps(env: Survey, terms: Terms, recipe: Recipe, layout: Layout) ->
 def with_activations(env: Survey, terms: Terms, recipes: list[Recipe], trials: int) -> list[Recipe]:
     """ReLU fits thresholds and limits far better, but may stop exploring before it has found a rare reward.
 
-    So where a trial is free, ReLU and tanh race. The second gets novelty too, if random play has met only costs.
+    So where a trial is free, ReLU and tanh race.
     """
-    favourite = recipes[0]
+    favourite, *rivals = recipes
 
     def given(activation: Any, recipe: Recipe, name: str = "") -> Recipe:
         if "network" in recipe.settings:
             return recipe
         return Recipe((*recipe.options, Option(name, {"network": nn.MLP(*[_width(env)] * 2, activation=activation)})))
 
-    is_delicate = has_images(env) or env.is_zero_sum or "novelty" in favourite.settings
-    if terms.is_warm or (len(recipes) > 1 and not is_delicate):
-        return [given("relu", recipe) for recipe in recipes]
+    def usual(recipe: Recipe) -> Recipe:
+        is_delicate = has_images(env) or env.is_zero_sum or "novelty" in recipe.settings
+        return given("relu" if terms.is_warm or (rivals and not is_delicate) else "tanh", recipe)
+
     has_network = "network" in favourite.settings | dict(terms.fixed.settings)
-    if len(recipes) > 1 or trials == 1 or has_network or has_images(env) or env.is_zero_sum:
-        return [given("tanh", recipe) for recipe in recipes]
+    if rivals or trials == 1 or terms.is_warm or has_network or has_images(env) or env.is_zero_sum:
+        return [usual(favourite), *(usual(_exploring(env, terms, rival)) for rival in rivals)]
     if "novelty" in favourite.settings:
         return [given("tanh", favourite), given("relu", favourite, "ReLU")]
-    explorer = given("tanh", favourite, "tanh")
-    may_have_novelty = terms.fixed.algorithms[0] is PPO and "novelty" not in terms.fixed.settings
-    if may_have_novelty and not (env.traits.has_been_paid or terms.is_constrained):
-        explorer = Recipe((*explorer.options, Option("novelty", {"novelty": 1.0})))
-    return [given("relu", favourite), explorer]
+    return [given("relu", favourite), _exploring(env, terms, given("tanh", favourite, "tanh"))]
+
+
+def _exploring(env: Survey, terms: Terms, rival: Recipe) -> Recipe:
+    """Where random play has met only costs, the favourite may learn to do nothing, so its rival gets novelty."""
+    is_open = terms.fixed.algorithms[0] is PPO and "novelty" not in rival.settings | dict(terms.fixed.settings)
+    if not is_open or env.traits.has_been_paid or terms.is_constrained or terms.is_warm:
+        return rival
+    return Recipe((*rival.options, NOVELTY))
 
 
 def contender(algorithm_class: AlgorithmClass, env: Survey, terms: Terms, recipe: Recipe, layout: Layout) -> Contender:

@@ -155,6 +155,8 @@ def _course(asked: Asked, seen: Survey, fit: _Fit, aim: aiming.Aim, baseline: An
     course.steps, course.turns, course.mean_duration = fit.allowance, fit.turns, seen.mean_duration
     course.goal, course.fixed = aim.stored, asked.fixed.as_data() | {"seed": asked.seed}
     course.baseline, course.eval_env_config = values.encode(baseline), values.encode(dict(asked.eval_env_config or {}))
+    if aim.constraints:
+        course.episodes = budgeting.MOST_UNDER_CONSTRAINTS
     course.symptoms = [dataclasses.asdict(symptom) for symptom in seen.traits.symptoms]
     course.random_returns = list(seen.traits.random_returns[: budgeting.MOST_EPISODES])
     return course
@@ -178,7 +180,7 @@ def _opening(asked: Asked, player: Player | None, seen: Survey, terms: Terms) ->
 
     against = f", beside {name_of(player)}" if player else ""
     under = " under eval_env_config" if asked.eval_env_config else ""
-    judged = f"about {step_budget.verdict_episodes(fit.allowance)}" if fit.allowance else f"up to {course.episodes}"
+    judged = f"about {step_budget.verdict_episodes(fit.allowance)}" if fit.allowance else f"up to {course.episodes:,}"
     alike = f"on the same episodes in each round ({fit.division.selecting:,} at first)"
     lines = [
         *announcing.about_training(fit.start, player, fit.is_warm, is_too_slow=terms.is_warm and not fit.is_warm),

@@ -16,9 +16,10 @@ from covey.diagnosis.symptom import Symptom
 from covey.diagnosis.transcript import random_transcript
 from covey.envs import goals
 from covey.envs.agents.adapter import Cast
-from covey.envs.observations import BadValueError
+from covey.envs.fields import field_name
+from covey.envs.observations import BadValueError, value_at
 from covey.envs.source import EnvContext, EnvSource
-from covey.envs.spaces import SpaceData, leaves
+from covey.envs.spaces import TEXT, SpaceData, leaves
 from covey.rl.compiled_envs import compile_if_asked
 
 MOST_STEPS, MOST_RAW_STEPS = 20_000, 3000
@@ -34,6 +35,7 @@ class Traits:
     has_been_paid: bool = True  # whether any reward was above 0
     entities: Entities = dataclasses.field(default_factory=Entities)
     has_goals: bool = False
+    changing_texts: tuple[str, ...] = ()  # the names of those fields
     symptoms: tuple[Symptom, ...] = ()
     random_returns: tuple[float, ...] = ()
     steps: int = 0  # that it took to find these
@@ -43,14 +45,17 @@ def traits_of(source: EnvSource, cast: Cast, steps: int, seconds: float | None) 
     """From at most so many steps. Without `seconds`, they are the same every time."""
     (observed, acted), *others = cast.spaces.values()
     raw_steps: list[RawStep] = []
+    texts = {path: set[str]() for path, leaf in (leaves(observed) if observed else ()) if leaf["kind"] == TEXT}
+    needs_raw = bool(observed and acted and not others and (lists_in(observed, acted) or _shows_goals(observed)))
 
-    def keep(observation: Any, action: Floats, reward: float, next_observation: Any) -> None:
-        if len(raw_steps) < MOST_RAW_STEPS:
+    def watch(observation: Any, action: Floats, reward: float, next_observation: Any) -> None:
+        for path, seen in texts.items():
+            seen.add(str(value_at(observation, path)))
+        if needs_raw and len(raw_steps) < MOST_RAW_STEPS:
             raw_steps.append(RawStep(observation, action, reward, next_observation))
 
-    needs_raw = bool(observed and acted and not others and (lists_in(observed, acted) or _shows_goals(observed)))
-    watch = keep if needs_raw else None
-    transcript = random_transcript(source, min(steps, MOST_STEPS), seconds, compile_if_asked, watch=watch)
+    watching = watch if texts or needs_raw else None  # it costs a copy of each observation
+    transcript = random_transcript(source, min(steps, MOST_STEPS), seconds, compile_if_asked, watch=watching)
     if not len(transcript):  # training will say what is wrong
         return Traits(steps=transcript.steps)
     hidden = hidden_state(transcript)
@@ -59,6 +64,7 @@ def traits_of(source: EnvSource, cast: Cast, steps: int, seconds: float | None) 
         has_seen_reward=transcript.has_seen_reward,
         rewarded_share=transcript.rewarded_share,
         has_been_paid=bool((transcript.rewards > 0).any()),
+        changing_texts=tuple(field_name(path) for path, seen in texts.items() if len(seen) > 1),
         symptoms=tuple(env_symptoms(transcript, hidden)),
         random_returns=() if others else tuple(transcript.returns.tolist()),
         steps=transcript.steps,

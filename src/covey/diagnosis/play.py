@@ -39,7 +39,7 @@ class Play:
     steps: int
     usual_action: str  # the commonest one
     usual_share: float  # of the steps that took it, or one near it
-    never_varied: bool  # whether every step took exactly that action, although the observations changed
+    never_varied: bool  # whether every step took that action, although the observations changed
     bound_share: float  # of the continuous values that have bounds, those that lay at one
     unfamiliar: list[str]  # a clause for each field that often lay outside what training saw, the worst first
 
@@ -87,13 +87,15 @@ class PlayRecorder:
         # Bounds may be far wider than any sensible action.
         alike = np.minimum(near, np.maximum(ALIKE * np.abs(usual), 2 * NEAR))
         has_a_choice = bool((low < high).any())
+        is_usual = (np.abs(actions - usual) <= alike).all(axis=1)
+        is_steady = not self._action_has_varied or bool(is_continuous.all() and is_usual.all())
         is_at_bound = ((actions <= low + near) | (actions >= high - near))[:, is_bounded]
         return Play(
             policy,
             self.steps,
             _action_text(usual),
-            float((np.abs(actions - usual) <= alike).all(axis=1).mean()) if has_a_choice else 0.0,
-            has_a_choice and self._observation_has_varied and not self._action_has_varied,
+            float(is_usual.mean()) if has_a_choice else 0.0,
+            has_a_choice and self._observation_has_varied and is_steady,
             float(is_at_bound.mean()) if is_bounded.any() else 0.0,
             self._unfamiliar(),
         )

@@ -48,8 +48,8 @@ def _habit(play: Play, curve: LearningCurve) -> Symptom | None:
         return Symptom(
             ONE_ACTION,
             f"{who} always takes one action: it chose {play.usual_action} in all of {steps}, whatever it observed.",
-            "Unless a constant rule is best here, it has settled too early. Explore more, or lower what the other "
-            "actions cost at first.",
+            "Unless a constant rule is best here, it has settled too early. Explore more, as PPO does with "
+            "novelty=True, or lower what the other actions cost at first.",
         )
     return None
 
