@@ -180,7 +180,9 @@ def _opening(asked: Asked, player: Player | None, seen: Survey, terms: Terms) ->
 
     against = f", beside {name_of(player)}" if player else ""
     under = " under eval_env_config" if asked.eval_env_config else ""
-    judged = f"about {step_budget.verdict_episodes(fit.allowance)}" if fit.allowance else f"up to {course.episodes:,}"
+    judged = f"up to {course.episodes:,}"
+    if fit.allowance:
+        judged = f"{'up to' if fit.seconds else 'about'} {step_budget.verdict_episodes(fit.allowance)}"
     alike = f"on the same episodes in each round ({fit.division.selecting:,} at first)"
     lines = [
         *announcing.about_training(fit.start, player, fit.is_warm, is_too_slow=terms.is_warm and not fit.is_warm),
