@@ -1,6 +1,7 @@
 """The envs that `covey auto` is judged on, but not developed on: `python benchmarks/auto.py --held-out`.
 
-Whoever changes how `auto` chooses should neither read this file nor run its envs until that work is done.
+Whoever changes how `auto` chooses should neither read this file nor run its envs until that work is done. The car and
+the corridor have each led to a change in `auto`, so the next independent test needs others in their place.
 `python benchmarks/auto_held_out.py` tunes the one rule again.
 """
 
