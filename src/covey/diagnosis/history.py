@@ -122,7 +122,8 @@ class History:
     def is_past_action(self) -> Array:
         """For each column of one of the `past_columns`."""
         width = self.past_columns[0].shape[1]
-        return np.arange(width) < width - len(self._watched)
+        is_action: Array = np.arange(width) < width - len(self._watched)
+        return is_action
 
     def recent_actions(self) -> Doubles:
         """Each step's own, and those of the steps before it."""
