@@ -9,9 +9,8 @@ import tempfile
 import time
 from typing import NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium.wrappers import TransformObservation
+from auto_tasks import pendulum_without_velocity, repeat_previous, showing
 
 import covey
 from covey.algorithms import DQN, PPO, SAC
@@ -19,24 +18,8 @@ from covey.algorithms import DQN, PPO, SAC
 EPISODES = 50
 
 
-def showing(env_id, columns):
-    env = gymnasium.make(env_id)
-    space = gymnasium.spaces.Box(env.observation_space.low[columns], env.observation_space.high[columns])
-    return TransformObservation(env, lambda observation: observation[columns], space)
-
-
 def cartpole_without_velocities():
     return showing("CartPole-v1", [0, 2])
-
-
-def pendulum_without_velocity():
-    return showing("Pendulum-v1", [0, 1])
-
-
-def repeat_previous():
-    from popgym.envs.repeat_previous import RepeatPreviousEasy
-
-    return RepeatPreviousEasy()
 
 
 class Case(NamedTuple):

@@ -32,9 +32,10 @@ class Recipe(NamedTuple):
     def settings(self) -> dict[str, Any]:
         return {name: value for option in self.options for name, value in option.settings.items()}
 
-    @property
-    def additions(self) -> list[str]:
-        return [option.name for option in self.options if option.name]
+    def name_for(self, algorithm: str) -> str:
+        """Such as "PPO with memory"."""
+        additions = [option.name for option in self.options if option.name]
+        return f"{algorithm} with {listed(additions)}" if additions else algorithm
 
 
 NOTHING, NOVELTY = Option("", {}), Option("novelty", {"novelty": 1.0})

@@ -9,7 +9,6 @@ from covey.autotune.fixed import AlgorithmClass
 from covey.autotune.needs import NOVELTY, Option, Recipe
 from covey.autotune.survey import Survey
 from covey.autotune.terms import Contender, Terms, policy_spaces, trial_config, untimed_copies
-from covey.common.wording import listed
 from covey.envs.actions import action_shape
 from covey.envs.images import category_grids, images_in
 from covey.envs.spaces import value_count
@@ -152,8 +151,7 @@ def contender(algorithm_class: AlgorithmClass, env: Survey, terms: Terms, recipe
     config = trial_config(algorithm, steps, workers, terms)
     if isinstance(algorithm, PPO) and isinstance(algorithm.novelty, int | float):
         config["novelty"] = float(algorithm.novelty)  # the rounds lower it, like the learning rate
-    name = algorithm_class.__name__ + (f" with {listed(recipe.additions)}" if recipe.additions else "")
-    return Contender(name, config, steps)
+    return Contender(recipe.name_for(algorithm_class.__name__), config, steps)
 
 
 def _ppo_settings(env: Survey, terms: Terms, recipe: Recipe, steps: float) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from covey.autotune.terms import Contender, Start, Terms, policy_spaces, trial_c
 from covey.backends.aside import Aside
 from covey.common.errors import CoveyError
 from covey.common.nested import Config
-from covey.common.wording import listed
 from covey.experiment.site import new_backend
 from covey.rl.data.discounts import gamma_for
 from covey.rl.off_policy.trainer import OffPolicyTrainer
@@ -78,8 +77,7 @@ def contender(algorithm_class: AlgorithmClass, env: Survey, terms: Terms, recipe
     if "optimization" in config:  # the rounds know the rates under these names
         config["actor_lr"] = config["optimization"].pop("actor_learning_rate")
         config["critic_lr"] = config["optimization"].pop("critic_learning_rate")
-    name = algorithm_class.__name__ + (f" with {listed(recipe.additions)}" if recipe.additions else "")
-    return Contender(name, config, steps)
+    return Contender(recipe.name_for(algorithm_class.__name__), config, steps)
 
 
 def with_timed_update(env: Survey, start: Start) -> Survey:

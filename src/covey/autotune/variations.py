@@ -3,12 +3,13 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from covey.algorithms.on_policy import NOVELTY_SHARE
 from covey.common.nested import Config
 from covey.rl.data.discounts import gamma_for
 
 FADING = "lr", "actor_lr", "critic_lr", "entropy_coeff"  # these fall to nearly 0 as the budget is used
 STEERED = (*FADING, "gamma", "lambda", "clip_param")
-NOVELTY, NOVELTY_SHARE = "novelty", 0.5  # of the budget, over which its weight falls to 0
+NOVELTY = "novelty"
 
 
 class Variation(NamedTuple):
