@@ -16,7 +16,7 @@ import psutil
 from covey import PPOConfig
 from covey.array.cpu.kernel_cache import ensure_compiled
 from covey.rl.checkpoint import read_checkpoint
-from covey.rl.kernels import ACTING, ENV_STEPS, GOALS, ROUNDS, SEQUENCES
+from covey.rl.kernels import ACTING, ENV_STEPS, GOALS, LOGS, ROUNDS, SEQUENCES
 from covey.rllib.names import ALGORITHMS, config_class, options_of
 
 TESTS = Path(__file__).parent
@@ -258,4 +258,4 @@ def assert_unbroken(folder, iterations):
 
 def compile_everything():
     modules = (module for name in ALGORITHMS for module in options_of(name).spec.kernels)
-    ensure_compiled(*dict.fromkeys(modules), ACTING, ENV_STEPS, GOALS, ROUNDS, SEQUENCES)
+    ensure_compiled(*dict.fromkeys(modules), ACTING, ENV_STEPS, GOALS, LOGS, ROUNDS, SEQUENCES)

@@ -10,10 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from covey.array.cpu.threads import Threads
 from covey.common.arrays import Doubles, Floats
+from covey.common.notices import notify
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.rl.data import moments
 from covey.rl.data.discounts import HorizonWatch
 from covey.rl.data.fragment import Fragment
+from covey.rl.data.log import FEWEST_TO_DIVIDE, Division, Log
 from covey.rl.data.steps import Steps
 from covey.rl.learner import Learner
 from covey.rl.limits.steering import Steering
@@ -56,6 +58,9 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         self.held_until = 0  # after a warm start, only the critic learns until so many steps
         self.is_warm = False
         self.data: Steps | None = None  # of one that learns from a data set
+        self.log: Log | None = None  # the same steps, if their rewards were read
+        self.division: Division | None = None
+        self._read: list[int] | None = None  # the count and the checksum of the steps that it has learned from
 
     @abc.abstractmethod
     def _new_learner(self) -> OwnLearner:
@@ -96,9 +101,9 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         return Snapshot(self.learner.acting_parameters(), self.filter_moments, self.exploration(env_steps))
 
     @property
-    def needs_rewards(self) -> bool:
+    def reads_rewards(self) -> bool:
         """Of a data set."""
-        return False
+        return any(self.settings.held_out_shares)
 
     @property
     def epoch_steps(self) -> int:
@@ -106,7 +111,25 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         return 0
 
     def use_data(self, steps: Steps) -> None:
-        self.data = steps
+        """A trainer that learns from them must keep to `log.rows_to_learn(division)`, if it has a `log`."""
+        if self._read and self._read != [steps.count, steps.checksum]:
+            notify(f"The data set has changed since the checkpoint, from {self._read[0]:,} to {steps.count:,} steps.")
+        elif not self._read and self.description.filters_observations:
+            self.filter_moments = self.description.with_plain_mask(moments.without_rounding(steps.moments))
+        self.data, self._read = steps, [steps.count, steps.checksum]
+        if self.reads_rewards:
+            self.log = Log(steps, self.division.stretch if self.division else None)
+            self.division = self.log.divided(*self._shares_to_hold_out(self.log))
+
+    def _shares_to_hold_out(self, log: Log) -> tuple[float, float]:
+        """Episodes that it has learned from before can never be held out again."""
+        for_verdict, for_ranking = self.settings.held_out_shares
+        if self.division and self.steps_trained:
+            return min(for_verdict, self.division.for_verdict), min(for_ranking, self.division.for_ranking)
+        if log.episodes < FEWEST_TO_DIVIDE and (for_verdict or for_ranking):
+            notify(f"The log has only {log.episodes} episodes, so none is held out, and no return can be estimated.")
+            return 0.0, 0.0
+        return for_verdict, for_ranking
 
     def start_from(self, weights: Mapping[str, Floats], filter_moments: Doubles) -> None:
         """Those of a warm start."""
@@ -124,6 +147,10 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         state = {"learner": self.learner.save(), "filter": self.filter_moments, "steps_trained": self.steps_trained}
         if self.steering:
             state["steering"] = self.steering.save()
+        if self._read:
+            state["data"] = self._read
+        if self.division:
+            state["division"] = self.division.save()
         return state | ({"held_until": self.held_until} if self.is_warm else {})
 
     def note_saved(self, folder: Path) -> None:
@@ -134,6 +161,8 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         self.learner.load(state["learner"])
         self.filter_moments, self.steps_trained = state["filter"], state["steps_trained"]
         self.is_warm, self.held_until = "held_until" in state, state.get("held_until", 0)
+        self._read = state.get("data")
+        self.division = Division(**state["division"]) if "division" in state else None
         if self.steering and "steering" in state:
             self.steering.load(state["steering"])
 

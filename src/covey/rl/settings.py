@@ -215,6 +215,11 @@ class Settings:
         """Whether the algorithm learns from a data set, and never samples."""
         return False
 
+    @property
+    def held_out_shares(self) -> tuple[float, float]:
+        """Of a data set's episodes: those that are left for a verdict, and those that estimates in training use."""
+        return 0.0, 0.0
+
     def clipped(self, rewards: Doubles) -> Doubles:
         if clip := self.clip_rewards:
             return np.sign(rewards) if clip is True else rewards.clip(-clip, clip)

@@ -106,7 +106,7 @@ def test_so_do_parquet_several_files_interleaved_episodes_and_ones_own_names():
         (CLEAN.replace("obs_1", "speed"), "column 'obs_0': there are 1 values, but the observation_space"),
         (CLEAN.replace("obs_", "x"), "needs the columns obs_0 and obs_1, and has 'episode'.*input_read_schema"),
         (CLEAN.replace("action", "valve"), "no header that names the column 'action'"),
-        (CLEAN.replace("reward", "gain"), "MARWIL needs a column 'reward'"),
+        (CLEAN.replace("reward", "gain"), "has no column 'reward'"),
         (CLEAN.replace(",t,", ",Reward,"), "'Reward' and 'reward', which mean the same"),
         ("obs_0,obs_1,action,reward\n1,2,3,4\n", "does not say where episodes end"),
         (CLEAN.splitlines()[0] + "\n", "holds no steps"),
@@ -126,7 +126,7 @@ def test_what_is_no_data_set_is_explained():
         "bad.parquet": "cannot be read as Parquet",
         ".": "holds files of the kinds",
         "s3://bucket/log.csv": "Copy it here",
-        None: "learn from a data set",
+        None: "learns from a data set",
     }.items():
         with pytest.raises(ConfigError, match=message):
             built(given)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
 from covey.rl.algorithm import AlgorithmSpec
-from covey.rl.data import moments
 from covey.rl.data.discounts import discounts_of, horizon_problem
 from covey.rl.data.fragment import Fragment
+from covey.rl.data.log import CHUNK_ROWS
 from covey.rl.data.steps import Steps
 from covey.rl.gradient_step import Losses
-from covey.rl.kernels.layout import DURATION, LAST_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.kernels.layout import DURATION, LAST_ROW, OWN_REWARD, RETURN, RETURN_DISCOUNT, TERMINATES
 from covey.rl.model_settings import ModelSettings
+from covey.rl.offline.settings import DataSettings
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Chooser, Exploration
 from covey.rl.policy_gradient import losses
@@ -39,13 +40,9 @@ _START, _RATE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_nor
 
 
 @dataclass(frozen=True)
-class MARWILSettings(GradientSettings):
-    num_workers: Whole = 0
+class MARWILSettings(DataSettings, GradientSettings):
     train_batch_size: Count = 2000
     model: ModelSettings = field(default_factory=ModelSettings)
-    input: Any = None
-    observation_space: Any = None
-    action_space: Any = None
     dataset_num_iters_per_learner: Count | None = None
     num_learners: Whole = 0
     beta: Amount = 1.0
@@ -53,19 +50,6 @@ class MARWILSettings(GradientSettings):
     vf_coeff: Amount = 1.0
     moving_average_sqd_adv_norm_start: Positive | None = None
     moving_average_sqd_adv_norm_update_rate: Fraction = 1e-8
-
-    @property
-    def learns_from_data(self) -> bool:
-        return True
-
-    @property
-    def worker_indices(self) -> range:
-        """One env shows the spaces, and none is sampled."""
-        return range(1)
-
-    @property
-    def batch_steps(self) -> int:
-        return self.train_batch_size
 
     @property
     def least_iteration_steps(self) -> int:
@@ -110,22 +94,9 @@ class MARWILSettings(GradientSettings):
                 f"num_learners={self.num_learners} is not supported: there is one learner; raise train_batch_size "
                 "instead.",
             )
-        if self.input is None or (isinstance(self.input, str) and self.input == "sampler"):
-            yield "input", "BC and MARWIL learn from a data set. Name it, as in offline_data(input_='logs.csv')."
-        if self.env is None and self.evaluation_interval:
-            yield "evaluation_interval", "Evaluation needs an env. Give one, or leave evaluation_interval out."
-        if self.model.use_lstm:
-            yield "use_lstm", "BC and MARWIL draw single steps, which use_lstm rules out. Use framestack."
-        for name in ("centralized_critic", "self_play"):
-            if getattr(self.multiagent, name):
-                yield name, f"{name} needs an algorithm that samples, such as PPO."
-        if self.warm_start is not None:
-            yield "warm_start", "warm_start is for algorithms that sample. To go on from a checkpoint, restore it."
 
     def notices(self) -> Iterator[str]:
         yield from super().notices()
-        for name in ("num_workers", "num_envs_per_worker", "rollout_fragment_length", "batch_mode"):
-            yield from self.idle(name, True, "nothing is sampled")
         of_returns = ["gamma", "vf_coeff", "clip_rewards", "normalize_values", "advantage_weights", _RATE]
         if self.moving_average_sqd_adv_norm_start != FIRST_MEAN_SQUARE:  # which RLlib's BC configs all hold
             of_returns.append(_START)
@@ -171,50 +142,65 @@ class MARWILTrainer(GradientTrainer[MARWILSettings]):
         self._mean_square = settings.moving_average_sqd_adv_norm_start or FIRST_MEAN_SQUARE
         self._greedy = Chooser(description.head, description.actions, Exploration(), self._rng)
         self._epoch, self._order = -1, np.zeros(0, np.int64)
-        self._read: list[int] | None = None  # the count and the checksum of the steps that it has learned from
+        self._rows: Ints | None = None  # those that it learns from, if some are held out
 
     @property
     def needs_rewards(self) -> bool:
         return bool(self.settings.beta)
 
     @property
+    def reads_rewards(self) -> bool:
+        return self.needs_rewards or super().reads_rewards
+
+    @property
     def epoch_steps(self) -> int:
         if not (self.data and self.settings.takes_epochs):
             return 0
-        return math.ceil(self.data.count / self.settings.train_batch_size) * self.settings.train_batch_size
+        return math.ceil(self._row_count / self.settings.train_batch_size) * self.settings.train_batch_size
 
     def use_data(self, steps: Steps) -> None:
+        super().use_data(steps)
+        if self.log and self.division and self.division.first_trained_key:
+            self._rows = self.log.rows_to_learn(self.division, needs_outcome=False)
+        if self.needs_rewards:
+            self._add_returns(steps)
+
+    def _add_returns(self, steps: Steps) -> None:
         from covey.rl.kernels.returns import returns_to_go
 
-        if self._read and self._read != [steps.count, steps.checksum]:
-            notify(f"The data set has changed since the checkpoint, from {self._read[0]:,} to {steps.count:,} steps.")
-        elif not self._read and self.description.filters_observations:
-            self.filter_moments = moments.without_rounding(steps.moments)
-        self.data, self._read = steps, [steps.count, steps.checksum]
-        if self.needs_rewards:
-            durations = steps.facts[:, DURATION]
-            is_timed = (durations != 1).any()
-            if is_timed and (problem := horizon_problem(self.settings.gamma, durations)):
+        for start in range(0, steps.count, CHUNK_ROWS):
+            facts = steps.facts[start : start + CHUNK_ROWS]
+            durations = facts[:, DURATION] if (facts[:, DURATION] != 1).any() else None
+            if not start and durations is not None and (problem := horizon_problem(self.settings.gamma, durations)):
                 notify(problem, topic="horizon")
-            returns_to_go(steps.facts, discounts_of(self.settings.gamma, durations if is_timed else None, steps.count))
+            facts[:, RETURN] = self.settings.clipped(facts[:, OWN_REWARD])
+            discounts = discounts_of(self.settings.gamma, durations, len(facts))
+            facts[:, RETURN_DISCOUNT] = np.where(facts[:, TERMINATES], 0, discounts)
+        returns_to_go(steps.facts)
+
+    @property
+    def _row_count(self) -> int:
+        assert self.data
+        return self.data.count if self._rows is None else len(self._rows)
 
     def _inputs(self, frames: Floats) -> Floats:
         return self.description.network_inputs(frames, self.filter_moments)
 
     def _draw(self, count: int) -> Ints:
         """An epoch has every row, and repeats its first ones to fill its last batch."""
-        assert self.data
         if not self.settings.takes_epochs:
-            return self._rng.integers(self.data.count, size=count)
+            return self._rng.integers(self._row_count, size=count)
         epoch, start = divmod(self.steps_trained, self.epoch_steps)
         if epoch != self._epoch:
             rng = np.random.default_rng(stream(self.settings.seed, Purpose.MINIBATCHES, epoch))
-            self._epoch, self._order = epoch, rng.permutation(self.data.count)
+            self._epoch, self._order = epoch, rng.permutation(self._row_count)
         return self._order.take(np.arange(start, start + count), mode="wrap")
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         assert self.data
         settings, rows = self.settings, np.sort(self._draw(new_steps))
+        if self._rows is not None:
+            rows = self._rows[rows]
         frames, actions = self.data.frames(rows, self.description.body.frames), self.data.actions(rows)
         masks, inputs = frames[:, -1, self.description.mask].copy(), self._inputs(frames)
         vf_weight = settings.vf_coeff / 2 if settings.beta else 0.0
@@ -295,11 +281,11 @@ class MARWILTrainer(GradientTrainer[MARWILSettings]):
         return np.where(is_unlikely, copied, weights).astype(np.float32), float(np.average(logs, weights=copied))
 
     def save(self, folder: Path) -> State:
-        return super().save(folder) | {"mean_square": self._mean_square, "data": self._read}
+        return super().save(folder) | {"mean_square": self._mean_square}
 
     def load(self, state: State, folder: Path) -> None:
         super().load(state, folder)
-        self._mean_square, self._read = state["mean_square"], state["data"]
+        self._mean_square = state["mean_square"]
 
 
 class BCTrainer(MARWILTrainer):

@@ -13,3 +13,8 @@ BLOCK = 16  # priorities under one leaf of the sum tree
 REWARD, DISCOUNT, WEIGHT, ERROR = range(4)
 # Of a data set's step: the row before it in its episode, the rest of that episode as one long step, and its duration.
 PREVIOUS_ROW, RETURN, RETURN_DISCOUNT, LAST_ROW, DURATION = range(5)
+# What the log says of it. The probability of its action is NaN if none was logged.
+OWN_REWARD, TERMINATES, HAS_NEXT, PROBABILITY = range(5, 9)
+# What `Log` adds: the row after it, its number in its episode, and the key that says whether it is held out.
+NEXT_ROW, POSITION, KEY = range(9, 12)
+STEP_FACTS = 12

@@ -82,12 +82,12 @@ def running_returns(
             row += 1
 
 
-@entry("void(f8[:, ::1], f8[::1])")
-def returns_to_go(facts: Doubles, discounts: Doubles) -> None:
-    """Each step of a data set comes with its own reward, and with a discount of 0 if it is terminal, or else 1."""
+@entry("void(f8[:, ::1])")
+def returns_to_go(facts: Doubles) -> None:
+    """Each step of a data set comes with its own reward and discount, which is 0 if it is terminal."""
     for row in range(len(facts) - 1, -1, -1):
-        facts[row, RETURN_DISCOUNT] *= discounts[row]
         before = int(facts[row, PREVIOUS_ROW])
         if before >= 0:
-            facts[before, RETURN] += discounts[before] * facts[row, RETURN]
-            facts[before, RETURN_DISCOUNT], facts[before, LAST_ROW] = facts[row, RETURN_DISCOUNT], facts[row, LAST_ROW]
+            facts[before, RETURN] += facts[before, RETURN_DISCOUNT] * facts[row, RETURN]
+            facts[before, RETURN_DISCOUNT] *= facts[row, RETURN_DISCOUNT]
+            facts[before, LAST_ROW] = facts[row, LAST_ROW]

@@ -1,8 +1,9 @@
 """One pass over a data set, which checks it and leaves each policy's steps ready to be drawn."""
 
 import dataclasses
+import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from covey.envs.agents.adapter import ONLY_AGENT
 from covey.envs.agents.episode import AgentsEpisode
 from covey.envs.spaces import space_text, without_bounds
 from covey.rl.agents.lineup import ROLES, Seating
-from covey.rl.data.steps import NONE, Steps
-from covey.rl.kernels.layout import DURATION, PREVIOUS_ROW, RETURN, RETURN_DISCOUNT
+from covey.rl.data.steps import NONE, Outcomes, Steps
+from covey.rl.kernels.layout import PREVIOUS_ROW
 from covey.rl.offline import files, values
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.episodes import Episodes, Links
@@ -48,6 +49,11 @@ def _durations(rows: Rows) -> Doubles | float:
     for row in np.flatnonzero(durations < 0)[:1]:
         raise rows.error(row, heading, f"{durations[row]:g} is below 0, so it cannot be how long a step took")
     return durations
+
+
+def _probabilities(rows: Rows) -> Doubles | float:
+    heading = rows.heading("action_prob")
+    return rows.filled(heading) if heading else math.nan
 
 
 def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterator[tuple[str, Rows]]:
@@ -95,20 +101,20 @@ def _require_same_spaces(data: DataSet, description: PolicyDescription) -> None:
 
 
 class _Loader:
-    """Gathers one policy's steps. Rewards are read only if there is a `clip` for them."""
+    """Gathers one policy's steps."""
 
     def __init__(
         self,
         description: PolicyDescription,
-        clip: Callable[[Array], Array] | None,
+        reads_rewards: bool,
         are_actions_normalised: bool | None,
         expects_agents: bool,
     ) -> None:
         self._description = description
-        self._clip = clip
+        self._reads_rewards = reads_rewards
         self._are_actions_normalised = are_actions_normalised
         self._mask = description.new_encoder().mask
-        self._needs_episodes = clip is not None or description.body.frames > 1
+        self._needs_episodes = reads_rewards or description.body.frames > 1
         self._episodes = Episodes(expects_agents)
         self.steps = new_steps(description)
 
@@ -122,13 +128,13 @@ class _Loader:
             terminated, ends = _endings(rows)
             self._episodes.add(rows, ends)
             previous = self.steps.count - 1 + np.arange(len(rows))
-        if self._clip:
+        if self._reads_rewards:
             heading = rows.heading("rewards")
             if not heading:
-                raise ConfigError(f"MARWIL needs a column 'reward', and {rows.file} has none. Add it, or use BC.")
+                raise ConfigError(f"{rows.file} has no column 'reward'. Add it, or copy its actions with BC.")
             following = values.next_observations(rows, description, frames)
-            outcomes = self._clip(rows.filled(heading)), terminated, following
-        self.steps.add(frames, actions, previous, outcomes, _durations(rows) if self._clip else 1.0)
+            outcomes = Outcomes(rows.filled(heading), terminated, *following, _durations(rows), _probabilities(rows))
+        self.steps.add(frames, actions, previous, outcomes)
 
     def sealed(self) -> Steps:
         """The steps, each of which comes after the one before it in its episode."""
@@ -137,7 +143,7 @@ class _Loader:
             return steps
         links = self._episodes.links()
         steps.facts[links.first_rows, PREVIOUS_ROW] = links.previous_rows
-        if self._clip:
+        if self._reads_rewards:
             self._cut_at_jumps(steps, links.first_rows[links.is_unconfirmed])
         if links.are_in_order:
             return steps
@@ -163,11 +169,9 @@ class _Loader:
         order = np.repeat(links.first_rows - (np.cumsum(lengths) - lengths), lengths) + np.arange(steps.count)
         result = new_steps(self._description)
         for rows in self._chunks(order):
-            facts, outcomes = steps.facts[rows], None
-            previous = np.where(facts[:, PREVIOUS_ROW] == NONE, NONE, result.count - 1 + np.arange(len(rows)))
-            if self._clip:
-                outcomes = facts[:, RETURN], facts[:, RETURN_DISCOUNT] == 0, steps.frames_after(rows, 1)[:, 0]
-            result.add(steps.frames(rows, 1)[:, 0], steps.actions(rows), previous, outcomes, facts[:, DURATION])
+            previous = np.where(steps.facts[rows, PREVIOUS_ROW] == NONE, NONE, result.count - 1 + np.arange(len(rows)))
+            outcomes = steps.outcomes(rows) if self._reads_rewards else None
+            result.add(steps.frames(rows, 1)[:, 0], steps.actions(rows), previous, outcomes)
         return result.seal()
 
 
@@ -175,16 +179,16 @@ def load(
     data: DataSet,
     descriptions: Mapping[str, PolicyDescription],
     seating: Seating | None,
-    clipped_rewards: Mapping[str, Callable[[Array], Array]],
+    with_rewards: Collection[str],
     is_learned_from: bool = False,
 ) -> dict[str, Steps]:
-    """Rewards are read only for the policies in `clipped_rewards`. `is_learned_from` is true on a resume."""
+    """Rewards are read only for the policies in `with_rewards`. `is_learned_from` is true on a resume."""
     expects_agents = seating is not None and seating.agents != [ONLY_AGENT]
     loaders = {}
     for name, description in descriptions.items():
         _require_same_spaces(data, description)
         are_normalised = data.settings.actions_in_input_normalized
-        loaders[name] = _Loader(description, clipped_rewards.get(name), are_normalised, expects_agents)
+        loaders[name] = _Loader(description, name in with_rewards, are_normalised, expects_agents)
     for mixed in data.rows():
         for name, rows in _by_policy(mixed, seating, list(descriptions)):
             loaders[name].add(dataclasses.replace(rows, is_learned_from=is_learned_from))

@@ -33,7 +33,7 @@ class DataSource:
 
     def supply(self, policies: Mapping[str, PolicyTrainer[Any, Any]], seating: Seating | None) -> None:
         descriptions = {name: policy.description for name, policy in policies.items()}
-        clips = {name: policy.settings.clipped for name, policy in policies.items() if policy.needs_rewards}
+        with_rewards = [name for name, policy in policies.items() if policy.reads_rewards]
         is_learned_from = all(policy.steps_trained for policy in policies.values())
-        for name, steps in load(self.data, descriptions, seating, clips, is_learned_from).items():
+        for name, steps in load(self.data, descriptions, seating, with_rewards, is_learned_from).items():
             policies[name].use_data(steps)

@@ -25,6 +25,7 @@ ROLES = {
     "actions": ("action", "actions"),
     "rewards": ("reward", "rewards"),
     "durations": ("step_duration", "step_durations"),
+    "action_prob": ("action_prob", "action_probability", "propensity"),
     "terminateds": ("terminated", "terminateds", "termination", "terminations", "terminal", "terminals"),
     "truncateds": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
     "dones": ("done", "dones"),

@@ -189,14 +189,15 @@ def observations(rows: Rows, description: PolicyDescription) -> Floats:
     return _encoded(_Values(rows, "obs", space, headings), space, description)
 
 
-def next_observations(rows: Rows, description: PolicyDescription, frames: Floats) -> Floats:
-    """Where the data has none, a step's own observation stands for the next."""
-    space, following = stored_space(rows, description), frames.copy()
+def next_observations(rows: Rows, description: PolicyDescription, frames: Floats) -> tuple[Floats, Array]:
+    """With the rows for which the data has one. For any other, its own observation stands for the next."""
+    space, following, has_next = stored_space(rows, description), frames.copy(), np.zeros(len(rows), bool)
     if headings := rows.headings("new_obs", space):
         given = np.flatnonzero(~np.isnan(_Values(rows, "new_obs", space, headings).matrix).all(axis=1))
         if len(given):
             following[given] = _encoded(_Values(rows.taken(given), "new_obs", space, headings), space, description)
-    return following
+            has_next[given] = True
+    return following, has_next
 
 
 def _wrote_policys_outputs(rows: Rows, description: PolicyDescription) -> bool:

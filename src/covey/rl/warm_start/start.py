@@ -65,7 +65,7 @@ def warm_start(
         return role.script if role and role.script else Script(frozen(name))
 
     if isinstance(teacher, DataSet):
-        data = load(teacher, descriptions, seating, {})
+        data = load(teacher, descriptions, seating, ())
     else:
         data = demonstrate(settings, lineup, descriptions, script_of) if pupils else {}
     for name, policy in pupils.items():

@@ -31,7 +31,10 @@ OPTIONS = OptionTable(
     marwil.MARWIL,
     {
         "environment": dict.fromkeys(("observation_space", "action_space"), ()),
-        "offline_data": {"input": ("input_",), "input_config": (), "dataset_num_iters_per_learner": ()},
+        "offline_data": {
+            "input": ("input_",),
+            **dict.fromkeys(("input_config", "dataset_num_iters_per_learner", "held_out", "estimate_interval"), ()),
+        },
         "resources": {"num_learners": ("num_learner_workers",)},
         "training": {
             **gradient_options.OPTIMISER,

@@ -1,0 +1,63 @@
+"""The settings of every algorithm that learns from a data set, and never samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from annotated_types import Interval
+
+from covey.rl.setting_types import Count, Whole
+from covey.rl.settings import Settings
+
+HeldOutShare = Annotated[float, Interval(ge=0, le=0.4)]
+USUAL_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class DataSettings(Settings):
+    num_workers: Whole = 0
+    input: Any = None
+    observation_space: Any = None
+    action_space: Any = None
+    held_out: HeldOutShare = 0.0  # of the episodes, which are left for an estimate of the finished policy's return
+    estimate_interval: Count | None = None  # iterations between estimates, for which as many again are set aside
+
+    @property
+    def learns_from_data(self) -> bool:
+        return True
+
+    @property
+    def held_out_shares(self) -> tuple[float, float]:
+        if not self.estimate_interval:
+            return self.held_out, 0.0
+        return self.held_out, self.held_out or USUAL_HELD_OUT
+
+    @property
+    def worker_indices(self) -> range:
+        """One env shows the spaces, and none is sampled."""
+        return range(1)
+
+    @property
+    def batch_steps(self) -> int:
+        return self.train_batch_size
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        yield from super().conflicts()
+        if self.input is None or (isinstance(self.input, str) and self.input == "sampler"):
+            yield "input", "This algorithm learns from a data set. Name it, as in offline_data(input_='logs.csv')."
+        if self.env is None and self.evaluation_interval:
+            yield "evaluation_interval", "Evaluation needs an env. Give one, or leave evaluation_interval out."
+        if self.model.use_lstm:
+            yield "use_lstm", "A data set's steps are drawn one by one, which use_lstm rules out. Use framestack."
+        for name in ("centralized_critic", "self_play"):
+            if getattr(self.multiagent, name):
+                yield name, f"{name} needs an algorithm that samples, such as PPO."
+        if self.estimate_interval and self.multiagent.needs_agents:
+            yield "estimate_interval", "A return is estimated from a log for one agent only. Evaluate in an env."
+        if self.warm_start is not None:
+            yield "warm_start", "warm_start is for algorithms that sample. To go on from a checkpoint, restore it."
+
+    def notices(self) -> Iterator[str]:
+        yield from super().notices()
+        for name in ("num_workers", "num_envs_per_worker", "rollout_fragment_length", "batch_mode"):
+            yield from self.idle(name, True, "nothing is sampled")
