@@ -77,6 +77,7 @@ nav:
       - Networks: networks.md
       - Several agents: multi-agent.md
       - Heuristics and logs: offline.md
+      - Data sets: data-sets.md
       - Faster envs: fast-envs.md
       - Slow simulators: slow-simulators.md
       - Simulators in other programs: http.md
