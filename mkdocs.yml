@@ -78,6 +78,7 @@ nav:
       - Several agents: multi-agent.md
       - Heuristics and logs: offline.md
       - Data sets: data-sets.md
+      - Recording a log: recording.md
       - Faster envs: fast-envs.md
       - Slow simulators: slow-simulators.md
       - Simulators in other programs: http.md
