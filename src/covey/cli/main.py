@@ -25,6 +25,7 @@ from covey.cli.options import (
     NumGpus,
     PolicyId,
     Quiet,
+    RandomShare,
     Stop,
     StoragePath,
     assignments,
@@ -361,12 +362,14 @@ def record(
     seed: Annotated[int, typer.Option(min=0, help="For the env. Another adds a file to DIR.")] = 0,
     explore: Annotated[bool, typer.Option("--explore", help="A checkpoint samples actions, as in training.")] = False,
     max_steps: Annotated[int | None, typer.Option(min=1, help="Cut each episode after this many steps.")] = None,
+    random_share: RandomShare = 0.0,
 ) -> None:
-    """Store a policy's episodes in ENV as a data set, for BC, MARWIL or a warm start."""
+    """Store a policy's episodes in ENV as a data set, with the probability that each action had."""
     from covey.cli import record
 
     prepare(imports)
-    _show(*record.record(env, assignments("--env-config", env_config), policy, episodes, out, seed, explore, max_steps))
+    config = assignments("--env-config", env_config)
+    _show(*record.record(env, config, policy, episodes, out, seed, explore, max_steps, random_share))
 
 
 @app.command()
@@ -397,13 +400,23 @@ def serve(
     episode_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="Forget an episode that is silent for this long.")
     ] = 600.0,
+    log: Annotated[Path | None, typer.Option(metavar="DIR", help="Store every step there, as a data set.")] = None,
+    random_share: RandomShare = 0.0,
     imports: Imports = None,
     policy: PolicyId = None,
 ) -> None:
     """Answer HTTP clients with the actions of the policy in CHECKPOINT, until Ctrl-C."""
     prepare(imports)
     loaded = covey.load_policy(checkpoint, policy_id=policy)
-    covey.serve(loaded, port=port, host=host, explore=explore, episode_timeout=episode_timeout)
+    covey.serve(
+        loaded,
+        port=port,
+        host=host,
+        explore=explore,
+        episode_timeout=episode_timeout,
+        log=log,
+        random_share=random_share,
+    )
 
 
 @app.command()

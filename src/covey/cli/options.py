@@ -35,6 +35,9 @@ NumCpus = Annotated[int | None, typer.Option(min=1, help="Use this many CPUs, wh
 NumGpus = Annotated[int | None, typer.Option(min=0, help="Use this many GPUs, whatever is detected.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Run on this Ray cluster, or on 'auto'.")]
 Autoscale = Annotated[bool, typer.Option("--autoscale", help="Wait for nodes that the cluster will add on demand.")]
+RandomShare = Annotated[
+    float, typer.Option(metavar="SHARE", help="Draw this share of the actions, from 0 to 1, at random.")
+]
 PolicyId = Annotated[str | None, typer.Option(metavar="ID", help="Which of several policies.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print the plan and the summary, but no running table.")]
 

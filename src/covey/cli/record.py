@@ -14,18 +14,31 @@ from covey.common.errors import ConfigError
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
 from covey.common.wording import counted
+from covey.envs.actions import action_shape
+from covey.envs.agents.adapter import AgentsEnv
+from covey.envs.agents.episode import Seat
 from covey.envs.agents.game import Game
 from covey.envs.agents.play import faults_located
 from covey.envs.batch.protocol import EpisodeSummary
-from covey.envs.scripted import Script
+from covey.envs.scripted import CheckedPlayer, Script
 from covey.envs.source import EnvContext, find_env
-from covey.evaluation.players import Players, find_player
+from covey.evaluation.players import Player, Players, find_player
 from covey.experiment.signals import leave_for
 from covey.report.screen import Lines
 from covey.report.text import value_text
+from covey.rl.checkpoint import stored_policy
+from covey.rl.offline.choosing import (
+    Choice,
+    PolicyChoices,
+    ScriptChoices,
+    checked_share,
+    policy_has_probabilities,
+    script_has_probabilities,
+)
 from covey.rl.offline.columns import needed
 from covey.rl.offline.growing_file import GrowingFile, require_unused
 from covey.rl.offline.recording import Recorder
+from covey.rl.policy.policy import Policy
 from covey.rl.settings import Settings
 
 
@@ -51,6 +64,41 @@ def _signals_unwinding() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+class _Choices:
+    """Gives each seat's action, with its probability."""
+
+    def __init__(self, explore: bool, random_share: float, seed: int) -> None:
+        self._explore, self._share, self._rng = explore, random_share, np.random.default_rng([seed, 2])
+        self._by_player: dict[Policy | CheckedPlayer, PolicyChoices | ScriptChoices] = {}
+
+    def __call__(self, seat: Seat) -> Choice:
+        player = seat.player
+        if player not in self._by_player:
+            if isinstance(player, Policy):
+                self._by_player[player] = PolicyChoices(player, self._explore, self._share, self._rng)
+            else:
+                self._by_player[player] = ScriptChoices(player, Settings.action_mask_key, self._share, self._rng)
+        return self._by_player[player].choose(seat.observation, seat.reward, seat.agent, seat.info)
+
+
+def _why_no_probabilities(env: AgentsEnv, player: Player, explore: bool, random_share: float) -> str:
+    """Why the recording cannot hold its actions' probabilities. It is empty if it can."""
+    if any(acted and action_shape(acted).continuous for _, acted in env.cast.spaces.values()):
+        return "a continuous action has none"
+    if isinstance(player, Script):
+        are_known = script_has_probabilities(player, random_share)
+    else:
+        policies = [stored_policy(player, name) for name in player.state["policies"]]
+        if any(policy._trained.actions.continuous for policy in policies):
+            return "a continuous action has none"
+        are_known = all(policy_has_probabilities(policy, explore, random_share) for policy in policies)
+        if player.state.get("scripts") and not random_share:
+            are_known = False
+    if are_known:
+        return ""
+    return "a function or a noisy network may make choices that covey cannot see. Add --random-share"
+
+
 def record(
     env_name: str,
     env_config: dict[str, Any],
@@ -60,12 +108,15 @@ def record(
     seed: int,
     explore: bool,
     most_steps: int | None,
+    random_share: float = 0.0,
 ) -> tuple[str, Lines]:
     needed("pyarrow")
     secrets.note(env_config)
     source = find_env(env_name, env_config, most_steps)
     if isinstance(player := find_player(policy, "--policy"), Script) and explore:
         raise ConfigError("--explore is for a checkpoint. A function makes its own noise.")
+    if checked_share(random_share, "--random-share") and isinstance(player, Script) and player.is_random:
+        raise ConfigError("--random-share is for a function or a checkpoint. With --policy random, leave it out.")
     path = out / f"episodes-seed{seed}.parquet"
     require_unused(path)
     with (
@@ -78,7 +129,8 @@ def record(
         game = Game(0, players.seat)
         game.attach(env, Settings.evaluation_max_episode_steps)
         out.mkdir(parents=True, exist_ok=True)
-        recorder = Recorder(env, players.action, Settings.action_mask_key)
+        why_not = _why_no_probabilities(env, player, explore, random_share)
+        recorder = Recorder(env, _Choices(explore, random_share, seed), Settings.action_mask_key, not why_not)
         file = GrowingFile(path, recorder.schema())
         played: list[EpisodeSummary] = []
         try:
@@ -94,8 +146,10 @@ def record(
                 with contextlib.suppress(OSError):  # the terminal may have hung up
                     notify(f"{path} keeps the {counted(len(played), 'episode')} that had finished.")
     returns, steps = [episode.total_reward for episode in played], sum(episode.length for episode in played)
-    return f"{source.name}: recorded {counted(episodes, 'episode')} of {policy}", [
+    mixed = f", with {100 * random_share:g}% random actions" if random_share else ""
+    return f"{source.name}: recorded {counted(episodes, 'episode')} of {policy}{mixed}", [
         ("Return", "mean {}, from {} to {}".format(*(value_text(float(f(returns))) for f in (np.mean, min, max)))),
         ("Wrote", f"{path}: {steps:,} steps, {path.stat().st_size / 2**20:,.2f} MiB"),
-        ("Use", f"BCConfig().offline_data(input_={out.as_posix()!r}), or training(warm_start={out.as_posix()!r})"),
+        ("Chances", f"not logged, since {why_not}" if why_not else "each action's probability is in action_prob"),
+        ("Use", f"data={out.as_posix()!r} in an algorithm, or warm_start={out.as_posix()!r} in covey.fit"),
     ]

@@ -60,6 +60,7 @@ class Episodes:
         request = messages.parsed(Step, body)
         name, digest = request.episode, hashlib.blake2b(body, digest_size=16).digest()
         if self._is_stopped:
+            self._pass_on_last_outcome(request)
             return self._tell_stopped(name)
         episode = self._find(name)
         if request.step == episode.step and digest == episode.digest:
@@ -80,6 +81,14 @@ class Episodes:
             outcome = request.reward, request.terminated, request.truncated, request.info, request.duration
             self._submit(Turn(name, self._replier(name), request.observation, False, *outcome))
         return await episode.answer
+
+    def _pass_on_last_outcome(self, request: Step) -> None:
+        """The action has been taken, so a log still wants its reward. The episode is cut there."""
+        episode = self._open.get(request.episode)
+        if episode and request.step == episode.step + 1 and not messages.bad_value_in(request):
+            assert request.reward is not None
+            outcome = request.reward, request.terminated, not request.terminated, request.info, request.duration
+            self._submit(Turn(request.episode, lambda reply: None, request.observation, False, *outcome))
 
     async def abandon(self, body: bytes) -> Answer:
         name = messages.parsed(Abandon, body).episode

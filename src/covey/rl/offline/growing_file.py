@@ -25,7 +25,7 @@ class GrowingFile:
         self._waiting: list[tuple[Any, ...]] = []
         self._waiting_bytes = 0
         self._newest = schema.empty_table()  # the rows of the part that is still growing
-        self._full_parts = 0
+        self.full_parts = 0
 
     def add(self, row: tuple[Any, ...], size: int) -> None:
         """`size` is the bytes of its arrays."""
@@ -33,6 +33,10 @@ class GrowingFile:
         self._waiting_bytes += size + ROW_OVERHEAD_BYTES
         if self._waiting_bytes > ROW_GROUP_BYTES:
             self.save()
+
+    def require_writable(self) -> None:
+        self._unfinished.touch()
+        self._unfinished.unlink()
 
     def _part(self, number: int) -> Path:
         if number == 0:
@@ -48,7 +52,7 @@ class GrowingFile:
             self._waiting_bytes = 0
         if not len(self._newest):
             return
-        part = self._part(self._full_parts)
+        part = self._part(self.full_parts)
         part.parent.mkdir(exist_ok=True)
         unfinished = self._unfinished
         is_full = self._newest.nbytes > PART_BYTES
@@ -58,15 +62,17 @@ class GrowingFile:
         )
         move(unfinished, part)
         if is_full:
-            self._newest, self._full_parts = self._schema.empty_table(), self._full_parts + 1
+            self._newest, self.full_parts = self._schema.empty_table(), self.full_parts + 1
 
     @property
     def _unfinished(self) -> Path:
         return self._path.with_name(f".{self._path.name}.unfinished")
 
     def close(self) -> None:
-        """Save the last rows, and leave one file."""
+        """Save the last rows, and leave one file, or none if there are no rows."""
         self.save()
+        if not self._path.exists():
+            return
         arrow, parquet = needed("pyarrow"), needed("pyarrow.parquet")
         parts = [self._path, *sorted(self._more.glob("*.parquet"))]
         with (
