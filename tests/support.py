@@ -51,12 +51,14 @@ SMALL = {
     "A2C": _CARTPOLE | {"timesteps_per_iteration": 64},
     **dict.fromkeys(("IMPALA", "APPO"), _CARTPOLE | _OF_VTRACE),
     **dict.fromkeys(("BC", "MARWIL"), _CARTPOLE | {"train_batch_size": 64}),
+    **dict.fromkeys(("IQL", "CQL"), _CARTPOLE | {"train_batch_size": 32, "timesteps_per_iteration": 64}),
 }
 SMALL["APEX"] |= {"updates_per_step": 0.5}
-WITH_REPLAY, FROM_DATA = ("DQN", "SAC", "TD3", "DDPG", "APEX"), ("BC", "MARWIL")
+WITH_REPLAY, FROM_DATA = ("DQN", "SAC", "TD3", "DDPG", "APEX"), ("BC", "MARWIL", "IQL", "CQL")
 # Each algorithm with each kind of action that it takes.
 CASES = [("PPO", False), ("PPO", True), ("DQN", False), ("SAC", False), ("SAC", True), ("TD3", True), ("DDPG", True)]
 CASES += [("APEX", False), ("A2C", False), ("IMPALA", False), ("IMPALA", True), ("APPO", True), ("MARWIL", False)]
+CASES += [("IQL", False), ("IQL", True), ("CQL", False), ("CQL", True)]
 QUICK = {
     "PPO": {"lr": 0.01, "num_sgd_iter": 10},
     "DQN": {"lr": 0.01, "target_network_update_freq": 20, "epsilon": 0.3},

@@ -2,7 +2,7 @@
 
 from covey.algorithms.base import Algorithm, Schedule
 from covey.algorithms.custom import CustomAlgorithm
-from covey.algorithms.from_data import BC, MARWIL
+from covey.algorithms.from_data import BC, CQL, IQL, MARWIL
 from covey.algorithms.off_policy import DDPG, DQN, SAC, TD3
 from covey.algorithms.on_policy import A2C, APPO, IMPALA, PPO
 from covey.rl.custom.learner import Learner
@@ -15,9 +15,11 @@ __all__ = [
     "A2C",
     "APPO",
     "BC",
+    "CQL",
     "DDPG",
     "DQN",
     "IMPALA",
+    "IQL",
     "MARWIL",
     "PPO",
     "SAC",

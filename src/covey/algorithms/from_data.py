@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule
+from covey import nn
+from covey.algorithms.base import BuiltInAlgorithm, Job, Schedule, decayed
 from covey.common.nested import Config
-from covey.rl.algorithms import marwil
+from covey.rl.algorithms import cql, iql, marwil
+from covey.rl.off_policy.settings import Share
+from covey.rl.offline.settings import USUAL_HELD_OUT, HeldOutShare
 from covey.rl.setting_types import Amount, Count
 
 
@@ -55,3 +58,64 @@ class MARWIL(BC):
 
     _spec: ClassVar = marwil.MARWIL
     _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "beta": "beta"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgorithmWithCritics(BC):
+    """What IQL and CQL have in common. Their critics follow the size of the rewards, whatever that is.
+
+    Attributes:
+        held_out: The share of the episodes that it does not learn from, so that they can show how good it is.
+        decay: Whether the learning rate falls in a straight line to a twentieth of its value over the run's `steps`.
+            A schedule is left as it is.
+        target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
+    """
+
+    network: nn.Network = nn.MLP(128, 128, activation="relu")
+    held_out: HeldOutShare = USUAL_HELD_OUT
+    decay: bool = True
+    target_rate: Share = 0.05
+
+    _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "held_out": "held_out", "target_rate": "tau"}
+
+    def _config(self, job: Job) -> Config:
+        config = super()._config(job)
+        if self.decay:
+            config["lr"] = decayed(self.learning_rate, job)
+        if not self.normalize_observations:
+            config["observation_filter"] = "NoFilter"
+        return config
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQL(AlgorithmWithCritics):
+    """Implicit Q-learning. It works out which of a log's actions were best, and copies those. Try it first on a log.
+
+    The policy, the state value and each of the two critics have a `network` of their own.
+
+    Attributes:
+        expectile: How far a state's value leans towards its best logged actions. With 0.5 it is their mean.
+        beta: The inverse temperature: how strongly it prefers the better actions. With 0 it is behaviour cloning.
+    """
+
+    expectile: iql.Expectile = 0.7
+    beta: Amount = 3.0
+
+    _spec: ClassVar = iql.IQL
+    _paths: ClassVar[Mapping[str, str]] = {**AlgorithmWithCritics._paths, "expectile": "expectile", "beta": "beta"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CQL(AlgorithmWithCritics):
+    """Conservative Q-learning, for discrete actions or continuous ones with bounds.
+
+    It holds down the values of the actions that a log seldom took, and then takes the best.
+
+    Attributes:
+        conservatism: The weight of that penalty. More of it keeps the policy closer to the log.
+    """
+
+    conservatism: Amount | None = None
+
+    _spec: ClassVar = cql.CQL
+    _paths: ClassVar[Mapping[str, str]] = {**AlgorithmWithCritics._paths, "conservatism": "min_q_weight"}

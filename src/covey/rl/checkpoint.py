@@ -50,6 +50,7 @@ _HEAD = (
     "value_range",
     "is_noisy",
 )
+_HEAD_SWITCHES = "has_value_unit", "has_value_centre", "has_state_value"  # off where they are not stored
 _IMAGE = "path", "shape", "is_bytes", "highest"
 _CORRECTION = "rule_name", "scale"
 _SETS = "width", "attention", "heads"
@@ -137,7 +138,7 @@ def _read_body(data: State) -> Body:
 def policy_facts(description: PolicyDescription, exploration: Exploration) -> State:
     parts = {
         "body": _written_body(description.body),
-        "head": _written(description.head, (*_HEAD, "has_value_unit", "gap_factor")),
+        "head": _written(description.head, (*_HEAD, *_HEAD_SWITCHES, "gap_factor")),
         "critics": list(map(_written_body, description.critics)),
         "lists": [_written(own, _LIST) for own in description.lists],
         "pointers": [_written(pointer, _POINTER) for pointer in description.pointers],
@@ -158,7 +159,7 @@ def read_description(data: State) -> PolicyDescription:
         body=_read_body(data["body"]),
         head=Head(
             **_read(data["head"], _HEAD),
-            has_value_unit=data["head"].get("has_value_unit", False),
+            **{name: data["head"].get(name, False) for name in _HEAD_SWITCHES},
             gap_factor=data["head"].get("gap_factor", 1.0),
         ),
         critics=tuple(map(_read_body, data["critics"])),

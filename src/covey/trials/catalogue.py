@@ -19,6 +19,8 @@ _MODULES = {
     "PG": "a2c",
     "BC": "marwil",
     "MARWIL": "marwil",
+    "IQL": "iql",
+    "CQL": "cql",
 }
 ALGORITHMS = tuple(_MODULES)
 

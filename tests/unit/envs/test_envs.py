@@ -81,8 +81,8 @@ def test_other_algorithms_are_refused_by_name():
 
     with pytest.raises(covey.ConfigError, match=r"covey has no .*QMixConfig.* lists the algorithms"):
         QMixConfig()
-    with pytest.raises(covey.ConfigError, match="CQL is not available"):
-        covey.tune.run("CQL")
+    with pytest.raises(covey.ConfigError, match="MADDPG is not available"):
+        covey.tune.run("MADDPG")
 
 
 class Keywords(Toy):

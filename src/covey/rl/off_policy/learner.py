@@ -18,7 +18,6 @@ from covey.rl.gradient_step import Controls, GradientStep, Losses, Terms
 from covey.rl.kernels.layout import DISCOUNT, ERROR, REWARD, WEIGHT
 from covey.rl.learner import Learner, Parts
 from covey.rl.off_policy.cost_critics import CostCritic, CostMeasures, ReplayedCosts
-from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy.architectures import NetworkWithQValues
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Past, unpack
@@ -91,7 +90,7 @@ class ReplayLearner(Learner):
 
     def __init__(
         self,
-        settings: OffPolicySettings,
+        settings: Settings,
         description: PolicyDescription,
         resources: Resources,
         threads: Threads | None,

@@ -1,4 +1,4 @@
-"""The three kinds of network: a policy with a state value, Q values, and an actor with critics."""
+"""The kinds of network: a policy with a state value, Q values, an actor with critics, and a policy with both."""
 
 import dataclasses
 from typing import cast
@@ -19,6 +19,8 @@ from covey.rl.policy.towers import Scheme, SharedMemory, Stream, Tower
 
 SUPPORT = "support"  # the values of a Q network's atoms
 VALUE_UNIT = "value_unit"  # what a Q value of 1 stands for. It is 0 until a reward has been seen
+VALUE_CENTRE = "value_centre"  # what a Q value of 0 stands for
+ACTION_CENTRES, ACTION_SPREADS = "action_centres", "action_spreads"  # of a log's continuous actions
 MEMORY = "memory."  # begins the names of a shared memory's weights
 LEAST_MASK = 1e-4  # a mask's 0 comes through the filter as a little less than that
 CRITIC_LAYERS = 128, 128  # of a centralised critic, beside a network of the user's
@@ -117,6 +119,8 @@ class NetworkWithQValues(Network):
         self.memory = SharedMemory(description, description.body, scheme) if description.body.memory_size else None
         if description.head.has_value_unit:
             self.value_unit = Variable((1,), is_trained=False)
+        if description.head.has_value_centre:
+            self.value_centre = Variable((1,), is_trained=False)
 
     def _unit(self) -> Array:
         return xp.where(self.value_unit[0], self.value_unit[0], 1)
@@ -128,7 +132,9 @@ class NetworkWithQValues(Network):
         return rewards / self._unit() if self._description.head.has_value_unit else rewards
 
     def as_returns(self, q_values: Array) -> Array:
-        return q_values * self._unit() if self._description.head.has_value_unit else q_values
+        head = self._description.head
+        returns = q_values * self._unit() if head.has_value_unit else q_values
+        return returns + self.value_centre[0] if head.has_value_centre else returns
 
 
 class QNetwork(NetworkWithQValues):
@@ -302,10 +308,67 @@ class ActorWithCritics(NetworkWithQValues):
         return Outputs(heads, self.as_returns(values), self._state_after(inputs))
 
 
+class PolicyWithValueAndCritics(NetworkWithQValues):
+    """For actions of any kind. Continuous ones are standardised, for the critics and in the policy's last layer."""
+
+    def __init__(self, description: PolicyDescription, scheme: Scheme) -> None:
+        super().__init__(description, scheme)
+        actions = description.actions
+        if count := actions.continuous:
+            self.action_centres = Variable((count,), is_trained=False)
+            self.action_spreads = Variable((count,), nn.initializers.constant(1), is_trained=False)
+        self.policy = _actor(description, scheme, actions.outputs - count)
+        if count:
+            self.policy.log_std = Variable((count,))
+        self.value = Tower(description, description.body, scheme)
+        self.value.head = nn.Dense(self.value.features, 1, scheme.head())
+        # A critic has an output for each option of a single choice. Several choices are among its inputs.
+        self._options = actions.choices[0] if len(actions.choices) == 1 else 0
+        self.q = [
+            Tower(description, body, scheme, count + sum(actions.choices) - self._options)
+            for body in description.critics
+        ]
+        for critic in self.q:
+            units = critic.head_units(self._options) if self._options else 1
+            critic.head = nn.Dense(critic.features, units, scheme.head())
+
+    def is_for_acting(self, name: str) -> bool:
+        return name.startswith(("policy.", ACTION_CENTRES, ACTION_SPREADS))
+
+    def outputs(self, inputs: Inputs) -> Array:
+        outputs = self.policy.pointed(self.policy.head(self.policy(inputs)[0]), inputs)
+        if not (count := self._description.actions.continuous):
+            return outputs
+        logits, means = xp.split(outputs, [outputs.shape[1] - count, count])
+        log_stds = xp.broadcast_to(self.policy.log_std + xp.log(self.action_spreads), means.shape)
+        return xp.concat([logits, self.action_centres + self.action_spreads * means, log_stds], 1)
+
+    def state_values(self, inputs: Inputs) -> Array:
+        return self.value.head(self.value(inputs)[0])[:, 0]
+
+    def q_values(self, inputs: Inputs, actions: Array) -> list[Array]:
+        """Of each critic, the value of each row's action."""
+        shape = self._description.actions
+        picks, amounts = xp.split(actions, [len(shape.choices), shape.continuous])
+        seen = [(amounts - self.action_centres) / self.action_spreads if shape.continuous else amounts]
+        if not self._options:
+            seen += [xp.one_hot(picks[:, number], options) for number, options in enumerate(shape.choices)]
+        found = []
+        for critic in self.q:
+            units = critic.head(critic(inputs, xp.concat(seen, 1))[0])
+            found.append(nn.pick(critic.pointed(units, inputs), picks) if self._options else units[:, 0])
+        return found
+
+    def __call__(self, inputs: Inputs, with_values: bool = True) -> Outputs:
+        return Outputs(self.outputs(inputs), self.as_returns(self.state_values(inputs)) if with_values else None, [])
+
+
 def network_for(
     description: PolicyDescription, modules: UsersModules | None = None, scheme: Scheme = Scheme()
 ) -> Network:
     """`modules` is needed where the description has any of the user's."""
+    if description.head.has_state_value:
+        return PolicyWithValueAndCritics(description, scheme)
     if description.critics:
         return ActorWithCritics(description, scheme, modules)
     if description.head.kind == "q_values":

@@ -167,11 +167,11 @@ class PolicyDescription:
 
     @property
     def has_state_value(self) -> bool:
-        return self.head.kind == "stochastic" and not self.critics
+        return self.head.has_state_value or (self.head.kind == "stochastic" and not self.critics)
 
     @property
     def has_temperature(self) -> bool:
-        return bool(self.critics) and self.head.kind != "deterministic"
+        return bool(self.critics) and self.head.kind != "deterministic" and not self.has_state_value
 
     @property
     def chooses_in_order(self) -> bool:

@@ -28,6 +28,8 @@ class Head:
     free_log_std: bool = False
     shares_body: bool = False  # with a state value
     has_value_unit: bool = False  # Q values are learned in a unit, which is among the weights
+    has_value_centre: bool = False  # they are then counted from a centre, which is among the weights too
+    has_state_value: bool = False  # beside critics
     # Of q_values
     hidden: tuple[int, ...] = ()
     is_dueling: bool = False
@@ -66,7 +68,8 @@ class Head:
             "dueling": self.is_dueling,
             f"{self.atoms} atoms over {self.first_range}": self.atoms > 1,
             "noisy": self.is_noisy,
-            "normalize_values": self.has_value_unit,
+            "normalize_values": self.has_value_unit and not self.has_value_centre,
+            "values on a log's scale": self.has_value_centre,
         }
         return ", ".join(text for text, is_there in parts.items() if is_there)
 

@@ -227,7 +227,7 @@ class Policy:
         """A row of `q_values` for each observation."""
         if self._description.has_state_value or self._description.actions.continuous:
             raise ConfigError(
-                "Q values come from DQN, or from SAC with a discrete action. This policy has only value(observation)."
+                "Q values come from DQN, CQL or SAC, for discrete actions. This policy has only value(observation)."
             )
         outputs, values, allowed = self._looked_at(observations, with_values=True)
         q_values: Floats = np.where(allowed_options(outputs, allowed), values, -np.inf).astype(np.float32)

@@ -15,12 +15,11 @@ OTHER_ALGORITHMS = frozenset(
             "ars",
             "banditlints",
             "banditlinucb",
-            "cql",
             "crr",
             "ddppo",
             "dreamer",
         ),
-        *("dreamerv3", "dt", "es", "iql", "maddpg", "maml", "mbmpo", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q"),
+        *("dreamerv3", "dt", "es", "maddpg", "maml", "mbmpo", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q"),
         *("slateq", "tqc"),
     )
 )
