@@ -71,7 +71,7 @@ def differing_keys(algorithms, usual):
         table = options_of(algorithm)
         declared += table.keys.values()
         for key, value in table.default_config().items():
-            if key != "model" and (key not in usual or value != usual[key]):
+            if key in table.keys and key != "model" and (key not in usual or value != usual[key]):
                 differing.add(key)
     return sorted(differing, key=declared.index)
 

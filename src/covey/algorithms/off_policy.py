@@ -1,5 +1,6 @@
 """The algorithms that keep their steps in a replay buffer, and learn from each many times."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -36,6 +37,9 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         burn_in_steps: How many steps before those are replayed only to fill the memory.
         hindsight: For a goal env: whether steps are also learned from as if they had aimed at what they led to.
         hindsight_share: The share of each batch that is changed in that way.
+        data: A log, as a file or a folder, whose steps fill the buffer before the env's first one. They count towards
+            `warmup_steps`, and are the first to go once the buffer is full.
+        columns: The log's headings by their roles, as in `{"actions": "valve"}`, where they are not the usual ones.
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu")
@@ -53,6 +57,8 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
     burn_in_steps: Whole = 8
     hindsight: bool = False
     hindsight_share: Fraction = 0.8
+    data: str | os.PathLike[str] | None = None
+    columns: Mapping[str, str | list[str] | None] | None = None
 
     _paths: ClassVar[Mapping[str, str]] = {
         **AlgorithmWithMemory._paths,
@@ -65,6 +71,7 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
         "target_rate": "tau",
         "sequence_steps": "model/max_seq_len",
         "burn_in_steps": "replay_buffer_config/replay_burn_in",
+        "data": "prefill_from",
     }
 
     def _config(self, job: Job) -> Config:
@@ -75,6 +82,12 @@ class OffPolicyAlgorithm(AlgorithmWithMemory):
             "normalize_values": True,
             "learn_while_sampling": True,
         }
+        if isinstance(self.data, os.PathLike):
+            config["prefill_from"] = os.fspath(self.data)
+        if self.columns is not None:
+            if self.data is None:
+                raise OptionError("columns needs data, the log whose headings it names.", "columns")
+            config["input_read_schema"] = dict(self.columns)
         if self.return_steps is None:
             config["n_step"] = 1 if self.hindsight else 3
         if self.hindsight:

@@ -8,6 +8,7 @@ from typing import Any
 
 from covey import nn
 from covey.algorithms import Algorithm
+from covey.algorithms.off_policy import OffPolicyAlgorithm
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, OptionError
 from covey.common.measures import parse_measure
@@ -97,7 +98,7 @@ def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
     if constraints:
         space["constraints"] = constraints
     _require_loadable(request.algorithm.network, space["network"])
-    if getattr(request.algorithm, "data", None) is not None:
+    if _learns_from_data(request.algorithm):
         kind, _ = kind.for_space(kind, space | {"input": True})
     kind, space = kind.for_space(kind, space)
     seed = search_seed_for(request.seed)
@@ -134,6 +135,11 @@ def _stored_scale(spec: ExperimentSpec, rule: Any) -> list[float] | None:
     return None
 
 
+def _learns_from_data(algorithm: Algorithm) -> bool:
+    """Whether it takes no steps in an env."""
+    return getattr(algorithm, "data", None) is not None and not isinstance(algorithm, OffPolicyAlgorithm)
+
+
 def _require_kinds(request: Request) -> None:
     algorithm = request.algorithm
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
@@ -148,7 +154,13 @@ def _require_kinds(request: Request) -> None:
         if given is not None and not isinstance(given, wanted):
             what = "dict" if wanted is Mapping else f"covey.{wanted.__name__}"
             raise OptionError(f"{name} must be a {what}; got {brief(given)}.", name)
-    if request.env is None and not hasattr(algorithm, "data"):
+    if request.env is None and isinstance(algorithm, OffPolicyAlgorithm) and algorithm.data is not None:
+        raise OptionError(
+            f"{type(algorithm).__name__} starts from its data and goes on in an env, but there is none. Give one, or "
+            "learn from the log alone with IQL or CQL.",
+            "env",
+        )
+    if request.env is None and not _learns_from_data(algorithm):
         raise OptionError("There is no env. Give a Gymnasium id, an env's class, or a function that makes one.", "env")
 
 

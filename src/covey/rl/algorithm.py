@@ -101,6 +101,11 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         return Snapshot(self.learner.acting_parameters(), self.filter_moments, self.exploration(env_steps))
 
     @property
+    def needs_data(self) -> bool:
+        """Whether it has yet to be given its data set's steps."""
+        return self.settings.learns_from_data and not self.data
+
+    @property
     def reads_rewards(self) -> bool:
         """Of a data set."""
         return any(self.settings.held_out_shares)
@@ -114,7 +119,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
         """A trainer that learns from them must keep to `log.rows_to_learn(division)`, if it has a `log`."""
         if self._read and self._read != [steps.count, steps.checksum]:
             notify(f"The data set has changed since the checkpoint, from {self._read[0]:,} to {steps.count:,} steps.")
-        elif not self._read and self.description.filters_observations:
+        elif not (self._read or self.steps_trained) and self.description.filters_observations:
             self.filter_moments = self.description.with_plain_mask(moments.without_rounding(steps.moments))
         self.data, self._read = steps, [steps.count, steps.checksum]
         if self.reads_rewards:

@@ -216,6 +216,11 @@ class Settings:
         return False
 
     @property
+    def data_set(self) -> Any:
+        """The files of the log that training reads, as the user has named them, or None."""
+        return None
+
+    @property
     def held_out_shares(self) -> tuple[float, float]:
         """Of a data set's episodes: those that are left for a verdict, and those that estimates in training use."""
         return 0.0, 0.0
@@ -341,7 +346,7 @@ class Settings:
         yield from self.idle("warm_start_critic_steps", has_no_start, "there is no warm_start")
         yield from self.idle("correct_scale", self.correct is None, "there is no rule to correct")
         for name in ("input_read_schema", "input_allow_pickle", "actions_in_input_normalized"):
-            yield from self.idle(name, self.warm_start is None and not self.learns_from_data, "there is no data set")
+            yield from self.idle(name, self.warm_start is None and self.data_set is None, "there is no data set")
         for limit in map(Limit.of, self.constraints):
             if why := self.why_not_steering(limit):
                 yield f"{limit} does not steer training, since {why}."

@@ -75,7 +75,7 @@ class Trainer:
             self._begin_self_play(None)
             self._line_up()
             self.start_workers()
-            if settings.learns_from_data or settings.warm_start is not None:
+            if settings.data_set is not None or settings.warm_start is not None:
                 self._line_up()
                 self._read_data()
             if settings.warm_start is not None:
@@ -100,8 +100,8 @@ class Trainer:
         return Seating(lineup, cast, self.settings.action_mask_key) if (cast := self.sampler.cast) else None
 
     def _read_data(self) -> None:
-        lacking = {name: policy for name, policy in self._learning.items() if not policy.data}
-        if self.settings.learns_from_data and lacking:
+        lacking = {name: policy for name, policy in self._learning.items() if policy.needs_data}
+        if lacking:
             DataSource(self.settings).supply(lacking, self._seating(self._lineup))
 
     def _begin_self_play(self, state: State | None) -> None:

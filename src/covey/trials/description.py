@@ -64,6 +64,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     facts = policies.facts() | dialect.facts(config, settings)
     if data:
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
+    elif settings.data_set is not None:
+        facts["Data"] = f"{DataSource(settings).data}, which fills the replay buffer before the first step"
     if clients:
         facts["Clients"] = http_runs.summary(clients)
     if settings.constraints:
@@ -109,7 +111,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         steps_per_iteration=settings.iteration_steps if has_known_steps else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes"
         and not (settings.min_time_s_per_iteration or is_vector),
-        steps_before_learning=getattr(settings, "num_steps_sampled_before_learning_starts", 0),
+        steps_before_learning=_steps_before_learning(settings),
         longest_file=PATH_LENGTH if getattr(settings, "store_buffer_in_checkpoints", 0) else Description.longest_file,
         periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
         scored_every=_scored_every(settings),
@@ -117,6 +119,12 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         why_alone=http_runs.WHY_ALONE if clients else "",
         can_be_guarded=may_make and settings.recreate_failed_workers,
     )
+
+
+def _steps_before_learning(settings: Settings) -> int:
+    if settings.data_set is not None:  # a log's steps count too
+        return 0
+    return getattr(settings, "num_steps_sampled_before_learning_starts", 0)
 
 
 def _about_copies(settings: Settings, findings: Findings, has_user_code: bool) -> dict[str, str]:

@@ -72,6 +72,8 @@ def for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
         }
         kind = dataclasses.replace(kind, default_metric=RATING, columns=columns)
     data = space.get("input", space.get("input_"))
+    if isinstance(data, dict) and data.get("sampler"):  # RLlib's mixture of the env and some files
+        data = None
     if data not in (None, "sampler") and not callable(data):  # then no episode is sampled. A function makes a server
         reward = "evaluation/episode_reward_mean"
         columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}

@@ -123,6 +123,10 @@ class PlainDialect(Dialect):
             notices.append("info_keys has no effect, since there is no extra_loss.")
         return settings, notices
 
+    def essentials(self, space: Config) -> Config:
+        """A setting at None counts as left out, which it is in a run from before it was added."""
+        return {key: value for key, value in space.items() if not (key in self._names and value is None)}
+
     def with_possible_envs(self, config: Config, preview: Preview) -> Config:
         """The default number of `envs` gives way to an env that allows one instance. Any other is refused later."""
         if config.get("envs") == self._class.envs > 1 and config.get("env") is not None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -51,6 +52,11 @@ class ApexSettings(DQNSettings):
     def epsilon_at(self, env_steps: int) -> float:
         """Evaluation and a saved policy explore no more than the last worker would."""
         return 0.4**8 if self.worker_epsilons else super().epsilon_at(env_steps)
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        yield from super().conflicts()
+        if self.learns_from_data:
+            yield "input", "Ape-X is DQN with many workers that sample. To learn from a log alone, use DQN or CQL."
 
     def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
         facts, epsilons = super().facts(vector_size, image_words, action_width), self.worker_epsilons.values()

@@ -256,6 +256,11 @@ class DQNTrainer(OffPolicyTrainer[DQNSettings]):
             self.learner.set_weights(before | values)
         return None
 
+    def _add_logged(self, fragment: Fragment) -> None:
+        if self.settings.num_atoms > 1:
+            self._cover_returns([fragment])
+        super()._add_logged(fragment)
+
     def _cover_returns(self, fragments: Sequence[Fragment]) -> None:
         """Widen the atoms' range where the settings leave it open, since a return beyond it would be clipped."""
         settings, returns, learner = self.settings, self._returns, self.learner

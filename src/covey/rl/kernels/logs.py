@@ -3,8 +3,8 @@
 import numpy as np
 
 from covey.array.cpu.jit import entry, inlined
-from covey.common.arrays import Array, Doubles
-from covey.rl.kernels.layout import HAS_NEXT, KEY, NEXT_ROW, OWN_REWARD, POSITION, PREVIOUS_ROW
+from covey.common.arrays import Array, Doubles, Ints
+from covey.rl.kernels.layout import HAS_NEXT, KEY, NEXT_ROW, OWN_REWARD, POSITION, PREVIOUS_ROW, TERMINATES
 
 # Of SplitMix64's mixer (Steele et al. 2014).
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -71,3 +71,31 @@ def give_keys(facts: Doubles, words: Array, width: int, stretch: int, seen: Arra
         for _ in range(length):
             facts[row, KEY] = key
             row = int(facts[row, NEXT_ROW])
+
+
+@entry("UniTuple(i8, 2)(f8[:, ::1], u4[:, ::1], i8, f8, i8[:, ::1])")
+def list_by_episode(facts: Doubles, words: Array, frame_width: int, least_key: float, listed: Ints) -> tuple[int, int]:
+    """List the steps that have an outcome and a key of `least_key` or more, one episode after another.
+
+    Each gets its row and its number in its sequence, which goes on while a step starts where the last one led.
+    Returns how many there are, and how many rows a replay buffer needs for them.
+    """
+    count = buffer_rows = 0
+    last_frame = words.shape[1] - frame_width
+    for first in range(len(facts)):
+        if facts[first, POSITION]:
+            continue
+        row, before, number = first, -1, 0
+        while row >= 0:
+            if facts[row, KEY] >= least_key and (facts[row, TERMINATES] or facts[row, HAS_NEXT]):
+                follows = before >= 0 and not facts[before, TERMINATES]
+                for column in range(frame_width):
+                    follows = follows and words[before, last_frame + column] == words[row, column]
+                number = number + 1 if follows else 0
+                listed[count, 0], listed[count, 1] = row, number
+                count, before = count + 1, row
+                buffer_rows += int(not follows) + int(not facts[row, TERMINATES])
+            else:
+                before = -1
+            row = int(facts[row, NEXT_ROW])
+    return count, buffer_rows

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from annotated_types import Interval
 
@@ -12,9 +12,10 @@ from covey.common.wording import gibibytes
 from covey.rl.data.replay_buffer import RowShape
 from covey.rl.limits.limit import Limit
 from covey.rl.model_settings import ModelSettings
+from covey.rl.offline.settings import DataSettings
 from covey.rl.schedules import Schedule
 from covey.rl.setting_types import Amount, Count, Fraction, Limited, Positive, Whole
-from covey.rl.settings import COPIES_OF_WEIGHTS, Settings
+from covey.rl.settings import COPIES_OF_WEIGHTS
 
 Share = Annotated[float, Interval(gt=0, le=1)]
 BelowOne = Annotated[float, Interval(ge=0, lt=1)]
@@ -54,8 +55,10 @@ def ramp(first: float, last: float, progress: float) -> float:
 
 
 @dataclass(frozen=True)
-class OffPolicySettings(Settings):
-    num_workers: Whole = 0
+class OffPolicySettings(DataSettings):
+    """A log fills the buffer in two cases. Under `prefill_from` the env's steps follow, and under `input` none do."""
+
+    prefill_from: Any = None
     train_batch_size: Count = 256
     min_sample_timesteps_per_iteration: Whole = 1000
     replay_buffer_config: ReplaySettings = field(default_factory=ReplaySettings)
@@ -71,6 +74,14 @@ class OffPolicySettings(Settings):
     hindsight_share: BelowOne = 0.0  # of a batch's rows, which get another goal
 
     @property
+    def learns_from_data(self) -> bool:
+        return self.input is not None
+
+    @property
+    def data_set(self) -> Any:
+        return self.input if self.learns_from_data else self.prefill_from
+
+    @property
     def step_range(self) -> tuple[int, int]:
         """The fewest and the most steps of a return. As in RLlib, a pair's second is not included."""
         least, beyond = self.n_step if isinstance(self.n_step, tuple) else (self.n_step, self.n_step)
@@ -78,7 +89,7 @@ class OffPolicySettings(Settings):
 
     @property
     def fragment_lengths(self) -> list[int]:
-        length = self.rollout_fragment_length
+        length = self.train_batch_size if self.learns_from_data else self.rollout_fragment_length
         if length == "auto" and self.updates_per_step:  # the weights do not change between updates
             length = max(1, int(min(1 / (self.updates_per_step * self.envs) + 1e-9, 1000 / self.envs)))
         elif length == "auto":
@@ -98,7 +109,9 @@ class OffPolicySettings(Settings):
             return self.updates_per_step
         in_round = 1.0
         if self.training_intensity:
-            counted = self.fragment_lengths[0] * self.num_envs_per_worker * (self.num_workers + 1)
+            counted = self.fragment_lengths[0]
+            if not self.learns_from_data:
+                counted *= self.num_envs_per_worker * (self.num_workers + 1)
             wanted = self.training_intensity * counted / self.train_batch_size
             in_round = round(wanted, 0) if wanted >= 1 else 1 / round(1 / wanted, 0)
         return in_round / self.batch_steps
@@ -124,7 +137,7 @@ class OffPolicySettings(Settings):
 
     @property
     def samples_while_learning(self) -> bool:
-        return self.learn_while_sampling
+        return self.learn_while_sampling and not self.learns_from_data
 
     @property
     def always_overlaps(self) -> bool:
@@ -189,12 +202,25 @@ class OffPolicySettings(Settings):
             yield "lstm_use_prev_reward", "The buffer holds reshaped rewards, but the policy would act on the env's."
         if self.hindsight_share:
             yield from self._conflicts_with_hindsight()
+        if self.data_set is not None:
+            yield from self._conflicts_with_log()
         capacity, least = self.replay_buffer_config.capacity, 2 * (self.model.frames + 1) * self.envs
         if capacity < least:
             yield (
                 "capacity",
                 f"A replay buffer's capacity of {capacity:,} is too small for its envs. Give {least:,} or more.",
             )
+
+    def _conflicts_with_log(self) -> Iterator[tuple[str, str]]:
+        if self.learns_from_data and self.prefill_from is not None:
+            yield "prefill_from", "input_ learns from a log alone, and prefill_from goes on in the env. Give one."
+        for option in ("reshape_rewards", "info_keys"):
+            if getattr(self, option):
+                yield option, f"{option} works on an env's steps, and a log has no info. Leave it or the log out."
+        for limit in self.steering_limits:
+            yield "constraints", f"A log does not say what its steps cost for {limit}. Leave that or the log out."
+        if self.hindsight_share and self.env is None:
+            yield "hindsight_share", "hindsight takes rewards from the env's compute_reward. Give the env."
 
     def _conflicts_with_hindsight(self) -> Iterator[tuple[str, str]]:
         if self.step_range != (1, 1):
@@ -216,10 +242,12 @@ class OffPolicySettings(Settings):
         for name in ("vf_share_layers", "free_log_std", "log_std_clip_param"):
             if getattr(self.model, name) != getattr(ModelSettings, name):
                 yield f"{name} has no effect: it is an option of PPO's networks."
+        yield from self.idle("learn_while_sampling", self.learns_from_data, "nothing is sampled")
         if not self.store_buffer_in_checkpoints:
+            left = "an empty replay buffer" if self.data_set is None else "only the log in its replay buffer"
             yield (
-                "store_buffer_in_checkpoints is off, so a trial that is resumed, paused or copied starts with an empty "
-                "replay buffer, and does not go on as it would have."
+                f"store_buffer_in_checkpoints is off, so a trial that is resumed, paused or copied starts with {left}, "
+                "and does not go on as it would have."
             )
 
     def facts(self, vector_size: int | None, image_words: int, action_width: int) -> dict[str, str]:
@@ -233,7 +261,11 @@ class OffPolicySettings(Settings):
         if self.store_buffer_in_checkpoints:
             buffer += ". Checkpoints hold it, and share on disk the rows that they have in common"
         updates = f"{pace}, on {self.train_batch_size:,} rows each, after {starts:,} steps"
-        if self.learn_while_sampling:
+        if self.learns_from_data:
+            updates = f"{rate * self.batch_steps:.3g} for every {self.batch_steps:,} steps"
+        elif self.prefill_from is not None:
+            updates += ", among which the log's count"
+        if self.samples_while_learning:
             updates += ". They run while the next round is sampled, unless the env is compiled"
         if self.model.use_lstm:
             length = min(self.model.max_seq_len, self.train_batch_size)

@@ -16,12 +16,14 @@ from covey.envs.spaces import SpaceData, box_bounds, gymnasium_space, leaves
 from covey.rl.algorithm import PolicyTrainer, Rounds
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.replay_buffer import Drawing, ReplayBuffer, RowShape, Transitions
+from covey.rl.data.steps import Steps
 from covey.rl.kernels import ROUNDS
 from covey.rl.kernels.layout import REWARD
 from covey.rl.off_policy import value_unit
 from covey.rl.off_policy.cost_critics import CostPrices
 from covey.rl.off_policy.hindsight import Hindsight
 from covey.rl.off_policy.learner import ReplayLearner
+from covey.rl.off_policy.logged_fragments import LoggedFragments
 from covey.rl.off_policy.sequence_buffer import SequenceBuffer, Stretch
 from covey.rl.off_policy.settings import OffPolicySettings, ramp
 from covey.rl.policy.description import PolicyDescription
@@ -47,6 +49,20 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if description.layout.states and description.body.is_custom:
             raise ConfigError("A module with state_sizes() needs PPO. From replay, use_lstm gives a built-in memory.")
         super().__init__(settings, description, resources)
+        self.buffer = self._new_buffer()
+        self._hindsight = Hindsight(settings, description, self.buffer) if settings.hindsight_share else None
+        self._cost_prices = CostPrices(self.steering) if self.steering else None
+        self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
+        self._rate, self._rates = settings.update_rate, tuple[float, ...]()
+        self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
+        self._target_interval = settings.target_network_update_freq
+        self._rounds: CompiledRounds | None = None
+        self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
+        self._log_name: str | None = None  # of the log that the buffer has been filled from
+        self._passing_log: LoggedFragments | None = None  # one that is learned from alone, and outgrows the buffer
+
+    def _new_buffer(self) -> ReplayBuffer:
+        settings, description = self.settings, self.description
         encoder, replay, clip = description.new_encoder(), settings.replay_buffer_config, settings.clip_rewards
         costs = len(settings.steering_limits)
         kept_with_action = description.actions.width + len(settings.info_keys) + costs
@@ -64,17 +80,57 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if description.body.memory_size:
             stretch = Stretch(settings.model.max_seq_len, replay.replay_burn_in)
             inputs = description.layout, description.actions.choices
-            self.buffer: ReplayBuffer = SequenceBuffer(replay.capacity, shape, drawing, stretch, *inputs)
-        else:
-            self.buffer = ReplayBuffer(replay.capacity, shape, drawing)
-        self._hindsight = Hindsight(settings, description, self.buffer) if settings.hindsight_share else None
-        self._cost_prices = CostPrices(self.steering) if self.steering else None
-        self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
-        self._rate, self._rates = settings.update_rate, tuple[float, ...]()
-        self._has_schedule = any(isinstance(rate, list) for rate in settings.learning_rates)
-        self._target_interval = settings.target_network_update_freq
-        self._rounds: CompiledRounds | None = None
-        self.env_steps = self._updates = self._target_updates = self._last_target_update = 0
+            return SequenceBuffer(replay.capacity, shape, drawing, stretch, *inputs)
+        return ReplayBuffer(replay.capacity, shape, drawing)
+
+    @property
+    def needs_data(self) -> bool:
+        """A checkpoint's buffer has what is left of a log that the env's steps follow, so that is not read again."""
+        wanted = self.settings.prefill_from
+        return super().needs_data or (wanted is not None and self._log_name != str(wanted))
+
+    @property
+    def reads_rewards(self) -> bool:
+        return True
+
+    def use_data(self, steps: Steps) -> None:
+        before = self._read, self.division and self.division.first_trained_key
+        super().use_data(steps)
+        assert self.log and self.division
+        settings, logged = self.settings, LoggedFragments(self.log, self.division)
+        if self._log_name is None or before != (self._read, self.division.first_trained_key):
+            self._fill_buffer(logged)
+        self._log_name = str(settings.data_set)
+        if not settings.learns_from_data:
+            self.data = self.log = None  # which frees their files
+        elif logged.buffer_rows > settings.replay_buffer_config.capacity:
+            self._passing_log = logged
+
+    def _fill_buffer(self, logged: LoggedFragments) -> None:
+        settings, capacity = self.settings, self.settings.replay_buffer_config.capacity
+        if settings.learns_from_data and len(self.buffer):  # it holds other steps than this log's
+            self.buffer = self._new_buffer()
+            self._hindsight = self._hindsight and Hindsight(settings, self.description, self.buffer)
+        elif not settings.learns_from_data and logged.buffer_rows > capacity:
+            notify(
+                f"The log needs {logged.buffer_rows:,} rows, and the replay buffer has {capacity:,}, so only its last "
+                "episodes are learned from. To use them all, enlarge the buffer (buffer_steps, or in Ray capacity)."
+            )
+        # A few steps more than fit, so that those without their earlier frames are pushed out again.
+        first = max(0, logged.count - capacity - self.description.body.frames)
+        for fragment in logged.between(first, logged.count):
+            self._add_logged(fragment)
+        self.buffer.steps_added += logged.count
+
+    def _add_logged(self, fragment: Fragment) -> None:
+        self.buffer.add([fragment])
+        if fragment.durations is not None:
+            self.horizon_watch.observe(fragment.durations)
+
+    @property
+    def _awaits_unit(self) -> bool:
+        """With a log, updates begin before the first regular look at the rewards."""
+        return self._log_name is not None and not self._updates and self.settings.normalize_values
 
     @property
     def learns_briefly(self) -> bool:
@@ -82,7 +138,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         body = self.description.body
         if self.learner.device or self.description.has_users_modules or body.images or body.memory_size:
             return False
-        if self._hindsight:  # which runs the env's code
+        if self._hindsight or settings.learns_from_data:  # one runs the env's code, and the other has no workers
             return False
         flop = 10 * self.learner.size * settings.train_batch_size * math.ceil(self._rate * settings.batch_steps)
         return settings.batch_mode == "truncate_episodes" and flop < BRIEF_FLOP
@@ -94,11 +150,14 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         if self.steering:
             fragments = [_with_columns(fragment, self.steering.costs_of(fragment)) for fragment in fragments]
         buffer.add(fragments)
+        if self._passing_log:
+            for fragment in self._passing_log.between(env_steps, now):
+                self._add_logged(fragment)
         buffer.steps_added += new_steps
         self.env_steps = now
         if self._hindsight and self.description.filters_observations:
             self.filter_moments = self._hindsight.with_one_scale(self.filter_moments)
-        if settings.normalize_values and now >= value_unit.next_look(env_steps):
+        if (settings.normalize_values and now >= value_unit.next_look(env_steps)) or self._awaits_unit:
             rewards = self._rewards_in_unit * self._rewards_to_learn()
             value_unit.follow_rewards(learner, rewards, bool(self._updates or self.is_warm))
         if self.steering and now >= value_unit.next_look(env_steps):
@@ -196,7 +255,7 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
 
     def learn_in_rounds(self, worker: Any, env_steps: int, wanted_steps: int) -> Rounds | None:
         settings, buffer, learner = self.settings, self.buffer, self.learner
-        if learner.device or not buffer.can_draw:
+        if learner.device or not buffer.can_draw or self._awaits_unit:
             return None
         if not self._rounds or self._rounds.worker is not worker:
             ensure_compiled(ROUNDS)
@@ -247,6 +306,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         state = super().save(folder)
         if self._cost_prices:
             state["cost_prices"] = self._cost_prices.save()
+        if self._log_name is not None:
+            state["log_name"] = self._log_name
         return state | {
             "buffer": self.buffer.save(folder) if self.settings.store_buffer_in_checkpoints else None,
             "rng": self._rng.bit_generator.state,
@@ -270,7 +331,8 @@ class OffPolicyTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         self._updates, self._target_updates, self._last_target_update = counts
         if state["buffer"]:
             self.buffer.load(state["buffer"], folder)
-        else:
+            self._log_name = state.get("log_name")
+        elif self.settings.data_set is None:
             notify(
                 "This checkpoint has no replay buffer (store_buffer_in_checkpoints was off), so learning waits for "
                 f"{self.settings.num_steps_sampled_before_learning_starts:,} new steps.",

@@ -1,4 +1,4 @@
-"""The settings of every algorithm that learns from a data set, and never samples."""
+"""The settings of every algorithm that can learn from a data set, without sampling."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ USUAL_HELD_OUT = 0.2
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
+    """None of them applies to a subclass for which `learns_from_data` is false."""
+
     num_workers: Whole = 0
     input: Any = None
     observation_space: Any = None
@@ -27,7 +29,13 @@ class DataSettings(Settings):
         return True
 
     @property
+    def data_set(self) -> Any:
+        return self.input
+
+    @property
     def held_out_shares(self) -> tuple[float, float]:
+        if not self.learns_from_data:
+            return 0.0, 0.0
         if not self.estimate_interval:
             return self.held_out, 0.0
         return self.held_out, self.held_out or USUAL_HELD_OUT
@@ -35,14 +43,16 @@ class DataSettings(Settings):
     @property
     def worker_indices(self) -> range:
         """One env shows the spaces, and none is sampled."""
-        return range(1)
+        return range(1) if self.learns_from_data else super().worker_indices
 
     @property
     def batch_steps(self) -> int:
-        return self.train_batch_size
+        return self.train_batch_size if self.learns_from_data else super().batch_steps
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         yield from super().conflicts()
+        if not self.learns_from_data:
+            return
         if self.input is None or (isinstance(self.input, str) and self.input == "sampler"):
             yield "input", "This algorithm learns from a data set. Name it, as in offline_data(input_='logs.csv')."
         if self.env is None and self.evaluation_interval:
@@ -60,4 +70,6 @@ class DataSettings(Settings):
     def notices(self) -> Iterator[str]:
         yield from super().notices()
         for name in ("num_workers", "num_envs_per_worker", "rollout_fragment_length", "batch_mode"):
-            yield from self.idle(name, True, "nothing is sampled")
+            yield from self.idle(name, self.learns_from_data, "nothing is sampled")
+        for name in ("held_out", "estimate_interval"):
+            yield from self.idle(name, not self.learns_from_data, "this run samples its env")

@@ -16,7 +16,7 @@ class DataSource:
     def __init__(self, settings: Any) -> None:
         self._settings: Settings = settings
         self._given = settings.observation_space, settings.action_space
-        self.data = DataSet.of(settings.input, settings, "input_")
+        self.data = DataSet.of(settings.data_set, settings, "input_" if settings.learns_from_data else "prefill_from")
 
     def seating(self, lineup: Lineup) -> Seating:
         """Where there is no env."""

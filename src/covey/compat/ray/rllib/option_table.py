@@ -15,7 +15,7 @@ from covey.common.nested import Config, copy_containers, is_same
 from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import Placeholder
-from covey.compat.ray.rllib import names, options, other_libraries
+from covey.compat.ray.rllib import data_options, names, options, other_libraries
 from covey.compat.ray.rllib.connectors import plain_connectors
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
@@ -156,11 +156,16 @@ class OptionTable:
         for key in ("replay_buffer_config", "exploration_config"):
             if isinstance(group := result.get(key), Mapping) and isinstance(group.get("type"), Placeholder):
                 result[key] = {**group, "type": group["type"].__name__.rpartition(".")[2]}
-        for key in {"observation_space", "action_space"} & result.keys() & self.keys.keys():
+        for key in self.used_spaces(result):
             result[key] = plain_space(result[key], key)
         if "rl_module_spec" in result:
             result["rl_module_spec"] = plain_module_spec(result["rl_module_spec"])
         return result | {key: plain_connectors(key, result[key]) for key in options.OF_MODELS[1:] if key in result}
+
+    def used_spaces(self, config: Config) -> list[str]:
+        """The keys of the spaces in a translated config, if they stand in for an env's because nothing is sampled."""
+        has_data = self.supports("input") and data_options.names_data(config.get("input"))
+        return [key for key in data_options.SPACES if key in config and (has_data or key in self.keys)]
 
     def _joined(
         self, key: str, first: Mapping[str, Any], second: Mapping[str, Any], is_full: bool, written: str = ""

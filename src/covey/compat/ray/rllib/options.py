@@ -133,7 +133,7 @@ SHARED_BY_POLICIES = frozenset(
             "callbacks",
         ),
         *("reshape_rewards", "info_keys", "constraints", "warm_start", "warm_start_steps", "input"),
-        *("correct", "correct_scale"),
+        *("prefill_from", "correct", "correct_scale"),
         *SUPPORTED["offline_data"],
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
@@ -319,8 +319,8 @@ REFUSED = (
     Unsupported({"observation_fn": None}, "wrap the env, or set centralized_critic=True"),
     Unsupported(
         {"input": "sampler", "input_": "sampler", "input_config": None},
-        "to learn from a data set, use BC or MARWIL, or give it as warm_start. A function may return a "
-        "PolicyServerInput",
+        "to learn from a data set, use BC, MARWIL, CQL, IQL, DQN, SAC or TD3, or give it as warm_start. A function "
+        "may return a PolicyServerInput",
     ),
     Unsupported({"output": None}, "training writes no data set; `covey record` does"),
     Unsupported(

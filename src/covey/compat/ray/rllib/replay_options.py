@@ -7,6 +7,7 @@ from typing import Any
 from covey.common.errors import OptionError
 from covey.common.nested import Config, is_same
 from covey.common.wording import brief, listed
+from covey.compat.ray.rllib import data_options
 from covey.compat.ray.rllib.option_table import by_name, disagreement, drop_unsupported
 from covey.compat.ray.rllib.options import Unsupported
 
@@ -23,6 +24,10 @@ TRAINING: Mapping[str, tuple[str, ...]] = {
     "normalize_values": (),
     "hindsight_share": (),
     "learn_while_sampling": (),
+}
+OFFLINE_DATA: Mapping[str, tuple[str, ...]] = {
+    "input": ("input_",),
+    **dict.fromkeys(("input_config", "prefill_from", "held_out", "estimate_interval"), ()),
 }
 NESTED = {"buffer_size": "replay_buffer_config/capacity"} | {
     name: f"replay_buffer_config/{name}"
@@ -85,6 +90,8 @@ def shown_defaults(defaults: Any) -> Config:
     return {
         "replay_buffer_config": {"type": PRIORITISED if replay.pop("prioritized_replay") else UNIFORM, **replay},
         "exploration_config": {key: value for key, value in exploration.items() if key == "type" or key in read},
+        "input": data_options.SAMPLER,
+        "input_config": {},
     }
 
 
@@ -108,6 +115,7 @@ def translate(defaults: Any, given: Config) -> Iterator[str]:
         raise disagreement("replay_buffer_config's type", kind, "prioritized_replay", switch)
     replay["prioritized_replay"] = by_type if switch in _UNSET else switch
     yield from _translate_exploration(defaults.exploration_config, given)
+    yield from data_options.translate_for_replay(given)
 
 
 def _move(source: Config, other: str, target: Config, name: str, default: Any) -> None:

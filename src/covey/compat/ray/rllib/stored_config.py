@@ -56,7 +56,7 @@ def with_code(stored: Config, changes: Config) -> Config:
     changes = {key: value for key, value in changes.items() if key != "multiagent"}
     if "warm_start" in stored:  # which is over, so its code is not needed
         changes = {"warm_start": values.decode(stored["warm_start"])} | changes
-    if not stored.get("input"):
+    if stored.get("input") in (None, "sampler"):
         changes = {"input_allow_pickle": False} | changes
     config = stored_code.restored_config(stored | {"multiagent": kept}, changes)
     stored_code.require_loaded(config, changes)

@@ -107,8 +107,10 @@ def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own
 
 def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     raw_observations, defaults = bool(given.get("_disable_preprocessor_api")), table.default_config()
-    notices = [] if table.supports("input") else list(apply_server_input(given, defaults["num_workers"]))
+    notices = [] if table.spec.defaults.learns_from_data else list(apply_server_input(given, defaults["num_workers"]))
+    spaces = {key: given.pop(key) for key in table.used_spaces(given)}
     notices += drop_unsupported(given, table.all_inert, table.all_refused)
+    given |= spaces
     for key in options.OF_HARNESS:
         given.pop(key, None)
     if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:

@@ -24,6 +24,7 @@ OPTIONS = OptionTable(
             **dict.fromkeys(("target_noise", "target_noise_clip", "use_huber", "huber_threshold", "l2_reg"), ()),
         },
         "exploration": {"exploration_config": ()},
+        "offline_data": replay_options.OFFLINE_DATA,
     },
     replay_options.NESTED,
     (

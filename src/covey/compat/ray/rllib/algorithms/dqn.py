@@ -23,6 +23,7 @@ OPTIONS = OptionTable(
             **dict.fromkeys(("td_error_loss_fn", "num_atoms", "v_min", "v_max", "noisy", "sigma0", "epsilon"), ()),
         },
         "exploration": {"exploration_config": ()},
+        "offline_data": replay_options.OFFLINE_DATA,
     },
     replay_options.NESTED,
     (

@@ -1,12 +1,7 @@
 """MARWIL, under RLlib's names."""
 
-from collections.abc import Iterator
-
-from covey.common.errors import OptionError
-from covey.common.nested import Config, is_same
-from covey.common.wording import listed
 from covey.compat.ray import ray_names
-from covey.compat.ray.rllib import gradient_options
+from covey.compat.ray.rllib import data_options, gradient_options
 from covey.compat.ray.rllib.algorithm import Algorithm
 from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.option_table import OptionTable
@@ -14,17 +9,6 @@ from covey.compat.ray.rllib.options import Unsupported
 from covey.rl.algorithms import marwil
 
 __all__ = ["DEFAULT_CONFIG", "MARWIL", "MARWILConfig", "MARWILTrainer"]
-
-
-def _translate(given: Config) -> Iterator[str]:
-    reading = given.pop("input_config")
-    if is_same(given.get("input"), "dataset"):
-        if not (paths := reading.pop("paths", None) or reading.pop("path", None)):
-            raise OptionError("input_='dataset' needs input_config={'paths': ...}. Or give the path itself.", "input")
-        given["input"] = paths
-    if idle := [key for key in reading if key != "format"]:
-        yield f"input_config's {listed(idle)} has no effect. A file's name says how it is read."
-
 
 _AVERAGE = "moving_average_sqd_adv_norm_start", "moving_average_sqd_adv_norm_update_rate"
 OPTIONS = OptionTable(
@@ -49,7 +33,7 @@ OPTIONS = OptionTable(
         ),
     ),
     shown_defaults={"input_config": {}},
-    translate=_translate,
+    translate=data_options.translate,
 )
 
 

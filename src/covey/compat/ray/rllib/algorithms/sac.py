@@ -36,6 +36,7 @@ OPTIONS = OptionTable(
             "optimization": ("optimization_config",),
         },
         "exploration": {"exploration_config": ()},
+        "offline_data": replay_options.OFFLINE_DATA,
     },
     {
         **replay_options.NESTED,
