@@ -264,7 +264,7 @@ class OffPolicySettings(DataSettings):
         if self.learns_from_data:
             updates = f"{rate * self.batch_steps:.3g} for every {self.batch_steps:,} steps"
         elif self.prefill_from is not None:
-            updates += ", among which the log's count"
+            updates += ", including the log's"
         if self.samples_while_learning:
             updates += ". They run while the next round is sampled, unless the env is compiled"
         if self.model.use_lstm:
