@@ -30,9 +30,11 @@ if TYPE_CHECKING:
     from covey.compat.ray.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
     from covey.compat.ray.rllib.algorithms.appo import APPO, APPOConfig
     from covey.compat.ray.rllib.algorithms.bc import BC, BCConfig
+    from covey.compat.ray.rllib.algorithms.cql import CQL, CQLConfig
     from covey.compat.ray.rllib.algorithms.ddpg import DDPG, DDPGConfig
     from covey.compat.ray.rllib.algorithms.dqn import DQN, DQNConfig
     from covey.compat.ray.rllib.algorithms.impala import IMPALA, IMPALAConfig
+    from covey.compat.ray.rllib.algorithms.iql import IQL, IQLConfig
     from covey.compat.ray.rllib.algorithms.marwil import MARWIL, MARWILConfig
     from covey.compat.ray.rllib.algorithms.ppo import PPO, PPOConfig
     from covey.compat.ray.rllib.algorithms.sac import SAC, SACConfig
@@ -55,9 +57,11 @@ __all__ = [
     "A2C",
     "APPO",
     "BC",
+    "CQL",
     "DDPG",
     "DQN",
     "IMPALA",
+    "IQL",
     "MARWIL",
     "PPO",
     "SAC",
@@ -68,6 +72,7 @@ __all__ = [
     "ApexDQN",
     "ApexDQNConfig",
     "BCConfig",
+    "CQLConfig",
     "CompiledEnv",
     "ConfigError",
     "CoveyError",
@@ -77,6 +82,7 @@ __all__ = [
     "EnvError",
     "HttpEnv",
     "IMPALAConfig",
+    "IQLConfig",
     "MARWILConfig",
     "PPOConfig",
     "Policy",
@@ -121,7 +127,7 @@ __all__ = [
     "wait",
 ]
 
-_ALGORITHMS = "PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "A2C", "BC", "MARWIL"
+_ALGORITHMS = "PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "A2C", "BC", "MARWIL", "CQL", "IQL"
 _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from covey.common.wording import listed
+from covey.rl.algorithms.cql import CQLSettings
 from covey.rl.algorithms.dqn import DQNSettings
 from covey.rl.algorithms.impala import IMPALASettings
+from covey.rl.algorithms.iql import IQLSettings
 from covey.rl.algorithms.ppo import PPOSettings
 from covey.rl.algorithms.sac import SACSettings
+from covey.rl.off_policy.from_log import LogSettings
 from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
 from covey.rl.settings import Settings
@@ -40,6 +43,12 @@ def departures(algorithm: str, settings: Settings) -> Iterator[tuple[str, str]]:
         replay = settings.replay_buffer_config
         if replay.prioritized_replay and replay.has_exact_weights:
             yield "exact importance weights", "prioritized_replay_beta"
+    if isinstance(settings, IQLSettings):
+        yield "advantages on a scale of 1", "beta"
+    if isinstance(settings, CQLSettings):
+        yield "a penalty in the unit of the log's rewards", "min_q_weight"
+    if isinstance(settings, LogSettings) and settings.held_out:
+        yield f"{settings.held_out:.0%} of the episodes held out", "held_out"
     if not settings.learns_from_data and settings.crashed_episodes != "drop":
         yield "crashed episodes counted", "crashed_episodes"
 

@@ -1,10 +1,13 @@
 """IQL, under RLlib's names."""
 
+import functools
+
 from covey.compat.ray import ray_names
+from covey.compat.ray.rllib import log_options
 from covey.compat.ray.rllib.algorithm import Algorithm
-from covey.compat.ray.rllib.algorithms import marwil
 from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.option_table import OptionTable
+from covey.compat.ray.rllib.options import Unsupported
 from covey.rl.algorithms import iql
 
 __all__ = ["DEFAULT_CONFIG", "IQL", "IQLConfig"]
@@ -12,16 +15,26 @@ __all__ = ["DEFAULT_CONFIG", "IQL", "IQLConfig"]
 OPTIONS = OptionTable(
     iql.IQL,
     {
-        "environment": dict.fromkeys(("observation_space", "action_space"), ()),
-        "offline_data": {"input": ("input_",), **dict.fromkeys(("input_config", "held_out", "estimate_interval"), ())},
-        "training": {
-            **dict.fromkeys(("lr", "actor_lr", "critic_lr", "tau", "twin_q"), ()),
-            **dict.fromkeys(("value_lr", "expectile", "beta"), ()),
-        },
+        **log_options.SUPPORTED,
+        "training": {**log_options.TRAINING, **dict.fromkeys(("value_lr", "expectile", "beta"), ())},
     },
-    shown_defaults={"input_config": {}},
-    translate=marwil.OPTIONS.translate,
+    inert=(
+        *log_options.INERT,
+        Unsupported(
+            {
+                "vf_coeff": 1.0,
+                "bc_logstd_coeff": 0.0,
+                "moving_average_sqd_adv_norm_start": 100.0,
+                "moving_average_sqd_adv_norm_update_rate": 1e-8,
+            },
+            "it is an option of MARWIL's loss",
+        ),
+    ),
+    refused=log_options.REFUSED,
+    shown_defaults=log_options.SHOWN_DEFAULTS,
+    translate=functools.partial(log_options.translate, iql.IQL.defaults.train_batch_size),
     shape_keys=("twin_q",),
+    new_statistics=log_options.NEW_STATISTICS,
 )
 
 

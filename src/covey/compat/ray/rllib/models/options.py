@@ -147,13 +147,14 @@ def _names_in(model_class: Any) -> set[Any]:
 
 def apply_model_v2(algorithm: str, given: Config, defaults: Config, raw_observations: bool) -> None:
     """`defaults` are the algorithm's."""
-    if algorithm == "SAC" and _is_rays(given["model"]):
+    has_two_models = "q_model_config" in defaults
+    if has_two_models and _is_rays(given["model"]):
         if given["model"].get("custom_model"):
             raise OptionError("For SAC, give a TorchModelV2 in policy_model_config or q_model_config.", "model")
         for key in ("policy_model_config", "q_model_config"):
             given[key] = given["model"] | given[key]
         given["model"] = {}
-    for key in ("policy_model_config", "q_model_config") if algorithm == "SAC" else ("model",):
+    for key in ("policy_model_config", "q_model_config") if has_two_models else ("model",):
         given[key] = {"custom_model_config" if name == "custom_options" else name: v for name, v in given[key].items()}
         if not _is_rays(given[key]):
             given[key] |= (
