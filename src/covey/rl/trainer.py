@@ -102,7 +102,8 @@ class Trainer:
     def _read_data(self) -> None:
         lacking = {name: policy for name, policy in self._learning.items() if policy.needs_data}
         if lacking:
-            DataSource(self.settings).supply(lacking, self._seating(self._lineup))
+            lineup = dataclasses.replace(self._lineup, mapping=None)  # in self-play, a log has no past versions
+            DataSource(self.settings).supply(lacking, self._seating(lineup))
 
     def _begin_self_play(self, state: State | None) -> None:
         own = self.settings.multiagent

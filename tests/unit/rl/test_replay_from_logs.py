@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pyarrow.parquet
 import pytest
 from gymnasium import spaces
 from support import policy_trainer, recorded, same_bits, small, trained, weights, write
@@ -20,7 +21,7 @@ from covey.rllib.algorithms import Algorithm
 from covey.trials.plain_dialect import PlainDialect
 
 pytestmark = pytest.mark.usefixtures("local_mode")
-GAMMA = 0.9
+GAMMA, TIC_TAC_TOE = 0.9, "pettingzoo.classic.tictactoe_v3:env"
 
 
 class Numbered(gymnasium.Env):
@@ -217,6 +218,12 @@ def test_fit_learns_from_the_log_within_its_warm_up():
     run = covey.fit(algorithm, Lock, steps=56, seed=0, verbose=0)
     shutil.move("log.csv", "elsewhere.csv")
     assert covey.load_run(run.path).policy.act([0]) == 17
+
+
+def test_in_self_play_the_learner_gets_the_steps_of_every_seat():
+    log = recorded(TIC_TAC_TOE, episodes=10)
+    algorithm = small("DQN", env=TIC_TAC_TOE, prefill_from=log, self_play=True).build()
+    assert len(policy_trainer(algorithm).buffer) == len(pyarrow.parquet.read_table(log))
 
 
 def test_a_run_from_before_these_settings_is_the_same_run():
