@@ -9,6 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 OPSET, IR_VERSION = 18, 10  # onnxruntime runs these from 1.18 on
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
 
 
 def _type(dtype: Any) -> int:
@@ -41,6 +42,16 @@ class OnnxGraph:
         name = f"{kind.lower()}_{next(self._numbers)}"
         self._graph.node.append(helper.make_node(kind, names, [name], **attributes))
         return name
+
+    def look_up(self, value: str, **table: Any) -> str:
+        """`table` has the attributes of ONNX's LabelEncoder, such as keys_strings and values_int64s."""
+        if all(opset.domain != ML_DOMAIN for opset in self._model.opset_import):
+            self._model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+        return self.op("LabelEncoder", value, domain=ML_DOMAIN, **table)
+
+    def note(self, key: str, text: str) -> None:
+        """Add to the model's metadata."""
+        self._model.metadata_props.add(key=key, value=text)
 
     def constant(self, value: Any) -> str:
         """Equal constants are stored once."""

@@ -22,6 +22,7 @@ from covey.rl.policy import resizing
 from covey.rl.policy.body import Body, Convolution, SetShape
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration, Head
+from covey.rl.policy.log_format import LogFormat
 from covey.rl.policy.policy import Policy
 from covey.rl.with_torch import require_torch
 from covey.store import values
@@ -147,6 +148,8 @@ def policy_facts(description: PolicyDescription, exploration: Exploration) -> St
     }
     if description.correction:
         parts["correction"] = _written(description.correction, _CORRECTION)
+    if description.log_format:
+        parts["log_format"] = description.log_format.stored()
     return {
         "description": _written(description, _AROUND + _OF_AGENTS) | parts,
         "exploration": _written(exploration, _EXPLORATION),
@@ -168,6 +171,7 @@ def read_description(data: State) -> PolicyDescription:
         whole_space=data.get("whole_space"),
         texts=_as_tuples(data.get("texts", ())),
         correction=Correction(**_read(data["correction"], _CORRECTION)) if "correction" in data else None,
+        log_format=LogFormat.from_stored(data["log_format"]) if "log_format" in data else None,
     )
 
 

@@ -28,6 +28,8 @@ def restored_policies(
     for name, state in stored.state["policies"].items():
         saved = stored.description(name)
         spaces = seen[name].spaces if name in seen else saved.spaces
+        if saved.log_format and spaces.log_format:  # the log may have grown, and must still be read as it was
+            spaces = saved.spaces
         description = spec.describe_policy(settings.of_policy(name), spaces)
         saved.require_same_policy(description)
         if bool(saved.state_size) != settings.multiagent.centralized_critic:

@@ -221,6 +221,11 @@ class Settings:
         return None
 
     @property
+    def needs_outcomes(self) -> bool:
+        """Whether a data set must have rewards, and say which step follows which."""
+        return True
+
+    @property
     def held_out_shares(self) -> tuple[float, float]:
         """Of a data set's episodes: those that are left for a verdict, and those that estimates in training use."""
         return 0.0, 0.0

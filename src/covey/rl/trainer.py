@@ -93,10 +93,15 @@ class Trainer:
     def _learning(self) -> dict[str, PolicyTrainer[Any, Any]]:
         return {name: policy for name, policy in self.policies.items() if name in self._lineup.trained}
 
+    @property
+    def _data_source(self) -> DataSource:
+        known = (policy.description.log_format for policy in self.policies.values())
+        return DataSource(self.settings, next(known, None))
+
     def _seating(self, lineup: Lineup) -> Seating | None:
         """Which policy plays each agent, or None for a Gymnasium env."""
         if self.settings.env is None:
-            return DataSource(self.settings).seating(lineup)
+            return self._data_source.seating(lineup)
         return Seating(lineup, cast, self.settings.action_mask_key) if (cast := self.sampler.cast) else None
 
     def _read_data(self) -> None:
@@ -139,8 +144,8 @@ class Trainer:
     def start_workers(self) -> None:
         if self.settings.env is not None or not self.settings.learns_from_data:
             self.sampler.sampling  # noqa: B018 (starting them shows the spaces)
-        elif not self.sampler.descriptions and (seating := self._seating(self._lineup)):
-            for name, spaces in seating.networks().items():
+        elif not self.sampler.descriptions:
+            for name, spaces in self._data_source.networks(self._lineup).items():
                 self.sampler.descriptions[name] = self.spec.describe_policy(self.settings.of_policy(name), spaces)
         self._follow_envs()
 

@@ -66,6 +66,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         facts["Data"] = f"{data.data}. A step is a row drawn from it, {settings.train_batch_size:,} for each update"
     elif settings.data_set is not None:
         facts["Data"] = f"{DataSource(settings).data}, which fills the replay buffer before the first step"
+    facts |= data.facts() if data else {}
     if clients:
         facts["Clients"] = http_runs.summary(clients)
     if settings.constraints:

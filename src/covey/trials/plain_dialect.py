@@ -65,6 +65,7 @@ _WORDS = {
     "fcnet_activation": "the network's activation",
     "observation_filter": "normalize_observations",
     "framestack": "frames",
+    "input_read_schema": "columns",
     "lstm_cell_size": "memory",
     "use_lstm": "memory",
     "critic_lr": "learning_rate",

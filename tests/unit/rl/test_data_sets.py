@@ -131,7 +131,7 @@ def test_what_is_no_data_set_is_explained():
         with pytest.raises(ConfigError, match=message):
             built(given)
     with pytest.raises(ConfigError, match="does not say what its spaces are"):
-        BCConfig().offline_data(input_="log.csv").build()
+        BCConfig().environment(action_space=ACTED).offline_data(input_="log.csv").build()
 
 
 NESTED = spaces.Dict({"level": spaces.Discrete(3, start=1), "flow": spaces.Box(-9, 9, (2,))})

@@ -56,6 +56,10 @@ class MARWILSettings(DataSettings, GradientSettings):
         return max(super().least_iteration_steps, (self.dataset_num_iters_per_learner or 1) * self.train_batch_size)
 
     @property
+    def needs_outcomes(self) -> bool:
+        return bool(self.beta) or any(self.held_out_shares)
+
+    @property
     def takes_epochs(self) -> bool:
         """Whether each iteration passes over the whole data set, as RLlib's does with a learner of its own."""
         return self.num_learners == 1 and self.dataset_num_iters_per_learner is None

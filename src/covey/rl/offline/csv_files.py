@@ -12,7 +12,8 @@ from covey.common.errors import ConfigError
 from covey.common.text_files import encoding_of
 from covey.rl.offline.columns import needed
 from covey.rl.offline.numbers import NumberReader
-from covey.rl.offline.table import ROLES, Reading, Rows, plain_name
+from covey.rl.offline.roles import ROLES, named, plain_name, setting
+from covey.rl.offline.table import Reading, Rows
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
@@ -37,9 +38,7 @@ def _filled_cells(cells: list[str]) -> int:
 
 def _find_header(reading: Reading) -> tuple[int, str]:
     """The number of lines above the one that names the actions, and that line's separator."""
-    given = reading.schema.get("actions") or ROLES["actions"]
-    if isinstance(given, str):
-        given = [given]
+    given = named(reading.schema, "actions") or ROLES["actions"]
     wanted = tuple(f"{plain_name(name)}_" for name in given)
     with open_text(reading.path) as file:
         lines = list(itertools.islice(file, MOST_TITLE_LINES))
@@ -52,8 +51,7 @@ def _find_header(reading: Reading) -> tuple[int, str]:
     if best is None:
         raise ConfigError(
             f"{reading.path} has no header that names the column {wanted[0][:-1]!r}. Add one, with commas, semicolons, "
-            "tabs or bars between the columns. Or give your name for it, as in "
-            "offline_data(input_read_schema={'actions': 'valve'})."
+            f"tabs or bars between the columns. Or give your name for it, as in {setting(action='valve')}."
         )
     return best
 

@@ -15,12 +15,16 @@ from covey.envs.agents.adapter import ONLY_AGENT, Cast, in_order
 from covey.rl.agents.mappings import by_own_name
 from covey.rl.offline import files
 from covey.rl.offline.columns import needed
+from covey.rl.offline.inference import Inferred, infer
 from covey.rl.offline.minari_files import minari_folder, minari_rows, minari_spaces
-from covey.rl.offline.table import ROLES, Reading, Rows
+from covey.rl.offline.roles import Schema, schema_of, setting
+from covey.rl.offline.table import Reading, Rows
+from covey.rl.policy.log_format import LogFormat
 from covey.rl.settings import Settings
 
-_UNUSED_ROLES = ("infos", "agent_index", "unroll_id")  # RLlib's schema has them too
 _COMPRESSED = ".gz", ".bz2", ".zst"
+KEPT_INFERENCES = 8
+_inferences: dict[str, Inferred] = {}  # a plan asks for each trial, and a trainer several times
 
 
 def _suffix(path: Path) -> str:
@@ -75,16 +79,27 @@ def is_file_name(text: str) -> bool:
     return _suffix(Path(text)) in files.READERS or any(mark in text for mark in "/\\*") or Path(text).exists()
 
 
+def _recorded_facts(path: Path) -> dict[str, Any]:
+    """What a recording says of itself. Any other file says nothing."""
+    if path.is_dir() or files.READERS[_suffix(path)] is not files.parquet_rows:
+        return {}
+    with files.open_parquet(path) as file:
+        facts: dict[str, Any] = json.loads((file.schema_arrow.metadata or {}).get(files.RECORDED, "{}"))
+    return facts
+
+
+def recorded_format(path: Path) -> LogFormat | None:
+    """That of the served policy which wrote the file, if it has one."""
+    stored = _recorded_facts(path).get("log_format")
+    return LogFormat.from_stored(stored) if stored else None
+
+
 def _declared_by(path: Path, name: str) -> Cast | None:
     if path.is_dir():
         return Cast(name, {ONLY_AGENT: minari_spaces(path)}, frozenset(), None)
-    if files.READERS[_suffix(path)] is not files.parquet_rows:
+    facts = _recorded_facts(path)
+    if not facts:
         return None
-    with files.open_parquet(path) as file:
-        stored = (file.schema_arrow.metadata or {}).get(files.RECORDED)
-    if not stored:
-        return None
-    facts = json.loads(stored)
     spaces = {agent: (observed, acted) for agent, observed, acted in facts["spaces"]}
     return Cast(name, spaces, frozenset(facts["info_keys"]), None)
 
@@ -93,16 +108,14 @@ def _declared_by(path: Path, name: str) -> Cast | None:
 class DataSet:
     paths: tuple[Path, ...]
     settings: Settings
+    schema: Schema
 
     @classmethod
     def of(cls, given: Any, settings: Settings, option: str) -> "DataSet":
         needed("pyarrow")
-        for role in settings.input_read_schema.keys() - {*ROLES, *_UNUSED_ROLES}:
-            raise ConfigError(
-                f"input_read_schema has no {role!r}.{suggestion(role, ROLES)} It takes {listed(ROLES, most=20)}."
-            )
+        schema = schema_of(settings.input_read_schema)
         several = given if isinstance(given, list | tuple) and given else [given]
-        return cls(tuple(dict.fromkeys(path for one in several for path in _expanded(one, option))), settings)
+        return cls(tuple(dict.fromkeys(path for one in several for path in _expanded(one, option))), settings, schema)
 
     def __str__(self) -> str:
         first = self.paths[0]
@@ -112,20 +125,52 @@ class DataSet:
             return f"{len(self.paths):,} Minari data sets in {first.parent.parent}"
         return str(first) if len(self.paths) == 1 else f"{counted(len(self.paths), 'file')} in {first.parent}"
 
-    def rows(self) -> Iterator[Rows]:
+    def rows(self, table_schema: Schema | None = None) -> Iterator[Rows]:
+        """`table_schema` takes the place of the user's for all files but recordings."""
         for path in self.paths:
             allows_pickle = self.settings.input_allow_pickle
             if path.is_dir():
                 chunks = minari_rows(Reading(path, {}, allows_pickle, files.CHUNK_BYTES))
             else:
-                reading = Reading(path, self.settings.input_read_schema, allows_pickle, files.CHUNK_BYTES)
-                chunks = files.READERS[_suffix(path)](reading)
+                reader, schema = files.READERS[_suffix(path)], self.schema
+                if table_schema is not None:
+                    schema = {} if _recorded_facts(path) else table_schema
+                chunks = reader(Reading(path, schema, allows_pickle, files.CHUNK_BYTES, reader))
             yield from filter(len, chunks)
 
     @functools.cached_property
     def declared(self) -> Cast | None:
         """The agents and spaces of its first file, if that is a recording or Minari's."""
         return _declared_by(self.paths[0], str(self))
+
+    @property
+    def declared_format(self) -> LogFormat | None:
+        return recorded_format(self.paths[0])
+
+    def inferred(self) -> Inferred:
+        """The spaces and roles that its table shows."""
+        files_now = [(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size) for path in self.paths]
+        key = repr((files_now, self.schema, self.settings.action_mask_key, self.settings.input_allow_pickle))
+        if key not in _inferences:
+            if len(_inferences) >= KEPT_INFERENCES:
+                _inferences.clear()
+            _inferences[key] = infer(self.rows(), self.settings.action_mask_key, str(self))
+        return _inferences[key]
+
+    def require_outcomes(self) -> None:
+        """Raise unless its table has rewards, and says which row follows which."""
+        inferred = self.inferred()
+        if not inferred.log_format.roles["rewards"]:
+            raise ConfigError(self.lacking_reward(str(self)))
+        if inferred.episodes_doubt:
+            raise ConfigError(inferred.episodes_doubt)
+
+    @staticmethod
+    def lacking_reward(file: str) -> str:
+        return (
+            f"{file} has no column 'reward'. Add it, or name it, as in {setting(reward='profit')}. Without one, BC can "
+            "copy its actions."
+        )
 
     def declarations(self) -> Iterator[Cast]:
         """Those of each of its files, if the first has any."""

@@ -1,17 +1,20 @@
 """Which step of a data set follows which.
 
-Rows are gathered into runs: neighbouring rows of one episode, each one step after the last. Only the runs are kept
+Rows are gathered into runs: neighbouring rows of one episode, each later than the last. Only the runs are kept
 and sorted, so a data set that is in order takes memory for its episodes, and not for its steps.
 """
 
 import re
+import tempfile
 from dataclasses import dataclass
 
 import numpy as np
 
+from covey.array.cpu.kernel_cache import cache_folder
 from covey.common.arrays import Array, Doubles, Ints
 from covey.common.errors import ConfigError
 from covey.rl.offline import times
+from covey.rl.offline.roles import FINAL, INDEPENDENT, ONE_RUN, setting
 from covey.rl.offline.table import Rows, Writer
 
 RUN = np.dtype(
@@ -21,6 +24,7 @@ RUN = np.dtype(
         ("first_step", np.float64),  # the values of the column `t`, or else the rows
         ("last_step", np.float64),
         ("is_ended", np.bool_),  # by a flag on its last row
+        ("has_gaps", np.bool_),  # between its steps, into which those of another run may fall
         ("episode", np.int32),
         ("agent", np.int32),
         ("file", np.int32),
@@ -28,7 +32,17 @@ RUN = np.dtype(
         ("place", np.int64),
     ]
 )
+ROW = np.dtype([("step", np.float64), ("place", np.int64)])
 NO_LABEL = ""
+
+
+def unknown_episodes(file: str, candidate: str = "") -> str:
+    """The message for a table that does not say how its rows are related. `candidate` is a column that might."""
+    return (
+        f"{file} does not say where episodes end. If each row is a decision by itself, set "
+        f"{setting(rows=INDEPENDENT)}. If each leads to the next in one long run, set {setting(rows=ONE_RUN)}. If a "
+        f"column says which rows belong together, name it, as in {setting(episode=candidate or 'customer')}."
+    )
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class _Chunk:
     has_ids: bool
     has_unique_ids: bool
     step_heading: str | None
+    is_dated: bool
+    has_final_ends: bool
     are_steps_certain: bool  # or else the column was taken for `t` by a heading that has other meanings too
     doubtful_agent_heading: str | None
 
@@ -52,6 +68,7 @@ class Links:
     last_rows: Ints
     previous_rows: Ints  # -1 at an episode's start
     is_unconfirmed: Array  # only the order of RLlib's files says that it follows
+    final_rows: Ints  # those that terminate an episode without a flag
 
     @property
     def are_in_order(self) -> bool:
@@ -90,19 +107,24 @@ class Episodes:
         self._chunks: list[_Chunk] = []
         self._codes: dict[str, dict[str, int]] = {"episode": {}, "agent": {}, "file": {}}
         self._row_count = 0
+        self._rows = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115 (for runs that must be taken apart)
 
     def add(self, rows: Rows, ends: Array | None) -> None:
         """`ends` says which rows end their episodes, if the data has such flags."""
-        episodes, agents, step_heading = rows.labels("eps_id"), rows.labels("agent_id"), rows.heading("t")
+        is_one_run = rows.reading.schema.get("rows") == ONE_RUN
+        episodes = np.full(len(rows), NO_LABEL) if is_one_run else rows.labels("eps_id")
+        agents, step_heading = rows.labels("agent_id"), rows.heading("t")
         if ends is None and episodes is None and not step_heading:
-            raise ConfigError(f"{rows.file} does not say where episodes end. Add a column 'episode' or 'terminated'.")
+            raise ConfigError(unknown_episodes(rows.file))
         if ends is None:
             ends = np.zeros(len(rows), bool)
         numbers = np.arange(self._row_count, self._row_count + len(rows))
         is_dated = bool(step_heading and times.holds_times(rows.column(step_heading)))
         steps: Doubles = numbers.astype(np.float64)
         if step_heading:
-            steps = times.times_in(rows, step_heading) if is_dated else rows.filled(step_heading)
+            steps = times.steps_in(rows, times.step_headings(rows))
+        is_typed = rows.writer is Writer.UNKNOWN
+        are_steps_certain = not is_typed or is_dated or rows.is_named("t") or len(step_heading or "") > 1
         goes_on = ~ends[:-1]
         for labels in (episodes, agents):
             if labels is not None:
@@ -110,13 +132,16 @@ class Episodes:
         file = str(rows.reading.path)
         if rows.writer is Writer.UNKNOWN and not (step_heading or rows.is_named("t") or file in self._codes["file"]):
             times.require_oldest_first(rows, goes_on)
-        firsts = np.flatnonzero(np.append(True, ~goes_on | (np.diff(steps) != 1)))
+        changes = np.diff(steps)
+        goes_on &= changes > 0 if are_steps_certain else changes == 1
+        firsts = np.flatnonzero(np.append(True, ~goes_on))
         lasts = np.append(firsts[1:], len(rows)) - 1
 
         runs = np.zeros(len(firsts), RUN)
         runs["first_row"], runs["last_row"] = numbers[firsts], numbers[lasts]
         runs["first_step"], runs["last_step"] = steps[firsts], steps[lasts]
         runs["is_ended"], runs["place"], runs["chunk"] = ends[lasts], rows.places[firsts], len(self._chunks)
+        runs["has_gaps"] = np.logical_or.reduceat(np.append(goes_on & (changes != 1), False), firsts)
         runs["file"] = self._code("file", file)
         for kind, labels in (("episode", episodes), ("agent", agents)):
             if labels is None:
@@ -125,8 +150,8 @@ class Episodes:
                 runs[kind] = [self._code(kind, label) for label in labels[firsts]]
         self._runs.append(runs)
         self._row_count += len(rows)
+        self._rows.write(np.rec.fromarrays([steps, rows.places], ROW).tobytes())
 
-        is_typed = rows.writer is Writer.UNKNOWN
         doubts_agents = is_typed and agents is not None and not (self._expects_agents or rows.is_named("agent_id"))
         self._chunks.append(
             _Chunk(
@@ -135,7 +160,9 @@ class Episodes:
                 has_ids=episodes is not None,
                 has_unique_ids=rows.writer.has_unique_episode_ids,
                 step_heading=step_heading,
-                are_steps_certain=not is_typed or is_dated or rows.is_named("t") or len(step_heading or "") > 1,
+                is_dated=is_dated,
+                has_final_ends=rows.reading.schema.get("ends") == FINAL,
+                are_steps_certain=are_steps_certain,
                 doubtful_agent_heading=rows.heading("agent_id") if doubts_agents else None,
             )
         )
@@ -145,7 +172,8 @@ class Episodes:
 
     def links(self) -> Links:
         """With the runs in the order of their episodes and steps. Raises where that order is in doubt."""
-        runs = np.concatenate(self._runs)
+        with self._rows:
+            runs = self._without_overlaps(np.concatenate(self._runs))
         for kind, codes in self._codes.items():
             runs[kind] = _natural_ranks(codes)[runs[kind]]
         links = _Linker(runs, self._chunks).links()
@@ -153,6 +181,31 @@ class Episodes:
         if doubtful and len(self._codes["agent"]) > 1:
             self._require_real_agents(runs, links, doubtful)
         return links
+
+    def close(self) -> None:
+        self._rows.close()
+
+    def _without_overlaps(self, runs: Array) -> Array:
+        """A run with gaps becomes a run for each row, if another of its episode begins within it."""
+        order = np.lexsort((runs["first_step"], runs["agent"], runs["episode"]))
+        is_start = _starts(runs["episode"][order], runs["agent"][order])
+        overlaps = ~is_start & (runs["first_step"][order] <= np.roll(runs["last_step"][order], 1))
+        has_ids = np.array([chunk.has_ids for chunk in self._chunks])[runs["chunk"]]
+        is_split = runs["has_gaps"] & has_ids
+        is_split[order] &= _anywhere_in_group(np.cumsum(is_start) - 1, overlaps)
+        if not is_split.any():
+            return runs
+        self._rows.flush()
+        whole = runs[is_split]
+        lengths = whole["last_row"] - whole["first_row"] + 1
+        single = np.repeat(whole, lengths)
+        rows = single["first_row"] + np.arange(len(single)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        stored = np.memmap(self._rows, ROW, "r")[rows]
+        single["is_ended"] &= single["last_row"] == rows
+        single["first_row"] = single["last_row"] = rows
+        single["first_step"] = single["last_step"] = stored["step"]
+        single["place"] = stored["place"]
+        return np.concatenate([runs[~is_split], single])
 
     def _require_real_agents(self, runs: Array, by_agent: Links, chunk: _Chunk) -> None:
         """A column `agent` may also name who was on duty, and then must not split an episode."""
@@ -169,8 +222,7 @@ class Episodes:
         heading = chunk.doubtful_agent_heading
         raise ConfigError(
             f"{chunk.where}: its column {heading!r} changes within episodes. If each of those agents has its own "
-            f"rewards, set offline_data(input_read_schema={{'agent_id': {heading!r}}}). If they only take turns at "
-            "one job, set {'agent_id': None}."
+            f"rewards, set {setting(agent=heading)}. If they only take turns at one job, set {setting(agent=None)}."
         )
 
 
@@ -179,7 +231,7 @@ class _Linker:
         self._chunks = chunks
         self._chunk_has = {
             name: np.array([bool(getattr(chunk, name)) for chunk in chunks])
-            for name in ("has_ids", "has_unique_ids", "step_heading", "are_steps_certain")
+            for name in ("has_ids", "has_unique_ids", "step_heading", "are_steps_certain", "has_final_ends")
         }
         self._runs = runs[np.lexsort((runs["first_row"], runs["file"], runs["agent"], runs["episode"]))]
 
@@ -193,8 +245,15 @@ class _Linker:
         chunk = self._chunks[run["chunk"]]
         column = f", column {chunk.step_heading!r}" if chunk.step_heading else ""
         if not chunk.are_steps_certain and chunk.step_heading:
-            problem += ". If that column does not count steps, set offline_data(input_read_schema={'t': None})"
+            problem += f". If that column does not count steps, set {setting(step=None)}"
         return ConfigError(f"{chunk.where}, {chunk.place_word} {run['place']:,}{column}: {problem}.")
+
+    def _sequence(self, at: int) -> str:
+        """Of a run's first step and the step before it, for a message."""
+        steps = self._runs["first_step"][at], self._runs["last_step"][at - 1]
+        if self._chunks[self._runs["chunk"][at]].is_dated:
+            return " comes after ".join(map(times.time_text, steps))
+        return " comes after ".join(f"step {step:.15g}" for step in steps)
 
     def links(self) -> Links:
         self._require_no_reversed_flags()
@@ -207,11 +266,7 @@ class _Linker:
         may_follow = ~_starts(runs["episode"], runs["agent"]) & ~before["is_ended"]
         goes_back = has_steps & (runs["first_step"] <= before["last_step"])
         for at in np.flatnonzero(may_follow & is_same_file & goes_back & has_ids)[:1]:
-            raise self._error(
-                at,
-                f"step {runs['first_step'][at]:.15g} comes after step {before['last_step'][at]:.15g} of its episode, "
-                "which has some step twice. Give each episode its own id, and each step one row",
-            )
+            raise self._step_twice(at)
         self._require_clear_restarts(may_follow & is_same_file & goes_back, ~has_ids & has_steps)
 
         counts_on = has_ids & has_steps & (runs["first_step"] == before["last_step"] + 1)
@@ -219,7 +274,21 @@ class _Linker:
         crosses_files = counts_on | has_unique_ids | (has_ids & ~has_steps & self._is_split_by_file(before))
         follows = may_follow & ~goes_back & (is_same_file | crosses_files)
         previous_rows = np.where(follows, before["last_row"], -1)
-        return Links(runs["first_row"], runs["last_row"], previous_rows, follows & has_unique_ids & ~has_steps)
+        is_unconfirmed = follows & has_unique_ids & ~has_steps
+        final_rows = runs["last_row"][~np.roll(follows, -1) & ~runs["is_ended"] & self._each("has_final_ends")]
+        return Links(runs["first_row"], runs["last_row"], previous_rows, is_unconfirmed, final_rows)
+
+    def _step_twice(self, at: int) -> ConfigError:
+        """For the episode of a run that goes back. Its runs are sorted, to find the row that repeats a step."""
+        runs = self._runs
+        own = runs[np.all([runs[key] == runs[key][at] for key in ("episode", "agent", "file")], axis=0)]
+        self._runs = own = own[np.argsort(own["first_step"], kind="stable")]
+        at = 1 + int(np.argmax(own["first_step"][1:] <= own["last_step"][:-1]))
+        return self._error(
+            at,
+            f"{self._sequence(at)} of its episode, which has some step twice. Give each episode its own id, and each "
+            f"step one row. If the rows are oldest first as they stand, set {setting(time=None)}",
+        )
 
     def _sort_by_step(self, keys: tuple[str, ...], must_be_unbroken: bool) -> None:
         """Sort the runs of each episode that has an id, unless it has a step twice, as when an id is used again."""
@@ -239,7 +308,7 @@ class _Linker:
             raise self._error(
                 at,
                 "it is out of order, and does not look like a count of steps. To sort each episode by it, set "
-                f"offline_data(input_read_schema={{'t': {heading!r}}})",
+                f"{setting(step=heading)}",
             )
         self._runs = runs[np.where(moves, order, np.arange(len(runs)))]
 
@@ -255,8 +324,8 @@ class _Linker:
         for at in np.flatnonzero(is_wrong)[:1]:
             raise self._error(
                 at,
-                f"step {runs['first_step'][at]:.15g} comes after step {runs['last_step'][at - 1]:.15g}, and it is "
-                "unclear where episodes begin. Sort the rows oldest first, or add a column 'episode'",
+                f"{self._sequence(at)}, and it is unclear where episodes begin. Sort the rows oldest first, or add a "
+                "column 'episode'",
             )
 
     def _is_split_by_file(self, before: Array) -> Array:

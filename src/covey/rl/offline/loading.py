@@ -1,5 +1,6 @@
 """One pass over a data set, which checks it and leaves each policy's steps ready to be drawn."""
 
+import contextlib
 import dataclasses
 import math
 import zlib
@@ -16,13 +17,18 @@ from covey.envs.agents.adapter import ONLY_AGENT
 from covey.envs.agents.episode import AgentsEpisode
 from covey.envs.spaces import space_text, without_bounds
 from covey.rl.agents.lineup import ROLES, Seating
+from covey.rl.data.log import CHUNK_ROWS
 from covey.rl.data.steps import NONE, Outcomes, Steps
-from covey.rl.kernels.layout import PREVIOUS_ROW
+from covey.rl.kernels.layout import PREVIOUS_ROW, TERMINATES
 from covey.rl.offline import files, values
-from covey.rl.offline.data_set import DataSet
+from covey.rl.offline.data_set import DataSet, recorded_format
 from covey.rl.offline.episodes import Episodes, Links
-from covey.rl.offline.table import Rows
+from covey.rl.offline.probabilities import probabilities
+from covey.rl.offline.roles import INDEPENDENT, ONE_RUN, Schema, named, setting
+from covey.rl.offline.table import Rows, Writer
+from covey.rl.offline.translation import Translation
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.log_format import LogFormat
 
 
 def new_steps(description: PolicyDescription) -> Steps:
@@ -51,9 +57,13 @@ def _durations(rows: Rows) -> Doubles | float:
     return durations
 
 
-def _probabilities(rows: Rows) -> Doubles | float:
-    heading = rows.heading("action_prob")
-    return rows.filled(heading) if heading else math.nan
+def _by_episode(rows: Rows) -> Rows:
+    """With each episode's rows together, so that a log of interleaved episodes makes few runs."""
+    labels = rows.labels("eps_id")
+    if labels is None:
+        return rows
+    _, first_rows, episodes = np.unique(labels, return_index=True, return_inverse=True)
+    return rows.taken(np.argsort(first_rows[episodes], kind="stable"))
 
 
 def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterator[tuple[str, Rows]]:
@@ -62,7 +72,7 @@ def _by_policy(rows: Rows, seating: Seating | None, names: list[str]) -> Iterato
         if policies is not None and len(found := sorted(set(policies))) > 1:
             raise ConfigError(
                 f"{rows.file} has steps of {listed(map(repr, found))}. Name them in multi_agent(policies=), or "
-                "set offline_data(input_read_schema={'module_id': None}) to learn one policy from all."
+                f"set {setting(policy=None)} to learn one policy from all."
             )
         yield names[0], rows
         return
@@ -100,6 +110,29 @@ def _require_same_spaces(data: DataSet, description: PolicyDescription) -> None:
                 )
 
 
+def _require_same_format(data: DataSet, description: PolicyDescription) -> None:
+    """A served policy's log has each category's position, which must mean the same here."""
+
+    def layout(own: LogFormat) -> list[object]:
+        return [(column.heading, column.labels) for column in (*own.observed_in_order, *own.acted)]
+
+    ours = description.log_format
+    if not ours:
+        _require_possible_kinds(data.schema, description)
+        return
+    for path in data.paths:
+        theirs = recorded_format(path)
+        if theirs and layout(theirs) != layout(ours):
+            raise ConfigError(f"{path} was logged by a policy with other columns or categories than this one has.")
+
+
+def _require_possible_kinds(schema: Schema, description: PolicyDescription) -> None:
+    actions = description.actions
+    for role, is_possible in (("category", False), ("choice", actions.choices), ("amount", actions.continuous)):
+        if named(schema, role) and not is_possible:
+            raise ConfigError(f"input_read_schema has {role!r}, but the given spaces say what each column holds.")
+
+
 class _Loader:
     """Gathers one policy's steps."""
 
@@ -107,47 +140,63 @@ class _Loader:
         self,
         description: PolicyDescription,
         reads_rewards: bool,
+        reads_probabilities: bool,
         are_actions_normalised: bool | None,
         expects_agents: bool,
     ) -> None:
         self._description = description
-        self._reads_rewards = reads_rewards
+        self._reads_rewards, self._reads_probabilities = reads_rewards, reads_probabilities
+        self._relations: set[object] = set()  # what the schema of any of its rows says of how those are related
         self._are_actions_normalised = are_actions_normalised
         self._mask = description.new_encoder().mask
         self._needs_episodes = reads_rewards or description.body.frames > 1
+        self._has_densities = bool(description.actions.continuous)
         self._episodes = Episodes(expects_agents)
         self.steps = new_steps(description)
 
     def add(self, rows: Rows) -> None:
         description = self._description
+        self._relations.add(rows.reading.schema.get("rows"))
+        is_independent = rows.reading.schema.get("rows") == INDEPENDENT
+        if description.log_format and self._needs_episodes and not is_independent:
+            rows = _by_episode(rows)
         rows = rows.observing(values.stored_space(rows, description))
         frames = values.observations(rows, description)
         actions = values.actions(rows, description, frames[:, self._mask], self._are_actions_normalised)
-        previous, outcomes = np.full(len(rows), NONE), None
-        if self._needs_episodes:
+        previous, terminated, outcomes = np.full(len(rows), NONE), np.ones(len(rows), bool), None
+        if self._needs_episodes and not is_independent:
             terminated, ends = _endings(rows)
             self._episodes.add(rows, ends)
             previous = self.steps.count - 1 + np.arange(len(rows))
         if self._reads_rewards:
             heading = rows.heading("rewards")
             if not heading:
-                raise ConfigError(f"{rows.file} has no column 'reward'. Add it, or copy its actions with BC.")
+                raise ConfigError(DataSet.lacking_reward(rows.file))
             following = values.next_observations(rows, description, frames)
-            outcomes = Outcomes(rows.filled(heading), terminated, *following, _durations(rows), _probabilities(rows))
+            chances = math.nan if not self._reads_probabilities else probabilities(rows, self._has_densities)
+            outcomes = Outcomes(rows.filled(heading), terminated, *following, _durations(rows), chances)
         self.steps.add(frames, actions, previous, outcomes)
 
     def sealed(self) -> Steps:
         """The steps, each of which comes after the one before it in its episode."""
         steps = self.steps.seal()
-        if not self._needs_episodes:
+        if not self._needs_episodes or INDEPENDENT in self._relations:
             return steps
         links = self._episodes.links()
         steps.facts[links.first_rows, PREVIOUS_ROW] = links.previous_rows
         if self._reads_rewards:
             self._cut_at_jumps(steps, links.first_rows[links.is_unconfirmed])
+        if self._reads_rewards and ONE_RUN in self._relations:
+            for start in range(0, steps.count, CHUNK_ROWS):
+                has_previous = steps.facts[start : start + CHUNK_ROWS, PREVIOUS_ROW] != NONE
+                self._cut_at_jumps(steps, start + np.flatnonzero(has_previous))
+        steps.facts[links.final_rows, TERMINATES] = 1
         if links.are_in_order:
             return steps
         return self._sorted(steps, links)
+
+    def close(self) -> None:
+        self._episodes.close()
 
     def _chunks(self, rows: Ints) -> Iterator[Ints]:
         size = max(1, files.CHUNK_BYTES // (8 * self._description.new_encoder().width))
@@ -181,19 +230,37 @@ def load(
     seating: Seating | None,
     with_rewards: Collection[str],
     is_learned_from: bool = False,
+    with_probabilities: bool = False,
 ) -> dict[str, Steps]:
     """Rewards are read only for the policies in `with_rewards`. `is_learned_from` is true on a resume."""
     expects_agents = seating is not None and seating.agents != [ONLY_AGENT]
+    with_probabilities = with_probabilities or any(data.settings.held_out_shares)
+    are_normalised = data.settings.actions_in_input_normalized
     loaders = {}
-    for name, description in descriptions.items():
-        _require_same_spaces(data, description)
-        are_normalised = data.settings.actions_in_input_normalized
-        loaders[name] = _Loader(description, name in with_rewards, are_normalised, expects_agents)
-    for mixed in data.rows():
-        for name, rows in _by_policy(mixed, seating, list(descriptions)):
-            loaders[name].add(dataclasses.replace(rows, is_learned_from=is_learned_from))
-    for name, loader in loaders.items():
-        if not loader.steps.count:
-            whose = f" of the policy {name!r}. Leave it out of policies_to_train" if len(loaders) > 1 else ""
-            raise ConfigError(f"{data} holds no steps{whose}.")
-    return {name: loader.sealed() for name, loader in loaders.items()}
+    with contextlib.ExitStack() as stack:
+        for name, description in descriptions.items():
+            _require_same_spaces(data, description)
+            _require_same_format(data, description)
+            loader = _Loader(description, name in with_rewards, with_probabilities, are_normalised, expects_agents)
+            loaders[name] = stack.enter_context(contextlib.closing(loader))
+        for mixed in _translated(data, next(iter(descriptions.values())).log_format if descriptions else None):
+            for name, rows in _by_policy(mixed, seating, list(descriptions)):
+                loaders[name].add(dataclasses.replace(rows, is_learned_from=is_learned_from))
+        for name, loader in loaders.items():
+            if not loader.steps.count:
+                whose = f" of the policy {name!r}. Leave it out of policies_to_train" if len(loaders) > 1 else ""
+                raise ConfigError(f"{data} holds no steps{whose}.")
+        return {name: loader.sealed() for name, loader in loaders.items()}
+
+
+def _translated(data: DataSet, log_format: LogFormat | None) -> Iterator[Rows]:
+    """A recording has its values as the spaces do."""
+    if not log_format:
+        yield from data.rows()
+        return
+    translation, kinds = Translation(log_format, data.schema), set()
+    for rows in data.rows(translation.schema):
+        kinds.add(rows.writer is Writer.RECORDER)
+        if len(kinds) > 1 and translation.schema.get("rows") == INDEPENDENT:
+            raise ConfigError(f"{data} has both a recording's episodes and independent rows. Give one kind.")
+        yield rows if rows.writer is Writer.RECORDER else translation.of(rows)

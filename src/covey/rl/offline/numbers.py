@@ -11,6 +11,7 @@ from covey.common.wording import brief
 
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)$"
+_CURRENCY = "[$€£¥]"
 _NAMES = {",": "comma", ".": "point"}
 
 
@@ -27,6 +28,18 @@ def _first(found: Any) -> int | None:
 def _grouped(mark: str) -> str:
     """A whole number whose thousands are parted by `mark`."""
     return rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+"
+
+
+def _divisors(column: Any) -> Doubles:
+    """100 for a percentage, as in a spreadsheet. A currency's sign means nothing, as long as it is the only one."""
+    import pyarrow.compute as compute
+
+    signs = compute.struct_field(compute.extract_regex(column, f"(?P<sign>{_CURRENCY})"), "sign")
+    found = signs.drop_null().unique().to_pylist()
+    if len(found) > 1:
+        row = _first(compute.equal(signs, found[1])) or 0
+        raise BadCellError(row, f"it is in {found[1]}, and earlier rows in {found[0]}. Convert them to one currency")
+    return np.where(compute.match_substring(column, "%").fill_null(False).to_numpy(zero_copy_only=False), 100.0, 1.0)
 
 
 class NumberReader:
@@ -84,6 +97,9 @@ class NumberReader:
         import pyarrow.compute as compute
 
         cells = compute.replace_substring(compute.utf8_lower(compute.utf8_trim_whitespace(column)), "\u2212", "-")
+        if _first(compute.match_substring_regex(cells, f"%|{_CURRENCY}")) is not None:
+            cells = compute.replace_substring_regex(cells, rf"(\d)[ \x{{a0}}\x{{202f}}]?(%|{_CURRENCY})$", r"\1")
+            cells = compute.replace_substring_regex(cells, rf"^([+-]?){_CURRENCY} ?([+-]?\d)", r"\1\2")
         spaced = compute.match_substring_regex(cells, "^[+-]?\\d{1,3}([ '\u00a0\u202f\u2019]\\d{3})+([.,]\\d+)?$")
         if _first(spaced) is None:
             return cells
@@ -125,4 +141,4 @@ class NumberReader:
             cells = compute.if_else(compute.equal(cells, word), number, cells)
         if (row := _first(compute.invert(compute.match_substring_regex(cells, _PLAIN)))) is not None:
             raise BadCellError(row, f"{brief(column[row].as_py())} is not a number")
-        return cells.cast(arrow.float64()).to_numpy()[:, None]  # type: ignore[no-any-return]
+        return (cells.cast(arrow.float64()).to_numpy() / _divisors(column))[:, None]  # type: ignore[no-any-return]

@@ -11,7 +11,8 @@ from covey.common.errors import ConfigError
 from covey.common.wording import brief, counted
 from covey.rl.offline.columns import Column, columns_of_steps, is_packed, needed, unpacked
 from covey.rl.offline.csv_files import open_text
-from covey.rl.offline.table import ROLES, Reading, Rows, Writer, plain_name
+from covey.rl.offline.roles import ROLES, plain_name
+from covey.rl.offline.table import Reading, Rows, Writer
 
 Record = Mapping[str, Any]
 PlacedRecords = Iterator[tuple[str, Record]]  # each with its part of the file, as in "line 3"

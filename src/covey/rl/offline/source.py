@@ -9,18 +9,48 @@ from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import PolicyTrainer
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.loading import load
+from covey.rl.offline.summary import facts_of
+from covey.rl.policy.description import PolicySpaces
+from covey.rl.policy.log_format import LogFormat
 from covey.rl.settings import Settings
 
 
 class DataSource:
-    def __init__(self, settings: Any) -> None:
+    """`known_format` is that of a policy which has learned from the data already, and holds over what it shows now."""
+
+    def __init__(self, settings: Any, known_format: LogFormat | None = None) -> None:
         self._settings: Settings = settings
+        self._known_format = known_format
         self._given = settings.observation_space, settings.action_space
         self.data = DataSet.of(settings.data_set, settings, "input_" if settings.learns_from_data else "prefill_from")
 
+    @property
+    def _lacks_spaces(self) -> bool:
+        return self._settings.env is None and not (any(self._given) or self._settings.multiagent.needs_agents)
+
+    @property
+    def _log_format(self) -> LogFormat | None:
+        if not self._lacks_spaces:
+            return None
+        if self._known_format or self.data.declared:
+            return self._known_format or self.data.declared_format
+        if self._settings.needs_outcomes:
+            self.data.require_outcomes()
+        return self.data.inferred().log_format
+
+    def facts(self) -> dict[str, str]:
+        """For the plan: what is inferred from the data, if anything is."""
+        return facts_of(self.data.inferred()) if self._lacks_spaces and not self.data.declared else {}
+
+    def networks(self, lineup: Lineup) -> dict[str, PolicySpaces]:
+        """The spaces of each policy, where there is no env."""
+        found = self.seating(lineup).networks()
+        return {name: spaces._replace(log_format=self._log_format) for name, spaces in found.items()}
+
     def seating(self, lineup: Lineup) -> Seating:
         """Where there is no env."""
-        cast, mapping = self.data.without_env(self._given)
+        own = self._log_format
+        cast, mapping = self.data.without_env((own.observation_space, own.action_space) if own else self._given)
         lineup = (
             dataclasses.replace(lineup, settings=dataclasses.replace(lineup.settings, policy_mapping_fn=mapping))
             if mapping

@@ -4,7 +4,7 @@ import enum
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,31 +17,9 @@ from covey.common.wording import brief, listed, suggestion
 from covey.envs.spaces import FieldPath, SpaceData, leaf_shape, leaves
 from covey.rl.offline.columns import Column, as_column, is_packed, needed, unpacked
 from covey.rl.offline.numbers import BadCellError, NumberReader
+from covey.rl.offline.roles import ROLES, STATEMENTS, Schema, named, plain_name, plain_role, setting
 
-# By RLlib's name for a role: the headings that stand for it.
-ROLES = {
-    "obs": ("obs", "observation", "observations", "state", "states"),
-    "new_obs": ("new_obs", "next_obs", "next_observation", "next_observations", "next_state"),
-    "actions": ("action", "actions"),
-    "rewards": ("reward", "rewards"),
-    "durations": ("step_duration", "step_durations"),
-    "action_prob": ("action_prob", "action_probability", "propensity"),
-    "terminateds": ("terminated", "terminateds", "termination", "terminations", "terminal", "terminals"),
-    "truncateds": ("truncated", "truncateds", "truncation", "truncations", "timeout", "timeouts"),
-    "dones": ("done", "dones"),
-    "eps_id": ("episode", "episode_id", "eps_id"),
-    "t": ("t", "step", "timestep"),
-    "agent_id": ("agent", "agent_id"),
-    "module_id": ("policy_id", "module_id"),
-}
 _LABELS = "eps_id", "t", "agent_id", "module_id"
-Schema = Mapping[str, str | Sequence[str] | None]
-
-
-@functools.lru_cache(2**16)
-def plain_name(heading: object) -> str:
-    """'Obs[0]', 'obs.0' and 'OBS 0' are one name."""
-    return "_".join(re.findall(r"[^\W\d_]+|\d+", str(heading).lower()))
 
 
 class Writer(enum.Enum):
@@ -70,17 +48,14 @@ class Reading:
     schema: Schema
     allows_pickle: bool
     chunk_bytes: int
+    reader: "Callable[[Reading], Iterator[Rows]] | None" = None  # for another pass over the file
+    has_day_first: dict[str, bool] = field(default_factory=dict)  # by heading, once a column of dates has shown it
 
     @functools.cached_property
     def named_columns(self) -> frozenset[str]:
         """The plain names of the columns that the schema gives a role."""
-        names: list[str] = []
-        for given in self.schema.values():
-            if isinstance(given, str):
-                names.append(given)
-            elif given:
-                names.extend(given)
-        return frozenset(map(plain_name, names))
+        roles = self.schema.keys() - STATEMENTS
+        return frozenset(plain_name(heading) for role in roles for heading in named(self.schema, role))
 
 
 @dataclass(frozen=True)
@@ -110,9 +85,16 @@ class Rows:
         return "step" if self.part else "row"
 
     def taken(self, rows: Ints) -> "Rows":
-        if len(rows) == len(self):
+        if len(rows) == len(self) and (np.diff(rows) == 1).all():
             return self
         return replace(self, table=self.table.take(rows), places=self.places[rows])
+
+    def with_schema(self, schema: Schema) -> "Rows":
+        return replace(self, reading=replace(self.reading, schema=schema))
+
+    def with_column(self, heading: str, column: Column) -> "Rows":
+        """With other values under one of its headings."""
+        return replace(self, table=self.table.set_column(self.table.column_names.index(heading), heading, column))
 
     def observing(self, space: SpaceData) -> "Rows":
         """The same rows, where a part of the observation that is headed `t` or `agent` has no other role."""
@@ -120,8 +102,11 @@ class Rows:
             return self
         return replace(self, observed_columns=frozenset(self.headings("obs", space)))
 
+    def place(self, row: int, column: str) -> str:
+        return f"{self.file}, {self.place_word} {self.places[row]:,}, column {column!r}"
+
     def error(self, row: int, column: str, problem: str) -> ConfigError:
-        message = f"{self.file}, {self.place_word} {self.places[row]:,}, column {column!r}: {problem}."
+        message = f"{self.place(row, column)}: {problem}."
         if self.writer.has_unique_episode_ids and "eps_id" in self.table.column_names:
             message += f" That is in episode {brief(self.table['eps_id'][int(row)].as_py())}."
         return ConfigError(message)
@@ -142,14 +127,15 @@ class Rows:
             )
         return found[0] if found else None
 
-    def _named(self, role: str, name: str) -> str:
+    def named_heading(self, role: str, name: str) -> str:
+        """The table's own spelling of a heading that must be there."""
         if self.table.column_names.count(name) == 1:
             return name
         found = self._find(plain_name(name))
         if found:
             return found
         raise ConfigError(
-            f"input_read_schema names {name!r} for {role}, but {self.file} has no such column."
+            f"{self.file} has no column {name!r} for the role {plain_role(role)}."
             f"{suggestion(name, self.table.column_names)} It has {listed(map(repr, self.table.column_names))}."
         )
 
@@ -170,11 +156,7 @@ class Rows:
         given = self.reading.schema[role]
         if not given:
             return None
-        if isinstance(given, str):
-            return self._named(role, given)
-        if len(given) > 1:
-            raise ConfigError(f"input_read_schema's {role} must be one column; got {brief(given)}.")
-        return self._named(role, given[0])
+        return self.named_heading(role, given if isinstance(given, str) else given[0])
 
     def _numbered(self, prefixes: Sequence[str]) -> list[str]:
         pattern = re.compile(f"(?:{'|'.join(prefixes)})_([0-9_]+)")
@@ -217,10 +199,10 @@ class Rows:
         if not given:
             return []
         if not isinstance(given, str):
-            return [self._named(role, name) for name in given]
+            return [self.named_heading(role, name) for name in given]
         if self.table.column_names.count(given) == 1:
             return [given]
-        return self._of_space([plain_name(given)], space, (), role == "obs") or [self._named(role, given)]
+        return self._of_space([plain_name(given)], space, (), role == "obs") or [self.named_heading(role, given)]
 
     def lacks(self, role: str, space: SpaceData) -> ConfigError:
         name, keys = ROLES[role][0], ["_".join(map(str, path)) for path, _ in leaves(space) if path]
@@ -228,7 +210,7 @@ class Rows:
         usual = listed((f"{name}_{key}" for key in keys or range(size)), most=3) if size > 1 else name
         return ConfigError(
             f"{self.file} needs the columns {usual}, and has {listed(map(repr, self.table.column_names))}. Rename "
-            f"them, or list them in order, as in offline_data(input_read_schema={{{role!r}: ['speed', 'angle']}})."
+            f"them, or list them in order, as in {setting(**{plain_role(role): ['speed', 'angle']})}."
         )
 
     def column(self, heading: str) -> Column:
@@ -275,17 +257,20 @@ class Rows:
             raise self.error(row, heading, f"it must be true or false, and is {values[row]:g}")
         return np.equal(values, 1)
 
+    def texts(self, heading: str) -> Column:
+        """Without spaces around them. An empty cell is an empty text."""
+        try:
+            texts = self.column(heading).cast("string").fill_null("")
+        except needed("pyarrow").ArrowException:
+            raise self.error(0, heading, "it must hold one name or number") from None
+        return needed("pyarrow.compute").utf8_trim_whitespace(texts)
+
     def labels(self, role: str) -> Array | None:
         """As text. RLlib leaves the columns of the agent and the policy empty where there is only one."""
         heading = self.heading(role)
         if not heading:
             return None
-        arrow = needed("pyarrow")
-        try:
-            texts = self.table[heading].cast("string").fill_null("")
-        except arrow.ArrowException:
-            raise self.error(0, heading, "it must hold one name or number") from None
-        labels: Array = needed("pyarrow.compute").utf8_trim_whitespace(texts).to_numpy()
+        labels: Array = self.texts(heading).to_numpy(False)
         is_empty = labels == ""
         if role != "eps_id" and is_empty.all():
             return None

@@ -22,6 +22,7 @@ from covey.rl.policy import custom_model
 from covey.rl.policy.body import Body
 from covey.rl.policy.heads import Head
 from covey.rl.policy.history import RowLayout
+from covey.rl.policy.log_format import LogFormat
 from covey.rl.settings import Settings
 
 TEMPERATURE = "log_alpha"  # the weight that a stochastic policy with critics has besides its networks
@@ -32,6 +33,7 @@ class PolicySpaces(NamedTuple):
     actions: SpaceData
     state_size: int = 0  # how many numbers a centralised critic sees besides the observation
     mask_in_info: bool = False  # whether the env gives apart what `observations` holds together
+    log_format: LogFormat | None = None  # if the spaces were inferred from a log
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class PolicyDescription:
     whole_space: SpaceData | None = None  # of the env's observations, if those have further fields
     texts: tuple[FieldPath, ...] = ()  # the further fields that are left out only because they never change
     correction: Correction | None = None  # if its outputs are added to a rule's action
+    log_format: LogFormat | None = None  # if it takes a log's rows, and gives actions in that log's terms
     # Where it is to run, which is no part of what it is.
     backend: str = field(default="auto", compare=False)  # the option `learner`
     has_gpu_workers: bool = field(default=False, compare=False)
@@ -97,6 +100,7 @@ class PolicyDescription:
             None if seen == spaces.observations else spaces.observations,
             texts,
             correction,
+            spaces.log_format,
             settings.learner,
             bool(settings.num_gpus_per_worker),
         )
@@ -105,7 +109,7 @@ class PolicyDescription:
     def spaces(self) -> PolicySpaces:
         """As the env has them."""
         observations = self.whole_space or self.observation_space
-        return PolicySpaces(observations, self.action_space, self.state_size, self.mask_in_info)
+        return PolicySpaces(observations, self.action_space, self.state_size, self.mask_in_info, self.log_format)
 
     def require_same_policy(self, other: "PolicyDescription") -> None:
         """Refuse to go on from a checkpoint, described by this, under settings in which its weights mean nothing."""

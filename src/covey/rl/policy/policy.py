@@ -48,6 +48,9 @@ class Weights(dict[str, Floats]):
 class Policy:
     """Observations go in as the env gives them, and actions come out as the env takes them.
 
+    One whose spaces were inferred from a log takes a row as a dict by the log's headings, and gives the action as the
+    log has it.
+
     One that `has_memory` keeps it from call to call, so `reset` it when an episode begins.
     """
 
@@ -149,7 +152,7 @@ class Policy:
             if agent_id not in self._agents_memories:
                 self._agents_memories[agent_id] = self._new_memory(1)
             actions, _ = self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)
-            return self._with_rule(observations, actions)[0]
+            return self._as_given(observations, actions)[0]
         if self._is_shared and self.has_memory:
             notify("This policy has memory, and played several agents. To play more than one, give act() an agent_id.")
         return self.act_batch(observations, explore, rewards)[0]
@@ -169,10 +172,12 @@ class Policy:
         observations = list(observations)
         raw = self._encode(observations)
         actions, _ = self._act(raw, self._kept_memory(len(raw)), explore, rewards)
-        return self._with_rule(observations, actions)
+        return self._as_given(observations, actions)
 
-    def _with_rule(self, observations: Sequence[Any], actions: list[Any]) -> list[Any]:
-        """The env's actions. Those of a policy that corrects a rule are the amounts to add to the rule's."""
+    def _as_given(self, observations: Sequence[Any], actions: list[Any]) -> list[Any]:
+        """The env's or the log's actions. Those of a policy that corrects a rule are amounts to add to the rule's."""
+        if log_format := self._trained.log_format:
+            return list(map(log_format.action, actions, map(log_format.is_row, observations)))
         if not self._corrector:
             return actions
         given = [with_arrays(observation, self._trained.spaces.observations) for observation in observations]
@@ -326,21 +331,23 @@ class Policy:
             memory.take_state(state if state is not None else [])
         rewards = None if reward is None else [reward]
         actions, value = self._act(raw, memory, explore, rewards, has_value)
-        (action,) = self._with_rule([observation], actions)
+        (action,) = self._as_given([observation], actions)
         return action, memory.as_state(), math.nan if value is None else value
 
     def _encode(self, observations: Iterable[Any]) -> Floats:
-        observations = list(observations)
+        observations, log_format = list(observations), self._trained.log_format
         try:
+            if log_format:
+                observations = list(map(log_format.observation, observations))
             self._make_room(observations)
             rows = [self._encoder.encode(observation) for observation in observations]
             for row in rows:
                 self._encoder.require_usable(row)
         except BadValueError as error:
-            raise EnvError(
-                f"The policy cannot act: {error}. Pass one observation as the env returns it (reset() returns a "
-                "pair, whose first item is the observation)."
-            ) from None
+            advice = "as the env returns it (reset() returns a pair, whose first item is the observation)"
+            if log_format:
+                advice = f"as a dict with the log's columns {log_format.headings_text}"
+            raise EnvError(f"The policy cannot act: {error}. Pass one observation {advice}.") from None
         return np.array(rows, np.float32).reshape(-1, self._encoder.width)
 
     def _filtered(self, raw: Floats) -> Floats:

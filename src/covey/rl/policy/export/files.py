@@ -29,11 +29,15 @@ def signature(path: Path) -> list[tuple[str, str]]:
     """A line for each input and output of a written model."""
     import onnx
 
-    graph, lines = onnx.load(path).graph, []
+    from covey.rl.policy.export.log_graph import COLUMNS_KEY
+
+    model = onnx.load(path)
+    graph, lines = model.graph, []
     for heading, found in (("Takes", graph.input), ("Gives", graph.output)):
         for position, value in enumerate(found):
             tensor = value.type.tensor_type
             shape = ", ".join(axis.dim_param or str(axis.dim_value) for axis in tensor.shape.dim)
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            is_text = tensor.elem_type == onnx.TensorProto.STRING
+            dtype = "string" if is_text else onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             lines.append(("" if position else heading, f"{value.name}: {dtype} ({shape})"))
-    return lines
+    return lines + [("Columns", entry.value) for entry in model.metadata_props if entry.key == COLUMNS_KEY]

@@ -9,6 +9,7 @@ from covey.array.onnx_graph import OnnxGraph
 from covey.envs.lists import MASK_SUFFIX, RowList, item_space
 from covey.envs.spaces import FieldPath, SpaceData, leaf_shape, leaves
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.export.log_graph import category_input
 
 
 def value_name(root: str, path: FieldPath) -> str:
@@ -24,7 +25,12 @@ class ObservationGraph:
         self._inputs: dict[FieldPath, str] = {}
         self._sequence_masks: dict[FieldPath, str] = {}
         rows = {own.path: own.rows for own in description.lists}
+        categories = description.log_format.categories if description.log_format else {}
         for path, leaf in self._leaves.items():
+            if path in categories:
+                frames = [self._frames] if self._frames > 1 else []
+                self._inputs[path] = category_input(graph, value_name("observation", path), categories[path], frames)
+                continue
             if "item" not in leaf:
                 self._inputs[path] = self._input(value_name("observation", path), leaf, [])
                 continue

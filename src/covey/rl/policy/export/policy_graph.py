@@ -1,6 +1,7 @@
 """What `Policy.act` does, as ONNX operations: encode, filter, run the network, mask, choose and scale."""
 
 import itertools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,9 +17,11 @@ from covey.envs.spaces import leaves
 from covey.rl.data import moments
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
+from covey.rl.policy.export import log_graph
 from covey.rl.policy.export.observation_graph import ObservationGraph, value_name
 from covey.rl.policy.inference import inference_for
 from covey.rl.policy.inputs import Inputs
+from covey.rl.policy.log_format import LogFormat
 
 
 def policy_model(description: PolicyDescription, weights: Mapping[str, Floats], filter_moments: Doubles) -> Any:
@@ -42,7 +45,10 @@ def policy_model(description: PolicyDescription, weights: Mapping[str, Floats], 
     means = graph.columns(heads, sum(shape.choices), sum(shape.choices) + shape.continuous)
     if description.head.kind in ("squashed", "deterministic"):
         means = graph.op("Tanh", means)
-    _actions(graph, description, picks, means)
+    if description.log_format:
+        _logged_actions(graph, description, description.log_format, picks, means)
+    else:
+        _actions(graph, description, picks, means)
 
     if body.sees_action:
         parts = [graph.one_hot(graph.op("Concat", *picks, axis=1), shape.choices)] if picks else []
@@ -91,6 +97,19 @@ def _network(
         heads, _, state = inference.network.acting(inputs)
     name, *next_states = add_arrays(graph, [heads, *state], given, rows)
     return name, next_states
+
+
+def _logged_actions(
+    graph: OnnxGraph, description: PolicyDescription, log_format: LogFormat, picks: list[str], means: str
+) -> None:
+    boxes = [leaf for _, leaf in leaves(description.action_space) if leaf["kind"] == "Box"]
+    if boxes:
+        scaling = np.hstack([box_scaling(box, description.normalize_actions, True) for box in boxes])
+        for kind, operand in zip(("Mul", "Add", "Max", "Min"), scaling, strict=True):
+            means = graph.op(kind, means, operand)
+    log_graph.add_actions(graph, log_format, picks, means)
+    if log_format.is_vector:
+        graph.note(log_graph.COLUMNS_KEY, json.dumps([column.heading for column in log_format.observed]))
 
 
 def _actions(graph: OnnxGraph, description: PolicyDescription, picks: list[str], means: str) -> None:
