@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from http_clients import Client
 from in_process import working_in
-from support import wait_until
+from support import wait_until, write
 
 import covey
 from covey import nn
@@ -82,6 +82,24 @@ def test_interleaved_episodes_are_logged_once_with_their_probabilities(policy, l
     assert {row["action"][0] for row in expected} == {0, 2, 3}
     run = covey.fit(MARWIL(data="logs", network=nn.MLP(8)), steps=256, verbose=0)
     assert run.policy.observation_space == policy.observation_space
+
+
+def test_a_policy_from_a_table_logs_rows_that_train_its_successor(local_mode):
+    rows = [f"{n},{('rain', 'sun')[n % 2]},{n % 7 / 2},{('wait', 'water', 'feed')[n % 3]},1,1\n" for n in range(60)]
+    write("table.csv", f"episode,sky,warmth,action,reward,terminated\n{''.join(rows)}")
+    first = covey.fit(MARWIL(data="table.csv", network=nn.MLP(8)), steps=256, seed=0, verbose=0).policy
+    row, taken = {"sky": "Sun", "warmth": 1.5}, []
+    with covey.PolicyServer(first, port=0, log="logs", random_share=0.75) as server:
+        client = client_of(server)
+        for _ in range(40):
+            answer = client.post("/start", observation=row)
+            client.post("/step", episode=answer["episode"], step=1, reward=1, terminated=True)
+            taken.append(answer["action"])
+    log = pyarrow.parquet.read_table("logs").to_pydict()
+    assert [["feed", "wait", "water"][int(action)] for (action,) in log["action"]] == taken
+    assert log["action_prob"] == [0.5 if action == first.act(row) else 0.25 for action in taken]
+    assert log["obs"] == [[1, 1.5]] * 40
+    assert covey.fit(MARWIL(data="logs", network=nn.MLP(8)), steps=256, verbose=0).policy.act(row) in taken
 
 
 def test_the_reward_of_an_action_under_way_is_logged_while_the_server_stops(policy, monkeypatch):

@@ -26,6 +26,7 @@ from covey.rl.offline.columns import needed
 from covey.rl.offline.files import RECORDED
 from covey.rl.offline.growing_file import GrowingFile
 from covey.rl.offline.values import require_no_sequence
+from covey.rl.policy.log_format import LogFormat
 
 
 def stored_dtype(spaces: list[SpaceData]) -> np.dtype[Any]:
@@ -64,6 +65,7 @@ def recording_schema(
     *,
     episode_type: str = "int64",
     mask_key: str | None = None,
+    log_format: LogFormat | None = None,
     has_durations: bool,
     has_probabilities: bool,
 ) -> Any:
@@ -80,7 +82,9 @@ def recording_schema(
     if has_probabilities:
         fields["action_prob"] = "float64"
     listed = [[agent if type(agent) is int else str(agent), *own] for agent, own in spaces.items()]
-    facts = {"env": env_name, "spaces": listed, "info_keys": [mask_key] if mask_key else []}
+    facts: dict[str, Any] = {"env": env_name, "spaces": listed, "info_keys": [mask_key] if mask_key else []}
+    if log_format:
+        facts["log_format"] = log_format.stored()
     return arrow.schema(fields, {RECORDED: json.dumps(facts)})
 
 

@@ -43,6 +43,7 @@ class ServedLog:
 
     def __init__(self, folder: Path, description: PolicyDescription, has_probabilities: bool) -> None:
         self._observed, self._acted = description.observation_space, description.action_space
+        self._format = description.log_format
         require_no_sequence(self._observed)
         self._encoder, self._dtype = ObservationEncoder(self._observed), stored_dtype([self._observed])
         self._schema = recording_schema(
@@ -50,6 +51,7 @@ class ServedLog:
             {ONLY_AGENT: (self._observed, self._acted)},
             self._dtype,
             episode_type="string",
+            log_format=self._format,
             has_durations=True,
             has_probabilities=has_probabilities,
         )
@@ -73,6 +75,8 @@ class ServedLog:
 
     def stored(self, observation: Any) -> Array:
         """The observation as a row holds it. One that does not fit its space is a BadValueError."""
+        if self._format:
+            observation = self._format.observation(observation)
         return stored_observation(self._encoder, self._observed, observation, self._dtype)
 
     def note_outcome(self, turn: Turn, observation: Array | None) -> None:
@@ -97,7 +101,8 @@ class ServedLog:
     def note_decision(self, episode: str, observation: Array, choice: Choice) -> None:
         self.require_working()
         step = self._decisions[episode].step + 1 if episode in self._decisions else 0
-        action = flat(self._acted, choice.action, np.float64)
+        in_space = self._format.action_in_space(choice.action) if self._format else choice.action
+        action = flat(self._acted, in_space, np.float64)
         self._decisions[episode] = _Decision(step, observation, action, choice.probability)
 
     def forget(self, episode: str) -> None:
