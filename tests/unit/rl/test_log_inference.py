@@ -3,6 +3,7 @@
 import csv
 import shlex
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ import pytest
 from gymnasium import spaces
 
 import covey
-from covey import BCConfig, ConfigError, EnvError, MARWILConfig
+from covey import BCConfig, ConfigError, EnvError, MARWILConfig, nn
+from covey.algorithms import IQL
 from covey.envs.spaces import gymnasium_space
 from covey.rl.kernels.layout import OWN_REWARD, PREVIOUS_ROW, PROBABILITY, TERMINATES
 from covey.rl.offline import files
@@ -121,6 +123,8 @@ SAME = {
     "flags and a clock, newest first": ALONE.assign(done=np.where(ROW % 6 == 5, "yes", "no"))[::-1],
     "dates too coarse to sort by": LOG.assign(Time=CLOCK.dt.date),
     "letter case and spaces": LOG.assign(action=np.where(ROW % 7, LOG.action, " " + LOG.action.str.upper())),
+    "full stops and wide letters": with_cell("action", 2, f"{LOG.action[0]}.").replace("sun", "\uff53un"),
+    "episodes' names": before_action(Tank=[f"T{n // 6}" for n in ROW], Batch=ROW // 6 + 100, observation_date=CLOCK),
     "percentages and money": LOG.assign(Level=LOG.Level.map("{:.1%}".format), reward=LOG.reward.map("${}".format)),
     "columns that say what followed": before_action(
         level_after=NOISE, next_weather=LOG.Weather[::-1].to_numpy(), Return=NOISE, total_reward=NOISE
@@ -182,6 +186,7 @@ DOUBTFUL = {
     "a step that only counts rows": (ALONE.assign(step=ROW), "does not say where episodes end"),
     "a customer": (ALONE.assign(customer_id=ROW // 6), "as in columns={'episode': 'customer_id'}"),
     "mixed customers": (ALONE.assign(user_id=ROW % 40, done=ROW >= 200), "'user_id': it seems to name episodes"),
+    "mixed patients": (before_action(ALONE, Patient=ROW % 40).assign(done=ROW >= 200), "'Patient': it seems to name"),
     "no reward": (LOG.drop(columns="reward"), "has no column 'reward'"),
     "whole numbers": (WHOLE, "whole numbers from 0 to 40 may be choices or amounts"),
     "one action": (LOG.assign(action="hold"), "every row has the same action"),
@@ -313,6 +318,20 @@ def test_flags_stand_for_columns_and_back():
     for flag, message in {"valve": "ROLE=HEADING", "acton=a": "--column has no 'acton'.*'action'"}.items():
         with pytest.raises(ConfigError, match=message):
             parse_columns([flag])
+
+
+@pytest.mark.thorough
+def test_fit_shows_the_plan_and_resumes(capsys):
+    algorithm = IQL(data=saved(LOG.rename(columns={"action": "Valve"})), columns={"action": "valve"}, network=nn.MLP(8))
+    weights = []
+    for name, steps in (("whole", 4096), ("parts", 2048), ("parts", 4096)):
+        run = covey.fit(
+            replace(algorithm, decay=False), steps=steps, seed=0, name=name, storage_path="runs", resume=True
+        )
+        weights.append(np.concatenate([np.ravel(own) for own in run.policy.weights.values()]))
+    np.testing.assert_array_equal(weights[0], weights[2])
+    assert "'Valve', a choice among 'close', 'hold' and 'open'" in capsys.readouterr().out
+    assert run.policy.act(LOG.iloc[0].to_dict()) in ("close", "hold", "open")
 
 
 @pytest.mark.thorough

@@ -163,6 +163,9 @@ class _Inference:
         if reason:
             self._unused[heading] = reason
             return None
+        if not is_wanted:
+            ignored = setting(ignore=[*self._found.named("ignore"), heading])
+            survey.require_usable(f"Correct it, or leave the column out with {ignored}.")
         if not (survey.holds_text or is_said_category):
             column = survey.as_numbers()
             if not self._first.is_named("obs"):
@@ -251,8 +254,8 @@ class _Inference:
         if roles.get("rows") or self._found.has_flags:
             return ""
         counter = self._surveys.get(str(roles["t"]))
-        has_counter = bool(counter and not counter.is_constant and not counter.has_odd_numbers)
-        restarts = bool(has_counter and counter and counter.falls and counter.rises)
+        has_counter = bool(counter and counter.rises)
+        restarts = bool(counter and counter.rises and counter.falls)
         is_said = self._first.is_named("t") and bool(roles["t"]) and self._time_restarts()
         if roles["eps_id"] or restarts or is_said:
             if self._recurring_id and not (has_counter or roles.get("ends")):
@@ -268,7 +271,7 @@ class _Inference:
             return ""
         self._unused |= dict.fromkeys(named(roles, "t"), "times")
         roles["t"] = None
-        return unknown_episodes(self._first.file, next(iter(self._found.repeated_ids()), ""))
+        return unknown_episodes(self._first.file, self._found.likeliest_episode())
 
     def _time_restarts(self) -> bool:
         changes = np.diff(times.steps_in(self._first, named(self._roles, "t")))

@@ -15,11 +15,13 @@ MOST_WIDTH = 300  # of the values that are compared with each other
 MOST_PAIRS = 500
 EXACT = 0.999  # of a variance, which leaves room for rounding
 
+IDS, LATER, OF_ACTION = "ids", "later values", "about the action"
+
 _PAST = frozenset({"prev", "previous", "last", "lag", "prior", "past", "yesterday", "before"})
 _BY_WORD = {
-    "later values": {"next", "future", "tomorrow"},
+    LATER: {"next", "future", "tomorrow"},
     "outcomes": {"reward", "rewards", "outcome", "advantage", "advantages", "rtg"},
-    "about the action": {"action", "actions", "propensity", "logit", "logits", "logp"},
+    OF_ACTION: {"action", "actions", "propensity", "logit", "logits", "logp"},
     "notes": {"note", "notes", "comment", "comments", "remark", "remarks", "info", "infos"},
 }
 _RETURNS = ("return", "returns", "episode_return", "return_to_go", "returns_to_go", "discounted_return", "total_return")
@@ -39,7 +41,6 @@ _ID_NAMES = (
 )
 _ID_WORDS = frozenset({"id", "uuid", "guid", "unnamed", "episode"})
 _END_WORDS = frozenset({"done", "end", "ended", "final", "finished", "terminal", "terminated", "truncated", "last"})
-IDS = "ids"
 
 
 def _words(heading: str) -> list[str]:
@@ -68,7 +69,7 @@ def reason_in_heading(heading: str, others: list[str]) -> str:
     if not name or name in _ID_NAMES or _ID_WORDS.intersection(words):
         return IDS
     if any(name in later_headings(other) for other in others) or words[-1] == "after":
-        return "later values"
+        return LATER
     if is_about_the_past(heading):
         return ""
     if name in _RETURNS:

@@ -8,6 +8,7 @@ from covey.common.arrays import Array, Doubles, Ints
 from covey.common.errors import ConfigError
 from covey.common.wording import listed
 from covey.rl.offline import leaks, times
+from covey.rl.offline.columns import needed
 from covey.rl.offline.probabilities import probability_heading
 from covey.rl.offline.roles import INDEPENDENT, ONE_RUN, ROLES, named, plain_name, setting
 from covey.rl.offline.table import Rows
@@ -16,6 +17,7 @@ _ANY_VALUES = {"kind": "Box"}
 _FLAGS = "terminateds", "truncateds", "dones"
 _PROBABILITY_NAMES = ("prob", "probability", "prob_action", "p_action", "logging_prob", "behavior_prob")
 _PERCENT_ENDING = re.compile("_(percent|pct)$")
+FEW_EPISODES = 5  # so many may match a column's values by chance
 EPOCH_SECONDS = 1e9  # a clock's number above this counts from 1970
 
 
@@ -43,6 +45,7 @@ class FoundRoles:
         self.is_declared = bool(self.observed)
         self._find_order()
         self._sort_the_rest()
+        self._look_for_episode_names()
 
     def named(self, role: str) -> list[str]:
         """The table's own spelling of the headings that the user gives a role."""
@@ -110,8 +113,9 @@ class FoundRoles:
         names = {heading: plain_name(heading) for heading in self._free()}
         found = [own for own, name in names.items() if re.fullmatch(r"obs(ervations?)?(_.*)?|states?(_\d+)+", name)]
         found += [own for own in names if re.match(r"states?\.\D", own, re.IGNORECASE)]
-        found = [own for own in found if leaks.reason_in_heading(own, found) != "later values"]
-        if not found:
+        found = [own for own in found if leaks.reason_in_heading(own, found) in ("", leaks.OF_ACTION)]
+        found = [own for own in found if not times.is_clock(rows, own)]
+        if not found or (len(found) == 1 and re.match(r"observations?_\D", names[found[0]])):  # 'observation_count'
             return []
         masks = [heading for heading in names if heading == self._mask_key]
         found.sort(key=lambda own: re.sub(r"\d+", lambda digits: digits[0].zfill(12), names[own]))
@@ -199,19 +203,19 @@ class FoundRoles:
     def _sort_the_rest(self) -> None:
         rows, kept = self._rows, [*self.named("category"), self._mask_key]
         rest = [heading for heading in self._free() if heading not in self.observed]
+        later = rows.headings("new_obs", _ANY_VALUES) if rows.is_named("new_obs") else []
         for heading in rest:
             reason = leaks.reason_in_heading(heading, self.observed or rest)
-            if plain_name(heading) in (*ROLES["agent_id"], *ROLES["module_id"], *named(self._given, "agent_id")):
+            if plain_name(heading) in ROLES["agent_id"] or heading in self.named("agent_id") + self.named("module_id"):
                 reason = leaks.IDS
-            elif heading in self.named("new_obs") or plain_name(heading) in ROLES["new_obs"]:
-                reason = "later values"
+            elif heading in later or plain_name(heading) in ROLES["new_obs"]:
+                reason = leaks.LATER
             if self.is_declared or (reason and heading not in kept):
                 self.unused[heading] = reason or "beside the observation"
         self.observed = self.observed or self._free()
         for heading in self.observed:
             if rows.table.column_names.count(heading) > 1:
                 raise self.doubt(heading, "two columns have this heading. Rename one")
-        self._require_no_hidden_episodes()
 
     def next_observation(self, observed: list[str]) -> list[str] | None:
         """The column that holds each observed one's value after the step, if all have one."""
@@ -223,7 +227,7 @@ class FoundRoles:
                     f"input_read_schema's next_observation needs a column for each of {listed(map(repr, observed))}."
                 )
             return found or None
-        later = {plain_name(heading): heading for heading, why in self.unused.items() if why == "later values"}
+        later = {plain_name(heading): heading for heading, why in self.unused.items() if why == leaks.LATER}
         found = []
         for heading in observed:
             rest = re.sub(r"^(obs(ervations?)?|states?)(?=_|$)", "", plain_name(heading))
@@ -231,24 +235,57 @@ class FoundRoles:
             found += [later[name] for name in names if name in later][:1]
         return found if len(found) == len(observed) else None
 
-    def repeated_ids(self) -> list[str]:
-        """Unused columns that might name episodes."""
-        names = self._rows.table.column_names
-        ids = [own for own, why in self.unused.items() if why == leaks.IDS and own and names.count(own) == 1]
-        return [own for own in ids if 1 < len(self._rows.table[own].unique()) <= len(self._rows) / 2]
+    def _repeated_values(self) -> dict[str, Ints]:
+        """By heading, a number for each row's value, where a column without a role might name episodes."""
+        names, found = self._rows.table.column_names, {}
+        for heading in [own for own, why in self.unused.items() if why == leaks.IDS] + self._undeclared:
+            if names.count(heading) == 1 and not needed("pyarrow").types.is_nested(self._rows.table[heading].type):
+                encoded = self._rows.texts(heading).dictionary_encode()
+                if 1 < len(encoded.dictionary) <= len(self._rows) / 2:
+                    found[heading] = encoded.indices.to_numpy()
+        return found
 
-    def _require_no_hidden_episodes(self) -> None:
-        """Flags alone would join the interleaved rows of several customers."""
-        if self.roles["eps_id"] or not self.has_flags or self._given.get("rows") or self._rows.is_named("eps_id"):
+    @property
+    def _undeclared(self) -> list[str]:
+        return [] if self.is_declared else [own for own in self.observed if own not in self.named("category")]
+
+    def likeliest_episode(self) -> str:
+        """The heading of a column of ids, or of one whose values each fill a stretch of rows. Or nothing."""
+        for heading, values in self._repeated_values().items():
+            if self.unused.get(heading) == leaks.IDS or (np.diff(values) >= 0).all():
+                return heading
+        return ""
+
+    def _look_for_episode_names(self) -> None:
+        """They are no part of an observation. And flags alone would join the mixed rows of several customers."""
+        episodes = self.episode_numbers()
+        if episodes is None:
             return
+        for heading, values in self._repeated_values().items():
+            count = values.max() + 1
+            pairs = len(np.unique(episodes * count + values))
+            if heading in self.observed and FEW_EPISODES < pairs == count == episodes.max() + 1:
+                if self._holds_names(heading):
+                    self.observed.remove(heading)
+                    self.unused[heading] = leaks.IDS
+            elif not (self.roles["eps_id"] or self._given.get("rows") or self._rows.is_named("eps_id")):
+                self._require_unmixed(heading, values)
+
+    def _holds_names(self, heading: str) -> bool:
+        """Texts or consecutive numbers, and not a measure that happens to differ between episodes."""
+        try:
+            return bool((np.diff(np.unique(self._rows.filled(heading))) == 1).all())
+        except ConfigError:
+            return True
+
+    def _require_unmixed(self, heading: str, values: Ints) -> None:
         ends = self._ends()
-        for heading in self.repeated_ids():
-            labels = self._rows.texts(heading).to_numpy(False)
-            last_rows = len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1]
-            changes_within = (labels[1:] != labels[:-1]) & ~ends[:-1]
-            if ends.any() and changes_within.any() and ends[last_rows].sum() == ends.sum():
-                raise self.doubt(
-                    heading,
-                    f"it seems to name episodes whose rows are mixed. If so, set {setting(episode=heading)}. If each "
-                    f"row follows from the one above it, set {setting(rows=ONE_RUN)}",
-                )
+        last_rows = len(values) - 1 - np.unique(values[::-1], return_index=True)[1]
+        changes_within = (np.diff(values) != 0) & ~ends[:-1]
+        least_ends = 1 if heading in self.unused else max(FEW_EPISODES, len(last_rows) / 2)
+        if changes_within.any() and least_ends <= ends[last_rows].sum() == ends.sum():
+            raise self.doubt(
+                heading,
+                f"it seems to name episodes whose rows are mixed. If so, set {setting(episode=heading)}. If each row "
+                f"follows from the one above it, set {setting(rows=ONE_RUN)}",
+            )

@@ -5,6 +5,7 @@ import csv
 import functools
 import re
 import shlex
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -67,7 +68,7 @@ COLUMN_HELP = (
 @functools.lru_cache(2**16)
 def plain_name(heading: object) -> str:
     """'Obs[0]', 'obs.0' and 'OBS 0' are one name."""
-    return "_".join(re.findall(r"[^\W\d_]+|\d+", str(heading).lower()))
+    return "_".join(re.findall(r"[^\W\d_]+|\d+", unicodedata.normalize("NFC", str(heading)).lower()))
 
 
 def plain_role(role: str) -> str:
@@ -132,8 +133,10 @@ def schema_of(given: Mapping[str, Any]) -> Schema:
     if with_kinds:
         by_name = {plain_name(heading): heading for heading in named(schema, "actions") + with_kinds}
         schema["actions"] = list(by_name.values())
-    if schema.get("rows") and schema.get("eps_id"):
-        raise ConfigError("input_read_schema has 'rows', which is for a log without episodes, and names an episode.")
+    of_episodes = ("terminateds", "truncateds", "dones", "ends", "new_obs") if schema.get("rows") == INDEPENDENT else ()
+    for role in ("eps_id", *of_episodes):
+        if schema.get("rows") and schema.get(role):
+            raise ConfigError(f"In input_read_schema, rows={schema['rows']!r} rules out {names[role]!r}. Keep one.")
     _require_one_role_each(schema)
     return schema
 

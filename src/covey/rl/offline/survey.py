@@ -170,6 +170,12 @@ class Survey:
         if "number" in self._faults:
             raise ConfigError(self._faults["number"])
 
+    def require_usable(self, advice: str) -> None:
+        """As what most of its cells are: categories or numbers."""
+        fault = self._faults.get("empty" if self.holds_text else "number")
+        if fault:
+            raise ConfigError(f"{fault} {advice}")
+
     def require_no_gap_marks(self, advice: str) -> None:
         if "mark" in self._faults and self.distinct > 3 and 10 * self._largest < max(*-self.lows, *self.highs):
             raise ConfigError(f"{self._faults['mark']} {advice}")

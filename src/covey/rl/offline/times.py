@@ -135,6 +135,8 @@ def steps_in(rows: Rows, headings: list[str]) -> Doubles:
         column = needed("pyarrow.compute").binary_join_element_wise(*map(rows.texts, headings), " ")
     seconds = _seconds(column, _has_day_first(rows, heading))
     for row in np.flatnonzero(np.isnan(seconds))[:1]:
+        if column[int(row)].as_py() in (None, ""):
+            raise rows.error(row, heading, rows.not_finite(row, heading))
         raise rows.error(row, heading, f"{brief(column[int(row)].as_py())} is not a date. Write it as 2024-01-31 13:45")
     return seconds
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import math
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,8 +23,9 @@ SWITCH_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 def label_key(text: str) -> str:
-    """'Left', 'left' and ' LEFT ' are one category."""
-    return " ".join(text.lower().split())
+    """'Left', 'left.' and ' LEFT ' are one category."""
+    key = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    return key.removesuffix(".") or key
 
 
 def _box(size: int, low: Any = -math.inf, high: Any = math.inf) -> SpaceData:
