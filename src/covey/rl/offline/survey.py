@@ -51,6 +51,9 @@ class Survey:
         self.rows += len(rows)
         self.is_boolean &= types.is_boolean(kind)
         is_text = types.is_string(kind) or types.is_large_string(kind)
+        if is_text and self.holds_text:  # finding again that these are no numbers is slow
+            self._add_texts(rows, heading, may_be_empty)
+            return
         try:
             values = rows.numbers(heading)
         except ConfigError as error:
