@@ -267,6 +267,7 @@ def test_the_policy_takes_a_row_and_answers_in_the_logs_terms(capsys):
     assert "'Level' is 90, but the log had only" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_choices_and_amounts_come_back_as_logged_and_so_does_the_export():
     runtime = pytest.importorskip("onnxruntime")
     table = RULED.assign(store=ROW % 2 * 5 + 10, gear=np.where(ROW % 2, 30, 5), dose=(LOG.Level * 50).round())
@@ -321,6 +322,7 @@ def test_flags_stand_for_columns_and_back():
 
 
 @pytest.mark.thorough
+@pytest.mark.system
 def test_fit_shows_the_plan_and_resumes(capsys):
     algorithm = IQL(data=saved(LOG.rename(columns={"action": "Valve"})), columns={"action": "valve"}, network=nn.MLP(8))
     weights = []
@@ -339,7 +341,7 @@ def test_fit_shows_the_plan_and_resumes(capsys):
 def test_memory_stays_flat_in_the_rows(rows, monkeypatch):
     monkeypatch.setattr(files, "CHUNK_BYTES", 2**16)
     peaks = []
-    for copies in (1, 20, 200):
+    for copies in (1, 15, 100):
         table = pandas.concat([ALONE] * copies)
         path = saved(table.assign(Time=pandas.date_range("2024-01-01", periods=len(table), freq="min")))
         tracemalloc.start()

@@ -115,7 +115,7 @@ class LogColumn:
     def point_out_if_far(self, numbers: Array) -> None:
         """A value in other units, such as 45 for 45%, would otherwise go unnoticed."""
         for number, low, high in zip(numbers.tolist(), self.lows, self.highs, strict=True):
-            if not low - (high - low) <= number <= high + (high - low):
+            if high > low and not low - (high - low) <= number <= high + (high - low):
                 notify(
                     f"The row's {self.heading!r} is {figure(number)}, but the log had only {figure(low)} to "
                     f"{figure(high)}. The policy has not learned what to do so far outside that range.",
