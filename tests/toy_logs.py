@@ -4,7 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from covey.rl.estimates.estimator import Estimator
+from covey.rl.estimates.figures import Estimates
 from covey.rl.estimates.sample import Actions, Sample
+
+ROUNDING = 1e-9
 
 
 @dataclass
@@ -84,3 +88,50 @@ def drawn_case(seed):
     other = q_values.argmax(axis=1) if rng.random() < 0.5 else rng.integers(actions, size=states)
     policy = np.where(rng.random(states) < rng.choice([0.2, 0.5, 1.0]), other, rule)
     return problem, sample, chances, policy
+
+
+@dataclass
+class Judged:
+    estimates: Estimates
+    value: float  # the policy's true return
+    gain: float  # that, less the true return of the log's policy
+
+    def holds(self, method):
+        interval = self.estimates.methods[method].policy
+        return interval.low - ROUNDING <= self.value <= interval.high + ROUNDING
+
+    @property
+    def is_called_better(self):
+        best = next(iter(self.estimates.methods.values()), None)
+        return best is not None and best.gain.low > ROUNDING
+
+
+def judged_cases(seeds):
+    cases = []
+    for problem, sample, chances, policy in map(drawn_case, seeds):
+        estimates = Estimator(sample).estimate(as_actions(policy[sample.observations[:, 0].astype(int)]))
+        value = problem.value(problem.greedy(policy), sample.horizon)
+        cases.append(Judged(estimates, value, value - problem.value(chances, sample.horizon)))
+    return cases
+
+
+def stock_rule(level, observations):
+    """Order boxes of 4 until the stock is `level` above the expected demand."""
+    stock, demand = observations.T
+    return np.round((level + demand - stock) / 4).clip(0, 3).astype(int)
+
+
+def stock_log(level, random_share, episodes, seed, days=10):
+    """Of a shop that follows `stock_rule`, but for a share of random orders. A box arrives before the day's demand."""
+    rng, columns = np.random.default_rng(seed), []
+    stock, demand = rng.uniform(0, 8, episodes), rng.uniform(4, 10, episodes)
+    for day in range(days):
+        observations = np.column_stack([stock, demand]).astype(np.float32)
+        is_random = rng.random(episodes) < random_share
+        boxes = np.where(is_random, rng.integers(4, size=episodes), stock_rule(level, observations))
+        sold = np.minimum(stock + 4 * boxes, rng.normal(demand, 3).clip(0))
+        stock, demand = stock + 4 * boxes - sold, rng.normal(7 + 0.8 * (demand - 7), 1)
+        columns.append(np.column_stack([observations, boxes, 3 * sold - 4 * boxes - 0.2 * stock, 0 * sold + day]))
+    table = np.stack(columns, axis=1).reshape(-1, 5)
+    observations, boxes, rewards, times = np.float32(table[:, :2]), table[:, 2], table[:, 3], table[:, 4].astype(int)
+    return Sample(observations, as_actions(boxes), rewards, np.full(len(table), np.nan), times)

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from covey.envs.http.env import HttpEnv
     from covey.envs.registry import register_env
     from covey.envs.simulation import Simulation, SimulationAgent
+    from covey.evaluation.estimating import estimate
     from covey.evaluation.evaluate import evaluate
     from covey.fitting.fit import fit
     from covey.fitting.options import Agents, Search
@@ -104,6 +105,7 @@ __all__ = [
     "auto",
     "available_resources",
     "cluster_resources",
+    "estimate",
     "evaluate",
     "fit",
     "get",
@@ -135,6 +137,7 @@ _HOMES = {
     "envs.http.env": ["HttpEnv"],
     "envs.registry": ["register_env"],
     "envs.simulation": ["Simulation", "SimulationAgent"],
+    "evaluation.estimating": ["estimate"],
     "evaluation.evaluate": ["evaluate"],
     "fitting.fit": ["fit"],
     "fitting.options": ["Agents", "Search"],

@@ -23,6 +23,7 @@ class BC(BuiltInAlgorithm):
         columns: A table's headings by their roles, as in `{"actions": "valve"}`, where they are not the usual ones.
         learning_rate: Adam's, or a schedule such as `[(0, 1e-3), (100_000, 0)]`.
         batch_size: The rows in each gradient step.
+        held_out: The share of the episodes that it does not learn from, so that they can show how good it is.
     """
 
     envs: Count = 1
@@ -30,12 +31,14 @@ class BC(BuiltInAlgorithm):
     columns: Mapping[str, str | list[str] | None] | None = None
     learning_rate: Amount | Schedule = 1e-3
     batch_size: Count = 256
+    held_out: HeldOutShare = 0.0
 
     _spec: ClassVar = marwil.BC
     _paths: ClassVar[Mapping[str, str]] = {
         **BuiltInAlgorithm._paths,
         "learning_rate": "lr",
         "batch_size": "train_batch_size",
+        "held_out": "held_out",
     }
 
     def _config(self, job: Job) -> Config:
@@ -65,7 +68,6 @@ class AlgorithmWithCritics(BC):
     """What IQL and CQL have in common. Their critics follow the size of the rewards, whatever that is.
 
     Attributes:
-        held_out: The share of the episodes that it does not learn from, so that they can show how good it is.
         decay: Whether the learning rate falls in a straight line to a twentieth of its value over the run's `steps`.
             A schedule is left as it is.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
@@ -76,7 +78,7 @@ class AlgorithmWithCritics(BC):
     decay: bool = True
     target_rate: Share = 0.05
 
-    _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "held_out": "held_out", "target_rate": "tau"}
+    _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "target_rate": "tau"}
 
     def _config(self, job: Job) -> Config:
         config = super()._config(job)

@@ -40,8 +40,10 @@ class Fixed:
         return from_data(algorithm_class, as_data(algorithm_class(**{**chosen, **self.settings})))
 
 
-def fixed_from(algorithm: object, network: object, settings: Mapping[str, Any] | None, workers: int | None) -> Fixed:
-    """From the arguments of `covey.auto`."""
+def settings_to_fix(
+    algorithm: object, network: object, settings: Mapping[str, Any] | None
+) -> tuple[object, dict[str, Any]]:
+    """The algorithm as a name or a class, if one is given, and the settings from all three arguments."""
     if settings is not None and not isinstance(settings, Mapping):
         raise OptionError(f"settings must be a dict such as {{'gamma': 0.9}}; got {brief(settings)}.", "settings")
     parts = [dict(settings or {})]
@@ -58,6 +60,12 @@ def fixed_from(algorithm: object, network: object, settings: Mapping[str, Any] |
     for name, value in together.items():
         if any(isinstance(one, Domain) for one in flatten({name: value}).values()) or is_grid(value):
             raise OptionError(f"covey.auto takes one value for {name}. To search a range, use covey.fit.", name)
+    return algorithm, together
+
+
+def fixed_from(algorithm: object, network: object, settings: Mapping[str, Any] | None, workers: int | None) -> Fixed:
+    """From the arguments of `covey.auto`."""
+    algorithm, together = settings_to_fix(algorithm, network, settings)
     candidates = CHOSEN_AMONG if algorithm is None else (_algorithm_class(algorithm),)
     if workers is not None:
         workers = whole_number("workers", workers, 1)

@@ -6,13 +6,14 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from covey import nn
 from covey.algorithms import Algorithm
 from covey.autotune import aiming, step_budget
 from covey.autotune.course import Course
 from covey.autotune.fixed import fixed_from
+from covey.autotune.from_log import LogResult, auto_from_log
 from covey.autotune.judging import judge
 from covey.autotune.opening import Asked, open_run
 from covey.autotune.pacing import Pacing
@@ -46,12 +47,25 @@ from covey.trials.kind import algorithm_kind
 from covey.trials.stored_specs import Supplied, stored_launch
 
 USUAL_SECONDS = 600.0
+Budget = str | float | datetime.timedelta
 
 
+@overload
 def auto(
-    env: Any,
-    budget: str | float | datetime.timedelta | None = None,
+    env: None = None, budget: Budget | None = None, *, data: str | os.PathLike[str], **options: Any
+) -> LogResult: ...
+
+
+@overload
+def auto(env: Any, budget: Budget | None = None, *, data: None = None, **options: Any) -> AutoResult: ...
+
+
+def auto(  # type: ignore[misc]  # the overloads only tell the two results apart
+    env: Any = None,
+    budget: Budget | None = None,
     *,
+    data: str | os.PathLike[str] | None = None,
+    columns: Mapping[str, str | list[str] | None] | None = None,
     steps: int | None = None,
     seed: int | None = None,
     algorithm: Algorithm | type[Algorithm] | str | None = None,
@@ -72,13 +86,18 @@ def auto(
     eval_env_config: Mapping[str, Any] | None = None,
     resume: bool = False,
     info_metrics: Mapping[str, str] | None = None,
-) -> AutoResult:
+) -> AutoResult | LogResult:
     """Train the best policy for `env` that the budget allows, and judge it on episodes that played no part in that.
+
+    With `data` in the place of `env`, it learns from a log, and the verdict is an estimate. The result is then a
+    `LogResult`.
 
     Args:
         env: A Gymnasium id, an env's class, a function that makes one, or "module:name".
         budget: The time for everything, in seconds, as a timedelta, or as text such as "10m". Without it and
             without `steps`, it is 10 minutes.
+        data: A log of decisions with their rewards: a file or a folder.
+        columns: That log's headings by their roles, as in {"reward": "profit"}, where they are not the usual ones.
         steps: The env steps for everything but the verdict, where a simulator is costly to run.
         seed: With `steps` and no `budget`, the same seed gives the same policy every time.
         algorithm: One of `covey.algorithms`, or its name. The settings that it was given are fixed too.
@@ -104,6 +123,39 @@ def auto(
     began, seconds = time.monotonic(), None if budget is None else as_seconds(budget)
     steps = None if steps is None else whole_number("steps", steps, 1)
     seed = None if seed is None else whole_number("seed", seed, 0)
+    if data is not None:
+        _require_unused(
+            env=env is not None,
+            workers=workers is not None,
+            env_config=env_config,
+            horizon=horizon,
+            baseline=baseline is not None,
+            warm_start=not warm_start,
+            correct=not correct,
+            metric=metric != RETURN,
+            mode=mode != "max",
+            constraints=constraints,
+            eval_env_config=eval_env_config,
+            resume=resume,
+            info_metrics=info_metrics,
+        )
+        return auto_from_log(
+            data,
+            columns,
+            algorithm,
+            network,
+            settings,
+            seconds=seconds,
+            steps=steps,
+            seed=seed,
+            name=name,
+            storage_path=storage_path,
+            verbose=verbose,
+        )
+    if env is None:
+        raise ConfigError("covey auto needs an env to train in, or a log to learn from (data=, or --data LOG).")
+    if columns:
+        raise ConfigError("columns describe a log. Give one with data=, or --data LOG.")
     secrets.note([env_config, eval_env_config])
     goal, reductions = Goal.of(metric, mode, constraints), checked_reductions(info_metrics)
     fixed, env_options = fixed_from(algorithm, network, settings, workers), _env_options(env, env_config, horizon)
@@ -145,6 +197,14 @@ def auto(
             f"Auto-tuning on {env_name(env)} for {_budget_text(opening.course.budget, steps)}", opening.lines
         )
     return _train_and_judge(opening.launch, opening.course, opening.baseline, eval_env_config, verbose, opening.mark)
+
+
+def _require_unused(**is_given: object) -> None:
+    if names := [name for name, given in is_given.items() if given]:
+        raise ConfigError(
+            f"From a log, covey auto plays no env and judges by the return, so leave out {listed(names)}. To train on "
+            "a log and evaluate in an env, use covey.fit."
+        )
 
 
 def _budget_text(seconds: float | None, steps: int | None) -> str:

@@ -1,14 +1,13 @@
 """The `covey` command. Each command imports what it needs, so that `--help` is quick."""
 
-import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import covey
+from covey.cli import judging
 from covey.cli.options import (
     Address,
     Autoscale,
@@ -30,6 +29,7 @@ from covey.cli.options import (
     StoragePath,
     assignments,
     prepare,
+    show,
 )
 from covey.common.arguments import positive_number
 from covey.common.errors import ConfigError, CoveyError
@@ -37,9 +37,6 @@ from covey.common.tracebacks import describe_failure
 
 if TYPE_CHECKING:
     from covey.cli.experiment_file import FileLaunch
-
-_FIGURES = "return, length, or sum(KEY), mean(KEY), max(KEY), min(KEY) or last(KEY) of a number in the env's info."
-Constraints = Annotated[list[str] | None, typer.Option(help="As in 'sum(cost)<=10'. Repeatable.")]
 
 app = typer.Typer(
     help="Train reinforcement-learning agents and tune their hyperparameters.",
@@ -71,12 +68,6 @@ def _read(
 
     user_modules.offer(file.parent)
     return read_launches(file, Flags(storage_path, env, assignments("--stop", stop), freq, resume))
-
-
-def _show(title: str, lines: Sequence[tuple[str, str]]) -> None:
-    from covey.report.screen import open_screen
-
-    open_screen().block(title, lines)
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -144,7 +135,7 @@ def plan(
     """Check FILE and say what `covey tune` would do, without doing it."""
     prepare(imports, num_cpus=num_cpus, num_gpus=num_gpus, address=address, autoscale=autoscale)
     for launch in _read(file, storage_path, env, stop, checkpoint_freq, resume=False):
-        _show(launch.plan.title, launch.plan.rows)
+        show(launch.plan.title, launch.plan.rows)
 
 
 @app.command()
@@ -217,64 +208,7 @@ def confirm(
     running.exit_if_any_failed(running.confirm(stored, spec, quiet, top, num_seeds, rules, baseline))
 
 
-@app.command()
-def auto(
-    env: EnvName,
-    budget: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For everything, as in 90s or 1h30m. Without --steps, 10m.")
-    ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="A budget of env steps, for all but the verdict.")] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="With --steps alone, it makes the result repeat.")] = None,
-    algorithm: Annotated[str | None, typer.Option(metavar="NAME", help="Train this one, such as PPO or SAC.")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Fix a setting, as in gamma=0.9 or network=[64,64]."),
-    ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Divide a trial's envs among so many.")] = None,
-    baseline: Baseline = None,
-    warm_start: Annotated[bool, typer.Option(help="Start from a copy of the baseline.")] = True,
-    correct: Annotated[bool, typer.Option(help="Also try a learned correction to the baseline.")] = True,
-    metric: Annotated[str, typer.Option(help=f"What is to be best: {_FIGURES}")] = "return",
-    mode: Annotated[str, typer.Option(help="max or min.")] = "max",
-    constraint: Constraints = None,
-    env_config: EnvConfig = None,
-    eval_env_config: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="A setting for the verdict alone, such as held-out data."),
-    ] = None,
-    horizon: Annotated[int | None, typer.Option(min=1, help="End episodes after this many steps.")] = None,
-    name: Annotated[str | None, typer.Option(help="Of the experiment's folder.")] = None,
-    storage_path: StoragePath = None,
-    imports: Imports = None,
-    num_cpus: NumCpus = None,
-    address: Address = None,
-    quiet: Quiet = False,
-) -> None:
-    """Train the best policy for ENV that the budget allows, and judge it on episodes that it has not met."""
-    from covey.cli.plain_file import with_code
-
-    prepare(imports, num_cpus=num_cpus, address=address)
-    covey.auto(
-        env,
-        budget,
-        steps=steps,
-        seed=seed,
-        algorithm=algorithm,
-        settings=with_code(assignments("--set", settings)),
-        workers=workers,
-        env_config=assignments("--env-config", env_config),
-        horizon=horizon,
-        name=name,
-        storage_path=storage_path,
-        verbose=2 - quiet,
-        baseline=baseline,
-        warm_start=warm_start,
-        correct=correct,
-        metric=metric,
-        mode=mode,
-        constraints=constraint or (),
-        eval_env_config=assignments("--eval-env-config", eval_env_config),
-    )
+app.command()(judging.auto)
 
 
 @app.command()
@@ -304,51 +238,7 @@ def status(
     show_status(StoredExperiment(local_copy(folder, with_checkpoints=False)), open_screen(), rows)
 
 
-@app.command("eval")
-def evaluate(
-    checkpoint: Checkpoint,
-    context: typer.Context,
-    episodes: Annotated[int, typer.Option(min=1, help="How many to play. With a baseline, 100 by default.")] = 10,
-    baseline: Baseline = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A row for each episode: .csv or .json.")
-    ] = None,
-    imports: Imports = None,
-    env: Env = None,
-    env_config: EnvConfig = None,
-    seed: Annotated[int, typer.Option(min=0, help="For the env, and for --explore.")] = 0,
-    explore: Annotated[bool, typer.Option("--explore", help="Sample actions, as in training.")] = False,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Cut each episode after this many steps.")] = None,
-    video: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Record the episodes: .mp4, .webm or .gif.")
-    ] = None,
-    policy: PolicyId = None,
-    opponent: Annotated[
-        str | None, typer.Option(help="Who plays the other agents: a policy, random, or module:function.")
-    ] = None,
-    metric: Annotated[str | None, typer.Option(help=f"What to judge by: {_FIGURES}")] = None,
-    mode: Annotated[str | None, typer.Option(help="max or min.")] = None,
-    constraint: Constraints = None,
-) -> None:
-    """Play the policy in CHECKPOINT, alone or beside a baseline, and report its returns and KPIs."""
-    from covey.evaluation.evaluate import Conditions, evaluated
-    from covey.evaluation.goal import asked_goal
-    from covey.report.evaluation import require_table_name, save_evaluation
-    from covey.store.experiment import is_experiment
-
-    prepare(imports)
-    if output:
-        require_table_name(output)
-    is_default = getattr(context.get_parameter_source("episodes"), "name", "") == "DEFAULT"
-    settings, count = assignments("--env-config", env_config), 100 if baseline and is_default else episodes
-    goal = asked_goal(metric, mode, constraint or ())
-    how = Conditions(env, settings, count, seed, explore, max_steps, policy, opponent, video, goal=goal)
-    found = evaluated(checkpoint, baseline, how)
-    if output:
-        found.write(output)
-    if baseline and is_experiment(Path(checkpoint)) and os.access(checkpoint, os.W_OK):  # for its report
-        save_evaluation(found, Path(checkpoint))
-    _show(found.title, found.lines() + ([("Wrote", str(output))] if output else []))
+app.command("eval")(judging.evaluate)
 
 
 @app.command()
@@ -369,7 +259,7 @@ def record(
 
     prepare(imports)
     config = assignments("--env-config", env_config)
-    _show(*record.record(env, config, policy, episodes, out, seed, explore, max_steps, random_share))
+    show(*record.record(env, config, policy, episodes, out, seed, explore, max_steps, random_share))
 
 
 @app.command()
@@ -386,7 +276,7 @@ def export(
     prepare(imports)
     folder, why = winning_checkpoint(checkpoint)
     covey.load_policy(folder, policy_id=policy).export(file)
-    _show(f"Wrote {file}", [*([("From", why)] if why else []), *signature(file)])
+    show(f"Wrote {file}", [*([("From", why)] if why else []), *signature(file)])
 
 
 @app.command()
@@ -434,7 +324,7 @@ def check(
     from covey.cli import check
 
     prepare(imports)
-    _show(*check.check(env, assignments("--env-config", env_config), seconds, timeout, against))
+    show(*check.check(env, assignments("--env-config", env_config), seconds, timeout, against))
 
 
 def main() -> None:

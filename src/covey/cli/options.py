@@ -1,5 +1,6 @@
 """The arguments and flags that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,3 +57,9 @@ def prepare(imports: list[str] | None, **site: Any) -> None:
     import_modules(imports or ())
     if any(value is not None and value is not False for value in site.values()):
         covey.init(**site)
+
+
+def show(title: str, lines: Sequence[tuple[str, str]]) -> None:
+    from covey.report.screen import open_screen
+
+    open_screen().block(title, lines)

@@ -207,6 +207,13 @@ def policy_rows(space: SpaceData, rescale: bool, rows: Doubles) -> Floats:
     return np.hstack([rows[:, :choices], amounts]).astype(np.float32)
 
 
+def clipped_rows(space: SpaceData, rescale: bool, rows: Floats) -> Floats:
+    """A policy's rows, within the bounds."""
+    scale, centre, _, _ = _continuous_scaling(space, rescale)
+    choices = rows.shape[1] - len(scale)
+    return policy_rows(space, rescale, np.hstack([rows[:, :choices], rows[:, choices:] * scale + centre]))
+
+
 def continuous_spread(space: SpaceData, rescale: bool) -> Doubles:
     """Half of each continuous value's range, as a policy gives it. NaN where that has no bounds."""
     scale, _, low, high = _continuous_scaling(space, rescale)

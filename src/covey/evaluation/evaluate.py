@@ -260,6 +260,11 @@ def training_settings(stored: Stored, how: Conditions) -> Settings:
         changes["env"] = how.env
         if config.get("env") == HTTP_ENV:  # whose env_config is the server's
             changes["env_config"] = {}
+    if not (config.get("env") or changes.get("env")):
+        raise ConfigError(
+            "This policy was trained on a log, without an env. Give an env to play (env=, or --env), or estimate its "
+            "return from a log (covey.estimate, or --data LOG)."
+        )
     config = stored_code.restored_config(stored_code.with_secrets_from(config, given), changes)
     stored_code.require_loaded(config, changes)
     return typed(Settings, config)

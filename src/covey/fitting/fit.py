@@ -58,8 +58,8 @@ def fit(
 
     Args:
         algorithm: One of `covey.algorithms`, or a `CustomAlgorithm` of yours.
-        env: A Gymnasium id, an env's class, a function that makes one, or "module:name". BC and MARWIL need none.
-            An `HttpEnv` stands for a simulator in another program.
+        env: A Gymnasium id, an env's class, a function that makes one, or "module:name". One that learns from a
+            log needs none. An `HttpEnv` stands for a simulator in another program.
         steps: The env steps that each trial takes. It ends with the first iteration that reaches them.
         seed: With the same seed and settings, a run gives the same weights on any number of CPUs.
         env_config: The arguments that the env is made with. Its values may be ranges too.
@@ -68,6 +68,7 @@ def fit(
             helps with a slow env. Another number gives other episodes.
         gpus: The share of a GPU that each trial gets. The plan says whether its network is large enough to use it.
         evaluate_every: The steps between evaluations of the greedy policy. The best evaluated weights are kept.
+            Without an env, its return is estimated from episodes of the log that are set aside.
         evaluation_episodes: The episodes in each evaluation, which are the same every time. By default, 20.
         eval_env_config: Changes to `env_config` for those episodes.
         metric: What trials and checkpoints are ranked by. It is "return" by default, or "length", or a measure of a

@@ -12,6 +12,7 @@ from covey.common.nested import Metrics, as_number
 from covey.common.wording import brief
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.search.stoppers import Stopper
+from covey.trials.estimate_results import ESTIMATE
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Progress:
         mean_return: Of the last 100 episodes of training, in which the policy explores. NaN until one has ended.
         mean_length: Of the same episodes.
         evaluation_return: The mean return of the greedy policy, if the run has `evaluate_every`.
+        estimated_return: That of the greedy policy, if the run estimates it from a log. NaN where the log cannot tell.
         measures: The mean of each measure, such as "sum(cost)", that the run has among its `measures`, its metric or
             its constraints. They come from the evaluation, if there is one.
         statistics: The learner's, such as its losses. With several policies, each name begins with "policy/".
@@ -40,6 +42,7 @@ class Progress:
     mean_return: float
     mean_length: float
     evaluation_return: float | None
+    estimated_return: float | None
     measures: Mapping[str, float]
     statistics: Mapping[str, float]
 
@@ -63,6 +66,7 @@ def progress_of(result: Metrics) -> Progress:
         mean_return=as_number(result.get("episode_reward_mean", math.nan)),
         mean_length=as_number(result.get("episode_len_mean", math.nan)),
         evaluation_return=as_number(evaluation.get("episode_reward_mean")) if evaluation else None,
+        estimated_return=as_number(result[ESTIMATE]["return"]) if ESTIMATE in result else None,
         measures={name: as_number(value) for name, value in (evaluation or result).items() if parse_measure(name)},
         statistics=statistics,
     )

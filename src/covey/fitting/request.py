@@ -1,13 +1,14 @@
 """What `covey.fit` is asked to do, checked and turned into an experiment."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from covey import nn
-from covey.algorithms import Algorithm
+from covey.algorithms import BC, Algorithm
 from covey.algorithms.off_policy import OffPolicyAlgorithm
 from covey.common.arguments import whole_number
 from covey.common.errors import ConfigError, OptionError
@@ -21,12 +22,13 @@ from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec, search_seed_for
 from covey.fitting import http_request
 from covey.fitting.options import Agents, Search, agents_config
-from covey.fitting.searching import STEPS, search_fields
+from covey.fitting.searching import STEPS, scheduler_interval, search_fields
 from covey.report.evaluation import LENGTH, RETURN
 from covey.rl.checkpoint import loaded_network_code
 from covey.search.constraints import EVALUATION
 from covey.search.stoppers import Stopper
 from covey.search.stopping import StopRules
+from covey.search.variants import variables
 from covey.store import values
 from covey.store.experiment import StoredExperiment, earlier_runs
 from covey.store.files import safe_name
@@ -37,6 +39,7 @@ from covey.trials.plain_settings import as_data
 from covey.trials.resuming import resumed
 
 FEWEST_ITERATION_STEPS, MOST_ITERATIONS = 1000, 1000
+USUAL_ESTIMATES = 4  # in a search on a log
 USUAL_EVALUATIONS = 25  # in a run with constraints
 
 
@@ -94,7 +97,10 @@ def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
     if constraints and request.evaluate_every is None and can_play and not _is_self_play(request):
         # A limit is for the policy as it will be deployed, which only an evaluation shows.
         request = dataclasses.replace(request, evaluate_every=max(FEWEST_ITERATION_STEPS, steps // USUAL_EVALUATIONS))
-    space = copy_containers(as_data(request.algorithm) | _run_config(request, steps))
+    estimates = _estimate_config(request, steps)
+    if estimates:
+        request = dataclasses.replace(request, evaluate_every=None)
+    space = copy_containers(as_data(request.algorithm) | _run_config(request, steps) | estimates)
     if constraints:
         space["constraints"] = constraints
     _require_loadable(request.algorithm.network, space["network"])
@@ -221,8 +227,6 @@ def _evaluation_config(request: Request, steps: int) -> Config:
             if getattr(request, name) is not None:
                 raise OptionError(f"{name} needs evaluate_every, the steps between two evaluations.", name)
         return {}
-    if request.env is None:
-        raise OptionError("evaluate_every needs an env to play.", "evaluate_every")
     episodes = 20 if request.evaluation_episodes is None else request.evaluation_episodes
     config: Config = {
         ITERATION_STEPS: min(whole_number("evaluate_every", request.evaluate_every, 1), steps),
@@ -236,6 +240,26 @@ def _evaluation_config(request: Request, steps: int) -> Config:
     if request.workers > 1:
         config["evaluation_num_workers"] = request.workers
     return config
+
+
+def _estimate_config(request: Request, steps: int) -> Config:
+    """Where no env judges what is learned from a log, estimates do. A search needs them, unless it only imitates."""
+    algorithm, search = request.algorithm, request.search or Search()
+    if not _learns_from_data(algorithm):
+        return {}
+    if request.evaluate_every is None:
+        is_search = any(variables(as_data(algorithm))) or search.seeds != 1
+        if type(algorithm) is BC or not is_search or request.agents is not None or request.metric is not None:
+            return {}
+        every = scheduler_interval(search, steps) if search.scheduler else math.ceil(steps / USUAL_ESTIMATES)
+    elif request.env is None:
+        every = whole_number("evaluate_every", request.evaluate_every, 1)
+    else:
+        return {}
+    for name in ("evaluation_episodes", "eval_env_config", "metric"):
+        if getattr(request, name) is not None:
+            raise OptionError(f"{name} needs an env to play, and evaluate_every.", name)
+    return {ITERATION_STEPS: min(every, steps), "estimate_interval": 1}
 
 
 def _is_self_play(request: Request) -> bool:

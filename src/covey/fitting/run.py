@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from covey.algorithms import Algorithm
-from covey.common.errors import StorageError, TuneError
+from covey.common.errors import ConfigError, StorageError, TuneError
 from covey.common.measures import parse_measure
 from covey.diagnosis.symptom import Symptom
+from covey.evaluation import estimating
 from covey.evaluation.confirming import confirm
 from covey.evaluation.evaluate import VERDICT_SEED, Conditions, evaluated
 from covey.experiment.spec import ExperimentSpec
@@ -18,6 +19,7 @@ from covey.experiment.standings import checkpoint_to_show, last_value, standings
 from covey.fitting.progress import Progress, progress_of
 from covey.fitting.request import checked_measures
 from covey.report.confirmation import Confirmation, keep_for_report
+from covey.report.estimate import LogEstimate
 from covey.report.evaluation import Evaluation
 from covey.report.html.page import write_report
 from covey.report.symptoms import stored_diagnosis
@@ -154,6 +156,22 @@ class Run:
         evaluation = evaluated(self.path, baseline, how)
         keep_for_report(evaluation, StoredExperiment(self.path))
         return evaluation
+
+    def estimate(
+        self, data: str | os.PathLike[str] | None = None, *, columns: Mapping[str, str | list[str] | None] | None = None
+    ) -> LogEstimate:
+        """Estimate from a log what the winning policy would earn. Print the result to read it.
+
+        Args:
+            data: A data set with rewards. By default, the held-out episodes of the one that the run learned from.
+            columns: A table's headings by their roles, where they are not those of the run's own log.
+        """
+        data = getattr(self.algorithm, "data", None) if data is None else data
+        if data is None:
+            raise ConfigError("This run has no log of its own. Give one, as in run.estimate('decisions.csv').")
+        found = estimating.estimate(self.path, data, columns=columns)
+        estimating.keep_for_report(found, self.path)
+        return found
 
     def confirm(self, top: int = 3, seeds: int = 5, *, baseline: Any = None, verbose: int = 2) -> Confirmation:
         """Train the `top` best settings again on new seeds, and say how far to trust the winner.

@@ -51,12 +51,16 @@ def search_fields(search: Search, space: Config, kind: TrialKind, steps: int, se
     return fields
 
 
+def scheduler_interval(search: Search, steps: int) -> int:
+    return max(1, steps // 10) if search.interval is None else whole_number("interval", search.interval, 1)
+
+
 def _scheduler(search: Search, ranges: Config, kind: TrialKind, steps: int) -> TrialScheduler | None:
     if search.scheduler is None:
         if search.interval is not None:
             raise OptionError("interval says when a scheduler compares trials. Set scheduler too.", "interval")
         return None
-    interval = max(1, steps // 10) if search.interval is None else whole_number("interval", search.interval, 1)
+    interval = scheduler_interval(search, steps)
     if search.scheduler == "asha":
         return AsyncHyperBandScheduler(STEPS, grace_period=interval, reduction_factor=3)
     if search.scheduler != "pbt":

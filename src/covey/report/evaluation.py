@@ -20,7 +20,7 @@ from covey.diagnosis.symptom import Symptom
 from covey.report.behaviour import Behaviour
 from covey.report.constraints import Finding
 from covey.report.symptoms import symptom_lines
-from covey.report.text import interval_text, value_text
+from covey.report.text import block_text, interval_text, table_lines, value_text
 from covey.search.constraints import constraints_of
 from covey.search.ranking import require_mode
 from covey.search.statistics import Estimate, difference_estimate, mean_estimate
@@ -212,10 +212,7 @@ class Evaluation:
         return lines
 
     def figure_lines(self) -> list[tuple[str, str]]:
-        table = self.table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        texts = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
-        lines = [("" if at else "Figures", text) for at, text in enumerate(texts)]
+        lines = table_lines(self.table())
         if (hidden := len(self._shown()) - MOST_SHOWN - 2) > 0:
             lines.append(("", f"and {counted(hidden, 'more KPI')}"))
         return lines
@@ -236,7 +233,7 @@ class Evaluation:
         return lines + [(heading, text) for heading, text in self.remarks] + symptom_lines(self.symptoms)
 
     def __str__(self) -> str:
-        return "\n".join([self.title, *(f"  {heading:<9}{text}" for heading, text in self.lines())])
+        return block_text(self.title, self.lines())
 
     __repr__ = __str__
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from covey.common import secrets
@@ -53,6 +53,17 @@ def value_text(value: Any) -> str:
 def parameters_text(parameters: Mapping[str, Any]) -> str:
     as_written = spellings_of(parameters).as_written
     return ", ".join(f"{as_written(name)}={value_text(value)}" for name, value in parameters.items())
+
+
+def table_lines(table: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+    """As (heading, text) lines, with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    texts = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
+    return [("" if at else "Figures", text) for at, text in enumerate(texts)]
+
+
+def block_text(title: str, lines: Sequence[tuple[str, str]]) -> str:
+    return "\n".join([title, *(f"  {heading:<9}{text}" for heading, text in lines)])
 
 
 def interval_text(found: Estimate, is_signed: bool = False) -> str:

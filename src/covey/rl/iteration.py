@@ -8,6 +8,7 @@ from typing import Any
 from covey.common import limits
 from covey.common.notices import notify
 from covey.envs.batch.protocol import EpisodeSummary
+from covey.rl.estimates.figures import Estimates
 
 OTHERS = ""  # stands for all the agents past limits.SEATED_AGENTS
 
@@ -103,6 +104,7 @@ class Iteration:
     episodes: list[EpisodeSummary] = field(default_factory=list)
     recent_episodes: list[EpisodeSummary] = field(default_factory=list)  # these, topped up from earlier iterations
     evaluation: list[EpisodeSummary] | None = None
+    estimates: Estimates | None = None  # from a log's episodes that are set aside for ranking
     policies: dict[str, PolicyReport] = field(default_factory=dict)  # those that learned
     agents: AgentsReport | None = None
     env_kind: str = "plain"

@@ -226,6 +226,11 @@ class Settings:
         return True
 
     @property
+    def estimates_every(self) -> int:
+        """The iterations between estimates from a log, or 0 for none."""
+        return 0
+
+    @property
     def held_out_shares(self) -> tuple[float, float]:
         """Of a data set's episodes: those that are left for a verdict, and those that estimates in training use."""
         return 0.0, 0.0

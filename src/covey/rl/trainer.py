@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from covey.array.cpu.kernel_cache import ensure_compiled, load_kernels
-from covey.common.errors import CoveyError
+from covey.common.errors import ConfigError, CoveyError
 from covey.common.notices import notify
 from covey.envs import provenance
 from covey.envs.batch.protocol import EpisodeSummary
@@ -22,6 +22,8 @@ from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import AlgorithmSpec, PolicyTrainer
 from covey.rl.checkpoint import Stored
 from covey.rl.data.fragment import DEFAULT_POLICY, Sampled
+from covey.rl.estimates.episodes import RANKING_STEPS, LoggedEpisodes
+from covey.rl.estimates.figures import Estimates
 from covey.rl.iteration import (
     AgentsReport,
     Counters,
@@ -67,6 +69,7 @@ class Trainer:
         self._self_play: SelfPlay | None = None
         self._pending: list[Sampled] = []
         self._provenance: provenance.Provenance = {}
+        self._for_ranking: LoggedEpisodes | None = None
         if stored:
             self.load(stored)
             return
@@ -223,7 +226,9 @@ class Trainer:
                         policy.steering.note_evaluation(iteration.evaluation)
             if self_play := self._self_play:
                 self_play.rate(self.counters.iterations + 1, self.sampler, self.snapshots()[self_play.policy])
-            if evaluates or self_play:
+            if settings.estimates_every and (self.counters.iterations + 1) % settings.estimates_every == 0:
+                iteration.estimates = self._estimate()
+            if evaluates or self_play or iteration.estimates:
                 iteration.seconds["evaluation"] = perf_counter() - trained
         except BaseException:
             self._abandon_workers()
@@ -232,6 +237,19 @@ class Trainer:
         self._complete_report(iteration, trained_before)
         self._point_out_endless_episodes()
         return iteration
+
+    def _estimate(self) -> Estimates:
+        if len(self.policies) > 1:
+            raise ConfigError("A return is estimated from a log for one agent only. Evaluate these policies in an env.")
+        ((name, own),) = self.policies.items()
+        assert own.log and own.division
+        if self._for_ranking is None:
+            keys = own.division.for_verdict, own.division.first_trained_key
+            self._for_ranking = LoggedEpisodes(own.log, own.description, *keys, RANKING_STEPS)
+        found = self._for_ranking.estimate(self.policy(name))
+        if not found.is_usable:
+            notify(f"No return can be estimated: {found.obstacle}. The estimate's score is the log-likelihood.")
+        return found
 
     def _complete_report(self, iteration: Iteration, trained_before: dict[str, int]) -> None:
         """`trained_before` has, for each policy that learns, the steps that it had trained on before this iteration."""
@@ -349,7 +367,7 @@ class Trainer:
         if settings.learner_makes_env:
             self.sampler.release_env()
         policies = restored_policies(self.spec, settings, self._resources, stored, seen)
-        self.settings, self.policies = settings, policies
+        self.settings, self.policies, self._for_ranking = settings, policies, None
         self.counters, self.seats = Counters(**state["counters"]), SeatCounts(stored.seats)
         self._pending = list(map(Sampled.from_stored, state.get("pending", ())))
         self._provenance = state.get("provenance", {})

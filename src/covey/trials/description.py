@@ -67,6 +67,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     elif settings.data_set is not None:
         facts["Data"] = f"{DataSource(settings).data}, which fills the replay buffer before the first step"
     facts |= data.facts() if data else {}
+    if any(settings.held_out_shares):
+        facts["Held out"] = _held_out_text(*settings.held_out_shares)
     if clients:
         facts["Clients"] = http_runs.summary(clients)
     if settings.constraints:
@@ -86,6 +88,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     facts |= _about_copies(settings, findings, has_user_code)
     features = (
         bool(settings.evaluation_interval),
+        bool(settings.estimates_every),
         bool(settings.info_metrics or settings.for_evaluation.info_metrics),
         has_user_code,
     )
@@ -96,6 +99,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         demand = dataclasses.replace(demand, exclusive=env_name(settings.env), roaming_cpus=0)
     elif findings.waits:
         demand = _with_waiting_workers(demand, settings)
+    intervals = {"evaluation": settings.evaluation_interval, "an estimate": settings.estimates_every}
     return Description(
         demand=dataclasses.replace(demand, asked=dialect.asked_for(demand.asked)),
         subject="clients" if clients else env_name(settings.env) if source else "data",
@@ -114,12 +118,19 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         and not (settings.min_time_s_per_iteration or is_vector),
         steps_before_learning=_steps_before_learning(settings),
         longest_file=PATH_LENGTH if getattr(settings, "store_buffer_in_checkpoints", 0) else Description.longest_file,
-        periodic={"evaluation": settings.evaluation_interval} if settings.evaluation_interval else {},
+        periodic={what: interval for what, interval in intervals.items() if interval},
         scored_every=_scored_every(settings),
         unseen_keys=_unseen_keys(settings, preview if may_make else None) if source else (),
         why_alone=http_runs.WHY_ALONE if clients else "",
         can_be_guarded=may_make and settings.recreate_failed_workers,
     )
+
+
+def _held_out_text(for_verdict: float, for_ranking: float) -> str:
+    parts = [f"{for_verdict:.0%} of the episodes, for an estimate of the finished policy"] if for_verdict else []
+    if for_ranking:
+        parts.append(f"{for_ranking:.0%} {'more' if parts else 'of the episodes'}, for the estimates that rank trials")
+    return ", and ".join(parts)
 
 
 def _steps_before_learning(settings: Settings) -> int:

@@ -22,6 +22,7 @@ from covey.trials.agent_results import RATING
 from covey.trials.closing_lines import closing_lines
 from covey.trials.description import describe
 from covey.trials.dialect import Dialect
+from covey.trials.estimate_results import COVERAGE, ESTIMATED_RETURN, SCORE
 from covey.trials.folders import with_chosen_teacher
 from covey.trials.kept_defaults import KeptDefaults
 from covey.trials.measuring import with_measures
@@ -59,7 +60,7 @@ def algorithm_kind(dialect: Dialect, preview: Preview | None = None) -> TrialKin
 
 
 def for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
-    """A zero-sum return says nothing of progress, so self-play is ranked by its rating, and data has no return."""
+    """A zero-sum return says nothing of progress, so self-play is ranked by its rating, and data by an estimate."""
     group = space["multiagent"] if isinstance(space.get("multiagent"), dict) else {}
     self_play: Any = space.get("self_play", group.get("self_play"))
     cases = self_play["grid_search"] if is_grid(self_play) else getattr(self_play, "categories", [self_play])
@@ -77,7 +78,12 @@ def for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
     if data not in (None, "sampler") and not callable(data):  # then no episode is sampled. A function makes a server
         reward = "evaluation/episode_reward_mean"
         columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}
-        metric = reward if space.get("evaluation_interval") else LIKELIHOOD
+        metric = LIKELIHOOD
+        if space.get("estimate_interval"):
+            columns |= {ESTIMATED_RETURN: "estimate", COVERAGE: "coverage", SCORE: "score"}
+            metric = SCORE
+        if space.get("evaluation_interval"):
+            metric = reward
         kind = dataclasses.replace(kind, default_metric=metric, columns=columns)
     return kind, space
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 
-from covey.algorithms import Algorithm, CustomAlgorithm
+from covey.algorithms import BC, Algorithm, CustomAlgorithm
 from covey.algorithms.base import Job, config_of
 from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config
@@ -27,7 +27,7 @@ _OF_RUN = frozenset(
         *("env", "env_config", "horizon", "seed", "num_workers", "warm_start", "multiagent", "info_metrics"),
         *("evaluation_interval", "evaluation_duration", "evaluation_config", "evaluation_same_episodes"),
         *("evaluation_num_workers", "num_gpus", "constraints", PLANNED_STEPS, ITERATION_STEPS),
-        *("correct", "correct_scale"),
+        *("correct", "correct_scale", "estimate_interval"),
     }
 )
 # The settings that decide which weights there are, or what a checkpoint holds for each step.
@@ -111,6 +111,8 @@ class PlainDialect(Dialect):
     def translated(self, config: Config) -> Config:
         job = Job(config[PLANNED_STEPS], config["num_workers"], config.get("warm_start") is not None)
         of_run = {key: value for key, value in config.items() if key not in (*self._names, PLANNED_STEPS)}
+        if issubclass(self._class, BC) and job.workers == 1:  # the default, which needs no notice
+            del of_run["num_workers"]
         if config.get("constraints"):
             of_run["constraint_ramp_steps"] = max(1, int(RAMP_SHARE * job.steps))
         return config_of(self.algorithm(config), job) | of_run

@@ -12,12 +12,14 @@ from covey.envs.batch.episodes import REDUCTIONS
 from covey.envs.batch.protocol import EpisodeSummary
 from covey.experiment.progress import ADDED_KEYS
 from covey.experiment.result_keys import ResultKeys
+from covey.rl.estimates.figures import Estimates
 from covey.rl.iteration import AgentsReport, Counters, Iteration, PolicyReport
 from covey.rl.settings import Settings
 from covey.search import crashes
 from covey.trials import agent_results
 from covey.trials.agent_results import ExpectedAgents
 from covey.trials.dialect import Dialect
+from covey.trials.estimate_results import ESTIMATE, estimate_metrics
 
 
 def _step_keys(verb: str) -> tuple[str, ...]:
@@ -166,6 +168,8 @@ def iteration_result(
     }
     if fits := [report.statistics[LIKELIHOOD] for report in reports.values() if LIKELIHOOD in report.statistics]:
         result[LIKELIHOOD] = sum(fits) / len(fits)
+    if iteration.estimates:
+        result[ESTIMATE] = estimate_metrics(iteration.estimates, result.get(LIKELIHOOD, math.nan))
     if iteration.waiting_share:
         result["timers"]["env_waiting_share"] = iteration.waiting_share
     if iteration.env_kind != "plain":
@@ -184,6 +188,7 @@ def result_keys(
     dialect: Dialect,
     trains_on_each_step: bool,
     evaluates: bool,
+    estimates: bool,
     has_info_metrics: bool,
     has_user_code: bool,
     agents: ExpectedAgents,
@@ -191,7 +196,7 @@ def result_keys(
     """Read off a result that is built like any other, so that the list cannot go stale."""
     report = PolicyReport(dict.fromkeys(dialect.spec.statistics, 0.0), dict.fromkeys(dialect.spec.counts, 0))
     iteration = Iteration(policies=dict.fromkeys(agents.trained, report), agents=agents.report())
-    iteration.seconds["env"], iteration.env_kind = 1.0, "compiled"
+    iteration.seconds["env"], iteration.env_kind, iteration.estimates = 1.0, "compiled", Estimates.none("")
     known = (
         frozenset(flatten(iteration_result(dialect, iteration, Counters(), dialect.spec.defaults, [], 1))) | ADDED_KEYS
     )
@@ -200,10 +205,13 @@ def result_keys(
     parents = ("", "sampler_results/", "env_runners/")
     custom = tuple(f"{stage}{parent}custom_metrics/" for stage in ("", "evaluation/") for parent in parents)
     absent = {} if evaluates else {"evaluation/": "evaluation is off, so set evaluation(evaluation_interval=...)"}
+    if not estimates:
+        absent[f"{ESTIMATE}/"] = "estimates need a data set and an estimate_interval"
     if not (has_info_metrics or has_user_code):
         absent |= dict.fromkeys(custom, "custom metrics come from reporting(info_metrics=...) or from callbacks")
     gates = dict.fromkeys((*custom, "env_runners/"), "episodes_total") | {
-        "evaluation/": "evaluation/episodes_this_iter"
+        "evaluation/": "evaluation/episodes_this_iter",
+        f"{ESTIMATE}/": f"{ESTIMATE}/episodes",
     }
     if not agents.opponents:
         absent["self_play/"] = "self-play is off, so set multi_agent(self_play=True)"

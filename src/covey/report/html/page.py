@@ -29,6 +29,7 @@ from covey.report.confirmation import (
 )
 from covey.report.constraints import constraint_sentences
 from covey.report.episodes import crash_lines, episode_remarks
+from covey.report.estimate import stored_estimate
 from covey.report.evaluation import label_of
 from covey.report.html.behaviour import behaviour_section
 from covey.report.html.curves import Curves, read_curves, read_family
@@ -124,6 +125,7 @@ class _Content:
             "verdict": self._verdict(),
             "crashes": "; ".join(text for _, text in crash_lines(self._trials)),
             "evaluation": self._evaluation(),
+            "estimate": self._estimate(),
             "symptoms": self._symptoms(),
             "kpis": self._kpi_curves(),
             "confirmed": self._confirmed(self._confirmation) if self._confirmation else None,
@@ -146,8 +148,14 @@ class _Content:
             "verdict": found.verdict,
             "table": found.table(),
             "behaviour": behaviour_section(found),
-            "note": ". ".join(t.rstrip(".") for t in (found.title, *notes)),
+            "note": ". ".join(t.rstrip(".") for t in (found.title, *notes)) + ".",
         }
+
+    def _estimate(self) -> dict[str, Any] | None:
+        if not (found := stored_estimate(self._stored)):
+            return None
+        notes = [text for heading, text in found.notes() if heading != "Policy"]
+        return {"verdict": found.verdict, "table": found.table(), "note": " ".join([f"{found.title}.", *notes])}
 
     def _symptoms(self) -> dict[str, Any] | None:
         """Those that were found when the run ended, and in its latest evaluation."""

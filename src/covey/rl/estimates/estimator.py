@@ -2,8 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,42 +10,17 @@ from covey.common.arrays import Doubles
 from covey.common.wording import counted
 from covey.rl.estimates.averages import Table
 from covey.rl.estimates.coverage import Coverage
-from covey.rl.estimates.fitted_q import Fitted, FittedQ, last_step_differs
+from covey.rl.estimates.figures import DOUBLY_ROBUST, FITTED_Q, IMPORTANCE_SAMPLING, ByMethod, Estimates, Interval
+from covey.rl.estimates.fitted_q import Fitted, FittedQ
 from covey.rl.estimates.importance import Importance
 from covey.rl.estimates.neighbours import Neighbours, feature_scales
 from covey.rl.estimates.sample import Actions, Sample
 
-FITTED_Q, DOUBLY_ROBUST, IMPORTANCE_SAMPLING = "fitted_q", "doubly_robust", "importance_sampling"
 MOST_BLUR = 1.0
 LEAST_COVERAGE = 0.9
 FEWEST_EPISODES = 10
 FEWEST_EFFECTIVE_EPISODES = 40
 LEVEL = 0.95
-
-
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-
-class ByMethod(NamedTuple):
-    policy: Interval  # its return
-    gain: Interval  # that, less the log's
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """Of the undiscounted return of an episode of at most `horizon` steps."""
-
-    episodes: int
-    horizon: int
-    log: Interval
-    coverage: float  # the share of the policy's steps at which the log has tried its action
-    cautious: float  # a return to rank by, which is less the less the log covers. It is there even if `obstacle` is
-    obstacle: str = ""  # why the log cannot tell. There are then no `methods`
-    methods: dict[str, ByMethod] = field(default_factory=dict)  # the one to trust most comes first
-    left_out: dict[str, str] = field(default_factory=dict)  # why each other method is not among them
 
 
 @dataclass(frozen=True)
@@ -108,7 +82,7 @@ class Estimator:
         """Of the policy that takes these `actions` at the sample's observations."""
         about = self.sample.episode_count, self.sample.horizon
         if self.obstacle:
-            return Estimates(*about, Interval(self._log.value, -math.inf, math.inf), math.nan, math.nan, self.obstacle)
+            return Estimates.none(self.obstacle, *about)
         fit = self._model.evaluate(actions, self._coverage.is_tried(actions))
         coverage = float(np.clip(1 - fit.untried_steps / fit.steps, 0, 1))
         gains, left_out = {FITTED_Q: self._fitted_gain(fit)}, {}
@@ -121,14 +95,13 @@ class Estimator:
         known = *about, self._log.interval(), coverage, self._log.value + (best.value + best.low) / 2
 
         if coverage < LEAST_COVERAGE:
-            return Estimates(
-                *known, f"at {1 - coverage:.0%} of its steps, the policy takes an action that the log has not tried there"
-            )
+            share = f"{math.ceil(100 * (1 - coverage) - 1e-6)}%"
+            return Estimates(*known, f"at {share} of its steps, it takes an action that the log has not tried there")
         if fit.blur > MOST_BLUR:
             del gains[FITTED_Q]
             left_out[FITTED_Q] = (
-                f"where the policy plays, the log's steps lie too far apart to follow it ({fit.blur:.1f} times as far "
-                "as a step moves)"
+                f"where it plays, the log's steps lie too far apart to follow it ({fit.blur:.1f} times as far as one "
+                "step moves)"
             )
             if not gains:
                 return Estimates(*known, left_out[FITTED_Q])

@@ -50,7 +50,8 @@ class Sample:
     @functools.cached_property
     def episodes(self) -> Ints:
         """The number of each step's episode."""
-        return np.cumsum(self.times == 0) - 1
+        episodes: Ints = np.cumsum(self.times == 0) - 1
+        return episodes
 
     @property
     def episode_count(self) -> int:

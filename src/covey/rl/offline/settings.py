@@ -41,6 +41,10 @@ class DataSettings(Settings):
         return self.held_out, self.held_out or USUAL_HELD_OUT
 
     @property
+    def estimates_every(self) -> int:
+        return (self.estimate_interval or 0) if self.learns_from_data else 0
+
+    @property
     def worker_indices(self) -> range:
         """One env shows the spaces, and none is sampled."""
         return range(1) if self.learns_from_data else super().worker_indices

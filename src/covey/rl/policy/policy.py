@@ -248,6 +248,11 @@ class Policy:
         outputs, values, _ = self._inference(rows, with_values)
         return outputs, values, raw[:, self._encoder.mask]
 
+    def _greedy_rows(self, frames: Floats) -> Floats:
+        """Rows of actions, for raw frames as (rows, stack, width)."""
+        outputs, _, _ = self._inference(self._description.network_inputs(frames.copy(), self._filter_moments))
+        return self._choose(outputs, frames[:, -1, self._encoder.mask], False)
+
     def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
         """`values` holds one number, or one for each option. The first choice's best is the whole action's."""
         option = int(self._choose(outputs, raw[:, self._encoder.mask], False)[0, 0]) if values.size > 1 else 0
