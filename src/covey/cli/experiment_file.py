@@ -83,7 +83,8 @@ _USERS_OWN_KEYS = frozenset({"env_config", "eval_env_config", "custom_model_conf
 _NAME_KEYS = frozenset(
     {
         *("run", "env", "restore", "storage_path", "local_dir", "metric", "checkpoint_score_attr", "action_mask_key"),
-        *("input", "input_", "input_read_schema", "paths", "prefill_from", "warm_start", "info_metrics"),
+        *("input", "input_", "input_read_schema", "paths", "warm_start", "info_metrics"),
+        *("prefill_from", "estimate_data"),
         *("policy_mapping_fn", "policies_to_train", "algorithm", "data", "columns", "info_keys", "time_budget"),
     }
 )

@@ -108,7 +108,7 @@ class PolicyTrainer(abc.ABC, Generic[OwnSettings, OwnLearner]):
     @property
     def reads_rewards(self) -> bool:
         """Of a data set."""
-        return any(self.settings.held_out_shares)
+        return bool(any(self.settings.held_out_shares) or self.settings.estimates_every)
 
     @property
     def epoch_steps(self) -> int:

@@ -197,6 +197,11 @@ class Trainer:
         interval = self.settings.evaluation_interval
         return bool(interval and (self.counters.iterations + 1) % interval == 0)
 
+    @property
+    def estimates_next(self) -> bool:
+        interval = self.settings.estimates_every
+        return bool(interval and (self.counters.iterations + 1) % interval == 0)
+
     def iterate(self, may_evaluate: bool = True) -> Iteration:
         ensure_compiled(ACTING, *self.spec.kernels)
         load_kernels(ACTING, *self.spec.kernels)  # now, or the first iteration would count it as learning
@@ -226,8 +231,8 @@ class Trainer:
                         policy.steering.note_evaluation(iteration.evaluation)
             if self_play := self._self_play:
                 self_play.rate(self.counters.iterations + 1, self.sampler, self.snapshots()[self_play.policy])
-            if settings.estimates_every and (self.counters.iterations + 1) % settings.estimates_every == 0:
-                iteration.estimates = self._estimate()
+            if self.estimates_next:
+                iteration.estimates = self.estimate()
             if evaluates or self_play or iteration.estimates:
                 iteration.seconds["evaluation"] = perf_counter() - trained
         except BaseException:
@@ -238,14 +243,14 @@ class Trainer:
         self._point_out_endless_episodes()
         return iteration
 
-    def _estimate(self) -> Estimates:
+    def estimate(self) -> Estimates:
+        self._read_data()
         if len(self.policies) > 1:
             raise ConfigError("A return is estimated from a log for one agent only. Evaluate these policies in an env.")
         ((name, own),) = self.policies.items()
-        assert own.log and own.division
         if self._for_ranking is None:
-            keys = own.division.for_verdict, own.division.first_trained_key
-            self._for_ranking = LoggedEpisodes(own.log, own.description, *keys, RANKING_STEPS)
+            log, low, high = DataSource(self.settings).episodes_for_estimates(own)
+            self._for_ranking = LoggedEpisodes(log, own.description, low, high, RANKING_STEPS)
         found = self._for_ranking.estimate(self.policy(name))
         if not found.is_usable:
             notify(f"No return can be estimated: {found.obstacle}. The estimate's score is the log-likelihood.")

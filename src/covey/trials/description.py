@@ -69,6 +69,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
     facts |= data.facts() if data else {}
     if any(settings.held_out_shares):
         facts["Held out"] = _held_out_text(*settings.held_out_shares)
+    if data and data.for_estimates:
+        facts["Judged"] = f"by estimates from {data.for_estimates}"
     if clients:
         facts["Clients"] = http_runs.summary(clients)
     if settings.constraints:
@@ -92,6 +94,7 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         bool(settings.info_metrics or settings.for_evaluation.info_metrics),
         has_user_code,
     )
+    trains_on_each_step = not (settings.keeps_raw_observations or settings.samples_while_learning)
     counts_env_steps = settings.multiagent.count_steps_by == "env_steps" or policies.expected.has_several is False
     has_known_steps = counts_env_steps and not is_vector and settings.has_known_iteration_steps
     demand = demand_of(settings, policies.is_torch, policies.image_words, policies.least_memory())
@@ -107,11 +110,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         suspicion=_unused_registration(settings),
         facts=lambda demand: {"Learner": f"{policies.learners(demand.gpus)}{aside}", **facts},
         explain_grant=functools.partial(_explain_grant, settings, findings.waits),
-        result_keys=result_keys(
-            dialect,
-            not (settings.keeps_raw_observations or settings.samples_while_learning),
-            *features,
-            policies.expected,
+        result_keys=dialect.result_keys(
+            config, result_keys(dialect, trains_on_each_step, *features, policies.expected)
         ),
         steps_per_iteration=settings.iteration_steps if has_known_steps else None,
         steps_are_exact=settings.batch_mode == "truncate_episodes"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from covey.common.nested import Config, flatten, merged
 from covey.common.spelled import Spellings
+from covey.experiment.result_keys import ResultKeys
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.settings import Settings
 from covey.trials import configs
@@ -56,6 +57,10 @@ class Dialect:
     def facts(self, config: Config, settings: Settings) -> dict[str, str]:
         """Further lines for the plan, by heading."""
         return {}
+
+    def result_keys(self, config: Config, usual: ResultKeys) -> ResultKeys:
+        """Those of a trial, where this dialect adds to the `usual` ones."""
+        return usual
 
     def remark_on_learner(self, config: Config) -> str:
         return ""

@@ -30,7 +30,8 @@ _OPAQUE = frozenset(
         "custom_model_config",
         *("keep_fields", "drop_fields", "set_picks", "set_masks"),
         *("network", "extra_loss", "reshape_rewards", "info_keys", "constraints", "algorithm"),
-        *("warm_start", "correct", "input", "prefill_from", "input_read_schema", "observation_space", "action_space"),
+        *("warm_start", "correct", "input", "input_read_schema", "observation_space", "action_space"),
+        *("prefill_from", "estimate_data"),
         *("policies", "policy_mapping_fn", "policies_to_train", "self_play", "opponents", "spaces"),
     }
 )

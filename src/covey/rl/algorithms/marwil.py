@@ -57,7 +57,7 @@ class MARWILSettings(DataSettings, GradientSettings):
 
     @property
     def needs_outcomes(self) -> bool:
-        return bool(self.beta) or any(self.held_out_shares)
+        return bool(self.beta or self.estimates_every) or any(self.held_out_shares)
 
     @property
     def takes_epochs(self) -> bool:

@@ -23,6 +23,7 @@ class DataSettings(Settings):
     action_space: Any = None
     held_out: HeldOutShare = 0.0  # of the episodes, which are left for an estimate of the finished policy's return
     estimate_interval: Count | None = None  # iterations between estimates, for which as many again are set aside
+    estimate_data: Any = None  # other episodes for those estimates, so that none need be set aside
 
     @property
     def learns_from_data(self) -> bool:
@@ -36,7 +37,7 @@ class DataSettings(Settings):
     def held_out_shares(self) -> tuple[float, float]:
         if not self.learns_from_data:
             return 0.0, 0.0
-        if not self.estimate_interval:
+        if not self.estimate_interval or self.estimate_data is not None:
             return self.held_out, 0.0
         return self.held_out, self.held_out or USUAL_HELD_OUT
 
@@ -77,3 +78,4 @@ class DataSettings(Settings):
             yield from self.idle(name, self.learns_from_data, "nothing is sampled")
         for name in ("held_out", "estimate_interval"):
             yield from self.idle(name, not self.learns_from_data, "this run samples its env")
+        yield from self.idle("estimate_data", not self.estimates_every, "nothing is estimated")

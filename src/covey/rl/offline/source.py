@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from covey.common.errors import ConfigError
 from covey.envs.agents.adapter import ONLY_AGENT, Cast
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import PolicyTrainer
+from covey.rl.data.fragment import DEFAULT_POLICY
+from covey.rl.data.log import Log
 from covey.rl.offline.data_set import DataSet
 from covey.rl.offline.loading import load
 from covey.rl.offline.summary import facts_of
@@ -23,6 +26,9 @@ class DataSource:
         self._known_format = known_format
         self._given = settings.observation_space, settings.action_space
         self.data = DataSet.of(settings.data_set, settings, "input_" if settings.learns_from_data else "prefill_from")
+        self.for_estimates: DataSet | None = None
+        if settings.estimates_every and settings.estimate_data is not None:
+            self.for_estimates = DataSet.of(settings.estimate_data, settings, "the input for estimates")
 
     @property
     def _lacks_spaces(self) -> bool:
@@ -60,6 +66,22 @@ class DataSource:
 
     def has_agents(self, cast: Cast) -> bool:
         return self._settings.multiagent.needs_agents or list(cast.spaces) != [ONLY_AGENT]
+
+    def episodes_for_estimates(self, policy: PolicyTrainer[Any, Any]) -> tuple[Log, float, float]:
+        """A log, and the range of its keys whose episodes may judge a policy while it learns."""
+        division = policy.division
+        assert policy.log and division
+        if not self.for_estimates:
+            return policy.log, division.for_verdict, division.first_trained_key
+        descriptions = {DEFAULT_POLICY: policy.description}
+        (steps,) = load(self.for_estimates, descriptions, None, [DEFAULT_POLICY], with_probabilities=True).values()
+        log = Log(steps, division.stretch)
+        if log.shares_episodes_with(division):
+            raise ConfigError(
+                f"{self.for_estimates} has episodes that the policy learns from, which would flatter it. Give other "
+                "episodes, or leave it out, and some of the training data is set aside for estimates."
+            )
+        return log, 0.0, 1.0
 
     def supply(self, policies: Mapping[str, PolicyTrainer[Any, Any]], seating: Seating | None) -> None:
         descriptions = {name: policy.description for name, policy in policies.items()}

@@ -15,7 +15,7 @@ from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
-from covey.compat.ray.rllib import names, resources, stored_config
+from covey.compat.ray.rllib import estimators, names, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
@@ -251,7 +251,8 @@ class Algorithm(PolicyMethods, Trainable):
         user_modules.stop_if_imported()
         trainer = self._ready()
         evaluates_itself = trainer.evaluates_next and bool(self.config.custom_evaluation_function)
-        if trainer.evaluates_next and not evaluates_itself:
+        reports_estimates = trainer.estimates_next and bool(self.config.get(estimators.OPTION))
+        if (trainer.evaluates_next and not evaluates_itself) or reports_estimates:
             self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
         iteration = trainer.iterate(may_evaluate=not evaluates_itself)
         self._note_new_weights()
@@ -267,8 +268,11 @@ class Algorithm(PolicyMethods, Trainable):
             evaluation,
             trainer.sampler.processes,
         )
+        if iteration.estimates and reports_estimates:
+            result.setdefault("evaluation", {}).update(estimators.metrics(self._base_config, iteration.estimates))
         if iteration.evaluation is not None:
             self.metrics.take_from(iteration.evaluation, ("evaluation", "env_runners"))
+        if iteration.evaluation is not None or reports_estimates:
             self._evaluation_ended(result["evaluation"])
         if evaluates_itself:
             result["evaluation"] = self.evaluate()["evaluation"]
@@ -302,8 +306,12 @@ class Algorithm(PolicyMethods, Trainable):
             if not isinstance(metrics, dict):
                 raise ConfigError(f"custom_evaluation_function must return a dict of metrics; got {brief(returned)}.")
             return self._evaluation_ended(results.under_both_names(metrics))
-        episodes = trainer.evaluate()
-        metrics = results.episode_metrics(episodes, len(episodes), trainer.settings, trainer.agents_report())
+        metrics = {}
+        if estimators.plays_env(self._base_config):
+            episodes = trainer.evaluate()
+            metrics = results.episode_metrics(episodes, len(episodes), trainer.settings, trainer.agents_report())
+        if self.config.get(estimators.OPTION):
+            metrics |= estimators.metrics(self._base_config, trainer.estimate())
         return self._evaluation_ended(metrics)
 
     def _evaluation_ended(self, metrics: Metrics) -> Metrics:

@@ -10,6 +10,13 @@ from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
 
 SAMPLER = "sampler"
 SPACES = "observation_space", "action_space"
+# Of every algorithm that can learn from a data set.
+OFFLINE_DATA: Mapping[str, tuple[str, ...]] = {
+    "input": ("input_",),
+    **dict.fromkeys(("input_config", "held_out", "estimate_interval", "estimate_data"), ()),
+    "off_policy_estimation_methods": (),
+}
+SHOWN_DEFAULTS: Config = {"input_config": {}, "off_policy_estimation_methods": None}
 
 
 def names_data(value: Any) -> bool:

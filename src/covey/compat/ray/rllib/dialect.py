@@ -5,7 +5,7 @@ import functools
 
 from covey.common.nested import Config, flatten, is_same
 from covey.common.spelled import Spellings
-from covey.compat.ray.rllib import options
+from covey.compat.ray.rllib import estimators, options
 from covey.compat.ray.rllib.callbacks.callbacks import callback_classes
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.departures import departures_fact
@@ -13,6 +13,7 @@ from covey.compat.ray.rllib.option_table import OptionTable
 from covey.compat.ray.rllib.policy_forms import in_plain_form
 from covey.compat.ray.rllib.validation import settings_from
 from covey.experiment.protocol import TrialKind
+from covey.experiment.result_keys import ResultKeys
 from covey.rl.settings import Settings
 from covey.trials.dialect import ADJUSTABLE, Dialect
 from covey.trials.kind import algorithm_kind, for_space
@@ -52,6 +53,9 @@ class RayDialect(Dialect):
     def facts(self, config: Config, settings: Settings) -> dict[str, str]:
         return departures_fact(self.spec.name, settings)
 
+    def result_keys(self, config: Config, usual: ResultKeys) -> ResultKeys:
+        return estimators.with_result_keys(usual, self.translated(config))
+
     def remark_on_learner(self, config: Config) -> str:
         framework = str(config.get("framework") or config.get("framework_str") or "torch").lower()
         if framework == "torch":
@@ -87,4 +91,7 @@ def _for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
     space = in_plain_form(space)
     if "multiagent" in space:
         space["multiagent"] = in_plain_form(space["multiagent"])
-    return for_space(kind, space)
+    if not space.get(estimators.OPTION):
+        return for_space(kind, space)
+    as_translated = {"estimate_interval": True} | ({} if estimators.plays_env(space) else {"evaluation_interval": None})
+    return for_space(kind, space | as_translated)[0], space

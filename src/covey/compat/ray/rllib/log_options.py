@@ -12,15 +12,12 @@ from covey.compat.ray.rllib.options import Supported, Unsupported
 UPDATES = "dataset_num_iters_per_learner"
 SUPPORTED: Supported = {
     "environment": dict.fromkeys(data_options.SPACES, ()),
-    "offline_data": {
-        "input": ("input_",),
-        **dict.fromkeys(("input_config", UPDATES, "held_out", "estimate_interval"), ()),
-    },
+    "offline_data": {**data_options.OFFLINE_DATA, UPDATES: ()},
 }
 TRAINING: Mapping[str, tuple[str, ...]] = dict.fromkeys(
     ("lr", "actor_lr", "critic_lr", "tau", "twin_q", "target_network_update_freq"), ()
 )
-SHOWN_DEFAULTS: Config = {"input_config": {}, UPDATES: None, "target_network_update_freq": 0}
+SHOWN_DEFAULTS: Config = {**data_options.SHOWN_DEFAULTS, UPDATES: None, "target_network_update_freq": 0}
 INERT = (
     *replay_options.INERT,
     Unsupported(

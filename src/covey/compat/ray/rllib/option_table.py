@@ -15,7 +15,7 @@ from covey.common.nested import Config, copy_containers, is_same
 from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import Placeholder
-from covey.compat.ray.rllib import data_options, names, options, other_libraries
+from covey.compat.ray.rllib import data_options, estimators, names, options, other_libraries
 from covey.compat.ray.rllib.connectors import plain_connectors
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
@@ -156,6 +156,8 @@ class OptionTable:
         for key in ("replay_buffer_config", "exploration_config"):
             if isinstance(group := result.get(key), Mapping) and isinstance(group.get("type"), Placeholder):
                 result[key] = {**group, "type": group["type"].__name__.rpartition(".")[2]}
+        if estimators.OPTION in result:
+            result[estimators.OPTION] = estimators.with_names(result[estimators.OPTION])
         for key in self.used_spaces(result):
             result[key] = plain_space(result[key], key)
         if "rl_module_spec" in result:

@@ -133,7 +133,7 @@ SHARED_BY_POLICIES = frozenset(
             "callbacks",
         ),
         *("reshape_rewards", "info_keys", "constraints", "warm_start", "warm_start_steps", "input"),
-        *("prefill_from", "correct", "correct_scale"),
+        *("prefill_from", "estimate_data", "correct", "correct_scale"),
         *SUPPORTED["offline_data"],
         *SUPPORTED["rollouts"].keys() - {"observation_filter", "observation_clip"},
         *(key for group in ("fault_tolerance", "evaluation", "resources", "reporting") for key in SUPPORTED[group]),
@@ -324,8 +324,12 @@ REFUSED = (
     ),
     Unsupported({"output": None}, "training writes no data set; `covey record` does"),
     Unsupported(
-        {"off_policy_estimation_methods": None, "offline_evaluation_interval": None, "num_offline_eval_runners": 0},
-        "a policy is evaluated in its env",
+        {"off_policy_estimation_methods": None},
+        "they need an algorithm that learns from a data set. `covey eval --data` judges any checkpoint by a log",
+    ),
+    Unsupported(
+        {"offline_evaluation_interval": None, "num_offline_eval_runners": 0},
+        "a policy is evaluated in its env, or by off_policy_estimation_methods",
     ),
     Unsupported(
         {

@@ -25,10 +25,7 @@ TRAINING: Mapping[str, tuple[str, ...]] = {
     "hindsight_share": (),
     "learn_while_sampling": (),
 }
-OFFLINE_DATA: Mapping[str, tuple[str, ...]] = {
-    "input": ("input_",),
-    **dict.fromkeys(("input_config", "prefill_from", "held_out", "estimate_interval"), ()),
-}
+OFFLINE_DATA = {**data_options.OFFLINE_DATA, "prefill_from": ()}
 NESTED = {"buffer_size": "replay_buffer_config/capacity"} | {
     name: f"replay_buffer_config/{name}"
     for name in (
@@ -91,7 +88,7 @@ def shown_defaults(defaults: Any) -> Config:
         "replay_buffer_config": {"type": PRIORITISED if replay.pop("prioritized_replay") else UNIFORM, **replay},
         "exploration_config": {key: value for key, value in exploration.items() if key == "type" or key in read},
         "input": data_options.SAMPLER,
-        "input_config": {},
+        **data_options.SHOWN_DEFAULTS,
     }
 
 

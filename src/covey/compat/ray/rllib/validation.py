@@ -8,7 +8,7 @@ from covey.common.errors import OptionError
 from covey.common.nested import Config, is_same, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
-from covey.compat.ray.rllib import options, other_libraries
+from covey.compat.ray.rllib import estimators, options, other_libraries
 from covey.compat.ray.rllib.env.policy_server_input import apply_server_input
 from covey.compat.ray.rllib.models import options as model_options
 from covey.compat.ray.rllib.models.specs import checked_module_spec
@@ -108,6 +108,9 @@ def _overrides(table: OptionTable, given: Config, base: Settings, name: str, own
 def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[str]]:
     raw_observations, defaults = bool(given.get("_disable_preprocessor_api")), table.default_config()
     notices = [] if table.spec.defaults.learns_from_data else list(apply_server_input(given, defaults["num_workers"]))
+    if table.supports(estimators.OPTION):
+        given["evaluation_config"] = _as_dict("evaluation_config", given.get("evaluation_config"))
+        notices += estimators.translate(given, defaults)
     spaces = {key: given.pop(key) for key in table.used_spaces(given)}
     notices += drop_unsupported(given, table.all_inert, table.all_refused)
     given |= spaces

@@ -15,10 +15,7 @@ OPTIONS = OptionTable(
     marwil.MARWIL,
     {
         "environment": dict.fromkeys(("observation_space", "action_space"), ()),
-        "offline_data": {
-            "input": ("input_",),
-            **dict.fromkeys(("input_config", "dataset_num_iters_per_learner", "held_out", "estimate_interval"), ()),
-        },
+        "offline_data": {**data_options.OFFLINE_DATA, "dataset_num_iters_per_learner": ()},
         "resources": {"num_learners": ("num_learner_workers",)},
         "training": {
             **gradient_options.OPTIMISER,
@@ -32,7 +29,7 @@ OPTIONS = OptionTable(
             {"bc_logstd_coeff": 0.0, "lambda": 1.0, "lambda_": 1.0}, "the loss takes whole returns, and no more"
         ),
     ),
-    shown_defaults={"input_config": {}},
+    shown_defaults=data_options.SHOWN_DEFAULTS,
     translate=data_options.translate,
 )
 
