@@ -84,6 +84,7 @@ def test_interleaved_episodes_are_logged_once_with_their_probabilities(policy, l
     assert run.policy.observation_space == policy.observation_space
 
 
+@pytest.mark.thorough
 def test_a_policy_from_a_table_logs_rows_that_train_its_successor(local_mode):
     rows = [f"{n},{('rain', 'sun')[n % 2]},{n % 7 / 2},{('wait', 'water', 'feed')[n % 3]},1,1\n" for n in range(60)]
     write("table.csv", f"episode,sky,warmth,action,reward,terminated\n{''.join(rows)}")

@@ -106,6 +106,7 @@ def test_a_memory_holds_the_random_action_that_was_taken(local_mode):
         assert np.flatnonzero(remembered).tolist() == [first, 4 + second]
 
 
+@pytest.mark.thorough
 def test_random_continuous_actions_span_the_bounds_and_have_no_probability():
     write("rules.py", "def idle(observation):\n    return [0.0]\n")
     arguments = "record", "Pendulum-v1", "--policy", "rules:idle", "--out", "logs", "--episodes", 1

@@ -181,6 +181,7 @@ def test_a_resume_is_exact_and_adds_no_step_again(option):
     assert same_bits(weights(resumed), weights(first))
 
 
+@pytest.mark.thorough
 def test_a_checkpoint_without_its_buffer_is_filled_again():
     expected = transitions_of(write_log(9), 3, 3)
     first = config_for_log(prefill_from="log.csv", store_buffer_in_checkpoints=False).build()
@@ -189,6 +190,7 @@ def test_a_checkpoint_without_its_buffer_is_filled_again():
     assert drawn_steps(resumed, expected) == expected.keys()
 
 
+@pytest.mark.thorough
 def test_the_filter_and_the_atoms_start_from_the_log():
     steps = [step for episode in write_log(9) for step in episode]
     trainer = policy_trainer(
@@ -220,6 +222,7 @@ def test_fit_learns_from_the_log_within_its_warm_up():
     assert covey.load_run(run.path).policy.act([0]) == 17
 
 
+@pytest.mark.thorough
 def test_in_self_play_the_learner_gets_the_steps_of_every_seat():
     log = recorded(TIC_TAC_TOE, episodes=10)
     algorithm = small("DQN", env=TIC_TAC_TOE, prefill_from=log, self_play=True).build()
@@ -231,6 +234,7 @@ def test_a_run_from_before_these_settings_is_the_same_run():
     assert essentials({"gamma": 0.9, "data": None}) == essentials({"gamma": 0.9}) != essentials({"data": "logs"})
 
 
+@pytest.mark.thorough
 def test_rllibs_mixture_goes_on_in_the_env(capfd):
     _, (result,) = trained(small("DQN", input={"sampler": 0.5, recorded("CartPole-v1", episodes=20): 0.5}), 1)
     assert result["episodes_total"] > 0

@@ -66,6 +66,7 @@ def test_what_the_log_cannot_tell_is_nan(capfd):
 
 
 @pytest.mark.parametrize("metric", [None, "evaluation/off_policy_estimator/dm/v_target"])
+@pytest.mark.thorough
 def test_a_search_ranks_by_episodes_that_were_set_aside(metric):
     config = config_with({"dm": {"type": DirectMethod}}, evaluation_config={"input": "train.csv"})
     config.training(lr=tune.grid_search([0.0, 0.02])).debugging(seed=1)
@@ -76,6 +77,7 @@ def test_a_search_ranks_by_episodes_that_were_set_aside(metric):
     assert 50 < best.metrics["estimate"]["episodes"] < 110
 
 
+@pytest.mark.thorough
 def test_a_copy_of_the_training_log_is_refused():
     config = config_with(config_class=BCConfig, evaluation_config={"input": "copy.csv"})
     shutil.copy("train.csv", "copy.csv")
