@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from pathlib import Path
+from typing import ClassVar
 
 import gymnasium
 import minigrid  # noqa: F401 (it registers its envs)
@@ -11,43 +12,36 @@ import pyarrow as arrow
 from pyarrow import parquet
 
 import covey
-from covey.algorithms import SAC
+from covey.algorithms import PPO
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
 DOOR_KEY, LANDER = "minigrid:MiniGrid-DoorKey-5x5-v0", "LunarLanderContinuous-v3"
 RANDOM_SHARE = 0.2
-HALF_TRAINED = 50  # the mean return of the lander's last episodes. Random play gets -200, and a trained policy 280
+HALF_TRAINED = 40  # the mean return of the lander's last episodes. Random play gets -200, and a trained policy 280
 
 
-class Logging(gymnasium.Wrapper):
-    """It adds each step to `rows`."""
+class LoggingLander(gymnasium.Wrapper):
+    """All copies add each whole episode's steps to `episodes`."""
 
-    def __init__(self, env, rows):
-        super().__init__(env)
-        self._rows, self._episode, self._step, self._observation = rows, -1, 0, None
+    episodes: ClassVar[list] = []
+
+    def __init__(self):
+        super().__init__(gymnasium.make(LANDER))
 
     def reset(self, **how):
         self._observation, info = super().reset(**how)
-        self._episode, self._step = self._episode + 1, 0
+        self._rows = []
         return self._observation, info
 
     def step(self, action):
         following, reward, terminated, truncated, info = super().step(action)
-        self._rows.append(
-            {"episode": self._episode, "t": self._step, "obs": self._observation.tolist(), "action": action.tolist()}
-            | {"reward": float(reward), "terminated": bool(terminated), "truncated": bool(truncated)}
-            | {"next_obs": following.tolist()}
-        )
-        self._observation, self._step = following, self._step + 1
+        ending = {"terminated": bool(terminated), "truncated": bool(truncated), "next_obs": following}
+        self._rows.append({"obs": self._observation, "action": action.copy(), "reward": float(reward), **ending})
+        self._observation = following
+        if terminated or truncated:
+            self.episodes.append(self._rows)
         return following, reward, terminated, truncated, info
-
-
-_lander_rows = []
-
-
-def logging_lander():
-    return Logging(gymnasium.make(LANDER), _lander_rows)
 
 
 def detuned(observation):
@@ -86,20 +80,13 @@ def noisy_battery(folder, weeks=300):
 
 
 def lander_replay(folder):
-    """Every whole episode of a run of SAC, until it is half trained."""
+    """Every whole episode of a run of PPO, until it is half trained."""
     path = folder / "lander.parquet"
     if path.exists():
         return path
-
-    def is_half_trained(progress):
-        first = _lander_rows[-1]["episode"] - 10
-        rewards = [row["reward"] for row in _lander_rows if first <= row["episode"] < first + 10]
-        return first >= 0 and sum(rewards) / 10 >= HALF_TRAINED
-
     with tempfile.TemporaryDirectory() as runs:
-        how = {"steps": 200_000, "seed": 0, "callbacks": [is_half_trained], "storage_path": runs, "verbose": 0}
-        covey.fit(SAC(updates_per_step=0.25), logging_lander, **how)
-    start = max(number for number, row in enumerate(_lander_rows) if row["episode"] == row["t"] == 0)
-    rows = _lander_rows[start:]  # the steps before those were checks of the env
-    parquet.write_table(arrow.Table.from_pylist([row for row in rows if row["episode"] < rows[-1]["episode"]]), path)
+        how = {"steps": 500_000, "seed": 0, "storage_path": runs, "verbose": 0}
+        covey.fit(PPO(), LoggingLander, callbacks=[lambda progress: progress.mean_return >= HALF_TRAINED], **how)
+    rows = [{"episode": number, **row} for number, episode in enumerate(LoggingLander.episodes) for row in episode]
+    parquet.write_table(arrow.Table.from_pylist(rows), path)
     return path

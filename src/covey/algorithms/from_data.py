@@ -71,14 +71,17 @@ class AlgorithmWithCritics(BC):
         decay: Whether the learning rate falls in a straight line to a twentieth of its value over the run's `steps`.
             A schedule is left as it is.
         target_rate: The share of the way that the target networks move to the learned ones after each gradient step.
+        weight_penalty: It keeps the networks from learning the log's luck by heart. This multiplies a strength that
+            follows from the log, and is greatest where that is short and noisy, and has episodes of one step.
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu")
     held_out: HeldOutShare = USUAL_HELD_OUT
     decay: bool = True
     target_rate: Share = 0.05
+    weight_penalty: Amount = 1.0
 
-    _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "target_rate": "tau"}
+    _paths: ClassVar[Mapping[str, str]] = {**BC._paths, "target_rate": "tau", "weight_penalty": "weight_penalty"}
 
     def _config(self, job: Job) -> Config:
         config = super()._config(job)
@@ -117,7 +120,7 @@ class CQL(AlgorithmWithCritics):
         conservatism: The weight of that penalty. More of it keeps the policy closer to the log.
     """
 
-    conservatism: Amount | None = None
+    conservatism: Amount = 0.3
 
     _spec: ClassVar = cql.CQL
     _paths: ClassVar[Mapping[str, str]] = {**AlgorithmWithCritics._paths, "conservatism": "min_q_weight"}

@@ -23,8 +23,18 @@ from covey.envs.actions import ActionShape, action_shape, continuous_spread
 from covey.envs.spaces import gymnasium_space
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data.fragment import Fragment
+from covey.rl.gradient_step import Terms
 from covey.rl.learner import EVERYTHING, Parts
-from covey.rl.off_policy.from_log import ADAM_EPSILON, KERNELS, LogSettings, LogTrainer, copied
+from covey.rl.off_policy.from_log import (
+    ADAM_EPSILON,
+    KERNELS,
+    WEIGHT_TERM,
+    LogSettings,
+    LogTrainer,
+    copied,
+    value_statistics,
+    weight_penalty,
+)
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses
 from covey.rl.policy.architectures import ActorWithCritics, QNetwork
 from covey.rl.policy.body import Body
@@ -35,7 +45,6 @@ from covey.rl.schedules import Schedule, schedule_conflicts
 from covey.rl.setting_types import Amount, Count, Limited, Positive, Whole
 
 LOG_STD_RANGE = -5.0, 2.0
-DISCRETE_WEIGHT, CONTINUOUS_WEIGHT = 1.0, 5.0
 STATISTICS = ("critic_loss", "cql_loss", "log_likelihood", "mean_q", "min_q", "max_q", "grad_gnorm")
 _OF_ACTOR = ("twin_q", "actor_lr", "alpha_lr", "num_actions", "bc_iters", "initial_alpha", "target_entropy")
 _GREEDY, _SAMPLING = Exploration(temperature=0.0), Exploration()
@@ -43,7 +52,7 @@ _GREEDY, _SAMPLING = Exploration(temperature=0.0), Exploration()
 
 @dataclass(frozen=True)
 class CQLSettings(LogSettings):
-    min_q_weight: Amount | None = None  # of the penalty. By default it suits the kind of action
+    min_q_weight: Amount = 0.3  # of the penalty, in the critics' unit
     temperature: Positive = 1.0  # of the penalty's soft maximum, in the critics' unit
     # For continuous actions
     num_actions: Count = 10  # that the penalty draws from the policy, and again uniformly
@@ -51,11 +60,6 @@ class CQLSettings(LogSettings):
     initial_alpha: Annotated[float, Interval(gt=0, lt=math.inf)] = 1.0
     target_entropy: Annotated[float, Interval(gt=-math.inf, lt=math.inf)] | Literal["auto"] | None = "auto"
     alpha_lr: Amount | Schedule | None = None
-
-    def penalty_weight(self, actions: ActionShape) -> float:
-        if self.min_q_weight is not None:
-            return self.min_q_weight
-        return CONTINUOUS_WEIGHT if actions.continuous else DISCRETE_WEIGHT
 
     def entropy_target(self, actions: ActionShape) -> float:
         return self.target_entropy if isinstance(self.target_entropy, float | int) else -float(actions.continuous)
@@ -95,13 +99,19 @@ def _soft_maximum(scores: Array, temperature: float) -> Array:
     return best[:, 0] + temperature * xp.log(xp.sum(xp.exp((scores - best) / temperature), 1))
 
 
-def _statistics(q_values: Array, critic_loss: Array, penalty: Array, log_likelihood: Array) -> dict[str, Array]:
-    of_values = {"mean_q": xp.mean(q_values), "min_q": xp.min(q_values), "max_q": xp.max(q_values)}
-    return {"critic_loss": critic_loss, "cql_loss": penalty, "log_likelihood": log_likelihood} | of_values
+def _critic_terms(critic: nn.Module, square_error: Array, penalty: Array, penalty_strength: Floats) -> Terms:
+    """The paper weighs its penalty against half of the mean square error."""
+    of_weights = weight_penalty(critic, xp.Input(penalty_strength)[0], square_error)
+    return {"the critic's loss": square_error / 2, "the penalty": penalty, WEIGHT_TERM: of_weights / 2}
 
 
 def discrete_losses(
-    settings: CQLSettings, shape: ActionShape, network: QNetwork, target: QNetwork, batch: Replayed
+    settings: CQLSettings,
+    shape: ActionShape,
+    penalty_strength: Floats,
+    network: QNetwork,
+    target: QNetwork,
+    batch: Replayed,
 ) -> ReplayLosses:
     next_actions = network.best_actions(network.scores(batch.next_observations), batch.next_masks)
     next_q = target.picked(target.scores(batch.next_observations, next_actions), next_actions)[:, 0]
@@ -109,17 +119,17 @@ def discrete_losses(
         scores = network.scores(batch.observations, batch.actions)
     logged_q = network.picked(scores, batch.actions)[:, 0]
     errors = logged_q - xp.stop_gradient(batch.rewards + batch.discounts * next_q)
-    critic_loss = xp.mean(xp.square(errors)) / 2
+    critic_loss = batch.mean(xp.square(errors))
 
     # The penalty lowers the best of the allowed options, and raises the logged one, in each of the action's choices.
     gaps = xp.zeros((len(errors),))
     for number, q_values in enumerate(xp.split(nn.masked(scores[:, :, 0], batch.masks), shape.choices)):
         gaps += _soft_maximum(q_values, settings.temperature) - nn.pick(q_values, batch.actions[:, number, None])
-    penalty = xp.mean(gaps)
+    penalty = batch.mean(gaps)
 
-    terms = {"the critic's loss": critic_loss, "the penalty": settings.penalty_weight(shape) * penalty}
-    statistics = _statistics(logged_q, critic_loss, penalty, -penalty / settings.temperature)
-    return ReplayLosses({"network": terms}, statistics, errors)
+    terms = _critic_terms(network, critic_loss, settings.min_q_weight * penalty, penalty_strength)
+    statistics = {"critic_loss": critic_loss, "cql_loss": penalty, "log_likelihood": -penalty / settings.temperature}
+    return ReplayLosses({"network": terms}, statistics | value_statistics(batch, logged_q), errors)
 
 
 def _policy(outputs: Array) -> nn.SquashedGaussian:
@@ -136,6 +146,7 @@ def _repeated(inputs: Inputs, times: int) -> Inputs:
 def continuous_losses(
     settings: CQLSettings,
     shape: ActionShape,
+    penalty_strength: Floats,
     is_copying: Floats,
     network: ActorWithCritics,
     target: ActorWithCritics,
@@ -161,27 +172,32 @@ def continuous_losses(
     log_densities = xp.permute_dims(log_densities.reshape(2 * count, -1), (1, 0)) + math.log(2 * count)
     with nn.training():
         all_q = network.q_values(_repeated(observations, 1 + 2 * count), xp.concat([batch.actions, drawn, uniform], 0))
-    by_optimiser, critic_losses, penalties, logged = {}, [], [], []
-    for name, q_values in zip(settings.critics, all_q, strict=True):
+    by_optimiser: dict[str, Terms] = {}
+    critic_losses, penalties, logged = [], [], []
+    for name, critic, q_values in zip(settings.critics, network.q, all_q, strict=True):
         q_values = xp.permute_dims(q_values.reshape(1 + 2 * count, -1), (1, 0))
         logged.append(q_values[:, 0])
         best = _soft_maximum(q_values[:, 1:] - settings.temperature * log_densities, settings.temperature)
-        critic_losses.append(xp.mean(xp.square(logged[-1] - targets)) / 2)
-        penalties.append(xp.mean(best - logged[-1]))
-        weighted = settings.penalty_weight(shape) * penalties[-1]
-        by_optimiser[name] = {"the critic's loss": critic_losses[-1], "the penalty": weighted}
+        critic_losses.append(batch.mean(xp.square(logged[-1] - targets)))
+        penalties.append(batch.mean(best - logged[-1]))
+        weighted = settings.min_q_weight * penalties[-1]
+        by_optimiser[name] = _critic_terms(critic, critic_losses[-1], weighted, penalty_strength)
 
     # The actor seeks value and entropy, whose weight rises while the entropy is below its target.
     actions, logs = policy.sample(batch.noise[1])
-    log_likelihood = xp.mean(policy.log_probability(batch.actions))
-    value = xp.mean(functools.reduce(xp.minimum, network.q_values(observations, actions)))
+    log_likelihood = batch.mean(policy.log_probability(batch.actions))
+    value = batch.mean(functools.reduce(xp.minimum, network.q_values(observations, actions)))
     gain = xp.lerp(value, log_likelihood, xp.Input(is_copying)[0])
-    by_optimiser["policy"] = {"the actor's loss": xp.stop_gradient(xp.exp(log_alpha)) * xp.mean(logs) - gain}
-    shortfall = xp.stop_gradient(xp.mean(logs) + settings.entropy_target(shape))
+    by_optimiser["policy"] = {"the actor's loss": xp.stop_gradient(xp.exp(log_alpha)) * batch.mean(logs) - gain}
+    shortfall = xp.stop_gradient(batch.mean(logs) + settings.entropy_target(shape))
     by_optimiser[TEMPERATURE] = {"the temperature's loss": -log_alpha * shortfall}
 
-    means = xp.mean(xp.stack(critic_losses)), xp.mean(xp.stack(penalties))
-    return ReplayLosses({**by_optimiser}, _statistics(logged[0], *means, log_likelihood), logged[0] - targets)
+    statistics = {
+        "critic_loss": xp.mean(xp.stack(critic_losses)),
+        "cql_loss": xp.mean(xp.stack(penalties)),
+        "log_likelihood": log_likelihood,
+    }
+    return ReplayLosses(by_optimiser, statistics | value_statistics(batch, logged[0]), logged[0] - targets)
 
 
 class CQLTrainer(LogTrainer[CQLSettings]):
@@ -189,13 +205,13 @@ class CQLTrainer(LogTrainer[CQLSettings]):
         settings, actions = self.settings, self.description.actions
         self._is_copying = np.zeros(1, np.float32)
         if not actions.continuous:
-            losses = functools.partial(discrete_losses, settings, actions)
+            losses = functools.partial(discrete_losses, settings, actions, self._penalty_strength)
             method = Method(losses, Parts(with_targets=EVERYTHING), STATISTICS, ADAM_EPSILON)
             return ReplayLearner(settings, self.description, self.resources, self.threads, method)
         critics: dict[str, tuple[str, ...]] = {name: (f"{name}.",) for name in settings.critics}
         optimisers = {"policy": ("policy.",), TEMPERATURE: (TEMPERATURE,), **critics}
         method = Method(
-            functools.partial(continuous_losses, settings, actions, self._is_copying),
+            functools.partial(continuous_losses, settings, actions, self._penalty_strength, self._is_copying),
             Parts(optimisers, tuple(f"{name}." for name in critics)),
             STATISTICS,
             ADAM_EPSILON,

@@ -11,11 +11,22 @@ from annotated_types import Interval
 
 from covey import array as xp
 from covey import nn
+from covey.common.arrays import Floats
 from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.data import moments
+from covey.rl.gradient_step import Terms
 from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 from covey.rl.learner import Parts
-from covey.rl.off_policy.from_log import ADAM_EPSILON, KERNELS, LogSettings, LogTrainer, copied
+from covey.rl.off_policy.from_log import (
+    ADAM_EPSILON,
+    KERNELS,
+    WEIGHT_TERM,
+    LogSettings,
+    LogTrainer,
+    copied,
+    value_statistics,
+    weight_penalty,
+)
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses
 from covey.rl.policy.architectures import ACTION_CENTRES, ACTION_SPREADS, PolicyWithValueAndCritics
 from covey.rl.policy.body import Body
@@ -52,7 +63,11 @@ def describe_policy(settings: IQLSettings, spaces: PolicySpaces) -> PolicyDescri
 
 
 def losses(
-    settings: IQLSettings, network: PolicyWithValueAndCritics, target: PolicyWithValueAndCritics, batch: Replayed
+    settings: IQLSettings,
+    penalty_strength: Floats,
+    network: PolicyWithValueAndCritics,
+    target: PolicyWithValueAndCritics,
+    batch: Replayed,
 ) -> ReplayLosses:
     """All are taken before any weight changes."""
     logged_q = xp.stop_gradient(functools.reduce(xp.minimum, target.q_values(batch.observations, batch.actions)))
@@ -64,35 +79,35 @@ def losses(
 
     # A state's value is an upper expectile of its logged actions' values, and so leans towards the best of them.
     advantages = logged_q - values
-    value_loss = xp.mean(xp.where(advantages < 0, 1 - settings.expectile, settings.expectile) * xp.square(advantages))
+    sides = xp.where(advantages < 0, 1 - settings.expectile, settings.expectile)
+    value_loss = batch.mean(sides * xp.square(advantages))
 
     # An action's value is its reward, and the value of the state that it led to.
     errors = [q - (batch.rewards + batch.discounts * next_values) for q in all_q]
-    critic_losses = [xp.mean(xp.square(error)) for error in errors]
+    critic_losses = [batch.mean(xp.square(error)) for error in errors]
 
     # The policy copies the logged actions, and the better ones the more. With a beta of 0 it copies all alike.
-    scale = xp.maximum(xp.sqrt(xp.mean(xp.square(advantages))), LEAST_ADVANTAGE)
+    scale = xp.maximum(xp.sqrt(batch.mean(xp.square(advantages))), LEAST_ADVANTAGE)
     weights = xp.stop_gradient(xp.exp(xp.minimum(settings.beta * advantages / scale, math.log(MOST_WEIGHT))))
     log_probabilities = policy.log_probability(batch.actions)
-    policy_loss = -xp.mean(weights * log_probabilities)
+    policy_loss = -batch.mean(weights * log_probabilities)
 
-    by_optimiser = {
-        "policy": {"the policy's loss": policy_loss},
+    strength = xp.Input(penalty_strength)[0]
+    by_optimiser: dict[str, Terms] = {
+        "policy": {"the policy's loss": policy_loss, WEIGHT_TERM: weight_penalty(network.policy, strength)},
         "value": {"the state value's loss": value_loss},
-        **{name: {"the critic's loss": loss} for name, loss in zip(settings.critics, critic_losses, strict=True)},
     }
+    for name, critic, loss in zip(settings.critics, network.q, critic_losses, strict=True):
+        by_optimiser[name] = {"the critic's loss": loss, WEIGHT_TERM: weight_penalty(critic, strength, loss)}
     statistics = {
         "policy_loss": policy_loss,
         "critic_loss": xp.mean(xp.stack(critic_losses)),
         "vf_loss": value_loss,
-        "log_likelihood": xp.mean(log_probabilities),
-        "entropy": xp.mean(policy.entropy()),
-        "effective_share": xp.square(xp.mean(weights)) / xp.maximum(xp.mean(xp.square(weights)), 1e-30),
-        "mean_q": xp.mean(all_q[0]),
-        "min_q": xp.min(all_q[0]),
-        "max_q": xp.max(all_q[0]),
+        "log_likelihood": batch.mean(log_probabilities),
+        "entropy": batch.mean(policy.entropy()),
+        "effective_share": xp.square(batch.mean(weights)) / xp.maximum(batch.mean(xp.square(weights)), 1e-30),
     }
-    return ReplayLosses({**by_optimiser}, statistics, errors[0])
+    return ReplayLosses(by_optimiser, statistics | value_statistics(batch, all_q[0]), errors[0])
 
 
 class IQLTrainer(LogTrainer[IQLSettings]):
@@ -102,7 +117,12 @@ class IQLTrainer(LogTrainer[IQLSettings]):
             name: (f"{name}.",) for name in ("policy", "value", *settings.critics)
         }
         with_targets = (*(f"{name}." for name in settings.critics), ACTION_CENTRES, ACTION_SPREADS)
-        method = Method(functools.partial(losses, settings), Parts(optimisers, with_targets), STATISTICS, ADAM_EPSILON)
+        method = Method(
+            functools.partial(losses, settings, self._penalty_strength),
+            Parts(optimisers, with_targets),
+            STATISTICS,
+            ADAM_EPSILON,
+        )
         return ReplayLearner(settings, self.description, self.resources, self.threads, method)
 
     def _rates_at(self, steps: int) -> Sequence[float]:
@@ -110,9 +130,9 @@ class IQLTrainer(LogTrainer[IQLSettings]):
         own_rates = settings.actor_lr, settings.value_lr, *[settings.critic_lr] * len(settings.critics)
         return [settings.rate(own, steps) for own in own_rates]
 
-    def _measure_scales(self) -> None:
+    def _measure_scales(self, mean_reward: float, fading: float) -> None:
         """A log's amounts may fill only a sliver of their bounds, or have no bounds."""
-        super()._measure_scales()
+        super()._measure_scales(mean_reward, fading)
         assert self.data
         shape = self.description.actions
         if not shape.continuous:

@@ -8,6 +8,9 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
+from covey import array as xp
+from covey import nn
+from covey.array import Array
 from covey.common.arrays import Doubles, Ints
 from covey.common.errors import ConfigError, DivergenceError
 from covey.common.notices import notify
@@ -16,12 +19,12 @@ from covey.rl.data import moments
 from covey.rl.data.discounts import discounts_of, horizon_problem
 from covey.rl.data.fragment import Fragment
 from covey.rl.data.log import CHUNK_ROWS
-from covey.rl.data.replay_buffer import Transitions
+from covey.rl.data.replay_buffer import NO_FILTER, Transitions
 from covey.rl.data.steps import Steps
 from covey.rl.kernels import LOGS
-from covey.rl.kernels.layout import COUNT, DISCOUNT, DURATION, MEAN, OWN_REWARD, REWARD, SQUARES, TERMINATES, WEIGHT
+from covey.rl.kernels.layout import DISCOUNT, DURATION, MEAN, OWN_REWARD, REWARD, TERMINATES, WEIGHT
 from covey.rl.model_settings import ModelSettings, weight_count
-from covey.rl.off_policy.learner import ReplayLearner
+from covey.rl.off_policy.learner import Replayed, ReplayLearner
 from covey.rl.off_policy.settings import Share
 from covey.rl.offline.settings import USUAL_HELD_OUT, DataSettings, HeldOutShare
 from covey.rl.policy.architectures import VALUE_CENTRE, VALUE_UNIT
@@ -33,8 +36,10 @@ from covey.rl.settings import COPIES_OF_WEIGHTS
 from covey.rl.streams import Purpose, stream
 from covey.store.state import State
 
-KERNELS = LOGS, "covey.rl.kernels.updates"
+KERNELS = LOGS, "covey.rl.kernels.log_batches", "covey.rl.kernels.updates"
 ADAM_EPSILON = 1e-8
+WEIGHT_PENALTY = 0.3  # for a log of one step
+WEIGHT_TERM = "the penalty on the weights"
 NETWORKS = 4  # the most that either algorithm trains
 REWARD_ROUNDING = 1e-6  # relative to the values. Rewards that vary by less are taken for constant
 
@@ -51,6 +56,7 @@ class LogSettings(DataSettings):
     critic_lr: Amount | Schedule | None = None
     tau: Share = 0.005
     twin_q: bool = True
+    weight_penalty: Amount = 1.0  # times what suits the log
 
     @property
     def critics(self) -> list[str]:
@@ -93,21 +99,40 @@ class LogSettings(DataSettings):
                 yield f"{name} has no effect: it is an option of PPO's networks."
 
 
+def weight_penalty(module: nn.Module, strength: Array, noise: Array | float = 1.0) -> Array:
+    """It keeps a network from learning a log's luck by heart. `noise` is the mean square of the network's errors.
+
+    It grows with the root of that, as in the square-root lasso (Belloni et al. 2011), so an exact log feels none.
+    """
+    matrices = [weight for weight in module.variables().values() if weight.is_trained and weight.ndim > 1]
+    squares = xp.sum(xp.stack([xp.sum(xp.square(matrix)) for matrix in matrices]))
+    return xp.stop_gradient(strength * xp.sqrt(xp.asarray(noise))) * squares
+
+
+def value_statistics(batch: Replayed, q_values: Array) -> dict[str, Array]:
+    return {"mean_q": batch.mean(q_values), "min_q": xp.min(q_values), "max_q": xp.max(q_values)}
+
+
 OwnSettings = TypeVar("OwnSettings", bound=LogSettings)
 
 
 class LogTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
-    """Each update draws its steps evenly from the episodes that are not held out.
+    """Each update draws its steps from the episodes that are not held out.
 
     Critics learn how far a value lies from a centre, in a unit. The log sets both, so that one set of options serves
     rewards of any size and sign. The best policy stays what it was, since the centre is taken off each target's reward
     only as far as the next value does not bring it back.
+
+    A step whose reward lies many units out is drawn that many times as often, and counts that much less. The losses
+    keep their means, and a rare reward no longer comes as a blow to one batch among many.
     """
 
     def __init__(self, settings: OwnSettings, description: PolicyDescription, resources: Resources) -> None:
+        self._penalty_strength = np.zeros(1, np.float32)  # for `weight_penalty`
         super().__init__(settings, description, resources)
         self._rng = np.random.default_rng(stream(settings.seed, Purpose.MINIBATCHES))
         self._rows: Ints = np.zeros(0, np.int64)  # those that it learns from
+        self._chances: Doubles = np.zeros(1)  # before each of those, and after the last, the running sum of them
         self._has_durations = False
         self._rate = math.nan
         rows = settings.train_batch_size
@@ -117,7 +142,6 @@ class LogTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
             np.zeros((rows, description.actions.width), np.float32),
             np.zeros((4, rows), np.float32),
         )
-        self._batch.facts[WEIGHT] = 1
 
     def _rates_at(self, steps: int) -> Sequence[float]:
         """Of each optimiser. The last is a critic's."""
@@ -135,52 +159,75 @@ class LogTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         first_durations = steps.facts[self._rows[:CHUNK_ROWS], DURATION]
         if self._has_durations and (problem := horizon_problem(self.settings.gamma, first_durations)):
             notify(problem, topic="horizon")
+        mean_reward, fading = self._means()
         if not self.learner.get_variable(VALUE_UNIT)[0]:  # else its weights were trained on the scales that it has
-            self._measure_scales()
+            self._measure_scales(mean_reward, fading)
+        # What the penalty takes from one value is passed on to those before it, over 1 / fading steps.
+        self._penalty_strength[0] = WEIGHT_PENALTY * self.settings.weight_penalty * fading / math.sqrt(len(self._rows))
+        self._chances = self._running_chances()
 
     def _chunks(self) -> Iterator[Ints]:
         for start in range(0, len(self._rows), CHUNK_ROWS):
             yield self._rows[start : start + CHUNK_ROWS]
 
-    def _rewards_and_discounts(self, rows: Ints) -> tuple[Doubles, Doubles]:
-        """A step that terminates its episode has a discount of 0."""
+    def _outcomes(self, rows: Ints, centre: float) -> tuple[Doubles, Doubles]:
+        """The rewards for values that are counted from `centre`, and the discounts, which are 0 at an episode's end."""
         assert self.data
         facts = self.data.facts[rows]
         discounts = discounts_of(self.settings.gamma, facts[:, DURATION] if self._has_durations else None, len(rows))
-        return self.settings.clipped(facts[:, OWN_REWARD]), np.where(facts[:, TERMINATES], 0, discounts)
+        discounts = np.where(facts[:, TERMINATES], 0, discounts)
+        return self.settings.clipped(facts[:, OWN_REWARD]) - (1 - discounts) * centre, discounts
 
-    def _measure_scales(self) -> None:
-        """The centre is the one value that best stands for all states, and the unit is the TD error that it leaves."""
-        rewards_sum = lost_sum = 0.0
-        for rewards, discounts in map(self._rewards_and_discounts, self._chunks()):
+    def _means(self) -> tuple[float, float]:
+        """The mean reward, and the mean share of the next value that a step's discount takes."""
+        rewards_sum = fading_sum = 0.0
+        for rows in self._chunks():
+            rewards, discounts = self._outcomes(rows, 0.0)
             rewards_sum += math.fsum(rewards.tolist())
-            lost_sum += math.fsum((1 - discounts).tolist())
-        if not lost_sum:
+            fading_sum += math.fsum((1 - discounts).tolist())
+        if not fading_sum:
             raise ConfigError(
                 f"No episode of the log terminates, and with gamma={self.settings.gamma:g} no step is discounted, so "
                 "values would grow without end. Set gamma below 1, or mark the steps that end an episode for good."
             )
-        centre, errors = rewards_sum / lost_sum, moments.empty(1)
-        for rewards, discounts in map(self._rewards_and_discounts, self._chunks()):
-            errors = moments.merged(errors, moments.of((rewards - (1 - discounts) * centre)[:, None]))
-        unit = math.sqrt(errors[SQUARES, 0] / errors[COUNT, 0] + errors[MEAN, 0] ** 2)
-        if unit <= REWARD_ROUNDING * abs(rewards_sum) / len(self._rows):
-            unit = abs(rewards_sum) / len(self._rows) or 1.0
+        return rewards_sum / len(self._rows), fading_sum / len(self._rows)
+
+    def _measure_scales(self, mean_reward: float, fading: float) -> None:
+        """The centre is the one value that best stands for all states, and the unit is the TD error that it leaves."""
+        centre = mean_reward / fading
+        squares = sum(math.fsum(np.square(self._outcomes(rows, centre)[0]).tolist()) for rows in self._chunks())
+        unit = math.sqrt(squares / len(self._rows))
+        if unit <= REWARD_ROUNDING * abs(mean_reward):
+            unit = abs(mean_reward) or 1.0
         self.learner.set_variable(VALUE_CENTRE, np.array([centre], np.float32))
         self.learner.set_variable(VALUE_UNIT, np.array([unit], np.float32))
 
-    def _draw(self) -> Transitions:
+    def _scale(self, name: str) -> float:
+        return float(self.learner.get_variable(name)[0])
+
+    def _running_chances(self) -> Doubles:
         assert self.data
-        data, description, batch = self.data, self.description, self._batch
-        rows = self._rows[np.sort(self._rng.integers(len(self._rows), size=len(batch.actions)))]
-        stack = description.body.frames
-        for side, frames in enumerate((data.frames(rows, stack), data.frames_after(rows, stack))):
-            batch.masks[side] = frames[:, -1, description.mask]
-            batch.observations[side] = description.network_inputs(frames, self.filter_moments)
-        batch.actions[:] = data.actions(rows)
-        rewards, discounts = self._rewards_and_discounts(rows)
-        batch.facts[REWARD] = rewards - (1 - discounts) * float(self.learner.get_variable(VALUE_CENTRE)[0])
-        batch.facts[DISCOUNT] = discounts
+        centre, unit = self._scale(VALUE_CENTRE), self._scale(VALUE_UNIT)
+        sums, last = self.data.scratch((len(self._rows) + 1,), np.float64), 0
+        for rows in self._chunks():
+            chances = np.maximum(np.abs(self._outcomes(rows, centre)[0]) / unit, 1)
+            sums[last + 1 : last + 1 + len(rows)] = sums[last] + np.cumsum(chances)
+            last += len(rows)
+        return sums
+
+    def _draw(self) -> Transitions:
+        from covey.rl.kernels import log_batches
+
+        assert self.data
+        description, batch, sums = self.description, self._batch, self._chances
+        places = np.searchsorted(sums[:-1], sums[-1] * np.sort(self._rng.random(len(batch.actions))), "right") - 1
+        rows = self._rows[places]
+        filtered = self.filter_moments if description.filters_observations else NO_FILTER
+        scaling = np.ascontiguousarray(filtered[MEAN]), moments.divisor(filtered), description.observation_clip
+        steps = self.data.words.view(np.float32), self.data.facts
+        log_batches.gather(*steps, rows, *scaling, description.mask.start, *batch[:3])
+        batch.facts[REWARD], batch.facts[DISCOUNT] = self._outcomes(rows, self._scale(VALUE_CENTRE))
+        batch.facts[WEIGHT] = sums[-1] / len(self._rows) / (sums[places + 1] - sums[places])
         return batch
 
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
