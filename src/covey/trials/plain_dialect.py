@@ -113,6 +113,8 @@ class PlainDialect(Dialect):
         of_run = {key: value for key, value in config.items() if key not in (*self._names, PLANNED_STEPS)}
         if issubclass(self._class, BC) and job.workers == 1:  # the default, which needs no notice
             del of_run["num_workers"]
+        if self.spec.defaults.learns_from_data and job.workers == 1:
+            of_run["num_workers"] = 0  # or the default would be reported as a setting without effect
         if config.get("constraints"):
             of_run["constraint_ramp_steps"] = max(1, int(RAMP_SHARE * job.steps))
         return config_of(self.algorithm(config), job) | of_run

@@ -186,7 +186,7 @@ def continuous_losses(
     # The actor seeks value and entropy, whose weight rises while the entropy is below its target.
     actions, logs = policy.sample(batch.noise[1])
     log_likelihood = batch.mean(policy.log_probability(batch.actions))
-    value = batch.mean(functools.reduce(xp.minimum, network.q_values(observations, actions)))
+    value = batch.mean(functools.reduce(xp.minimum, network.q_values(observations, actions))[:, 0])
     gain = xp.lerp(value, log_likelihood, xp.Input(is_copying)[0])
     by_optimiser["policy"] = {"the actor's loss": xp.stop_gradient(xp.exp(log_alpha)) * batch.mean(logs) - gain}
     shortfall = xp.stop_gradient(batch.mean(logs) + settings.entropy_target(shape))

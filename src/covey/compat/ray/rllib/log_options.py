@@ -15,7 +15,7 @@ SUPPORTED: Supported = {
     "offline_data": {**data_options.OFFLINE_DATA, UPDATES: ()},
 }
 TRAINING: Mapping[str, tuple[str, ...]] = dict.fromkeys(
-    ("lr", "actor_lr", "critic_lr", "tau", "twin_q", "target_network_update_freq"), ()
+    ("lr", "actor_lr", "critic_lr", "tau", "twin_q", "weight_penalty", "target_network_update_freq"), ()
 )
 SHOWN_DEFAULTS: Config = {**data_options.SHOWN_DEFAULTS, UPDATES: None, "target_network_update_freq": 0}
 INERT = (
