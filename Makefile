@@ -6,7 +6,7 @@ COMPILE := "import sys; sys.path.append('tests'); import support; support.compil
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-fewer-steps bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-fewer-steps bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-estimates bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -129,6 +129,10 @@ bench-search: .venv/.installed
 bench-auto: .venv/.installed
 	$(BIN)/pip install -q popgym minigrid gym-invmgmt gymnasium-robotics "gymnasium[box2d,mujoco]" "mujoco<3.4"
 	$(BIN)/python benchmarks/auto.py $(ONLY)
+
+bench-estimates: .venv/.installed
+	$(BIN)/pip install -q -e ".[offline]" "gymnasium[box2d]"
+	$(BIN)/python benchmarks/estimates.py
 
 bench-coverage: .venv/.installed
 	$(BIN)/python benchmarks/intervals.py
