@@ -67,6 +67,7 @@ nav:
       - Training with covey.fit: fit.md
       - Your own networks, losses and algorithms: own-mathematics.md
       - Is it better than what I have?: auto.md
+      - From a CSV file to a policy: from-a-log.md
       - Why it does not learn: diagnosis.md
       - Envs: envs.md
       - Commands and experiment files: commands.md
@@ -79,6 +80,7 @@ nav:
       - Heuristics and logs: offline.md
       - Data sets: data-sets.md
       - Recording a log: recording.md
+      - Estimates from a log: estimates.md
       - Faster envs: fast-envs.md
       - Slow simulators: slow-simulators.md
       - Simulators in other programs: http.md

@@ -163,7 +163,6 @@ def auto_from_log(
     if verbose:
         lines = [
             *(line for line in result.estimate.lines() if line[0] != "Policy"),
-            ("Load", f"covey.load_policy({str(result.path)!r}).act(row)"),
             ("Report", str(result.report)),
         ]
         open_screen().block(f"Done in {duration(time.monotonic() - began)}", lines)

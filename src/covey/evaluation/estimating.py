@@ -54,9 +54,12 @@ def estimate(
     if division and log.shares_episodes_with(division):
         last_key, which = division.for_verdict, "held out from training and from the search"
     elif division or not _may_know_log(stored, state):
-        last_key, which = 1.0, "that are new to the policy"
+        last_key, which = 1.0, "all new to the policy"
     else:
-        last_key, which = float(state.get("data") != [steps.count, steps.checksum]), "that it may have learned from"
+        last_key, which = (
+            float(state.get("data") != [steps.count, steps.checksum]),
+            "which the policy may have learned from",
+        )
     if not last_key:
         raise ConfigError(LEARNED_FROM_ALL)
     episodes = LoggedEpisodes(log, description, 0, last_key, VERDICT_STEPS)
@@ -94,10 +97,10 @@ def _about_episodes(found: Estimates, available: int, log: Log, which: str) -> s
     elif log.horizon == 1:
         text = f"{counted(available, 'single decision')}, {which}"
     else:
-        text = f"{available:,} of up to {log.horizon:,} steps, {which}"
+        text = f"{counted(available, 'episode')} of up to {log.horizon:,} steps, {which}"
     if 0 < found.episodes < available:
         text += f". A random {found.episodes:,} were used, to limit the time and the memory"
-    return f"{text}."
+    return f"It rests on {text}."
 
 
 def _as_report(found: Estimates, title: str, checkpoint: Path, remarks: list[tuple[str, str]]) -> LogEstimate:
@@ -115,5 +118,7 @@ def _as_report(found: Estimates, title: str, checkpoint: Path, remarks: list[tup
         coverage=found.coverage if found.is_usable else None,
         obstacle=found.obstacle,
         left_out=found.left_out,
+        unfinished=found.unfinished,
+        later_reward=found.later_reward,
         remarks=remarks,
     )

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from covey.common.wording import listed
 from covey.report.confirmation import latest_confirmation
 from covey.report.text import block_text, interval_text, table_lines
 from covey.search.statistics import Estimate
@@ -42,6 +43,8 @@ class LogEstimate:
         coverage: The share of the policy's steps at which the log has tried its action.
         obstacle: Why the log cannot tell what the policy would earn. There are then no `returns`.
         left_out: Why each other method does not apply.
+        unfinished: The share of the policy's episodes that would outlast the `horizon`, where that is no time limit.
+        later_reward: Their mean reward at the last step that is counted.
     """
 
     title: str
@@ -54,6 +57,8 @@ class LogEstimate:
     coverage: float | None
     obstacle: str = ""
     left_out: dict[str, str] = field(default_factory=dict)
+    unfinished: float = 0.0
+    later_reward: float = 0.0
     remarks: list[tuple[str, str]] = field(default_factory=list)
 
     @property
@@ -80,9 +85,12 @@ class LogEstimate:
         """How the policy compares with the log: "better", "worse" or "cannot tell"."""
         if self.gain is None or self._methods_disagree:
             return CANNOT_TELL
-        if self.gain.low > self._rounding:
+        # The steps that are not counted must not be able to turn the result round.
+        if self.gain.low > self._rounding and self.later_reward >= 0:
             return BETTER
-        return WORSE if self.gain.high < -self._rounding else CANNOT_TELL
+        if self.gain.high < -self._rounding and (self.later_reward < 0 or not self.unfinished):
+            return WORSE
+        return CANNOT_TELL
 
     @property
     def verdict(self) -> str:
@@ -97,6 +105,11 @@ class LogEstimate:
             f"{opening}: its mean return is estimated at {interval_text(self.policy_return)}, against "
             f"{interval_text(self.log_return)}. The difference is {interval_text(self.gain, is_signed=True)}."
         )
+        if self.unfinished:
+            text += (
+                f" That counts only {self.horizon:,} steps, since the log has no longer episode. About "
+                f"{self.unfinished:.0%} of the policy's would go on, so its whole return may be far from this."
+            )
         if self._methods_disagree:
             text += " The methods disagree, so the probabilities are wrong or the observation lacks something."
         return text
@@ -118,8 +131,8 @@ class LogEstimate:
             share = math.floor(100 * self.coverage + 1e-6)
             lines.append(("Covers", f"The log has tried the policy's action at {share}% of the policy's steps."))
         for reason in dict.fromkeys(self.left_out.values()):
-            methods = " and ".join(METHOD_NAMES[method] for method, why in self.left_out.items() if why == reason)
-            lines.append(("Unused", f"{methods[0].upper()}{methods[1:]}, since {reason}."))
+            methods = [METHOD_NAMES[method] for method, why in self.left_out.items() if why == reason]
+            lines.append(("Methods", f"It leaves out {listed(methods)}, since {reason}."))
         lines += [(heading, text) for heading, text in self.remarks]
         return [*lines, ("Assumes", ASSUMPTION)] if self.gains else lines
 

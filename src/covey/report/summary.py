@@ -151,6 +151,8 @@ def why_unranked(trials: Sequence[TrialRecord], metric: str) -> str:
     if any(metric in trial.latest for trial in trials):
         hint = " That is so until an episode ends: train for longer, or set a horizon." if "episode" in metric else ""
         return f"{metric} is NaN, or not a number, in every trial.{crash_hint(trials, metric) or hint}"
+    if metric.startswith("estimate/"):
+        return "no trial has an estimate of its return from the log. Set estimate_interval, or evaluate in an env."
     group = "evaluation/"
     if metric.startswith(group) and not any(key.startswith(group) for trial in trials for key in trial.latest):
         return f"no trial has been evaluated yet, so none has {metric!r}."

@@ -19,6 +19,7 @@ from covey.search.spaces import is_grid
 from covey.store.segments import copy_checkpoint
 from covey.store.state import write_state
 from covey.trials.agent_results import RATING
+from covey.trials.catalogue import ALGORITHMS, spec_named
 from covey.trials.closing_lines import closing_lines
 from covey.trials.description import describe
 from covey.trials.dialect import Dialect
@@ -78,7 +79,8 @@ def for_space(kind: TrialKind, space: Config) -> tuple[TrialKind, Config]:
     if data not in (None, "sampler") and not callable(data):  # then no episode is sampled. A function makes a server
         reward = "evaluation/episode_reward_mean"
         columns = {"timesteps_total": "steps", LIKELIHOOD: "log-likelihood", reward: "eval"}
-        metric = LIKELIHOOD
+        # DQN and its like have no likelihood. The summary then says how to get a score.
+        metric = SCORE if kind.name in ALGORITHMS and LIKELIHOOD not in spec_named(kind.name).statistics else LIKELIHOOD
         if space.get("estimate_interval"):
             columns |= {ESTIMATED_RETURN: "estimate", COVERAGE: "coverage", SCORE: "score"}
             metric = SCORE

@@ -94,6 +94,18 @@ def test_episodes_that_a_policy_has_learned_from_cannot_judge_it(algorithm_class
     assert run.estimate(offers("other.csv", rows=200, seed=1), columns=INDEPENDENT).episodes == 200
 
 
+def test_a_policy_that_only_puts_off_its_costs_past_the_longest_episode_is_not_called_better(local_mode):
+    rng, rows = np.random.default_rng(0), ["episode,obs,action,reward,done"]
+    for episode in range(300):
+        waits = rng.geometric(0.5) - 1
+        rows += [f"{episode},{step % 2},wait,-1,0" for step in range(waits)] + [f"{episode},{waits % 2},pay,-50,1"]
+    Path("debts.csv").write_text("\n".join(rows))
+    Path("waits.csv").write_text(f"{rows[0]}\n" + "0,0,wait,-1,0\n0,1,wait,-1,0\n" * 50 + "0,0,pay,-50,1")
+    run = trained(BC, "waits.csv", steps=5000, columns=None)
+    found = run.estimate("debts.csv")
+    assert found.gain.low > 0 and found.unfinished == pytest.approx(1) and found.outcome == "cannot tell"
+
+
 def test_where_a_log_is_too_short_for_estimates_a_search_still_has_a_winner(local_mode):
     run = trained(data=offers(rows=25), steps=1000, beta=search.grid([0.0, 3.0]))
     assert run.trials[0].score == run.history[-1].statistics["log_likelihood"]
@@ -120,7 +132,9 @@ def test_options_that_a_log_has_no_use_for_are_refused(command, message):
 def test_a_policy_from_an_env_is_judged_by_a_recording_unless_it_has_memory(local_mode):
     invoke("record", "CartPole-v1", "--policy", "random", "--episodes", "600", "--out", "random")
     run = covey.fit(PPO(), "CartPole-v1", steps=1, seed=1, verbose=0)
-    found, played = run.estimate("random"), run.evaluate(episodes=200).means["return"]
+    found = run.estimate("random")
+    played = covey.evaluate(run.path, episodes=200, max_steps=found.horizon).means["return"]
+    assert found.unfinished > 0.5 and f"counts only {found.horizon} steps" in found.verdict
     assert found.policy_return.low < played.high and played.low < found.policy_return.high
     with pytest.raises(ConfigError, match="it has memory"):
         covey.fit(PPO(memory=8), "CartPole-v1", steps=1, seed=1, verbose=0).estimate("random")

@@ -293,6 +293,9 @@ class _Content:
         shown = in_order[:MOST_ROWS]
         parameters = list(dict.fromkeys(name for trial in shown for name in trial.written_parameters))[:MOST_PARAMETERS]
         columns = {key: self._label(key) for key in self._candidates}
+        for key in self._candidates[1:]:  # a run on a log has no return
+            if all(math.isnan(as_number(trial.latest.get(key))) for trial in shown):
+                del columns[key]
         columns |= {
             key: ("eval " * key.startswith("evaluation/")) + label_of(key) for key in self._kpis[: 2 * MOST_KPIS]
         }

@@ -20,6 +20,7 @@ LONGEST_EPISODE = 1000
 FEW_EPISODES = 25
 FEWEST_TO_DIVIDE = 10
 KEPT_KEYS = 1024
+ALIKE_BY_CHANCE = 0.05  # of two logs' episodes. Short ones with rounded numbers recur
 TELLING_KEYS = 30  # if so many of a log's keys would be among the kept ones, and none is, the log is a new one
 
 
@@ -110,10 +111,10 @@ class Log:
         return found[:count]
 
     def shares_episodes_with(self, division: Division) -> bool:
-        """Whether it may hold any that the policy has learned from, or was chosen by."""
+        """Whether it may hold those that the policy has learned from, or was chosen by."""
         kept = division.least_keys
         ours = self.least_keys(division.for_verdict, np.nextafter(kept[-1], 1), 4 * KEPT_KEYS)
-        if np.isin(ours, kept).any():
+        if np.isin(ours, kept).sum() > ALIKE_BY_CHANCE * len(ours):
             return True
         return len(kept) == KEPT_KEYS and len(ours) < TELLING_KEYS and division.for_verdict > 0
 

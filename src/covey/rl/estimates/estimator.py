@@ -17,6 +17,7 @@ from covey.rl.estimates.neighbours import Neighbours, feature_scales
 from covey.rl.estimates.sample import Actions, Sample
 
 MOST_BLUR = 1.0
+MOST_UNFINISHED = 0.05  # of the policy's episodes
 LEAST_COVERAGE = 0.9
 FEWEST_EPISODES = 10
 FEWEST_EFFECTIVE_EPISODES = 40
@@ -106,7 +107,9 @@ class Estimator:
             if not gains:
                 return Estimates(*known, left_out[FITTED_Q])
         methods = {name: ByMethod(self._plus_log(gain).interval(), gain.interval()) for name, gain in gains.items()}
-        return Estimates(*known, "", methods, left_out)
+        if self.sample.has_time_limit or fit.last_share < self._fit_of_log.last_share + MOST_UNFINISHED:
+            return Estimates(*known, "", methods, left_out)
+        return Estimates(*known, "", methods, left_out, fit.last_share, fit.last_reward / fit.last_share)
 
     def _plus_log(self, gain: _Uncertain) -> _Uncertain:
         log = self._log

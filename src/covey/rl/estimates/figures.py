@@ -33,6 +33,8 @@ class Estimates:
     obstacle: str = ""  # why the log cannot tell. There are then no `methods`
     methods: dict[str, ByMethod] = field(default_factory=dict)  # the one to trust most comes first
     left_out: dict[str, str] = field(default_factory=dict)  # why each other method is not among them
+    unfinished: float = 0.0  # the share of the policy's episodes that would outlast the log's longest, if it matters
+    later_reward: float = 0.0  # the mean reward at their last counted step
 
     @property
     def is_usable(self) -> bool:

@@ -36,6 +36,8 @@ class Fitted:
     gain: float = 0.0
     squared_distances: float = 0.0  # to the logged steps that stand for the policy's
     moves: float = 0.0
+    last_share: float = 0.0  # of the episodes, which reach the horizon
+    last_reward: float = 0.0  # what that step adds to the value
 
     @property
     def correction(self) -> float:
@@ -132,6 +134,8 @@ class FittedQ:
                 values = stage.weights.average(targets)
                 now = sample.rows_by_time[time]
                 fit.errors[now], fit.is_known[now] = targets[now] - values[now], stage.is_known[now]
+                if time == sample.horizon - 1:
+                    fit.last_share, fit.last_reward = float(visits.sum()), float(visits @ values)
                 if time == times[len(times) // 2]:
                     self._add_errors(fit, stage, visits, targets)
                     self._add_stakes(fit, stage.is_known, visits, targets, values)

@@ -9,6 +9,7 @@ from covey.common.arrays import Array, Doubles, Floats, Ints
 
 OFTEN = 5  # times that an observation occurs
 MOSTLY = 0.75  # of the steps
+FEWEST_AT_LIMIT = 3  # episodes
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Sample:
     @functools.cached_property
     def horizon(self) -> int:
         return int(self.times.max()) + 1
+
+    @functools.cached_property
+    def has_time_limit(self) -> bool:
+        """Whether episodes pile up at the horizon, which is otherwise just the length of the luckiest."""
+        by_length = np.bincount(np.bincount(self.episodes))
+        return bool(by_length[-1] >= FEWEST_AT_LIMIT and by_length[-1] > by_length[-2])
 
     @functools.cached_property
     def rows_by_time(self) -> list[Ints]:
