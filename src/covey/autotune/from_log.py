@@ -148,7 +148,7 @@ def auto_from_log(
     probe = _probe(algorithm_class(**fixed))
     if probe.episodes * fixed.get("held_out", USUAL_HELD_OUT) < FEWEST_EPISODES:
         notify(f"The log has {counted(probe.episodes, 'episode')}, which may be too few for a verdict.")
-    left = None if seconds is None else seconds - (time.monotonic() - began)
+    left = None if seconds is None else round(seconds - (time.monotonic() - began))
     searched: dict[str, Any] = {key: search.grid(values) for key, values in grids.items()}
     run = fit(
         algorithm_class(**fixed, **searched),
