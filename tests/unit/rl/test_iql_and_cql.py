@@ -79,6 +79,7 @@ def test_iql_finds_each_states_expectile_and_the_best_actions_at_any_scale(expec
     assert policy.act_batch(OBSERVATIONS)[1:] == [1, 1]
 
 
+@pytest.mark.thorough
 def test_with_a_beta_of_0_iql_copies_the_log():
     assert chain(IQL, beta=0).probabilities_batch(OBSERVATIONS) == pytest.approx(np.tile(SHARES, (3, 1)), abs=0.03)
 
@@ -119,7 +120,7 @@ def test_a_batch_is_the_logs_steps_and_its_weights_undo_the_frequent_draws_of_a_
     assert np.mean(batch.facts[WEIGHT] * (rewards[drawn] > 0)) == pytest.approx(share, rel=0.1)
 
 
-@pytest.mark.parametrize("kind", [IQL, CQL])
+@pytest.mark.parametrize("kind", [IQL, thorough(CQL)])
 def test_it_learns_within_an_action_mask(kind):
     policy = fitted(kind, None, 150, data=recorded(Masked, episodes=60), gamma=0.5).policy
     env = Masked({})

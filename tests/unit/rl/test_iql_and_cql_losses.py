@@ -13,6 +13,7 @@ from toy_envs import AnySpaces
 
 from covey import array as xp
 from covey import nn
+from covey.nn.distributions import SQUASH_EPSILON
 from covey.rl.kernels.layout import ERROR
 
 ROWS, DRAWS, STRENGTH, UNIT = 40, 3, 0.01, 2.5
@@ -87,7 +88,7 @@ def continuous_cql(config, space, online, target, now, later, masks, actions, re
         means, log_stds = layers(online, "policy", x).chunk(2, 1)
         normal = Normal(means, log_stds.clamp(-5, 2).exp())
         raw = means + normal.stddev * noise
-        return raw.tanh(), (normal.log_prob(raw) + 2 * raw.cosh().log()).sum(-1)
+        return raw.tanh(), (normal.log_prob(raw) - (1 - raw.tanh() ** 2 + SQUASH_EPSILON).log()).sum(-1)
 
     def q(weights, name, x, actions):
         return layers(weights, name, torch.cat([x.expand(*actions.shape[:-1], -1), actions], -1))[..., 0]

@@ -175,6 +175,7 @@ def continuous_losses(
     by_optimiser: dict[str, Terms] = {}
     critic_losses, penalties, logged = [], [], []
     for name, critic, q_values in zip(settings.critics, network.q, all_q, strict=True):
+        assert isinstance(critic, nn.Module)
         q_values = xp.permute_dims(q_values.reshape(1 + 2 * count, -1), (1, 0))
         logged.append(q_values[:, 0])
         best = _soft_maximum(q_values[:, 1:] - settings.temperature * log_densities, settings.temperature)

@@ -223,9 +223,18 @@ class LogTrainer(PolicyTrainer[OwnSettings, ReplayLearner]):
         places = np.searchsorted(sums[:-1], sums[-1] * np.sort(self._rng.random(len(batch.actions))), "right") - 1
         rows = self._rows[places]
         filtered = self.filter_moments if description.filters_observations else NO_FILTER
-        scaling = np.ascontiguousarray(filtered[MEAN]), moments.divisor(filtered), description.observation_clip
-        steps = self.data.words.view(np.float32), self.data.facts
-        log_batches.gather(*steps, rows, *scaling, description.mask.start, *batch[:3])
+        log_batches.gather(
+            self.data.words.view(np.float32),
+            self.data.facts,
+            rows,
+            np.ascontiguousarray(filtered[MEAN]),
+            moments.divisor(filtered),
+            description.observation_clip,
+            description.mask.start,
+            batch.observations,
+            batch.masks,
+            batch.actions,
+        )
         batch.facts[REWARD], batch.facts[DISCOUNT] = self._outcomes(rows, self._scale(VALUE_CENTRE))
         batch.facts[WEIGHT] = sums[-1] / len(self._rows) / (sums[places + 1] - sums[places])
         return batch

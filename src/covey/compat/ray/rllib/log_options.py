@@ -29,13 +29,13 @@ INERT = (
             "learning_starts": 0,
             "training_intensity": None,
         },
-        "there is no replay buffer, and each update draws evenly from the whole data set",
+        "there is no replay buffer, and each update draws from the whole data set",
     ),
 )
 REFUSED = (
     gradient_options.OTHER_EXPLORATION,
     Unsupported({"n_step": 1}, "the later steps of a log were chosen by another policy, so a target takes one reward"),
-    Unsupported({"prioritized_replay": False}, "each update draws evenly from the whole data set"),
+    Unsupported({"prioritized_replay": False}, "the chances of a draw follow from the rewards, and never change"),
 )
 NEW_STATISTICS = {**replay_options.NEW_STATISTICS, "critic_loss": ("critic_loss", "qf_loss")}
 
