@@ -198,6 +198,6 @@ def test_a_models_arguments_can_be_searched():
 
 def test_what_would_not_be_run_is_refused():
     with pytest.raises(ConfigError, match="defines custom_loss"):
-        tiny(model={"custom_model": type("Lossy", (Plain,), {"custom_loss": print})}).build()
+        small("DQN", model={"custom_model": type("Lossy", (Plain,), {"custom_loss": lambda *given: 0})}).build()
     with pytest.raises(ConfigError, match="needs PPO or its like"):
         small("DQN", rl_module_spec=OWN_MODULE).build()

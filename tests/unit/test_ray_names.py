@@ -86,7 +86,7 @@ def test_a_lacking_constant_gives_no_wrong_answer():
     [
         ("rllib.algorithms.dreamerv3", "DreamerV3Config", "lists the algorithms that it has"),
         ("train.torch", "TorchTrainer", "Ray Train is not supported"),
-        ("rllib.core.learner.torch.torch_learner", "TorchLearner", "no loss, learner or training step"),
+        ("rllib.core.learner.torch.torch_learner", "TorchLearner", "own-mathematics.md"),
         ("tune.search.ax", "AxSearch", "Use OptunaSearch"),
         ("tune.stopper.stopper", "TimeoutStoper", "'TimeoutStopper'"),
     ],

@@ -77,8 +77,10 @@ class Stored:
         return seats
 
     def policy_name(self, wanted: Any) -> str:
-        """Without one that is wanted: the only one, or the only one that was being trained."""
+        """Without one that is wanted: the exported one, the only one, or the only one that was being trained."""
         names = list(self.state["policies"])
+        if wanted is None:
+            wanted = self.manifest.get("exported_policy")
         if wanted is None and len(found := self.state.get("trained") or names) == 1:
             return str(found[0])
         if wanted is not None and str(wanted) in names:

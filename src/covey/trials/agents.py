@@ -104,7 +104,11 @@ def as_script(given: Any, role: str, config: Config) -> Script:
         return Script(code)
     if inspect.isclass(code) and hasattr(code, "compute_actions"):
         if any(base.__name__.startswith(("TorchPolicy", "TFPolicy", "NetworkPolicy")) for base in code.__mro__):
-            raise OptionError(f"{role} is {code.__name__}, and covey runs no loss of yours. Leave it out.", "policies")
+            raise OptionError(
+                f"{role} is {code.__name__}, and covey runs no policy class that is built on RLlib's own. "
+                "docs/own-mathematics.md shows how to add a term to a loss, and how to write an algorithm.",
+                "policies",
+            )
         return PolicyClassScript(code, config)
     if config:
         raise OptionError(f"{role} is a script, which takes no config. Use functools.partial.", "policies")

@@ -35,6 +35,7 @@ SAMPLED_KEYS = (
     *_step_keys("sampled"),
 )
 TRAINED_KEYS = _step_keys("trained")
+OF_MODEL = "model/"  # begins the names of what a model reports itself
 LIKELIHOOD = "log_likelihood"  # of a data set's actions
 
 
@@ -107,7 +108,9 @@ def under_both_names(metrics: Metrics) -> Metrics:
 
 def _old_form(report: PolicyReport) -> Metrics:
     error = report.statistics.get("mean_td_error", report.statistics.get("mean_absolute_td_error"))
-    return {"learner_stats": report.statistics} | ({} if error is None else {"mean_td_error": error})
+    of_model = {name: value for name, value in report.statistics.items() if name.startswith(OF_MODEL)}
+    built_in = {name: value for name, value in report.statistics.items() if name not in of_model}
+    return {"learner_stats": built_in} | unflatten(of_model) | ({} if error is None else {"mean_td_error": error})
 
 
 def _new_form(report: PolicyReport, dialect: Dialect) -> Metrics:

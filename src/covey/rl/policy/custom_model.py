@@ -58,6 +58,7 @@ def is_adapter(module_class: Any) -> bool:
     An adapter is also told the `action_space`, gets images unscaled, and may get the `previous` action and reward.
     It may have a `distribution(outputs)`, whose result has `sample`, `mode`, `log_prob`, `entropy` and `kl`.
     If it `has_greedy_pass`, it is run within `acting_greedily()` wherever the policy does not explore.
+    If it `has_own_loss`, each gradient step lowers its `own_loss`, and `take_statistics` says what that has reported.
     """
     return getattr(module_class, "__module__", "").startswith(ADAPTERS)
 

@@ -33,16 +33,18 @@ _NEVER_CALLED_ON_PLAIN_MODULES = {
 def check_hooks(module_class: Any, config: Mapping[str, Any]) -> None:
     """Of a class that is to be trained. For an adapter, they are those of the class that it wraps."""
     never_called = _NEVER_CALLED
+    called_by_adapter: tuple[str, ...] = ()
     if is_adapter(module_class):
+        called_by_adapter = ("custom_loss", "metrics") if config.get("runs_losses") else ()
         module_class = config.get("model_class") or object
     else:
         never_called = _NEVER_CALLED | _NEVER_CALLED_ON_PLAIN_MODULES
-    methods = _users_methods(module_class)
+    methods = {name: own for name, own in _users_methods(module_class).items() if name not in called_by_adapter}
     for name in _LOSSES:
         if name in methods:
             raise ConfigError(
-                f"{module_class.__name__} defines {name}, but covey runs no loss of yours. Remove the method to train "
-                "without it."
+                f"{module_class.__name__} defines {name}, which covey would never call. It runs only the custom_loss "
+                "of a TorchModelV2, in an algorithm without a replay buffer. See docs/own-mathematics.md for others."
             )
     called = {name for method in methods.values() for name in method.__code__.co_names}
     for name, instead in never_called.items():

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +20,31 @@ from covey.rl.policy.towers import Tower
 NamedWeights = Mapping[str, NDArray[Any]]
 
 
+class LossRows(NamedTuple):
+    """A minibatch, for a module that has a loss of its own."""
+
+    inputs: Inputs
+    next_inputs: Inputs | None  # of what followed each row
+    shares: Array  # of each row in a mean. Those of padding are 0
+    columns: Mapping[str, Array]  # by name, whatever else the algorithm knows of each row
+
+
 class UsersPolicy(Protocol):
     """`with_torch/custom.py` has it."""
 
     has_distribution: bool  # of its own, so that its outputs mean something only to that
     has_greedy_pass: bool
+    has_own_loss: bool
 
     def __call__(self, inputs: Inputs) -> Outputs: ...
 
     def distribution(self, heads: Array) -> nn.Distribution: ...
+
+    def own_loss(self, built_in: Array, rows: LossRows) -> Array:
+        """What it makes of the algorithm's loss, which must come from its last pass."""
+
+    def take_statistics(self) -> dict[str, float]:
+        """What its own loss has reported since the last call."""
 
     def drawn(self, heads: Array, is_greedy: bool) -> Array:
         """Outputs from which covey's own distribution is certain to give the action that the module's has drawn."""
@@ -76,6 +92,11 @@ class Network(nn.Module, abc.ABC):
     @property
     def has_own_distribution(self) -> bool:
         return bool(self._users_policy and self._users_policy.has_distribution)
+
+    @property
+    def with_own_loss(self) -> UsersPolicy | None:
+        """The user's module, if it has a loss of its own."""
+        return self._users_policy if self._users_policy and self._users_policy.has_own_loss else None
 
     @property
     def explores_by_itself(self) -> bool:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,20 @@ class Weights(dict[str, Floats]):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Weights":
         return Weights({name: weight.copy() for name, weight in self.items()}, self.filter_moments)
+
+
+class Assessment(NamedTuple):
+    """What a network makes of some observations."""
+
+    outputs: Floats
+    values: Floats  # no columns unless they were asked for
+    masks: Floats  # no columns if the env has no action mask
+
+
+class Decision(NamedTuple):
+    actions: list[Any]
+    rows: Floats  # the same actions, on the policy's own scale
+    assessment: Assessment
 
 
 class Policy:
@@ -151,8 +165,8 @@ class Policy:
         if agent_id is not None and self.has_memory:
             if agent_id not in self._agents_memories:
                 self._agents_memories[agent_id] = self._new_memory(1)
-            actions, _ = self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)
-            return self._as_given(observations, actions)[0]
+            decision = self._act(self._encode(observations), self._agents_memories[agent_id], explore, rewards)
+            return self._as_given(observations, decision.actions)[0]
         if self._is_shared and self.has_memory:
             notify("This policy has memory, and played several agents. To play more than one, give act() an agent_id.")
         return self.act_batch(observations, explore, rewards)[0]
@@ -171,8 +185,8 @@ class Policy:
         """An action for each observation, as `act` gives it. Each place in the batch has its own memory."""
         observations = list(observations)
         raw = self._encode(observations)
-        actions, _ = self._act(raw, self._kept_memory(len(raw)), explore, rewards)
-        return self._as_given(observations, actions)
+        decision = self._act(raw, self._kept_memory(len(raw)), explore, rewards)
+        return self._as_given(observations, decision.actions)
 
     def _as_given(self, observations: Sequence[Any], actions: list[Any]) -> list[Any]:
         """The env's or the log's actions. Those of a policy that corrects a rule are amounts to add to the rule's."""
@@ -195,7 +209,13 @@ class Policy:
         """The `value` of each observation."""
         if self._description.state_size:
             raise ConfigError("This policy's critic is centralised, so one agent's observation has no value by itself.")
-        outputs, values, allowed = self._looked_at(observations, with_values=True)
+        return self._greedy_values(self._looked_at(observations, with_values=True))
+
+    def _greedy_values(self, assessment: Assessment) -> Floats:
+        """Where each option has a value, the first choice's best is the whole action's."""
+        outputs, values, allowed = assessment
+        if not values.size:
+            return np.full(len(outputs), math.nan, np.float32)
         if values.ndim == 1 or values.shape[1] == 1:
             return values.reshape(-1)
         options = self._choose(outputs, allowed, False).astype(int)
@@ -234,29 +254,26 @@ class Policy:
             raise ConfigError(
                 "Q values come from DQN, CQL or SAC, for discrete actions. This policy has only value(observation)."
             )
-        outputs, values, allowed = self._looked_at(observations, with_values=True)
+        return self._q_values(self._looked_at(observations, with_values=True))
+
+    def _q_values(self, assessment: Assessment) -> Floats:
+        outputs, values, allowed = assessment
         q_values: Floats = np.where(allowed_options(outputs, allowed), values, -np.inf).astype(np.float32)
         if (factor := self._description.head.gap_factor) != 1:
             best = q_values.max(axis=1, keepdims=True)
             q_values = best - (best - q_values) / factor
         return q_values
 
-    def _looked_at(self, observations: Iterable[Any], with_values: bool) -> tuple[Floats, Floats, Floats]:
-        """The network's outputs and values, and the action masks."""
+    def _looked_at(self, observations: Iterable[Any], with_values: bool) -> Assessment:
         raw = self._encode(observations)
         rows = self._kept_memory(len(raw)).next_rows(slice(None), self._filtered(raw))
         outputs, values, _ = self._inference(rows, with_values)
-        return outputs, values, raw[:, self._encoder.mask]
+        return Assessment(outputs, values, raw[:, self._encoder.mask])
 
     def _greedy_rows(self, frames: Floats) -> Floats:
         """Rows of actions, for raw frames as (rows, stack, width)."""
         outputs, _, _ = self._inference(self._description.network_inputs(frames.copy(), self._filter_moments))
         return self._choose(outputs, frames[:, -1, self._encoder.mask], False)
-
-    def _greedy_value(self, raw: Floats, outputs: Floats, values: Floats) -> float:
-        """`values` holds one number, or one for each option. The first choice's best is the whole action's."""
-        option = int(self._choose(outputs, raw[:, self._encoder.mask], False)[0, 0]) if values.size > 1 else 0
-        return float(values.flat[option])
 
     def export(self, path: str | os.PathLike[str], *, rows: int | None = None) -> None:
         """Write an ONNX model that maps a batch of raw observations to the greedy actions.
@@ -307,8 +324,7 @@ class Policy:
         explore: bool,
         rewards: Sequence[float] | None,
         with_value: bool = False,
-    ) -> tuple[list[Any], float | None]:
-        """The actions, and the first one's value if that is asked for."""
+    ) -> Decision:
         frames = self._filtered(raw)
         allowed = raw[:, self._encoder.mask]
         if self._description.body.sees_reward and not memory.is_fresh.all():
@@ -321,23 +337,28 @@ class Policy:
         outputs, values, state = self._inference(rows, with_value, noise_seed)
         chosen = self._choose(outputs, allowed, explore)
         memory.remember(slice(None), rows, chosen, state)
-        return list(self._decode(chosen)), self._greedy_value(raw, outputs, values) if with_value else None
+        return Decision(list(self._decode(chosen)), chosen, Assessment(outputs, values, allowed))
 
     def _initial_state(self) -> list[Array]:
         return self._new_memory(1).as_state()
 
     def _step(
         self, observation: Any, state: Sequence[Any] | None, explore: bool, reward: float | None, info: Any
-    ) -> tuple[Any, list[Array], float]:
-        """The action, the next state and the value, for callers that keep the state themselves."""
+    ) -> tuple[Decision, list[Array]]:
+        """The decision and the next state, for callers that keep the state themselves."""
         raw = self._encode([self._joined(observation, info)])
         memory, has_value = self._new_memory(1), not self._description.state_size
         if self.has_memory:
             memory.take_state(state if state is not None else [])
         rewards = None if reward is None else [reward]
-        actions, value = self._act(raw, memory, explore, rewards, has_value)
-        (action,) = self._as_given([observation], actions)
-        return action, memory.as_state(), math.nan if value is None else value
+        decision = self._act(raw, memory, explore, rewards, has_value)
+        return decision._replace(actions=self._as_given([observation], decision.actions)), memory.as_state()
+
+    def _decide(self, observations: Sequence[Any], explore: bool) -> Decision:
+        """As `act_batch`, with values wherever the network has them for one agent."""
+        raw = self._encode(observations)
+        decision = self._act(raw, self._kept_memory(len(raw)), explore, None, not self._description.state_size)
+        return decision._replace(actions=self._as_given(observations, decision.actions))
 
     def _encode(self, observations: Iterable[Any]) -> Floats:
         observations, log_format = list(observations), self._trained.log_format

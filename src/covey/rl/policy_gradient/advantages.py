@@ -15,7 +15,7 @@ from covey.rl.data.discounts import discounts_of, joined_durations
 from covey.rl.data.fragment import Fragment
 from covey.rl.kernels.layout import MEAN
 from covey.rl.policy.description import PolicyDescription
-from covey.rl.policy_gradient.learner import Batch
+from covey.rl.policy_gradient.learner import Batch, Outcomes
 from covey.store.state import State
 
 SCALED_REWARD_CLIP = 10.0
@@ -146,7 +146,8 @@ class Estimates(NamedTuple):
             advantages, cost_targets = penalties.reward_share * advantages - penalties.amounts, penalties.cost_targets
         columns = advantages.astype(np.float32), self.targets.astype(np.float32), experience.endings
         rows = experience.observations, experience.masks, experience.actions
-        return Batch(*rows, *columns, old, references, experience.infos, cost_targets)
+        outcomes = Outcomes(experience.rewards, self.values, experience.final_observations)
+        return Batch(*rows, *columns, old, references, experience.infos, cost_targets, outcomes)
 
 
 def generalised(

@@ -16,13 +16,15 @@ from covey.common.arrays import Array as Values
 from covey.common.arrays import Doubles, Floats, Ints
 from covey.common.errors import DivergenceError
 from covey.common.notices import notify
+from covey.envs.batch.protocol import CONTINUES, TERMINATED, TRUNCATED
 from covey.rl.extra_loss import ExtraLoss
-from covey.rl.gradient_step import Controls, GradientStep, Losses
+from covey.rl.gradient_step import Controls, GradientStep, Losses, total
 from covey.rl.learner import Learner
 from covey.rl.minibatch_steps import MinibatchStep
 from covey.rl.policy.architectures import PolicyWithValue
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, unpack
+from covey.rl.policy.network import LossRows
 from covey.rl.policy.towers import Scheme
 from covey.rl.policy_gradient import minibatches
 from covey.rl.policy_gradient.cost_critics import CostCritic
@@ -37,6 +39,14 @@ KEPT_STEPS = 48  # compiled ones, for the shapes of minibatch that have been see
 LARGEST_UNSCALED_UNIT = 64  # values of about this size are still within reach of a head that takes unscaled steps
 
 
+class Outcomes(NamedTuple):
+    """What only a module's own loss may want to know of a batch."""
+
+    rewards: Doubles
+    values: Floats  # before the update
+    final_observations: Floats  # what followed each TRUNCATED or CUT row
+
+
 @dataclass(frozen=True)
 class Batch:
     observations: Floats
@@ -49,6 +59,7 @@ class Batch:
     references: Doubles | None = None  # the log of each ratio's denominator, where that is not the old policy's
     infos: Floats | None = None
     cost_targets: Floats | None = None  # a column for each cost's critic
+    outcomes: Outcomes | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,7 @@ class UpdateSettings:
     # of two, so that the division loses nothing.
     value_unit: float = 1.0
     adds_extra_loss: bool = False
+    is_summed: bool = False  # whether the loss stands for a sum over the rows, of which it is the mean
     cost_weight: float = 0.0  # of each cost critic's loss
     cost_scales: tuple[tuple[float, float], ...] = ()  # for each: what its errors are divided by, and its `value_unit`
 
@@ -83,6 +95,7 @@ class _Form(NamedTuple):
     learns_values: bool
     seeks_entropy: bool
     adds_extra_loss: bool
+    is_summed: bool
 
 
 class GradientLearner(Learner):
@@ -171,11 +184,12 @@ class GradientLearner(Learner):
                 topic="value head",
             )
         lengths = minibatches.sequence_lengths(batch.endings, self._longest) if self._longest else None
-        columns = _facts(batch, lengths)
+        with_own_loss = self.network.with_own_loss if settings.adds_extra_loss else None
+        columns = [*_facts(batch, lengths), _outcome_columns(batch) if with_own_loss else batch.actions[:, :0]]
         tables = np.ascontiguousarray(batch.observations), np.concatenate(columns, axis=1, dtype=np.float32)
         widths = tuple(column.shape[1] for column in columns)
         switches = settings.standardise_minibatches, settings.vf_weight > 0, settings.entropy_weight != 0
-        form = _Form(loss, tables[0].shape[1], widths, *switches, settings.adds_extra_loss)
+        form = _Form(loss, tables[0].shape[1], widths, *switches, settings.adds_extra_loss, settings.is_summed)
 
         sums, steps_before = np.zeros(len(self._controls.names)), int(self.steps[0])
         self._controls.statistics[:] = 0  # a loss need not report all of them
@@ -187,7 +201,9 @@ class GradientLearner(Learner):
         except DivergenceError as error:
             raise DivergenceError(f"{error} after {self.steps[0] - steps_before} minibatches") from None
         means = dict(zip(self._controls.names, (sums / (self.steps[0] - steps_before)).tolist(), strict=True))
-        if settings.adds_extra_loss:
+        if with_own_loss:
+            self.extra_statistics = with_own_loss.take_statistics()
+        elif settings.adds_extra_loss:
             self.extra_statistics = {name: means[name] for name in self.extra_statistics}
         return means | {name: means[name] * settings.value_unit**2 for name in ("vf_loss", "vf_loss_unclipped")}
 
@@ -234,9 +250,8 @@ class GradientLearner(Learner):
         coefficients = Coefficients(*(xp.Input(self._coefficients)[at] for at in range(len(self._coefficients))))
 
         def losses() -> Losses:
-            masks, actions, advantages, targets, old_outputs, references, restarts, infos, cost_targets = xp.split(
-                xp.Input(facts), form.fact_widths
-            )
+            *columns, outcomes = xp.split(xp.Input(facts), form.fact_widths)
+            masks, actions, advantages, targets, old_outputs, references, restarts, infos, cost_targets = columns
             inputs = unpack(self.description, xp.Input(observations), steps, restarts[:, 0] if self._longest else None)
             with nn.training():
                 heads, values, _ = self.network(inputs)
@@ -252,6 +267,11 @@ class GradientLearner(Learner):
                 *(xp.Input(shares), coefficients, form.learns_values, form.seeks_entropy),
             )
             built_in = form.loss(_standardised(batch) if form.standardises else batch)
+            if (module := self.network.with_own_loss) and form.adds_extra_loss:
+                rows_seen = self._loss_rows(inputs, batch, old_outputs, outcomes)
+                scale = xp.sum(batch.shares > 0) if form.is_summed else 1.0
+                changed = module.own_loss(scale * total(built_in.by_optimiser["network"]), rows_seen) / scale
+                built_in = built_in._replace(by_optimiser={"network": {"the loss after custom_loss": changed}})
             if self.cost_critics:
                 built_in = self._with_cost_errors(built_in, inputs, cost_targets, batch)
             if self._extra_loss and form.adds_extra_loss:
@@ -265,6 +285,17 @@ class GradientLearner(Learner):
         return MinibatchStep(
             GradientStep(self, self._controls, [losses], units=units), self._controls, observations, facts, shares
         )
+
+    def _loss_rows(self, inputs: Inputs, batch: Minibatch, old_outputs: Array, outcomes: Array) -> LossRows:
+        """`outcomes` are those of `_outcome_columns`."""
+        columns = {"actions": batch.actions, "advantages": batch.advantages, "value_targets": batch.value_targets}
+        if old_outputs.shape[1]:
+            columns |= {"old_outputs": old_outputs, "old_log_probabilities": batch.references}
+        if not outcomes.shape[1]:
+            return LossRows(inputs, None, batch.shares, columns)
+        for column, name in enumerate(("rewards", "old_values", "terminated", "truncated")):
+            columns[name] = outcomes[:, column]
+        return LossRows(inputs, unpack(self.description, outcomes[:, 4:], inputs.steps), batch.shares, columns)
 
     def _with_cost_errors(self, losses: Losses, inputs: Inputs, targets: Array, batch: Minibatch) -> Losses:
         terms = dict(losses.by_optimiser["network"])
@@ -290,6 +321,17 @@ def _facts(batch: Batch, lengths: Ints | None) -> Sequence[Values]:
         nothing if batch.infos is None else batch.infos,
         nothing if batch.cost_targets is None else batch.cost_targets,
     )
+
+
+def _outcome_columns(batch: Batch) -> Floats:
+    """The reward, the value, both kinds of ending, and the next observation. A terminated row repeats its own."""
+    if batch.outcomes is None:
+        return batch.actions[:, :0]
+    (rewards, values, finals), endings = batch.outcomes, batch.endings
+    following = batch.observations[np.arange(len(endings)) + (endings == CONTINUES)]
+    following[(endings != CONTINUES) & (endings != TERMINATED)] = finals
+    numbers = np.column_stack([rewards, values, endings == TERMINATED, endings == TRUNCATED]).astype(np.float32)
+    return np.hstack([numbers, following])
 
 
 def _standardised(batch: Minibatch) -> Minibatch:

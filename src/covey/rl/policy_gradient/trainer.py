@@ -297,7 +297,9 @@ class KLWeight:
 def as_sum(update: UpdateSettings) -> UpdateSettings:
     """For a loss that is summed over a minibatch. Adam takes the steps of the mean, under limits that much smaller."""
     rows = update.minibatch_size
-    return dataclasses.replace(update, grad_clip=update.grad_clip / rows, adam_epsilon=update.adam_epsilon / rows)
+    return dataclasses.replace(
+        update, grad_clip=update.grad_clip / rows, adam_epsilon=update.adam_epsilon / rows, is_summed=True
+    )
 
 
 def statistics_of(measured: dict[str, float], update: UpdateSettings, estimates: Estimates) -> dict[str, float]:

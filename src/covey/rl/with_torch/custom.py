@@ -23,6 +23,7 @@ from covey.rl.policy.body import Body
 from covey.rl.policy.custom_model import CONTRACT, is_adapter
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs, Outputs, unpack
+from covey.rl.policy.network import LossRows
 from covey.rl.with_torch.examples import made_up_rows
 from covey.rl.with_torch.value_head import find_value_head
 
@@ -125,6 +126,7 @@ class CustomPolicy(UsersModule):
         self._sees_previous = description.body.sees_action or description.body.sees_reward
         self.has_distribution = is_adapter(type(module)) and hasattr(module, "distribution")
         self.has_greedy_pass = is_adapter(type(module)) and bool(module.has_greedy_pass)
+        self.has_own_loss = is_adapter(type(module)) and bool(module.has_own_loss)
         super().__init__(description, description.body, module, device)
         if description.free_units:
             self.log_std = Variable((description.free_units,))
@@ -196,6 +198,32 @@ class CustomPolicy(UsersModule):
 
     def distribution(self, heads: Array) -> "OwnDistribution":
         return OwnDistribution(self._module, heads, list(self.variables().values()))
+
+    def own_loss(self, built_in: Array, rows: LossRows) -> Array:
+        """The module gets its observations as `forward` does, and each column with the same leading axes."""
+        inputs, parts = rows.inputs, len(self._paths)
+        columns = {"shares": rows.shares, **rows.columns}
+        if self._sees_previous:
+            columns["previous"] = inputs.previous
+        if inputs.state:
+            columns = {name: _swapped(x.reshape(inputs.steps, -1, *x.shape[1:])) for name, x in columns.items()}
+        seen = self._arguments(inputs)[:parts]
+        following = self._arguments(rows.next_inputs)[:parts] if rows.next_inputs else []
+
+        def loss(value: Tensor, *tensors: Tensor) -> list[Tensor]:
+            named = dict(zip(columns, tensors, strict=False))
+            named["observations"] = self._observation(tensors[len(columns) :])
+            if following:
+                named["next_observations"] = self._observation(tensors[len(columns) + parts :])
+            with self._training(inputs.rows):
+                return [self._module.own_loss(value, named)]
+
+        arguments = [built_in, *columns.values(), *seen, *following]
+        return xp.call_torch(loss, arguments, [()], list(self.variables().values()))[0]
+
+    def take_statistics(self) -> dict[str, float]:
+        statistics: dict[str, float] = self._module.take_statistics()
+        return statistics
 
     def drawn(self, heads: Array, is_greedy: bool) -> Array:
         shape = self._description.actions

@@ -121,6 +121,8 @@ def try_reading(description: PolicyDescription) -> Verdict:
 def _obstacle(description: PolicyDescription, made: UsersModule, twin: UsersModule) -> str:
     if isinstance(made, CustomPolicy) and made.has_distribution:
         return "it has an action distribution of its own"
+    if isinstance(made, CustomPolicy) and made.has_own_loss:
+        return "it has a custom_loss or metrics, which may run any Python code"
     of_twin = {id(variable.tensor) for variable in twin.custom.variables().values()}
     for name, variable in made.custom.variables().items():
         if variable.is_trained and id(variable.tensor) in of_twin:

@@ -46,13 +46,13 @@ def algorithm_name(name: str, registered: Iterable[str] = ()) -> str:
 
 # What a subclass of an algorithm may define for RLlib. Nothing here would call it.
 OWN_TRAINING = (
-    "training_step",
     "execution_plan",
     "get_default_policy_class",
     "get_default_learner_class",
     "get_default_rl_module_spec",
 )
-NO_OWN_TRAINING = "covey runs no loss, learner or training step of yours. Override step(), or use a callback."
+WRITE_AN_ALGORITHM = "docs/own-mathematics.md shows how to add a term to a loss, and how to write an algorithm."
+NO_OWN_TRAINING = f"covey runs no policy class or learner that is built on RLlib's own. {WRITE_AN_ALGORITHM}"
 
 
 def refuse_own_training(cls: type) -> None:

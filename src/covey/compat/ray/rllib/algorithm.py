@@ -1,10 +1,11 @@
 """An algorithm as an object that users build, train, save and act with."""
 
+import collections
 import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -15,7 +16,7 @@ from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
-from covey.compat.ray.rllib import estimators, names, resources, stored_config
+from covey.compat.ray.rllib import estimators, names, own_steps, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
@@ -43,7 +44,7 @@ from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
 from covey.rl.trainer import Trainer
 from covey.store import values
-from covey.store.checkpoints import locate_checkpoint
+from covey.store.checkpoints import locate_checkpoint, write_checkpoint
 from covey.store.secrets_file import take_secrets
 from covey.store.state import STATE, State, write_state
 from covey.trials import description, results
@@ -73,6 +74,7 @@ class Algorithm(PolicyMethods, Trainable):
                 f"{type(self).__name__} cannot take the config of {other}. Use {other}, or config.build()."
             )
         refuse_own_training(type(self))
+        own_steps.require_call_of_built_in(type(self))
         table = self._table()
         written = as_dict(config if config is not None else {})
         given = table.spellings_in(written).applied_to(table.with_covey_keys(written))
@@ -89,6 +91,8 @@ class Algorithm(PolicyMethods, Trainable):
         self._lent, self._tasks, self.metrics = {}, dict[str, Any](), MetricsLogger()
         self._stored_changes: State = {}  # of a checkpoint, with the callbacks' memory
         self._result_log = ResultLog()
+        self._counters: dict[str, Any] = collections.defaultdict(int)  # for subclasses, as in RLlib
+        self._built_in_results: list[Metrics] = []  # of the last two calls of the built-in training step
         super().__init__(given, logger_creator)
 
     @classmethod
@@ -236,6 +240,7 @@ class Algorithm(PolicyMethods, Trainable):
     @classmethod
     def _refine_kind(cls, kind: TrialKind) -> TrialKind:
         refuse_own_training(cls)
+        own_steps.require_call_of_built_in(cls)
         is_subclass = cls not in (Algorithm, names.algorithm_class(cls._algorithm_name))
         return as_algorithm_kind(kind, cls._table(), is_subclass)
 
@@ -249,12 +254,47 @@ class Algorithm(PolicyMethods, Trainable):
 
     def step(self) -> Metrics:
         user_modules.stop_if_imported()
+        has_own_step = type(self).training_step is not Algorithm.training_step
+        evaluates_after = self._ready().evaluates_next and bool(has_own_step or self.config.custom_evaluation_function)
+        result = self._take_own_step() if has_own_step else self._iterate(may_evaluate=not evaluates_after)
+        if evaluates_after:
+            result["evaluation"] = self.evaluate()["evaluation"]
+        return result
+
+    def training_step(self) -> Metrics:
+        """Sample and learn for one iteration, and return the learners' statistics by policy.
+
+        A subclass may add work around it. What that returns becomes the result's `info/learner`.
+        """
+        result = self._iterate(may_evaluate=False)
+        self._built_in_results = [*self._built_in_results[-1:], result]
+        self._counters.update(result["counters"])
+        statistics: Metrics = result["info"]["learner"]
+        return statistics
+
+    def _take_own_step(self) -> Metrics:
+        if notice := own_steps.pace_notice(type(self), self._settings):
+            notify(notice)
+        self._built_in_results = []
+        returned, name = self.training_step(), f"{type(self).__name__}.training_step"
+        if len(self._built_in_results) != 1:
+            fault = "ran the built-in one more than once" if self._built_in_results else "did not run the built-in one"
+            raise ConfigError(f"{name} {fault}. {own_steps.MUST_CALL_BUILT_IN}")
+        if not isinstance(returned, Mapping | None):
+            raise ConfigError(f"{name} must return a dict of results, or None; got {brief(returned)}.")
+        result = self._built_in_results.pop()
+        if returned is not None:
+            result["info"]["learner"] = dict(returned)
+        for group in ("info", "counters"):
+            result[group] |= self._counters
+        return result
+
+    def _iterate(self, may_evaluate: bool) -> Metrics:
         trainer = self._ready()
-        evaluates_itself = trainer.evaluates_next and bool(self.config.custom_evaluation_function)
         reports_estimates = trainer.estimates_next and bool(self.config.get(estimators.OPTION))
-        if (trainer.evaluates_next and not evaluates_itself) or reports_estimates:
+        if (trainer.evaluates_next and may_evaluate) or reports_estimates:
             self._hooks.call("on_evaluate_start", algorithm=self, metrics_logger=self.metrics)
-        iteration = trainer.iterate(may_evaluate=not evaluates_itself)
+        iteration = trainer.iterate(may_evaluate)
         self._note_new_weights()
         self.metrics.take_from(iteration.episodes, ("env_runners",))
         evaluation = (
@@ -274,8 +314,6 @@ class Algorithm(PolicyMethods, Trainable):
             self.metrics.take_from(iteration.evaluation, ("evaluation", "env_runners"))
         if iteration.evaluation is not None or reports_estimates:
             self._evaluation_ended(result["evaluation"])
-        if evaluates_itself:
-            result["evaluation"] = self.evaluate()["evaluation"]
         return result
 
     def _conclude(self, result: Metrics) -> None:
@@ -372,6 +410,8 @@ class Algorithm(PolicyMethods, Trainable):
         logged = self.metrics.save()
         if logged:
             ours["metrics"] = logged
+        if self._counters:
+            ours["own_counters"] = values.encode(dict(self._counters))
         encoded_tasks = values.encode(self._tasks)
         if encoded_tasks and not values.code_in(encoded_tasks):
             ours["tasks"] = encoded_tasks
@@ -390,6 +430,10 @@ class Algorithm(PolicyMethods, Trainable):
         saved = super().save_to_path(path)
         self._trainer.note_saved(Path(saved))
         return saved
+
+    def _export_policy(self, name: str, folder: Path) -> None:
+        facts = self._progress.facts() | {"exported_policy": name}
+        write_checkpoint(folder, lambda partial: Algorithm.save_checkpoint(self, str(partial)), facts)
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
@@ -415,6 +459,7 @@ class Algorithm(PolicyMethods, Trainable):
         self._restored_config = state["config"]
         self._keep_defaults(state["kept_defaults"])
         self.metrics.load(state.get("metrics", []))
+        self._counters = collections.defaultdict(int, values.decode(state.get("own_counters", {})))
         self._tasks.clear()  # in place, since workers that are yet to start are told it
         self._tasks.update(values.decode(state.get("tasks", {})))
         had_changes = bool(self._policy_changes)

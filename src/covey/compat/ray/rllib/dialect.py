@@ -64,7 +64,9 @@ class RayDialect(Dialect):
 
     def runs_users_hooks(self, config: Config, settings: Settings) -> bool:
         evaluates_itself = self.translated(config).get("custom_evaluation_function")
-        return bool(callback_classes(settings.callbacks) or evaluates_itself or self._is_subclass)
+        models = [settings.model, *(settings.of_policy(name).model for name in settings.multiagent.roles)]
+        has_metrics = any(model.custom_model_config.get("runs_losses") for model in models)
+        return bool(callback_classes(settings.callbacks) or evaluates_itself or has_metrics or self._is_subclass)
 
 
 @functools.cache

@@ -369,7 +369,7 @@ REFUSED = (
             "_torch_lr_scheduler_classes": None,
             "_torch_grad_scaler_class": None,
         },
-        "covey has its own learners and sampler",
+        "covey has its own learners and sampler; docs/own-mathematics.md shows how to write a loss or an algorithm",
     ),
     Unsupported(
         {"evaluation_force_reset_envs_before_iteration": True, "enable_async_evaluation": False},

@@ -4,6 +4,7 @@ import abc
 import functools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from covey.common.arrays import Floats
@@ -42,6 +43,9 @@ class PolicyMethods(abc.ABC):
 
     @abc.abstractmethod
     def _change_policies(self, changes: PolicyChanges, removed: Collection[str] = ()) -> None: ...
+
+    @abc.abstractmethod
+    def _export_policy(self, name: str, folder: Path) -> None: ...
 
     def _network(self, policy_id: Any) -> str:
         name, names = str(policy_id), self._trainer.policies
@@ -123,11 +127,17 @@ class PolicyMethods(abc.ABC):
     compute_action = compute_single_action
 
     def compute_actions(
-        self, observations: Mapping[Any, Any], *, explore: bool | None = None, policy_id: str = DEFAULT_POLICY
-    ) -> dict[Any, Any]:
-        """An action for each value of a dict of observations."""
-        actions = self.get_policy(policy_id).compute_actions(observations.values(), explore=explore)[0]
-        return dict(zip(observations, actions, strict=True))
+        self,
+        observations: Mapping[Any, Any],
+        *,
+        explore: bool | None = None,
+        policy_id: str = DEFAULT_POLICY,
+        full_fetch: bool = False,
+    ) -> Any:
+        """An action for each value of a dict of observations. With `full_fetch`, (actions, state, extras)."""
+        actions, state, extras = self.get_policy(policy_id).compute_actions(observations.values(), explore=explore)
+        by_key = dict(zip(observations, actions, strict=True))
+        return (by_key, state, extras) if full_fetch else by_key
 
     def _script(self, policy_id: Any) -> Any:
         return role.script if (role := self._settings.multiagent.roles.get(str(policy_id))) else None
@@ -144,9 +154,8 @@ class PolicyMethods(abc.ABC):
             )
         name = self._network(policy_id)
         current, set_weights = functools.partial(self._current_policy, name), functools.partial(self._set_weights, name)
-        return NetworkPolicy(
-            current, self._explores(name, None), set_weights, functools.partial(self._lend, name), self.config
-        )
+        lend, export = functools.partial(self._lend, name), functools.partial(self._export_policy, name)
+        return NetworkPolicy(current, self._explores(name, None), set_weights, lend, self.config, export)
 
     def get_module(self, module_id: str = DEFAULT_POLICY) -> Any:
         """An RLModule: the user's own, or one around the built-in network. It follows training."""
@@ -202,6 +211,9 @@ class PolicyMethods(abc.ABC):
 
     def export_policy_model(self, export_dir: str, policy_id: str = DEFAULT_POLICY, onnx: int | None = None) -> None:
         cast(NetworkPolicy, self.get_policy(self._network(policy_id))).export_model(export_dir, onnx)
+
+    def export_policy_checkpoint(self, export_dir: str, policy_id: str = DEFAULT_POLICY) -> None:
+        cast(NetworkPolicy, self.get_policy(self._network(policy_id))).export_checkpoint(export_dir)
 
     def get_weights(self, policies: Iterable[Any] | None = None) -> dict[str, dict[str, Floats]]:
         """Copies, by policy id and name. A layer's weight has the shape (units, inputs)."""

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from covey.compat.ray.rllib import absent
+from covey.compat.ray.rllib import absent, own_steps
 from covey.compat.ray.rllib.algorithm import Algorithm
 from covey.compat.ray.rllib.callbacks.callbacks import REFUSED_HOOKS, DefaultCallbacks, no_such_hook
 from covey.compat.ray.rllib.config import AlgorithmConfig
@@ -27,6 +27,8 @@ def overrides(objects: Objects, definition: ast.ClassDef) -> Iterator[Finding]:
         name, subject = method.name, f"{definition.name}.{method.name}"
         if bases & {Algorithm, AlgorithmConfig} and name in absent.OWN_TRAINING:
             yield missing(method, subject, absent.NO_OWN_TRAINING)
+        elif Algorithm in bases and name == "training_step" and ".training_step" not in ast.unparse(definition):
+            yield missing(method, subject, own_steps.MUST_CALL_BUILT_IN)
         elif "TorchModelV2" in named and name in REFUSED_METHODS:
             yield missing(method, subject, REFUSED_METHODS[name])
         elif DefaultCallbacks in bases and name in REFUSED_HOOKS and not _is_empty(method):

@@ -6,26 +6,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from covey.compat.ray.rllib.utils.spaces import flatten_space, leaves_of
-from covey.envs.actions import action_shape
-from covey.envs.spaces import space_data
-
-
-def _ours_from_theirs(widths: list[tuple[int, ...]]) -> list[int]:
-    """`widths` has, for each part, how many columns it has of each kind."""
-    kinds: list[list[int]] = [[] for _ in widths[0]]
-    for own in widths:
-        for columns, width in zip(kinds, own, strict=True):
-            start = sum(map(len, kinds))
-            columns += range(start, start + width)
-    return [column for columns in kinds for column in columns]
+from covey.compat.ray.rllib.utils.spaces import action_shapes, leaves_of, ours_from_theirs, output_order
 
 
 class ActionLayout:
     def __init__(self, space: Any) -> None:
-        self._space, shapes = space, [action_shape(space_data(part, "action_space")) for part in flatten_space(space)]
-        self._outputs = _ours_from_theirs([(sum(own.choices), own.continuous, own.continuous) for own in shapes])
-        self._columns = _ours_from_theirs([(len(own.choices), own.continuous) for own in shapes])
+        self._space, shapes = space, action_shapes(space)
+        self._outputs = output_order(space)
+        self._columns = ours_from_theirs([(len(own.choices), own.continuous) for own in shapes])
         self._choices = [size for own in shapes for size in own.choices]
 
     def our_outputs(self, theirs: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
-from covey.compat.ray.rllib.models import networks
+from covey.compat.ray.rllib.models import networks, own_loss
 from covey.compat.ray.rllib.models.action_layout import ActionLayout
 from covey.compat.ray.rllib.models.layers import SlimFC
 from covey.compat.ray.rllib.models.model_v2 import flat_rows
@@ -64,7 +64,7 @@ class _Adapter(nn.Module):
 
     model: Any
     wraps: str | None = None  # the kind of RLlib's class that `model` is, if it is a policy's
-    has_greedy_pass = False
+    has_greedy_pass = has_own_loss = False
 
     def __init__(self, observed: Any, acted: Any, flattens: bool, frames: int, sees: Sequence[str]) -> None:
         super().__init__()
@@ -161,6 +161,7 @@ class ModelV2Adapter(_Adapter):
         hidden: Sequence[int] = (),
         activation: str = "relu",
         values: int = 0,
+        runs_losses: bool = False,
     ) -> None:
         flattens = not model_config.get("_disable_preprocessor_api")
         super().__init__(observation_space, action_space, flattens, frames, sees)
@@ -172,6 +173,7 @@ class ModelV2Adapter(_Adapter):
         asked = None if has_lstm else features or num_outputs
         self.model = networks.build(model_class, observed, action_space, asked, model_config, "default_model", {})
         _require_runnable(self.model)
+        self.has_own_loss, self._own_loss = runs_losses, own_loss.OwnLoss()
         if has_lstm:
             self._add_lstm(num_outputs, action_space)
         else:
@@ -210,6 +212,22 @@ class ModelV2Adapter(_Adapter):
             return outputs, values
         sequences = state[0].shape[0]
         return outputs.unflatten(0, (sequences, -1)), values.reshape(sequences, -1), self._state_out(state_out)
+
+    def own_loss(self, built_in: Tensor, given: dict[str, Any]) -> Tensor:
+        """With a state, all that is `given` has the axes (sequences, steps). The model gets a row for each step."""
+        is_in_sequences = given["shares"].ndim == 2
+        seen, following = given.pop("observations"), given.pop("next_observations", None)
+        columns = {name: column.flatten(0, 1) if is_in_sequences else column for name, column in given.items()}
+        batch = self._batch(seen, columns.get("previous"), is_in_sequences)
+        batch.update(own_loss.further_inputs(columns, self._layout, bool(self._distribution_class)))
+        if following is not None:
+            batch[Columns.NEXT_OBS] = self._batch(following, None, is_in_sequences)[Columns.OBS]
+        if is_in_sequences:
+            batch[Columns.SEQ_LENS] = (given["shares"] > 0).sum(1)
+        return self._own_loss(self.model, built_in, batch)
+
+    def take_statistics(self) -> dict[str, float]:
+        return self._own_loss.take_statistics()
 
     def _require_features(self, outputs: Tensor) -> None:
         if outputs.shape[-1] != self._features:

@@ -39,6 +39,14 @@ class TorchModelV2:
     def get_initial_state(self) -> list[Any]:
         return []
 
+    def custom_loss(self, policy_loss: list[Tensor], loss_inputs: Mapping[str, Any]) -> Any:
+        """The loss to lower in the place of the algorithm's. It follows the `forward` of the same minibatch."""
+        return policy_loss
+
+    def metrics(self) -> dict[str, Any]:
+        """Numbers for the results, which hold their means over an update's minibatches."""
+        return {}
+
     def __call__(self, input_dict: Mapping[str, Any], state: Any = None, seq_lens: Any = None) -> tuple[Any, list[Any]]:
         batch = input_dict.copy() if isinstance(input_dict, SampleBatch) else SampleBatch(input_dict)
         if self.model_config.get("_disable_preprocessor_api"):

@@ -29,7 +29,6 @@ RAYS_DEFAULTS: Config = {
     "_disable_action_flattening": False,
 }
 REFUSED_METHODS = {
-    "custom_loss": "covey runs no loss of yours.",
     "get_q_value_distributions": "Return the Q values from forward, with hiddens=[].",
     "get_state_value": "Return the Q values from forward, with hiddens=[].",
 }
@@ -137,10 +136,15 @@ def _frames(model: Mapping[str, Any]) -> int:
     return max(1, int(model.get("framestack") or 1))
 
 
+def _members(model_class: Any) -> dict[str, Any]:
+    """What the user's own classes define."""
+    bases = [base for base in model_class.__mro__ if not base.__module__.startswith(("covey.", "torch."))]
+    return {name: member for base in bases for name, member in vars(base).items()}
+
+
 def _names_in(model_class: Any) -> set[Any]:
     """The names and the text that the user's own methods mention."""
-    bases = [base for base in model_class.__mro__ if not base.__module__.startswith(("covey.", "torch."))]
-    members = {name: member for base in bases for name, member in vars(base).items()}
+    members = _members(model_class)
     codes = [member.__code__ for member in members.values() if inspect.isfunction(member)]
     return {*members, *(item for code in codes for item in (*code.co_names, *code.co_consts) if isinstance(item, str))}
 
@@ -233,6 +237,8 @@ def _for_ppo(arguments: Config) -> Config:
     }
     arguments["sees"] = [f"prev_{name}s" for name, is_wanted in wanted.items() if is_wanted]
     options: Config = {f"lstm_use_prev_{name}": bool(is_wanted) for name, is_wanted in wanted.items()}
+    if _members(arguments["model_class"] or object).keys() & {"custom_loss", "metrics"}:
+        arguments["runs_losses"] = True
     if name := config["custom_action_dist"]:
         if not _derives_from(found := registered("custom_action_dist", name), "ActionDistribution"):
             raise OptionError(f"custom_action_dist {brief(name)} is not a registered ActionDistribution.", "model")

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import os
+import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +13,19 @@ from typing import Any
 from covey.common.arrays import Array, Floats
 from covey.common.errors import ConfigError
 from covey.compat.ray import ray_names
+from covey.compat.ray.rllib.policy import likelihoods
+from covey.compat.ray.rllib.utils.arrays import convert_to_numpy
 from covey.compat.ray.rllib.utils.spaces import unbatch
 from covey.envs.agents.masks import OBSERVATION
 from covey.envs.scripted import CheckedPlayer, Script, Surroundings
 from covey.envs.spaces import gymnasium_space
-from covey.rl.checkpoint import read_checkpoint, stored_policy
+from covey.rl.checkpoint import Stored, read_checkpoint, stored_policy
 from covey.rl.policy import policy as core
 from covey.rl.policy.policy import Weights
 from covey.rl.with_torch import require_torch
+from covey.store.checkpoints import write_checkpoint
+from covey.store.files import on_disk
+from covey.store.state import write_state
 from covey.trials.folders import chosen_checkpoint
 from covey.trials.policy_classes import single_action
 
@@ -48,12 +55,14 @@ class Policy:
 
     @staticmethod
     def from_checkpoint(checkpoint: str | os.PathLike[str], policy_ids: Any = None) -> Any:
-        """As in RLlib: a dict by id, or for CHECKPOINT/policies/ID that policy. `covey.load_policy` is more direct."""
+        """As in RLlib: a dict by id, or one policy for CHECKPOINT/policies/ID and for an exported one."""
         if (path := Path(checkpoint)).parent.name == "policies" and not path.exists():
             return Policy.from_checkpoint(path.parent.parent, [path.name])[path.name]
         stored = read_checkpoint(chosen_checkpoint(checkpoint))
+        if "exported_policy" in stored.manifest and not policy_ids:
+            return _loaded(stored, stored.policy_name(None))
         names = map(stored.policy_name, policy_ids or stored.state["policies"])
-        return {name: NetworkPolicy.of(stored_policy(stored, name)) for name in names}
+        return {name: _loaded(stored, name) for name in names}
 
     def _create_exploration(self) -> None:
         """Scripted policies for RLlib call this. They explore as they see fit."""
@@ -114,13 +123,24 @@ class NetworkPolicy(Policy):
         set_weights: Callable[[Mapping[str, Floats]], None],
         as_torch: Callable[[], Any],
         config: Any = None,
+        export: Callable[[Path], None] | None = None,
     ) -> None:
+        self._export = export
         self._current, self._explore, self._set_weights, self._as_torch = current, explore, set_weights, as_torch
         self.config = config or {}
 
     @classmethod
-    def of(cls, policy: core.Policy) -> "NetworkPolicy":
-        return cls(lambda: policy, True, policy._replace_weights, functools.cache(lambda: as_torch(policy)))
+    def of(
+        cls, policy: core.Policy, config: Any = None, export: Callable[[Path], None] | None = None
+    ) -> "NetworkPolicy":
+        lent = functools.cache(lambda: as_torch(policy))
+        return cls(lambda: policy, True, policy._replace_weights, lent, config, export)
+
+    def export_checkpoint(self, export_dir: str | os.PathLike[str]) -> None:
+        """The whole algorithm's checkpoint, from which `Policy.from_checkpoint` and `load_policy` take this policy."""
+        if not self._export:
+            raise ConfigError("This policy is a worker's copy. Export algorithm.get_policy(), as in on_train_result.")
+        self._export(Path(on_disk(os.fspath(export_dir))).expanduser().absolute())
 
     @property
     def model(self) -> Any:  # type: ignore[override]
@@ -181,14 +201,62 @@ class NetworkPolicy(Policy):
     ) -> tuple[Any, list[Array], dict[str, Any]]:
         """Where the previous action is an input, the state carries it."""
         explores = self._explore if explore is None else explore
-        action, state, value = self._current()._step(obs, state, explores, prev_reward, info)
-        return action, state, {"vf_preds": value}
+        policy = self._current()
+        decision, state = policy._step(obs, state, explores, prev_reward, info)
+        extras = likelihoods.extras(policy, decision.assessment, decision.rows, explores)
+        first = {name: column[0] if column.ndim > 1 else float(column[0]) for name, column in extras.items()}
+        return decision.actions[0], state, first
 
     def compute_actions(self, obs_batch: Any, state_batches: Any = None, *args: Any, **kwargs: Any) -> Any:
         if self.is_recurrent():
             raise ConfigError("This policy has memory. Use compute_single_action with a state for each episode.")
-        explore = kwargs.get("explore")
-        return self._current().act_batch(obs_batch, self._explore if explore is None else explore), [], {}
+        policy, observations = self._current(), _each(obs_batch)
+        if not observations:
+            return [], [], {}
+        explores = self._explore if kwargs.get("explore") is None else kwargs["explore"]
+        decision = policy._decide(observations, explores)
+        return decision.actions, [], likelihoods.extras(policy, decision.assessment, decision.rows, explores)
+
+    def compute_log_likelihoods(
+        self,
+        actions: Any,
+        obs_batch: Any,
+        state_batches: Any = None,
+        prev_action_batch: Any = None,
+        prev_reward_batch: Any = None,
+        actions_normalized: bool = False,
+        in_training: bool = True,
+    ) -> Any:
+        """Of the env's actions, as this policy gives them, or with `actions_normalized` of those from -1 to 1.
+
+        As in RLlib the result is a tensor, if the script uses torch.
+        """
+        if self.is_recurrent():
+            raise ConfigError("This policy has memory. Take action_logp from compute_single_action's extras instead.")
+        policy = self._current()
+        seen = policy._looked_at(_each(obs_batch), with_values=policy._description.head.kind == "q_values")
+        logs = likelihoods.log_likelihoods(policy, seen, _each(actions), actions_normalized)
+        return sys.modules["torch"].from_numpy(logs.copy()) if "torch" in sys.modules else logs
+
+
+def _each(batch: Any) -> list[Any]:
+    """The items of a batch, which may be a tensor, or a dict of columns."""
+    if isinstance(batch, Mapping):
+        return unbatch(convert_to_numpy(batch, reduce_type=False))
+    return list(batch.detach().cpu().numpy() if hasattr(batch, "detach") else batch)
+
+
+def _loaded(stored: Stored, name: str) -> NetworkPolicy:
+    policy = stored_policy(stored, name)
+
+    def fill(folder: Path) -> None:
+        shutil.copytree(stored.folder, folder, dirs_exist_ok=True)
+        own = stored.state["policies"][name]
+        own = own | {"learner": own["learner"] | {"weights": dict(policy.weights)}, "filter": policy._filter_moments}
+        write_state(folder, stored.state | {"policies": stored.state["policies"] | {name: own}})
+
+    facts = stored.manifest | {"exported_policy": name}
+    return NetworkPolicy.of(policy, export=lambda folder: write_checkpoint(folder, fill, facts))
 
 
 def as_torch(policy: core.Policy) -> Any:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from covey.common.arrays import Array
 from covey.compat.ray import ray_names
+from covey.envs.actions import ActionShape, action_shape
 from covey.envs.spaces import gymnasium_space, space_data
 
 
@@ -27,6 +28,25 @@ def leaves_of(value: Any) -> list[Any]:
 
 def flatten_space(space: Any) -> list[Any]:
     return leaves_of(get_base_struct_from_space(space))
+
+
+def action_shapes(space: Any) -> list[ActionShape]:
+    return [action_shape(space_data(part, "action_space")) for part in flatten_space(space)]
+
+
+def ours_from_theirs(widths: list[tuple[int, ...]]) -> list[int]:
+    """`widths` has, for each part, how many columns it has of each kind."""
+    kinds: list[list[int]] = [[] for _ in widths[0]]
+    for own in widths:
+        for columns, width in zip(kinds, own, strict=True):
+            start = sum(map(len, kinds))
+            columns += range(start, start + width)
+    return [column for columns in kinds for column in columns]
+
+
+def output_order(space: Any) -> list[int]:
+    """For each output of covey's stochastic head, its column in RLlib, which keeps an action's parts apart."""
+    return ours_from_theirs([(sum(own.choices), own.continuous, own.continuous) for own in action_shapes(space)])
 
 
 def flatten_to_single_ndarray(input_: Any) -> Any:
