@@ -40,7 +40,7 @@ _REPLAY = {"train_batch_size": 16, "learning_starts": 40, "timesteps_per_iterati
 _ACTOR_AND_CRITIC = {"actor_hiddens": [16], "critic_hiddens": [16], "exploration_config": {"random_timesteps": 30}}
 _CARTPOLE = {"env": "CartPole-v1", "model": {"fcnet_hiddens": [16]}, "seed": 0}
 _OF_VTRACE = {"train_batch_size": 32, "rollout_fragment_length": 8, "timesteps_per_iteration": 96}
-# A3C and PG are A2C with other defaults.
+# A3C and PG are A2C with other defaults, and SimpleQ is DQN with others.
 SMALL = {
     "PPO": TINY | {"env": "CartPole-v1"},
     "DQN": _REPLAY | {"env": "CartPole-v1", "model": {"fcnet_hiddens": [16]}, "hiddens": [8]},

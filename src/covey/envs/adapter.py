@@ -11,6 +11,7 @@ from covey.common.wording import brief
 from covey.envs.changes import EnvChanges
 from covey.envs.durations import duration_key
 from covey.envs.observations import BadValueError
+from covey.envs.snapshot import Snapshots
 from covey.envs.spaces import SpaceData, observation_data, require_moderate, space_data
 
 Step = tuple[Any, Any, Any, Any, Any]
@@ -23,6 +24,11 @@ def reset_parameters(env: Any) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
+def has_env_methods(env: Any) -> bool:
+    """Those of Gymnasium, or of RLlib's VectorEnv."""
+    return (hasattr(env, "reset") and hasattr(env, "step")) or hasattr(env, "vector_step")
+
+
 def takes_seed(env: Any) -> bool:
     parameters = reset_parameters(env)
     return "seed" in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -30,6 +36,8 @@ def takes_seed(env: Any) -> bool:
 
 class BaseAdapter:
     """`env` is the user's object, and `inner` the one that is called."""
+
+    never_terminates = False  # whether whoever steps it takes every end for a truncation, so that returns go on
 
     def __init__(self, env: Any, name: str, time_limit: int | None, inner: Any) -> None:
         self.env, self.name, self.time_limit, self.inner = env, name, time_limit, inner
@@ -46,6 +54,14 @@ class BaseAdapter:
     def is_compiled(self) -> bool:
         module = sys.modules.get("covey.envs.compiled.env")  # importing it would import Gymnasium
         return bool(module and isinstance(self.unwrapped, module.CompiledEnv))
+
+    @property
+    def sub_envs(self) -> list[Any]:
+        """The user's objects that callbacks and `foreach_env` get."""
+        return [self.env]
+
+    def new_snapshots(self) -> Snapshots:
+        return Snapshots(self.unwrapped)
 
     def _reset(self, seed: int | None) -> Any:
         if self._takes_seed:
@@ -70,9 +86,12 @@ class BaseAdapter:
         )
 
     def close(self) -> None:
+        self._close(self.env)
+
+    def _close(self, env: Any) -> None:
         try:
-            if hasattr(self.env, "close"):
-                self.env.close()
+            if hasattr(env, "close"):
+                env.close()
         except Exception as error:
             notify(f"{self.name}.close() raised {type(error).__name__}: {error}", topic="close")
 
@@ -88,7 +107,7 @@ class AdaptedEnv(BaseAdapter):
     def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
         super().__init__(env, name, time_limit, env)
         try:
-            if not (hasattr(env, "reset") and hasattr(env, "step")):
+            if not has_env_methods(env):
                 raise EnvError(f"Making {name} gave {brief(env)}, which has no reset() and step(). Return the env.")
             observed, acted = (self.space_prefix + role for role in ("observation_space", "action_space"))
             self.observation_space: SpaceData = observation_data(getattr(env, observed, None), observed)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 import random
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,16 @@ import numpy as np
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
+class RestoreError(Exception):
+    """A snapshot cannot be restored. The message says why."""
+
+
 class Snapshots:
     """Takes and restores them for one env, which has been reset once."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
+        self.before_replayed_step: Callable[[], None] = lambda: None  # where restoring takes steps in the env
         attributes = getattr(env, "__dict__", {})
         self._names = [
             name

@@ -16,7 +16,7 @@ from covey.common.errors import ConfigError, CoveyError, EnvError
 from covey.common.nested import copy_containers
 from covey.common.wording import brief, suggestion
 from covey.envs import atari, registry, specs
-from covey.envs.adapter import AdaptedEnv
+from covey.envs.adapter import AdaptedEnv, has_env_methods
 from covey.envs.agents import pettingzoo
 from covey.envs.agents.adapter import AgentsEnv, adapted, with_agents
 from covey.envs.constructor import construct, needs_keyword, takes_config
@@ -113,7 +113,7 @@ def _takes_size(creator: Callable[..., Any]) -> bool:
 
 
 def _is_missized(env: Any, context: EnvContext) -> bool:
-    return isinstance(env, VectorEnvAdapter) and env.size != context.num_envs
+    return isinstance(env, VectorEnvAdapter) and not env.has_own_size and env.size != context.num_envs
 
 
 def env_name(env: Any) -> str:
@@ -237,7 +237,7 @@ def _is_submodule(name: str) -> bool:
 
 
 def is_env_class(value: Any) -> bool:
-    return inspect.isclass(value) and hasattr(value, "reset") and hasattr(value, "step")
+    return inspect.isclass(value) and has_env_methods(value)
 
 
 def is_users_code(found: Any) -> bool:

@@ -11,7 +11,7 @@ from covey.common.errors import EnvError
 from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv, Step
 from covey.envs.durations import duration_key
-from covey.envs.observations import BadValueError
+from covey.envs.observations import BadValueError, ObservationEncoder
 from covey.envs.spaces import SpaceData
 
 NEXT_STEP, SAME_STEP, DISABLED = MODES = "NextStep", "SameStep", "Disabled"  # when an env that has ended is reset
@@ -36,6 +36,8 @@ class VectorEnvAdapter(AdaptedEnv):
     """Training uses `reset_all` and `step_all`. For anything else it is its first env, and the others act alike."""
 
     space_prefix = "single_"
+    has_own_size = False  # whether it may have another size than was asked for
+    resets_at_time_limit = True  # else the next episode goes on from there
 
     def __init__(self, env: Any, name: str, time_limit: int | None) -> None:
         super().__init__(env, name, None)
@@ -114,6 +116,10 @@ class VectorEnvAdapter(AdaptedEnv):
 
     def observation_of(self, observations: Any, index: int) -> Any:
         return _by_leaf(self.observation_space, observations, lambda batch: batch[index])
+
+    def write_rows(self, encoder: ObservationEncoder, observations: Any, rows: Array) -> bool:
+        """All observations at once. False if the encoder must look at each."""
+        return encoder.write_rows(observations, rows)
 
     def action_of(self, actions: Any, index: int) -> Any:
         return _by_leaf(self.action_space, actions, lambda batch: batch[index])

@@ -41,6 +41,8 @@ class Settings:
     env: Any = None
     env_config: dict[Any, Any] = field(default_factory=dict)
     horizon: Count | None = None
+    soft_horizon: bool = False  # whether an env goes on without a reset after an episode that the horizon has ended
+    no_done_at_end: bool = False  # whether the return goes on past every end, as it does past a time limit
     atari_preprocessing: bool = True
     allow_normalizing_wrappers: bool = False
     normalize_actions: bool = True
@@ -140,6 +142,10 @@ class Settings:
         if name != DEFAULT_POLICY and (seed := overrides.get("seed", self.seed)) is not None:
             overrides["seed"] = policy_seed(seed, name)
         return replace(self, **overrides) if overrides else self
+
+    @property
+    def changes_endings(self) -> bool:
+        return self.no_done_at_end or (self.soft_horizon and self.horizon is not None)
 
     @property
     def has_clients(self) -> bool:
@@ -287,6 +293,8 @@ class Settings:
         }
         for option in (option for option, is_set in of_one_env.items() if is_set and self.vectorize):
             yield "vectorize", f"With vectorize=True all envs step together, which {option} does not allow. Drop one."
+        if self.has_clients and self.soft_horizon and self.horizon:
+            yield "soft_horizon", "soft_horizon cannot keep a client's env from its reset. Leave it out."
         if self.model.custom_model and self.model.use_lstm:
             yield "use_lstm", "use_lstm does not wrap a custom_model. Put the LSTM into it, with state_sizes()."
         if self.extra_loss and self.model.custom_model:
@@ -351,6 +359,8 @@ class Settings:
         yield from self.idle(
             "observation_clip", self.observation_filter == "NoFilter", "there is no observation_filter"
         )
+        yield from self.idle("soft_horizon", not (self.horizon or self.for_evaluation.horizon), "there is no horizon")
+        yield from self.idle("no_done_at_end", self.learns_from_data, "the data set says how its episodes end")
         yield from self.idle("warm_start_steps", self.warm_start is None, "there is no warm_start")
         has_no_start = self.warm_start is None and self.correct is None
         yield from self.idle("warm_start_critic_steps", has_no_start, "there is no warm_start")

@@ -13,6 +13,7 @@ _MODULES = {
     "DDPG": "td3",
     "APPO": "impala",
     "IMPALA": "impala",
+    "SimpleQ": "dqn",
     "APEX": "apex",
     "A2C": "a2c",
     "A3C": "a2c",

@@ -83,8 +83,8 @@ def describe(dialect: Dialect, config: Config, preview: Preview | None = None) -
         facts["Env"] = atari.summary(source.config)
     if is_vector := seen.is_vector or settings.vectorize:
         facts["Vector"] = (
-            f"each worker steps its {counted(settings.num_envs_per_worker, 'env')} in one call. A resume starts new "
-            "episodes, unless the env has get_state() and set_state()"
+            f"each worker steps its {counted(seen.own_size or settings.num_envs_per_worker, 'env')} in one call. A "
+            "resume starts new episodes, unless the env has get_state() and set_state()"
         )
     has_user_code = dialect.runs_users_hooks(config, settings)
     facts |= _about_copies(settings, findings, has_user_code)

@@ -38,6 +38,7 @@ class Seen(NamedTuple):
     is_own: bool = False  # whether they were seen under this env_config
     cast: Cast | None = None  # in the place of the spaces, where there are several agents
     is_vector: bool = False
+    own_size: int = 0  # of a vector env that has as many envs as it likes
     findings: Findings | None = None  # of a user's env
 
 
@@ -105,6 +106,8 @@ class _Looker:
             if isinstance(env, AgentsEnv):
                 return Seen(cast=env.cast)
             seen = Seen(env.observation_space, env.action_space, is_vector=isinstance(env, VectorEnvAdapter))
+            if isinstance(env, VectorEnvAdapter) and env.has_own_size:
+                return seen._replace(own_size=env.size)
             return seen._replace(findings=Findings(0.0, is_compiled=True)) if env.is_compiled else seen
 
     def probe(self, probe: Probe) -> Findings:

@@ -15,6 +15,7 @@ from covey.common.wording import brief
 from covey.envs.adapter import AdaptedEnv, BaseAdapter
 from covey.envs.agents.pettingzoo import ALL, AgentsStep, ByAgent, Parallel, TurnBased
 from covey.envs.observations import BadValueError
+from covey.envs.rllib_vector import RLlibVectorAdapter
 from covey.envs.spaces import SpaceData, observation_data, require_moderate, space_data
 from covey.envs.vector import VecEnvAdapter, VectorEnvAdapter, vector_kind
 
@@ -61,7 +62,10 @@ def adapted(env: Any, name: str, time_limit: int | None, as_agents: bool) -> "Ad
         inner = Parallel(env) if kind == "ParallelEnv" else TurnBased(env) if kind == "AECEnv" else env
         return AgentsEnv(env, name, time_limit, inner)
     if base := vector_kind(type(env)):
-        vector = (VecEnvAdapter if base == "VecEnv" else VectorEnvAdapter)(env, name, time_limit)
+        adapter = VecEnvAdapter if base == "VecEnv" else VectorEnvAdapter
+        if hasattr(env, "vector_step"):
+            adapter = RLlibVectorAdapter
+        vector = adapter(env, name, time_limit)
         if as_agents:
             vector.close()
             raise EnvError(f"{name} is a vector env, which takes no multi_agent() options. Give it as a single env.")

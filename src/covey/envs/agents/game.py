@@ -69,6 +69,8 @@ class Game(BaseSlot[AgentsEnv]):
         if self.env.duration_key is not None:
             self.clock += shared_duration([*infos.values(), infos], self.env.duration_key)
         ending = TERMINATED if terminated.get(ALL) else TRUNCATED if truncated.get(ALL) else CONTINUES
+        if ending and self.env.never_terminates:
+            ending = TRUNCATED
         if not ending and self.length == self.limit:
             ending, (seen, owed, told) = TRUNCATED, self.env.waiting_agents()
             observations, rewards, infos = {**seen, **observations}, {**owed, **rewards}, {**told, **infos}
@@ -131,13 +133,16 @@ class Game(BaseSlot[AgentsEnv]):
         for seat in self.seats.values() if ending else self._flagged_seats(terminated, truncated):
             agent = seat.agent
             own = TERMINATED if terminated.get(agent) else TRUNCATED if truncated.get(agent) else ending
+            if own and self.env.never_terminates:
+                own = TRUNCATED
             if own and not seat.ending:
                 seat.ending, seat.ended_at = own, self.length
                 ended.append(seat)
                 if own == TRUNCATED and seat.steps and not self.has_observed(seat):
+                    instead = "leave out no_done_at_end" if self.env.never_terminates else "mark it terminated"
                     notify(
                         f"{self.env.name} truncated agent {agent!r} at step {self.length} without a final observation. "
-                        "Its future is valued from the one that it last acted on. Return one, or mark it terminated.",
+                        f"Its future is valued from the one that it last acted on. Return one, or {instead}.",
                         topic="no final observation",
                     )
         return ended

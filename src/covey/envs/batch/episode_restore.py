@@ -9,6 +9,7 @@ from typing import Any
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
 from covey.envs.batch.slot import BaseSlot
+from covey.envs.snapshot import RestoreError
 from covey.store import live_state, values
 from covey.store.state import State
 
@@ -54,7 +55,11 @@ def save_slot(slot: BaseSlot[Any]) -> State:
 
 
 def restore_slot(
-    slot: BaseSlot[Any], saved: State, global_random: GlobalRandom, replay: Callable[[], str] | None
+    slot: BaseSlot[Any],
+    saved: State,
+    global_random: GlobalRandom,
+    replay: Callable[[], str] | None,
+    feed_watchdog: Callable[[], None],
 ) -> str:
     """Bring a slot whose env is new back to `saved`. This, like `replay`, returns why that failed, or nothing."""
     problem = "it is longer than max_replay_steps"
@@ -66,7 +71,12 @@ def restore_slot(
             global_random.load(saved["globals"])
         with global_random:
             slot.env.changes.replay_reset()
-            restore_env(slot, saved["env_before_reset"])
+            if slot.snapshots:
+                slot.snapshots.before_replayed_step = feed_watchdog
+            try:
+                restore_env(slot, saved["env_before_reset"])
+            except RestoreError as error:
+                return str(error)
             slot.episodes_begun = saved["episodes_begun"] - 1
             slot.begin_episode(saved["seed"], saved["globals"])
             problem = replay()

@@ -77,6 +77,8 @@ class GymnasiumBatch:
         return endings
 
     def _end_episode(self, slot: EnvSlot, observation: Any, terminated: bool, truncated: bool) -> None:
+        if terminated and slot.env.never_terminates:
+            terminated, truncated = False, True
         if terminated:
             self._endings.append(Ending(slot.index, TERMINATED))
         else:
@@ -128,7 +130,7 @@ class GymnasiumBatch:
     def load(self, slot: int, saved: State, global_random: GlobalRandom, before_step: Callable[[], None]) -> str:
         own = self._slots[slot]
         replay = None if saved["actions"] is None else lambda: _replay(own, self._decode(saved["actions"]), before_step)
-        return episode_restore.restore_slot(own, saved, global_random, replay)
+        return episode_restore.restore_slot(own, saved, global_random, replay, self._watchdog.feed)
 
     def save_between_episodes(self, slot: int) -> Any:
         return episode_restore.save_env(self._slots[slot])

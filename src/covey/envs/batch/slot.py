@@ -50,7 +50,7 @@ class BaseSlot(abc.ABC, Generic[Adapter]):
         self.length = 0
         self.episodes_begun += 1
         self._reset(seed)
-        self.snapshots = self.snapshots or Snapshots(self.env.unwrapped)
+        self.snapshots = self.snapshots or self.env.new_snapshots()
 
     @abc.abstractmethod
     def _reset(self, seed: int | None) -> None: ...

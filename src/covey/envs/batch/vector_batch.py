@@ -95,7 +95,7 @@ class VectorBatch:
                 )
 
     def _write(self, observations: Any, unused: Sequence[int]) -> None:
-        if not self._encoder.write_rows(observations, self.observations):
+        if not self._env.write_rows(self._encoder, observations, self.observations):
             for slot in sorted(set(range(self._size)).difference(unused)):
                 self._culprit = slot
                 try:
@@ -118,13 +118,19 @@ class VectorBatch:
         observations, rewards, terminated, truncated, infos = env.step_all(actions)
         self._steps += 1
         self._take_rewards(rewards)
-        has_ended = self._per_env("terminated", terminated) | self._per_env("truncated", truncated)
+        terminated = self._per_env("terminated", terminated)
+        has_ended = needs_reset = terminated | self._per_env("truncated", truncated)
+        if env.time_limit:
+            has_ended = has_ended | (self._steps - np.array(self._begun_at) >= env.time_limit)
+            needs_reset = has_ended if env.resets_at_time_limit else needs_reset
+        if env.never_terminates:
+            terminated = np.zeros(self._size, bool)
         ended: list[int] = has_ended.nonzero()[0].tolist()
         if self._is_observed:
             self._observe(actions, observations, infos, {*range(self._size)}.difference(woken), has_ended)
         endings = [self._end(slot, bool(terminated[slot]), observations, infos) for slot in ended]
         if ended and env.mode == DISABLED:
-            observations, infos = env.reset_ended(has_ended)
+            observations, infos = env.reset_ended(needs_reset)
         if env.mode != NEXT_STEP:
             self._write(observations, ())
             self._begin(ended, observations, infos)

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015), with the parts of Rainbow (Hessel et al. 2018) and advantage learning."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from covey.rl.learner import EVERYTHING, Parts
 from covey.rl.model_settings import weight_count
 from covey.rl.off_policy.learner import Method, Replayed, ReplayLearner, ReplayLosses, q_statistics
 from covey.rl.off_policy.return_range import ReturnRange
-from covey.rl.off_policy.settings import BelowOne, OffPolicySettings, Share, ramp
+from covey.rl.off_policy.settings import BelowOne, OffPolicySettings, ReplaySettings, Share, ramp
 from covey.rl.off_policy.trainer import COUNTS, KERNELS, OffPolicyTrainer, copied, unsuitable
 from covey.rl.policy.architectures import SUPPORT, QNetwork
 from covey.rl.policy.body import Body
@@ -320,3 +321,16 @@ DQN = AlgorithmSpec(
     learning_advice="fewer updates (updates_per_step) or a smaller network would help",
     networks_like="DQN",
 )
+
+
+@dataclass(frozen=True)
+class SimpleQSettings(DQNSettings):
+    """DQN as Mnih et al. (2015) have it, without any part of Rainbow."""
+
+    double_q: bool = False
+    dueling: bool = False
+    hiddens: tuple[Count, ...] = ()
+    replay_buffer_config: ReplaySettings = field(default_factory=lambda: ReplaySettings(prioritized_replay=False))
+
+
+SimpleQ = dataclasses.replace(DQN, name="SimpleQ", settings_type=SimpleQSettings)

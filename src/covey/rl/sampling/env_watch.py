@@ -55,7 +55,8 @@ class EnvWatch:
     def note_access(self) -> None:
         if self._hook and not self._hook_watch:
             index, is_deep = self._hook
-            self._hook_watch = Watch(self._envs[index].changes, is_deep)
+            env = self._envs[index if len(self._envs) > 1 else 0]  # a vector env has all slots
+            self._hook_watch = Watch(env.changes, is_deep)
 
     def end_hook(self) -> None:
         watch, self._hook, self._hook_watch = self._hook_watch, None, None

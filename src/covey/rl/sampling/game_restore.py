@@ -46,7 +46,7 @@ def restore_game(
 ) -> str:
     """Returns why that failed, or nothing."""
     replay = None if saved["length"] is None else functools.partial(_replay, game, saved, players, watchdog)
-    if problem := restore_slot(game, saved, global_random, replay):
+    if problem := restore_slot(game, saved, global_random, replay, watchdog.feed):
         return problem
     found = {seat.order[1]: _checksum(game, seat, players) for seat in game.seats.values()}
     if found != {agent: seat["checksum"] for agent, seat in saved["seats"].items()}:

@@ -190,6 +190,7 @@ def _can_compile_loop(recipe: WorkerRecipe, env: AdaptedEnv) -> bool:
             getattr(getattr(own, name), "__func__", None) is not getattr(CompiledEnv, name)
             for name in ("reset", "step")
         ),
+        "soft_horizon or no_done_at_end changes how its episodes end": recipe.settings.changes_endings,
         "callbacks or env_task_fn watch its episodes": recipe.observer,
         "constraints need the costs of each": recipe.settings.steering_limits and not recipe.is_evaluation,
         "reshape_rewards or info_keys looks at each": recipe.settings.needs_step_notes and not recipe.is_evaluation,

@@ -39,6 +39,7 @@ class Seen(NamedTuple):
     kind: str = "plain"  # or "vector", or "compiled"
     provenance: Provenance | None = None
     texts: tuple[tuple[FieldPath, Any], ...] = ()  # the first value of each text that must never change
+    vector_size: int = 0  # the envs of a vector env
 
 
 class Quota(NamedTuple):

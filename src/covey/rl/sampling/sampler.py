@@ -120,6 +120,8 @@ class Sampler:
             self.close()
 
     def _take_spaces(self, recipe: WorkerRecipe, seen: list[Seen]) -> None:
+        if len(sizes := {one.vector_size for one in seen}) > 1:
+            raise EnvError(f"The workers' vector envs have the sizes {sorted(sizes)}. Make them all one size.")
         self.cast = self.cast if recipe.is_evaluation and self.cast else seen[0].cast
         if not recipe.is_evaluation:
             files = file_digests(self._settings.env_config, self._settings.evaluation_config.get("env_config", {}))
@@ -298,7 +300,8 @@ class Sampler:
         """Workers go on from `saved` if they are as many as it has, and start on fresh episodes otherwise."""
         self.close()
         envs = [self._settings.num_envs_per_worker] * len(self._settings.worker_indices)
-        self._saved = saved if [len(worker["slots"]) for worker in saved.get("sampling", [])] == envs else {}
+        saved_envs = [worker.get("num_envs_per_worker", len(worker["slots"])) for worker in saved.get("sampling", [])]
+        self._saved = saved if saved_envs == envs else {}
         if not self._saved and any(map(changes_to_envs, saved.get("sampling", []))):
             notify(
                 "The checkpoint has another number of workers or envs, so what foreach_env or a callback had set on "

@@ -1,6 +1,7 @@
 """A worker whose episodes are driven by someone else. It answers whichever ask, so none waits for another."""
 
 import collections
+import dataclasses
 import heapq
 from collections.abc import Mapping
 from time import perf_counter
@@ -100,6 +101,8 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
             if isinstance(event, Lost):
                 self._drop(*event)
                 continue
+            if event.terminated and self._adapted[0].never_terminates:
+                event = dataclasses.replace(event, terminated=False, truncated=True)
             try:
                 row = self._checked(event)
             except BadValueError as error:

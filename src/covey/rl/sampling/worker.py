@@ -13,6 +13,8 @@ from covey.common.errors import EnvError
 from covey.common.global_random import GlobalRandom
 from covey.common.notices import notify
 from covey.common.watchdog import Watchdog
+from covey.envs.adapter import AdaptedEnv
+from covey.envs.agents.adapter import AgentsEnv
 from covey.envs.batch.episodes import EpisodeObserver, InfoMetrics
 from covey.envs.batch.owner import Owner
 from covey.envs.batch.protocol import EpisodeSummary
@@ -21,7 +23,11 @@ from covey.envs.changes import Setup
 from covey.envs.compiled.parameters import ParameterKeeper
 from covey.envs.correction import CorrectedEnv, correctable, find_rule
 from covey.envs.provenance import Provenance, of_env
+from covey.envs.rllib_vector import RLlibVectorAdapter
+from covey.envs.soft_horizon import with_soft_horizon
 from covey.envs.source import EnvContext
+from covey.envs.turns import TurnEnv
+from covey.envs.vector import VectorEnvAdapter
 from covey.rl.compiled_envs import compile_if_asked
 from covey.rl.data.fragment import Sample
 from covey.rl.sampling.env_watch import EnvWatch
@@ -81,11 +87,32 @@ def env_context(recipe: WorkerRecipe, worker_index: int, index: int, is_replacem
 
 
 def make_env(recipe: WorkerRecipe, context: EnvContext) -> Any:
-    env = recipe.source.make(context)
-    if recipe.settings.correct is not None:
-        return CorrectedEnv(correctable(env), find_rule(recipe.settings.correct))
-    compile_if_asked(env)
+    settings, source = recipe.settings, recipe.source
+    soft_horizon = source.horizon if settings.soft_horizon else None
+    if soft_horizon:
+        source = dataclasses.replace(source, horizon=None)
+    env = source.make(context)
+    if settings.correct is not None:
+        env = CorrectedEnv(correctable(env), find_rule(settings.correct))
+    else:
+        compile_if_asked(env)
+    if soft_horizon:
+        env = _with_soft_horizon(recipe, env, soft_horizon)
+    env.never_terminates = settings.no_done_at_end
     return env
+
+
+def _with_soft_horizon(recipe: WorkerRecipe, env: AdaptedEnv | AgentsEnv, horizon: int) -> AdaptedEnv | AgentsEnv:
+    if isinstance(env, VectorEnvAdapter) and not recipe.is_evaluation:
+        if not isinstance(env, RLlibVectorAdapter):
+            env.close()
+            raise EnvError(f"soft_horizon cannot end the episodes of {env.name}, which resets its envs by itself.")
+        env.time_limit, env.resets_at_time_limit = horizon, False
+        return env
+    if isinstance(env.env, TurnEnv) and not recipe.is_evaluation:  # whose own loop goes on at any horizon
+        env.time_limit = horizon
+        return env
+    return with_soft_horizon(env, horizon, 0 if recipe.is_evaluation else recipe.settings.max_replay_steps)
 
 
 class RolloutWorker(abc.ABC, Generic[Adapter]):
@@ -327,11 +354,12 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
     def envs(self) -> list[Any]:
         """The user's own objects."""
         self.env_watch.note_access()
-        return [env.env for env in self._adapted]
+        return [own for env in self._adapted for own in env.sub_envs]
 
     @property
     def env(self) -> Any:
-        return self.envs[0]
+        self.env_watch.note_access()
+        return self._adapted[0].env
 
     def foreach_env(self, func: Callable[[Any], Any]) -> list[Any]:
         return [func(env) for env in self.envs]

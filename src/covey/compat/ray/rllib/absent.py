@@ -19,7 +19,7 @@ OTHER_ALGORITHMS = frozenset(
             "ddppo",
             "dreamer",
         ),
-        *("dreamerv3", "dt", "es", "maddpg", "maml", "mbmpo", "qmix", "r2d2", "rnnsac", "simpleq", "simple_q"),
+        *("dreamerv3", "dt", "es", "maddpg", "maml", "mbmpo", "qmix", "r2d2", "rnnsac"),
         *("slateq", "tqc"),
     )
 )

@@ -14,7 +14,7 @@ from covey.rl.off_policy.settings import OffPolicySettings
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
 from covey.rl.settings import Settings
 
-_CLIP_GRADIENTS_IN_RLLIB = ("IMPALA", "A2C", "A3C", "DQN", "APEX")
+_CLIP_GRADIENTS_IN_RLLIB = ("IMPALA", "A2C", "A3C", "DQN", "SimpleQ", "APEX")
 
 
 def departures(algorithm: str, settings: Settings) -> Iterator[tuple[str, str]]:

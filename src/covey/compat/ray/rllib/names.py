@@ -6,12 +6,14 @@ from typing import Any
 
 from covey.trials.catalogue import ALGORITHMS as ALGORITHMS
 
-_CLASSES, _MODULES = {"APEX": "ApexDQN"}, {"APEX": "apex_dqn"}  # where they are not named like the algorithm
+# Where they are not named like the algorithm.
+_CLASSES, _MODULES = {"APEX": "ApexDQN"}, {"APEX": "apex_dqn", "SimpleQ": "simple_q"}
+_SPELLINGS = {"APEX": "APEX", "APEXDQN": "APEX", "SIMPLEQ": "SimpleQ"}
 
 
 def known_name(text: str) -> str | None:
     name = text.strip().upper()
-    name = "APEX" if name.replace("_", "").replace("-", "") in ("APEX", "APEXDQN") else name
+    name = _SPELLINGS.get(name.replace("_", "").replace("-", ""), name)
     return name if name in ALGORITHMS else None
 
 

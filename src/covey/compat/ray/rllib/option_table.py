@@ -19,6 +19,7 @@ from covey.compat.ray.rllib import data_options, estimators, names, options, oth
 from covey.compat.ray.rllib.connectors import plain_connectors
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
+from covey.compat.ray.rllib.models.filters import plain_filter
 from covey.compat.ray.rllib.models.specs import plain_module_spec
 from covey.compat.ray.rllib.options import Supported, Unsupported
 from covey.compat.ray.rllib.policy_forms import in_plain_form, plain_space
@@ -160,6 +161,8 @@ class OptionTable:
             result[estimators.OPTION] = estimators.with_names(result[estimators.OPTION])
         for key in self.used_spaces(result):
             result[key] = plain_space(result[key], key)
+        if "observation_filter" in result:
+            result["observation_filter"] = plain_filter(result["observation_filter"])
         if "rl_module_spec" in result:
             result["rl_module_spec"] = plain_module_spec(result["rl_module_spec"])
         return result | {key: plain_connectors(key, result[key]) for key in options.OF_MODELS[1:] if key in result}

@@ -11,6 +11,8 @@ SUPPORTED: Supported = {
         "env": (),
         "env_config": (),
         "horizon": (),
+        "soft_horizon": (),
+        "no_done_at_end": (),
         "atari_preprocessing": (),
         "allow_normalizing_wrappers": (),
         "normalize_actions": (),
@@ -116,7 +118,7 @@ FRAMEWORKS = ("torch", "tf", "tf2", "tfe")
 MODEL_SPELLINGS = {"head_fcnet_hiddens": "post_fcnet_hiddens", "head_fcnet_activation": "post_fcnet_activation"}
 
 # What `evaluation_config` may change.
-EVALUATION_KEYS = ("explore", "env", "env_config", "horizon", "info_metrics")
+EVALUATION_KEYS = ("explore", "env", "env_config", "horizon", "soft_horizon", "info_metrics")
 
 # A policy's own config cannot change these.
 SHARED_BY_POLICIES = frozenset(
@@ -125,6 +127,8 @@ SHARED_BY_POLICIES = frozenset(
             "env",
             "env_config",
             "horizon",
+            "soft_horizon",
+            "no_done_at_end",
             "atari_preprocessing",
             "allow_normalizing_wrappers",
             "action_mask_key",
@@ -350,10 +354,6 @@ REFUSED = (
             "add_default_connectors_to_learner_pipeline": True,
         },
         "wrap the env, or use observation_filter or a callback",
-    ),
-    Unsupported(
-        {"soft_horizon": False, "no_done_at_end": False},
-        "the env says how an episode ends. To have the return go on past that end, let the env report it as truncated",
     ),
     Unsupported(
         {

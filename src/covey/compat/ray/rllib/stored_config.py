@@ -7,7 +7,7 @@ from covey.store import values
 from covey.trials import stored_code
 from covey.trials.dialect import ADJUSTABLE
 
-_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config", "correct"
+_MODEL_KEYS = "rl_module_spec", "model", "policy_model_config", "q_model_config", "observation_filter", "correct"
 _GROUPS = "replay_buffer_config", "exploration_config", "optimization"
 
 

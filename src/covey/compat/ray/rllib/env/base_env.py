@@ -21,7 +21,9 @@ class BaseEnv:
 
     @property
     def _env(self) -> Any:
-        return self.envs[self._index].unwrapped if self._is_unwrapped else self.envs[self._index]
+        envs = self.envs
+        env = envs[self._index if len(envs) > 1 else 0]  # a vector env may stand for all of its own
+        return env.unwrapped if self._is_unwrapped else env
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -34,6 +36,11 @@ class BaseEnv:
     @property
     def num_envs(self) -> int:
         return len(self.envs)
+
+    @property
+    def vector_env(self) -> Any:
+        """The worker's VectorEnv, if it has one."""
+        return self._worker.env if hasattr(self._worker.env, "vector_step") else self
 
     @property
     def unwrapped(self) -> "BaseEnv":

@@ -15,10 +15,12 @@ from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.compat.ray.rllib.models import networks, own_loss
 from covey.compat.ray.rllib.models.action_layout import ActionLayout
+from covey.compat.ray.rllib.models.filters import OwnFilter
 from covey.compat.ray.rllib.models.layers import SlimFC
 from covey.compat.ray.rllib.models.model_v2 import flat_rows
 from covey.compat.ray.rllib.models.preprocessors import flat_space
 from covey.compat.ray.rllib.models.rl_module import RLModule, as_config
+from covey.compat.ray.rllib.models.views import Views
 from covey.compat.ray.rllib.policy.sample_batch import Columns, SampleBatch
 from covey.compat.ray.rllib.utils.arrays import map_leaves
 from covey.compat.ray.rllib.utils.spaces import leaves_of
@@ -76,6 +78,34 @@ class _Adapter(nn.Module):
             observed = spaces.Box(low, high, dtype=observed.dtype.type)
         self._observed, self._flattens, self._frames, self._sees = observed, flattens, frames, sees
         self._layout, self._initial = ActionLayout(acted), list[Tensor]()
+        self._filter: OwnFilter | None = None
+
+    def _take_filter(self, chosen: Any) -> None:
+        """As in RLlib, it sees a Box as it is, and any other observation as a flat row."""
+        if chosen is None:
+            return
+        if not (self._flattens or isinstance(self._observed, spaces.Box)):
+            raise ConfigError("An observation_filter of your own needs flat rows. Leave out _disable_preprocessor_api.")
+        self._filter = OwnFilter(chosen, flat_space(self._observed))
+
+    def _views_of(self, acted: Any, has_state: bool) -> Views:
+        """Without `has_state`, the algorithm carries nothing from one step to the next."""
+        example: dict[str, Any] = {Columns.OBS: None}
+        if self._flattens or isinstance(self._observed, spaces.Box):
+            example[Columns.OBS] = torch.zeros(1, *flat_space(self._observed).shape)
+        if Columns.PREV_REWARDS in self._sees:
+            example[Columns.PREV_REWARDS] = torch.zeros(1)
+        if Columns.PREV_ACTIONS in self._sees:
+            shape = action_shape(space_data(acted, "action_space"))
+            one_hot = torch.zeros(1, sum(shape.choices) + shape.continuous)
+            example[Columns.PREV_ACTIONS] = self._layout.from_one_hot(one_hot)
+        views = Views(self.model, example)
+        if views.state_sizes and not has_state:
+            raise ConfigError(
+                f"{type(self.model).__name__}'s view_requirements {views.keys} ask for earlier steps, which needs PPO "
+                "or its like. With a replay buffer, use framestack."
+            )
+        return views
 
     @staticmethod
     def arguments_with(stored: dict[str, Any], model_class: Any, own_config: Mapping[str, Any] | None) -> Any:
@@ -109,6 +139,8 @@ class _Adapter(nn.Module):
             seen = torch.cat((seen[..., None] if seen.ndim == 4 else seen).unbind(1), -1)
         is_nested = not isinstance(self._observed, spaces.Box)
         batch = SampleBatch(obs=flat_rows(seen) if self._flattens and is_nested else _as_given(seen, self._observed))
+        if self._filter:
+            batch["obs"] = torch.from_numpy(self._filter(batch["obs"].detach().cpu().numpy())).to(batch["obs"].device)
         batch.set_training(self.training)
         if previous is not None and Columns.PREV_REWARDS in self._sees:
             previous, batch[Columns.PREV_REWARDS] = previous[:, :-1], previous[:, -1]
@@ -162,6 +194,7 @@ class ModelV2Adapter(_Adapter):
         activation: str = "relu",
         values: int = 0,
         runs_losses: bool = False,
+        observation_filter: Any = None,
     ) -> None:
         flattens = not model_config.get("_disable_preprocessor_api")
         super().__init__(observation_space, action_space, flattens, frames, sees)
@@ -174,6 +207,8 @@ class ModelV2Adapter(_Adapter):
         self.model = networks.build(model_class, observed, action_space, asked, model_config, "default_model", {})
         _require_runnable(self.model)
         self.has_own_loss, self._own_loss = runs_losses, own_loss.OwnLoss()
+        self._take_filter(observation_filter)
+        self._views = self._views_of(action_space, has_state=role == "policy_and_value")
         if has_lstm:
             self._add_lstm(num_outputs, action_space)
         else:
@@ -182,6 +217,9 @@ class ModelV2Adapter(_Adapter):
             self._features = features
             self.head = _stream([features, *hidden, num_outputs], activation)
             self.value_head = _stream([features, *hidden, values], activation) if values else None
+
+    def state_sizes(self) -> list[int]:
+        return super().state_sizes() + self._views.state_sizes
 
     def _add_lstm(self, outputs: int, action_space: Any) -> None:
         if not self.model.num_outputs:
@@ -198,6 +236,9 @@ class ModelV2Adapter(_Adapter):
     def forward(self, observation: Any, state: Sequence[Tensor] = (), previous: Tensor | None = None) -> Any:
         batch = self._batch(observation, previous, bool(state))
         rows = leaves_of(batch["obs"])[0].shape[0]
+        sequences = state[0].shape[0] if state else 0
+        state, earlier_steps = state[: len(self._initial)], state[len(self._initial) :]
+        earlier_steps = self._views.add_to(batch, earlier_steps)
         if self._config.get("use_lstm"):
             outputs, values, state_out = self._through_lstm(batch, state, previous)
         else:
@@ -208,10 +249,10 @@ class ModelV2Adapter(_Adapter):
             self._require_features(outputs)
             outputs, values = self.head(outputs), self.value_head(outputs) if self.value_head else values
         outputs = outputs if self._distribution_class else self._layout.our_outputs(_finite(outputs))
-        if not state:
+        if not sequences:
             return outputs, values
-        sequences = state[0].shape[0]
-        return outputs.unflatten(0, (sequences, -1)), values.reshape(sequences, -1), self._state_out(state_out)
+        state_out = self._state_out(state_out if state else []) + earlier_steps
+        return outputs.unflatten(0, (sequences, -1)), values.reshape(sequences, -1), state_out
 
     def own_loss(self, built_in: Tensor, given: dict[str, Any]) -> Tensor:
         """With a state, all that is `given` has the axes (sequences, steps). The model gets a row for each step."""
@@ -259,15 +300,21 @@ def _require_runnable(model: Any) -> None:
     name = type(model).__name__
     if not isinstance(model, nn.Module):
         raise ConfigError(f"{name} must derive from torch.nn.Module too.")
-    if any(key not in (Columns.OBS, Columns.PREV_ACTIONS, Columns.PREV_REWARDS) for key in model.view_requirements):  # type: ignore[union-attr]
-        raise ConfigError(f"{name} has view_requirements of its own. Use framestack, or keep a state.")
 
 
 class CriticAdapter(_Adapter):
     """SAC's `q_model_config`. As in RLlib, a flat observation and the action come as one row, and others as a Tuple."""
 
     def __init__(
-        self, observation_space: Any, _: Any, *, action_space: Any, model_class: Any, model_config: Any, frames: int = 1
+        self,
+        observation_space: Any,
+        _: Any,
+        *,
+        action_space: Any,
+        model_class: Any,
+        model_config: Any,
+        frames: int = 1,
+        observation_filter: Any = None,
     ) -> None:
         super().__init__(observation_space, action_space, True, frames, ())
         observed = flat_space(self._observed)
@@ -278,11 +325,14 @@ class CriticAdapter(_Adapter):
         outputs = int(getattr(action_space, "n", 1))
         self.model = networks.build(model_class, observed, action_space, outputs, model_config, "q", {})
         _require_runnable(self.model)
+        self._take_filter(observation_filter)
+        self._views = self._views_of(action_space, has_state=False)
 
     def forward(self, observation: Any, action: Tensor | None = None) -> Any:
         batch = self._batch(observation, None, False)
         if action is not None:
             batch["obs"] = flat_rows([batch["obs"], action])
+        self._views.add_to(batch, ())
         return self.model(batch)[0]
 
 

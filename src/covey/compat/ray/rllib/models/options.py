@@ -11,6 +11,7 @@ from covey.common.nested import Config
 from covey.common.wording import brief
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
 from covey.compat.ray.rllib.models.catalog import registered
+from covey.compat.ray.rllib.models.filters import take_own_filter
 from covey.compat.ray.rllib.models.specs import RandomRLModule, checked_module_spec
 from covey.compat.ray.rllib.policy.policy import Policy
 from covey.rl.with_torch import require_torch
@@ -149,10 +150,23 @@ def _names_in(model_class: Any) -> set[Any]:
     return {*members, *(item for code in codes for item in (*code.co_names, *code.co_consts) if isinstance(item, str))}
 
 
+def _viewed_columns(model_class: Any) -> set[str]:
+    """Those of "prev_actions" and "prev_rewards" that the user's view requirements may be made from."""
+    members = [member for base in model_class.__mro__ for member in vars(base).values() if inspect.isfunction(member)]
+    codes = [member.__code__ for member in members if not member.__module__.startswith(("covey.", "torch."))]
+    words = {item.lower() for code in codes for item in (*code.co_names, *code.co_consts) if isinstance(item, str)}
+    if "viewrequirement" not in words:
+        return set()
+    return {f"prev_{name}" for name in ("actions", "rewards") if words & {name, f"prev_{name}"}}
+
+
 def apply_model_v2(algorithm: str, given: Config, defaults: Config, raw_observations: bool) -> None:
     """`defaults` are the algorithm's."""
     has_two_models = "q_model_config" in defaults
-    if has_two_models and _is_rays(given["model"]):
+    own_filter = take_own_filter(given)
+    if own_filter:
+        _require_place_for_filter(algorithm, given)
+    if has_two_models and (own_filter or _is_rays(given["model"])):
         if given["model"].get("custom_model"):
             raise OptionError("For SAC, give a TorchModelV2 in policy_model_config or q_model_config.", "model")
         for key in ("policy_model_config", "q_model_config"):
@@ -160,7 +174,7 @@ def apply_model_v2(algorithm: str, given: Config, defaults: Config, raw_observat
         given["model"] = {}
     for key in ("policy_model_config", "q_model_config") if has_two_models else ("model",):
         given[key] = {"custom_model_config" if name == "custom_options" else name: v for name, v in given[key].items()}
-        if not _is_rays(given[key]):
+        if not (own_filter or _is_rays(given[key])):
             given[key] |= (
                 {"custom_model": _model_class(given[key]["custom_model"])} if given[key].get("custom_model") else {}
             )
@@ -173,6 +187,8 @@ def apply_model_v2(algorithm: str, given: Config, defaults: Config, raw_observat
         model_class, config["custom_model"] = _model_class(config["custom_model"]), None
         _require_supported(algorithm, model_class, config)
         arguments = {"model_class": model_class, "model_config": config, "frames": _frames(config)}
+        if own_filter:
+            arguments["observation_filter"] = own_filter
         kept = {name: config[name] for name in _OURS}
         if key == "q_model_config":
             given[key] = kept | {"custom_model": _adapters().CriticAdapter, "custom_model_config": arguments}
@@ -186,6 +202,24 @@ def apply_model_v2(algorithm: str, given: Config, defaults: Config, raw_observat
         given |= {
             name: defaults[name] for name in ("hiddens", "actor_hiddens") if name in given
         }  # the adapter has them
+
+
+def _require_place_for_filter(algorithm: str, given: Config) -> None:
+    """An adapter applies a user's filter, so every network that sees observations must be able to run in one."""
+    models = [given[key] for key in ("model", "policy_model_config", "q_model_config") if key in given]
+    custom = [model for model in models if model.get("custom_model")]
+    obstacles = {
+        "the critics of TD3 and DDPG": algorithm not in ("PPO", "SAC", "DQN"),
+        "an RLModule or a plain torch module": any(not _is_rays(model) for model in custom),
+        "a data set, which RLlib writes already filtered": given.get("input") not in (None, "sampler"),
+    }
+    for name in ("network", "use_sets", "embed_grids", "keep_fields", "drop_fields", "fcnet_use_layernorm"):
+        obstacles[f"a model with {name}"] = any(model.get(name) for model in models)
+    for obstacle, applies in obstacles.items():
+        if applies:
+            raise OptionError(
+                f"An observation_filter of your own cannot reach {obstacle}. Wrap the env.", "observation_filter"
+            )
 
 
 def _is_rays(model: Config) -> bool:
@@ -230,6 +264,7 @@ def _role(algorithm: str, options: Config, config: Config) -> Config:
 def _for_ppo(arguments: Config) -> Config:
     """The previous action and reward are recorded only for a model that asks for them."""
     config, mentioned = arguments["model_config"], _names_in(arguments["model_class"] or object)
+    mentioned |= _viewed_columns(arguments["model_class"] or object)
     wanted = {
         name: bool(mentioned & {f"prev_{name}s", f"PREV_{name.upper()}S"})
         or (config["use_lstm"] and config[f"lstm_use_prev_{name}"])
