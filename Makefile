@@ -24,7 +24,7 @@ test: .venv/.installed-dev
 test-quick: kernels
 	$(BIN)/python -m pytest -q -n 2 -m "not system" --ignore tests/system $(PYTEST_FLAGS)
 
-test-all:
+test-all: .venv/.installed-thorough
 	$(MAKE) test PYTEST_FLAGS=--all
 
 # These four set themselves up on Debian 12, on x86-64. docs/platforms.md says what each needs.
@@ -150,6 +150,10 @@ chaos: .venv/.installed-dev
 .venv/.installed-dev: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@ .venv/.installed
+
+.venv/.installed-thorough: .venv/.installed-dev
+	$(BIN)/pip install -q --no-compile -e ".[dev,thorough]"
+	touch $@
 
 $(DOCS)/.installed: pyproject.toml | $(DOCS)/pyvenv.cfg
 	$(DOCS)/bin/pip install -q "pip>=25.1"  # the first that reads dependency groups

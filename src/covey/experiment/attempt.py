@@ -258,7 +258,8 @@ class Attempt:
         """Whether one is asked for, and whether a recovery point is."""
         rules = self.run.spec.checkpoints
         if not self.run.spec.kind.saves_on_request:
-            return step.offers_checkpoint, False
+            is_stopped = ending is not None and ending.status is Status.TERMINATED
+            return step.offers_checkpoint or (step.saves_if_last and is_stopped), False
         is_overdue = (
             rules.recovery_seconds is not None and time.perf_counter() - self._saved_at >= rules.recovery_seconds
         )

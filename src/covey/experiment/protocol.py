@@ -62,6 +62,7 @@ class TrialContext:
 class Step:
     result: Metrics | None  # None if the trial ended without one more
     offers_checkpoint: bool = False
+    saves_if_last: bool = False  # it can be saved now, which is worth it only if the trial ends here
 
 
 class Trainee(Protocol):

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from covey.common import threads
@@ -42,6 +43,7 @@ class TrialEnded(BaseException):
 class Report:
     metrics: dict[str, Any]
     checkpoint: Checkpoint | None
+    save_if_last: Callable[[Path], None] | None = None  # fills a checkpoint's folder, if the trial is stopped here
 
 
 class Session:
@@ -54,12 +56,14 @@ class Session:
         self.is_over = False
         self.pid, self._one_at_a_time = os.getpid(), threading.Lock()
 
-    def report(self, metrics: dict[str, Any], checkpoint: Checkpoint | None) -> None:
+    def report(
+        self, metrics: dict[str, Any], checkpoint: Checkpoint | None, save_if_last: Callable[[Path], None] | None = None
+    ) -> None:
         """Blocks until the result is stored, so the checkpoint's folder may be a temporary one."""
         with self._one_at_a_time:
             folder, self.unreported_folder = self.unreported_folder, None
             if not self.is_over:
-                self.reports.put(Report(metrics, checkpoint or (Checkpoint(folder) if folder else None)))
+                self.reports.put(Report(metrics, checkpoint or (Checkpoint(folder) if folder else None), save_if_last))
                 self.is_over = not self.verdicts.get()
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
@@ -95,6 +99,14 @@ def report(metrics: Any = None, *, checkpoint: Checkpoint | str | os.PathLike[st
         active[-1].report({**(metrics or {}), **more}, folder)
     else:
         notify("report() was called outside a function that covey is tuning, so nothing was recorded.")
+
+
+def report_saving_if_last(metrics: dict[str, Any], save: Callable[[Path], None]) -> None:
+    """As `report`. If a stop rule or the scheduler ends the trial at this result, `save` fills its checkpoint."""
+    if active and active[-1].pid == os.getpid() and not threads.is_left_behind():
+        active[-1].report(metrics, None, save)
+    else:
+        report(metrics)
 
 
 @contextlib.contextmanager

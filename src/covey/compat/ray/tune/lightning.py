@@ -3,15 +3,14 @@
 import importlib
 import importlib.util
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from covey.common.errors import ConfigError
 from covey.common.notices import notify
 from covey.common.wording import listed, suggestion
 from covey.compat.ray.air import session
+from covey.compat.ray.tune.reporting import MetricNames, metric_names, report_with_checkpoint
 
 # Lightning comes under two names, and a trainer takes only callbacks of its own.
 _PACKAGES = [
@@ -20,21 +19,18 @@ _PACKAGES = [
 _IN_USE = [name for name in _PACKAGES if name in sys.modules] or _PACKAGES
 _Callback: Any = type("Callback", tuple(importlib.import_module(name).Callback for name in _IN_USE), {})
 
-Metrics = str | Sequence[str] | Mapping[str, str] | None
-
 
 class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc]
     """`metrics` are Lightning's names, or a dict from ours to those; by default, all. `on` names one or more hooks."""
 
     def __init__(
         self,
-        metrics: Metrics = None,
+        metrics: MetricNames = None,
         filename: str = "checkpoint",
         save_checkpoints: bool = True,
         on: str | Sequence[str] = "validation_end",
     ) -> None:
-        names = [metrics] if isinstance(metrics, str) else metrics or ()
-        self._metrics = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
+        self._metrics = metric_names(metrics)
         self._filename, self._save_checkpoints = filename, save_checkpoints
         hooks = [name.removeprefix("on_") for name in dir(_Callback) if name.startswith("on_")]
         for hook in [on] if isinstance(on, str) else on:
@@ -55,11 +51,9 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc]
         if not self._save_checkpoints:
             session.report(metrics)
             return
-        with tempfile.TemporaryDirectory() as folder:
-            trainer.save_checkpoint(Path(folder, self._filename))
-            session.report(metrics, checkpoint=folder)
+        report_with_checkpoint(metrics, lambda folder: trainer.save_checkpoint(folder / self._filename))
 
 
 class TuneReportCallback(TuneReportCheckpointCallback):
-    def __init__(self, metrics: Metrics = None, on: str | Sequence[str] = "validation_end") -> None:
+    def __init__(self, metrics: MetricNames = None, on: str | Sequence[str] = "validation_end") -> None:
         super().__init__(metrics, save_checkpoints=False, on=on)

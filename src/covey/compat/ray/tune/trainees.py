@@ -12,7 +12,6 @@ from covey.common import threads
 from covey.common.errors import ConfigError
 from covey.common.nested import Config
 from covey.compat.ray.air import session
-from covey.compat.ray.air.checkpoint import Checkpoint
 from covey.compat.ray.tune.trainable import Trainable
 from covey.experiment.progress import ADDED_KEYS, Progress
 from covey.experiment.protocol import Step, TrialContext
@@ -57,7 +56,7 @@ class FunctionTrainee:
         self, function: Callable[..., Any], parameters: Mapping[str, Any], config: Config, context: TrialContext
     ) -> None:
         self._progress, self._session = Progress(context.trial_id), session.Session()
-        self._checkpoint: Checkpoint | None = None
+        self._report = session.Report({}, None)
         self._is_paused = self._has_returned = False
         start = context.restore_from
         if start and (start / MANIFEST).exists():
@@ -96,12 +95,16 @@ class FunctionTrainee:
             raise report
         if report is None:
             return Step(None)
-        self._is_paused, self._checkpoint = True, report.checkpoint
-        return Step(self._progress.stamp(report.metrics, time.perf_counter() - started), bool(report.checkpoint))
+        self._is_paused, self._report = True, report
+        result = self._progress.stamp(report.metrics, time.perf_counter() - started)
+        return Step(result, bool(report.checkpoint), saves_if_last=bool(report.save_if_last))
 
     def save(self, folder: Path) -> None:
-        assert self._checkpoint is not None
-        source = Path(self._checkpoint)
+        if self._report.checkpoint is None:
+            assert self._report.save_if_last
+            write_checkpoint(folder, self._report.save_if_last, self._progress.facts())
+            return
+        source = Path(self._report.checkpoint)
         if folder != source and folder.is_relative_to(source):
             raise ConfigError(f"The checkpoint {source} holds the trial's own folder. Report a folder of its own.")
 
