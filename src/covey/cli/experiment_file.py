@@ -19,6 +19,7 @@ from covey.common.wording import brief, suggestion
 from covey.compat.ray import tune
 from covey.compat.ray.air.config import FailureConfig, RunConfig
 from covey.compat.ray.rllib import names
+from covey.compat.ray.rllib.class_paths import names_class
 from covey.compat.ray.rllib.option_table import MODEL_KEYS, disagreement
 from covey.compat.ray.rllib.policy_forms import SPEC_FIELDS
 from covey.compat.ray.tune.resuming import launch_for
@@ -182,6 +183,7 @@ class _Interpreter:
         trainable = next((value for key, value in entry.items() if _usual(key) == "run"), None)
         self._runs_algorithm = bool(names.known_name(str(trainable)))
         self._is_plain = plain_file.is_plain(entry)
+        self._class_arguments: set[KeyPath] = set()  # the mappings whose keys go to a class of the user's
 
     def interpreted(self, value: Any, path: KeyPath, is_bound: bool = False) -> Any:
         """`is_bound` is true inside a range such as `uniform`, where only numbers can stand."""
@@ -189,6 +191,8 @@ class _Interpreter:
             return [self.interpreted(item, (*path, at), is_bound) for at, item in enumerate(value)]
         if isinstance(value, dict):
             is_bound = is_bound or (len(value) == 1 and next(iter(value)) in (*SPACES[1:], "log_uniform", "integers"))
+            if path[-1:] == ("policy_mapping_fn",) and names_class(value):
+                self._class_arguments.add(path)
             value = {key: self.interpreted(item, (*path, key), is_bound) for key, item in value.items()}
         try:
             if isinstance(value, dict):
@@ -205,7 +209,7 @@ class _Interpreter:
         text = str(value)
         is_quoted = not isinstance(value, Unquoted)
         keys = [key.lower() if self._is_plain else _usual(key) for key in path if isinstance(key, str)]
-        if _USERS_OWN_KEYS.intersection(keys):
+        if _USERS_OWN_KEYS.intersection(keys) or any(path[: len(own)] == own for own in self._class_arguments):
             return text if is_quoted else typed_values.users_own(text)
         if keys[:1] == ["config"] and not self._runs_algorithm:
             return _quoted_number(text) if is_quoted else typed_values.users_own(text)
@@ -318,6 +322,8 @@ def _launch(name: str, entry: Config, flags: Flags) -> FileLaunch:
         **{key: entry[key] for key in _TUNE_KEYS if key in entry},
     )
     spec = experiment_spec(trainable, config, search, run, "resources_per_trial", entry.get("restore"))
+    if entry.get("confirm") and not spec.ranking:
+        raise ConfigError("confirm trains the best trials again, so it needs a metric and a mode.")
     launch = launch_for(spec, flags.resume and "AUTO")
     return FileLaunch(launch.spec, launch.folder, launch.resumption, _confirm_settings(entry.get("confirm")))
 

@@ -11,6 +11,7 @@ from typing import Any
 class Spellings:
     keys: Mapping[str, str] = field(default_factory=dict)  # by each other name: the key, or its slash path
     written: Mapping[str, str] = field(default_factory=dict)  # by key: the name that the user gave it
+    implied: Mapping[str, Any] = field(default_factory=dict)  # the values of keys that a config need not hold
 
     def key_of(self, name: Any) -> str:
         """One name for all the spellings of a key or a slash path."""
@@ -22,7 +23,7 @@ class Spellings:
         return self.written.get(path) or self.written.get(head, head) + slash + rest
 
     def applied_to(self, config: dict[str, Any]) -> dict[str, Any]:
-        return SpelledDict(config, self) if self.keys else config
+        return SpelledDict(config, self) if self.keys or self.implied else config
 
 
 def spellings_of(config: object) -> Spellings:
@@ -48,7 +49,8 @@ class SpelledDict(dict[str, Any]):
         return (inner, leaf) if slash and isinstance(inner := self.get(parent), dict) else (self, name)
 
     def __contains__(self, name: object) -> bool:
-        return dict.__contains__(*self._place(name))
+        holder, key = self._place(name)
+        return dict.__contains__(holder, key) or key in spellings_of(holder).implied
 
     def __missing__(self, name: str) -> Any:
         if name not in self:
@@ -62,9 +64,15 @@ class SpelledDict(dict[str, Any]):
         self.pop(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return dict.get(*self._place(name), default)
+        holder, key = self._place(name)
+        implied = spellings_of(holder).implied
+        if isinstance(implied.get(key), dict | list):  # the caller may write into it
+            return dict.setdefault(holder, key, deepcopy(implied[key]))
+        return dict.get(holder, key, implied.get(key, default))
 
     def pop(self, name: str, *default: Any) -> Any:
+        if name in self:
+            default = (self.get(name),)  # which may be only implied
         return dict.pop(*self._place(name), *default)
 
     def setdefault(self, name: str, default: Any = None) -> Any:
@@ -82,7 +90,12 @@ class SpelledDict(dict[str, Any]):
         return self.copy().__ior__(other)
 
     def copy(self) -> "SpelledDict":
-        return SpelledDict(self, self.spellings)
+        """Setting a key of the copy leaves this one alone, also if the key stands for one further in."""
+        copied = SpelledDict(self, self.spellings)
+        for parent in {path.partition("/")[0] for path in self.spellings.keys.values() if "/" in path}:
+            if isinstance(inner := dict.get(self, parent), dict):
+                copied[parent] = inner.copy()
+        return copied
 
     __copy__ = copy
 

@@ -39,7 +39,7 @@ from covey.store.records import TrialRecord
 def leaders_of(stored: StoredExperiment, spec: ExperimentSpec) -> list[Standing]:
     """Best first, with each config once. A search over "seed" counts as seeds of one config."""
     if not spec.ranking:
-        raise ConfigError("There are no leaders without a metric. Pass metric and mode to confirm, or to the run.")
+        raise ConfigError("There are no leaders without a metric and a mode. Pass them to confirm, or to the run.")
     if stored.is_live:
         raise TuneError(f"{stored.folder} is still running, so its leaders are not known yet. Wait for it, or stop it.")
     suggested = (entry for entry in stored.entries() if entry["event"] == "suggested")

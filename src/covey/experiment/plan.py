@@ -113,6 +113,8 @@ def _plan(spec: ExperimentSpec, site: Site, folder: Path, is_serial: bool) -> Pl
         among = f", among those that end with {listed(spec.conditions)}" if spec.conditions else ""
         end = "highest" if spec.ranking[1] == "max" else "lowest"
         plan.add("Best", f"the {who} last {spec.ranking[0]} is {end}{among}" if not spec.leaders else "")
+    elif spec.metric:
+        plan.add("Best", f"none is picked, since no mode says whether a higher or a lower {spec.metric} is better")
     plan.add("Results", str(folder))
 
     found = [notice for description in described for notice in description.notices]

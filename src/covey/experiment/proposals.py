@@ -18,6 +18,7 @@ from covey.experiment.standings import is_crash_prone, unmet_by
 from covey.search.paths import label, leaves, value_at
 from covey.search.ranking import require_mode
 from covey.search.searchers.base import Searcher
+from covey.search.searchers.earlier import Evaluated
 from covey.search.spaces import Choice
 from covey.store import values
 from covey.store.experiment import ExperimentWriter
@@ -45,6 +46,7 @@ class Proposals:
         self._disowned: set[int] = set()  # the searcher suggested something else when it was asked again
         self._in_batch = 0
         searcher._goal = self._metric, mode
+        self._prime()
         extras = {"num_samples": spec.num_samples, "seed": spec.search_seed}
         takes_extras = len(inspect.signature(searcher.set_search_properties).parameters) > 3
         space = spec.kind.spellings.applied_to(copy_containers(spec.space))
@@ -56,6 +58,16 @@ class Proposals:
                 self._tell(entry["group"], as_number(entry["value"]))
         for group in sorted(self._open):  # a kill may have come before the searcher was told
             self.complete(group)
+
+    def _prime(self) -> None:
+        """A resumed search starts from the earlier results that it began with, whatever its searcher now holds."""
+        events = ("searcher_primed", "suggested")
+        first = next((entry for entry in self._store.entries() if entry["event"] in events), None)
+        if first:
+            self._searcher._earlier = [Evaluated(**point) for point in values.decode(first.get("earlier", []))]
+        elif self._searcher._earlier:
+            earlier = [vars(point) for point in self._searcher._earlier]
+            self._store.write("searcher_primed", earlier=values.encode(earlier))
 
     def _id(self, group: int) -> str:
         return self._store.trial_id(group * self._spec.num_seeds)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from covey.common import limits
 from covey.common.errors import ConfigError
-from covey.common.wording import figure
+from covey.common.wording import counted, figure
 from covey.experiment.protocol import Description
 from covey.experiment.spec import ExperimentSpec
 from covey.search import mutation
@@ -66,6 +66,8 @@ def search_lines(spec: ExperimentSpec, end: float | None) -> Iterator[str]:
         batches = ", in batches" if spec.opens_in_batches else ""
         limit = f"; {spec.most_open} open at most{batches}" if spec.most_open else ""
         yield f"{spec.searcher} suggests each config as its turn comes, to {mode}imise {metric}{limit}"
+        if spec.searcher._earlier:
+            yield f"it starts from {counted(len(spec.searcher._earlier), 'earlier result')}"
     if not (scheduler := spec.scheduler):
         return
     yield scheduler.explain(spec.first_horizon or end) + (

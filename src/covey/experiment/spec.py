@@ -20,6 +20,7 @@ from covey.experiment.protocol import Description, TrialKind
 from covey.search import catalogue, mutation
 from covey.search.constraints import Constraint, constraints_of, evaluated_goal, merit
 from covey.search.paths import MISSING, path_in, replaced, value_at
+from covey.search.ranking import no_direction
 from covey.search.schedulers.base import TrialScheduler, Verdict
 from covey.search.schedulers.pbt import PopulationBasedTraining
 from covey.search.searchers.base import Searcher
@@ -170,7 +171,13 @@ class ExperimentSpec:
         own_metric, own_mode = catalogue.own_goal(chooser)
         if own_metric not in (None, metric):
             metric, mode = own_metric, "max" if own_metric == self.kind.default_metric else mode
-        if not (metric and (mode := own_mode or mode)):
+        mode = own_mode or mode
+        if metric and not mode:
+            raise ConfigError(
+                f"{type(chooser).__name__} must know what is better. {no_direction(metric)} Give mode='max' or "
+                "mode='min' to it or to the run."
+            )
+        if not (metric and mode):
             raise ConfigError(
                 f"{type(chooser).__name__} must know what is better. Give metric and mode, as in metric='loss', "
                 "mode='min', to it or to the run."

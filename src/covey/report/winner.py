@@ -46,7 +46,8 @@ def _of_experiment(stored: StoredExperiment) -> tuple[Path, str]:
     if not stored.settings["ranking"]:
         if len(trials) == 1:
             return _of_lone_trial(stored, trials[0])
-        raise TuneError(f"{stored.folder} has no winner, since it was given no metric. Give one trial's folder.")
+        lacking = "mode" if stored.settings["metric"] else "metric"
+        raise TuneError(f"{stored.folder} has no winner, since it was given no {lacking}. Give one trial's folder.")
     metric, mode = stored.settings["ranking"]
     constraints = constraints_of(stored.settings.get("constraints"), metric)
     order = standings(trials, last_value(metric), mode, constraints=constraints, metric=metric)

@@ -64,7 +64,11 @@ def create_scheduler(scheduler: str, **kwargs: Any) -> Any:
 
 def create_searcher(search_alg: str, **kwargs: Any) -> Any:
     """By name: "optuna", "hyperopt", "bayesopt", "bohb" or "random"."""
-    return _create("searcher", SEARCHERS, ("optuna", "hyperopt", "bayesopt", "bohb", "random"), search_alg, kwargs)
+    return searcher_among(SEARCHERS, search_alg, kwargs)
+
+
+def searcher_among(known: Mapping[str, Any], name: str, arguments: dict[str, Any]) -> Any:
+    return _create("searcher", known, ("optuna", "hyperopt", "bayesopt", "bohb", "random"), name, arguments)
 
 
 def as_data(chooser: TrialScheduler | Searcher | None) -> dict[str, Any] | None:
@@ -72,10 +76,10 @@ def as_data(chooser: TrialScheduler | Searcher | None) -> dict[str, Any] | None:
     if isinstance(chooser, TrialScheduler):
         arguments = {field.name: getattr(chooser, field.name) for field in dataclasses.fields(chooser)}
         return {"type": chooser.name if type(chooser) in SCHEDULERS.values() else type(chooser), **arguments}
-    if type(chooser) in (HyperOptSearch, BayesOptSearch):
-        assert isinstance(chooser, StatelessSearcher)
-        return {"type": "hyperopt" if type(chooser) is HyperOptSearch else "bayesopt", **chooser.arguments}
-    if type(chooser) is OptunaSearch:
+    is_built_in = "stored_as" in vars(type(chooser))
+    if is_built_in and isinstance(chooser, StatelessSearcher):
+        return {"type": chooser.stored_as, **chooser.arguments}
+    if is_built_in and isinstance(chooser, OptunaSearch):
         return {"type": "optuna", "metric": chooser._metric, "mode": chooser._mode, **chooser.arguments()}
     return None if chooser is None else {"type": type(chooser)}
 

@@ -20,6 +20,10 @@ def require_mode(mode: object) -> int:
     return 1 if mode == "max" else -1
 
 
+def no_direction(metric: str) -> str:
+    return f"No mode says whether a higher or a lower {metric} is better."
+
+
 def score(values: Sequence[float], mode: str, scope: str) -> float:
     """One figure from the values that a trial reported, in order. "all" takes the best of them.
 

@@ -130,6 +130,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "run_started": {"settings": _SETTINGS},
     "run_ended_by_rule": {"reason": str},
     "suggested": {"group": Whole, "values": Config, "options": dict[str, Whole]},
+    "searcher_primed": {"earlier": list[_shape("Evaluated", values=Config, score=float | None, terms=Config | None)]},  # type: ignore[misc]
     "searcher_told": {"group": Whole, "value": float | None},
     **{event: {"trial": Whole, **fields} for event, fields in _TRIAL_EVENTS.items()},
 }

@@ -133,7 +133,7 @@ def test_the_defaults_need_no_note():
         ({"num_sample": 2}, "You probably mean 'num_samples'"),
         ({"num_samples": 0}, "num_samples must be a whole number, 1 or more"),
         ({"mode": "maximise"}, "mode must be 'max' or 'min'"),
-        ({"metric": "episode_len_mean"}, "needs a mode"),
+        ({"metric": "episode_len_mean", "scheduler": "asha"}, "No mode says whether"),
         ({"stop": {"training_iteration": "many"}}, "must be a number"),
         ({"stop": 5}, "stop must be a dict"),
         ({"local_dir": "a", "storage_path": "b"}, "are one option"),

@@ -206,8 +206,6 @@ def test_the_base_classes_train_ppo_and_no_algorithm_takes_anothers_config_or_ch
     for attempt in (lambda: covey.PPO.from_checkpoint(saved), lambda: small("PPO").build().restore(saved)):
         with pytest.raises(ConfigError, match="is DQN's, not PPO's"):
             attempt()
-    with pytest.raises(ConfigError, match="cannot take the config of DQN"):
-        covey.PPO(small("DQN"))
 
 
 def test_a_class_of_the_users_that_is_named_like_an_algorithm_is_not_taken_for_it(local_mode):

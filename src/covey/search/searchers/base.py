@@ -13,6 +13,7 @@ from covey.common.errors import ConfigError
 from covey.common.nested import Config, Metrics
 from covey.common.notices import notify
 from covey.common.wording import brief, counted
+from covey.search.searchers.earlier import Evaluated
 
 
 class Searcher:
@@ -22,6 +23,9 @@ class Searcher:
     _metric: str | None = None
     _mode: str | None = None
     _goal: tuple[str | None, str | None] = None, None  # in effect in the latest run
+    stored_as = ""  # the name in the catalogue of a built-in class. It is not inherited
+    _earlier: Sequence[Evaluated] = ()  # what a built-in searcher starts a run from
+    _evaluated: Sequence[Evaluated] = ()  # those, and what it has been told in the latest run
 
     def __init__(self, metric: str | None = None, mode: str | None = None, max_concurrent: None = None) -> None:
         if max_concurrent is not None:

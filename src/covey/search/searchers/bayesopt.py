@@ -24,6 +24,8 @@ INERT_ARGUMENTS = {
 class BayesOptSearch(StatelessSearcher):
     """Over the config's ranges, or over a `space` of (low, high) pairs. A log range is searched on its own scale."""
 
+    stored_as = "bayesopt"
+
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,
@@ -55,6 +57,7 @@ class BayesOptSearch(StatelessSearcher):
         own = flatten(self._space or {})
         pairs = {name: Range(*bounds) for name, bounds in own.items() if isinstance(bounds, tuple | list)}
         self._ranges: dict[str, Range] = domains | pairs
+        self._names = list(self._ranges)
         self._constants = {name: value for name, value in own.items() if name not in self._ranges}
         for name, domain in self._ranges.items():
             if not isinstance(domain, Range):

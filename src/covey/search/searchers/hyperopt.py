@@ -17,6 +17,8 @@ from covey.search.spaces import Choice, Normal, Range
 class HyperOptSearch(StatelessSearcher):
     """Over the config's search spaces, or over a `space` of `hyperopt.hp` expressions."""
 
+    stored_as = "hyperopt"
+
     def __init__(
         self,
         space: Mapping[str, Any] | None = None,
@@ -37,13 +39,14 @@ class HyperOptSearch(StatelessSearcher):
         self._domains, own = domains, flatten(self._space or {})
         self._expressions = own | {name: _expression(name, domain) for name, domain in domains.items()}
         self._domain = hyperopt.Domain(lambda point: None, self._expressions)
+        self._names = [name for name, node in self._expressions.items() if _labels(node)]
 
     def _encode(self, point: Config) -> Config:
         """By Hyperopt's labels, with a choice as its position."""
         encoded: Config = {}
         for name, value in point.items():
             node = self._expressions.get(name)
-            labels = [n.pos_args[0].obj for n in _nodes(node) if n.name == "hyperopt_param"]
+            labels = _labels(node)
             if len(labels) > 1:
                 raise ConfigError(f"points_to_evaluate cannot set {name}, which is a nested choice. Leave it out.")
             if labels and node.name == "switch":  # type: ignore[union-attr]
@@ -88,10 +91,10 @@ class HyperOptSearch(StatelessSearcher):
         return {label: values[0] for label, values in new["misc"]["vals"].items() if len(values)}
 
 
-def _nodes(expression: Any) -> list[Any]:
+def _labels(expression: Any) -> list[str]:
     from hyperopt import pyll
 
-    return list(pyll.dfs(pyll.as_apply(expression)))
+    return [node.pos_args[0].obj for node in pyll.dfs(pyll.as_apply(expression)) if node.name == "hyperopt_param"]
 
 
 def _options(switch: Any) -> list[Any]:

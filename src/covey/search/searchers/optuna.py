@@ -12,6 +12,7 @@ from covey.common.nested import Config, Metrics, flatten
 from covey.common.wording import brief, listed
 from covey.search.paths import MISSING, label, leaves, value_at
 from covey.search.searchers.base import ConcurrencyLimiter, Searcher, is_same, points, require_value, tell_of_surplus
+from covey.search.searchers.earlier import Evaluated, is_data, usable_results
 from covey.search.spaces import Choice, Computed, Normal, Range
 from covey.search.variants import variables
 
@@ -47,6 +48,9 @@ class OptunaSearch(Searcher):
     """
 
     study: "optuna.Study"
+    stored_as = "optuna"
+    _queued: list[Config]  # points that are yet to run, as Optuna's parameters
+    _known: list[tuple[Config, float | None]]  # the parameters and scores of earlier results
 
     def __init__(
         self,
@@ -94,12 +98,19 @@ class OptunaSearch(Searcher):
         self._seed = spec.get("seed", 0) if self._given_seed is None else self._given_seed
         self._check(config)
         self._open: dict[str, optuna.Trial] = {}
-        self._asked, self._is_restored = 0, False
+        self._asked, self._is_restored = len(self._known), bool(self._known)
+        self._suggested: dict[str, Config] = {}
+        self._evaluated = list(self._earlier)
         with quiet_optuna():
             direction: Any = "maximize" if mode == "max" else "minimize"
             self.study = optuna.create_study(direction=direction, sampler=self._sampler, study_name=self._study_name)
-            for reward in self._rewards or ():
-                self.study.tell(self._ask(self._queued.pop(0)), reward)
+            for parameters, score in self._known:
+                self._tell(self._ask(parameters), score)
+            for at, point in enumerate(self._queued):
+                if self._rewards is not None and self._is_untried(point):
+                    self._tell(self._ask(point), self._rewards[at])
+                    self._evaluated.append(Evaluated(self._points[at], self._rewards[at], point))
+        self._queued = [point for point in self._queued if self._rewards is None and self._is_untried(point)]
         tell_of_surplus(len(self._queued), spec.get("num_samples", -1))
         return True
 
@@ -130,6 +141,27 @@ class OptunaSearch(Searcher):
             searched_names = self._check_defined(point) if callable(self._space) else self._distributions
             if self._rewards is not None and (missing := [name for name in searched_names if name not in point]):
                 raise ConfigError(f"A point with a known reward must set all that varies. One lacks {listed(missing)}.")
+        self._known = usable_results(self._earlier, self._terms_of)
+
+    def _is_untried(self, point: Config) -> bool:
+        return not any(is_same(point, {name: tried.get(name) for name in point}) for tried, _ in self._known)
+
+    def _terms_of(self, point: Evaluated) -> Config:
+        if callable(self._space):
+            given = point.terms or flatten(point.values)
+            try:
+                names = self._dry_run(given)[0].params
+            except ValueError as error:
+                raise ConfigError(f"The search space fails on it: {error}") from error
+            return self._check_defined(Evaluated(given, None).values_of(names))
+        values = point.values_of(self._distributions)
+        for name, domain in self._domains.items():
+            position = (point.terms or {}).get(name)
+            if _is_indexed(domain) and type(position) is int and position < len(domain.categories):
+                option = domain.categories[position]
+                if str(values[name]).endswith(f":{getattr(option, '__qualname__', '')}"):  # only its name was stored
+                    values[name] = option
+        return self._parameters(values, is_point=True)
 
     def _dry_run(self, fixed: Config, seed: int = 0) -> tuple["optuna.Trial", Config]:
         """A trial of the define-by-run space in a study of its own, and the config values that it gives."""
@@ -216,16 +248,22 @@ class OptunaSearch(Searcher):
             self._is_restored = False
             trial = self._open[trial_id] = self._ask(self._queued.pop(0) if self._queued else None)
         self._asked += 1
-        return {name: _value(self._domains.get(name), value) for name, value in trial.params.items()} | self._constants
+        return self._note_suggestion(trial_id, trial)
+
+    def _note_suggestion(self, trial_id: str, trial: "optuna.Trial") -> Config:
+        values = {name: _value(self._domains.get(name), value) for name, value in trial.params.items()}
+        self._suggested[trial_id] = values | self._constants
+        return values | self._constants
 
     def restore_suggestion(self, trial_id: str, suggestion: Config) -> bool:
         if callable(self._space) and not self._takes_back(suggestion):
             again = flatten(self.suggest(trial_id))
             stored = flatten(suggestion)  # which has only the names of classes and functions
-            return all(is_same(value, stored.get(name)) for name, value in again.items() if _is_data(value))
+            return all(is_same(value, stored.get(name)) for name, value in again.items() if is_data(value))
         del self._queued[:1]
         with quiet_optuna():
             self._open[trial_id] = self._ask(self._parameters(suggestion))
+        self._note_suggestion(trial_id, self._open[trial_id])
         self._asked, self._is_restored = self._asked + 1, True
         return True
 
@@ -242,22 +280,21 @@ class OptunaSearch(Searcher):
         )
 
     def on_trial_complete(self, trial_id: str, result: Metrics | None = None, error: bool = False) -> None:
+        trial, score = self._open.pop(trial_id), result[str(self.metric)] if result else None
+        self._evaluated = [*self._evaluated, Evaluated(self._suggested.pop(trial_id), score, dict(trial.params))]
+        self._tell(trial, score)
+
+    def _tell(self, trial: "optuna.Trial", score: float | None) -> None:
         from optuna.trial import TrialState
 
         # Samplers ignore a failed trial, and would try its region again. TPE counts a pruned one among the worst.
-        outcome: Any = (result[str(self.metric)], TrialState.COMPLETE) if result else (None, TrialState.PRUNED)
+        outcome: Any = (None, TrialState.PRUNED) if score is None else (score, TrialState.COMPLETE)
         with quiet_optuna():
             try:
-                self.study.tell(self._open.pop(trial_id), *outcome)
+                self.study.tell(trial, *outcome)
             except RuntimeError as problem:
                 if "Study.stop" not in str(problem):  # how an exhausted GridSampler speaks to Optuna's own loop
                     raise
-
-
-def _is_data(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_data, value))
-    return isinstance(value, _PRIMITIVES)
 
 
 def _contains(distribution: Any, value: Any) -> bool:
@@ -295,9 +332,17 @@ def _value(domain: Any, parameter: Any) -> Any:
     return domain.nearest(parameter) if isinstance(domain, Range) else parameter
 
 
+def suggested_value(trial: Any, name: str, domain: Range | Choice) -> Any:
+    """For a define-by-run space that is made of covey's."""
+    distribution = _distribution(name, domain)
+    if isinstance(domain, Choice):
+        return _value(domain, trial.suggest_categorical(name, distribution.choices))
+    suggest = trial.suggest_int if domain.is_integer else trial.suggest_float
+    return _value(domain, suggest(name, distribution.low, distribution.high, step=distribution.step, log=domain.is_log))
+
+
 def TuneBOHB(
     space: Mapping[str, Any] | None = None,
-    bohb_config: Mapping[str, Any] | None = None,
     metric: str | None = None,
     mode: str | None = None,
     points_to_evaluate: Sequence[Config] | None = None,
@@ -305,7 +350,5 @@ def TuneBOHB(
     max_concurrent: int = 0,
 ) -> OptunaSearch | ConcurrencyLimiter:
     """BOHB's model is a multivariate TPE, so this is Optuna's. Use it with HyperBandForBOHB."""
-    if bohb_config or not (space is None or type(space) is dict):
-        raise ConfigError("TuneBOHB takes no bohb_config and no ConfigSpace. Put tune's own spaces in the config.")
     searcher = OptunaSearch(space, metric, mode, points_to_evaluate, seed=seed)
     return ConcurrencyLimiter(searcher, max_concurrent) if max_concurrent else searcher

@@ -26,6 +26,7 @@ from covey.compat.ray.rllib.dialect import as_algorithm_kind, dialect_of
 from covey.compat.ray.rllib.env import tasks
 from covey.compat.ray.rllib.local_worker import LearnerGroup, LocalEnvRunner, LocalWorker
 from covey.compat.ray.rllib.option_table import OptionTable
+from covey.compat.ray.rllib.other_configs import config_for, over_defaults
 from covey.compat.ray.rllib.policy_changes import CallbackMemory, PolicyChanges
 from covey.compat.ray.rllib.policy_methods import PolicyMethods
 from covey.compat.ray.rllib.result_log import ResultLog
@@ -53,6 +54,13 @@ from covey.trials.kept_defaults import KeptDefaults
 from covey.trials.trainee import granted
 
 
+class _OldDefaults:
+    """The class attribute under which Ray 0.8 and 1.x kept an algorithm's DEFAULT_CONFIG."""
+
+    def __get__(self, algorithm: object, cls: type["Algorithm"]) -> Config:
+        return cls._table().old_defaults()
+
+
 class Algorithm(PolicyMethods, Trainable):
     """`config` is a config object or a dict. It holds no CPU while idle; `stop()` closes its envs.
 
@@ -68,11 +76,7 @@ class Algorithm(PolicyMethods, Trainable):
     def __init__(
         self, config: AlgorithmConfig | Config | None = None, env: Any = None, logger_creator: Any = None
     ) -> None:
-        if isinstance(config, AlgorithmConfig) and config._algorithm_name != self._algorithm_name:
-            other = names.algorithm_class(config._algorithm_name).__name__
-            raise ConfigError(
-                f"{type(self).__name__} cannot take the config of {other}. Use {other}, or config.build()."
-            )
+        config = self._adapt_config(config)
         refuse_own_training(type(self))
         own_steps.require_call_of_built_in(type(self))
         table = self._table()
@@ -231,6 +235,19 @@ class Algorithm(PolicyMethods, Trainable):
     @classmethod
     def get_default_config(cls) -> Any:
         return names.config_class(cls._algorithm_name)(cls)
+
+    _default_config = _OldDefaults()
+
+    @classmethod
+    def _adapt_config(cls, config: Any) -> Any:
+        """It may be another algorithm's, and a subclass may have defaults of its own."""
+        config = config_for(cls._table(), config)
+        for ancestor in cls.__mro__[: cls.__mro__.index(Algorithm)]:
+            if "_default_config" in vars(ancestor):
+                return over_defaults(cls._table(), cls._default_config, config)
+            if "get_default_config" in vars(ancestor):
+                return over_defaults(cls._table(), cls.get_default_config(), config)
+        return config
 
     @classmethod
     def default_resource_request(cls, config: AlgorithmConfig | Config) -> PlacementGroupFactory:

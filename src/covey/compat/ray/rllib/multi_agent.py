@@ -6,6 +6,7 @@ from typing import Any
 from covey.common.errors import OptionError
 from covey.common.nested import Config
 from covey.common.wording import brief, suggestion
+from covey.compat.ray.rllib.class_paths import mapping_function
 from covey.compat.ray.rllib.option_table import OptionTable, drop_unsupported
 from covey.compat.ray.rllib.options import OF_AGENTS
 from covey.compat.ray.rllib.policy_forms import plain_space, plain_spec
@@ -27,6 +28,7 @@ def multi_agent_settings(
     notices = drop_unsupported(group, table.all_inert, table.all_refused)
     for name in group.keys() - OF_AGENTS.keys():
         raise OptionError(f"multiagent has no option {name!r}.{suggestion(name, OF_AGENTS)}", str(name))
+    group["policy_mapping_fn"] = mapping_function(group.get("policy_mapping_fn"))
     specs = _with_overrides(agents.policy_specs(group), group.pop(_OVERRIDES, None) or {})
     group["policies"] = {name: _without_built_in_class(table, name, spec) for name, spec in specs.items()}
     self_play = group.get("self_play")

@@ -16,11 +16,13 @@ from covey.common.spelled import Spellings, spellings_of
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import Placeholder
 from covey.compat.ray.rllib import data_options, estimators, names, options, other_libraries
+from covey.compat.ray.rllib.class_paths import example_env
 from covey.compat.ray.rllib.connectors import plain_connectors
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.env.policy_server_input import is_input_maker
 from covey.compat.ray.rllib.models.filters import plain_filter
 from covey.compat.ray.rllib.models.specs import plain_module_spec
+from covey.compat.ray.rllib.old_defaults import with_old_keys
 from covey.compat.ray.rllib.options import Supported, Unsupported
 from covey.compat.ray.rllib.policy_forms import in_plain_form, plain_space
 from covey.compat.ray.rllib.utils.containers import NotProvided
@@ -82,7 +84,7 @@ class OptionTable:
     def _defaults(self) -> Config:
         return (
             default_config(self.spec)
-            | {"framework": "torch"}
+            | {"framework": "torch", "_fake_gpus": False}
             | dict.fromkeys(options.OF_MODELS + options.OF_HARNESS)
             | self.shown_defaults
         )
@@ -90,6 +92,11 @@ class OptionTable:
     def default_config(self) -> Config:
         config: Config = copy_containers(self._defaults)
         return config
+
+    def old_defaults(self) -> Config:
+        """As `default_config`, and it also answers to the other keys that RLlib's DEFAULT_CONFIG had."""
+        model = self.default_config()["model"]
+        return with_old_keys(self.default_config(), model, self.spellings.keys, self.all_inert | self.all_refused)
 
     def merges(self, key: str) -> bool:
         """Whether a dict that is given for it is merged into the one that it has."""
@@ -152,6 +159,10 @@ class OptionTable:
             if not isinstance(holder, Mapping):
                 raise OptionError(f"{name} belongs in {parent}, which is {brief(holder)}. Put it there.", parent)
             result[parent] = self._joined(parent, without_implied(holder), {leaf: result.pop(name)}, is_full, name)
+        if is_grid(result.get("env")):
+            result["env"] = {"grid_search": list(map(example_env, result["env"]["grid_search"]))}
+        elif "env" in result:
+            result["env"] = example_env(result["env"])
         if "multiagent" in result:
             result["multiagent"] = in_plain_form(result["multiagent"])
         for key in ("replay_buffer_config", "exploration_config"):

@@ -77,6 +77,7 @@ SUPPORTED: Supported = {
     },
     "resources": {
         "num_gpus": ("num_gpus_per_learner", "num_gpus_per_learner_worker", "num_gpus_per_trainer_worker"),
+        "_fake_gpus": (),
         "num_cpus_for_driver": ("num_cpus_for_local_worker", "num_cpus_for_main_process"),
         "num_cpus_per_worker": ("num_cpus_per_env_runner",),
         "num_gpus_per_worker": ("num_gpus_per_env_runner",),
@@ -186,7 +187,6 @@ INERT = (
             "enable_tf1_exec_eagerly": False,
             "local_gpu_idx": 0,
             "_disable_initialize_loss_from_dummy_batch": False,
-            "_fake_gpus": False,
         },
         "covey runs no TensorFlow, compiles no torch module, and gives a learner one device",
     ),

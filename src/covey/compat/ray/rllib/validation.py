@@ -9,6 +9,7 @@ from covey.common.nested import Config, is_same, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
 from covey.compat.ray.rllib import estimators, options, other_libraries
+from covey.compat.ray.rllib.class_paths import mapping_function
 from covey.compat.ray.rllib.env.policy_server_input import apply_server_input
 from covey.compat.ray.rllib.models import options as model_options
 from covey.compat.ray.rllib.models.specs import checked_module_spec
@@ -116,6 +117,8 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
     given |= spaces
     for key in options.OF_HARNESS:
         given.pop(key, None)
+    if given.pop("_fake_gpus", False):  # RLlib then lets the CPU stand in for the learner's GPUs
+        given["num_gpus"] = 0
     if str(framework := given.pop("framework", None) or "torch").lower() not in options.FRAMEWORKS:
         raise OptionError(
             f"framework must be one of {listed(options.FRAMEWORKS, 'or')}; got {framework!r}.", "framework"
@@ -189,5 +192,5 @@ def _keep_evaluation_overrides(table: OptionTable, given: Config) -> Iterator[st
     of_agents = _as_dict("multiagent", overrides.get("multiagent"))
     for name in [name for name, value in of_agents.items() if value and name != "policy_mapping_fn"]:
         yield f"evaluation_config's {name} does nothing. Of the options for agents, only the mapping applies there."
-    mapping = as_mapping(of_agents.get("policy_mapping_fn"))
+    mapping = as_mapping(mapping_function(of_agents.get("policy_mapping_fn")))
     given["evaluation_config"] = kept | ({"policy_mapping_fn": mapping} if mapping else {})

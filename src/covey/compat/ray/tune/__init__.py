@@ -22,12 +22,13 @@ from covey.compat.ray.tune.progress_reporter import CLIReporter, JupyterNotebook
 from covey.compat.ray.tune.registry import register_env, register_trainable
 from covey.compat.ray.tune.resources import PlacementGroupFactory
 from covey.compat.ray.tune.result_grid import ResultGrid
+from covey.compat.ray.tune.search import create_searcher
 from covey.compat.ray.tune.trainable import Trainable
 from covey.compat.ray.tune.tune import run, run_experiments
 from covey.compat.ray.tune.tune_config import TuneConfig
 from covey.compat.ray.tune.tuner import Tuner
 from covey.report.confirmation import Confirmation
-from covey.search.catalogue import create_scheduler, create_searcher
+from covey.search.catalogue import create_scheduler
 from covey.search.spaces import (
     choice,
     grid_search,

@@ -7,6 +7,7 @@ from covey.compat.ray.air.config import RunConfig
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
 from covey.compat.ray.tune.callback import Callback, callback_subscribers
 from covey.compat.ray.tune.progress_reporter import CLIReporter, ProgressReporter
+from covey.compat.ray.tune.searcher_files import Searcher, SearcherSaver
 from covey.compat.ray.tune.trackers.base import Tracker
 from covey.evaluation.diagnoser import Diagnoser
 from covey.experiment.events import Subscriber
@@ -28,7 +29,10 @@ def subscribers_for(launch: Launch, config: RunConfig) -> list[Subscriber]:
         if isinstance(callback, Tracker):  # before anything is written
             Tracker.setup(callback)
     verbosity = 3 if config.verbose is None else whole_number("verbose", int(config.verbose), 0)
-    rules = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
+    rules: list[Subscriber] = [rule for rule in launch.spec.stop.stoppers if isinstance(rule, Subscriber)]
+    searcher = launch.spec.searcher
+    if isinstance(searcher, Searcher) and type(searcher).save is not Searcher.save:
+        rules.append(SearcherSaver(searcher))
     return [
         Diagnoser(),
         *reporter._subscribers(verbosity, launch.spec.ranking),

@@ -50,6 +50,12 @@ def with_parameters(trainable: Any, **kwargs: Any) -> Wrapped:
     return dataclasses.replace(inner, parameters={**inner.parameters, **kwargs})
 
 
+def adapted_space(trainable: Wrapped, space: Any) -> Any:
+    """An algorithm may have been given the config of another."""
+    adapt = getattr(trainable.inner, "_adapt_config", None)
+    return adapt(space) if adapt else space
+
+
 def trial_kind(trainable: Wrapped, spellings: Spellings) -> TrialKind:
     """`spellings` are those of the search space, which may have come from a config object."""
     inner, parameters = trainable.inner, trainable.parameters

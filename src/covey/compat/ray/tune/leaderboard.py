@@ -16,7 +16,7 @@ from covey.experiment.standings import checkpoint_to_show, standings
 from covey.report.confirmation import Confirmation, latest_confirmation
 from covey.report.summary import stopped_early, why_none_meets, why_unranked
 from covey.search.constraints import constraints_of
-from covey.search.ranking import ranked, require_mode, score
+from covey.search.ranking import no_direction, ranked, require_mode, score
 from covey.store.experiment import StoredExperiment
 from covey.store.records import TrialRecord
 
@@ -41,6 +41,8 @@ class Leaderboard:
 
     def ranking(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         metric, mode = metric or self.metric, mode or self.mode
+        if metric and not mode:
+            raise ConfigError(f"{no_direction(metric)} Pass mode='max' or mode='min' here, or give it to the run.")
         if not (metric and mode):
             raise ConfigError(
                 "Say what is best: pass metric and mode here, as in metric='loss', mode='min', or give them to the run."

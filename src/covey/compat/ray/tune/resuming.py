@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from covey.common.errors import ConfigError
-from covey.compat.ray.tune.kinds import trial_kind, wrapped
+from covey.compat.ray.tune.kinds import adapted_space, trial_kind, wrapped
 from covey.compat.ray.tune.own_scheduler import SchedulerRule, is_users_own
 from covey.compat.ray.tune.search_settings import search_settings
 from covey.compat.ray.tune.translate import as_budget, as_space
@@ -62,7 +62,7 @@ class Brought:
         return stored_launch(stored, dataclasses.replace(supplied, choosers=choosers), resumption)
 
     def supplied(self, stored: StoredExperiment) -> Supplied:
-        kind, resources = plain_kind(stored), None
+        kind, resources, space = plain_kind(stored), None, self.space
         if kind is None or self.trainable is not None:
             if self.trainable is None and not stored.algorithm:
                 name = stored.settings["trainable"]
@@ -72,9 +72,10 @@ class Brought:
                 )
             trainable = wrapped(stored.algorithm if self.trainable is None else self.trainable)
             kind, resources = kind or trial_kind(trainable, stored.spellings), trainable.resources
+            space = None if space is None else adapted_space(trainable, space)
         return Supplied(
             kind,
-            space=None if self.space is None else as_space(self.space),
+            space=None if space is None else as_space(space),
             stop=self.stop,
             stoppers=(SchedulerRule(self.scheduler),) if is_users_own(self.scheduler) else (),
             resources=resources,

@@ -10,8 +10,9 @@ from covey.common.errors import ConfigError
 from covey.common.limits import SEEDS
 from covey.common.wording import brief
 from covey.compat.ray.tune.own_scheduler import is_users_own
+from covey.compat.ray.tune.search import create_searcher
 from covey.compat.ray.tune.tune_config import TuneConfig
-from covey.search.catalogue import create_scheduler, create_searcher
+from covey.search.catalogue import create_scheduler
 from covey.search.schedulers.base import FIFOScheduler, TrialScheduler
 from covey.search.searchers.base import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher, points
 

@@ -17,9 +17,10 @@ from covey.common.wording import brief
 from covey.compat.ray.air.config import CheckpointConfig, FailureConfig, RunConfig, UnsetOrder
 from covey.compat.ray.air.result import Result
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
-from covey.compat.ray.tune.kinds import trial_kind, wrapped
+from covey.compat.ray.tune.kinds import adapted_space, trial_kind, wrapped
 from covey.compat.ray.tune.own_scheduler import SchedulerRule, is_users_own
 from covey.compat.ray.tune.search_settings import search_settings
+from covey.compat.ray.tune.searcher_files import SavedResults
 from covey.compat.ray.tune.storage import idle_sync_settings, storage_of, upload_rules
 from covey.compat.ray.tune.trackers.wandb import with_key_in_environment
 from covey.compat.ray.tune.tune_config import TuneConfig
@@ -44,26 +45,24 @@ def experiment_spec(
     notices: tuple[str, ...] = (),
 ) -> ExperimentSpec:
     refuse_placeholders([trainable, space, tune, run])
-    trainable, config = wrapped(trainable), with_key_in_environment(as_space(space))
+    trainable = wrapped(trainable)
+    space = adapted_space(trainable, space)
+    config = with_key_in_environment(as_space(space))
     kind = trial_kind(trainable, spellings_of(space._as_dict() if hasattr(space, "algo_class") else space))
     kind, config = kind.for_space(kind, config)
     failures = _as(FailureConfig, run.failure_config, "failure_config")
     checkpoints = _as(CheckpointConfig, run.checkpoint_config, "checkpoint_config")
     search = search_settings(tune)
-    # A metric that only the searcher or the scheduler was given ranks the trials too.
-    for metric, mode in map(own_goal, filter(None, (search["searcher"], search["scheduler"]))):
-        if not tune.metric:
-            tune = dataclasses.replace(tune, metric=metric, mode=tune.mode or mode)
+    searcher = search["searcher"]
+    tune = _with_goal_of_choosers(tune, searcher, search["scheduler"])
+    if isinstance(searcher, SavedResults):
+        config = searcher._with_restored_space(config)
     search.setdefault("search_seed", search_seed_for(config.get("seed") if kind.default_metric else None))
     if tune.mode is not None:
         require_mode(tune.mode)
     for name, key in (("metric", tune.metric), ("checkpoint_score_attribute", checkpoints.checkpoint_score_attribute)):
         if not isinstance(key, str | None):
             raise ConfigError(f"{name} must be a result key such as 'episode_reward_mean'; got {brief(key)}.")
-    if tune.metric and not tune.mode and tune.metric != kind.default_metric:
-        raise ConfigError(f"metric={tune.metric!r} needs a mode, 'max' or 'min', to say which way is better.")
-    if tune.constraints and not (tune.mode or kind.default_metric):
-        raise ConfigError("constraints limit which trial is best, so they need a metric and a mode.")
     if search["num_seeds"] != tune.num_seeds:
         tune = dataclasses.replace(tune, num_samples=_groups(tune.num_samples, search["num_seeds"]))
         search |= {"repeat_key": None} if kind.default_metric else {}
@@ -95,7 +94,24 @@ def experiment_spec(
         notices=(*notices, *_idle_settings(run, checkpoints, kind.saves_on_request), *idle_sync_settings(run, storage)),
         **search,
     )
+    if spec.constraints and not spec.ranking:
+        raise ConfigError("constraints limit which trial is best, so they need a metric and a mode.")
+    if isinstance(searcher, SavedResults) and searcher._earlier:
+        searcher._require_restored_metric(spec.goal_of(searcher)[0])
     return dataclasses.replace(spec, checkpoints=following_goal(spec))
+
+
+def _with_goal_of_choosers(tune: TuneConfig, searcher: Any, scheduler: Any) -> TuneConfig:
+    """A metric or a mode that only the searcher or the scheduler was given ranks the trials too."""
+    goals = [own_goal(chooser) for chooser in (searcher, scheduler) if chooser]
+    if isinstance(searcher, SavedResults):
+        goals.append(searcher._restored_goal)
+    for metric, mode in goals:
+        if not tune.metric:
+            tune = dataclasses.replace(tune, metric=metric, mode=tune.mode or mode)
+        elif not tune.mode and metric in (None, tune.metric):
+            tune = dataclasses.replace(tune, mode=mode)
+    return tune
 
 
 def _start(given: str | os.PathLike[str], kind: TrialKind) -> Path:

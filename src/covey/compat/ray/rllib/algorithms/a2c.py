@@ -30,6 +30,6 @@ class A2C(Algorithm):
 
 
 A2CTrainer = A2C
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -24,6 +24,6 @@ class A3C(a2c.A2C):
 
 A3CTrainer = A3C
 A3CTorchPolicy = built_in("A3C", "A3CTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -21,7 +21,7 @@ def _translate(given: Config) -> Iterator[str]:
 
 
 _ONE_BUFFER = Unsupported(
-    {"optimizer": None},
+    {"optimizer": None, "replay_buffer_shards_colocated_with_driver": True},
     "there is one replay buffer, beside the learner, which new rows enter at the highest priority so far",
 )
 OPTIONS = dataclasses.replace(
@@ -48,6 +48,6 @@ class ApexDQN(dqn.DQN):
 
 
 ApexTrainer = ApexDQN
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -35,6 +35,6 @@ class APPO(impala.IMPALA):
 
 APPOTrainer = APPO
 APPOTorchPolicy = built_in("APPO", "APPOTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -22,6 +22,6 @@ class BC(marwil.MARWIL):
 
 
 BCTrainer = BC
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -76,6 +76,6 @@ class CQL(Algorithm):
     _algorithm_name = "CQL"
 
 
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

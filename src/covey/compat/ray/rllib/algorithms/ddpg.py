@@ -52,6 +52,6 @@ class DDPG(Algorithm):
 
 DDPGTrainer = DDPG
 DDPGTorchPolicy = built_in("DDPG", "DDPGTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

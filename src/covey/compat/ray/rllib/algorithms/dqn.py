@@ -50,6 +50,6 @@ class DQN(Algorithm):
 
 DQNTrainer = DQN
 DQNTorchPolicy = built_in("DQN", "DQNTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -56,6 +56,6 @@ class IMPALA(Algorithm):
 Impala = ImpalaTrainer = IMPALA
 ImpalaConfig = IMPALAConfig
 ImpalaTorchPolicy = built_in("IMPALA", "ImpalaTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -48,6 +48,6 @@ class IQL(Algorithm):
     _algorithm_name = "IQL"
 
 
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

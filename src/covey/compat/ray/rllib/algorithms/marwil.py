@@ -22,7 +22,12 @@ OPTIONS = OptionTable(
             **dict.fromkeys(("beta", "advantage_weights", "vf_coeff", *_AVERAGE), ()),
         },
     },
-    inert=(Unsupported({"use_gae": True, "use_critic": True}, "an advantage is the return less the critic's value"),),
+    inert=(
+        Unsupported({"use_gae": True, "use_critic": True}, "an advantage is the return less the critic's value"),
+        Unsupported(
+            {"replay_buffer_size": 10000, "learning_starts": 0}, "each update draws evenly from the whole data set"
+        ),
+    ),
     refused=(
         gradient_options.OTHER_EXPLORATION,
         Unsupported(
@@ -45,6 +50,6 @@ class MARWIL(Algorithm):
 
 
 MARWILTrainer = MARWIL
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

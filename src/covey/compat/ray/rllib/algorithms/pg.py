@@ -24,6 +24,6 @@ class PG(a2c.A2C):
 
 PGTrainer = PG
 PGTorchPolicy = built_in("PG", "PGTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

@@ -39,6 +39,6 @@ class PPO(Algorithm):
 
 PPOTrainer = PPO
 PPOTorchPolicy = built_in("PPO", "PPOTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

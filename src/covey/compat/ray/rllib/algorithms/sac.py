@@ -80,6 +80,6 @@ class SAC(Algorithm):
 
 SACTrainer = SAC
 SACTorchPolicy = built_in("SAC", "SACTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)

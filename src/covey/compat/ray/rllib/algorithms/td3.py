@@ -29,6 +29,6 @@ class TD3(ddpg.DDPG):
 
 
 TD3Trainer = TD3
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)
