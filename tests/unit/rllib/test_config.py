@@ -70,7 +70,10 @@ def test_the_table_covers_every_setting_and_gives_no_name_two_meanings(algorithm
     fields = {field.name.rstrip("_") for field in dataclasses.fields(table.spec.settings_type)}
     keys = {*table.keys.values(), *table.used_spaces({"input": "logs", "observation_space": 0, "action_space": 0})}
     # Those that translation uses up have a default to show, since the settings have none.
-    assert keys - {"framework", *options.OF_MODELS, *options.OF_HARNESS} == fields | table.shown_defaults.keys()
+    assert (
+        keys - {"framework", "_fake_gpus", *options.OF_MODELS, *options.OF_HARNESS}
+        == fields | table.shown_defaults.keys()
+    )
     groups = *options.SUPPORTED.values(), *table.supported.values()
     names = [*table.paths, *(name for keys in groups for key, others in keys.items() for name in (key, *others))]
     # An algorithm may take up what the others lack.

@@ -45,6 +45,17 @@ def test_the_old_defaults_take_edits_under_their_old_keys(duplicate):
     assert settings_of("SAC", get_agent_class("SAC")._default_config | ENV) == untouched
 
 
+def test_importing_rays_inner_module_leaves_an_algorithm_whole():
+    from covey.rllib.algorithms.sac.sac import SACConfig
+
+    assert (
+        settings_of(
+            "SAC", SACConfig().environment(**ENV).training(buffer_size=9).to_dict()
+        ).replay_buffer_config.capacity
+        == 9
+    )
+
+
 def test_a_copy_of_the_old_defaults_is_set_by_itself():
     config = ppo.DEFAULT_CONFIG.copy()
     config["vf_share_layers"] = True

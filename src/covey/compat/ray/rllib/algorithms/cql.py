@@ -15,6 +15,8 @@ from covey.rl.algorithms import cql
 
 __all__ = ["CQL", "DEFAULT_CONFIG", "CQLConfig"]
 
+_DEFAULTS = cql.CQL.defaults  # the name `cql` is lost once a script imports Ray's `cql.cql`
+
 _RATES = {"actor_learning_rate": "actor_lr", "critic_learning_rate": "critic_lr", "entropy_learning_rate": "alpha_lr"}
 
 
@@ -37,7 +39,7 @@ def _translate(given: Config) -> Iterator[str]:
     if one_sided := sorted(of_policy.keys() ^ of_critics.keys()):
         yield f"The policy and the critics both get {listed(one_sided)}, since in CQL they have the same layers."
     given["model"] |= of_policy | of_critics
-    yield from log_options.translate(cql.CQL.defaults.train_batch_size, given)
+    yield from log_options.translate(_DEFAULTS.train_batch_size, given)
 
 
 OPTIONS = OptionTable(

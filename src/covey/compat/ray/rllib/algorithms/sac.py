@@ -15,13 +15,15 @@ from covey.trials.configs import shared_with_critics
 
 __all__ = ["DEFAULT_CONFIG", "SAC", "SACConfig", "SACTorchPolicy", "SACTrainer"]
 
+_DEFAULTS = sac.SAC.defaults  # the name `sac` is lost once a script imports Ray's `sac.sac`
+
 
 def _translate(given: Config) -> Iterator[str]:
     """`model` holds for the policy and the critics, where their own dicts say nothing. A custom one is the policy."""
     shared = shared_with_critics(given["model"])
     given["model"] |= given.pop("policy_model_config")
     given["q_model_config"] = shared | given["q_model_config"]
-    return replay_options.translate(sac.SAC.defaults, given)
+    return replay_options.translate(_DEFAULTS, given)
 
 
 OPTIONS = OptionTable(
@@ -55,7 +57,7 @@ OPTIONS = OptionTable(
             {"_deterministic_loss": False, "_use_beta_distribution": False}, "the policy is a squashed Gaussian"
         ),
     ),
-    replay_options.shown_defaults(sac.SAC.defaults) | {"policy_model_config": {}, "q_model_config": {}},
+    replay_options.shown_defaults(_DEFAULTS) | {"policy_model_config": {}, "q_model_config": {}},
     _translate,
     ("twin_q", "critic_batch_norm", "policy_model_config", "q_model_config"),
     {
