@@ -178,7 +178,7 @@ class Turns(AECEnv):
         self.agent_selection = "b" if self.agent_selection == "a" else "a"
 
 
-@pytest.mark.parametrize("horizon", [1, 3])
+@pytest.mark.parametrize("horizon", [pytest.param(1, marks=pytest.mark.thorough), 3])
 def test_an_agent_between_its_turns_is_paid_once(horizon):
     algorithm = tiny(Turns, num_workers=0, horizon=horizon, soft_horizon=True).build()
     assert set(algorithm.train()["hist_stats"]["episode_reward"]) == {2 * horizon}
@@ -222,7 +222,7 @@ def resumed(config):
     ("env", "options"),
     [
         (Walk, {"horizon": 8}),
-        (SavedWalk, {"horizon": 10, "max_replay_steps": 20}),
+        pytest.param(SavedWalk, {"horizon": 10, "max_replay_steps": 20}, marks=pytest.mark.thorough),
         pytest.param("Pendulum-v1", {"horizon": 7, "num_envs_per_worker": 2}, marks=pytest.mark.thorough),
         pytest.param(
             make_multi_agent("CartPole-v1"), {"horizon": 5, "env_config": {"num_agents": 2}}, marks=pytest.mark.thorough
@@ -235,6 +235,7 @@ def test_a_resume_under_a_soft_horizon_is_exact(env, options):
     assert "could not be restored" not in told
 
 
+@pytest.mark.thorough
 def test_a_resume_says_when_the_env_has_run_too_long_to_replay():
     is_same, told = resumed(tiny(Walk, horizon=8, soft_horizon=True, max_replay_steps=20))
     assert not is_same

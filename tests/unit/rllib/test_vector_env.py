@@ -77,7 +77,7 @@ class Single(gymnasium.Env):
 
 
 @pytest.mark.parametrize("env", [Old, New])
-@pytest.mark.parametrize("options", [{}, {"horizon": 2}])
+@pytest.mark.parametrize("options", [pytest.param({}, marks=pytest.mark.thorough), {"horizon": 2}])
 def test_it_trains_as_its_envs_do_one_by_one(env, options):
     expected, (single,) = trained(tiny(Single, num_envs_per_worker=2, **options), 1)
     found, (result,) = trained(tiny(env, **options), 1)  # whose size no option gives
@@ -85,7 +85,8 @@ def test_it_trains_as_its_envs_do_one_by_one(env, options):
     assert result["hist_stats"] == single["hist_stats"]
 
 
-@pytest.mark.parametrize("algorithm", ["DQN", pytest.param("IMPALA", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("algorithm", ["DQN", "IMPALA"])
 def test_a_vector_of_its_own_size_resumes_evaluates_and_acts(algorithm):
     first = small(algorithm, env=Old, env_config={"size": 3}, num_workers=2, evaluation_interval=1).build()
     assert first.train()["evaluation"]["episode_reward_mean"] == 2
@@ -121,6 +122,7 @@ def test_callbacks_and_foreach_env_get_the_sub_environments():
     algorithm.stop()
 
 
+@pytest.mark.thorough
 def test_faults_are_named():
     class Short(Old):
         def vector_step(self, actions):

@@ -29,6 +29,15 @@ def test_simple_q_is_dqn_without_its_additions():
     algorithm.stop()
 
 
+def test_algorithms_that_covey_lacks_can_be_imported_and_listed():
+    from covey.rllib.agents import ars
+    from covey.rllib.algorithms.es import ES
+
+    trainers = {"ARS": (ars.ARSTrainer, ars.DEFAULT_CONFIG), "ES": (ES, None)}
+    with pytest.raises(ConfigError, match="ARSTrainer"):
+        trainers["ARS"][0](config={})
+
+
 class Echo(gymnasium.Env):
     """Its observation is the step's number, from 1, and all its actions so far as digits. Step n pays 10 n."""
 
@@ -187,6 +196,7 @@ def test_the_model_sees_filtered_observations_in_acting_and_in_learning():
     algorithm.stop()
 
 
+@pytest.mark.thorough
 def test_rllibs_own_filter_is_coveys():
     expected, _ = trained(tiny(observation_filter="MeanStdFilter", observation_clip=1), 2)
     assert same_bits(trained(tiny(observation_filter=lambda shape: MeanStdFilter(shape, clip=1)), 2)[0], expected)

@@ -31,6 +31,6 @@ class SimpleQ(dqn.DQN):
 
 SimpleQTrainer = SimpleQ
 SimpleQTorchPolicy = built_in("SimpleQ", "SimpleQTorchPolicy")
-DEFAULT_CONFIG = OPTIONS.default_config()
+DEFAULT_CONFIG = OPTIONS.old_defaults()
 
 __getattr__ = ray_names.fallback(__name__)
