@@ -92,8 +92,9 @@ def test_options_and_their_defaults(version):
 
 
 def test_a_stored_run_keeps_each_default_that_has_changed_since():
-    for algorithm, today in surface.defaults().items():
-        old = released(2, "defaults")[algorithm]
+    defaults = surface.defaults()
+    for algorithm, old in released(2, "defaults").items():
+        today = defaults[algorithm]
         kept = migration.kept_defaults(algorithm, {"rules_version": 2}, {})
         changed = {name: value for name, value in old.items() if today[name] != value}
         assert changed == {name: repr(kept.get(name)) for name in changed}, algorithm
