@@ -118,6 +118,8 @@ class ConsoleReport(Subscriber):
         states = {trial.number: run.spec.kind.reworded(trial.stop_reason) for trial in trials} | states
         most_rows = min(self._options.most_rows, max(1, self._screen.most_rows // len(self._runs)))
         options = dataclasses.replace(self._options, ranking=self._ranking(run), most_rows=most_rows)
+        if run.spec.metric and not (options.ranking or options.metric_columns):
+            options.extra_columns = {run.spec.metric: run.spec.metric} | options.extra_columns
         table = trial_table(trials, states, run.spec.kind.columns, options, max(0, (total or 0) - len(trials)))
         elapsed = time.monotonic() - run.started
         caption = f"{run.store.folder.name}: {summary.tally(trials, total)}; {duration(elapsed)}"

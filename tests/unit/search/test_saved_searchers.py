@@ -58,6 +58,17 @@ def test_a_runs_folder_restores_its_searcher_and_a_resume_counts_nothing_twice()
     assert [trial.params["x"] for trial in searcher.study.trials] == xs(first) + xs(resumed)
 
 
+def test_a_folder_restores_the_results_that_came_after_the_searchers_file():
+    first = search(OptunaSearch(), 1, config=SPACE, name="longer", **GOAL)
+    (file,) = Path(first.experiment_path).glob("searcher-state-*")
+    stale = file.read_bytes()
+    longer = search(OptunaSearch(), 2, config=SPACE, name="longer", resume=True, **GOAL)
+    file.write_bytes(stale)
+    (searcher := OptunaSearch()).restore_from_dir(file.parent)
+    scores = [point["score"] for point in searcher.get_state()["evaluated"]]
+    assert scores == [trial.last_result["loss"] for trial in longer.trials]
+
+
 def test_earlier_results_that_do_not_fit_are_not_taken_in_silence(capsys):
     searcher = OptunaSearch()
     for x in (0.5, 5):

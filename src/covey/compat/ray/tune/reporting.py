@@ -55,7 +55,8 @@ class LibraryCallback:
 
     def __new__(cls, *arguments: Any, **named: Any) -> Any:
         module, name = cls._library_class
-        return object.__new__(_joined(cls, getattr(importlib.import_module(module), name)))
+        ours: type = cls
+        return object.__new__(_joined(ours, getattr(importlib.import_module(module), name)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LibraryCallback.__new__, (vars(type(self)).get("_as_written", type(self)),), vars(self)

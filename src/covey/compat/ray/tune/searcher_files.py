@@ -18,6 +18,7 @@ from covey.search.searchers import base
 from covey.search.searchers.earlier import Evaluated
 from covey.search.variants import variables
 from covey.store import files, values
+from covey.store.experiment import StoredExperiment, is_experiment
 from covey.store.records import TrialRecord
 
 if TYPE_CHECKING:
@@ -132,6 +133,24 @@ class SavedResults(Searcher):
                 f"{checkpoint_path} was not written by a covey searcher's save(). Ray's files are pickles, which covey "
                 "does not load: give their points and scores to add_evaluated_point."
             ) from None
+
+    def restore_from_dir(self, checkpoint_dir: AnyPath) -> None:
+        """After a kill or a `covey resume`, the experiment's journal has results that the searcher's file lacks."""
+        super().restore_from_dir(checkpoint_dir)
+        folder = Path(checkpoint_dir).expanduser()
+        if not is_experiment(folder):
+            return
+        in_file = [values.encode(point.values) for point in self._earlier]
+        suggested = {}
+        for entry in StoredExperiment(folder).entries():
+            if entry["event"] == "suggested":
+                suggested[entry["group"]] = entry["values"]
+            elif entry["event"] == "searcher_told":
+                point = suggested[entry["group"]]
+                if point in in_file:
+                    in_file.remove(point)
+                else:
+                    self.add_evaluated_point(values.decode(point), as_number(entry["value"]))
 
     def add_evaluated_point(
         self,
