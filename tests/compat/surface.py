@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+import typing
 
 import stored_scripts
 
@@ -119,4 +120,5 @@ def handed_out(storage):
 
 
 def _auto_result():
-    return inspect.signature(covey.auto).return_annotation
+    annotation = inspect.signature(covey.auto).return_annotation
+    return (typing.get_args(annotation) or [annotation])[0]  # that for an env

@@ -79,6 +79,7 @@ def test_commands_and_flags(version):
         arguments, flags = new[name]["arguments"], new[name]["flags"]
         if name == "auto":
             old["flags"]["--budget"]["default"] = "None"
+            old["arguments"][0]["required"] = False  # --data may stand in its place
         assert arguments[: len(old["arguments"])] == old["arguments"], name
         assert {flag: flags.get(flag) for flag in old["flags"]} == old["flags"], name
         added = arguments[len(old["arguments"]) :] + [flags[flag] for flag in flags.keys() - old["flags"].keys()]
