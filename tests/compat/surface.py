@@ -40,6 +40,7 @@ def parameters(function):
 def members(cls):
     inherited = {name for base in cls.__mro__ if base.__module__ == "builtins" for name in vars(base)}
     names = [name for name in dir(cls) if not name.startswith("_") or name in SPECIAL_METHODS]
+    names = [name for name in names if hasattr(cls, name)]  # dir also lists those of Ray's that are refused
     names += [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     return {
         name: parameters(getattr(cls, name)) if inspect.isroutine(getattr(cls, name, None)) else None

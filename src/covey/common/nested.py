@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from covey.common.errors import ConfigError
-from covey.common.spelled import SpelledDict
+from covey.common.spelled import OwnDict
 
 Config = dict[str, Any]
 Metrics = dict[str, Any]
@@ -36,7 +36,7 @@ def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def is_dict(value: object) -> bool:
     """Whether it is only data. A subclass of the user's counts as one object."""
-    return type(value) is dict or type(value) is SpelledDict
+    return type(value) is dict or isinstance(value, OwnDict)
 
 
 def copy_containers(value: Any) -> Any:

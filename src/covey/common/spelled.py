@@ -30,13 +30,23 @@ def spellings_of(config: object) -> Spellings:
     return config.spellings if isinstance(config, SpelledDict) else Spellings()
 
 
-class SpelledDict(dict[str, Any]):
-    """It holds each value once, and reads or sets it under any of its names. Pickle and YAML write a plain dict."""
+class OwnDict(dict[str, Any]):
+    """A dict of covey's that answers to more keys, or with better errors. Pickle and YAML write a plain dict."""
+
+    def __init__(self, items: Any = ()) -> None:
+        super().__init__(items)
+        _teach_yaml_writers(type(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class SpelledDict(OwnDict):
+    """It holds each value once, and reads or sets it under any of its names."""
 
     def __init__(self, items: Any = (), spellings: Spellings | None = None) -> None:
         super().__init__(items)
         self.spellings = spellings or Spellings()
-        _teach_yaml_writers()
 
     def _place(self, name: Any) -> tuple[dict[str, Any], Any]:
         if dict.__contains__(self, name) or not isinstance(name, str):
@@ -102,14 +112,11 @@ class SpelledDict(dict[str, Any]):
     def __deepcopy__(self, memo: dict[int, Any]) -> "SpelledDict":
         return SpelledDict(deepcopy(dict(self), memo), self.spellings)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
 
-
-def _teach_yaml_writers() -> None:
+def _teach_yaml_writers(cls: type) -> None:
     """They refuse a subclass of dict, and users save their best config with them."""
     for library in ("yaml", "ruamel.yaml"):
         for name in ("SafeRepresenter", "Representer", "RoundTripRepresenter"):
             writer = getattr(sys.modules.get(f"{library}.representer"), name, None)
-            if writer and SpelledDict not in writer.yaml_representers:
-                writer.add_representer(SpelledDict, writer.represent_dict)
+            if writer and cls not in writer.yaml_representers:
+                writer.add_representer(cls, writer.represent_dict)

@@ -7,9 +7,11 @@ Stored runs and pickles name a class by its module, so a module's `__name__` is 
 import importlib
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+
+from covey.compat.ray import lacking
 
 PACKAGES = ("tune", "rllib", "air", "train")  # those that covey stands in for. The rest of Ray is Ray Core
 _PREFIX = "covey.compat.ray."
@@ -27,15 +29,24 @@ class _AliasLoader:
         sys.modules[name] = importlib.import_module("covey." + name.removeprefix(_PREFIX))
 
 
-class _Finder:
-    """Python finds the submodules of a public package by itself, through the package's `__path__`."""
+class _PublicLoader(SourceFileLoader):
+    """Once a module has run, its classes refuse by name what Ray's have and they lack."""
 
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        lacking.guard_classes(module)
+
+
+class _Finder:
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        parent, _, name = fullname.rpartition(".")
-        if parent == "covey" and name in PACKAGES:
-            return PathFinder.find_spec(fullname, [str(Path(__file__).parent)])
+        root, package, *inner = (*fullname.split("."), "")
+        if root == "covey" and package in PACKAGES:
+            spec = PathFinder.find_spec(fullname, path if inner[0] else [str(Path(__file__).parent)])
+            if spec and isinstance(spec.loader, SourceFileLoader):
+                spec.loader = _PublicLoader(fullname, spec.loader.path)
+            return spec
         if fullname.startswith(_PREFIX) and fullname.removeprefix(_PREFIX).partition(".")[0] in PACKAGES:
             return ModuleSpec(fullname, _AliasLoader())  # type: ignore[arg-type]
         return None

@@ -12,6 +12,7 @@ from covey.common.nested import Config, Metrics, as_number, flatten
 from covey.common.notices import notify
 from covey.compat.ray import ray_names
 from covey.compat.ray.air.checkpoint import Checkpoint
+from covey.compat.ray.result_dict import as_result_dict
 from covey.experiment.result_keys import not_reported
 from covey.search.ranking import ranked
 from covey.store.experiment import StoredExperiment
@@ -109,7 +110,7 @@ class Result:
                 for parent in parents:
                     branch = branch.setdefault(parent, {})
                 branch[leaf] = value
-        return metrics
+        return as_result_dict(metrics)
 
     last_result = metrics
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers, is_same, merged
 from covey.common.spelled import Spellings, spellings_of
+from covey.compat.ray.lacking import LackingError, LackingKeyError
 from covey.compat.ray.rllib import names
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.dialect import dialect_of
@@ -159,7 +160,7 @@ class AlgorithmConfig:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
-            raise KeyError(name)
+            raise LackingKeyError(self._table.no_such_option(name))
         table, key = self._table, self._table.key_of(name)
         if key in table.paths and key not in self._values:
             parent, _, leaf = table.paths[key].partition("/")
@@ -175,7 +176,7 @@ class AlgorithmConfig:
         try:
             return self[self._table.key_of(name)]
         except ConfigError as error:
-            raise AttributeError(str(error)) from None
+            raise LackingError(str(error)) from None
 
     def __contains__(self, name: object) -> bool:
         try:

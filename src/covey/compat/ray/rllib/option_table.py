@@ -114,7 +114,10 @@ class OptionTable:
     def key_of(self, name: Any) -> str:
         if self.knows(name):
             return str(self.keys.get(name, name))
-        raise OptionError(f"{self.spec.name} has no option {name!r}.{self._hint_for(name)}", str(name))
+        raise OptionError(self.no_such_option(name), str(name))
+
+    def no_such_option(self, name: Any) -> str:
+        return f"{self.spec.name} has no option {name!r}.{self._hint_for(name)}"
 
     def _hint_for(self, name: Any) -> str:
         """Where an unknown option belongs, or what it is called here. A look-alike is the last resort."""

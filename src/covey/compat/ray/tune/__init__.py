@@ -1,7 +1,7 @@
 """Hyperparameter tuning, under Ray Tune's names."""
 
 from covey.common.errors import TuneError
-from covey.compat.ray import ray_names
+from covey.compat.ray import lacking, ray_names
 from covey.compat.ray.air import Checkpoint, CheckpointConfig, FailureConfig, Result, RunConfig, SyncConfig
 from covey.compat.ray.air.session import (
     checkpoint_dir,
@@ -28,6 +28,7 @@ from covey.compat.ray.tune.tune import run, run_experiments
 from covey.compat.ray.tune.tune_config import TuneConfig
 from covey.compat.ray.tune.tuner import Tuner
 from covey.report.confirmation import Confirmation
+from covey.search import spaces as _spaces
 from covey.search.catalogue import create_scheduler
 from covey.search.spaces import (
     choice,
@@ -102,5 +103,8 @@ __all__ = [
     "with_parameters",
     "with_resources",
 ]
+
+for _domain in (_spaces.Range, _spaces.Normal, _spaces.Choice, _spaces.Computed):  # what `uniform` and the like return
+    lacking.guard(_domain)
 
 __getattr__ = ray_names.fallback(__name__)

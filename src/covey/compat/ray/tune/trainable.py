@@ -13,6 +13,7 @@ from covey.common.spelled import spellings_of
 from covey.compat.ray import ray_names
 from covey.compat.ray.air.checkpoint import Checkpoint
 from covey.compat.ray.air.session import get_trial_resources
+from covey.compat.ray.result_dict import as_result_dict
 from covey.experiment.progress import Progress
 from covey.experiment.protocol import TrialKind
 from covey.experiment.runner import current_trial
@@ -133,6 +134,8 @@ class Trainable:
         started = time.perf_counter()
         metrics = self.step()
         result = self._progress.stamp(metrics, time.perf_counter() - started) | {"config": self._result_config()}
+        if hasattr(self, "_algorithm_name"):  # the keys of any other result are the user's own
+            result = as_result_dict(result)
         self._conclude(result)
         if self._logger:
             self._logger.on_result(result)

@@ -11,9 +11,12 @@ from typing import Any
 from covey.common import user_modules
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.wording import brief, listed, suggestion
-from covey.compat.ray import ray_names
+from covey.compat.ray import lacking, ray_names
+from covey.envs.agents.episode import AgentsEpisode
 
 __all__ = ["DefaultCallbacks", "MultiCallbacks", "RLlibCallback", "make_multi_callbacks"]
+
+lacking.guard(AgentsEpisode)  # the hooks are handed episodes, which are the core's
 
 
 class DefaultCallbacks:
@@ -119,7 +122,7 @@ def _with_dict(function: Callable[[Any], None], **offered: Any) -> None:
 def _require_hooks(cls: type) -> None:
     if not issubclass(cls, DefaultCallbacks):
         raise ConfigError(f"callbacks takes a subclass of DefaultCallbacks, or what makes one; got {cls.__name__}.")
-    for name in dir(cls):
+    for name in filter(functools.partial(lacking.is_defined, cls), dir(cls)):
         is_refused = name in REFUSED_HOOKS and not _is_empty(getattr(cls, name))
         if is_refused or (name.startswith("on_") and name not in (*HOOKS, *REFUSED_HOOKS) and _is_slip(name)):
             raise ConfigError(f"{cls.__name__}: {no_such_hook(name)}")

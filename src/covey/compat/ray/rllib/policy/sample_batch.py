@@ -5,6 +5,7 @@ from typing import Any
 from covey.common.errors import ConfigError
 from covey.common.wording import listed
 from covey.compat.ray import ray_names
+from covey.compat.ray.lacking import LackingKeyError
 
 
 class Columns:
@@ -21,10 +22,6 @@ class Columns:
     ACTION_PROB, ACTION_LOGP = "action_prob", "action_logp"
     VF_PREDS, VALUES_BOOTSTRAPPED, VALUE_TARGETS = "vf_preds", "values_bootstrapped", "value_targets"
     ADVANTAGES, RETURNS_TO_GO = "advantages", "returns_to_go"
-
-
-class _NoColumn(ConfigError, KeyError):
-    __str__ = ConfigError.__str__
 
 
 class SampleBatch(dict[str, Any], Columns):
@@ -58,7 +55,7 @@ class SampleBatch(dict[str, Any], Columns):
     def __missing__(self, key: str) -> Any:
         if key == "is_training":
             return self.is_training
-        raise _NoColumn(f"This batch has no {key!r}. It has {listed(map(repr, self), most=12)}.")
+        raise LackingKeyError(f"This batch has no {key!r}. It has {listed(map(repr, self), most=12)}.")
 
 
 class ReadOnlyBatch(SampleBatch):
