@@ -85,7 +85,7 @@ class _StandIn:
         # A user's class may have a later base that defines the name.
         for base in owner.__mro__[owner.__mro__.index(self._holder) + 1 :]:
             if self._name in vars(base):
-                return getattr(super(self._holder, owner if instance is None else instance), self._name)  # type: ignore[arg-type]
+                return getattr(super(self._holder, owner if instance is None else instance), self._name)
         raise refusal(self._holder, self._name)
 
 
@@ -122,7 +122,8 @@ def _add_stand_ins(cls: Any) -> None:
 
 def _names_that_can_be_read(self: Any) -> list[str]:
     """`dir` of an object, without the stand-ins."""
-    listed = rays_members(type(self)) - getattr(self, "__dict__", {}).keys()
+    cls: type = type(self)
+    listed = rays_members(cls) - getattr(self, "__dict__", {}).keys()
     return [name for name in object.__dir__(self) if name not in listed or is_defined(type(self), name)]
 
 
