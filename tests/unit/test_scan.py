@@ -32,7 +32,8 @@ f(None)
     "a package as a value": """
 callbacks = [print] if tune else []
 tune.run(print, export_formats=[tune.trial.ExportFormat.MODEL])
-print(tune.automl)  # stops
+print(tune.automl)
+list(tune.automl)  # stops
 """,
     "values of arguments": """
 from ray.rllib.core.rl_module import RLModuleSpec
@@ -196,4 +197,4 @@ def test_the_command_says_where_and_what_to_write_instead():
     output = invoke("scan", write("a.py", START + "ppo.PPOConfig().debugging(log_level='INFO')\nTFModelV2()"), code=1)
     assert "a.py:8  log_level\n      It has no effect" in output
     assert "a.py:9  ray.rllib.models.tf.tf_modelv2.TFModelV2\n      covey runs no TensorFlow" in output
-    assert "Nothing in the source stops covey run" in invoke("scan", write("a.py", START))
+    assert "Runs: nothing in the source stops covey run" in invoke("scan", write("a.py", START))

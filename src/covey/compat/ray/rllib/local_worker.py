@@ -8,7 +8,7 @@ from covey.common.nested import Config
 from covey.compat.ray.rllib.env.base_env import BaseEnv
 from covey.envs.source import EnvContext
 
-_OF_ALGORITHM = "config", "get_policy", "get_weights", "set_weights", "set_policy_mapping_fn", "set_is_policy_to_train"
+OF_ALGORITHM = "config", "get_policy", "get_weights", "set_weights", "set_policy_mapping_fn", "set_is_policy_to_train"
 
 
 class LocalWorker:
@@ -46,7 +46,7 @@ class LocalWorker:
         return self._algorithm.workers.foreach_env(lambda env: env)[0][0]
 
     def __getattr__(self, name: str) -> Any:
-        if name in _OF_ALGORITHM:
+        if name in OF_ALGORITHM:
             return getattr(self._algorithm, name)
         raise AttributeError(f"The local worker has no {name}. Use the algorithm, or algorithm.workers.foreach_worker.")
 

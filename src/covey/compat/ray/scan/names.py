@@ -10,14 +10,15 @@ from typing import Any
 from covey import runtime
 from covey.common.installed_ray import ray_spec
 from covey.common.wording import suggestion
-from covey.compat.ray import tune
+from covey.compat.ray import lacking, tune
 from covey.compat.ray.ray_names import table
 from covey.compat.ray.ray_names.placeholder import Placeholder
 from covey.compat.ray.rllib.models.specs import REFUSED_FIELDS, RLModuleSpec, is_stock
 from covey.compat.ray.rllib.names import known_name
 from covey.compat.ray.rllib.utils.annotations import override
+from covey.compat.ray.scan import unseen
 from covey.compat.ray.scan.findings import Finding, Verdict, differs, missing
-from covey.compat.ray.scan.objects import Objects, has_member, ray_value
+from covey.compat.ray.scan.objects import Objects, lacks_member, ray_value
 from covey.search.searchers.optuna import ONE_METRIC, OptunaSearch
 
 _IN_TYPES = "Type", "Optional", "Union", "List", "Dict", "Tuple", "Callable", "Sequence", "type", "list", "dict"
@@ -41,7 +42,9 @@ def _verdict_on(node: ast.AST, dotted: str) -> Finding:
 
 
 def _lacks(holder: Any, name: str) -> str:
-    public = [member for member in dir(holder) if not member.startswith("_")]
+    if inspect.isclass(holder) and name in lacking.rays_members(holder):
+        return f"Ray's has it, but covey's does not. {lacking.advice(holder, name)}"
+    public = [member for member in dir(holder) if not member.startswith("_") and hasattr(holder, member)]
     return f"covey's has no such member.{suggestion(name, public) or ' docs/from-ray.md says what there is.'}"
 
 
@@ -78,6 +81,7 @@ def _stands_for_ours(value: Any, node: ast.AST, parent: ast.AST) -> bool:
 
 def _is_only_named(objects: Objects, node: ast.AST, dotted: str) -> bool:
     """As in a type hint, where a placeholder does as well."""
+    start = node
     for above in objects.origins.project.ancestors(node):
         match above:
             case ast.arg(annotation=hint) | ast.AnnAssign(annotation=hint) | ast.FunctionDef(returns=hint) if (
@@ -88,6 +92,8 @@ def _is_only_named(objects: Objects, node: ast.AST, dotted: str) -> bool:
                 return name in _IN_TYPES
             case ast.Call(ast.Name("isinstance" | "issubclass")):
                 return table.is_tensorflow(dotted)
+            case ast.Call(ast.Name("print")) | ast.Compare(ops=[ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()]):
+                return above is objects.origins.project.parents[start] and not dotted.rpartition(".")[2].isupper()
             case ast.Call(function):
                 return function is not node and any(one is override for one in objects.of(function))
         node = above
@@ -96,14 +102,17 @@ def _is_only_named(objects: Objects, node: ast.AST, dotted: str) -> bool:
 
 def member(objects: Objects, node: ast.Attribute) -> Iterator[Finding]:
     """Of an object whose class is known. A config's are its options."""
+    origins, name = objects.origins, node.attr
+    if not isinstance(node.ctx, ast.Load) or name in origins.assigned_attributes or name in objects.asked_for:
+        return
     classes = objects.instances(node.value)
-    is_read = isinstance(node.ctx, ast.Load) and node.attr not in objects.origins.assigned_attributes
-    if is_read and classes and not any(hasattr(cls, "__getattr__") or has_member(cls, node.attr) for cls in classes):
-        yield missing(node, f"{_shown(classes[0])}.{node.attr}", _lacks(classes[0], node.attr))
-
-
-def _shown(cls: type) -> str:
-    return {"AgentsEpisode": "Episode", "NetworkPolicy": "Policy"}.get(cls.__name__, cls.__name__)
+    if not origins.imported_name(node):  # a class that a variable holds
+        classes += [one for one in objects.of(node.value) if inspect.isclass(one) and lacking.rays_members(one)]
+    if not classes and (name not in objects.own_members or ast.unparse(node.value) == "super()"):
+        bases = list(objects.bases_of_instance(node.value))
+        classes = bases if any(name in lacking.rays_members(base) for base in bases) else []
+    if classes and all(lacks_member(cls, name) for cls in classes):
+        yield missing(node, f"{lacking.shown_name(classes[0])}.{name}", _lacks(classes[0], name))
 
 
 def arguments(objects: Objects, call: ast.Call) -> Iterator[Finding]:
@@ -115,11 +124,25 @@ def arguments(objects: Objects, call: ast.Call) -> Iterator[Finding]:
         if not (is_ours and (inspect.isclass(called) or inspect.isroutine(called))):
             continue
         yield from _keywords(objects, call, called)
+        for keyword in call.keywords if _checks_keywords(called) else ():
+            if not keyword.arg:
+                yield from unseen.in_options(objects, keyword.value, f"the arguments of {called.__name__}")
         addresses = [*call.args[:1], *(value for name, value in objects.origins.keywords(call) if name == "address")]
         if called is runtime.init and any(
             text.startswith("ray://") for one in addresses for text in objects.origins.texts(one)
         ):
             yield missing(call, "ray://", table.advice("util.client"))
+
+
+def _checks_keywords(called: Any) -> bool:
+    """Others take any, as `tune.report` does. A config's builder methods are judged with its options."""
+    if called in (tune.Experiment, tune.run_experiments):
+        return True
+    try:
+        parameters = inspect.signature(called).parameters
+    except ValueError:
+        return False
+    return "others" in parameters or not any(one.kind is one.VAR_KEYWORD for one in parameters.values())
 
 
 def _keywords(objects: Objects, call: ast.Call, called: Any) -> Iterator[Finding]:

@@ -1,24 +1,31 @@
 """What of covey's an expression stands for: a class, a function or a constant, or an instance of a class."""
 
 import ast
+import contextlib
+import dis
+import functools
 import inspect
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from covey.compat.ray import tune
+import gymnasium
+
+from covey.compat.ray import lacking, tune
 from covey.compat.ray.ray_names import modules
 from covey.compat.ray.ray_names.placeholder import Placeholder
-from covey.compat.ray.rllib import names
+from covey.compat.ray.rllib import local_worker, names
 from covey.compat.ray.rllib.algorithm import Algorithm
 from covey.compat.ray.rllib.callbacks.callbacks import HOOKS
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
 from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.env.base_env import BaseEnv
 from covey.compat.ray.rllib.policy.policy import NetworkPolicy, Policy
-from covey.compat.ray.scan.origins import Origin, Origins
+from covey.compat.ray.rllib.worker_view import WorkerView
+from covey.compat.ray.scan.origins import Definition, Origin, Origins
 from covey.envs.agents.episode import AgentsEpisode
+from covey.rl.sampling.worker import RolloutWorker
 
 _HOOK_ARGUMENTS = {
     "algorithm": Algorithm,
@@ -26,6 +33,8 @@ _HOOK_ARGUMENTS = {
     "episode": AgentsEpisode,
     "metrics_logger": MetricsLogger,
     "base_env": BaseEnv,
+    "worker": WorkerView,
+    "env_runner": WorkerView,
 }
 _BUILDERS = frozenset(
     ("environment", "env_runners", "rollouts", "multi_agent", "rl_module", "api_stack", "learners", "fault_tolerance")
@@ -48,9 +57,35 @@ def ray_value(dotted: str) -> tuple[str, Any, list[str]]:
 
 def has_member(cls: type, name: str) -> bool:
     """Also one that only its instances have."""
-    methods = [member for base in cls.__mro__ for member in vars(base).values() if inspect.isfunction(member)]
-    is_declared = any(name in vars(base).get("__annotations__", ()) for base in cls.__mro__)
-    return hasattr(cls, name) or is_declared or any(name in method.__code__.co_names for method in methods)
+    if lacking.is_defined(cls, name) or hasattr(cls, name) or name in _of_instances(cls):
+        return True
+    if issubclass(cls, WorkerView):
+        return has_member(RolloutWorker, name)
+    if issubclass(cls, local_worker.LocalEnvRunner):
+        return has_member(local_worker.LocalWorker, name)
+    return issubclass(cls, local_worker.LocalWorker) and name in local_worker.OF_ALGORITHM
+
+
+@functools.cache
+def _of_instances(cls: type) -> set[str]:
+    """The names that it declares, that its methods set, or that its `__getattr__` answers to."""
+    found: set[str] = set()
+    for base in cls.__mro__:
+        found.update(vars(base).get("__annotations__", ()))
+        for method in map(inspect.unwrap, filter(inspect.isfunction, vars(base).values())):
+            found.update(step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR")
+            if method.__name__ == "__getattr__":
+                found.update(name for names in method.__code__.co_consts if isinstance(names, tuple) for name in names)
+    return found
+
+
+def lacks_member(cls: type, name: str) -> bool:
+    """A class that passes names on to another object may have any, except for Ray's that it refuses."""
+    if has_member(cls, name) or issubclass(cls, AlgorithmConfig):
+        return False
+    if issubclass(cls, BaseEnv) and name in (*dir(gymnasium.Env), "observation_space", "action_space"):
+        return False
+    return name in lacking.rays_members(cls) or not hasattr(cls, "__getattr__")
 
 
 class Objects:
@@ -58,6 +93,29 @@ class Objects:
         self.origins = origins
         self._known: dict[ast.AST, list[Any]] = {}
         self.uses_rllib = any(name.startswith("ray.rllib") for name in origins.imports.values())
+        self.own_members: set[str] = set()  # what any of the project's classes defines or sets
+        self.asked_for: set[str] = set()  # with hasattr, so the script is ready for their absence
+        for node in origins.nodes:
+            match node:
+                case ast.FunctionDef(name) | ast.Attribute(attr=name, ctx=ast.Store()) | ast.Name(name, ast.Store()):
+                    if isinstance(node, ast.Attribute) or self._is_in_class(node):
+                        self.own_members.add(name)
+                case ast.Call(ast.Name("hasattr"), [_, ast.Constant(str(name))]):
+                    self.asked_for.add(name)
+
+    def _is_in_class(self, node: ast.AST) -> bool:
+        holders = (one for one in self.origins.project.ancestors(node) if isinstance(one, Definition))
+        return isinstance(next(holders, None), ast.ClassDef)
+
+    def bases_of_instance(self, node: ast.expr) -> Iterator[type]:
+        """For `self`, `super()` or an object of one of the project's classes: covey's classes above that."""
+        definitions: list[Origin] = []
+        if ast.unparse(node) in ("self", "super()"):
+            definitions = [one for one in self.origins.project.ancestors(node) if isinstance(one, ast.ClassDef)][:1]
+        for origin in self.origins.of(node):
+            definitions += self.origins.of(origin.func) if isinstance(origin, ast.Call) else []
+        for definition in definitions:
+            yield from self.bases(definition) if isinstance(definition, ast.ClassDef) else ()
 
     def of(self, node: ast.AST) -> list[Any]:
         if node not in self._known:
@@ -96,8 +154,14 @@ class Objects:
                         yield Instance(_config_of(cls))
                     elif isinstance(member, property):
                         yield from _returned_by(member.fget)
+                    elif isinstance(member, functools.cached_property):
+                        yield from _returned_by(member.func)
                     elif inspect.isroutine(member):
                         yield member
+            case ast.Subscript(holder, ast.Constant(key)):
+                for defaults in self.of(holder):
+                    with contextlib.suppress(KeyError):
+                        yield from [defaults[key]] if isinstance(defaults, dict) else ()
             case ast.Call():
                 yield from self._made_by(origin)
 
@@ -111,6 +175,8 @@ class Objects:
                 yield Instance(_algorithm_of(owner))
             elif issubclass(owner, Algorithm) and method == "get_default_config":
                 yield Instance(_config_of(owner))
+            elif method == "local_worker" and hasattr(owner, method):
+                yield Instance(local_worker.LocalWorker)
             elif returns is typing.Self:
                 yield Instance(owner)
         if not owners and method in _BUILDERS and self.uses_rllib and call.keywords:

@@ -1,6 +1,8 @@
 """Verdicts on algorithms and their options, from the same tables that a run checks them by."""
 
 import ast
+import functools
+import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -23,14 +25,19 @@ from covey.compat.ray.rllib.option_table import (
 )
 from covey.compat.ray.rllib.options import Unsupported
 from covey.compat.ray.rllib.validation import settings_from
-from covey.compat.ray.scan.findings import Finding, Verdict, differs, missing
+from covey.compat.ray.scan import unseen as not_seen
+from covey.compat.ray.scan.findings import Finding, Verdict, differs, missing, unseen
 from covey.compat.ray.scan.objects import Objects, has_member
 from covey.compat.ray.scan.origins import UNKNOWN
+from covey.compat.ray.tune.tune import INERT_ARGUMENTS
 
 Entries = Iterable[tuple[str, ast.expr]]
 _MODELS = "model", "policy_model_config", "q_model_config"
 _TYPED_GROUPS = "exploration_config", "replay_buffer_config"
 _OF_SERVER = "input", "input_", "observation_space", "action_space"  # a PolicyServerInput needs these
+_OPTIONS = "the algorithm's options"
+_OWN_SETUP = "__init__", "setup", "get_default_config"
+_OF_EXPERIMENT = {*inspect.signature(tune.run).parameters, *INERT_ARGUMENTS, "run", "env", "repeat", "trial_resources"}
 # Two of these make a dict one of RLlib's configs, wherever it goes.
 _TELLING = frozenset(
     ("env_config", "framework", "multiagent", "train_batch_size", "sgd_minibatch_size", "num_sgd_iter", "batch_mode")
@@ -46,25 +53,48 @@ class Options:
         self._has_server = any(name.endswith("PolicyServerInput") for name in objects.origins.imports.values())
         # The dicts that are known to reach an algorithm, and where each is handed over.
         self._configs: dict[Any, dict[ast.expr, Sequence[str]]] = {}
+        self.launches: list[ast.Call] = []  # the calls that start training, or load what was trained
 
     def in_call(self, call: ast.Call) -> Iterator[Finding]:
         keywords, called = dict(self._origins.keywords(call)), self._objects.of(call.func)
         if isinstance(call.func, ast.Attribute):
             yield from self._in_method(call, call.func)
-        for one in called:
-            if one in (tune.run, tune.Tuner):
+        for one in [*called, *self._bases(call.func)]:
+            if _is_algorithm(one) or one in (tune.run, tune.Tuner, tune.run_experiments):
+                self.launches.append(call)
+            if one is tune.run_experiments:
+                for experiments in call.args[:1] or _picked(keywords, "experiments"):
+                    yield from self._experiments(experiments)
+            elif one in (tune.run, tune.Tuner):
                 yield from self._launch(call.args[:1] or _picked(keywords, "run_or_experiment", "trainable"), keywords)
             elif one is tune.Experiment:
                 yield from self._launch(call.args[1:2] or _picked(keywords, "run"), keywords)
             elif one in (tune.registry.get_trainable_cls, tune.registry.get_algorithm_class, tune.with_resources):
-                yield from self._launch(call.args[:1], {})
+                yield from self._launch(call.args[:1], {}, is_algorithm=one is not tune.with_resources)
             elif one is DefaultModelConfig:
                 yield from self._model(keywords.items())
-            elif isinstance(one, type) and issubclass(one, Algorithm):
+            elif _is_algorithm(one):
                 for config in call.args[:1] or _picked(keywords, "config"):
                     yield from self._config(config, _algorithms([one]))
 
+    def _bases(self, node: ast.expr) -> list[type]:
+        """The algorithms above a class of the project's, unless it takes its config in its own way."""
+        classes = [one for one in self._origins.of(node) if isinstance(one, ast.ClassDef)]
+        plain = [one for one in classes if not any(getattr(part, "name", "") in _OWN_SETUP for part in one.body)]
+        return [base for one in plain for base in self._objects.bases(one) if _is_algorithm(base)]
+
+    def _experiments(self, experiments: ast.expr) -> Iterator[Finding]:
+        yield from not_seen.in_options(self._objects, experiments, "the experiments")
+        for _, experiment in self._origins.items(experiments):
+            yield from not_seen.in_options(self._objects, experiment, "the experiments")
+            entries = dict(self._origins.items(experiment))
+            yield from self._launch(_picked(entries, "run"), entries)
+            for name in entries.keys() - _OF_EXPERIMENT:
+                yield missing(entries[name], name, "An experiment has no such key. Options go in its config.")
+
     def _in_method(self, call: ast.Call, method: ast.Attribute) -> Iterator[Finding]:
+        if method.attr in ("build", "build_algo", "from_checkpoint", "restore") and self._objects.of(method):
+            self.launches.append(call)
         configs = self._objects.instances(call, AlgorithmConfig)
         if method.attr == "callbacks" and configs:
             for name, value in self._origins.keywords(call):
@@ -74,8 +104,43 @@ class Options:
             for config in call.args[:1] or [keyword.value for keyword in call.keywords]:
                 yield from self._config(config, _algorithms(configs))
         elif configs and method.attr != "copy" and hasattr(AlgorithmConfig, method.attr):
-            yield from self._entries(self._origins.keywords(call), _algorithms(configs))
+            yield from self._keywords(call, _algorithms(configs))
             yield from self._disagreements(call, next(iter(_tables(_algorithms(configs)))))
+
+    def _keywords(self, call: ast.Call, algorithms: Sequence[str]) -> Iterator[Finding]:
+        yield from self._entries(self._origins.keywords(call), algorithms)
+        for keyword in call.keywords:
+            yield from () if keyword.arg else not_seen.in_options(self._objects, keyword.value, _OPTIONS)
+
+    def in_update(self, call: ast.Call) -> Iterator[Finding]:
+        """Call it after `in_call` has seen every call."""
+        match call.func:
+            case ast.Attribute(ast.Subscript(holder, ast.Constant("model")), "update"):
+                for given in call.args[:1] if self._owners(holder) is not None else ():
+                    yield from self._model_dict(given)
+            case ast.Attribute(holder, "update") if (algorithms := self._owners(holder)) is not None:
+                yield from self._keywords(call, algorithms)
+                for given in call.args[:1]:
+                    yield from self._options(given, algorithms)
+
+    def in_lookup(self, node: ast.Subscript) -> Iterator[Finding]:
+        """A key that is read from a config, or from a dict of defaults, and that the script does not put there."""
+        key = self._origins.literal(node.slice)
+        holders = self._objects.of(node.value)
+        if not isinstance(key, str) or key in self._written_keys or not isinstance(node.ctx, ast.Load):
+            return
+        if configs := self._objects.instances(node.value, AlgorithmConfig):
+            tables = _tables(_algorithms(configs))
+            if not any(table.knows(key) for table in tables):
+                yield missing(node, key, tables[0].no_such_option(key))
+        elif holders and all(isinstance(one, dict) and not _answers(one, key) for one in holders):
+            yield missing(node, key, "covey's defaults have no such key. docs/from-ray.md lists the options.")
+
+    @functools.cached_property
+    def _written_keys(self) -> set[Any]:
+        keys = [key for node in self._origins.project.parents if isinstance(node, ast.Dict) for key in node.keys]
+        named = {node.arg for node in self._origins.nodes if isinstance(node, ast.keyword)}
+        return {key.value for key in keys if isinstance(key, ast.Constant)} | named | self._origins.stores.keys()
 
     def _disagreements(self, call: ast.Call, table: OptionTable) -> Iterator[Finding]:
         """Between this call and the earlier ones of its chain."""
@@ -105,7 +170,17 @@ class Options:
             case ast.Subscript(ast.Subscript(holder, ast.Constant("model")), key) if self._owners(holder) is not None:
                 yield from self._model((name, value) for name in self._origins.texts(key))
             case ast.Subscript(holder, key) if (algorithms := self._owners(holder)) is not None:
-                yield from self._entries([(name, value) for name in self._origins.texts(key)], algorithms)
+                yield from self._entries(self._paired(key, value), algorithms)
+                if not self._origins.is_written_out(key):
+                    yield unseen(target, _OPTIONS, "Some of their names are computed at run time.")
+
+    def _paired(self, key: ast.expr, value: ast.expr) -> Entries:
+        """In a loop over a dict's items, each name goes with its own value."""
+        for name in self._origins.of(key):
+            if isinstance(name, ast.Constant) and isinstance(name.value, str):
+                own = self._origins.project.parents.get(name)
+                is_item = isinstance(own, ast.expr) and {*self._origins.of(own)} <= {*self._origins.of(value)}
+                yield name.value, own if is_item and isinstance(own, ast.expr) else value
 
     def in_attribute(self, node: ast.Attribute) -> Iterator[Finding]:
         configs = self._objects.instances(node.value, AlgorithmConfig)
@@ -129,25 +204,51 @@ class Options:
         steps = itertools.pairwise((node, *self._origins.project.ancestors(node)))
         return {(above, below in above.orelse) for below, above in steps if isinstance(above, ast.If)}
 
-    def _launch(self, trainables: Sequence[ast.expr], keywords: dict[str, ast.expr]) -> Iterator[Finding]:
-        algorithms = []
+    def _launch(
+        self, trainables: Sequence[ast.expr], keywords: dict[str, ast.expr], is_algorithm: bool = False
+    ) -> Iterator[Finding]:
+        algorithms, configs = [], _picked(keywords, "config", "param_space")
+        is_algorithm = is_algorithm or "env" in keywords or any(map(self._is_for_algorithm, configs))
         for trainable in trainables:
-            algorithms += _algorithms(
-                [one for one in self._objects.of(trainable) if isinstance(one, type) and issubclass(one, Algorithm)]
-            )
-            for text in self._origins.texts(trainable):
-                if known := names.known_name(text):
-                    algorithms.append(known)
-                    yield Finding(trainable, text)
-                elif absent.is_other_algorithm(text):
-                    yield missing(trainable, text, absent.other_algorithm(text))
-        for config in _picked(keywords, "config", "param_space") if algorithms else ():
+            algorithms += _algorithms([*filter(_is_algorithm, self._objects.of(trainable)), *self._bases(trainable)])
+            for origin in self._origins.values(trainable):
+                if isinstance(origin, ast.Constant) and isinstance(text := origin.value, str):
+                    if known := names.known_name(text):
+                        algorithms.append(known)
+                        yield Finding(trainable, text)
+                    elif absent.is_other_algorithm(text):
+                        yield Finding(trainable, text, Verdict.MISSING, absent.other_algorithm(text), (origin,))
+                elif self._is_unknown_algorithm(origin, is_algorithm):
+                    algorithms += names.ALGORITHMS
+                    from_file = not_seen.unread_file(self._origins, origin)
+                    yield unseen(trainable, "the algorithm", from_file or "It is chosen at run time.")
+        for config in configs if algorithms else ():
             yield from self._config(config, algorithms)
+
+    def _is_for_algorithm(self, config: ast.expr) -> bool:
+        return bool(self._objects.instances(config, AlgorithmConfig)) or "env" in dict(self._origins.items(config))
+
+    def _is_unknown_algorithm(self, origin: object, is_algorithm: bool) -> bool:
+        """A trainable that is not known matters only if it may be an algorithm, since any function can be trained."""
+        if not isinstance(origin, ast.expr | ast.arg) or isinstance(origin, ast.Lambda):
+            return False
+        if isinstance(origin, ast.Call) and (origin.args or self._objects.of(origin.func)):
+            return bool(not_seen.unread_file(self._origins, origin))  # else it wraps a trainable
+        is_a_name = self._origins.is_required(origin) or self._origins.command_line.is_default(origin)
+        return is_algorithm or is_a_name or bool(not_seen.unread_file(self._origins, origin))
 
     def _config(self, config: ast.expr, algorithms: Sequence[str]) -> Iterator[Finding]:
         for origin in self._origins.of(config):
             self._configs.setdefault(origin, {})[config] = algorithms
-        return self._entries(self._origins.items(config), algorithms)
+        return self._options(config, algorithms)
+
+    def _options(self, config: ast.expr, algorithms: Sequence[str]) -> Iterator[Finding]:
+        yield from self._entries(self._origins.items(config), algorithms)
+        yield from not_seen.in_options(self._objects, config, _OPTIONS)
+
+    def _model_dict(self, model: ast.expr) -> Iterator[Finding]:
+        yield from self._model(entry for entry in self._origins.items(model) if entry[0] != "grid_search")
+        yield from not_seen.in_options(self._objects, model, "the model's options")
 
     def _entries(self, entries: Entries, algorithms: Sequence[str]) -> Iterator[Finding]:
         for name, value in entries:
@@ -164,7 +265,7 @@ class Options:
             return
         yield Finding(value, name)
         if key in _MODELS:
-            yield from self._model(self._origins.items(value))
+            yield from self._model_dict(value)
         elif key == "multiagent":
             inner = [entry for entry in self._origins.items(value) if entry[0] not in options.OF_AGENTS]
             yield from self._entries(inner, [table.spec.name])
@@ -203,11 +304,29 @@ class Options:
         if inert:
             return differs(value, name, f"It has no effect: {group.reason}.")
         is_code = any(
-            not isinstance(one, ast.expr | ast.arg) or isinstance(one, ast.Lambda) for one in self._origins.of(value)
+            not isinstance(one, ast.expr | ast.arg) or isinstance(one, ast.Lambda)
+            for one in self._origins.values(value)
         )
         if written is UNKNOWN and not is_code:
-            return differs(value, name, f"Anything but {group.defaults[name]!r} stops the run: {group.reason}.")
+            return unseen(
+                value,
+                name,
+                f"Its value is computed. Anything but {group.defaults[name]!r} stops the run: {group.reason}.",
+            )
         return missing(value, name, f"It is not supported: {group.reason}.")
+
+
+def _is_algorithm(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, Algorithm)
+
+
+def _answers(defaults: dict[str, Any], key: str) -> bool:
+    """It may do so for a key that it does not hold."""
+    try:
+        defaults[key]
+    except KeyError:
+        return False
+    return True
 
 
 def _picked(keywords: dict[str, ast.expr], *wanted: str) -> list[ast.expr]:

@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from covey.compat.ray.scan.command_line import CommandLine
+from covey.compat.ray.scan.data_files import DataFiles, format_loaded_by
+from covey.compat.ray.scan.memo import Memo
+from covey.compat.ray.scan.parameters import argument_for
 from covey.compat.ray.scan.sources import Project, Source
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -22,6 +26,15 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda item, holder: item not in holder,
 }
 _SCOPES = ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+_MERGERS = "merge_dicts", "deep_update", "with_common_config", "merge_trainer_configs", "merge_algorithm_configs"
+_COPIERS = "deepcopy", "copy", "dict", "to_container", "to_object"
+
+
+class _Each(ast.expr):
+    """Any one of the things that a loop over `value` gives."""
+
+    _fields = ("value",)
+    value: ast.expr
 
 
 @dataclass(frozen=True)
@@ -37,8 +50,15 @@ class Origins:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._bound: dict[tuple[ast.AST, str], list[Origin | _FromModule]] = collections.defaultdict(list)
-        self._defaults: dict[str, list[ast.expr]] = collections.defaultdict(list)  # of command-line arguments
-        self._known: dict[ast.AST, list[Origin]] = {}
+        self.nodes = list(project.parents)  # those of the source. Data files and made-up nodes come later
+        self.command_line, self.files = CommandLine(), DataFiles(project, self.of)
+        self._calls: dict[str, list[ast.Call]] = collections.defaultdict(list)  # by the last name of what is called
+        self._methods: dict[str, list[ast.FunctionDef]] = collections.defaultdict(list)
+        self.stores: dict[Any, list[tuple[ast.expr, ast.expr]]] = collections.defaultdict(list)  # holder[key] = value
+        self.foreign_imports: list[tuple[ast.stmt, str]] = []  # of modules that are neither Ray's nor among the files
+        self.picked: set[ast.AST] = set()  # items that are taken from a dict or a list by a key that is known
+        self.perhaps_picked: set[ast.AST] = set()  # and by one that is not
+        self._memo = Memo()
         self.assigned_attributes: set[str] = set()  # a script may hang its own on any object
         self.popped_keys: set[str] = set()  # a config may carry one of the script's own for a while
         self._lent: dict[str, Path] = {}  # by the module's full name, as in `import ray.tune.examples.mnist_pytorch`
@@ -60,13 +80,26 @@ class Origins:
             case ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
                 if not isinstance(self.project.parents[node], ast.ClassDef):
                     self._bound[self._scope(node), name].append(node)
-            case ast.For(ast.Name(name)) | ast.comprehension(ast.Name(name)):
-                self._bound[self._scope(node), name].append(node)
+                elif isinstance(node, ast.FunctionDef):
+                    self._methods[name].append(node)
+            case ast.For(target, items) | ast.comprehension(target, items):
+                self._assign(target, self._made(_Each(items), items))
+            case ast.withitem(value, ast.Name() as target):
+                self._assign(target, value)
             case ast.Call(ast.Attribute(attr="add_argument")):
-                name, defaults = _argument(node)
-                self._defaults[name] += defaults
+                self.command_line.add(node)
             case ast.Call(ast.Attribute(attr="pop"), [ast.Constant(str(key)), *_]):
                 self.popped_keys.add(key)
+            case ast.Subscript(_, ast.Constant(str(key)), ast.Del()):
+                self.popped_keys.add(key)
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+                self._calls[name].append(node)
+
+    def _made(self, node: ast.expr, place: ast.AST) -> ast.expr:
+        """A node that is not in the source, but counts as being at this place in it."""
+        self.project.parents.setdefault(node, place)
+        node.lineno = getattr(place, "lineno", 1)
+        return node
 
     def _is_fallback(self, node: ast.AST) -> bool:
         """Every import of Ray's succeeds, so the one for another version of Ray is never tried."""
@@ -91,12 +124,19 @@ class Origins:
         elif not level and imported.partition(".")[0] == "ray":
             found.append(imported.removesuffix(".*"))
             self.imports[alias] = full_name.removesuffix(".*")
-        elif alias.name != "*":
-            found.append(alias)
+        else:
+            found += [alias] if alias.name != "*" else []
+            is_folder = level and source.path.parents[level - 1].joinpath(*start.split(".")).is_dir()
+            self.foreign_imports += [] if is_folder and not start else [(node, "." * level + (start or alias.name))]
 
     def _assign(self, target: ast.expr, value: ast.expr) -> None:
-        if isinstance(target, ast.Name) and not isinstance(next(self._holders(target), None), ast.ClassDef):
-            self._bound[self._scope(target), target.id].append(value)
+        if isinstance(target, ast.Name):
+            self._bound[next(self._holders(target)), target.id].append(value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            for index, part in enumerate(target.elts):
+                self._assign(part, self._made(ast.Subscript(value, ast.Constant(index), ast.Load()), part))
+        elif isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Constant):
+            self.stores[target.slice.value].append((target.value, value))
         elif owner := self._owner(target):
             self._bound[owner].append(value)
         elif isinstance(target, ast.Attribute):
@@ -145,13 +185,13 @@ class Origins:
 
     def of(self, node: ast.AST) -> list[Origin]:
         """Variables, copies and the project's own functions are followed as far as they go."""
-        if node not in self._known:
-            self._known[node] = []  # for `x = x.copy()`
-            found = [
-                end for step in self._steps(node) for end in (self.of(step) if self._goes_on(step, node) else [step])
-            ]
-            self._known[node] = list(dict.fromkeys(found))
-        return self._known[node]
+        return self._memo.get(node, lambda: self._follow(node))
+
+    def _follow(self, node: ast.AST) -> list[Origin]:
+        found: list[Origin] = []
+        for step in self._steps(node):
+            found += self.of(step) if self._goes_on(step, node) else [step]
+        return list(dict.fromkeys(found))
 
     @staticmethod
     def _goes_on(step: Origin, node: ast.AST) -> TypeGuard[ast.expr]:
@@ -159,33 +199,220 @@ class Origins:
 
     def _steps(self, node: ast.AST) -> list[Origin]:
         match node:
+            case ast.Name("__file__"):
+                return [node]
             case ast.Name():
-                return self._named(node)
+                named = self._named(node)
+                return named + [value for one in named if isinstance(one, ast.arg) for value in self.arguments_for(one)]
             case ast.IfExp(_, first, second):
                 return [first, second]
+            case ast.BoolOp(ast.Or(), values):
+                return [*values]
+            case ast.BinOp(first, ast.BitOr(), second):
+                return [self._made(ast.Dict([None, None], [first, second]), node)]
+            case _Each():
+                return self._elements(node.value, node)
+            case ast.Subscript(holder, key):
+                return self._picked(node, holder, key) or [node]
             case ast.Attribute() if (owner := self._owner(node)) and owner in self._bound:
                 return self._local(*owner)
             case ast.Attribute() if defaults := self._argument_defaults(node):
                 return [*defaults]
+            case ast.Attribute(_, name) if self.is_required(node) and self.command_line.required[name]:
+                self.perhaps_picked.update(self.command_line.required[name])
+                return [*self.command_line.required[name]]
             case ast.Attribute(value, name):
-                found: list[Origin] = [f"{one}.{name}" for one in self.of(value) if isinstance(one, str)]
-                modules = [one for one in self.of(value) if isinstance(one, Source)]
-                return found + [one for module in modules for one in self._global(module.tree, name)] or [node]
-            case ast.Call(ast.Name("deepcopy" | "dict") | ast.Attribute(attr="deepcopy"), [value], []):
-                return [value]
-            case ast.Call(ast.Attribute(value, "copy"), []):
-                return [value]
-            case ast.Call(function):
-                bodies = [one for one in self.of(function) if isinstance(one, ast.FunctionDef)]
-                returns = [(one, body) for body in bodies for one in ast.walk(body) if isinstance(one, ast.Return)]
-                return [one.value for one, body in returns if one.value and self._scope(one) is body] or [node]
+                return [found for one in self.of(value) for found in self._attribute(one, name)] or [node]
+            case ast.Call():
+                return self._result_of(node) or [node]
         return [node]
 
-    def _argument_defaults(self, node: ast.AST) -> list[ast.expr]:
-        match node:
-            case ast.Attribute(ast.Name("args" | "flags" | "FLAGS" | "opt"), name):
-                return self._defaults.get(name, [])
+    def _attribute(self, holder: Origin, name: str) -> list[Origin]:
+        match holder:
+            case str():
+                return [f"{holder}.{name}"]
+            case Source():
+                return self._global(holder.tree, name)
+            case ast.ClassDef():
+                return self._local(holder, name)
+            case ast.Call(function):
+                classes = [one for one in self.of(function) if isinstance(one, ast.ClassDef)]
+                return [found for cls in classes for found in self._local(cls, name)]
+            case ast.Dict():  # as OmegaConf reads a file's keys
+                return [value for key, value in self.items(holder) if key == name]
         return []
+
+    def _result_of(self, call: ast.Call) -> list[Origin]:
+        if functions := self._functions_called(call):
+            return self._of_own_file(call, [one for function in functions for one in self._returned(function, call)])
+        match call:
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [value], keywords) if name in _COPIERS:
+                return [] if keywords and name == "dict" else [value]
+            case ast.Call(ast.Attribute(value, "copy"), []):
+                return [value]
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), parts) if name in _MERGERS:
+                return [self._made(ast.Dict([None] * len(parts[:2]), parts[:2]), call)]
+            case ast.Call(ast.Name("next"), [items, *_]):
+                return self._elements(items, call)
+            case ast.Call(ast.Attribute(holder, "get" | "pop"), [key, *default]):
+                is_seen = all(isinstance(one, ast.Dict) for one in self.values(holder))
+                return self._picked(call, holder, key) or ([*default] if is_seen else [])
+            case ast.Call(function, [_, *_]) if kind := format_loaded_by(self._library_name(function)):
+                return [*self.files.loaded_by(call, kind)]
+        return []
+
+    def _library_name(self, function: ast.expr) -> str:
+        """Such as "yaml.safe_load", however it was imported."""
+        if isinstance(function, ast.Attribute):
+            return f"{self._library_name(function.value)}.{function.attr}"
+        match self.of(function):
+            case [ast.alias(name) as alias, *_]:
+                return f"{getattr(self.project.parents[alias], 'module', '')}.{name}"
+            case [ast.Call(ast.Name(name) | ast.Attribute(attr=name)), *_]:
+                return name
+        return ""
+
+    def _functions_called(self, call: ast.Call) -> list[ast.FunctionDef]:
+        """The project's own. A method goes by its name, if the object is of one of the project's classes."""
+        functions = [one for one in self.of(call.func) if isinstance(one, ast.FunctionDef)]
+        if isinstance(call.func, ast.Attribute) and call.func.attr in self._methods:
+            makers = [one.func if isinstance(one, ast.Call) else one for one in self.of(call.func.value)]
+            classes = {cls for one in makers if isinstance(one, ast.AST) for cls in self.of(one)}
+            classes.update(self._owner(call.func) or ())
+            functions += [one for one in self._methods[call.func.attr] if self.project.parents[one] in classes]
+        return functions
+
+    def _returned(self, function: ast.FunctionDef, call: ast.Call) -> Iterator[ast.expr]:
+        """A parameter that is handed back is this call's argument, and not that of any call."""
+        for node in ast.walk(function):
+            if isinstance(node, ast.Return) and node.value and self._scope(node) is function:
+                match self._named(node.value) if isinstance(node.value, ast.Name) else []:
+                    case [ast.arg() as parameter] if argument := self._argument(parameter, function, call):
+                        yield argument
+                    case _:
+                        yield node.value
+
+    def _of_own_file(self, call: ast.Call, returned: list[ast.expr]) -> list[Origin]:
+        """One function may load several files. A call that names one of them gets that one."""
+        found = [one for value in returned for one in self.of(value)]
+        files = {one: self.project.file_around(one) for one in found if one in self.project.parents}
+        data = {path for path in files.values() if path not in self.project.sources}
+        if not data:
+            return [*returned]
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        names = {Path(text).name for argument in arguments for text in self.files.paths(argument) if text}
+        own = {path for path in data if names & {path.name, path.stem}}
+        if own:
+            return [one for one, path in files.items() if path in own]
+        if any(name.endswith((".yaml", ".yml", ".json")) for name in names):
+            return [one for one in found if files.get(one) not in data]
+        return found
+
+    def _argument(self, parameter: ast.arg, function: ast.FunctionDef, call: ast.Call) -> ast.expr | None:
+        is_static = any(ast.unparse(one) == "staticmethod" for one in function.decorator_list)
+        is_method = isinstance(self.project.parents[function], ast.ClassDef) and not is_static
+        argument = argument_for(parameter, function, call, is_method)
+        return argument if argument is None or argument in self.project.parents else self._made(argument, call)
+
+    def arguments_for(self, parameter: ast.arg) -> list[ast.expr]:
+        """What the calls in the source pass for it. A function that Tune trains is passed the config of that run."""
+        return self._memo.get(("arguments", parameter), lambda: self._passed_for(parameter))
+
+    def _passed_for(self, parameter: ast.arg) -> list[ast.expr]:
+        function = self.project.parents[self.project.parents[parameter]]
+        if not isinstance(function, ast.FunctionDef):
+            return []
+        holder = self.project.parents[function]
+        if function.name == "__init__" and isinstance(holder, ast.ClassDef):
+            calls = [call for call in self._calls[holder.name] if holder in self.of(call.func)]
+        else:
+            calls = [call for call in self._calls[function.name] if function in self._functions_called(call)]
+        found = [self._argument(parameter, function, call) for call in calls]
+        trainable = holder if function.name in ("setup", "_setup") else function
+        if [parameter] == [one for one in function.args.args if one.arg != "self"][:1]:
+            found += self._configs_for(trainable)
+        return list(filter(None, found))
+
+    def _configs_for(self, trainable: ast.AST) -> Iterator[ast.expr]:
+        for call in (*self._calls["run"], *self._calls["Tuner"]):
+            if self.imported_name(call.func):
+                keywords = dict(self.keywords(call))
+                given = [*call.args[:1], *filter(None, map(keywords.get, ("trainable", "run_or_experiment")))]
+                if any(self._wraps(one, trainable) for one in given):
+                    yield from filter(None, map(keywords.get, ("config", "param_space")))
+
+    def _wraps(self, node: ast.expr, trainable: ast.AST, depth: int = 4) -> bool:
+        """As `with_resources` and `partial` do."""
+        calls = [one for one in self.of(node) if isinstance(one, ast.Call) and one.args and depth]
+        return trainable in self.of(node) or any(self._wraps(call.args[0], trainable, depth - 1) for call in calls)
+
+    def values(self, node: ast.AST) -> list[Origin]:
+        """Its origins, without the parameters whose arguments are among them."""
+        return [one for one in self.of(node) if not (isinstance(one, ast.arg) and self.arguments_for(one))]
+
+    def _picked(self, node: ast.expr, holder: ast.expr, key: ast.expr) -> list[Origin]:
+        """What `holder[key]` may be. `node` stands for whatever comes from a holder that is not written out."""
+        is_known = self.is_written_out(key)
+        keys = [one.value for one in self.of(key) if isinstance(one, ast.Constant)]
+        found: list[Origin] = []
+        for origin in self.values(holder):
+            match origin:
+                case ast.Dict() | ast.Call(ast.Name("dict")):
+                    found += [value for name, value in self.items(origin) if name in keys or not is_known]
+                case ast.List(items) | ast.Tuple(items) if not isinstance(key, ast.Slice):
+                    found += [item for index, item in enumerate(items) if index in keys or not is_known]
+                case ast.Call(ast.Name("list")):
+                    found += self._elements(origin, node)
+                case _:
+                    found.append(node)
+        items = [one for one in found if isinstance(one, ast.AST) and one is not node]
+        (self.picked if is_known or len(items) < 2 else self.perhaps_picked).update(items)
+        for name in keys:
+            found += [value for other, value in self.stores.get(name, ()) if {*self.of(other)} & {*self.of(holder)}]
+        return found
+
+    def _elements(self, node: ast.expr, unknown: ast.expr) -> list[Origin]:
+        """What a loop over it gives. `unknown` stands for what is not written out."""
+        found: list[Origin] = []
+        for origin in self.values(node):
+            match origin:
+                case ast.List(items) | ast.Tuple(items):
+                    found += items
+                case ast.Dict(keys):
+                    found += [key or unknown for key in keys]
+                case ast.Call(ast.Name("list" | "iter" | "sorted" | "tuple"), [inner]) if inner is not node:
+                    found += self._elements(inner, unknown)
+                case ast.Call(ast.Attribute(holder, "keys"), []) if holder is not node:
+                    found += self._elements(holder, unknown)
+                case ast.Call(ast.Attribute(holder, "values" | "items" as method), []):
+                    for name, value in self.items(holder):
+                        key = self._made(ast.Constant(name), value)
+                        found.append(value if method == "values" else self._made(ast.Tuple([key, value]), value))
+                    found += [unknown for one in self.values(holder) if not isinstance(one, ast.Dict)]
+                case _:
+                    found.append(unknown)
+        return found
+
+    def is_written_out(self, key: ast.expr) -> bool:
+        """Whether each value that it may have is a constant. An argument that defaults to None is not."""
+        values = self.values(key)
+        return bool(values) and all(isinstance(one, ast.Constant) and one.value is not None for one in values)
+
+    def _is_of_command_line(self, node: ast.AST) -> TypeGuard[ast.Attribute]:
+        match node:
+            case ast.Attribute(ast.Name("args" | "flags" | "FLAGS" | "opt")):
+                return True
+            case ast.Attribute(value, name) if name in self.command_line.defaults or name in self.command_line.required:
+                calls = [one.func for one in self.of(value) if isinstance(one, ast.Call)]
+                return any(getattr(one, "attr", "") == "parse_args" for one in calls)
+        return False
+
+    def _argument_defaults(self, node: ast.AST) -> list[ast.expr]:
+        return self.command_line.defaults.get(node.attr, []) if self._is_of_command_line(node) else []
+
+    def is_required(self, node: ast.AST) -> bool:
+        """Whether it is a command-line argument that has no default."""
+        return self._is_of_command_line(node) and node.attr in self.command_line.required
 
     def by_default(self, test: ast.expr) -> bool | None:
         """The outcome of a test on command-line arguments that are left at their defaults."""
@@ -208,7 +435,7 @@ class Origins:
     def literal(self, node: ast.AST) -> Any:
         """Its value if there is just one, and that is written out, or else UNKNOWN."""
         try:
-            (origin,) = self.of(node)
+            (origin,) = self.values(node)
             return ast.literal_eval(origin) if isinstance(origin, ast.expr) else UNKNOWN
         except (ValueError, TypeError):
             return UNKNOWN
@@ -222,21 +449,16 @@ class Origins:
             match origin:
                 case ast.Dict(keys, values):
                     for key, value in zip(keys, values, strict=True):
-                        yield from ((name, value) for name in self.texts(key)) if key else self.items(value, depth - 1)
-                case ast.Call(ast.Name("dict")):
+                        yield from ((name, value) for name in self.texts(key)) if key else self._merged(value, depth)
+                case ast.Call(ast.Name("dict"), others):
+                    yield from (entry for other in others for entry in self.items(other, depth - 1))
                     yield from self.keywords(origin, depth - 1)
+
+    def _merged(self, node: ast.expr, depth: int) -> Iterator[tuple[str, ast.expr]]:
+        """YAML merges a list of dicts too."""
+        for part in node.elts if isinstance(node, ast.List) else [node]:
+            yield from self.items(part, depth - 1)
 
     def keywords(self, call: ast.Call, depth: int = 5) -> Iterator[tuple[str, ast.expr]]:
         for keyword in call.keywords:
             yield from [(keyword.arg, keyword.value)] if keyword.arg else self.items(keyword.value, depth)
-
-
-def _argument(call: ast.Call) -> tuple[str, list[ast.expr]]:
-    """The name and the default of what argparse's `add_argument` adds. A switch has one without saying so."""
-    given = {keyword.arg: keyword.value for keyword in call.keywords}
-    texts = {name: str(value.value) for name, value in given.items() if isinstance(value, ast.Constant)}
-    flags = [str(flag.value) for flag in call.args if isinstance(flag, ast.Constant)]
-    name = texts.get("dest") or max(flags, key=len, default="").lstrip("-").replace("-", "_")
-    if texts.get("action") in ("store_true", "store_false"):
-        given.setdefault("default", ast.copy_location(ast.Constant(texts["action"] == "store_false"), call))
-    return name, [given["default"]] if "default" in given else []

@@ -2,24 +2,27 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from covey.common.wording import counted, listed
-from covey.compat.ray.scan import names, subclasses
+from covey.compat.ray.scan import names, subclasses, unseen
 from covey.compat.ray.scan.findings import Finding, Verdict
 from covey.compat.ray.scan.objects import Objects
 from covey.compat.ray.scan.options import Options
-from covey.compat.ray.scan.origins import Origins
-from covey.compat.ray.scan.reach import branches_not_taken, unreached
+from covey.compat.ray.scan.origins import Definition, Origins
+from covey.compat.ray.scan.reach import skipped_parts, unreached
 from covey.compat.ray.scan.sources import Project, read_project
 from covey.report.screen import PlainScreen
 
+RUNS, STOPS, CANNOT_TELL = 0, 1, 3  # the exit statuses. 2 is for wrong flags
+_EXPLAINED = Verdict.DIFFERS, Verdict.UNSEEN, Verdict.MISSING
 _HEADINGS = {
     Verdict.WORKS: "Works",
     Verdict.UNUSED: "Missing, but only imported or named, so it stops nothing",
     Verdict.DIFFERS: "Differs",
+    Verdict.UNSEEN: "Could not be seen",
     Verdict.MISSING: "Missing, and stops the run when it is reached",
 }
 
@@ -33,44 +36,88 @@ class Line:
     advice: str
 
 
-def _findings(origins: Origins) -> Iterator[Finding]:
-    objects, project = Objects(origins), origins.project
-    options = Options(objects)
+def _findings(objects: Objects, options: Options) -> Iterator[Finding]:
+    """Calls come first, since they show which dicts are configs."""
+    calls = [node for node in objects.origins.nodes if isinstance(node, ast.Call)]
     yield from names.imports(objects)
-    for node in sorted(project.parents, key=lambda node: not isinstance(node, ast.Call)):
-        match node:
-            case ast.Call():
-                yield from (*names.arguments(objects, node), *options.in_call(node))
-            case ast.Name():
-                yield from names.use_of_name(objects, node)
-            case ast.Attribute():
-                yield from (*names.use_of_name(objects, node), *names.member(objects, node))
-                yield from options.in_attribute(node)
-            case ast.ClassDef():
-                yield from subclasses.overrides(objects, node)
-            case ast.Dict():
-                yield from options.in_dict(node)
-            case ast.Assign([target], value):
-                yield from options.in_assignment(target, value)
+    for call in calls:
+        for found in (*names.arguments(objects, call), *options.in_call(call), *unseen.in_call(objects, call)):
+            yield replace(found, needs=(*found.needs, call))
+    for node in objects.origins.nodes:
+        for found in _in_node(objects, options, node):
+            yield replace(found, needs=(*found.needs, node))
+
+
+def _in_node(objects: Objects, options: Options, node: ast.AST) -> Iterator[Finding]:
+    match node:
+        case ast.Call():
+            yield from options.in_update(node)
+        case ast.Name():
+            yield from names.use_of_name(objects, node)
+        case ast.Attribute():
+            yield from (*names.use_of_name(objects, node), *names.member(objects, node))
+            yield from options.in_attribute(node)
+        case ast.Subscript():
+            yield from options.in_lookup(node)
+        case ast.ClassDef():
+            yield from subclasses.overrides(objects, node)
+        case ast.Dict():
+            yield from options.in_dict(node)
+        case ast.Assign([target], value):
+            yield from options.in_assignment(target, value)
+
+
+def _places(project: Project, nodes: Iterable[ast.AST]) -> set[ast.AST]:
+    """The nodes, and all that is around them."""
+    return {place for node in nodes for place in (node, *project.ancestors(node))}
+
+
+def _never_called(project: Project, findings: list[Finding], launches: list[ast.Call]) -> list[Definition]:
+    """If the script has no entry point, its definitions that use Ray. Some other code is meant to call those."""
+    idle = unreached(project, set())
+    if project.is_folder or any(idle.isdisjoint(_places(project, [call])) for call in launches):
+        return []
+    statements = [one for source in project.sources.values() if source.is_entry for one in source.tree.body]
+    has_main = any(isinstance(one, ast.If) and "__main__" in ast.unparse(one.test) for one in statements)
+    if has_main and not launches:
+        return []
+    with_ray = _places(project, (found.node for found in findings))
+    definitions = [one for one in statements if isinstance(one, Definition) and one in idle]
+    return [one for one in definitions if one in with_ray or (launches and not has_main)]
 
 
 def lines_of(project: Project) -> list[Line]:
-    origins, files = Origins(project), {source.tree: path for path, source in project.sources.items()}
-    idle, idle_by_default = unreached(project, set()), unreached(project, branches_not_taken(origins))
+    origins = Origins(project)
+    objects = Objects(origins)
+    options = Options(objects)
+    findings = list(_findings(objects, options))
+    never_called = _never_called(project, findings, options.launches)
+    if never_called:
+        defined = listed([one.name for one in never_called], "or", most=3)
+        advice = f"Nothing in the file calls {defined}. Scan the script that does, or the whole folder."
+        findings.append(Finding(project.parents[never_called[0]], "an entry point", Verdict.UNSEEN, advice))
+    launches_elsewhere = bool(findings) and not (options.launches or never_called or project.is_folder)
+    findings += unseen.absent_modules(origins, launches_elsewhere)
+
+    skipped = skipped_parts(origins)
+    idle = unreached(project, skipped.always, never_called)
+    idle_by_default = unreached(project, skipped.always | skipped.by_default, never_called)
+    perhaps_idle = unreached(project, skipped.always | skipped.by_default | skipped.perhaps)
     lines = {Line(path, 1, "this file", Verdict.MISSING, why) for path, why in _unread(project)}
-    for found in _findings(origins):
-        *around, tree = found.node, *project.ancestors(found.node)
-        line = Line(files[tree], found.node.lineno, found.subject, found.verdict, found.advice)  # type: ignore[attr-defined,index]
-        if line.verdict is Verdict.MISSING and not idle.isdisjoint(around):
-            line = replace(line, verdict=Verdict.UNUSED)
-        elif line.verdict is Verdict.MISSING and not idle_by_default.isdisjoint(around):
-            advice = f"It is missing, but the default arguments do not reach it. {line.advice}"
-            line = replace(line, verdict=Verdict.DIFFERS, advice=advice)
-        lines.add(line)
-    needed = {line.subject for line in lines if line.verdict in (Verdict.MISSING, Verdict.DIFFERS)}
-    return sorted(
-        line for line in lines if line.verdict in (Verdict.MISSING, Verdict.DIFFERS) or line.subject not in needed
-    )
+    for found in findings:
+        verdict, advice, places = found.verdict, found.advice, _places(project, (found.node, *found.needs))
+        if verdict is Verdict.UNSEEN and places & idle_by_default:
+            continue
+        if verdict is Verdict.MISSING and places & idle:
+            verdict = Verdict.UNUSED
+        elif verdict is Verdict.MISSING and places & idle_by_default:
+            verdict, advice = Verdict.DIFFERS, f"It is missing, but the default arguments do not reach it. {advice}"
+        elif verdict is Verdict.MISSING and places & perhaps_idle:
+            verdict, advice = Verdict.UNSEEN, f"It is missing, and only a run shows whether it is reached. {advice}"
+        file, number = project.file_around(found.node), getattr(found.node, "lineno", 1)
+        lines.add(Line(file, number, found.subject, verdict, advice))
+    needed = {line.subject for line in lines if line.verdict in _EXPLAINED}
+    return sorted(line for line in lines if line.verdict in _EXPLAINED or line.subject not in needed)
 
 
 def _unread(project: Project) -> Iterator[tuple[Path, str]]:
@@ -110,9 +157,13 @@ def show(path: Path, everything: bool) -> int:
     for verdict, own in by_verdict.items():
         if own:
             screen.say("\n".join([_HEADINGS[verdict], *_section(own, everything), ""]))
-    read, stops = counted(len(project.sources), "file"), [line.subject for line in by_verdict[Verdict.MISSING]]
+    read = counted(len(set(project.files.values())), "file")
+    stops, not_seen = ({line.subject: None for line in by_verdict[one]} for one in (Verdict.MISSING, Verdict.UNSEEN))
     if stops:
-        screen.say(f"Read {read}. covey run would stop at {listed(dict.fromkeys(stops), most=3)}.")
-    else:
-        screen.say(f"Read {read}. " + ("Nothing in the source stops covey run." if lines else "None of it uses Ray."))
-    return int(bool(stops))
+        screen.say(f"Read {read}. Stops: covey run would stop at {listed(stops, most=3)}.")
+        return STOPS
+    if not_seen:
+        screen.say(f"Read {read}. Cannot tell: the source does not settle {listed(not_seen, most=3)}.")
+        return CANNOT_TELL
+    screen.say(f"Read {read}. " + ("Runs: nothing in the source stops covey run." if lines else "None of it uses Ray."))
+    return RUNS

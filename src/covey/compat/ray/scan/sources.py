@@ -28,6 +28,7 @@ class Project:
     sources: dict[Path, Source] = field(default_factory=dict)
     unread: dict[Path, str] = field(default_factory=dict)  # with the reason
     parents: dict[ast.AST, ast.AST] = field(default_factory=dict)
+    files: dict[ast.AST, Path] = field(default_factory=dict)  # by the root of each module and each data file
 
     def add(self, path: Path, is_entry: bool = False) -> None:
         if path in self.sources or path in self.unread:
@@ -38,8 +39,21 @@ class Project:
         except (SyntaxError, ValueError, OSError, RecursionError) as error:
             self.unread[path] = str(error).replace("<unknown>, ", "")
             return
-        self.sources[path] = Source(path, tree, is_entry)
+        self.sources[path], self.files[tree] = Source(path, tree, is_entry), path
         self.parents |= {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+
+    def add_data(self, path: Path, tree: ast.expr, loader: ast.Call) -> None:
+        """A data file hangs below the call that loads it, since a run reaches it only through that."""
+        self.files[tree], self.parents[tree] = path, loader
+        waiting: list[ast.AST] = [tree]
+        while waiting:
+            node = waiting.pop()
+            children = [child for child in ast.iter_child_nodes(node) if child not in self.parents]
+            self.parents |= dict.fromkeys(children, node)
+            waiting += children
+
+    def file_around(self, node: ast.AST) -> Path:
+        return next(self.files[one] for one in (node, *self.ancestors(node)) if one in self.files)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -57,6 +71,11 @@ class Project:
 
     def _imported_files(self, source: Source) -> Iterator[Path | None]:
         for node in ast.walk(source.tree):
+            match node:
+                case ast.Call(
+                    ast.Name("import_module") | ast.Attribute(attr="import_module"), [ast.Constant(str(name))]
+                ):
+                    yield self.file_of(source, name)
             if isinstance(node, ast.Import | ast.ImportFrom):
                 start, level = getattr(node, "module", None), getattr(node, "level", 0)
                 for alias in node.names:
