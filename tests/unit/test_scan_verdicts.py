@@ -64,7 +64,8 @@ CASES = [
     ("METHODS = {'a': ppo.PPO.merge_trainer_configs}\nppo.PPO()", STOPS, "Ray's has it"),
     ("class M(TFModelV2): pass\nModelCatalog.register_custom_model('m', M)\nppo.PPO()", RUNS, ""),
     (
-        "class M(TFModelV2): pass\nModelCatalog.register_custom_model('m', M)\nppo.PPO({'model': {'custom_model': 'm'}})",
+        "class M(TFModelV2): pass\nModelCatalog.register_custom_model('m', M)\n"
+        "ppo.PPO({'model': {'custom_model': 'm'}})",
         STOPS,
         "TFModelV2",
     ),

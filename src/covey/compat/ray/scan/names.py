@@ -185,8 +185,11 @@ def _refusal(objects: Objects, called: Any, name: str, value: ast.expr) -> str |
     if called is RLModuleSpec and name in REFUSED_FIELDS:
         is_harmless = not objects.origins.literal(value) or any(map(is_stock, objects.of(value)))
         return None if is_harmless else f"{REFUSED_FIELDS[name]}."
-    if (called, name) == (OptunaSearch, "metric") and any(
-        isinstance(one, ast.List) for one in objects.origins.of(value)
+    if (
+        inspect.isclass(called)
+        and issubclass(called, OptunaSearch)
+        and name == "metric"
+        and any(isinstance(one, ast.List) for one in objects.origins.of(value))
     ):
         return ONE_METRIC
     return None

@@ -50,6 +50,7 @@ class Options:
     def __init__(self, objects: Objects) -> None:
         self._objects, self._origins = objects, objects.origins
         self._has_own_module = any(name.endswith("RLModule") for name in objects.origins.imports.values())
+        self._has_own_filter = any(name.endswith(".Filter") for name in objects.origins.imports.values())
         self._has_server = any(name.endswith("PolicyServerInput") for name in objects.origins.imports.values())
         # The dicts that are known to reach an algorithm, and where each is handed over.
         self._configs: dict[Any, dict[ast.expr, Sequence[str]]] = {}
@@ -280,6 +281,8 @@ class Options:
                 )
             except ConfigError as error:
                 yield missing(value, name, str(error))
+        elif key == "observation_filter" and not self._origins.is_written_out(value) and self._has_own_filter:
+            yield unseen(value, name, "A Filter of your own is refused if it keeps statistics, which only a run shows.")
         elif key == "framework" and any(text.startswith("tf") for text in self._origins.texts(value)):
             yield differs(value, name, "covey runs no TensorFlow: the built-in networks run on its own learner.")
 
