@@ -52,6 +52,8 @@ CASES = [
     ("def go(config, **more):\n  tune.run('PPO', config=config, **more)\ngo({'lr': 1}, stop={})", RUNS, "run(stop=)"),
     ("def train(config):\n  ppo.PPO(config)\ntune.run(train, config={'gama': 1})", STOPS, "gama"),
     ("ppo.PPO(tune.run('PPO').get_best_config())", RUNS, ""),
+    ("def go(c, cls=None):\n  tune.Tuner(cls or c.algo_class, param_space=c)\ngo(ppo.PPOConfig())", RUNS, ""),
+    ("names = ['PPO']\nnames = sorted(names)\nnames = list(names)\nfor n in names:\n  tune.run(n)", RUNS, "PPO"),
     ("def search():\n  tune.run('PPO')", CANNOT_TELL, "Nothing in the file calls"),
     ("def search():\n  es.ES()", CANNOT_TELL, "only a run shows whether it is reached"),
     ("def unused():\n  es.ES()\nppo.PPO()", RUNS, "only imported or named"),

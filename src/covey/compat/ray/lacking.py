@@ -54,7 +54,7 @@ def path_of(cls: type) -> str:
 
 
 @functools.cache
-def rays_members(cls: type) -> frozenset[str]:
+def rays_members(cls: Any) -> frozenset[str]:
     """The public members of Ray's classes for which this class, or one of its bases, stands."""
     return frozenset(name for base in cls.__mro__ for name in _listed().get(path_of(base), "").split())
 

@@ -23,6 +23,7 @@ from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.env.base_env import BaseEnv
 from covey.compat.ray.rllib.policy.policy import NetworkPolicy, Policy
 from covey.compat.ray.rllib.worker_view import WorkerView
+from covey.compat.ray.scan.memo import Memo
 from covey.compat.ray.scan.origins import Definition, Origin, Origins
 from covey.envs.agents.episode import AgentsEpisode
 from covey.rl.sampling.worker import RolloutWorker
@@ -67,7 +68,7 @@ def has_member(cls: type, name: str) -> bool:
 
 
 @functools.cache
-def _of_instances(cls: type) -> set[str]:
+def _of_instances(cls: Any) -> set[str]:
     """The names that it declares, that its methods set, or that its `__getattr__` answers to."""
     found: set[str] = set()
     for base in cls.__mro__:
@@ -91,7 +92,7 @@ def lacks_member(cls: type, name: str) -> bool:
 class Objects:
     def __init__(self, origins: Origins) -> None:
         self.origins = origins
-        self._known: dict[ast.AST, list[Any]] = {}
+        self._memo = Memo()
         self.uses_rllib = any(name.startswith("ray.rllib") for name in origins.imports.values())
         self.own_members: set[str] = set()  # what any of the project's classes defines or sets
         self.asked_for: set[str] = set()  # with hasattr, so the script is ready for their absence
@@ -111,18 +112,18 @@ class Objects:
         """For `self`, `super()` or an object of one of the project's classes: covey's classes above that."""
         definitions: list[Origin] = []
         if ast.unparse(node) in ("self", "super()"):
-            definitions = [one for one in self.origins.project.ancestors(node) if isinstance(one, ast.ClassDef)][:1]
+            definitions += [one for one in self.origins.project.ancestors(node) if isinstance(one, ast.ClassDef)][:1]
         for origin in self.origins.of(node):
             definitions += self.origins.of(origin.func) if isinstance(origin, ast.Call) else []
         for definition in definitions:
             yield from self.bases(definition) if isinstance(definition, ast.ClassDef) else ()
 
     def of(self, node: ast.AST) -> list[Any]:
-        if node not in self._known:
-            self._known[node] = []  # for `config = config.training(...)`
-            found = [one for origin in self.origins.of(node) for one in self._from(origin)]
-            self._known[node] = list({one if isinstance(one, Instance) else id(one): one for one in found}.values())
-        return self._known[node]
+        return self._memo.get(node, lambda: self._follow(node))
+
+    def _follow(self, node: ast.AST) -> list[Any]:
+        found = [one for origin in self.origins.of(node) for one in self._from(origin)]
+        return list({one if isinstance(one, Instance) else id(one): one for one in found}.values())
 
     def instances(self, node: ast.AST, base: type = object) -> list[Any]:
         """The classes of which it may be one."""

@@ -231,11 +231,16 @@ class Options:
 
     def _is_unknown_algorithm(self, origin: object, is_algorithm: bool) -> bool:
         """A trainable that is not known matters only if it may be an algorithm, since any function can be trained."""
+        is_default = self._origins.command_line.is_default(origin)
         if not isinstance(origin, ast.expr | ast.arg) or isinstance(origin, ast.Lambda):
             return False
+        if self._objects.of(origin) or (isinstance(origin, ast.Constant) and not is_default):
+            return False
+        if isinstance(origin, ast.Attribute) and origin.attr == "algo_class":
+            return False  # it is that of a config, which is judged by itself
         if isinstance(origin, ast.Call) and (origin.args or self._objects.of(origin.func)):
             return bool(not_seen.unread_file(self._origins, origin))  # else it wraps a trainable
-        is_a_name = self._origins.is_required(origin) or self._origins.command_line.is_default(origin)
+        is_a_name = self._origins.is_required(origin) or is_default
         return is_algorithm or is_a_name or bool(not_seen.unread_file(self._origins, origin))
 
     def _config(self, config: ast.expr, algorithms: Sequence[str]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import ast
 import collections
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda item, holder: item not in holder,
 }
 _SCOPES = ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+_MOST_ORIGINS = 60  # with more, as in a helper that everything calls, a value counts as not known
 _MERGERS = "merge_dicts", "deep_update", "with_common_config", "merge_trainer_configs", "merge_algorithm_configs"
 _COPIERS = "deepcopy", "copy", "dict", "to_container", "to_object"
 
@@ -34,7 +36,9 @@ class _Each(ast.expr):
     """Any one of the things that a loop over `value` gives."""
 
     _fields = ("value",)
-    value: ast.expr
+
+    def __init__(self, value: ast.expr) -> None:
+        self.value = value
 
 
 @dataclass(frozen=True)
@@ -135,8 +139,8 @@ class Origins:
         elif isinstance(target, ast.Tuple | ast.List):
             for index, part in enumerate(target.elts):
                 self._assign(part, self._made(ast.Subscript(value, ast.Constant(index), ast.Load()), part))
-        elif isinstance(target, ast.Subscript) and isinstance(target.slice, ast.Constant):
-            self.stores[target.slice.value].append((target.value, value))
+        elif isinstance(target, ast.Subscript) and isinstance(key := getattr(target.slice, "value", None), str):
+            self.stores[key].append((target.value, value))
         elif owner := self._owner(target):
             self._bound[owner].append(value)
         elif isinstance(target, ast.Attribute):
@@ -191,7 +195,8 @@ class Origins:
         found: list[Origin] = []
         for step in self._steps(node):
             found += self.of(step) if self._goes_on(step, node) else [step]
-        return list(dict.fromkeys(found))
+        found = list(dict.fromkeys(found))
+        return found if len(found) <= _MOST_ORIGINS else [node]
 
     @staticmethod
     def _goes_on(step: Origin, node: ast.AST) -> TypeGuard[ast.expr]:
@@ -295,7 +300,7 @@ class Origins:
     def _of_own_file(self, call: ast.Call, returned: list[ast.expr]) -> list[Origin]:
         """One function may load several files. A call that names one of them gets that one."""
         found = [one for value in returned for one in self.of(value)]
-        files = {one: self.project.file_around(one) for one in found if one in self.project.parents}
+        files: dict[Origin, Path] = {one: self.project.file_around(one) for one in found if one in self.project.parents}
         data = {path for path in files.values() if path not in self.project.sources}
         if not data:
             return [*returned]
@@ -305,7 +310,7 @@ class Origins:
         if own:
             return [one for one, path in files.items() if path in own]
         if any(name.endswith((".yaml", ".yml", ".json")) for name in names):
-            return [one for one in found if files.get(one) not in data]
+            return [one for one in found if one not in files or files[one] not in data]
         return found
 
     def _argument(self, parameter: ast.arg, function: ast.FunctionDef, call: ast.Call) -> ast.expr | None:
@@ -323,15 +328,26 @@ class Origins:
         if not isinstance(function, ast.FunctionDef):
             return []
         holder = self.project.parents[function]
-        if function.name == "__init__" and isinstance(holder, ast.ClassDef):
-            calls = [call for call in self._calls[holder.name] if holder in self.of(call.func)]
-        else:
-            calls = [call for call in self._calls[function.name] if function in self._functions_called(call)]
+        calls = self._memo.get(("calls", function), lambda: self._calls_of(function))
         found = [self._argument(parameter, function, call) for call in calls]
         trainable = holder if function.name in ("setup", "_setup") else function
-        if [parameter] == [one for one in function.args.args if one.arg != "self"][:1]:
+        is_first = [parameter] == [one for one in function.args.args if one.arg != "self"][:1]
+        if is_first and getattr(trainable, "name", "") in self._passed_on:
             found += self._configs_for(trainable)
         return list(filter(None, found))
+
+    def _calls_of(self, function: ast.FunctionDef) -> list[ast.Call]:
+        holder = self.project.parents[function]
+        if function.name == "__init__" and isinstance(holder, ast.ClassDef):
+            return [call for call in self._calls[holder.name] if holder in self.of(call.func)]
+        return [call for call in self._calls[function.name] if function in self._functions_called(call)]
+
+    @functools.cached_property
+    def _passed_on(self) -> set[str]:
+        """The names that are read other than to be called, as that of a function which is given to Tune."""
+        named = [node for node in self.nodes if isinstance(node, ast.Name | ast.Attribute)]
+        passed = [node for node in named if getattr(self.project.parents[node], "func", None) is not node]
+        return {node.id if isinstance(node, ast.Name) else node.attr for node in passed}
 
     def _configs_for(self, trainable: ast.AST) -> Iterator[ast.expr]:
         for call in (*self._calls["run"], *self._calls["Tuner"]):
@@ -365,13 +381,13 @@ class Origins:
                     found += self._elements(origin, node)
                 case _:
                     found.append(node)
-        items = [one for one in found if isinstance(one, ast.AST) and one is not node]
-        (self.picked if is_known or len(items) < 2 else self.perhaps_picked).update(items)
+        taken = [one for one in found if isinstance(one, ast.AST) and one is not node]
+        (self.picked if is_known or len(taken) < 2 else self.perhaps_picked).update(taken)
         for name in keys:
             found += [value for other, value in self.stores.get(name, ()) if {*self.of(other)} & {*self.of(holder)}]
         return found
 
-    def _elements(self, node: ast.expr, unknown: ast.expr) -> list[Origin]:
+    def _elements(self, node: ast.expr, unknown: ast.expr, depth: int = 3) -> list[Origin]:
         """What a loop over it gives. `unknown` stands for what is not written out."""
         found: list[Origin] = []
         for origin in self.values(node):
@@ -380,10 +396,10 @@ class Origins:
                     found += items
                 case ast.Dict(keys):
                     found += [key or unknown for key in keys]
-                case ast.Call(ast.Name("list" | "iter" | "sorted" | "tuple"), [inner]) if inner is not node:
-                    found += self._elements(inner, unknown)
-                case ast.Call(ast.Attribute(holder, "keys"), []) if holder is not node:
-                    found += self._elements(holder, unknown)
+                case ast.Call(ast.Name("list" | "iter" | "sorted" | "tuple"), [inner]) if depth:
+                    found += self._elements(inner, unknown, depth - 1)
+                case ast.Call(ast.Attribute(holder, "keys"), []) if depth:
+                    found += self._elements(holder, unknown, depth - 1)
                 case ast.Call(ast.Attribute(holder, "values" | "items" as method), []):
                     for name, value in self.items(holder):
                         key = self._made(ast.Constant(name), value)

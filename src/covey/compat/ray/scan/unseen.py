@@ -37,17 +37,14 @@ def in_options(objects: Objects, node: ast.expr, subject: str, depth: int = 5) -
             yield from in_options(objects, part, subject, depth - 1)
 
 
-def _is_from_covey(objects: Objects, node: ast.AST) -> bool:
+def _is_from_covey(objects: Objects, node: ast.AST, depth: int = 6) -> bool:
     """Such as a config object, or the config of a result. What went into it has been judged there."""
     if objects.of(node):
         return True
     match node:
-        case ast.Attribute(value) | ast.Subscript(value) | ast.Call(ast.Attribute(value)):
-            return any(
-                isinstance(one, ast.AST) and _is_from_covey(objects, one) for one in objects.origins.of(value)
-            ) or bool(objects.of(value))
-        case ast.Call(function):
-            return bool(objects.of(function))
+        case ast.Attribute(holder) | ast.Subscript(holder) | ast.Call(holder) if depth:
+            inner = [one for one in objects.origins.of(holder) if isinstance(one, ast.expr) and one is not node]
+            return bool(objects.of(holder)) or any(_is_from_covey(objects, one, depth - 1) for one in inner[:3])
     return False
 
 
@@ -60,7 +57,7 @@ def unread_file(origins: Origins, node: object, depth: int = 6) -> str | None:
     holder = node.func if isinstance(node, ast.Call) else getattr(node, "value", None)
     if not isinstance(holder, ast.expr):
         return None
-    return next(filter(None, (unread_file(origins, one, depth - 1) for one in origins.of(holder))), None)
+    return next(filter(None, (unread_file(origins, one, depth - 1) for one in origins.of(holder)[:3])), None)
 
 
 def why_unknown(origins: Origins, origin: ast.AST) -> str:
