@@ -124,6 +124,7 @@ class Origins:
         if itself:
             found.append(itself)
         elif holder and isinstance(node, ast.ImportFrom):
+            self._lent[start] = holder.path
             found.append(holder if alias.name == "*" else _FromModule(holder, alias.name))
         elif not level and imported.partition(".")[0] == "ray":
             found.append(imported.removesuffix(".*"))

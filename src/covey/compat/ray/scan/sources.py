@@ -29,6 +29,7 @@ class Project:
     unread: dict[Path, str] = field(default_factory=dict)  # with the reason
     parents: dict[ast.AST, ast.AST] = field(default_factory=dict)
     files: dict[ast.AST, Path] = field(default_factory=dict)  # by the root of each module and each data file
+    _found: dict[tuple[Path, str, int], Path | None] = field(default_factory=dict)
 
     def add(self, path: Path, is_entry: bool = False) -> None:
         if path in self.sources or path in self.unread:
@@ -61,6 +62,12 @@ class Project:
 
     def file_of(self, importer: Source, module: str, level: int = 0) -> Path | None:
         """That of one of the project's modules, or of one that an installed Ray lends, such as an example."""
+        key = importer.path.parent, module, level
+        if key not in self._found:
+            self._found[key] = self._look_for(importer, module, level)
+        return self._found[key]
+
+    def _look_for(self, importer: Source, module: str, level: int) -> Path | None:
         roots = list(importer.path.parents[level - 1 : level]) if level else [*self.roots, importer.path.parent]
         if not level and module.partition(".")[0] == "ray":
             folder = ray_folder()
