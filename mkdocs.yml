@@ -102,6 +102,7 @@ nav:
   - Coming from another library:
       - From Stable-Baselines3: from-sb3.md
       - Running Ray projects: projects.md
+      - Ray projects that reach into training: ray-hooks.md
       - Ray's differences and options: from-ray.md
   - Reference:
       - fit, runs and policies: reference.md

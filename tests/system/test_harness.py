@@ -108,7 +108,7 @@ def test_a_callback_cannot_change_a_batch_unnoticed():
     def shape(postprocessed_batch):
         postprocessed_batch["rewards"] = 0
 
-    with pytest.raises(ConfigError, match="wrap the env"):
+    with pytest.raises(ConfigError, match="a finite number for each"):
         trained(levels().callbacks(on_postprocess_trajectory=shape), 1)
 
 

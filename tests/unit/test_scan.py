@@ -57,7 +57,7 @@ config.env_runners(num_env_runners=1).training(lr=1).rollouts(num_rollout_worker
 config.env_runners(num_env_runners=1).rollouts(num_rollout_workers=1).rollouts(num_env_runners=len(dir()))
 config.lr_shedule = None  # stops
 DQNConfig().training(dueling=True, model={"fcnet_hiddens": [3], "use_attention": False})
-DQNConfig().training(model={"use_attention": True})  # stops
+DQNConfig().training(model={"encoder_latent_dim": 8})  # stops
 DQNConfig().training(model={"hidden": 3})  # stops
 DQNConfig().exploration(exploration_config={"type": "ParameterNoise"})  # stops
 config.callbacks(on_sample_end=print)  # stops

@@ -19,7 +19,7 @@ from covey.envs.source import is_users_code
 from covey.rl.migration import migrated
 from covey.rl.policy import custom_model as custom_models
 from covey.rl.policy import resizing
-from covey.rl.policy.body import Body, Convolution, SetShape
+from covey.rl.policy.body import AttentionShape, Body, Convolution, SetShape
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.heads import Exploration, Head
 from covey.rl.policy.log_format import LogFormat
@@ -55,6 +55,7 @@ _HEAD_SWITCHES = "has_value_unit", "has_value_centre", "has_state_value"  # off 
 _IMAGE = "path", "shape", "is_bytes", "highest"
 _CORRECTION = "rule_name", "scale"
 _SETS = "width", "attention", "heads"
+_ATTENTION = "window", "layers", "heads"
 _LIST = "path", "rows", "is_sequence", "mask"
 _POINTER = "choice", "list_index", "before", "after"
 _CONVOLUTION = "channels", "kernel", "stride", "is_padded"
@@ -111,6 +112,7 @@ def _written_body(body: Body) -> State:
         "convolutions": [[_written(layer, _CONVOLUTION) for layer in own] for own in body.convolutions],
         "lstm_cells": body.memory_size,
         "memory_cell": body.memory_cell,
+        "attention": body.attention and _written(body.attention, _ATTENTION),
         "layer_norm": body.layer_norm,
         "batch_norm": body.batch_norm,
         "sets": body.sets and _written(body.sets, _SETS),
@@ -128,6 +130,7 @@ def _read_body(data: State) -> Body:
         convolutions=tuple(tuple(Convolution(**_read(c, _CONVOLUTION)) for c in own) for own in data["convolutions"]),
         memory_size=data["lstm_cells"],
         memory_cell=data.get("memory_cell", "lstm"),
+        attention=AttentionShape(**_read(data["attention"], _ATTENTION)) if data.get("attention") else None,
         layer_norm=data.get("layer_norm", False),
         batch_norm=data.get("batch_norm", False),
         sets=SetShape(**_read(data["sets"], _SETS)) if data.get("sets") else None,

@@ -60,6 +60,9 @@ class ModelSettings:
     use_lstm: bool = False
     lstm_cell_size: Count = 256
     memory_cell: MemoryCell = "lstm"  # of the layer that use_lstm adds
+    memory_window: Count = 50  # for the cell "attention": how many earlier steps each of its layers sees
+    memory_layers: Count = 1
+    memory_heads: Count = 1
     max_seq_len: Count = 20
     lstm_use_prev_action: bool = False
     lstm_use_prev_reward: bool = False
@@ -93,6 +96,9 @@ class ModelSettings:
     def counts(self) -> Iterator[Limited]:
         yield Limited("max_seq_len", self.max_seq_len, limits.STEPS)
         yield Limited("lstm_cell_size", self.lstm_cell_size, limits.UNITS)
+        yield Limited("memory_window", self.memory_window, limits.STEPS)
+        yield Limited("memory_layers", self.memory_layers, limits.LAYERS)
+        yield Limited("memory_heads", self.memory_heads, limits.UNITS)
         yield Limited("set_width", self.set_width, limits.UNITS)
         yield Limited("set_attention", self.set_attention, limits.LAYERS)
         yield Limited("framestack", self.frames, limits.FRAMES)
@@ -104,6 +110,7 @@ class ModelSettings:
         dense = "fcnet_hiddens", "fcnet_activation", "fcnet_use_layernorm"
         built_in = *dense, "network", "images_first", "vf_share_layers", "initializer", "conv_filters"
         of_lstm = "lstm_cell_size", "lstm_use_prev_action", "lstm_use_prev_reward"
+        of_attention = "memory_window", "memory_layers", "memory_heads"
         of_sets = tuple(name for name in vars(self) if name.startswith("set_"))
         for names, is_idle, why in (
             (of_sets, not self.use_sets, "use_sets is off"),
@@ -112,6 +119,7 @@ class ModelSettings:
             (("embed_grids",), self.conv_filters == (), "conv_filters is empty"),
             (of_lstm, not (self.use_lstm or is_adapter(self.custom_model)), "use_lstm is off"),
             (("memory_cell",), not self.use_lstm, "use_lstm is off"),
+            (of_attention, not self.use_lstm or self.memory_cell != "attention", "the memory is not attention"),
             (dense, self.network, "network takes the place of the dense layers"),
             (("max_seq_len",), not (self.use_lstm or self.custom_model), "use_lstm is off"),
             (("post_fcnet_activation",), not self.post_fcnet_hiddens, "there are no post_fcnet_hiddens"),

@@ -13,7 +13,7 @@ Amount = Annotated[float, Ge(0), Lt(float("inf"))]
 Positive = Annotated[float, Gt(0)]
 Fraction = Annotated[float, Interval(ge=0, le=1)]
 Activation = Literal["tanh", "relu", "linear"]
-MemoryCell = Literal["gru", "lstm", "mingru"]
+MemoryCell = Literal["gru", "lstm", "mingru", "attention"]
 Pair = Count | tuple[Count, Count]
 ConvFilter = tuple[Count, Pair, Pair] | tuple[Count, Pair, Pair, Literal["same", "valid"]]  # channels, kernel, stride
 Reduction = Literal["last", "mean", "sum", "min", "max"]

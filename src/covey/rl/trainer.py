@@ -124,6 +124,8 @@ class Trainer:
         saved = self.sampler.save()
         self.sampler.close()
         self.settings, self._resources = settings, resources
+        for policy in self.policies.values():
+            policy.resources = dataclasses.replace(policy.resources, shares_critics=resources.shares_critics)
         earlier, self.sampler = self.sampler, Sampler(settings, resources, self.spec.describe_policy)
         self.sampler.evaluation_crashes = earlier.evaluation_crashes
         self.sampler.load(saved, self.counters.batches)

@@ -18,7 +18,7 @@ from covey.rl.algorithm import AlgorithmSpec
 from covey.rl.gradient_step import Losses
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy_gradient import losses
-from covey.rl.policy_gradient.advantages import Estimates, Experience, generalised
+from covey.rl.policy_gradient.advantages import Estimates, Experience
 from covey.rl.policy_gradient.learner import UpdateSettings
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.settings import OnPolicySettings
@@ -194,7 +194,7 @@ class VTraceTrainer(OnPolicyTrainer[OwnSettings]):
         if logs is None:
             logs = self.learner.log_probabilities(outputs, experience.masks, experience.actions)
         if not settings.vtrace:
-            return generalised(experience, final_values, values, settings.gamma, self._lambda), outputs, logs
+            return self._generalised(experience, values), outputs, logs
         estimates = Estimates(np.empty_like(logs), np.empty_like(logs), values)
         clips = settings.vtrace_clip_rho_threshold or math.inf, settings.vtrace_clip_pg_rho_threshold or math.inf
         rows = experience.rewards, values, experience.endings, final_values, logs - experience.log_probabilities[:, 0]

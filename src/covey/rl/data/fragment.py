@@ -3,9 +3,18 @@
 from typing import Any, NamedTuple
 
 from covey.common.arrays import Array, Doubles, Floats, Ints
+from covey.envs.batch.episodes import Episode
 from covey.envs.batch.protocol import EpisodeSummary
 
 DEFAULT_POLICY = "default_policy"
+
+
+class Origin(NamedTuple):
+    """The step that a row records."""
+
+    episode: Episode
+    agent: Any  # None in an env with one agent
+    step: int  # among that agent's
 
 
 class Fragment(NamedTuple):
@@ -25,6 +34,8 @@ class Fragment(NamedTuple):
     infos: Floats | None = None  # a column for each of `info_keys`
     costs: Doubles | None = None  # a column for each limit that steers training
     durations: Doubles | None = None  # from each row's decision to the next. None stands for 1
+    estimates: Doubles | None = None  # an advantage and a value target that replace the learner's, unless they are NaN
+    origins: list[Origin | None] | None = None  # only within a worker whose observer revises fragments
 
 
 class Sample(NamedTuple):

@@ -17,7 +17,7 @@ from covey.rl.setting_types import ConvFilter
 from covey.rl.settings import Settings
 
 Size = tuple[int, int]
-CELL_NAMES = {"lstm": "an LSTM", "gru": "a GRU", "mingru": "a MinGRU"}
+CELL_NAMES = {"lstm": "an LSTM", "gru": "a GRU", "mingru": "a MinGRU", "attention": "attention"}
 SMALL_ENOUGH = 12  # the default filters halve an image until its longer side is this at most
 SMALL_GRID = 6  # likewise for a grid of categories
 
@@ -52,6 +52,14 @@ class SetShape(NamedTuple):
     heads: int
 
 
+class AttentionShape(NamedTuple):
+    """Of a memory that attends to its last `window` steps."""
+
+    window: int
+    layers: int
+    heads: int
+
+
 @dataclass(frozen=True)
 class Body:
     hidden: tuple[int, ...]
@@ -69,6 +77,7 @@ class Body:
     layer_norm: bool = False  # after each of `hidden`
     batch_norm: bool = False  # in their place
     memory_cell: str = "lstm"
+    attention: AttentionShape | None = None
     sets: SetShape | None = None
     has_network: bool = False  # an nn.Module of the user's, in the place of `hidden`
     is_custom: bool = False
@@ -126,6 +135,7 @@ class Body:
             model.use_lstm and model.lstm_use_prev_reward,
             images_first,
             memory_cell=model.memory_cell if model.use_lstm else cls.memory_cell,
+            attention=_attention_shape(model),
             **layers,
         )
 
@@ -134,6 +144,8 @@ class Body:
         """Of each part of a built-in memory's state."""
         if not self.memory_size:
             return []
+        if self.attention:
+            return [(self.attention.window + 1) * self.memory_size] * self.attention.layers
         return [self.memory_size] * (2 if self.memory_cell == "lstm" else 1)
 
     def __str__(self) -> str:
@@ -153,6 +165,7 @@ class Body:
             f"{self.frames} stacked frames": self.frames > 1,
             f"{self.post_activation} post_fcnet_hiddens {list(self.post_hidden)}": self.post_hidden,
             f"{CELL_NAMES[self.memory_cell]} of {self.memory_size} cells": self.memory_size,
+            "with window={}, layers={} and heads={}".format(*self.attention or (0, 0, 0)): self.attention,
             "the previous action": self.sees_action,
             "the previous reward": self.sees_reward,
         }
@@ -167,6 +180,12 @@ def _require_same_view(policys: ModelSettings, model: ModelSettings) -> None:
             raise ConfigError(f"The policy and the critics need the same {option}. Set that in model, for both.")
     if model.use_sets and (model.custom_model or model.network):
         raise ConfigError(f"use_sets cannot go with {'network' if model.network else 'custom_model'}. Leave one out.")
+
+
+def _attention_shape(model: ModelSettings) -> AttentionShape | None:
+    if not (model.use_lstm and model.memory_cell == "attention"):
+        return None
+    return AttentionShape(model.memory_window, model.memory_layers, model.memory_heads)
 
 
 def _set_shape(model: ModelSettings) -> SetShape | None:

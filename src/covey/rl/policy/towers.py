@@ -17,6 +17,7 @@ from covey.common.recipes import with_options
 from covey.common.wording import brief
 from covey.envs.images import Image
 from covey.nn import initializers
+from covey.nn.window_attention import WindowAttention
 from covey.rl.policy.body import Body, Convolution
 from covey.rl.policy.description import PolicyDescription
 from covey.rl.policy.inputs import Inputs
@@ -160,10 +161,13 @@ class Tower(nn.Module):
         sizes = [sizes[-1] + of_images, *body.post_hidden]
         self.post = _dense_layers(sizes, scheme)
         self.features = sizes[-1]
-        self._recurrent = None
+        self._recurrent: nn.LSTM | nn.GRU | nn.MinGRU | WindowAttention | None = None
         if body.memory_size and not memory:
             previous = description.layout.reward.stop - description.layout.action.start
-            self._recurrent = _CELLS[body.memory_cell](self.features + previous, body.memory_size)
+            if body.attention:
+                self._recurrent = WindowAttention(self.features + previous, body.memory_size, *body.attention)
+            else:
+                self._recurrent = _CELLS[body.memory_cell](self.features + previous, body.memory_size)
             setattr(self, body.memory_cell, self._recurrent)  # its weights are named after the kind of cell
             self.features = body.memory_size
 

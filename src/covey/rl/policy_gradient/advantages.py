@@ -42,6 +42,7 @@ class Experience(NamedTuple):
     costs: Doubles | None = None  # a column for each limit that steers training
     penalties: Penalties | None = None
     durations: Doubles | None = None
+    estimates: Doubles | None = None  # as a fragment has them
 
     @classmethod
     def of(cls, fragments: Sequence[Fragment], description: PolicyDescription, has_logs: bool) -> "Experience":
@@ -51,7 +52,7 @@ class Experience(NamedTuple):
         columns = np.split(records, [seen, seen + has_logs, -description.actions.width], axis=1)
         observations, log_probabilities, masks, actions = map(np.ascontiguousarray, columns)
         rows = observations, log_probabilities, masks, actions, rewards, endings
-        return cls(*rows, spans, finals, infos, durations=joined_durations(fragments))
+        return cls(*rows, spans, finals, infos, durations=joined_durations(fragments), estimates=_estimates(fragments))
 
     def discounts(self, gamma: float) -> Doubles:
         return discounts_of(gamma, self.durations, len(self.rewards))
@@ -63,6 +64,14 @@ class Experience(NamedTuple):
         for rows in (self.observations, self.final_observations):
             filtered = (rows[:, width:] - state_moments[MEAN]) / moments.divisor(state_moments)
             rows[:, width:] = filtered.clip(-clip, clip)
+
+
+def _estimates(fragments: Sequence[Fragment]) -> Doubles | None:
+    if all(fragment.estimates is None for fragment in fragments):
+        return None
+    return np.concatenate(
+        [np.full((len(f.rewards), 2), np.nan) if f.estimates is None else f.estimates for f in fragments]
+    )
 
 
 def _infos(fragment: Fragment) -> Floats:
@@ -123,6 +132,13 @@ class Estimates(NamedTuple):
             culprit = "the returns" if np.isfinite(self.values).all() else "the critic's values"
             raise DivergenceError(f"{culprit} stopped being finite")
         return self
+
+    def revised(self, experience: Experience) -> "Estimates":
+        """With those that the workers' observers have put in their place."""
+        if (given := experience.estimates) is None:
+            return self
+        advantages, targets = np.where(np.isnan(given.T), [self.advantages, self.targets], given.T)
+        return self._replace(advantages=advantages, targets=targets).checked()
 
     @property
     def explained_variance(self) -> float:

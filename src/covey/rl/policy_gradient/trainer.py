@@ -25,6 +25,7 @@ from covey.rl.policy_gradient.learner import Batch, GradientLearner, Loss, Updat
 from covey.rl.policy_gradient.losses import Minibatch
 from covey.rl.policy_gradient.return_scale import ReturnScale, is_far_off, unit_near
 from covey.rl.policy_gradient.settings import GradientSettings, OnPolicySettings
+from covey.rl.sampling.recipe import Snapshot
 from covey.rl.sampling.resources import Resources
 from covey.rl.schedules import Schedule, scheduled
 from covey.rl.streams import Purpose, stream
@@ -128,6 +129,12 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
     def _learn(self, experience: Experience, update: UpdateSettings, env_steps: int) -> dict[str, float]:
         """Returns the statistics."""
 
+    def snapshot(self, env_steps: int) -> Snapshot:
+        snapshot = super().snapshot(env_steps)
+        if self.resources.shares_critics:
+            return snapshot._replace(whole=(self.description, self.learner.get_weights()))
+        return snapshot
+
     def learn(self, fragments: Sequence[Fragment], env_steps: int, new_steps: int) -> None:
         settings, rows = self.settings, sum(len(fragment.rewards) for fragment in fragments)
         if not rows:  # none of its agents has acted
@@ -173,7 +180,7 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
 
     def _measure(self, experience: Experience, estimates: Estimates) -> None:
         """Call it once for each batch. One without rewards has only the critic's noise, which must not be scaled up."""
-        if experience.rewards.any():
+        if experience.rewards.any() or experience.estimates is not None:
             self._return_scale.observe(estimates)
 
     def _normalised(self, estimates: Estimates) -> Estimates:
@@ -219,7 +226,7 @@ class OnPolicyTrainer(GradientTrainer[Sampling]):
 
     def _generalised(self, experience: Experience, values: Floats) -> Estimates:
         final_values = self._values(experience.final_observations)
-        return generalised(experience, final_values, values, self.settings.gamma, self._lambda)
+        return generalised(experience, final_values, values, self.settings.gamma, self._lambda).revised(experience)
 
     @property
     def _lambda(self) -> float:

@@ -18,7 +18,7 @@ from covey.envs.batch.episodes import EpisodeObserver
 from covey.envs.batch.protocol import CUT, TERMINATED, TRUNCATED, EpisodeSummary
 from covey.envs.observations import BadValueError
 from covey.rl.agents.settings import AgentMapping
-from covey.rl.data.fragment import Fragment, Sample
+from covey.rl.data.fragment import Fragment, Origin, Sample
 from covey.rl.sampling import game_restore
 from covey.rl.sampling.agents_actor import AgentsActor
 from covey.rl.sampling.central_state import CentralState
@@ -281,9 +281,16 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
                 actor = self._actor(seat.policy)
                 has_final = game.has_observed(seat)
                 final = actor.following(game, seat, self._state_of) if has_final else track.rows[-1][: actor.widths[0]]
-            self._ended[game.index].append((seat.policy, track.take(ending, final)))
+            self._ended[game.index].append((seat.policy, self._take(game, seat, ending, final)))
         self._free_lane(seat)
         track.end_life()
+
+    def _take(self, game: Game, seat: Seat, ending: int, final: Floats | None) -> Span:
+        first = seat.steps - len(seat.player.rows)
+        span: Span = seat.player.take(ending, final)
+        if not self._notes_origins:
+            return span
+        return span._replace(origins=[Origin(game.episode, seat.agent, first + row) for row in range(len(span.rows))])
 
     def _keep_ended(self, game: Game) -> None:
         for name, span in self._ended[game.index]:
@@ -329,7 +336,7 @@ class AgentsWorker(RolloutWorker[AgentsEnv]):
         following = track.rows[-1][: actor.widths[0]]  # an open row begins with the next observation
         if not track.is_open:
             following = actor.following(game, seat, self._state_of)
-        self._spans[seat.policy].append(track.take(CUT, following))
+        self._spans[seat.policy].append(self._take(game, seat, CUT, following))
 
     def save(self) -> State:
         return super().save() | {"expects_late_rewards": self._expects_late_rewards}

@@ -114,33 +114,38 @@ class WorkerGroup:
         for worker in self._workers:
             worker.streams.note_use_of_globals()
 
+    def _load(self, snapshots: Mapping[str, Snapshot]) -> Any:
+        for worker in self._workers:
+            worker.snapshots = snapshots
+        return self._workers[0].load_weights(snapshots)
+
     def sample(self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int]) -> list[Sample]:
         if not self._is_ready:
             with self.kept_ready():
                 return self.sample(snapshots, steps)
-        weights, samples = self._workers[0].load_weights(snapshots), []
+        weights, samples = self._load(snapshots), []
         for worker in self._workers:
             if not self._is_compiled:
                 self._turns.give_to(worker.streams.global_random)
-            samples.append(worker.sample(weights, snapshots, steps[worker.worker_index]))
+            samples.append(worker.revised_sample(weights, snapshots, steps[worker.worker_index]))
         return samples
 
     def sample_rounds(
         self, snapshots: Mapping[str, Snapshot], steps: Mapping[int, int], rounds: int
     ) -> list[list[Sample]]:
         with self.kept_ready():
-            weights, samples = self._workers[0].load_weights(snapshots), []
+            weights, samples = self._load(snapshots), []
             for worker in self._workers:
                 if not self._is_compiled:
                     self._turns.give_to(worker.streams.global_random)
                 own = {name: snapshot.for_worker(worker.worker_index) for name, snapshot in snapshots.items()}
-                samples.append([worker.sample(weights, own, steps[worker.worker_index]) for _ in range(rounds)])
+                samples.append([worker.revised_sample(weights, own, steps[worker.worker_index]) for _ in range(rounds)])
             return samples
 
     def evaluate(
         self, snapshots: Mapping[str, Snapshot], number: int, quotas: Mapping[int, Quota]
     ) -> list[list[EpisodeSummary]]:
-        weights = self._workers[0].load_weights(snapshots)
+        weights = self._load(snapshots)
 
         def played(worker: "RolloutWorker[Any]", quota: Quota) -> list[EpisodeSummary]:
             if worker.plays_same_episodes:
@@ -158,7 +163,7 @@ class WorkerGroup:
         number: int,
         quotas: Mapping[int, Quota],
     ) -> list[list[EpisodeSummary]]:
-        weights = self._workers[0].load_weights(snapshots)
+        weights = self._load(snapshots)
         with self._watchdog:
             return [
                 w.play(match, explores, weights, snapshots, number, quotas[w.worker_index]) for w in self._of_agents

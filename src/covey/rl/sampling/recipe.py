@@ -11,8 +11,10 @@ from covey.envs.provenance import Provenance
 from covey.envs.source import EnvSource
 from covey.envs.spaces import FieldPath
 from covey.rl.agents.lineup import Lineup
+from covey.rl.data.fragment import Fragment
 from covey.rl.policy.description import PolicyDescription, PolicySpaces
 from covey.rl.policy.heads import Exploration
+from covey.rl.policy.network import NamedWeights
 from covey.rl.settings import Settings
 from covey.store.state import State
 
@@ -26,6 +28,7 @@ class Snapshot(NamedTuple):
     filter_moments: Doubles
     exploration: Exploration
     by_worker: Mapping[int, Exploration] | None = None  # where those that sample differ
+    whole: tuple[PolicyDescription, NamedWeights] | None = None  # with its critic, if an observer wants that
 
     def for_worker(self, index: int) -> "Snapshot":
         return self._replace(exploration=self.by_worker[index]) if self.by_worker else self
@@ -54,6 +57,11 @@ class Quota(NamedTuple):
 
 class UserObserver(EpisodeObserver, Protocol):
     """The user's callbacks in one worker. What they remember goes into checkpoints."""
+
+    revises: bool
+
+    def revised(self, fragments: dict[str, Fragment]) -> dict[str, Fragment]:
+        """If it `revises`, it gets each round's fragments with their `origins`, and returns them without."""
 
     def save(self) -> State: ...
 

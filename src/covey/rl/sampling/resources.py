@@ -22,3 +22,4 @@ class Resources:
     lent_cpus: Callable[[], float] = float  # that nobody needs at the moment. Only the learner's threads use them
     helpers: Helpers = dataclasses.field(default_factory=Helpers)
     has_one_instance: bool = False  # whether the plan has found that the env allows no second
+    shares_critics: bool = False  # whether the observer may need the values of a policy that has a state value

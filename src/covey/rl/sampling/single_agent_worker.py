@@ -44,8 +44,8 @@ class SingleAgentWorker(RolloutWorker[AdaptedEnv]):
         encoder = description.new_encoder(watches_texts=True)
         self._texts = encoder.texts
         self._notes = None
-        if settings.needs_step_notes and not recipe.is_evaluation:
-            self._notes = StepNotes(settings, lambda slot: self._rollout.rows(slot))
+        if self._notes_origins or (settings.needs_step_notes and not recipe.is_evaluation):
+            self._notes = StepNotes(settings, lambda slot: self._rollout.rows(slot), self._notes_origins)
             observers = [*observers, self._notes]
         self._durations, duration_key = None, self._adapted[0].duration_key
         if duration_key is not None and not recipe.is_evaluation:

@@ -12,7 +12,7 @@ from covey.common.nested import flatten
 from covey.common.recipes import with_options
 from covey.common.wording import brief, suggestion
 from covey.envs.batch.episodes import Episode
-from covey.rl.data.fragment import Fragment
+from covey.rl.data.fragment import Fragment, Origin
 from covey.rl.data.step import Step
 from covey.rl.limits.step_costs import CostMeter
 from covey.rl.settings import Settings
@@ -21,7 +21,8 @@ from covey.rl.settings import Settings
 class StepNotes:
     """It watches a worker's episodes. `rows_of` gives the number of rows that a slot has in the open fragment."""
 
-    def __init__(self, settings: Settings, rows_of: Callable[[int], int]) -> None:
+    def __init__(self, settings: Settings, rows_of: Callable[[int], int], notes_origins: bool = False) -> None:
+        self._origins: dict[tuple[int, int], Origin] | None = {} if notes_origins else None
         self._keys, self._rows_of = settings.info_keys, rows_of
         self._reshape = settings.reshape_rewards and with_options(settings.reshape_rewards, "reshape_rewards")
         self._steps: dict[tuple[int, int], Step] = {}  # by slot and row
@@ -41,6 +42,8 @@ class StepNotes:
         costs = self._meter.costs_of_step(episode) if self._meter else None
         if row < 0:  # the episode is being replayed, after a resume
             return
+        if self._origins is not None:
+            self._origins[episode.env_id, row] = Origin(episode, None, len(episode) - 1)
         if costs:
             self._costs[episode.env_id, row] = costs
         if self._reshape or self._keys:
@@ -59,6 +62,9 @@ class StepNotes:
 
         A row whose step raised keeps its penalty, and has zeros for its numbers and its costs.
         """
+        if self._origins is not None:
+            fragment = fragment._replace(origins=list(map(self._origins.get, _places(lengths))))
+            self._origins.clear()
         if self._meter:
             fragment = fragment._replace(costs=self._take_costs(lengths))
         if not (self._reshape or self._keys):
@@ -78,8 +84,7 @@ class StepNotes:
 
     def _take_costs(self, lengths: Ints) -> Doubles:
         nothing = [0.0] * len(self._limits)
-        places = ((slot, row) for slot, length in enumerate(lengths.tolist()) for row in range(length))
-        costs = np.array([self._costs.get(place, nothing) for place in places]).reshape(-1, len(nothing))
+        costs = np.array([self._costs.get(place, nothing) for place in _places(lengths)]).reshape(-1, len(nothing))
         self._costs.clear()
         return costs
 
@@ -93,6 +98,11 @@ class StepNotes:
                     "it at every step."
                 )
             row[column] = _finite(info[key], f"info[{key!r}]")
+
+
+def _places(lengths: Ints) -> list[tuple[int, int]]:
+    """The slot and the row within it, for each of a fragment's rows."""
+    return [(slot, row) for slot, length in enumerate(lengths.tolist()) for row in range(length)]
 
 
 def _finite(value: Any, what: str) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from covey.common.arrays import Array, Doubles, Floats
 from covey.envs.batch.protocol import CUT, TRUNCATED
 from covey.envs.scripted import CheckedPlayer
-from covey.rl.data.fragment import Fragment
+from covey.rl.data.fragment import Fragment, Origin
 
 PASSING = 0  # the lane of all lives that begin and end within one fragment
 
@@ -67,6 +67,7 @@ class Span(NamedTuple):
     lane: int
     costs: list[list[float]]
     durations: Sequence[float] = ()  # one for each row, or none
+    origins: Sequence[Origin] = ()  # likewise
 
 
 class Lanes:
@@ -106,6 +107,8 @@ def as_fragment(
     if any(span.durations for span in spans):
         durations = [duration for span in spans for duration in span.durations or [1.0] * len(span.rows)]
         fragment = fragment._replace(durations=np.array(durations, np.float64))
+    if any(span.origins for span in spans):
+        fragment = fragment._replace(origins=[origin for span in spans for origin in span.origins])
     costs = [row for span in spans for row in span.costs]
     if not (count := max(map(len, costs), default=0)):
         return fragment

@@ -63,7 +63,9 @@ class TurnsWorker(RolloutWorker[AdaptedEnv]):
         self._actor.rollout.make_room(1)
         self._description = description
         self._rows: collections.Counter[int] = collections.Counter()  # in this fragment, by slot
-        self._notes = StepNotes(settings, lambda slot: self._rows[slot]) if settings.needs_step_notes else None
+        self._notes = None
+        if settings.needs_step_notes or self._notes_origins:
+            self._notes = StepNotes(settings, lambda slot: self._rows[slot], self._notes_origins)
         self._observers = [*observers, self._notes] if self._notes else observers
         self._open: dict[str, OpenEpisode] = {}
         self._all_slots: list[EnvSlot] = []

@@ -130,6 +130,7 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
         self.env_watch = EnvWatch(self._adapted, self._episode_length)
         self.user_attributes: set[str] = set()  # the names of those that the user's code has set on this worker
         self._observer: UserObserver | None = None
+        self.snapshots: Mapping[str, Snapshot] = {}  # those that it is acting with, for its observer
         self._counts_crashes = self._settings.crashed_episodes == "penalize"
         self._lowest_returns: dict[str, float] = {}  # of whole episodes, by policy. A crash's penalty follows from it
         self._owner = Owner(
@@ -223,6 +224,17 @@ class RolloutWorker(abc.ABC, Generic[Adapter]):
 
         The global generators must be this worker's.
         """
+
+    @property
+    def _notes_origins(self) -> bool:
+        return bool(self._observer and self._observer.revises and not self._recipe.is_evaluation)
+
+    def revised_sample(self, weights: Any, snapshots: Mapping[str, Snapshot], steps: int) -> Sample:
+        """As `sample`, with any changes that the observer makes."""
+        sample = self.sample(weights, snapshots, steps)
+        if self._observer and self._observer.revises:
+            return sample._replace(fragments=self._observer.revised(sample.fragments))
+        return sample
 
     @abc.abstractmethod
     def evaluate(

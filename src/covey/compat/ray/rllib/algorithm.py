@@ -174,12 +174,14 @@ class Algorithm(PolicyMethods, Trainable):
 
     def _resources(self) -> Resources:
         classes = [] if self._stored_config else callback_classes(self._settings.callbacks)
-        observer = None
+        observer, revises = None, self._hooks.may_change_batches
         if any(map(self._hooks.has, WORKER_HOOKS)) or self.config.env_task_fn:
-            observer = functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks)
+            observer = functools.partial(CallbackObserver, classes, self._for_workers(), self._tasks, revises)
         if self._trial:
-            return granted(self._trial.grant, observer)
-        return resources.whole_machine(self._settings, observer)
+            given = granted(self._trial.grant, observer)
+        else:
+            given = resources.whole_machine(self._settings, observer)
+        return dataclasses.replace(given, shares_critics=revises)
 
     @property
     def _trainer(self) -> Trainer:

@@ -5,7 +5,7 @@ import functools
 
 from covey.common.nested import Config, flatten, is_same
 from covey.common.spelled import Spellings
-from covey.compat.ray.rllib import estimators, options
+from covey.compat.ray.rllib import estimators, options, stand_ins
 from covey.compat.ray.rllib.callbacks.callbacks import callback_classes
 from covey.compat.ray.rllib.core.rl_module.default_model_config import without_implied
 from covey.compat.ray.rllib.departures import departures_fact
@@ -51,7 +51,7 @@ class RayDialect(Dialect):
         )
 
     def facts(self, config: Config, settings: Settings) -> dict[str, str]:
-        return departures_fact(self.spec.name, settings)
+        return stand_ins.facts(self.translated(config), settings) | departures_fact(self.spec.name, settings)
 
     def result_keys(self, config: Config, usual: ResultKeys) -> ResultKeys:
         return estimators.with_result_keys(usual, self.translated(config))

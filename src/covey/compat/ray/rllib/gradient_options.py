@@ -18,7 +18,8 @@ EPOCHS: Options = {
 }
 CLIPPING: Options = dict.fromkeys(("clip_param", "use_kl_loss", "kl_coeff", "kl_target"), ())
 OTHER_EXPLORATION = Unsupported(
-    {"exploration_config": {"type": "StochasticSampling"}}, "it explores by sampling its policy; see entropy_coeff"
+    {"exploration_config": {"type": "StochasticSampling"}},
+    "it explores by sampling its policy; see entropy_coeff. Only PPO takes Curiosity",
 )
 QUEUES = Unsupported(
     {

@@ -402,20 +402,10 @@ REFUSED = (
 )
 
 MODEL_INERT = (
+    Unsupported({"attention_memory_training": 50}, "training sees attention_memory_inference steps too"),
     Unsupported(
-        {
-            "attention_dim": 64,
-            "attention_num_heads": 1,
-            "attention_head_dim": 32,
-            "attention_num_transformer_units": 1,
-            "attention_memory_inference": 50,
-            "attention_memory_training": 50,
-            "attention_position_wise_mlp_dim": 32,
-            "attention_init_gru_gate_bias": 2.0,
-            "attention_use_n_prev_actions": 0,
-            "attention_use_n_prev_rewards": 0,
-        },
-        "it belongs to a part of the model that is not in use",
+        {"attention_head_dim": 32, "attention_position_wise_mlp_dim": 32, "attention_init_gru_gate_bias": 2.0},
+        "under use_attention, heads and layers are as wide as attention_dim, and have no gates",
     ),
     Unsupported(
         {
@@ -433,7 +423,6 @@ MODEL_INERT = (
 MODEL_REFUSED = (
     Unsupported(
         {
-            "use_attention": False,
             "head_fcnet_use_layernorm": False,
             "encoder_latent_dim": None,
         },

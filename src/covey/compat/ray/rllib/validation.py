@@ -8,7 +8,7 @@ from covey.common.errors import OptionError
 from covey.common.nested import Config, is_same, merged
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray.ray_names.placeholder import refuse_placeholders
-from covey.compat.ray.rllib import estimators, options, other_libraries
+from covey.compat.ray.rllib import estimators, options, other_libraries, stand_ins
 from covey.compat.ray.rllib.class_paths import mapping_function
 from covey.compat.ray.rllib.env.policy_server_input import apply_server_input
 from covey.compat.ray.rllib.models import options as model_options
@@ -129,6 +129,7 @@ def _shared_settings(table: OptionTable, given: Config) -> tuple[Settings, list[
     model_options.apply_module_spec(table.spec.networks_like, given, defaults["model"])
     model_options.apply_model_v2(table.spec.networks_like, given, defaults, raw_observations)
     for key in [key for key in ("model", "policy_model_config", "q_model_config") if key in defaults]:
+        notices += stand_ins.apply_attention(given[key])
         notices += drop_unsupported(given[key], MODEL_INERT, MODEL_REFUSED)
         given[key] = _model_options(key, given[key])
     if raw_observations and is_adapter(given["model"].get("custom_model")):
@@ -177,7 +178,7 @@ def _keep_evaluation_overrides(table: OptionTable, given: Config) -> Iterator[st
         if key == "num_workers":
             yield f"evaluation_config's {name} does nothing. evaluation_num_workers sets how many workers evaluate."
         elif key in ("observation_filter", "normalize_actions", "clip_actions", "model", "seed", "exploration_config"):
-            if key != "exploration_config" or key in table.keys:
+            if key != "exploration_config" or (key in table.keys and not is_same(value, stand_ins.SAMPLING)):
                 raise OptionError(
                     f"evaluation_config cannot change {name}: evaluation runs the policy as trained.", name
                 )

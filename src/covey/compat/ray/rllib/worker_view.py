@@ -102,7 +102,7 @@ class WorkerView:
         quota = Quota(math.inf, num_timesteps) if num_timesteps else Quota(num_episodes or 1, math.inf)
         vars(self)["_samples"] += 1
         with worker.env_watch.paused():
-            weights = worker.load_weights(snapshots)
+            weights, worker.snapshots = worker.load_weights(snapshots), snapshots
             played = worker.evaluate(weights, snapshots, number * MOST_SAMPLES + self._samples, quota)
         vars(worker).setdefault("unreported", PlayedEpisodes()).extend(played)
         return [_Sampled(episode.total_reward, episode.length) for episode in played]

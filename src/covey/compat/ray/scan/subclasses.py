@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 from covey.compat.ray.rllib import absent, own_steps
 from covey.compat.ray.rllib.algorithm import Algorithm
+from covey.compat.ray.rllib.callbacks.batch_uses import stored_columns
 from covey.compat.ray.rllib.callbacks.callbacks import REFUSED_HOOKS, DefaultCallbacks, no_such_hook
+from covey.compat.ray.rllib.callbacks.trajectories import FIXED, FIXED_FOR_LOSSES, ONLY_THESE_CHANGE
 from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.models.options import REFUSED_METHODS
 from covey.compat.ray.rllib.policy.policy import NetworkPolicy
+from covey.compat.ray.rllib.policy.sample_batch import Columns
 from covey.compat.ray.scan.findings import Finding, differs, missing
 from covey.compat.ray.scan.objects import Objects
 from covey.search.schedulers.base import FIFOScheduler, TrialScheduler
@@ -33,8 +36,10 @@ def overrides(objects: Objects, definition: ast.ClassDef) -> Iterator[Finding]:
             yield missing(method, subject, REFUSED_METHODS[name])
         elif DefaultCallbacks in bases and name in REFUSED_HOOKS and not _is_empty(method):
             yield missing(method, subject, no_such_hook(name))
-        elif DefaultCallbacks in bases and name == "on_postprocess_trajectory" and _changes_batch(method):
-            yield missing(method, subject, "Its batch is a copy that cannot be changed. Wrap the env instead.")
+        elif DefaultCallbacks in bases and name == "on_postprocess_trajectory":
+            yield from _changes_of_batch(method, subject)
+        elif "TorchModelV2" in named and name == "custom_loss":
+            yield differs(method, subject, "It runs on torch, and is refused by algorithms with a replay buffer.")
         elif TrialScheduler in bases and name == "on_trial_result":
             is_built_in = any(
                 base.judge is not FIFOScheduler.judge for base in bases if issubclass(base, TrialScheduler)
@@ -50,6 +55,9 @@ def _is_empty(method: ast.FunctionDef) -> bool:
     return all(isinstance(value, ast.Pass | ast.Constant | None) for value in values)
 
 
-def _changes_batch(method: ast.FunctionDef) -> bool:
-    stores = (node for node in ast.walk(method) if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
-    return any(ast.unparse(node).startswith("postprocessed_batch[") for node in stores)
+def _changes_of_batch(method: ast.FunctionDef, subject: str) -> Iterator[Finding]:
+    stored = stored_columns(method)
+    if stored & {*FIXED, *FIXED_FOR_LOSSES}:
+        yield missing(method, subject, ONLY_THESE_CHANGE)
+    elif Columns.REWARDS in stored:
+        yield differs(method, subject, "As in RLlib, new rewards count for PPO and A2C only through new advantages.")

@@ -1,7 +1,7 @@
 """PPO, under RLlib's names."""
 
 from covey.compat.ray import ray_names
-from covey.compat.ray.rllib import gradient_options
+from covey.compat.ray.rllib import gradient_options, stand_ins
 from covey.compat.ray.rllib.algorithm import Algorithm
 from covey.compat.ray.rllib.config import AlgorithmConfig
 from covey.compat.ray.rllib.option_table import OptionTable
@@ -20,9 +20,11 @@ OPTIONS = OptionTable(
             **gradient_options.CLIPPING,
             "vf_clip_param": (),
             "novelty": (),
-        }
+        },
+        "exploration": {"exploration_config": ()},
     },
-    refused=(gradient_options.OTHER_EXPLORATION,),
+    shown_defaults={"exploration_config": stand_ins.SAMPLING},
+    translate=stand_ins.apply_exploration,
     new_statistics=gradient_options.NEW_STATISTICS,
 )
 

@@ -12,6 +12,7 @@ from covey.common import user_modules
 from covey.common.errors import ConfigError, CoveyError
 from covey.common.wording import brief, listed, suggestion
 from covey.compat.ray import lacking, ray_names
+from covey.compat.ray.rllib.callbacks.batch_uses import only_reads
 from covey.envs.agents.episode import AgentsEpisode
 
 __all__ = ["DefaultCallbacks", "MultiCallbacks", "RLlibCallback", "make_multi_callbacks"]
@@ -55,7 +56,7 @@ class DefaultCallbacks:
         """Just before `on_episode_start`."""
 
     def on_postprocess_trajectory(self, *, episode: Any = None, postprocessed_batch: Any = None, **kwargs: Any) -> None:
-        """For each agent, just before `on_episode_end`. The batch is a copy of its steps, and cannot be changed."""
+        """For each agent, just before `on_episode_end`. One that changes its batch also runs where a fragment ends."""
 
     def on_episode_start(self, *, episode: Any = None, **kwargs: Any) -> None:
         pass
@@ -168,6 +169,11 @@ class Hooks:
 
     def has(self, name: str) -> bool:
         return bool(self._callers[name])
+
+    @functools.cached_property
+    def may_change_batches(self) -> bool:
+        name = "on_postprocess_trajectory"
+        return not all(only_reads(getattr(own, name)) for own in self.instances if overrides(type(own), name))
 
     def call(self, name: str, **offered: Any) -> None:
         for caller in self._callers[name]:

@@ -14,6 +14,7 @@ from covey.compat.ray.rllib.models.catalog import registered
 from covey.compat.ray.rllib.models.filters import take_own_filter
 from covey.compat.ray.rllib.models.specs import RandomRLModule, checked_module_spec
 from covey.compat.ray.rllib.policy.policy import Policy
+from covey.compat.ray.rllib.stand_ins import ATTENTION_DEFAULTS
 from covey.rl.with_torch import require_torch
 
 # What a TorchModelV2 finds in its `model_config`, besides covey's own options.
@@ -22,6 +23,7 @@ RAYS_DEFAULTS: Config = {
     "custom_action_dist": None,
     "custom_preprocessor": None,
     "use_attention": False,
+    **ATTENTION_DEFAULTS,
     "dim": 84,
     "grayscale": False,
     "zero_mean": True,

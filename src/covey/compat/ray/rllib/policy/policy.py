@@ -14,6 +14,7 @@ from covey.common.arrays import Array, Floats
 from covey.common.errors import ConfigError
 from covey.compat.ray import ray_names
 from covey.compat.ray.rllib.policy import likelihoods
+from covey.compat.ray.rllib.stand_ins import attention_state
 from covey.compat.ray.rllib.utils.arrays import convert_to_numpy
 from covey.compat.ray.rllib.utils.spaces import unbatch
 from covey.envs.agents.masks import OBSERVATION
@@ -202,7 +203,10 @@ class NetworkPolicy(Policy):
         """Where the previous action is an input, the state carries it."""
         explores = self._explore if explore is None else explore
         policy = self._current()
-        decision, state = policy._step(obs, state, explores, prev_reward, info)
+        windows = attention_state(policy._description.body, state)
+        decision, state = policy._step(obs, windows or state, explores, prev_reward, info)
+        if windows:  # the caller appends each layer's newest row to its matrix
+            state = [part[-policy._description.body.memory_size :] for part in state]
         extras = likelihoods.extras(policy, decision.assessment, decision.rows, explores)
         first = {name: column[0] if column.ndim > 1 else float(column[0]) for name, column in extras.items()}
         return decision.actions[0], state, first

@@ -7,6 +7,8 @@ from covey.common.wording import listed
 from covey.compat.ray import ray_names
 from covey.compat.ray.lacking import LackingKeyError
 
+HOW_TO_CHANGE = "To change a column, assign to it in the hook itself, as in postprocessed_batch['rewards'] = ..."
+
 
 class Columns:
     OBS = CUR_OBS = "obs"
@@ -59,12 +61,10 @@ class SampleBatch(dict[str, Any], Columns):
 
 
 class ReadOnlyBatch(SampleBatch):
-    """A copy for a callback. A change to it would not reach training, so that is refused."""
+    """A copy for a callback that seemed only to read. A change to it would not reach training, so that is refused."""
 
     def __setitem__(self, key: str, value: Any) -> None:
-        raise ConfigError(
-            f"A callback cannot set the batch's {key!r}. To change rewards or observations, wrap the env."
-        )
+        raise ConfigError(f"The batch's {key!r} cannot be set here. {HOW_TO_CHANGE}")
 
 
 __getattr__ = ray_names.fallback(__name__)
