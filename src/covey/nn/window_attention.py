@@ -22,7 +22,9 @@ class _Layer(Module):
     def __init__(self, width: int, window: int, heads: int) -> None:
         self._places, self._heads = window + 1, heads
         self.query, self.by_place = Dense(width, heads * width), Dense(width, heads * self._places)
-        self.recency = Variable((self._places,), lambda shape, rng: -np.log(np.arange(shape[0], 0, -1, np.float32)))
+        self.recency = Variable(
+            (self._places,), lambda shape, rng: -np.log(np.arange(shape[0], 0, -1, dtype=np.float32))
+        )
         self.output, self.hidden, self.dense = Dense(heads * width, width), Dense(width, width), Dense(width, width)
 
     def __call__(self, x: Array, window: Array, steps: int, restarts: Array | None) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ def only_reads(hook: Callable[..., Any]) -> bool:
     if any(_column_name(node) in (*OF_THE_POLICY, BATCH, "policies") for node in nodes):
         return False
     # Whatever else gets the batch itself, a policy or all the arguments may do anything with them.
-    looked_into = [node.value for node in nodes if isinstance(node, ast.Subscript | ast.Attribute)]
+    looked_into: list[ast.AST] = [node.value for node in nodes if isinstance(node, ast.Subscript | ast.Attribute)]
     looked_into += [part for node in nodes if _calls(node, "len", "print") for part in ast.iter_child_nodes(node)]
     keywords = definition.args.kwarg and definition.args.kwarg.arg
     for node in nodes:
