@@ -11,6 +11,7 @@ from covey.common.notices import collecting
 from covey.compat.ray.rllib.callbacks.batch_uses import only_reads
 from covey.rllib.algorithms import Algorithm
 from covey.rllib.algorithms.callbacks import DefaultCallbacks
+from covey.rllib.env import ExternalEnv
 from covey.rllib.evaluation.postprocessing import compute_gae_for_sample_batch
 
 pytestmark = pytest.mark.usefixtures("local_mode")
@@ -84,6 +85,26 @@ def test_agents_that_come_and_go_get_their_own_changes_also_after_a_restore():
     restored.train()
     expected, _ = trained(small("DQN", env=PaidDouble, rollout_fragment_length=4), 2)
     assert same_bits(weights(restored), expected)
+
+
+class Outside(ExternalEnv):
+    def __init__(self, config):
+        super().__init__(Sign.action_space, Sign.observation_space)
+        self.env = config["inner"]({"length": 7})
+
+    def run(self):
+        for seed in range(10**6):
+            episode, (seen, _) = self.start_episode(), self.env.reset(seed=seed)
+            for _ in range(7):
+                seen, reward, *_ = self.env.step(self.get_action(episode, seen))
+                self.log_returns(episode, reward)
+            self.end_episode(episode, seen)
+
+
+@thorough
+def test_an_external_envs_rewards_can_be_changed():
+    changed, _ = trained(small("DQN", env=Outside, env_config={"inner": Sign}, callbacks=Reshaping), 2)
+    assert same_bits(changed, trained(small("DQN", env=Outside, env_config={"inner": Reshaped}), 2)[0])
 
 
 @thorough

@@ -66,9 +66,8 @@ def test_a_custom_loss_trains_what_the_algorithm_does_not_and_resumes_exactly():
     assert same_bits(weights(restored), weights(algorithm))
 
 
-@pytest.mark.parametrize(
-    "name", ["PPO", *(pytest.param(name, marks=thorough) for name in ("A2C", "IMPALA", "APPO", "MARWIL"))]
-)
+@pytest.mark.parametrize("name", ["PPO", "A2C", "IMPALA", "APPO", "MARWIL"])
+@thorough
 def test_a_custom_loss_that_adds_nothing_changes_nothing(name):
     plain, _ = trained(small(name, learner="torch", model={"custom_model": Plain}), 1)
     noting, _ = trained(small(name, model={"custom_model": NotingPlain}), 1)

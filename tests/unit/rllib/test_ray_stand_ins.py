@@ -31,6 +31,7 @@ def test_attention_sees_exactly_its_window_whether_in_steps_or_in_sequences():
     assert (run(rows)[0] != whole).any(axis=1).tolist() == [False, True, True, True, False, False]
 
 
+@pytest.mark.thorough
 def test_attention_recalls_beyond_a_sequence_and_takes_rllibs_state():
     options = {"lr": 0.003, "num_sgd_iter": 4, "env_config": {"length": 6}, "num_workers": 2}
     algorithm = tiny(Recall, model=ATTENTION | {"max_seq_len": 2}, **options).build()
@@ -64,6 +65,19 @@ def test_attention_resumes_exactly(name):
     restored = Algorithm.from_checkpoint(algorithm.save())
     algorithm.train(), restored.train()
     assert same_bits(weights(restored), weights(algorithm))
+
+
+@pytest.mark.thorough
+def test_attention_is_exported():
+    import onnxruntime
+
+    algorithm = tiny(model=ATTENTION).build()
+    algorithm.export_policy_model("exported", onnx=17)
+    session, rng = onnxruntime.InferenceSession("exported/model.onnx"), np.random.default_rng(0)
+    seen, state = rng.normal(size=(1, 4)).astype("f"), rng.normal(size=(1, 9 * 16)).astype("f")
+    given = dict(zip([one.name for one in session.get_inputs()], (seen, state), strict=True))
+    _, (expected,), _ = algorithm.compute_single_action(seen[0], [state[0]], explore=False)
+    assert np.allclose(session.run(None, given)[-1][0], expected, atol=1e-5)
 
 
 def test_curiosity_is_the_novelty_bonus():
