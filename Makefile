@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+D3RLPY := .venv-d3rlpy
 DOCS := .venv-docs
 COMPILE := "import sys; sys.path.append('tests'); import support; support.compile_everything()"
 # Bytecode is written as modules are first imported. The tests start Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-fewer-steps bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-search bench-auto bench-estimates bench-coverage chaos
+.PHONY: demo test test-quick test-all test-windows test-arm test-network test-package lint docs kernels bench bench-small bench-release bench-growth bench-learning bench-marks bench-warm bench-agents bench-fewer-steps bench-problems bench-memory bench-sets bench-own-loop bench-limits bench-server bench-goals bench-novelty bench-offline bench-search bench-auto bench-estimates bench-coverage chaos
 
 demo: .venv/.installed
 	$(BIN)/covey tune examples/cartpole_grid.yaml --storage-path covey_results
@@ -123,6 +124,11 @@ bench-novelty: .venv/.installed
 	$(BIN)/pip install -q minigrid
 	$(BIN)/python benchmarks/novelty.py $(ONLY)
 
+# d3rlpy pins another Gymnasium than the other peers do.
+bench-offline: .venv/.installed-dev $(D3RLPY)/.installed
+	$(BIN)/pip install -q minigrid "gymnasium[box2d]"
+	$(BIN)/python benchmarks/offline.py --d3rlpy $(D3RLPY)/bin/python $(ONLY)
+
 bench-search: .venv/.installed
 	$(BIN)/python benchmarks/search.py $(ONLY)
 
@@ -140,7 +146,7 @@ bench-coverage: .venv/.installed
 chaos: .venv/.installed-dev
 	COVEY_CHAOS_ROUNDS=100 $(BIN)/python -m pytest -q -n 2 --all tests/system/test_chaos.py
 
-.venv/pyvenv.cfg $(PEERS)/pyvenv.cfg $(DOCS)/pyvenv.cfg:
+.venv/pyvenv.cfg $(PEERS)/pyvenv.cfg $(D3RLPY)/pyvenv.cfg $(DOCS)/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/.installed: pyproject.toml | .venv/pyvenv.cfg
@@ -158,6 +164,10 @@ chaos: .venv/.installed-dev
 $(DOCS)/.installed: pyproject.toml | $(DOCS)/pyvenv.cfg
 	$(DOCS)/bin/pip install -q "pip>=25.1"  # the first that reads dependency groups
 	$(DOCS)/bin/pip install -q --group docs
+	touch $@
+
+$(D3RLPY)/.installed: | $(D3RLPY)/pyvenv.cfg
+	$(D3RLPY)/bin/pip install -q torch==2.13.0 d3rlpy==2.8.1
 	touch $@
 
 $(PEERS)/.installed-sb3: benchmarks/peers.txt | $(PEERS)/pyvenv.cfg

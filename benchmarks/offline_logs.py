@@ -6,17 +6,20 @@ from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
-import minigrid  # noqa: F401 (it registers its envs)
 import numpy as np
 import pyarrow as arrow
 from pyarrow import parquet
 
 import covey
 from covey.algorithms import PPO
+from covey.cli.record import record
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+import battery
+import water_tower
 
 DOOR_KEY, LANDER = "minigrid:MiniGrid-DoorKey-5x5-v0", "LunarLanderContinuous-v3"
+BATTERY, TOWER, tuned = battery.PlainBattery, water_tower.WaterTower, battery.rule
 RANDOM_SHARE = 0.2
 HALF_TRAINED = 40  # the mean return of the lander's last episodes. Random play gets -200, and a trained policy 280
 
@@ -62,9 +65,18 @@ def detuned_with_noise(observation):
     return detuned(observation)
 
 
-def _recorded(folder, env, policy, episodes):
-    from covey.cli.record import record
+def half_full(observation):
+    """A rule for the water tower that takes no notice of the price."""
+    return int(observation[0] < 0.5)
 
+
+def half_full_with_noise(observation):
+    if np.random.random() < RANDOM_SHARE:
+        return np.random.randint(2)
+    return half_full(observation)
+
+
+def _recorded(folder, env, policy, episodes):
     if not folder.exists():
         record(env, {}, policy, episodes, folder, 0, False, None)
     return folder
@@ -75,8 +87,12 @@ def door_key(folder):
     return _recorded(folder / "doorkey", DOOR_KEY, "random", 300)
 
 
-def noisy_battery(folder, weeks=300):
-    return _recorded(folder / f"battery-{weeks}", "battery:PlainBattery", "offline_logs:detuned_with_noise", weeks)
+def noisy_battery(folder):
+    return _recorded(folder / "battery-300", "battery:PlainBattery", "offline_logs:detuned_with_noise", 300)
+
+
+def noisy_tower(folder):
+    return _recorded(folder / "tower", "water_tower:WaterTower", "offline_logs:half_full_with_noise", 200)
 
 
 def lander_replay(folder):

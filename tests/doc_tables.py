@@ -117,7 +117,10 @@ def tables():
             ("Learning while sampling", other_defaults(["APEX"], "DQN", ["Default"])),
             ("Options", other_defaults(["APPO", "IMPALA", "A2C", "A3C", "PG"], "PPO")),
         ],
-        "docs/offline.md": [("BC and MARWIL", other_defaults(["BC", "MARWIL"], "PPO"))],
+        "docs/offline.md": [
+            ("IQL and CQL", other_defaults(["IQL", "CQL"], "PPO")),
+            ("BC and MARWIL", other_defaults(["BC", "MARWIL"], "PPO")),
+        ],
     }
 
 
