@@ -140,7 +140,10 @@ def peer(how):
         return
     print(f"IQL on the lander's log, with batches of {BATCH}; {running.processor()}", flush=True)
     show("covey's updates a second with its default network", [covey_rate(how, IQL.network)], 0)
-    in_turns = [(covey_rate(how, D3RLPY_NETWORK), *d3rlpy(how, seed)) for seed in SEEDS]
+    in_turns = []
+    for seed in SEEDS:
+        in_turns.append((covey_rate(how, D3RLPY_NETWORK), *d3rlpy(how, seed)))
+        print("  covey {:.0f}, and d3rlpy {:.0f} with a return of {:.1f}".format(*in_turns[-1]), flush=True)
     ours, theirs, returns = np.transpose(in_turns)
     show("covey's with d3rlpy's networks", ours, 0)
     show("d3rlpy's", theirs, 0)
