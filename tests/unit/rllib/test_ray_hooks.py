@@ -14,6 +14,7 @@ from toy_ray_models import Plain, Remembering
 import covey
 from covey import PPO, ConfigError, tune
 from covey.rllib.algorithms import Algorithm
+from covey.rllib.algorithms.ppo import PPOTorchPolicy
 from covey.rllib.policy.policy import Policy
 
 pytestmark = pytest.mark.usefixtures("local_mode")
@@ -135,6 +136,17 @@ def test_a_training_step_must_run_the_built_in_one_once(calls, fault):
 
     with pytest.raises(ConfigError, match=f"{fault}.*own-mathematics"):
         Mine(tiny()).train()
+
+
+def test_a_subclass_of_rllibs_policy_is_pointed_to_the_docs():
+    class Mine(PPOTorchPolicy):
+        def loss(self, model, dist_class, train_batch):
+            return 0
+
+    with pytest.raises(ConfigError, match="own-mathematics"):
+        Mine(Toy.observation_space, Toy.action_space, {})
+    with pytest.raises(ConfigError, match="own-mathematics"):
+        tiny().multi_agent(policies={"default_policy": (Mine, None, None, {})}).build()
 
 
 def test_an_exported_policy_loads_alone():

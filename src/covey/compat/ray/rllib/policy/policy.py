@@ -13,6 +13,7 @@ from typing import Any
 from covey.common.arrays import Array, Floats
 from covey.common.errors import ConfigError
 from covey.compat.ray import ray_names
+from covey.compat.ray.rllib.absent import NO_OWN_TRAINING
 from covey.compat.ray.rllib.policy import likelihoods
 from covey.compat.ray.rllib.stand_ins import attention_state
 from covey.compat.ray.rllib.utils.arrays import convert_to_numpy
@@ -291,9 +292,12 @@ class ScriptPolicy(Policy):
 
 def built_in(algorithm: str, name: str) -> type[Policy]:
     """A class that, as a policy_class, stands for an algorithm's own network."""
-    return type(
-        name, (NetworkPolicy,), {"algorithm": algorithm, "__module__": f"covey.rllib.algorithms.{algorithm.lower()}"}
-    )
+
+    def refuse(self: Policy, *arguments: Any, **keywords: Any) -> None:
+        raise ConfigError(f"{type(self).__name__} cannot be made: {NO_OWN_TRAINING}")
+
+    members = {"algorithm": algorithm, "__module__": f"covey.rllib.algorithms.{algorithm.lower()}", "__init__": refuse}
+    return type(name, (NetworkPolicy,), members)
 
 
 __getattr__ = ray_names.fallback(__name__)
