@@ -35,7 +35,7 @@ from covey.rl.policy.heads import Head
 from covey.rl.schedules import Schedule, schedule_conflicts
 from covey.rl.setting_types import Amount
 
-Expectile = Annotated[float, Interval(ge=0.5, lt=1)]
+Expectile = Annotated[float, Interval(gt=0, lt=1)]
 MOST_WEIGHT = 100.0  # of one step in the policy's loss
 LEAST_ADVANTAGE = 1e-6  # in the critics' unit
 LEAST_SPREAD = 1e-6  # of a continuous action, relative to its size
