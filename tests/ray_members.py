@@ -40,6 +40,7 @@ HANDED_OUT = {
     "covey.rllib.local_worker.LearnerGroup": "LearnerGroup",
     "covey.rllib.worker_view.WorkerView": WORKERS,
     "covey.rllib.worker_view._Sampled": "SingleAgentEpisode MultiAgentEpisode",
+    "covey.rllib.env.base_env.BaseEnv": "VectorEnvWrapper _VectorEnvToBaseEnv MultiAgentEnvWrapper",
     "covey.search.spaces.Range": "Float Integer",
     "covey.search.spaces.Normal": "Float",
     "covey.search.spaces.Computed": "Function",

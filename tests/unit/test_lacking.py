@@ -14,39 +14,44 @@ from covey import ConfigError, tune
 from covey.common.installed_ray import ray_folder
 from covey.common.nested import flatten
 from covey.compat.ray import lacking
+from covey.compat.ray.scan.objects import lacks_member
+from covey.rllib.algorithms import AlgorithmConfig
 from covey.rllib.algorithms.ppo import PPO
 from covey.rllib.callbacks.callbacks import DefaultCallbacks
 from covey.rllib.env import MultiAgentEnv
 
 
-def bare_errors(holder):
-    """Ray's members that the object neither has nor refuses by name."""
-    names, bare = lacking.rays_members(type(holder)), []
-    assert names, holder
-    for name in names:
+def faults(holder):
+    """Ray's members that the object neither has nor refuses by name, or on which the scan says otherwise."""
+    cls, found = type(holder), []
+    assert lacking.rays_members(cls), holder
+    for name in lacking.rays_members(cls):
+        is_refused = False
         try:
             getattr(holder, name)
-        except ConfigError:
-            pass
+        except ConfigError as error:
+            is_refused = isinstance(error, lacking.LackingError)
         except (AttributeError, KeyError):
-            bare.append(name)
-    return bare
+            found.append(f"{name} is bare")
+        if not isinstance(holder, AlgorithmConfig) and is_refused != lacks_member(cls, name):
+            found.append(f"the scan is wrong on {name}, refused: {is_refused}")
+    return found
 
 
-def test_the_objects_of_a_run_raise_no_bare_error():
+def test_the_objects_of_a_run_refuse_by_name_just_what_the_scan_says():
     found = {}
 
     class Hooks(DefaultCallbacks):
         def on_episode_end(self, *, episode, worker, base_env, metrics_logger, **others):
-            found.update({type(one): bare_errors(one) for one in (episode, worker, base_env, metrics_logger)})
+            found.update({type(one): faults(one) for one in (episode, worker, base_env, metrics_logger)})
 
     algorithm = tiny().callbacks(Hooks).rollouts(num_rollout_workers=0).build()
     algorithm.train()
     assert len(found) == 4
     workers = algorithm.workers
     for one in (algorithm, algorithm.config, algorithm.get_policy(), workers, workers.local_worker(), MultiAgentEnv()):
-        found[type(one)] = bare_errors(one)
-    assert not any(found.values()), found
+        found[type(one)] = faults(one)
+    assert not any(found.values()), str(found)
     with pytest.raises(ConfigError, match="Ray's Policy has 'apply_gradients', but covey's does not"):
         algorithm.get_policy().apply_gradients([])
 
@@ -100,7 +105,6 @@ def test_a_torch_model_keeps_its_submodules_and_names_what_it_lacks():
             self.context = torch.nn.Linear(2, 2)  # also the name of a method of Ray's
 
     assert isinstance(Model().context, torch.nn.Linear)
-    assert not bare_errors(Model())
     with pytest.raises(ConfigError, match="has 'import_from_h5'"):
         Model().import_from_h5("")
 

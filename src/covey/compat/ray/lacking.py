@@ -32,6 +32,7 @@ _SHOWN = {
     "_Sampled": "Episode",
 }
 _guarded: set[type] = set()
+_members: dict[type, frozenset[str]] = {}
 
 
 class LackingError(ConfigError, AttributeError):
@@ -53,10 +54,11 @@ def path_of(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-@functools.cache
-def rays_members(cls: Any) -> frozenset[str]:
+def rays_members(cls: type) -> frozenset[str]:
     """The public members of Ray's classes for which this class, or one of its bases, stands."""
-    return frozenset(name for base in cls.__mro__ for name in _listed().get(path_of(base), "").split())
+    if cls not in _members:
+        _members[cls] = frozenset(name for base in cls.__mro__ for name in _listed().get(path_of(base), "").split())
+    return _members[cls]
 
 
 def shown_name(cls: type) -> str:

@@ -108,7 +108,11 @@ def member(objects: Objects, node: ast.Attribute) -> Iterator[Finding]:
     classes = objects.instances(node.value)
     if not origins.imported_name(node):  # a class that a variable holds
         classes += [one for one in objects.of(node.value) if inspect.isclass(one) and lacking.rays_members(one)]
-    if not classes and (name not in objects.own_members or ast.unparse(node.value) == "super()"):
+    # An override of a method that covey lacks is never called by covey, so its call of the base's stops nothing.
+    is_own = name in objects.own_members
+    if ast.unparse(node.value) == "super()":
+        is_own = any(getattr(above, "name", "") == name for above in origins.project.ancestors(node))
+    if not classes and not is_own:
         bases = list(objects.bases_of_instance(node.value))
         classes = bases if any(name in lacking.rays_members(base) for base in bases) else []
     if classes and all(lacks_member(cls, name) for cls in classes):

@@ -95,7 +95,7 @@ def lines_of(project: Project) -> list[Line]:
     if never_called:
         defined = listed([one.name for one in never_called], "or", most=3)
         advice = f"Nothing in the file calls {defined}. Scan the script that does, or the whole folder."
-        findings.append(Finding(project.parents[never_called[0]], "an entry point", Verdict.UNSEEN, advice))
+        findings.append(Finding(project.parents[never_called[0]], "the entry point", Verdict.UNSEEN, advice))
     launches_elsewhere = bool(findings) and not (options.launches or never_called or project.is_folder)
     findings += unseen.absent_modules(origins, launches_elsewhere)
 
@@ -163,7 +163,7 @@ def show(path: Path, everything: bool) -> int:
         screen.say(f"Read {read}. Stops: covey run would stop at {listed(stops, most=3)}.")
         return STOPS
     if not_seen:
-        screen.say(f"Read {read}. Cannot tell: the source does not settle {listed(not_seen, most=3)}.")
+        screen.say(f"Read {read}. Cannot tell: see above for {listed(not_seen, most=3)}.")
         return CANNOT_TELL
     screen.say(f"Read {read}. " + ("Runs: nothing in the source stops covey run." if lines else "None of it uses Ray."))
     return RUNS
