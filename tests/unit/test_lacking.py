@@ -38,6 +38,7 @@ def faults(holder):
     return found
 
 
+@pytest.mark.thorough
 def test_the_objects_of_a_run_refuse_by_name_just_what_the_scan_says():
     found = {}
 

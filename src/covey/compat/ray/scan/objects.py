@@ -5,6 +5,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -71,10 +72,18 @@ def has_member(cls: type, name: str) -> bool:
 def _of_instances(cls: Any) -> set[str]:
     """The names that it declares, that its methods set, or that its `__getattr__` answers to."""
     found: set[str] = set()
+    is_initialised = True  # by this base's __init__, which the one before may not call
     for base in cls.__mro__:
         found.update(vars(base).get("__annotations__", ()))
         for method in map(inspect.unwrap, filter(inspect.isfunction, vars(base).values())):
-            found.update(step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR")
+            if method.__name__ == "__init__":
+                if not is_initialised:
+                    continue
+                is_initialised = "__init__" in method.__code__.co_names
+            for load, store in itertools.pairwise(dis.get_instructions(method)):
+                loaded = load.argval[-1] if isinstance(load.argval, tuple) and load.argval else load.argval
+                if store.opname == "STORE_ATTR" and loaded == "self":
+                    found.add(store.argval)
             if method.__name__ == "__getattr__":
                 found.update(name for names in method.__code__.co_consts if isinstance(names, tuple) for name in names)
     return found
