@@ -31,6 +31,9 @@ from covey.store.files import DamagedError
 from covey.store.secrets_file import load_secrets
 from covey.store.state import ARRAYS, STATE, State, read_state
 
+# In the state of an imported checkpoint and of those that go on from it: the settings that its weights need.
+KEPT_NETWORK = "kept_network"
+
 _AROUND = (
     *("observation_space", "action_space", "filters_observations", "observation_clip", "action_mask_key"),
     *("normalize_actions", "clip_actions"),

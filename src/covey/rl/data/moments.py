@@ -11,6 +11,7 @@ from covey.rl.kernels.layout import COUNT, MEAN, SQUARES
 SETTLED_COUNT = 1e15
 GUESS_COUNT = 100  # the weight of a guess at a spread. A new value lies at most its square root from the mean
 ROUNDING = float(np.finfo(np.float32).eps)  # of an observation, relative to its size
+DIVISOR_MARGIN = 1e-8
 LEAST_SPREAD = 1e-12  # below it, a column is taken for zeros with rounding errors
 
 
@@ -85,4 +86,4 @@ def divisor(moments: Doubles) -> Doubles:
     """
     count, _, squares = moments
     deviation = np.where(squares > 0, np.sqrt(squares / np.maximum(count - 1, 1)), np.inf)
-    return np.where(count > 0, deviation, 1.0) + 1e-8
+    return np.where(count > 0, deviation, 1.0) + DIVISOR_MARGIN
