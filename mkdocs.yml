@@ -101,6 +101,7 @@ nav:
       - Trackers and loggers: trackers.md
   - Coming from another library:
       - From Stable-Baselines3: from-sb3.md
+      - Bringing a trained policy: importing.md
       - Running Ray projects: projects.md
       - Ray projects that reach into training: ray-hooks.md
       - Ray's differences and options: from-ray.md

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         StorageError,
         TuneError,
     )
+    from covey.compat.importing.checkpoints import import_checkpoint
     from covey.compat.ray.rllib.algorithms.a2c import A2C, A2CConfig
     from covey.compat.ray.rllib.algorithms.apex_dqn import ApexDQN, ApexDQNConfig
     from covey.compat.ray.rllib.algorithms.appo import APPO, APPOConfig
@@ -111,6 +112,7 @@ __all__ = [
     "get",
     "get_actor",
     "get_gpu_ids",
+    "import_checkpoint",
     "init",
     "is_initialized",
     "kill",
@@ -133,6 +135,7 @@ _ALGORITHMS = "PPO", "DQN", "SAC", "TD3", "DDPG", "APPO", "IMPALA", "A2C", "BC",
 _HOMES = {
     "autotune.run": ["auto"],
     "common.errors": [name for name in __all__ if name.endswith("Error")],
+    "compat.importing.checkpoints": ["import_checkpoint"],
     "envs.compiled.env": ["CompiledEnv"],
     "envs.http.env": ["HttpEnv"],
     "envs.registry": ["register_env"],

@@ -2,7 +2,7 @@
 
     python -m write_ray_checkpoints FOLDER [CASE ...]
 
-It starts Ray. `imported/ray-VERSION.zip` is such a FOLDER, packed.
+It starts Ray. `imported/ray-VERSION.tar.xz` is such a FOLDER, packed.
 """
 
 import importlib
@@ -15,7 +15,8 @@ import ray
 import torch
 from foreign_envs import Noise, observations, plain
 from ray.rllib.env.multi_agent_env import make_multi_agent
-from ray.rllib.utils.spaces.space_utils import unbatch
+from ray.rllib.models.preprocessors import get_preprocessor
+from ray.rllib.utils.spaces.space_utils import unbatch, unsquash_action
 from ray.tune.registry import register_env
 
 VERSION = tuple(map(int, ray.__version__.split(".")[:2]))
@@ -56,7 +57,12 @@ HEADED = {**SMALL, "head_fcnet_hiddens": [5]}
 NEW_STACK = {
     "new-ppo": ("PPO", "vector", "choice", {"model": SMALL, "gamma": 0.9, "lambda": 0.8}),
     "new-ppo-filter": ("PPO", "fields", "mixed", {"model": HEADED, "connectors": ["flatten", "filter"]}),
-    "new-ppo-shared": ("PPO", "vector", "amounts", {"model": {**HEADED, "vf_share_layers": True, "free_log_std": True}}),
+    "new-ppo-shared": (
+        "PPO",
+        "vector",
+        "amounts",
+        {"model": {**HEADED, "vf_share_layers": True, "free_log_std": True}},
+    ),
     "new-ppo-memory": ("PPO", "vector", "choice", {"model": {**MEMORY, "vf_share_layers": True}}),
     "new-ppo-picture": ("PPO", "shades", "amounts", {"model": {**CONVOLVED, "vf_share_layers": True}}),
     "new-ppo-agents": ("PPO", "vector", "choices", {"model": SMALL}),
@@ -121,11 +127,29 @@ def shake(module):
 
     for key, weight in module.named_parameters():
         if weight.requires_grad and "target" not in key:
-            weight.data = torch.randn_like(weight) / (weight[0].numel() if weight.ndim > 1 else 9) ** 0.5
+            weight.data = torch.randn_like(weight) / (weight[0].numel() / 3 if weight.ndim > 1 else 50) ** 0.5
             if weight.ndim == 4 and weight.shape[1] == 3:
                 weight.data /= 100
             if weight.ndim == 2 and weight.shape[1] in (3, 5) and weight.shape[0] > 6:
-                weight.data[:, 2] /= 30
+                weight.data[:, 2] /= 60
+
+
+def filtered_action(built, policy_id, observation):
+    """As the sampler acts. In these releases, compute_single_action leaves a connector's filter out."""
+    policy = built.get_policy(policy_id)
+    space = getattr(policy.observation_space, "original_space", policy.observation_space)
+    flat = get_preprocessor(space)(space).transform(observation)
+    filtered = built.workers.local_worker().filters[policy_id](flat, update=False)
+    action, _, extras = policy.compute_single_action(filtered, explore=False)
+    return unsquash_action(action, policy.action_space_struct), extras
+
+
+def varied(answers, *arguments):
+    """The answers of the first weights that do not always take the same action."""
+    while True:
+        found = answers(*arguments)
+        if len(set(map(str, found["actions"]))) > 2:
+            return found
 
 
 def old_stack_answers(built, name, policy_id, seen):
@@ -134,9 +158,13 @@ def old_stack_answers(built, name, policy_id, seen):
     found, state, previous = {"actions": [], "values": []}, policy.get_initial_state(), 0
     for observation in seen:
         memory = {"state": state, "prev_action": previous} if state else {}
-        action, state, extras = built.compute_single_action(
-            observation, policy_id=policy_id, explore=False, full_fetch=True, **memory
-        )
+        if policy.config["observation_filter"] != "NoFilter" and not HAS_NEW_STACK:
+            action, extras = filtered_action(built, policy_id, observation)
+        else:
+            memory["clip_action"] = policy.config["clip_actions"]  # as its sampler does
+            action, state, extras = built.compute_single_action(
+                observation, policy_id=policy_id, explore=False, full_fetch=True, **memory
+            )
         previous = action
         found["actions"].append(plain(action))
         if "vf_preds" in extras or "q_values" in extras:
@@ -197,7 +225,7 @@ def write(folder, name, case):
     names = ["left", "right"] if name.endswith("agents") else ["default_policy"]
     record = {"algorithm": case[0], "env_config": {"sees": case[1], "does": case[2]}}
     record["observations"] = None if case[1] in ("picture", "shades") else list(map(plain, seen))
-    record["policies"] = {policy: answers(built, name, policy, seen) for policy in names}
+    record["policies"] = {policy: varied(answers, built, name, policy, seen) for policy in names}
     (folder / name).mkdir(parents=True)
     built.save(str(folder / name))
     (folder / f"{name}.json").write_text(json.dumps(record))
@@ -209,11 +237,8 @@ def main(folder, *names):
     register_env("pair", lambda config: make_multi_agent(Noise)({**config, "num_agents": 2}))
     cases = OLD_STACK | (NEW_STACK if HAS_NEW_STACK else {})
     for name in names or cases:
-        if not (name in GONE and VERSION >= GONE[name]):
-            try:
-                write(Path(folder).absolute(), name, cases[name])
-            except Exception:
-                import traceback; print("FAILED", name, traceback.format_exc()[-600:])
+        if not (name in GONE and GONE[name] <= VERSION):
+            write(Path(folder).absolute(), name, cases[name])
     ray.shutdown()
 
 

@@ -2,7 +2,7 @@
 
     python -m write_sb3_models FOLDER [CASE ...]
 
-`imported/sb3-VERSION.zip` is such a FOLDER, packed.
+`imported/sb3-VERSION.tar.xz` is such a FOLDER, packed.
 """
 
 import json
@@ -51,6 +51,25 @@ def values_of(model, observation, action):
     return "values", float(model.policy.predict_values(seen))
 
 
+def shake(policy, is_raw):
+    """Weights that have hardly trained give almost the same action everywhere."""
+    for weight in policy.parameters():
+        weight.data = torch.randn_like(weight) / (weight[0].numel() / 2 if weight.ndim > 1 else 50) ** 0.5
+        if is_raw and weight.shape == (8, 3):
+            weight.data[:, 2] /= 60
+
+
+def answers(model, normalizer, seen):
+    found = {"actions": []}
+    for observation in seen:
+        given = normalizer.normalize_obs(observation) if normalizer else observation
+        action, _ = model.predict(given, deterministic=True)
+        found["actions"].append(plain(action))
+        key, value = values_of(model, given, action)
+        found.setdefault(key, []).append(plain(normalizer.unnormalize_reward(np.array(value))) if normalizer else value)
+    return found
+
+
 def write(folder, name, algorithm, sees, does, policy_kwargs, normalizing):
     config = {"sees": sees, "does": does}
     env = DummyVecEnv([lambda: Noise(config)])
@@ -60,21 +79,13 @@ def write(folder, name, algorithm, sees, does, policy_kwargs, normalizing):
     if name.endswith("sde"):
         options["use_sde"] = True
     kind = {"unsorted": "MultiInputPolicy", "picture": "CnnPolicy"}.get(sees, "MlpPolicy")
-    model = getattr(sb3, algorithm)(kind, env, gamma=0.9, policy_kwargs=dict(policy_kwargs), seed=1, **options).learn(64)
-    for weight in model.policy.parameters():  # which have hardly trained, and give almost the same action everywhere
-        weight.data = torch.randn_like(weight) / (weight[0].numel() if weight.ndim > 1 else 9) ** 0.5
-        if sees == "vector" and weight.shape == (8, 3) and (normalizing is None or not env.norm_obs):
-            weight.data[:, 2] /= 30
-
+    model = getattr(sb3, algorithm)(kind, env, gamma=0.9, policy_kwargs=dict(policy_kwargs), seed=1, **options).learn(
+        64
+    )
     seen, found = observations(Noise(config).observation_space), {"actions": []}
-    for observation in seen:
-        given = observation if normalizing is None else env.normalize_obs(observation)
-        action, _ = model.predict(given, deterministic=True)
-        found["actions"].append(plain(action))
-        key, value = values_of(model, given, action)
-        if normalizing is not None:
-            value = plain(env.unnormalize_reward(np.array(value)))
-        found.setdefault(key, []).append(value)
+    while len(set(map(str, found["actions"]))) < 3:
+        shake(model.policy, is_raw=sees == "vector" and not getattr(env, "norm_obs", False))
+        found = answers(model, model.get_vec_normalize_env(), seen)
     record = {"algorithm": algorithm, "env_config": config, "policies": {"default_policy": found}}
     record["observations"] = None if sees == "picture" else list(map(plain, seen))
     (folder / f"{name}.json").write_text(json.dumps(record))

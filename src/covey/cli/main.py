@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import covey
-from covey.cli import judging
+from covey.cli import importing, judging
 from covey.cli.options import (
     Address,
     Autoscale,
@@ -260,6 +260,9 @@ def record(
     prepare(imports)
     config = assignments("--env-config", env_config)
     show(*record.record(env, config, policy, episodes, out, seed, explore, max_steps, random_share))
+
+
+app.command("import")(importing.import_checkpoint)
 
 
 @app.command()

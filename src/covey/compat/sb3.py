@@ -21,9 +21,10 @@ from covey.compat.importing.networks import Layer, Stack, StateDict
 from covey.compat.importing.pickles import attributes, code_of, is_from, read_pickle, read_torch_file, short_name
 from covey.compat.importing.spaces import described, described_actions, unpickled_space
 from covey.compat.importing.trained import Filter, Network, RefusedError, Trained, TrainedPolicy
+from covey.envs.adapter import AdaptedEnv
 from covey.envs.images import Image
 from covey.envs.source import EnvContext, find_env
-from covey.envs.spaces import SpaceData, observation_data, space_data, space_text, without_bounds
+from covey.envs.spaces import SpaceData, space_text, without_bounds
 from covey.rl.data.fragment import DEFAULT_POLICY
 from covey.rl.data.moments import SETTLED_COUNT
 
@@ -68,7 +69,7 @@ def read_model(path: Path, vec_normalize: Path | None, env: Any, env_config: Map
     model = _Model(path)
     algorithm = _algorithm(model)
     _require_known_options(model)
-    if vec_normalize is None and model.has("_last_original_obs"):
+    if vec_normalize is None and _was_normalized(model):
         raise RefusedError(
             "it was trained behind a VecNormalize, whose statistics are not in this file. Give the file that "
             "VecNormalize.save wrote, as --vec-normalize FILE or vec_normalize="
@@ -90,8 +91,36 @@ def read_model(path: Path, vec_normalize: Path | None, env: Any, env_config: Map
     is_clipped = isinstance(model.actions, spaces.Box) and not is_squashed
     own_filter = _filter(normalizer, model.observations) if normalizer.get("norm_obs") else None
     policy = TrainedPolicy(observations, actions, network, not is_clipped, is_clipped, own_filter)
-    options, steps = _learning_options(model, algorithm), model.get("num_timesteps")
-    return Trained(f"Stable-Baselines3 {model.version}", algorithm, {DEFAULT_POLICY: policy}, options, env_steps=steps)
+    remarks = []
+    if vec_normalize is None and model.has("buffer_size"):
+        remarks.append(f"A {algorithm} does not record a VecNormalize. If it had one, import it again with that file.")
+    return Trained(
+        f"Stable-Baselines3 {model.version}",
+        algorithm,
+        {DEFAULT_POLICY: policy},
+        _learning_options(model, algorithm),
+        env_steps=model.get("num_timesteps"),
+        remarks=tuple(remarks),
+    )
+
+
+def _was_normalized(model: _Model) -> bool:
+    """PPO and A2C keep an original observation only behind a VecNormalize. The others always do.
+
+    For those, it shows only where the network's last observation is out of bounds and the original is not.
+    """
+    original, seen = model.get("_last_original_obs"), model.get("_last_obs")
+    if original is None or not model.has("buffer_size"):
+        return original is not None
+    for key, part in _fields(model.observations).items():
+        before, after = (original, seen) if key is None else (original[key], seen[key])
+        if isinstance(part, spaces.Box) and _is_within(before, part) and not _is_within(after, part):
+            return True
+    return False
+
+
+def _is_within(observations: Array, box: spaces.Box) -> bool:
+    return bool(((box.low <= observations) & (observations <= box.high)).all())
 
 
 def _algorithm(model: _Model) -> str:
@@ -124,14 +153,17 @@ def _as_in_env(
 ) -> SpaceData:
     """The observation space as the env has it. Stable-Baselines3 stores an image's with the channels first."""
     with contextlib.closing(find_env(env, dict(env_config)).make(EnvContext(dict(env_config)))) as made:
-        seen = observation_data(made.observation_space, "observation_space")
-        done = space_data(made.action_space, "action_space")
+        if not isinstance(made, AdaptedEnv):
+            raise ConfigError("This env has several agents. Import the model without it.")
+        seen, done = made.observation_space, made.action_space
     if has_image:
         channels, *size = observations["shape"]
         is_last = seen.get("shape") == [*size, channels]
         observations = observations | {"shape": [*size, channels]} if is_last else observations
         if Image((), tuple(observations["shape"]), True, 1.0).has_channels_last != is_last:
-            raise RefusedError(f"it has images of the shape {observations['shape']}, in which covey finds other channels")
+            raise RefusedError(
+                f"it has images of the shape {observations['shape']}, in which covey finds other channels"
+            )
     if without_bounds(seen) != without_bounds(observations):
         ours, theirs = space_text(observations), space_text(seen)
     elif without_bounds(done) != without_bounds(actions) or not _have_same_bounds(done, actions):
@@ -257,7 +289,9 @@ def _filter(normalizer: dict[str, Any], space: spaces.Space[Any]) -> Filter:
             raise RefusedError("its VecNormalize scales images")
         if key in statistics:
             own = attributes(statistics[key])
-            columns.append([own["count"] * ones, np.ravel(own["mean"]), np.sqrt(np.ravel(own["var"]) + normalizer["epsilon"])])
+            columns.append(
+                [own["count"] * ones, np.ravel(own["mean"]), np.sqrt(np.ravel(own["var"]) + normalizer["epsilon"])]
+            )
         elif (np.abs([part.low, part.high]).max() if isinstance(part, spaces.Box) else 1) <= clip:
             columns.append([SETTLED_COUNT * ones, 0 * ones, ones])
         else:

@@ -21,6 +21,7 @@ from covey.experiment.launch import Launch
 from covey.experiment.reopening import Resumption
 from covey.experiment.spec import ExperimentSpec, search_seed_for
 from covey.fitting import http_request
+from covey.fitting.kept_network import with_kept_network
 from covey.fitting.options import Agents, Search, agents_config
 from covey.fitting.searching import STEPS, scheduler_interval, search_fields
 from covey.report.evaluation import LENGTH, RETURN
@@ -104,6 +105,7 @@ def _spec_for(request: Request, stoppers: Sequence[Stopper]) -> ExperimentSpec:
     if constraints:
         space["constraints"] = constraints
     _require_loadable(request.algorithm.network, space["network"])
+    space = with_kept_network(request.algorithm, space)
     if _learns_from_data(request.algorithm):
         kind, _ = kind.for_space(kind, space | {"input": True})
     kind, space = kind.for_space(kind, space)

@@ -148,6 +148,8 @@ def locate_checkpoint(given: str | os.PathLike[str], holding: str = MANIFEST) ->
     if path.is_file():
         if (path.parent / holding).exists():
             return path.parent
+        if path.suffix == ".zip":
+            raise StorageError(f"{path} is a zip file. If Stable-Baselines3 wrote it, convert it with covey import.")
         path = path.parent
     while True:
         candidates = [child for child in path.glob("checkpoint_*") if _number(child) >= 0]
@@ -179,7 +181,7 @@ def _saved_at(checkpoint: Path) -> float:
 
 def _why_no_checkpoint(path: Path, holding: str) -> str:
     if any(path.glob("*.pkl")) and not (path / MANIFEST).exists():
-        return f"{path} looks like one of Ray's pickled checkpoints, which covey cannot read. Train again with covey."
+        return f"{path} looks like one of Ray's pickled checkpoints. If RLlib wrote it, convert it with covey import."
     if (path / MANIFEST).exists() and holding in _listed_files(path):
         return f"{path} is damaged: {holding} is missing."
     if any(path.glob("*/checkpoint_*")):

@@ -7,10 +7,11 @@ import re
 from covey.algorithms import BC, Algorithm, CustomAlgorithm
 from covey.algorithms.base import Job, config_of
 from covey.common.errors import ConfigError, CoveyError, OptionError
-from covey.common.nested import Config
+from covey.common.nested import Config, merged
 from covey.common.wording import listed
 from covey.experiment.protocol import TrialKind
 from covey.report.text import RESULT_KEYS
+from covey.rl.checkpoint import KEPT_NETWORK
 from covey.rl.settings import Settings
 from covey.trials.catalogue import ALGORITHMS
 from covey.trials.dialect import ADJUSTABLE, Dialect
@@ -27,7 +28,7 @@ _OF_RUN = frozenset(
         *("env", "env_config", "horizon", "seed", "num_workers", "warm_start", "multiagent", "info_metrics"),
         *("evaluation_interval", "evaluation_duration", "evaluation_config", "evaluation_same_episodes"),
         *("evaluation_num_workers", "num_gpus", "constraints", PLANNED_STEPS, ITERATION_STEPS),
-        *("correct", "correct_scale", "estimate_interval"),
+        *("correct", "correct_scale", "estimate_interval", KEPT_NETWORK),
     }
 )
 # The settings that decide which weights there are, or what a checkpoint holds for each step.
@@ -117,7 +118,8 @@ class PlainDialect(Dialect):
             of_run["num_workers"] = 0  # or the default would be reported as a setting without effect
         if config.get("constraints"):
             of_run["constraint_ramp_steps"] = max(1, int(RAMP_SHARE * job.steps))
-        return config_of(self.algorithm(config), job) | of_run
+        kept_network = of_run.pop(KEPT_NETWORK, {})
+        return merged(config_of(self.algorithm(config), job), kept_network) | of_run
 
     def settings(self, config: Config) -> tuple[Settings, list[str]]:
         try:

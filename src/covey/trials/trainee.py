@@ -13,7 +13,7 @@ from covey.experiment.runner import lent_cpus
 from covey.experiment.site import new_backend
 from covey.placement.demand import Grant
 from covey.placement.machine import is_local_mode
-from covey.rl.checkpoint import Stored, read_checkpoint
+from covey.rl.checkpoint import KEPT_NETWORK, Stored, read_checkpoint
 from covey.rl.sampling.recipe import UserObserver
 from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
@@ -60,6 +60,7 @@ class AlgorithmTrainee:
 
     def _take_up(self, config: Config, context: TrialContext) -> tuple[Settings, Stored | None]:
         self._config = self._dialect.full_config(config)
+        self._kept_network = config.get(KEPT_NETWORK)
         settings, _ = self._dialect.settings(config)
         if context.is_guarded:
             settings = dataclasses.replace(settings, isolate_workers=True)
@@ -98,6 +99,8 @@ class AlgorithmTrainee:
 
     def save(self, folder: Path) -> None:
         about = {"config": values.encode(self._config), "kept_defaults": self._kept_defaults}
+        if self._kept_network:
+            about[KEPT_NETWORK] = self._kept_network
 
         def fill(partial: Path) -> None:
             state = self._trainer.save(partial)

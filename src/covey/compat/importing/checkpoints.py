@@ -78,7 +78,9 @@ def convert(
             trained = sb3.read_model(path, normalizer, env, env_config or {})
         elif found := find_rays(path):
             if vec_normalize is not None:
-                raise ConfigError("A VecNormalize file is for Stable-Baselines3. RLlib's checkpoints hold their filter.")
+                raise ConfigError(
+                    "A VecNormalize file is for Stable-Baselines3. RLlib's checkpoints hold their filter."
+                )
             trained = read_rays(found.folder, policy_id or found.policy_id, squash_mean)
         else:
             raise StorageError(why_not_rays(path))
@@ -114,7 +116,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def in_coveys_format(checkpoint: Any) -> Any:
-    """For a checkpoint that Ray wrote, an imported copy that lasts as long as this process. Else `checkpoint` itself."""
+    """For a checkpoint that Ray wrote, an imported copy that lasts as long as this process. Else `checkpoint`."""
     if not (isinstance(checkpoint, str | os.PathLike) and find_rays(Path(checkpoint).expanduser())):
         return checkpoint
     room = tempfile.mkdtemp(prefix="covey-import-")

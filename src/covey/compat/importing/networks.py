@@ -168,7 +168,7 @@ def policy_with_value(policy: Stack, value: Stack, is_shared: bool, log_std: Arr
 def q_network(
     advantage: Stack, stream: Sequence[Layer] = (), value_stream: Sequence[Layer] = (), atoms: Config | None = None
 ) -> Network:
-    """The ReLU layers of `stream` come before the head. A `value_stream` ends with its own head, and makes it dueling."""
+    """The ReLU layers of `stream` come before the head. A `value_stream`, with its own head, makes it dueling."""
     weights = advantage.body_weights("policy") | _numbered("advantage.hidden", stream)
     weights |= _named("advantage.head", advantage.head)
     if value_stream:
@@ -199,7 +199,9 @@ def soft_actor(actor: Stack, critics: Sequence[Stack], log_alpha: float) -> Netw
 def deterministic_actor(actor: Stack, critics: Sequence[Stack]) -> Network:
     """TD3's and DDPG's, with `critics` as for `soft_actor`."""
     critics = critics[:2]
-    model = {name: value for name, value in actor.options().items() if name not in ("fcnet_hiddens", "fcnet_activation")}
+    model = {
+        name: value for name, value in actor.options().items() if name not in ("fcnet_hiddens", "fcnet_activation")
+    }
     options: Config = {"model": model, "twin_q": len(critics) != 1, "normalize_values": False}
     for role, stack in (("actor", actor), ("critic", critics[0] if critics else actor)):
         options |= {f"{role}_hiddens": _widths(stack.hidden), f"{role}_hidden_activation": stack.activation}

@@ -22,7 +22,7 @@ class Network(NamedTuple):
 class Filter(NamedTuple):
     """An observation's numbers become (x - mean) / divisor, within `clip`."""
 
-    count: Doubles
+    counts: Doubles
     mean: Doubles
     divisor: Doubles  # infinite for a number that is to read 0
     clip: float | None

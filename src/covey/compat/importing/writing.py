@@ -34,9 +34,7 @@ def write_trained(trained: Trained, folder: Path) -> list[str]:
     shapes = {name: _shaping_options(policy) for name, policy in trained.policies.items()}
     shared = _in_common(list(shapes.values()))
     config, dropped = _with_learning_options(spec, merged(configs.default_config(spec), shared), trained.learning)
-    trainers = {
-        name: _trainer(spec, merged(config, shapes[name]), policy) for name, policy in trained.policies.items()
-    }
+    trainers = {name: _trainer(spec, merged(config, shapes[name]), policy) for name, policy in trained.policies.items()}
     has_critics = all(policy.network.has_critic for policy in trained.policies.values())
     counters = Counters(trained.iterations, 0, trained.env_steps, trained.agent_steps or trained.env_steps)
     if not has_critics:  # the wait for a new critic is counted from step 0
@@ -76,7 +74,7 @@ def write_trained(trained: Trained, folder: Path) -> list[str]:
 
 def _shaping_options(policy: TrainedPolicy) -> Config:
     """All the settings that decide which action its weights give."""
-    options = policy.network.options | {
+    options: Config = policy.network.options | {
         "normalize_actions": policy.normalize_actions,
         "clip_actions": policy.clip_actions,
         "observation_filter": "MeanStdFilter" if policy.filter else "NoFilter",
@@ -147,7 +145,7 @@ def _trainer(spec: AlgorithmSpec, config: Config, policy: TrainedPolicy) -> Poli
 
 def _moments(given: Filter) -> Doubles:
     """Those for which `moments.divisor` gives the filter's."""
-    count = np.maximum(given.count, 2)
+    count = np.maximum(given.counts, 2)
     spread = np.where(np.isinf(given.divisor), 0, np.maximum(given.divisor - moments.DIVISOR_MARGIN, 1e-30))
     return np.array([count, given.mean, spread**2 * (count - 1)], np.float64)
 

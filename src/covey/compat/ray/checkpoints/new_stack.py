@@ -73,7 +73,9 @@ def _original_space(stored: Any, has_agents: bool) -> SpaceData:
     each = attributes(stored)["spaces"].values() if has_agents else [stored]
     first, *others = (described(unpickled_space(space)) for space in each)
     if any(other != first for other in others):
-        raise RefusedError(f"it has {_FLATTEN} for agents with different spaces, and only code says whose policy is which")
+        raise RefusedError(
+            f"it has {_FLATTEN} for agents with different spaces, and only code says whose policy is which"
+        )
     return first
 
 
@@ -110,7 +112,9 @@ def read_module(folder: Path, config: Config, connectors: Connectors, squash_mea
     own_filter: Filter | None = None
     if state := connectors.filter_state:
         own_filter = shared.read_filter(state, state["running_stats"][0], seen)
-    return TrainedPolicy(observations, actions, network, config["normalize_actions"], config["clip_actions"], own_filter)
+    return TrainedPolicy(
+        observations, actions, network, config["normalize_actions"], config["clip_actions"], own_filter
+    )
 
 
 @dataclass(frozen=True)

@@ -62,17 +62,21 @@ def read_policy(state: dict[str, Any], workers_filter: Any) -> TrainedPolicy:
         raise RefusedError(f"it has the connector {name}")
 
     observations = _observation_space(spec["observation_space"])
-    actions = described_actions(_space(spec["action_space"]["space"]))
+    actions = described_actions(_space(spec["action_space"]))
     shared.require_scalable(actions, config)
     weights = StateDict(state["weights"])
     network = _READERS.get(algorithm, _policy_with_value)(weights, config, observations, actions)
     weights.require_all_taken()
     own_filter = _filter(config, connectors, workers_filter, observations)
-    return TrainedPolicy(observations, actions, network, config["normalize_actions"], config["clip_actions"], own_filter)
+    return TrainedPolicy(
+        observations, actions, network, config["normalize_actions"], config["clip_actions"], own_filter
+    )
 
 
 def _space(stored: dict[str, Any]) -> spaces.Space[Any]:
     match stored["space"]:
+        case dict():  # some are wrapped once more
+            return _space(stored["space"])
         case "box":
             low, high = shared.stored_array(stored["low"]), shared.stored_array(stored["high"])
             return spaces.Box(low, high, dtype=np.dtype(stored["dtype"]).type)
@@ -92,8 +96,8 @@ def _space(stored: dict[str, Any]) -> spaces.Space[Any]:
 
 
 def _observation_space(stored: dict[str, Any]) -> SpaceData:
-    processed = described(_space(stored["space"]))
-    original = described(_space(stored["original_space"]["space"])) if "original_space" in stored else processed
+    processed = described(_space(stored))
+    original = described(_space(stored["original_space"])) if "original_space" in stored else processed
     has_ram = any(leaf.get("shape") == RAM_SHAPE for _, leaf in leaves(original))
     if has_ram or value_count(original) != value_count(processed):
         raise RefusedError("its observations have the shape of an Atari's, so they went through RLlib's preprocessor")
@@ -122,7 +126,9 @@ def _dense(layers: list[Layer], head: Layer, model: Config) -> Stack:
     """A FullyConnectedNetwork has one activation for both of its lists of layers."""
     count = len(model["fcnet_hiddens"])
     activation = activation_named(model["fcnet_activation" if count else "post_fcnet_activation"])
-    return Stack(hidden=layers[:count], post=layers[count:], head=head, activation=activation, post_activation=activation)
+    return Stack(
+        hidden=layers[:count], post=layers[count:], head=head, activation=activation, post_activation=activation
+    )
 
 
 def _stack(weights: StateDict, prefix: str, head: Layer, model: Config, space: SpaceData) -> Stack:
@@ -211,7 +217,9 @@ def _q_network(weights: StateDict, config: Config, observations: SpaceData, acti
 
 def _soft_actor(weights: StateDict, config: Config, observations: SpaceData, actions: SpaceData) -> Network:
     if actions["kind"] == "Box" and (config.get("use_beta_distribution") or not config["normalize_actions"]):
-        raise RefusedError("it has _use_beta_distribution or normalize_actions=False, so tanh does not bound its actions")
+        raise RefusedError(
+            "it has _use_beta_distribution or normalize_actions=False, so tanh does not bound its actions"
+        )
 
     def stack(name: str, key: str) -> Stack:
         weights.drop(f"{name}._value_branch")

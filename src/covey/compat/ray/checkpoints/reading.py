@@ -13,7 +13,7 @@ from covey.compat.ray.checkpoints import new_stack, old_stack
 from covey.compat.ray.checkpoints.shared import as_data, options_of, read_file
 from covey.store.names import MANIFEST
 
-_ALGORITHM_STATE, _POLICY_STATE, _ABOUT = "algorithm_state.pkl", "policy_state.pkl", "rllib_checkpoint.json"
+_ALGORITHM_STATE, POLICY_STATE, _ABOUT = "algorithm_state.pkl", "policy_state.pkl", "rllib_checkpoint.json"
 _MODULES = "learner_group", "learner", "rl_module"
 _FIRST_NEW_STACK = 2, 40
 _ALGORITHMS = {"PPO", "A2C", "A3C", "PG", "IMPALA", "APPO", "DQN", "SAC", "TD3", "DDPG"}
@@ -33,7 +33,10 @@ _LEARNING = {
         )
     },
 }
-_OF_PPO = {"sgd_minibatch_size": ("minibatch_size", "sgd_minibatch_size"), "num_sgd_iter": ("num_epochs", "num_sgd_iter")}
+_OF_PPO = {
+    "sgd_minibatch_size": ("minibatch_size", "sgd_minibatch_size"),
+    "num_sgd_iter": ("num_epochs", "num_sgd_iter"),
+}
 _DEPRECATED = -1  # what RLlib leaves under an option's old name
 
 
@@ -54,7 +57,7 @@ def find_rays(path: Path) -> Found | None:
             root = folder.parents[len(inside) - 1] if inside else path
             if any(root.glob("algorithm_state.*")) and path.is_dir() and not (root / MANIFEST).exists():
                 return Found(root, policy_id if inside else None)
-    return Found(path, None) if (path / _POLICY_STATE).is_file() else None
+    return Found(path, None) if (path / POLICY_STATE).is_file() else None
 
 
 def why_not_rays(path: Path) -> str:
@@ -86,18 +89,20 @@ def _policy_folders(parent: Path, policy_id: str | None) -> dict[str, Path]:
         return folders
     if policy_id not in folders:
         held = listed(map(repr, folders))
-        raise ConfigError(f"This checkpoint has no policy {policy_id!r}.{suggestion(policy_id, folders)} It has {held}.")
+        raise ConfigError(
+            f"This checkpoint has no policy {policy_id!r}.{suggestion(policy_id, folders)} It has {held}."
+        )
     return {policy_id: folders[policy_id]}
 
 
 def _read_old_stack(folder: Path, library: str, policy_id: str | None) -> Trained:
     state: dict[str, Any] = {}
-    if (folder / _POLICY_STATE).is_file():
+    if (folder / POLICY_STATE).is_file():
         folders = {policy_id or "default_policy": folder}
     else:
         state, folders = read_file(folder / _ALGORITHM_STATE), _policy_folders(folder / "policies", policy_id)
     worker, counters = state.get("worker", {}), state.get("counters", {})
-    stored = {name: read_file(own / _POLICY_STATE) for name, own in folders.items()}
+    stored = {name: read_file(own / POLICY_STATE) for name, own in folders.items()}
     learners = {name: own for name, own in stored.items() if own.get("weights")}
     policies = {name: old_stack.read_policy(own, worker.get("filters", {}).get(name)) for name, own in learners.items()}
     _require_some(policies)

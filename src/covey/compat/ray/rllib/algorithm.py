@@ -16,7 +16,8 @@ from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
-from covey.compat.ray.rllib import estimators, names, own_steps, resources, stored_config
+from covey.compat.importing.checkpoints import in_coveys_format
+from covey.compat.ray.rllib import estimators, kept_network, names, own_steps, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
@@ -39,7 +40,7 @@ from covey.envs.source import env_name
 from covey.experiment.protocol import TrialKind
 from covey.placement.feasibility import require_feasible
 from covey.placement.machine import current_machine
-from covey.rl.checkpoint import Stored, read_checkpoint
+from covey.rl.checkpoint import KEPT_NETWORK, Stored, read_checkpoint
 from covey.rl.sampling.resources import Resources
 from covey.rl.settings import Settings
 from covey.rl.streams import draw_seed
@@ -90,6 +91,7 @@ class Algorithm(PolicyMethods, Trainable):
             given["seed"] = draw_seed()
         self._chosen = config._chosen if isinstance(config, AlgorithmConfig) else dialect_of(table).chosen(given)
         self._kept_defaults: Config = {}  # those of a checkpoint that have changed since its run began
+        self._kept_network: Config = {}  # the options that an imported checkpoint's weights need
         self._running: Trainer | None = None
         self._policies, self._policy_changes, self._lacking = {}, PolicyChanges(), {}
         self._lent, self._tasks, self.metrics = {}, dict[str, Any](), MetricsLogger()
@@ -208,7 +210,7 @@ class Algorithm(PolicyMethods, Trainable):
         It can act at once. No env is made and no process started until it trains or evaluates. With `policy_ids`,
         the other policies are removed.
         """
-        stored = read_checkpoint(chosen_checkpoint(checkpoint))
+        stored = read_checkpoint(chosen_checkpoint(in_coveys_format(checkpoint)))
         state = stored.state
         if state["algorithm"] not in names.ALGORITHMS:
             raise StorageError(f"{checkpoint} is a checkpoint of {state['algorithm']}. Upgrade covey to open it.")
@@ -426,6 +428,8 @@ class Algorithm(PolicyMethods, Trainable):
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
         ours = {"config": values.encode(config.to_dict()), "kept_defaults": self._kept_defaults}
+        if self._kept_network:
+            ours[KEPT_NETWORK] = self._kept_network
         logged = self.metrics.save()
         if logged:
             ours["metrics"] = logged
@@ -456,7 +460,8 @@ class Algorithm(PolicyMethods, Trainable):
 
     def restore(self, checkpoint_path: str | os.PathLike[str]) -> None:
         """Take on a checkpoint's weights, optimiser, counters and episodes. This algorithm's options stay."""
-        super().restore(locate_checkpoint(checkpoint_to_train_on(checkpoint_path), holding=STATE))
+        folder = checkpoint_to_train_on(in_coveys_format(checkpoint_path))
+        super().restore(locate_checkpoint(folder, holding=STATE))
         self._result_log.close()
         self._logdir = self._own_logdir()  # the old one may hold later iterations
         if self._awaits_checkpoint:
@@ -473,10 +478,11 @@ class Algorithm(PolicyMethods, Trainable):
         return super()._checkpoint_argument(folder, returned)
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        state = (stored := read_checkpoint(checkpoint)).state
+        state = (stored := read_checkpoint(in_coveys_format(checkpoint))).state
         self._require_own(state["algorithm"])
         self._restored_config = state["config"]
         self._keep_defaults(state["kept_defaults"])
+        self._keep_network(stored)
         self.metrics.load(state.get("metrics", []))
         self._counters = collections.defaultdict(int, values.decode(state.get("own_counters", {})))
         self._tasks.clear()  # in place, since workers that are yet to start are told it
@@ -500,10 +506,19 @@ class Algorithm(PolicyMethods, Trainable):
         self._kept_defaults = {name: value for name, value in kept.items() if name not in chosen}
         if differing - chosen:
             defaults.tell(config, self._kept_defaults)
-            self._configure(spellings_of(config).applied_to(defaults.replace(config, self._kept_defaults)))
-            if self._running:
-                self._running.close()
-                self._running = None
+            self._start_over(defaults.replace(config, self._kept_defaults))
+
+    def _keep_network(self, stored: Stored) -> None:
+        self._kept_network = stored.state.get(KEPT_NETWORK, {})
+        if self._kept_network and (option := kept_network.difference(self._table().spec, self._settings, stored)):
+            notify(f"The checkpoint's imported weights need another {option} than this config gives, so it takes that.")
+            self._start_over(kept_network.with_network(self._base_config, self._kept_network))
+
+    def _start_over(self, config: Config) -> None:
+        self._configure(spellings_of(self._base_config).applied_to(config))
+        if self._running:
+            self._running.close()
+            self._running = None
 
     def cleanup(self) -> None:
         self._result_log.close()

@@ -117,9 +117,10 @@ def _with_goal_of_choosers(tune: TuneConfig, searcher: Any, scheduler: Any) -> T
 def _start(given: str | os.PathLike[str], kind: TrialKind) -> Path:
     """The checkpoint that `restore` stands for."""
     if kind.default_metric:
+        from covey.compat.importing.checkpoints import in_coveys_format
         from covey.trials.folders import checkpoint_to_train_on
 
-        return locate_checkpoint(checkpoint_to_train_on(given))
+        return locate_checkpoint(checkpoint_to_train_on(in_coveys_format(given)))
     if kind.saves_on_request:
         return locate_checkpoint(given)
     return existing_path(given).resolve()

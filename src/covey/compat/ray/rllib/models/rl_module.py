@@ -11,6 +11,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from covey.common.errors import ConfigError
+from covey.compat.importing.checkpoints import in_coveys_format
 from covey.compat.ray.rllib.models import module_distributions
 from covey.compat.ray.rllib.models.torch_policy import TorchPolicy
 from covey.compat.ray.rllib.policy.sample_batch import Columns
@@ -211,7 +212,8 @@ def as_module(policy: TorchPolicy) -> Any:
 
 def from_checkpoint(path: str | os.PathLike[str]) -> Any:
     checkpoint, *rest = re.split(_INSIDE_CHECKPOINT, os.fspath(path))
-    stored, wanted = read_checkpoint(chosen_checkpoint(checkpoint)), rest[-1].strip("/\\") if rest else ""
+    stored = read_checkpoint(chosen_checkpoint(in_coveys_format(checkpoint)))
+    wanted = rest[-1].strip("/\\") if rest else ""
     if wanted:
         return as_module(TorchPolicy(stored_policy(stored, stored.policy_name(wanted))))
     return MultiRLModule(

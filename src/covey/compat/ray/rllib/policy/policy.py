@@ -12,7 +12,9 @@ from typing import Any
 
 from covey.common.arrays import Array, Floats
 from covey.common.errors import ConfigError
+from covey.compat.importing.checkpoints import in_coveys_format
 from covey.compat.ray import ray_names
+from covey.compat.ray.checkpoints.reading import POLICY_STATE
 from covey.compat.ray.rllib.absent import NO_OWN_TRAINING
 from covey.compat.ray.rllib.policy import likelihoods
 from covey.compat.ray.rllib.stand_ins import attention_state
@@ -60,8 +62,9 @@ class Policy:
         """As in RLlib: a dict by id, or one policy for CHECKPOINT/policies/ID and for an exported one."""
         if (path := Path(checkpoint)).parent.name == "policies" and not path.exists():
             return Policy.from_checkpoint(path.parent.parent, [path.name])[path.name]
-        stored = read_checkpoint(chosen_checkpoint(checkpoint))
-        if "exported_policy" in stored.manifest and not policy_ids:
+        stored = read_checkpoint(chosen_checkpoint(in_coveys_format(checkpoint)))
+        is_single = "exported_policy" in stored.manifest or (path / POLICY_STATE).is_file()
+        if is_single and not policy_ids:
             return _loaded(stored, stored.policy_name(None))
         names = map(stored.policy_name, policy_ids or stored.state["policies"])
         return {name: _loaded(stored, name) for name in names}
