@@ -298,9 +298,10 @@ def test_restore_goes_on_with_a_checkpoint_that_ray_wrote(local_mode):
 @pytest.mark.parametrize("name", [name for name in CASES if "agents" not in name])
 def test_every_imported_algorithm_trains_on(name, local_mode):
     case = Case(name)
-    algorithm = Algorithm.from_checkpoint(
-        case.imported() if case.options else case.path, min_sample_timesteps_per_iteration=1600
-    )
+    changes = {"min_sample_timesteps_per_iteration": 200}
+    if case.record["algorithm"] in ("DQN", "SAC", "TD3", "DDPG"):
+        changes["num_steps_sampled_before_learning_starts"] = 100
+    algorithm = Algorithm.from_checkpoint(case.imported() if case.options else case.path, **changes)
     assert type(algorithm).__name__ == case.record["algorithm"]
     start = algorithm.get_weights()["default_policy"]
     algorithm.train()

@@ -59,6 +59,7 @@ def shake(policy, is_raw):
             weight.data[:, 2] /= 60
 
 
+@torch.no_grad()
 def answers(model, normalizer, seen):
     found = {"actions": []}
     for observation in seen:

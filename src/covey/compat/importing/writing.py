@@ -32,8 +32,9 @@ def write_trained(trained: Trained, folder: Path) -> list[str]:
     """Returns a sentence for each thing that does not carry over."""
     spec = spec_named(trained.algorithm)
     shapes = {name: _shaping_options(policy) for name, policy in trained.policies.items()}
+    defaults = configs.default_config(spec) | {"seed": 0}  # a stored config always has one
     shared = _in_common(list(shapes.values()))
-    config, dropped = _with_learning_options(spec, merged(configs.default_config(spec), shared), trained.learning)
+    config, dropped = _with_learning_options(spec, merged(defaults, shared), trained.learning)
     trainers = {name: _trainer(spec, merged(config, shapes[name]), policy) for name, policy in trained.policies.items()}
     has_critics = all(policy.network.has_critic for policy in trained.policies.values())
     counters = Counters(trained.iterations, 0, trained.env_steps, trained.agent_steps or trained.env_steps)
@@ -122,7 +123,7 @@ def _trainer(spec: AlgorithmSpec, config: Config, policy: TrainedPolicy) -> Poli
         if not np.isfinite(weight).all():
             raise RefusedError(f"its weights for {name} are not finite, so its training had diverged")
     try:
-        settings = configs.settings_from(spec, config | {"seed": 0})
+        settings = configs.settings_from(spec, config)
         description = spec.describe_policy(settings, PolicySpaces(policy.observation_space, policy.action_space))
         trainer = spec.new_trainer(settings, description, Resources(1, None))
         weights = policy.network.weights

@@ -29,6 +29,7 @@ _LEARNING = {
         for name in (
             *("gamma", "lr", "lr_schedule", "grad_clip", "explore", "clip_rewards", "horizon", "use_gae", "use_critic"),
             *("clip_param", "kl_coeff", "kl_target", "entropy_coeff", "entropy_coeff_schedule", "vf_loss_coeff"),
+            "seed",
             *("tau", "n_step", "double_q", "target_network_update_freq", "actor_lr", "critic_lr", "policy_delay"),
         )
     },
