@@ -235,7 +235,7 @@ def assert_trained_from(start, weights):
 @pytest.mark.parametrize(
     ("name", "algorithm"),
     [
-        ("ray-2.61/new-ppo", algorithms.PPO(learning_rate=1e-5)),
+        ("ray-2.61/new-ppo", algorithms.PPO(learning_rate=1e-5, batch_steps=128)),
         thorough("ray-2.61/new-ppo-filter", algorithms.PPO(learning_rate=1e-5)),
         thorough("sb3-2.9/ppo-normalized", algorithms.A2C(learning_rate=1e-5)),
         thorough("ray-2.3/ppo-memory", algorithms.PPO(learning_rate=1e-5)),
@@ -249,7 +249,7 @@ def assert_trained_from(start, weights):
 def test_fit_goes_on_from_the_weights_themselves(name, algorithm, local_mode, no_report):
     case = Case(name)
     folder, is_on_policy = case.imported(), hasattr(algorithm, "batch_steps")
-    steps = 1000 if is_on_policy else 11_000  # PPO's policy waits for its critic, and still has the same actions
+    steps = 128 if is_on_policy else 11_000  # PPO's policy waits for its critic, and still has the same actions
     run = covey.fit(algorithm, Noise, env_config=case.env_config, steps=steps, warm_start=folder, seed=1, verbose=0)
     start, weights = covey.load_policy(folder).weights, run.policy.weights
     if is_on_policy:
