@@ -201,12 +201,14 @@ def test_tensors_come_out_of_torchs_file_as_they_went_in():
         np.testing.assert_array_equal(found[name], tensor.numpy(), strict=True)
 
 
-def test_damaged_and_other_files_are_named():
+def test_damaged_and_other_files_are_named(local_mode):
     case = Case("ray-2.3/ppo")
     with pytest.raises(covey.StorageError, match=r"Give one of those in it, such as .*checkpoint_000001"):
         covey.import_checkpoint(case.path.parent, "out")
     with pytest.raises(covey.StorageError, match="convert it with covey import"):
         covey.load_policy(case.path)
+    with pytest.raises(covey.ConfigError, match="convert it with covey import"):
+        covey.fit(algorithms.PPO(), Noise, env_config=case.env_config, steps=9, warm_start=case.path, verbose=0)
     with pytest.raises(covey.StorageError, match="exists, and is left alone"):
         covey.import_checkpoint(case.path, case.path.parent)
     file = case.path / "policies/default_policy/policy_state.pkl"

@@ -25,10 +25,16 @@ def is_checkpoint(given: Any) -> bool:
     )
 
 
+def _is_another_librarys(path: Path) -> bool:
+    return (path.suffix == ".zip" and path.is_file()) or (path / "algorithm_state.pkl").is_file()
+
+
 def find_teacher(settings: Settings) -> Teacher:
     given = settings.warm_start
     if is_checkpoint(given):
         return read_checkpoint(given)
+    if isinstance(given, str | os.PathLike) and _is_another_librarys(Path(given).expanduser()):
+        raise ConfigError(f"If {given} is RLlib's or Stable-Baselines3's checkpoint, convert it with covey import.")
     is_code = isinstance(given, str) and ("." in given or ":" in given) and not is_file_name(given)
     if isinstance(given, str | os.PathLike | list | tuple) and not is_code:
         return DataSet.of(given, settings, "warm_start")

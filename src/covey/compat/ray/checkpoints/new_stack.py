@@ -32,7 +32,8 @@ _FLATTEN, _FILTER = "FlattenObservations", "MeanStdFilter"
 class Connectors:
     """What happens to an observation before a module gets it."""
 
-    original_space: SpaceData | None = None  # if that is flattened
+    original_space: SpaceData | None = None  # if a connector changes it
+    is_flattened: bool = False
     filter_state: dict[str, Any] | None = None
 
 
@@ -59,14 +60,15 @@ def read_connectors(runner: Path, config: Config, has_agents: bool) -> Connector
     if _FLATTEN in found:
         if found[_FLATTEN].get("keys_to_remove") or found[_FLATTEN].get("agent_ids"):
             raise RefusedError(f"its {_FLATTEN} has keys_to_remove or agent_ids")
-        original_space = _original_space(arguments[0], has_agents)
     if _FILTER in found:
         if has_agents:
             raise RefusedError(f"its {_FILTER} has statistics for each agent, and covey's are for each policy")
         if _FLATTEN in found and list(found).index(_FILTER) < list(found).index(_FLATTEN):
             raise RefusedError(f"its {_FILTER} comes before its {_FLATTEN}")
         filter_state = shared.read_file(folder / _FILTER / "state.pkl")[None]
-    return Connectors(original_space, filter_state)
+    if _FLATTEN in found or _FILTER in found:
+        original_space = _original_space(arguments[0], has_agents)
+    return Connectors(original_space, _FLATTEN in found, filter_state)
 
 
 def _original_space(stored: Any, has_agents: bool) -> SpaceData:
@@ -111,7 +113,9 @@ def read_module(folder: Path, config: Config, connectors: Connectors, squash_mea
     weights.require_all_taken()
     own_filter: Filter | None = None
     if state := connectors.filter_state:
-        own_filter = shared.read_filter(state, state["running_stats"][0], seen)
+        own_filter = shared.read_filter(
+            state, state["running_stats"][0], seen if connectors.is_flattened else observations
+        )
     return TrainedPolicy(
         observations, actions, network, config["normalize_actions"], config["clip_actions"], own_filter
     )
