@@ -57,9 +57,8 @@ def read_connectors(runner: Path, config: Config, has_agents: bool) -> Connector
             raise RefusedError(f"it has the connector {name}")
         found[name] = options
     original_space = filter_state = None
-    if _FLATTEN in found:
-        if found[_FLATTEN].get("keys_to_remove") or found[_FLATTEN].get("agent_ids"):
-            raise RefusedError(f"its {_FLATTEN} has keys_to_remove or agent_ids")
+    if any(found.get(_FLATTEN, {}).get(option) for option in ("keys_to_remove", "agent_ids")):
+        raise RefusedError(f"its {_FLATTEN} has keys_to_remove or agent_ids")
     if _FILTER in found:
         if has_agents:
             raise RefusedError(f"its {_FILTER} has statistics for each agent, and covey's are for each policy")
