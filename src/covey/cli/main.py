@@ -87,7 +87,7 @@ def scan(
         bool, typer.Option("--all", help="List every use of what works, not just the first.")
     ] = False,
 ) -> None:
-    """Read a Ray project without running it, and say whether it runs (exit 0), stops (1) or cannot be told (3)."""
+    """Read a Ray project without running it, and give a verdict: runs (exit 0), stops (1) or cannot tell (3)."""
     from covey.compat.ray.scan import report
 
     raise typer.Exit(report.show(path, everything))

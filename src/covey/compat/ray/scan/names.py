@@ -12,7 +12,7 @@ from covey.common.installed_ray import ray_spec
 from covey.common.wording import suggestion
 from covey.compat.ray import lacking, tune
 from covey.compat.ray.ray_names import table
-from covey.compat.ray.ray_names.placeholder import Placeholder
+from covey.compat.ray.ray_names.placeholder import ConstantPlaceholder, Placeholder
 from covey.compat.ray.rllib.models.specs import REFUSED_FIELDS, RLModuleSpec, is_stock
 from covey.compat.ray.rllib.names import known_name
 from covey.compat.ray.rllib.utils.annotations import override
@@ -93,7 +93,9 @@ def _is_only_named(objects: Objects, node: ast.AST, dotted: str) -> bool:
             case ast.Call(ast.Name("isinstance" | "issubclass")):
                 return table.is_tensorflow(dotted)
             case ast.Call(ast.Name("print")) | ast.Compare(ops=[ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()]):
-                return above is objects.origins.project.parents[start] and not dotted.rpartition(".")[2].isupper()
+                value = ray_value(dotted)[1]  # a constant refuses even these
+                is_harmless = isinstance(value, Placeholder) and not isinstance(value, ConstantPlaceholder)
+                return is_harmless and above is objects.origins.project.parents[start]
             case ast.Call(function):
                 return function is not node and any(one is override for one in objects.of(function))
         node = above
