@@ -257,6 +257,8 @@ def test_fit_goes_on_from_the_weights_themselves(name, algorithm, local_mode, no
     if is_on_policy:
         assert weights.keys() == start.keys()
         assert all(np.abs(weights[key] - start[key]).max() < 0.2 for key in start if not key.startswith("value"))
+        if "policy.hidden0.weight" in start:  # else the critic moves the layers that it shares
+            case.assert_same_actions(run.policy.act)
         assert np.corrcoef(weights["value.head.weight"], start["value.head.weight"])[0, 1] > 0.8
     else:
         assert_trained_from(start, weights)

@@ -14,7 +14,7 @@ from covey.common.notices import notify
 from covey.envs.scripted import Script
 from covey.rl.agents.lineup import Lineup, Seating
 from covey.rl.algorithm import PolicyTrainer
-from covey.rl.checkpoint import Stored, stored_policy
+from covey.rl.checkpoint import KEPT_NETWORK, Stored, stored_policy
 from covey.rl.data import moments
 from covey.rl.data.steps import Steps
 from covey.rl.learner import Learner
@@ -107,7 +107,8 @@ def _take_weights(stored: Stored, name: str, policy: PolicyTrainer[Any, Any]) ->
     if difference:
         return False
     filter_moments = resizing.resized_moments(trained, teacher, state["filter"])
-    if state.get("data"):  # the filter is a data set's, and the weights have never seen it move
+    # Weights have never seen a data set's filter move. Imported ones were measured to train on better with theirs held.
+    if state.get("data") or KEPT_NETWORK in stored.state:
         filter_moments = moments.settled(filter_moments)
     _start(policy, state["learner"]["weights"], filter_moments)
     return True
