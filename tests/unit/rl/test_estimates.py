@@ -152,6 +152,19 @@ def test_a_log_whose_steps_are_too_far_apart_to_follow_gets_no_number():
     assert "too far apart" in Estimator(sample).estimate(as_actions(np.ones(len(times)))).obstacle
 
 
+def test_a_policy_that_drains_a_tank_below_any_logged_level_gets_no_number():
+    rng, level, steps = np.random.default_rng(0), np.full(100, 0.6), []
+    for _ in range(40):
+        pumps = np.where(rng.random(100) < 0.2, rng.integers(2, size=100), level < 0.6)
+        steps.append(np.column_stack([level, pumps]))
+        level = level + 0.1 * pumps - rng.uniform(0.03, 0.07, 100)
+    levels, pumps = np.stack(steps, axis=1).reshape(-1, 2).T
+    times = np.tile(np.arange(40), 100)
+    estimator = Estimator(Sample(np.float32(levels[:, None]), as_actions(pumps), -pumps, times * np.nan, times))
+    assert not estimator.estimate(as_actions(0 * pumps)).methods
+    assert estimator.estimate(as_actions(levels < 0.55)).methods[FITTED_Q].gain.low > 0
+
+
 def test_the_units_of_rewards_and_observations_do_not_matter():
     _, table, _, policy = drawn_case(3)
     stock = stock_log(2, 0.4, 60, seed=0)

@@ -19,6 +19,7 @@ class Weights(NamedTuple):
     factors: tuple[Any, ...]  # sparse matrices, whose product is (steps, logged steps)
     is_known: Array  # whether any does
     squared_distances: Doubles  # their mean, from the step to those. The observations' variance is the unit
+    offsets: Doubles  # from the step to their centre, with a column for each feature
 
     def average(self, targets: Doubles) -> Doubles:
         for factor in reversed(self.factors):
@@ -83,7 +84,7 @@ class Table:
         cells = positions(self._pairs, self._paired(actions))
         rows = np.flatnonzero(cells != UNKNOWN)
         picks = csr_array((np.ones(len(rows)), (rows, cells[rows])), shape=(len(cells), len(self._pairs)))
-        return Weights((picks, self._means), cells != UNKNOWN, np.zeros(len(cells)))
+        return Weights((picks, self._means), cells != UNKNOWN, np.zeros(len(cells)), np.zeros((len(cells), 1)))
 
     def residuals(self, targets: Doubles) -> Doubles:
         inflation = np.where(self.sizes > 1, self.sizes / (self.sizes - 1).clip(min=1), 0)

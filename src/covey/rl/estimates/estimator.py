@@ -16,7 +16,7 @@ from covey.rl.estimates.importance import Importance
 from covey.rl.estimates.neighbours import Neighbours, feature_scales
 from covey.rl.estimates.sample import Actions, Sample
 
-MOST_BLUR = 1.0
+MOST_BLUR, MOST_PULL = 1.0, 0.1
 MOST_UNFINISHED = 0.05  # of the policy's episodes
 LEAST_COVERAGE = 0.9
 FEWEST_EPISODES = 10
@@ -44,6 +44,17 @@ class _Uncertain:
         freedom = min(count - 1, 2 * variance**2 / unsteadiness) if unsteadiness else count - 1
         reach = float(stdtrit(freedom, (1 + LEVEL) / 2)) * math.sqrt(variance)
         return Interval(self.value, self.value - reach - self.loss, self.value + reach + self.gain)
+
+
+def _fitting_obstacle(fit: Fitted) -> str:
+    if fit.blur > MOST_BLUR:
+        return (
+            f"where it plays, the log's steps lie too far apart to follow it ({fit.blur:.1f} times as far as one step "
+            "moves)"
+        )
+    if fit.pull > MOST_PULL:
+        return "it keeps heading for observations beyond those in the log, where anything may happen"
+    return ""
 
 
 class Estimator:
@@ -98,12 +109,9 @@ class Estimator:
         if coverage < LEAST_COVERAGE:
             share = f"{math.ceil(100 * (1 - coverage) - 1e-6)}%"
             return Estimates(*known, f"at {share} of its steps, it takes an action that the log has not tried there")
-        if fit.blur > MOST_BLUR:
+        if reason := _fitting_obstacle(fit):
             del gains[FITTED_Q]
-            left_out[FITTED_Q] = (
-                f"where it plays, the log's steps lie too far apart to follow it ({fit.blur:.1f} times as far as one "
-                "step moves)"
-            )
+            left_out[FITTED_Q] = reason
             if not gains:
                 return Estimates(*known, left_out[FITTED_Q])
         methods = {name: ByMethod(self._plus_log(gain).interval(), gain.interval()) for name, gain in gains.items()}
@@ -126,7 +134,8 @@ class Estimator:
         too_high, too_low = fit.loss, fit.gain
         if not self.sample.is_tabular:
             # A correction may be wrong by its own size, and the model's error for the log need not be the policy's.
-            bias = abs(fit.correction - of_log.correction) + abs(gain) * min(1.0, fit.blur**2 / 2)
+            strain = max(fit.blur / MOST_BLUR, fit.pull / MOST_PULL)
+            bias = abs(fit.correction - of_log.correction) + abs(gain) * min(1.0, strain**2 / 2)
             error_for_log = of_log.value - self._log.value
             too_high, too_low = too_high + bias + max(0, -error_for_log), too_low + bias + max(0, error_for_log)
         influence = self._influence(fit) - self._influence(of_log)

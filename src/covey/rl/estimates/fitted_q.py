@@ -30,11 +30,12 @@ class Fitted:
     is_known: Array  # whether the policy's own action was valued at each step, at its own time
     residuals: Doubles  # of each step, times its weight in the value
     exposure: Doubles  # for each step: the value's error if its average had one more outcome of the usual spread
-    steps: float = 0.0  # in an episode. The next five are sums over those
+    steps: float = 0.0  # in an episode. The next six are sums over those
     untried_steps: float = 0.0  # at which the policy's action is not known, and the log's stands for it
     loss: float = 0.0  # the most that those may take from the value
     gain: float = 0.0
     squared_distances: float = 0.0  # to the logged steps that stand for the policy's
+    offsets: Doubles | float = 0.0  # to their centres
     moves: float = 0.0
     last_share: float = 0.0  # of the episodes, which reach the horizon
     last_reward: float = 0.0  # what that step adds to the value
@@ -49,16 +50,22 @@ class Fitted:
         return float(self.first_values.mean()) + self.correction
 
     @property
-    def blur(self) -> float:
-        """How far the logged steps that stand for the policy's are from them, in lengths of a step's own move.
-
-        Each average shifts the state at random. That matters little beside a larger move, or if it adds up to little.
-        """
+    def _move(self) -> float:
+        """Each average shifts the state. That matters little beside a larger move, or if it adds up to little."""
         later_steps = self.steps - 1
         if later_steps < np.finfo(np.float32).eps:
-            return 0.0
-        move = max(self.moves / later_steps, HARMLESS_DRIFT / math.sqrt(later_steps))
-        return math.sqrt(self.squared_distances / self.steps) / move
+            return math.inf
+        return max(self.moves / later_steps, HARMLESS_DRIFT / math.sqrt(later_steps))
+
+    @property
+    def blur(self) -> float:
+        """How far the logged steps that stand for the policy's are from them, in lengths of a step's own move."""
+        return math.sqrt(self.squared_distances / self.steps) / self._move
+
+    @property
+    def pull(self) -> float:
+        """How far they lie to one side, in the same unit. A policy that leaves the log behind is thus pulled back."""
+        return float(np.linalg.norm(self.offsets)) / self.steps / self._move
 
 
 class _Stage(NamedTuple):
@@ -149,6 +156,7 @@ class FittedQ:
         fit.exposure += weights * np.sqrt(np.mean(residuals[averager.fitted] ** 2) / averager.sizes)
         fit.steps += float(visits.sum())
         fit.squared_distances += float(visits @ stage.weights.squared_distances)
+        fit.offsets += visits @ stage.weights.offsets
         fit.moves += float(weights @ averager.moves)
 
     def _add_stakes(self, fit: Fitted, is_known: Array, visits: Doubles, targets: Doubles, values: Doubles) -> None:

@@ -60,6 +60,7 @@ class Neighbours:
         self._centre = np.append(sample.observations[0], sample.actions.amounts[0])  # squares then keep their digits
         points, joint = self._points(sample.actions), joint_choices(sample.actions, sample.actions)
         self._logged_points = points
+        self._observed = np.count_nonzero(scales[: sample.observations.shape[1]])  # the features before the actions
         self._trees: dict[tuple[int, int], tuple[Ints, KDTree]] = {}
         for choice in np.unique(joint[fitted]).tolist():
             same = np.flatnonzero(fitted & (joint == choice))
@@ -101,8 +102,9 @@ class Neighbours:
         is_same = actions.equals(self._sample.actions)
         matrix = (self._own.multiply(is_same[:, None]) + self._weights_of(actions, ~is_same)).tocsr()
         points, logged = self._points(actions), self._logged_points
-        squares = matrix @ (logged**2).sum(axis=1) + (points * (points - 2 * (matrix @ logged))).sum(axis=1)
-        return Weights((matrix,), matrix.sum(axis=1) > 0, squares.clip(min=0))
+        centres = matrix @ logged
+        squares = matrix @ (logged**2).sum(axis=1) + (points * (points - 2 * centres)).sum(axis=1)
+        return Weights((matrix,), matrix.sum(axis=1) > 0, squares.clip(min=0), (centres - points)[:, : self._observed])
 
     def residuals(self, targets: Doubles) -> Doubles:
         residuals: Doubles = (targets - self._own @ targets) * self.fitted
