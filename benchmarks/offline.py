@@ -69,9 +69,8 @@ def scores(how, name, algorithm, env, updates, digits=1):
 def door_key(how):
     data = logs.door_key(how.folder)
     show_log("DoorKey", data)
-    flat = {"data": data, "embed_grids": False}  # convolutions cost eight times as much
-    scores(how, "IQL", IQL(**flat), logs.DOOR_KEY, 4000, 2)
-    scores(how, "IQL(gamma=0.9, expectile=0.9)", IQL(**flat, gamma=0.9, expectile=0.9), logs.DOOR_KEY, 4000, 2)
+    scores(how, "IQL", IQL(data=data), logs.DOOR_KEY, 4000, 2)
+    scores(how, "IQL(gamma=0.9, expectile=0.9)", IQL(data=data, gamma=0.9, expectile=0.9), logs.DOOR_KEY, 4000, 2)
 
 
 def battery(how):

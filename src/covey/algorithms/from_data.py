@@ -76,6 +76,7 @@ class AlgorithmWithCritics(BC):
     """
 
     network: nn.Network = nn.MLP(128, 128, activation="relu")
+    embed_grids: bool = False  # four networks' convolutions would cost eight times as much
     held_out: HeldOutShare = USUAL_HELD_OUT
     decay: bool = True
     target_rate: Share = 0.05

@@ -1,10 +1,11 @@
 """`covey.auto` without an env: search a log's policies, and judge the winner on episodes that had no part in that."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +14,12 @@ from covey import search
 from covey.algorithms import CQL, IQL, Algorithm
 from covey.autotune.fixed import settings_to_fix
 from covey.common.errors import ConfigError, OptionError
+from covey.common.nested import Config
 from covey.common.notices import notify
 from covey.common.wording import brief, counted, duration
+from covey.experiment.launch import Launch
 from covey.experiment.site import current_capacity
-from covey.fitting.fit import fit
+from covey.fitting.fit import run_to_its_end
 from covey.fitting.options import Search
 from covey.fitting.request import Request, launch_for
 from covey.fitting.run import Run
@@ -34,12 +37,26 @@ from covey.trials.plain_settings import setting_names
 from covey.trials.trainee import granted
 
 # From plain imitation to far from the log. How far is safe depends on the log, and only an estimate can say.
-GRIDS: dict[type[Algorithm], dict[str, list[float]]] = {
-    IQL: {"beta": [0.0, 1.0, 3.0, 10.0, 30.0]},
-    CQL: {"conservatism": [10.0, 3.0, 1.0, 0.3, 0.1]},
+CANDIDATES: dict[type[Algorithm], list[Config]] = {
+    IQL: [
+        {"beta": 0.0, "expectile": 0.7, "gamma": 0.99},
+        {"beta": 1.0, "expectile": 0.7, "gamma": 0.99},
+        {"beta": 3.0, "expectile": 0.7, "gamma": 0.99},
+        {"beta": 10.0, "expectile": 0.7, "gamma": 0.99},
+        {"beta": 3.0, "expectile": 0.9, "gamma": 0.9},
+    ],
+    CQL: [
+        {"conservatism": 3.0, "gamma": 0.99},
+        {"conservatism": 1.0, "gamma": 0.99},
+        {"conservatism": 0.3, "gamma": 0.99},
+        {"conservatism": 0.1, "gamma": 0.99},
+        {"conservatism": 0.3, "gamma": 0.9},
+    ],
 }
-EPOCHS = 40
-FEWEST_STEPS, MOST_STEPS = 300_000, 4_000_000  # of a trial
+OF_LATER_STEPS = "expectile", "gamma"  # single decisions have no use for these
+EPOCHS = 30
+FEWEST_STEPS, MOST_STEPS = 1_000_000, 4_000_000  # of a trial. Values take that long to travel through an episode
+FEWEST_STEPS_FOR_SINGLE_DECISIONS = 300_000
 PROBE_STEPS = 10_000
 TRAINING_SHARE = 0.6  # of a time budget. The rest is for reading the log and for the estimates
 
@@ -77,13 +94,14 @@ class LogResult:
 class _Probe(NamedTuple):
     rows: int
     episodes: int
+    horizon: int
     steps_per_second: float
 
 
 def _algorithm_class(given: object) -> type[Algorithm]:
     if given is None:
         return IQL
-    for one in GRIDS:
+    for one in CANDIDATES:
         if given is one or (isinstance(given, str) and given.upper() == one.__name__):
             return one
     raise OptionError(
@@ -102,12 +120,23 @@ def _probe(algorithm: Algorithm) -> _Probe:
         trainer.iterate()  # the first loads the kernels
         iteration = trainer.iterate()
         (policy,) = trainer.policies.values()
-        assert policy.log
-        return _Probe(policy.log.steps.count, policy.log.episodes, iteration.env_steps / iteration.seconds["learning"])
+        log, speed = policy.log, iteration.env_steps / iteration.seconds["learning"]
+        assert log
+        return _Probe(log.steps.count, log.episodes, log.horizon, speed)
+
+
+def _candidates(algorithm_class: type[Algorithm], left_out: Collection[str]) -> list[Config]:
+    candidates: list[Config] = []
+    for whole in CANDIDATES[algorithm_class]:
+        candidate = {key: value for key, value in whole.items() if key not in left_out}
+        if candidate not in candidates:
+            candidates.append(candidate)
+    return candidates
 
 
 def _steps_of_a_trial(probe: _Probe, trials: int, steps: int | None, seconds: float | None) -> int:
-    own = min(max(EPOCHS * probe.rows, FEWEST_STEPS), MOST_STEPS) if steps is None else steps // trials
+    fewest = FEWEST_STEPS if probe.horizon > 1 else FEWEST_STEPS_FOR_SINGLE_DECISIONS
+    own = min(max(EPOCHS * probe.rows, fewest), MOST_STEPS) if steps is None else steps // trials
     if seconds is not None:
         turns = math.ceil(trials / max(1, sum(node.cpus for node in current_capacity().nodes)))
         own = min(own, int(TRAINING_SHARE * seconds / turns * probe.steps_per_second))
@@ -142,23 +171,24 @@ def auto_from_log(
     if fixed.get("held_out") == 0:
         raise OptionError("covey.auto judges its policy on held-out episodes. Leave held_out above 0.", "settings")
     fixed = {"data": data, "columns": columns} | fixed
-    grids = {key: values for key, values in GRIDS[algorithm_class].items() if key not in fixed}
-    trials = math.prod(map(len, grids.values()))
 
     probe = _probe(algorithm_class(**fixed))
     if probe.episodes * fixed.get("held_out", USUAL_HELD_OUT) < FEWEST_EPISODES:
         notify(f"The log has {counted(probe.episodes, 'episode')}, which may be too few for a verdict.")
     left = None if seconds is None else round(seconds - (time.monotonic() - began))
-    searched: dict[str, Any] = {key: search.grid(values) for key, values in grids.items()}
-    run = fit(
-        algorithm_class(**fixed, **searched),
-        steps=_steps_of_a_trial(probe, trials, steps, left),
-        seed=seed,
-        search=Search(time_budget=left),
-        name=name or dated(f"auto_{safe_name(Path(data).stem)}"),
-        storage_path=storage_path,
-        verbose=verbose,
+    candidates = _candidates(algorithm_class, [*fixed, *(OF_LATER_STEPS if probe.horizon == 1 else ())])
+    searched: Config = {key: search.choice(sorted({one[key] for one in candidates})) for key in candidates[0]}
+    launch = launch_for(
+        Request(
+            algorithm=algorithm_class(**fixed, **searched),
+            steps=_steps_of_a_trial(probe, len(candidates), steps, left),
+            seed=seed,
+            search=Search(trials=len(candidates), time_budget=left),
+            name=name or dated(f"auto_{safe_name(Path(data).stem)}"),
+            storage_path=storage_path,
+        )
     )
+    run = run_to_its_end(Launch(dataclasses.replace(launch.spec, points=candidates)), verbose)
     result = LogResult(run, run.estimate(), run.report())
     if verbose:
         lines = [

@@ -10,7 +10,7 @@ from covey.algorithms import Algorithm
 from covey.common import user_modules
 from covey.common.arguments import whole_number
 from covey.evaluation.diagnoser import Diagnoser
-from covey.experiment.launch import run_experiments
+from covey.experiment.launch import Launch, run_experiments
 from covey.experiment.signals import leave_for
 from covey.fitting.options import Agents, Search
 from covey.fitting.progress import Callback, Callbacks
@@ -119,10 +119,13 @@ def fit(
         storage_path=storage_path,
         resume=resume,
     )
-    console = ConsoleReport(TableOptions(), whole_number("verbose", verbose, 0))
     with contextlib.nullcontext() if cluster is None else runtime.init(cluster):
-        launch = launch_for(request, [Callbacks(callbacks)] if callbacks else [])
-        (finished,), signal = run_experiments([launch], [Diagnoser(), console])
+        return run_to_its_end(launch_for(request, [Callbacks(callbacks)] if callbacks else []), verbose)
+
+
+def run_to_its_end(launch: Launch, verbose: int) -> Run:
+    console = ConsoleReport(TableOptions(), whole_number("verbose", verbose, 0))
+    (finished,), signal = run_experiments([launch], [Diagnoser(), console])
     if signal:  # the script must not go on as if training had ended
         leave_for(signal)
     require_a_result(list(finished.store.trials.values()), finished.spec, finished.store.folder)

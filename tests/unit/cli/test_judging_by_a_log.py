@@ -160,10 +160,11 @@ def test_a_resumed_search_gives_the_same_estimates(local_mode):
 
 
 def test_auto_goes_from_a_file_to_a_policy_and_a_report(local_mode):
-    flags = "--column", "rows=independent", "--set", "network=[16]", "--set", "learning_rate=0.01", "--set", "beta=10"
-    text = invoke("auto", "--data", offers(), "--steps", "20000", "--name", "<b>offers", *flags)
+    flags = "--column", "rows=independent", "--set", "network=[16]", "--set", "learning_rate=0.01"
+    text = invoke("auto", "--data", offers(), "--steps", "48000", "--name", "<b>offers", *flags)
     run = covey.load_run(next(Path("results").iterdir()))
     assert "It should do better than the log" in text and run.policy.act({"customer": "loyal"}) == "nothing"
+    assert sorted(trial.algorithm.beta for trial in run.trials) == [0, 1, 3, 10]
     assert "It should do better than the log" in (run.path / "report.html").read_text("utf-8")
 
 
