@@ -32,6 +32,13 @@ INERT_ARGUMENTS = {
         ("_memory", "_redis_max_memory", "redis_max_memory", "_redis_password", "redis_password", "_node_ip_address"),
         "covey starts no Redis, and finds the memory and the address itself",
     ),
+    **dict.fromkeys(
+        (
+            *("temp_dir", "plasma_directory", "huge_pages", "lru_evict", "_lru_evict", "driver_object_store_memory"),
+            *("_driver_object_store_memory", "node_ip_address", "redis_port", "num_redis_shards", "redis_max_clients"),
+        ),
+        "it set up the services of an earlier Ray, and covey starts none",
+    ),
 }
 CORE_ARGUMENTS = ("object_store_memory", "_temp_dir", "_plasma_directory", "_system_config", "namespace")
 

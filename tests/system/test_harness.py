@@ -235,7 +235,33 @@ def test_lightning_reports_and_saves():
     output = execute("""
         import covey, pytorch_lightning as pl, torch
         from covey import tune
-        from covey.tune.integration.pytorch_lightning import TuneReportCheckpointCallback
+        from covey.tune.integration.pytorch_lightning import (
+            TuneCallback, TuneReportCallback, TuneReportCheckpointCallback as Both, _TuneCheckpointCallback
+        )
+
+        class Doubling(TuneReportCallback):
+            def _get_report_dict(self, trainer, pl_module):
+                if not trainer.sanity_checking:
+                    return {ours: 2 * trainer.callback_metrics[theirs].item() for ours, theirs in self._metrics.items()}
+
+        class WithPart(Both):
+            _report_callbacks_cls = Doubling
+
+        class WithMethod(Both):
+            _get_report_dict = Doubling._get_report_dict
+
+        class FromScratch(TuneCallback):
+            def __init__(self, metrics):
+                super().__init__(["validation_end"])
+                self.parts = _TuneCheckpointCallback(), Doubling(metrics)
+            def _handle(self, trainer, pl_module):
+                for part in self.parts:
+                    part._handle(trainer, pl_module)
+
+        class Skipping(Both):
+            def on_validation_end(self, trainer, pl_module):
+                if trainer.current_epoch != 1:
+                    super().on_validation_end(trainer, pl_module)
 
         class Model(pl.LightningModule):
             def __init__(self):
@@ -249,15 +275,19 @@ def test_lightning_reports_and_saves():
                 return torch.optim.SGD(self.parameters(), 1)
 
         def trial(config):
-            rows, report = torch.utils.data.DataLoader([1.0]), TuneReportCheckpointCallback({"loss": "seen"})
+            rows, report = torch.utils.data.DataLoader([1.0]), callback({"loss": "seen"})
             pl.Trainer(max_epochs=3, callbacks=[report], logger=False, accelerator="cpu").fit(Model(), rows, rows)
 
         covey.init(local_mode=True)
-        (result,) = tune.Tuner(trial).fit()
-        stored = torch.load(f"{result.checkpoint.path}/checkpoint")["state_dict"]["weight"]
-        print("got", list(result.metrics_dataframe["loss"]), stored.item())
+        for callback in (Both, WithPart, WithMethod, FromScratch, Skipping):
+            (result,) = tune.Tuner(trial).fit()
+            stored = torch.load(f"{result.checkpoint.path}/checkpoint")["state_dict"]["weight"]
+            print(callback.__name__, list(result.metrics_dataframe["loss"]), stored.item())
     """)
-    assert "got [7.0, 6.0, 5.0] 5.0" in output
+    assert "TuneReportCheckpointCallback [7.0, 6.0, 5.0] 5.0" in output
+    for name in ("WithPart", "WithMethod", "FromScratch"):
+        assert f"{name} [14.0, 12.0, 10.0] 5.0" in output
+    assert "Skipping [7.0, 5.0] 5.0" in output
 
 
 def test_a_function_runs_on_the_workers_that_are_named():

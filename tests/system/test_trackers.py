@@ -189,6 +189,26 @@ def test_wandb_gets_each_result_under_the_trials_id_and_no_key_is_stored(wandb, 
     assert [path.name for path in stored if b"5ec2e7" in path.read_bytes()] == ["secrets.json"]
 
 
+@pytest.mark.thorough
+def test_what_a_trial_logs_to_wandb_itself_is_kept_beside_the_loggers_run(wandb):
+    from covey.tune.integration.wandb import WandbLogger, wandb_mixin
+
+    @wandb_mixin
+    def train(config):
+        import wandb
+
+        for step in (100, 200):
+            wandb.log({"score": -step}, step=step)
+            tune.report(score=step)
+
+    (trial,) = tune.run(train, config={"wandb": {"project": "mine"}}, loggers=[WandbLogger], verbose=0).trials
+    scores = {}
+    for file in Path().rglob("offline-run-*/*.wandb"):
+        items = [item for record in records_of_wandb(file) for item in record.history.item]
+        scores[file.stem] = [json.loads(one.value_json) for one in items if "score" in (one.key, *one.nested_key)]
+    assert scores == {f"run-{trial.trial_id}": [100, 200], f"run-{trial.trial_id}-own": [-100, -200]}
+
+
 def test_a_slow_wandb_is_waited_for(wandb, monkeypatch, capsys):
     finish, finished = wandb.Run.finish, []
 

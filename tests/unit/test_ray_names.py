@@ -2,10 +2,12 @@
 
 import ast
 import importlib
+import operator
 import pickle
 import re
 from typing import Optional
 
+import cloudpickle
 import pytest
 from support import tiny
 
@@ -13,6 +15,7 @@ from covey import ConfigError, tune
 from covey.common.installed_ray import ray_folder
 from covey.compat.ray.ray_names import table
 from covey.compat.ray.ray_names.placeholder import Placeholder
+from covey.rllib.algorithms.ppo import PPO
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +100,39 @@ def test_the_first_use_names_the_alternative(module, name, advice):
         lacking()
     with pytest.raises(ConfigError, match=advice):
         tune.run(lambda config: None, search_alg=lacking)
+
+
+@pytest.mark.parametrize(
+    ("module", "builder", "advice"),
+    [
+        ("agents.trainer_template", "build_trainer", "own-mathematics.md"),
+        ("policy.torch_policy_template", "build_torch_policy", "own-mathematics.md"),
+        ("policy.tf_policy_template", "build_tf_policy", "no TensorFlow"),
+        ("agents.ppo", "PPOTrainer.with_updates", "own-mathematics.md"),
+        ("agents.ppo", "PPOTorchPolicy.with_updates", "own-mathematics.md"),
+        ("agents.ppo", "PPOTFPolicy.with_updates", "no TensorFlow"),
+    ],
+)
+def test_a_class_that_is_built_from_rllibs_parts_is_refused_only_once_it_is_used(module, builder, advice):
+    built = operator.attrgetter(builder)(importlib.import_module(f"covey.rllib.{module}"))(name="Mine")
+
+    class Derived(built):
+        pass
+
+    tune.register_trainable("built", built)
+    for use in (
+        built,
+        Derived,
+        pickle.loads(cloudpickle.dumps(built)),
+        lambda: built.default_resource_request({}),
+        lambda: tune.run(built),
+        lambda: tune.run("built"),
+        lambda: PPO({"env": "CartPole-v1", "multiagent": {"policies": {"a": (built, None, None, {})}}}),
+    ):
+        with pytest.raises(ConfigError, match=f"Mine is made by .*{builder.rpartition('.')[2]}.*{advice}"):
+            use()
+    with pytest.raises(ConfigError, match=r"Again is made by Mine\.with_updates"):
+        built.with_updates(name="Again")()
 
 
 def test_a_training_step_that_would_never_run_is_refused():

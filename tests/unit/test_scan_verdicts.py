@@ -28,10 +28,29 @@ FILES = {
     "conf/good.yaml": "base: &base\n  lr: 1.0e-3\n  synchronize_filters: yes\nppo:\n  <<: *base\n  env: a\n",
     "conf/bad.yaml": "env: a\nmodel:\n  fcnet_hiddens: [8]\n  hiddens: 3\n",
     "conf/bad.json": '\n{\n\t"lr": 1e-3, "clip_rewards": null,\n\t"gama": true}',
+    "conf/own.py": "",
     "conf/broken.yaml": "a: [",
     "conf/jobs.yaml": "one:\n  run: PPO\n  env: a\n  config: {output: logs}\n",
 }
 LISTED = 'CLASSES = {"ppo": ppo.PPO, "es": es.ES}\n'
+BUILT = """\
+from ray.rllib.agents.trainer_template import build_trainer
+from ray.rllib.policy.torch_policy import LearningRateSchedule
+from ray.rllib.policy.policy_template import build_policy_class
+def loss(): return es.ES()
+MyPolicy = build_policy_class("MyPolicy", "torch", loss_fn=loss, mixins=[LearningRateSchedule])
+Mine = build_trainer(name="Mine", default_policy=MyPolicy)
+Changed = ppo.PPO.with_updates(name="Changed", default_policy=ppo.PPOTorchPolicy)
+"""
+WITH_LOSS = """\
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+class Base(TorchModelV2):
+  def custom_loss(self, loss, inputs): return loss
+class M(Base): pass
+ModelCatalog.register_custom_model("m", M)
+"""
+PAIR = "def make():\n  spare = {'framework': 'torch', 'train_batch_size': 8, 'output': 'logs'}\n  return spare, 3\n"
+BRANCH = "if other:\n  es.ES()\nppo.PPO()"
 CASES = [
     ("tune.run('PPO', config=load(cli.file)['ppo'])\nprint(load('conf/bad.yaml'))", RUNS, "good.yaml:2"),
     ("ppo.PPO(load(Path(__file__).parent / 'conf' / 'bad.yaml'))", STOPS, "bad.yaml:4  hiddens"),
@@ -75,6 +94,31 @@ CASES = [
     ("ppo.PPO().workers.local_worker().apply_gradients()", STOPS, "RolloutWorker.apply_gradients"),
     ("print(ppo.DEFAULT_CONFIG['model']['hiddens'])", STOPS, "no such key"),
     ("print(ppo.DEFAULT_CONFIG['model']['fcnet_hiddens'], ppo.PPOConfig()['num_env_runners'])", RUNS, ""),
+    (BUILT + "ppo.PPO()", RUNS, "only imported or named"),
+    (BUILT + "Mine()", STOPS, "build_trainer"),
+    (BUILT + "tune.run(Changed)", STOPS, "PPO.with_updates"),
+    (BUILT + "tune.register_trainable('mine', Mine)\ntune.run('mine')", STOPS, "build_trainer"),
+    (BUILT + "Other = Mine.with_updates(default_config=es.ES())\nppo.PPO()", STOPS, "es.ES"),
+    (PAIR + "spare, count = make()\nppo.PPO({'lr': count})", RUNS, ""),
+    (PAIR + "options, count = make()\nregister(options)\nppo.PPO()", STOPS, "output"),
+    (PAIR + "both = make()\nregister(both)\nppo.PPO()", STOPS, "output"),
+    (PAIR + "spare, count = make()\nregister(make)\nppo.PPO()", STOPS, "output"),
+    ("for name in ('json', 'pickle'):\n  __import__(name)\nppo.PPO()", RUNS, ""),
+    ("for name in ('json', 'conf.own'):\n  __import__(name)\nppo.PPO()", CANNOT_TELL, "imported by name"),
+    ("other = False\n" + BRANCH, RUNS, "only imported or named"),
+    ("other = True\n" + BRANCH, STOPS, "es.ES"),
+    ("other = 0\nother += 1\n" + BRANCH, STOPS, "es.ES"),
+    ("other = []\nother.append(1)\n" + BRANCH, STOPS, "es.ES"),
+    ("other = False\ndef switch():\n  global other\n  other = True\nswitch()\n" + BRANCH, STOPS, "es.ES"),
+    ("KIND = 'ppo'\nes.ES() if KIND in ('es', 'ars') else ppo.PPO()", RUNS, ""),
+    ("KIND, seen = 'es', []\nseen.append(KIND)\nes.ES() if KIND in seen else ppo.PPO()", STOPS, "es.ES"),
+    (WITH_LOSS + "tune.run('PPO', config={'model': {'custom_model': 'm'}})", RUNS, ""),
+    (WITH_LOSS + "tune.run('DQN', config={'model': {'custom_model': 'm'}})", STOPS, "M.custom_loss"),
+    (WITH_LOSS + "c = {'model': {}}\nc['model']['custom_model'] = M\ntune.run('TD3', config=c)", STOPS, "custom_loss"),
+    (WITH_LOSS + "tune.run('DQN', config={'model': {'custom_model': 'other'}})", RUNS, ""),
+    ("ppo.PPOConfig().training(model=dict(custom_model='m', use_attention=True))", STOPS, "around a custom_model"),
+    ("ppo.PPO({'model': {'custom_model': None, 'use_attention': True}})", RUNS, ""),
+    ("ppo.PPO({'model': {'custom_model': 'm'} if cli.needed else {'use_attention': True}})", RUNS, ""),
 ]
 
 
@@ -108,3 +152,18 @@ print("steps", CLASSES[cli.algorithm](config).train()["timesteps_total"])
 """
     invoke("scan", write("a.py", source), code=RUNS)
     assert "steps 128" in str(command("run", "a.py", "x"))
+
+
+@pytest.mark.system
+@pytest.mark.thorough
+def test_unused_classes_and_patches_of_an_earlier_ray_core_do_not_stop_a_real_run():
+    source = f"""{START}{BUILT}
+import ray
+ray.services.get_node_ip_address = lambda: "127.0.0.1"
+ray.init(temp_dir="elsewhere", lru_evict=True)
+print("steps", ppo.PPO({{"env": "CartPole-v1", "num_workers": 0, "train_batch_size": 128}}).train()["timesteps_total"])
+"""
+    invoke("scan", write("a.py", source), code=RUNS)
+    output = str(command("run", "a.py", "x"))
+    assert "steps 128" in output
+    assert "temp_dir" in output

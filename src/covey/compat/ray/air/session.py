@@ -110,7 +110,7 @@ def report_saving_if_last(metrics: dict[str, Any], save: Callable[[Path], None])
 
 
 @contextlib.contextmanager
-def checkpoint_dir(step: int | None = None) -> Iterator[str]:
+def checkpoint_dir(step: int | str | None = None) -> Iterator[str]:
     """A folder whose content becomes the checkpoint of the next report. That report's number names it, not `step`."""
     folder = tempfile.mkdtemp(prefix="covey-checkpoint-")
     yield folder

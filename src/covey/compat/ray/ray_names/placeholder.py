@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from covey.common.errors import ConfigError
 from covey.compat.ray.ray_names import table
+from covey.compat.ray.ray_names.built_classes import BuiltClass, built_class
 
 
 class Placeholder(types.ModuleType):
@@ -23,7 +24,12 @@ class Placeholder(types.ModuleType):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ConfigError(f"covey has no ray.{self._path}. {self._instead or table.advice(self._path)}")
 
-    __call__ = __iter__ = __enter__ = __exit__ = __float__ = __index__ = __fspath__ = _refuse
+    def __call__(self, *args: Any, **kwargs: Any) -> BuiltClass:
+        if not table.builds_class(self._path):
+            self._refuse()
+        return built_class(f"ray.{self._path}", args, kwargs)
+
+    __iter__ = __enter__ = __exit__ = __float__ = __index__ = __fspath__ = _refuse
     __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
 
     def __instancecheck__(self, other: object) -> bool:
@@ -63,7 +69,7 @@ def refuse_placeholders(value: Any) -> None:
         if id(item) in seen:  # a config may hold itself, which is refused later, by name
             continue
         seen.add(id(item))
-        if isinstance(item, Placeholder):
+        if isinstance(item, Placeholder | BuiltClass):
             item._refuse()
         if isinstance(item, type):
             if (base := getattr(item, "_lacking_base", None)) is not None:

@@ -34,6 +34,8 @@ class _RayPackage(types.ModuleType):
         if not self._has_core and ray_spec():
             self._load_core()
             return getattr(self, name)
+        if self._has_core and table.is_former_core(name):
+            return importlib.import_module(f"ray.{name}")
         if self._has_core:
             raise AttributeError(f"module 'ray' has no attribute {name!r}")
         return modules.value_of("ray", name)

@@ -72,6 +72,10 @@ def is_former_core(path: str) -> bool:
     return bool(re.match(_file()["former_core"], path))
 
 
+def builds_class(path: str) -> bool:
+    return bool(re.match(_file()["class_builders"], path))
+
+
 def advice(path: str) -> str:
     """For a name that covey lacks, given with its module's path."""
     if is_tensorflow(path):

@@ -17,6 +17,7 @@ from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.compat.importing.checkpoints import in_coveys_format
+from covey.compat.ray.ray_names import built_classes
 from covey.compat.ray.rllib import estimators, kept_network, names, own_steps, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
@@ -241,6 +242,7 @@ class Algorithm(PolicyMethods, Trainable):
         return names.config_class(cls._algorithm_name)(cls)
 
     _default_config = _OldDefaults()
+    with_updates: Any = classmethod(built_classes.with_updates)
 
     @classmethod
     def _adapt_config(cls, config: Any) -> Any:

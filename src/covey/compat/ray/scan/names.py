@@ -11,7 +11,7 @@ from covey import runtime
 from covey.common.installed_ray import ray_spec
 from covey.common.wording import suggestion
 from covey.compat.ray import lacking, tune
-from covey.compat.ray.ray_names import table
+from covey.compat.ray.ray_names import built_classes, table
 from covey.compat.ray.ray_names.placeholder import ConstantPlaceholder, Placeholder
 from covey.compat.ray.rllib.models.specs import REFUSED_FIELDS, RLModuleSpec, is_stock
 from covey.compat.ray.rllib.names import known_name
@@ -37,6 +37,8 @@ def _verdict_on(node: ast.AST, dotted: str) -> Finding:
         return missing(node, name, value._instead or table.advice(path))
     if rest and (inspect.isclass(value) or inspect.ismodule(value)) and not hasattr(value, rest[0]):
         return missing(node, f"{name}.{rest[0]}", _lacks(value, rest[0]))
+    if rest[:1] == [built_classes.UPDATER]:
+        return missing(node, f"{name}.{rest[0]}", built_classes.advice(name))
     entry = table.find(module, last)
     return differs(node, name, f"{entry.differs}.") if entry and entry.differs else Finding(node, name)
 

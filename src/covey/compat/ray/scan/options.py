@@ -25,7 +25,9 @@ from covey.compat.ray.rllib.option_table import (
 )
 from covey.compat.ray.rllib.options import Unsupported
 from covey.compat.ray.rllib.validation import settings_from
+from covey.compat.ray.scan import models
 from covey.compat.ray.scan import unseen as not_seen
+from covey.compat.ray.scan.dropped import is_dropped
 from covey.compat.ray.scan.findings import Finding, Verdict, differs, missing, unseen
 from covey.compat.ray.scan.objects import Objects, has_member
 from covey.compat.ray.scan.origins import UNKNOWN
@@ -117,8 +119,9 @@ class Options:
         """Call it after `in_call` has seen every call."""
         match call.func:
             case ast.Attribute(ast.Subscript(holder, ast.Constant("model")), "update"):
-                for given in call.args[:1] if self._owners(holder) is not None else ():
-                    yield from self._model_dict(given)
+                if (algorithms := self._owners(holder)) is not None and call.args:
+                    yield from self._model_dict(call.args[0])
+                    yield from models.conflicts(self._origins, self._origins.items(call.args[0]), _tables(algorithms))
             case ast.Attribute(holder, "update") if (algorithms := self._owners(holder)) is not None:
                 yield from self._keywords(call, algorithms)
                 for given in call.args[:1]:
@@ -160,6 +163,8 @@ class Options:
         if "run" in entries and entries.keys() & {"config", "env", "stop"}:
             yield from self._launch([entries["run"]], entries)
         elif node not in self._configs and self._objects.uses_rllib and len(_TELLING & entries.keys()) > 1:
+            if self.launches and is_dropped(self._origins, node):
+                return
             known = [(name, value) for name, value in entries.items() if any(t.knows(name) for t in _tables(()))]
             yield from self._entries(known, ())
 
@@ -169,7 +174,9 @@ class Options:
             case ast.Attribute(holder, name) if configs := self._objects.instances(holder, AlgorithmConfig):
                 yield from self._entries([(name, value)], _algorithms(configs))
             case ast.Subscript(ast.Subscript(holder, ast.Constant("model")), key) if self._owners(holder) is not None:
-                yield from self._model((name, value) for name in self._origins.texts(key))
+                entries = [(name, value) for name in self._origins.texts(key)]
+                yield from self._model(entries)
+                yield from models.conflicts(self._origins, entries, _tables(self._owners(holder) or ()))
             case ast.Subscript(holder, key) if (algorithms := self._owners(holder)) is not None:
                 yield from self._entries(self._paired(key, value), algorithms)
                 if not self._origins.is_written_out(key):
@@ -272,6 +279,7 @@ class Options:
         yield Finding(value, name)
         if key in _MODELS:
             yield from self._model_dict(value)
+            yield from models.conflicts(self._origins, self._origins.items(value), [table])
         elif key == "multiagent":
             inner = [entry for entry in self._origins.items(value) if entry[0] not in options.OF_AGENTS]
             yield from self._entries(inner, [table.spec.name])

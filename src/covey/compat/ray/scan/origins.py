@@ -432,7 +432,7 @@ class Origins:
         return self._is_of_command_line(node) and node.attr in self.command_line.required
 
     def by_default(self, test: ast.expr) -> bool | None:
-        """The outcome of a test on command-line arguments that are left at their defaults."""
+        """The outcome of a test on constants, and on command-line arguments that are left at their defaults."""
         match test:
             case ast.UnaryOp(ast.Not(), operand):
                 return None if (outcome := self.by_default(operand)) is None else not outcome
@@ -440,14 +440,48 @@ class Origins:
                 outcomes, deciding = set(map(self.by_default, operands)), isinstance(kind, ast.Or)
                 return deciding if deciding in outcomes else None if None in outcomes else not deciding
             case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
-                values = self._default_of(left), self.literal(right)
+                is_argument = isinstance(left, ast.Attribute)
+                values = self._default_of(left), self.literal(right) if is_argument else self._constant(right)
                 with contextlib.suppress(TypeError):
                     return None if UNKNOWN in values else bool(_COMPARISONS[type(comparison)](*values))
         return None if (value := self._default_of(test)) is UNKNOWN else bool(value)
 
     def _default_of(self, node: ast.expr) -> Any:
-        is_kept = isinstance(node, ast.Attribute) and node.attr not in self.assigned_attributes
+        if not isinstance(node, ast.Attribute):
+            return self._constant(node)
+        is_kept = node.attr not in self.assigned_attributes
         return self.literal(node) if is_kept and self._argument_defaults(node) else UNKNOWN
+
+    def _constant(self, node: ast.expr) -> Any:
+        """The value of a literal, or of a name that the project sets just once, to a number, a text or the like."""
+        if isinstance(node, ast.Name):
+            is_kept = self._times_set[node.id] == 1 and node.id not in self.assigned_attributes
+            match self._named(node):
+                case [ast.Constant(value)] if is_kept:
+                    return value
+            return UNKNOWN
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            return UNKNOWN
+
+    @functools.cached_property
+    def uses(self) -> dict[str, list[ast.AST]]:
+        """By name, in any scope, the places that may read a variable or a definition."""
+        uses: dict[str, list[ast.AST]] = collections.defaultdict(list)
+        for node in self.nodes:
+            match node:
+                case ast.Name(name, ast.Load()) | ast.Attribute(attr=name, ctx=ast.Load()) | ast.Constant(str(name)):
+                    uses[name].append(node)
+                case ast.alias(name, str()):
+                    uses[name].append(node)
+        return uses
+
+    @functools.cached_property
+    def _times_set(self) -> collections.Counter[str]:
+        """By name, in any scope, so that `global` and `+=` count."""
+        names = (node for node in self.nodes if isinstance(node, ast.Name))
+        return collections.Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
 
     def literal(self, node: ast.AST) -> Any:
         """Its value if there is just one, and that is written out, or else UNKNOWN."""

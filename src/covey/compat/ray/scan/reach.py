@@ -1,11 +1,11 @@
 """Which parts of a project a run cannot reach. It goes by names alone, so it errs towards reaching too much."""
 
 import ast
-import collections
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from covey.compat.ray.ray_names import built_classes, table
 from covey.compat.ray.ray_names.placeholder import Placeholder
 from covey.compat.ray.scan.objects import ray_value
 from covey.compat.ray.scan.origins import Definition, Origins
@@ -23,14 +23,7 @@ class Skipped:
 
 def skipped_parts(origins: Origins) -> Skipped:
     """Call it once the findings are known, since that shows which items are picked from dicts."""
-    skipped = Skipped()
-    uses: dict[str, list[ast.AST]] = collections.defaultdict(list)
-    for node in origins.nodes:
-        match node:
-            case ast.Name(name, ast.Load()) | ast.Attribute(attr=name, ctx=ast.Load()) | ast.Constant(str(name)):
-                uses[name].append(node)
-            case ast.alias(name, str()):
-                uses[name].append(node)
+    skipped, uses = Skipped(), origins.uses
     for node in origins.nodes:
         match node:
             case ast.If() | ast.IfExp():
@@ -41,6 +34,12 @@ def skipped_parts(origins: Origins) -> Skipped:
             case ast.Call(ast.Attribute(attr="register_custom_model"), [ast.Constant(str(name)), model]):
                 if _is_inert(origins, model) and name not in _custom_models(origins, name):
                     skipped.by_default.add(model)
+            case ast.Call(
+                ast.Name("register_trainable") | ast.Attribute(attr="register_trainable"),
+                [ast.Constant(str(name)), trainable],
+            ):
+                if _is_inert(origins, trainable) and len(uses[name]) == 1:
+                    skipped.perhaps.add(trainable)  # the name may be given at run time
     skipped.perhaps |= {item for item in origins.perhaps_picked - origins.picked if _is_inert(origins, item)}
     return skipped
 
@@ -48,7 +47,8 @@ def skipped_parts(origins: Origins) -> Skipped:
 def _note_branches(origins: Origins, node: ast.If | ast.IfExp, skipped: Skipped) -> None:
     body, orelse = ([part] if isinstance(part, ast.expr) else part for part in (node.body, node.orelse))
     if (outcome := origins.by_default(node.test)) is not None:
-        skipped.by_default.update(orelse if outcome else body)
+        has_arguments = any(isinstance(part, ast.Attribute) for part in ast.walk(node.test))
+        (skipped.by_default if has_arguments else skipped.always).update(orelse if outcome else body)
     elif any(map(origins.is_required, ast.walk(node.test))):
         skipped.perhaps.update(body, orelse)
 
@@ -122,10 +122,11 @@ def _names_model(key: ast.expr | None) -> bool:
     return isinstance(key, ast.Constant) and key.value == "custom_model"
 
 
-def unreached(project: Project, skipped: set[ast.AST], called: Collection[ast.AST] = ()) -> set[ast.AST]:
+def unreached(origins: Origins, skipped: set[ast.AST], called: Collection[ast.AST] = ()) -> set[ast.AST]:
     """`skipped`, and top-level statements. In a folder, any function may be what a user calls. So may `called`."""
-    waiting: dict[str, list[ast.stmt]] = {}
-    reached: list[ast.stmt] = []
+    project = origins.project
+    waiting: dict[str, list[ast.AST]] = {}
+    reached: list[ast.AST] = []
     idle = set(skipped)
     for source in project.sources.values():
         for statement in source.tree.body:
@@ -137,6 +138,11 @@ def unreached(project: Project, skipped: set[ast.AST], called: Collection[ast.AS
                 and not _may_be_called_unnamed(statement, project)
             ):
                 waiting.setdefault(statement.name, []).append(statement)
+            elif built := _built_class(origins, statement):
+                name, call = built
+                waiting.setdefault(name, []).append(call.func)
+                for argument in (*call.args, *(keyword.value for keyword in call.keywords)):
+                    (waiting[name] if _is_inert(origins, argument) else reached).append(argument)
             else:
                 reached.append(statement)
     renamed: dict[str, set[str]] = {}
@@ -150,6 +156,16 @@ def unreached(project: Project, skipped: set[ast.AST], called: Collection[ast.AS
     return idle.union(*waiting.values())
 
 
+def _built_class(origins: Origins, statement: ast.stmt) -> tuple[str, ast.Call] | None:
+    """The name and the call in `Name = build_trainer(...)` and its like. That defines a class, as `class` does."""
+    match statement:
+        case ast.Assign([ast.Name(name)], ast.Call(function) as call):
+            path = (origins.imported_name(function) or "").removeprefix("ray.")
+            if table.builds_class(path) or getattr(function, "attr", "") == built_classes.UPDATER:
+                return name, call
+    return None
+
+
 def _never_runs(statement: ast.stmt, source: Source) -> bool:
     test = ast.unparse(statement.test) if isinstance(statement, ast.If) and not statement.orelse else ""
     return test.endswith("TYPE_CHECKING") or (test == "__name__ == '__main__'" and not source.is_entry)
@@ -159,7 +175,7 @@ def _may_be_called_unnamed(definition: Definition, project: Project) -> bool:
     return bool(definition.decorator_list) or (project.is_folder and not isinstance(definition, ast.ClassDef))
 
 
-def _mentions(statement: ast.stmt, skipped: set[ast.AST]) -> Iterator[str]:
+def _mentions(statement: ast.AST, skipped: set[ast.AST]) -> Iterator[str]:
     """Text counts if it is a name or a dotted path, as `getattr` and configs have them."""
     is_export = isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__"
     nodes: list[ast.AST] = [] if is_export else [statement]

@@ -72,9 +72,9 @@ def _places(project: Project, nodes: Iterable[ast.AST]) -> set[ast.AST]:
     return {place for node in nodes for place in (node, *project.ancestors(node))}
 
 
-def _never_called(project: Project, findings: list[Finding], launches: list[ast.Call]) -> list[Definition]:
+def _never_called(origins: Origins, findings: list[Finding], launches: list[ast.Call]) -> list[Definition]:
     """If the script has no entry point, its definitions that use Ray. Some other code is meant to call those."""
-    idle = unreached(project, set())
+    project, idle = origins.project, unreached(origins, set())
     if project.is_folder or any(idle.isdisjoint(_places(project, [call])) for call in launches):
         return []
     statements = [one for source in project.sources.values() if source.is_entry for one in source.tree.body]
@@ -91,7 +91,7 @@ def lines_of(project: Project) -> list[Line]:
     objects = Objects(origins)
     options = Options(objects)
     findings = list(_findings(objects, options))
-    never_called = _never_called(project, findings, options.launches)
+    never_called = _never_called(origins, findings, options.launches)
     if never_called:
         defined = listed([one.name for one in never_called], "or", most=3)
         advice = f"Nothing in the file calls {defined}. Scan the script that does, or the whole folder."
@@ -100,9 +100,9 @@ def lines_of(project: Project) -> list[Line]:
     findings += unseen.absent_modules(origins, launches_elsewhere)
 
     skipped = skipped_parts(origins)
-    idle = unreached(project, skipped.always, never_called)
-    idle_by_default = unreached(project, skipped.always | skipped.by_default, never_called)
-    perhaps_idle = unreached(project, skipped.always | skipped.by_default | skipped.perhaps)
+    idle = unreached(origins, skipped.always, never_called)
+    idle_by_default = unreached(origins, skipped.always | skipped.by_default, never_called)
+    perhaps_idle = unreached(origins, skipped.always | skipped.by_default | skipped.perhaps)
     lines = {Line(path, 1, "this file", Verdict.MISSING, why) for path, why in _unread(project)}
     for found in findings:
         verdict, advice, places = found.verdict, found.advice, _places(project, (found.node, *found.needs))

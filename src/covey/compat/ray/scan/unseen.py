@@ -79,11 +79,21 @@ def in_call(objects: Objects, call: ast.Call) -> Iterator[Finding]:
     origins = objects.origins
     match call:
         case ast.Call(ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"), [name, *_]):
-            if not isinstance(name, ast.Constant) or str(name.value).startswith(("ray.", ".")):
+            if not _is_seen_or_foreign(origins, name):
                 yield unseen(call, "a module that is imported by name", "Scan that module too, or the whole folder.")
         case ast.Call(ast.Name("getattr"), [holder, name, *_]) if origins.imported_name(holder):
             if not origins.is_written_out(name):
                 yield unseen(call, f"a name in {origins.imported_name(holder)}", "It is chosen at run time.")
+
+
+def _is_seen_or_foreign(origins: Origins, name: ast.expr) -> bool:
+    """Whether each module that it may name is neither Ray's nor an unread one of the project's."""
+    texts, project = origins.texts(name), origins.project
+    if not origins.is_written_out(name) or any(text.startswith(("ray.", ".")) for text in texts):
+        return False
+    source = project.sources.get(project.file_around(name))
+    files = [project.file_of(source, text) for text in texts if source]
+    return all(file is None or file in project.sources for file in files)
 
 
 def absent_modules(origins: Origins, launches_elsewhere: bool) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from covey.common.errors import ConfigError
 from covey.compat.importing.checkpoints import in_coveys_format
 from covey.compat.ray import ray_names
 from covey.compat.ray.checkpoints.reading import POLICY_STATE
+from covey.compat.ray.ray_names import built_classes
 from covey.compat.ray.rllib.absent import NO_OWN_TRAINING
 from covey.compat.ray.rllib.policy import likelihoods
 from covey.compat.ray.rllib.stand_ins import attention_state
@@ -120,6 +121,8 @@ class RandomPolicy(Policy):
 
 class NetworkPolicy(Policy):
     """From `Algorithm.get_policy()`, it follows the algorithm's weights. Actions are ready for the env."""
+
+    with_updates: Any = classmethod(built_classes.with_updates)
 
     def __init__(
         self,

@@ -110,8 +110,13 @@ class Tracker(LoggerCallback):
                 self._thread = threading.Thread(target=self._work, daemon=True)
                 self._thread.start()
 
+    @classmethod
+    def marker_in(cls, folder: str) -> Path:
+        """The file is in a trial's folder from before the trial starts until the tracker has its end."""
+        return Path(folder, f"{UNSENT}{cls._name}")
+
     def _marker(self, trial: Result) -> Path:
-        return Path(trial.path, f"{UNSENT}{self._name}")
+        return self.marker_in(trial.path)
 
     def _take_up(self, trial: Result) -> None:
         if trial not in self._results:  # what an earlier run stored may not have got through

@@ -253,6 +253,11 @@ class WandbLogger(Logger):
         self._callback.on_experiment_end([self._trial])
 
 
+def _is_logged_by_driver() -> bool:
+    folder = session.get_trial_dir()
+    return folder is not None and WandbLoggerCallback.marker_in(folder).exists()
+
+
 def setup_wandb(
     config: Config | None = None,
     api_key: str | None = None,
@@ -269,6 +274,10 @@ def setup_wandb(
         "id": given.pop("trial_id", session.get_trial_id()),
         "name": given.pop("trial_name", session.get_trial_name()),
     }
+    if names["id"] == session.get_trial_id() and _is_logged_by_driver():
+        # W&B lets only one process write to a run, and would drop the steps of whichever is behind.
+        names = {"id": f"{names['id']}-own", "name": f"{names['name']}-own"}
+        notify("W&B's logger has each trial's run, so what a trial logs itself goes to a second run, named ...-own.")
     run = _init(
         names | {"group": session.get_experiment_name(), "config": plain(config), "reinit": "finish_previous"}, given
     )
