@@ -11,14 +11,14 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from covey.common import user_modules
-from covey.common.errors import ConfigError, StorageError
+from covey.common.errors import ConfigError, OptionError, StorageError
 from covey.common.nested import Config, Metrics
 from covey.common.notices import Notice, notify, pass_on
 from covey.common.spelled import spellings_of
 from covey.common.wording import brief
 from covey.compat.importing.checkpoints import in_coveys_format
 from covey.compat.ray.ray_names import built_classes
-from covey.compat.ray.rllib import estimators, kept_network, names, own_steps, resources, stored_config
+from covey.compat.ray.rllib import built_config, estimators, kept_network, names, own_steps, resources, stored_config
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.callbacks.callbacks import Hooks, callback_classes
 from covey.compat.ray.rllib.callbacks.metrics_logger import MetricsLogger
@@ -73,6 +73,7 @@ class Algorithm(PolicyMethods, Trainable):
     _stored_config: Config | None = None  # as a checkpoint had it, until its code has been found
     _changes: Config = MappingProxyType({})  # type: ignore[assignment]
     _awaits_checkpoint = False
+    _refusal = ""  # why it can be built but not used
     _restored_config: Config | None = None  # of the last checkpoint that it has loaded
 
     def __init__(
@@ -108,6 +109,13 @@ class Algorithm(PolicyMethods, Trainable):
         return table
 
     def setup(self, config: Any) -> None:
+        if switches := built_config.searched_switches(self._table(), config):
+            self._configure({key: value for key, value in config.items() if key not in switches})
+            self.config = names.config_class(self._algorithm_name).from_dict(config)._as_built()
+            self._make_hooks(None)
+            self._refusal = built_config.undecided(switches)
+            notify(self._refusal)
+            return
         self._configure(config)
         if self._stored_config is not None:
             self._make_hooks(None)
@@ -126,8 +134,9 @@ class Algorithm(PolicyMethods, Trainable):
     def _configure(self, config: Config) -> None:
         config_class, self._base_config = names.config_class(self._algorithm_name), config
         changed = self._policy_changes.applied_to(config)
-        self._settings, self.config = self._settings_of(changed)[0], config_class.from_dict(changed)
-        self.config.freeze()
+        self._settings, self._config_in_force = self._settings_of(changed)[0], config_class.from_dict(changed)
+        self._config_in_force.freeze()
+        self.config = self._config_in_force._as_built()
 
     def _settings_of(self, config: Config) -> tuple[Settings, list[str]]:
         settings, notices = settings_from(self._table(), config)
@@ -168,9 +177,11 @@ class Algorithm(PolicyMethods, Trainable):
         """Whether a checkpoint has been restored whose config is this one, apart from what a resume may change."""
         if self._restored_config is None:
             return False
-        return stored_config.is_same(self._restored_config, self.config.to_dict())
+        return stored_config.is_same(self._restored_config, self._config_in_force.to_dict())
 
     def _start(self, stored: Stored | None) -> Trainer:
+        if self._refusal:
+            raise OptionError(self._refusal)
         self._running = Trainer(self._table().spec, self._settings, self._resources(), stored)
         weakref.finalize(self, self._running.close)  # also when Python exits
         return self._running
@@ -350,7 +361,7 @@ class Algorithm(PolicyMethods, Trainable):
             self._result_log.add(result, self.iteration, lambda: self.logdir)
 
     def _result_config(self) -> Config:
-        config: Config = self.config._as_dict()
+        config: Config = self._config_in_force._as_dict()
         return config
 
     def _logdir_stem(self) -> str:
@@ -397,7 +408,8 @@ class Algorithm(PolicyMethods, Trainable):
     def _for_workers(self) -> WorkerConfig:
         """The config for workers, without what they have in another form and what may not travel."""
         left_out = "env", "callbacks", "custom_evaluation_function"
-        kept = {key: value for key, value in self.config.items() if key not in left_out or isinstance(value, str)}
+        options = self._config_in_force.items()
+        kept = {key: value for key, value in options if key not in left_out or isinstance(value, str)}
         return WorkerConfig(self._algorithm_name, kept)
 
     def _set_tasks(self, result: Metrics) -> None:
@@ -428,7 +440,7 @@ class Algorithm(PolicyMethods, Trainable):
     env_runner_group, eval_env_runner_group = workers, evaluation_workers
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        config = self.config.from_dict(self._base_config) if self._policy_changes else self.config
+        config = self.config.from_dict(self._base_config) if self._policy_changes else self._config_in_force
         ours = {"config": values.encode(config.to_dict()), "kept_defaults": self._kept_defaults}
         if self._kept_network:
             ours[KEPT_NETWORK] = self._kept_network

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from covey.common.errors import ConfigError
 from covey.common.nested import Config, copy_containers, is_same, merged
+from covey.common.notices import notify
 from covey.common.spelled import Spellings, spellings_of
 from covey.compat.ray.lacking import LackingError, LackingKeyError
-from covey.compat.ray.rllib import names
+from covey.compat.ray.rllib import built_config, names
 from covey.compat.ray.rllib.absent import refuse_own_training
 from covey.compat.ray.rllib.dialect import dialect_of
 from covey.compat.ray.rllib.option_table import OptionTable, disagreement, require_supported
@@ -33,6 +34,7 @@ class AlgorithmConfig:
     _written: dict[str, str]  # the last name of each key that was not the key itself
     _chosen: frozenset[str] = frozenset()  # the slash paths that have been set, if only to their defaults
     _is_frozen: bool
+    _is_built: bool = False  # whether it is the `config` of an algorithm
 
     def __init__(self, algo_class: Any = None) -> None:
         refuse_own_training(type(self))
@@ -152,7 +154,7 @@ class AlgorithmConfig:
     def copy(self, copy_frozen: bool | None = None) -> Self:
         clone = copy.copy(self)
         is_frozen = self._is_frozen if copy_frozen is None else copy_frozen
-        vars(clone).update(_values=copy_containers(self._values), _spellings={}, _is_frozen=is_frozen)
+        vars(clone).update(_values=copy_containers(self._values), _spellings={}, _is_frozen=is_frozen, _is_built=False)
         return clone
 
     def freeze(self) -> None:
@@ -167,10 +169,26 @@ class AlgorithmConfig:
             return (self._values[parent] or {}).get(leaf, OF_AGENTS.get(leaf))
         return self._values[key] if key in self._values else (table.all_inert | table.all_refused)[key].defaults[key]
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._set({name: value})
+    def _as_built(self) -> Self:
+        """A frozen copy, in which items can still be set, as in every RLlib."""
+        clone = self.copy(copy_frozen=True)
+        vars(clone)["_is_built"] = True
+        return clone
 
-    __setattr__ = __setitem__
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not self._is_built:
+            self._set({name: value})
+            return
+        changed = self.copy(copy_frozen=False)._set({name: value})
+        if is_same(changed[name], self[name]):
+            return
+        if not built_config.is_read_once(self._table, name):
+            raise ConfigError(built_config.late_change(name, is_harmless=False))
+        notify(built_config.late_change(name, is_harmless=True))
+        vars(self).update(_values=changed._values, _chosen=changed._chosen)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._set({name: value})
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -307,6 +307,7 @@ INERT = (
         },
         "a data set's files say how they are read, and all its steps are drawn alike",
     ),
+    Unsupported({"optimizer": None}, "RLlib does not choose an optimiser by it either, and covey trains with Adam"),
     Unsupported({"render_env": False, "monitor": False, "record_env": False}, "nothing is rendered during training"),
     Unsupported(
         {
@@ -361,7 +362,6 @@ REFUSED = (
             "env_runner_cls": None,
             "worker_cls": None,
             "rl_trainer_class": None,
-            "optimizer": None,
             "learner_config_dict": None,
             "sample_collector": None,
             "fake_sampler": False,

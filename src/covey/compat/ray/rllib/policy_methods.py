@@ -15,6 +15,7 @@ from covey.common.wording import listed, suggestion
 from covey.compat.ray.rllib.models.options import policy_for
 from covey.compat.ray.rllib.models.specs import plain_module_spec
 from covey.compat.ray.rllib.policy.policy import NetworkPolicy, Policy, PolicySpec, ScriptPolicy, as_torch
+from covey.compat.ray.rllib.policy.single_step import SingleStep, note_timestep, single_step
 from covey.compat.ray.rllib.policy_changes import PolicyChanges
 from covey.compat.ray.rllib.policy_forms import in_plain_form, plain_spec
 from covey.envs.scripted import Surroundings
@@ -28,6 +29,7 @@ from covey.trials.policy_classes import PolicyClassScript
 
 class PolicyMethods(abc.ABC):
     config: Any
+    _config_in_force: Any  # frozen, whereas the user may write into `config`
     _settings: Settings
     _policies: dict[str, core.Policy]  # copies to act with, until the weights change
     _lent: dict[str, Any]  # torch models that the user holds. They follow training, and training follows their changes
@@ -92,7 +94,7 @@ class PolicyMethods(abc.ABC):
 
     def compute_single_action(
         self,
-        observation: Any,
+        observation: Any = None,
         state: Any = None,
         *,
         explore: bool | None = None,
@@ -103,38 +105,66 @@ class PolicyMethods(abc.ABC):
         unsquash_action: bool | None = None,
         clip_action: bool | None = None,
         info: Any = None,
+        input_dict: Mapping[str, Any] | None = None,
+        timestep: int | None = None,
+        episode: Any = None,
+        unsquash_actions: bool | None = None,
+        clip_actions: bool | None = None,
     ) -> Any:
         """An action that is ready for the env. As in RLlib it explores, unless `explore` or the config says not to.
 
         With `state` or `full_fetch`, it returns (action, state, extras). A policy with memory needs `state`, which
-        also carries the previous action.
+        also carries the previous action. `input_dict` gives the same inputs under a sample batch's keys.
         """
-        if unsquash_action not in (None, self._settings.normalize_actions) or (
-            clip_action and not (self._settings.clip_actions or self._settings.normalize_actions)
-        ):
-            raise ConfigError(
-                "Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out."
-            )
+        self._require_trained_scale(unsquash_action, clip_action)
+        self._require_trained_scale(unsquash_actions, clip_actions)  # their names in older releases
+        note_timestep(timestep)
+        given = SingleStep(observation, state, prev_action, prev_reward, info)
+        observation, state, prev_action, prev_reward, info = single_step(given, input_dict)
         is_script = self._script(policy_id) is not None
         if is_script or state or full_fetch or self._current_policy(policy_id).has_memory:
             policy = self.get_policy(policy_id)
             returned = policy.compute_single_action(
-                observation, state, explore=explore, prev_reward=prev_reward, info=info
+                observation, state, explore=explore, prev_action=prev_action, prev_reward=prev_reward, info=info
             )
             return returned[0] if is_script and not (state or full_fetch) else returned
         return self._current_policy(policy_id).act(observation, self._explores(policy_id, explore), info=info)
 
     compute_action = compute_single_action
 
+    def _require_trained_scale(self, unsquashes: bool | None, clips: bool | None) -> None:
+        settings = self._settings
+        is_clipped = settings.clip_actions or settings.normalize_actions
+        if unsquashes not in (None, settings.normalize_actions) or (clips and not is_clipped):
+            raise ConfigError(
+                "Actions are scaled and clipped as in training. Leave unsquash_action and clip_action out."
+            )
+
     def compute_actions(
         self,
         observations: Mapping[Any, Any],
+        state: Any = None,
         *,
         explore: bool | None = None,
         policy_id: str = DEFAULT_POLICY,
         full_fetch: bool = False,
+        prev_action: Any = None,
+        prev_reward: Any = None,
+        info: Any = None,
+        timestep: int | None = None,
+        episodes: Any = None,
+        unsquash_actions: bool | None = None,
+        clip_actions: bool | None = None,
     ) -> Any:
-        """An action for each value of a dict of observations. With `full_fetch`, (actions, state, extras)."""
+        """An action for each value of a dict of observations. With `full_fetch`, (actions, state, extras).
+
+        A policy with memory is refused, and no other network looks at the previous action or reward.
+        """
+        self._require_trained_scale(unsquash_actions, clip_actions)
+        note_timestep(timestep)
+        is_script = self._script(policy_id) is not None
+        if is_script and any(one is not None for one in (state, prev_action, prev_reward, info)):
+            raise ConfigError("A script gets only observations here. Call compute_single_action for each agent.")
         actions, state, extras = self.get_policy(policy_id).compute_actions(observations.values(), explore=explore)
         by_key = dict(zip(observations, actions, strict=True))
         return (by_key, state, extras) if full_fetch else by_key
@@ -155,7 +185,7 @@ class PolicyMethods(abc.ABC):
         name = self._network(policy_id)
         current, set_weights = functools.partial(self._current_policy, name), functools.partial(self._set_weights, name)
         lend, export = functools.partial(self._lend, name), functools.partial(self._export_policy, name)
-        return NetworkPolicy(current, self._explores(name, None), set_weights, lend, self.config, export)
+        return NetworkPolicy(current, self._explores(name, None), set_weights, lend, self._config_in_force, export)
 
     def get_module(self, module_id: str = DEFAULT_POLICY) -> Any:
         """An RLModule: the user's own, or one around the built-in network. It follows training."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from covey.common.wording import counted, listed
-from covey.compat.ray.scan import names, subclasses, unseen
+from covey.compat.ray.scan import built, names, subclasses, unseen
 from covey.compat.ray.scan.findings import Finding, Verdict
 from covey.compat.ray.scan.objects import Objects
 from covey.compat.ray.scan.options import Options
@@ -51,7 +51,7 @@ def _findings(objects: Objects, options: Options) -> Iterator[Finding]:
 def _in_node(objects: Objects, options: Options, node: ast.AST) -> Iterator[Finding]:
     match node:
         case ast.Call():
-            yield from options.in_update(node)
+            yield from (*options.in_update(node), *built.search_spaces(objects, node))
         case ast.Name():
             yield from names.use_of_name(objects, node)
         case ast.Attribute():
@@ -64,7 +64,7 @@ def _in_node(objects: Objects, options: Options, node: ast.AST) -> Iterator[Find
         case ast.Dict():
             yield from options.in_dict(node)
         case ast.Assign([target], value):
-            yield from options.in_assignment(target, value)
+            yield from (*options.in_assignment(target, value), *built.late_change(objects, target))
 
 
 def _places(project: Project, nodes: Iterable[ast.AST]) -> set[ast.AST]:

@@ -10,6 +10,7 @@ from covey.compat.ray import ray_names
 from covey.compat.ray.air.checkpoint import Checkpoint
 from covey.compat.ray.air.result import Result
 from covey.compat.ray.tune.leaderboard import Leaderboard
+from covey.compat.ray.tune.storage import experiment_at
 from covey.report.confirmation import Confirmation
 from covey.store.experiment import StoredExperiment
 from covey.store.remote import local_copy
@@ -32,7 +33,7 @@ class ExperimentAnalysis:
         *,
         storage_filesystem: Any = None,
     ) -> None:
-        given = local_copy(experiment_checkpoint_path, storage_filesystem)
+        given = experiment_at(local_copy(experiment_checkpoint_path, storage_filesystem))
         self._board = Leaderboard(given if isinstance(given, StoredExperiment) else StoredExperiment(given))
         self._board.metric, self._board.mode = default_metric or self._board.metric, default_mode or self._board.mode
         self.trials, self.experiment_path = self._board.results, str(self._board.folder)

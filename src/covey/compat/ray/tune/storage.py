@@ -3,13 +3,16 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from covey.common.arguments import positive_number
 from covey.common.errors import ConfigError
+from covey.common.notices import notify
 from covey.common.secrets import without_secrets
 from covey.compat.ray.air.config import RunConfig, SyncConfig
 from covey.experiment.spec import UploadRules
 from covey.store import remote
+from covey.store.experiment import earlier_runs
 from covey.store.names import default_storage
 
 
@@ -39,6 +42,18 @@ def storage_of(run: RunConfig) -> Path:
     if addresses:
         return remote.connect(addresses[0], run.storage_filesystem, folder).local
     return folder or default_storage()
+
+
+def experiment_at(given: Any) -> Any:
+    """Ray 1.x put all unnamed runs of "PPO" into the folder PPO. covey dates each, so that path means the newest."""
+    if not isinstance(given, str | os.PathLike) or (path := Path(given).expanduser()).exists():
+        return given
+    runs = earlier_runs(path.parent, path.name, is_dated=True)
+    if not runs:
+        return given
+    among = f", the newest of {len(runs)} such runs, and the others are left out" if len(runs) > 1 else ""
+    notify(f"There is no {path}, since each unnamed run has a dated folder. {runs[0].name} stands for it{among}.")
+    return runs[0]
 
 
 def upload_rules(run: RunConfig) -> UploadRules:

@@ -16,6 +16,7 @@ from covey.compat.ray.tune.fitting import fit
 from covey.compat.ray.tune.progress_reporter import CLIReporter
 from covey.compat.ray.tune.result_grid import ResultGrid
 from covey.compat.ray.tune.resuming import Brought, launch_for
+from covey.compat.ray.tune.storage import experiment_at
 from covey.compat.ray.tune.translate import experiment_spec
 from covey.compat.ray.tune.tune_config import TuneConfig
 from covey.experiment.launch import Launch
@@ -77,7 +78,7 @@ class Tuner:
         With `trusted`, pickled checkpoints that somebody else wrote may run code when they are loaded.
         """
         tuner, resumption = cls.__new__(cls), Resumption(resume_unfinished, resume_errored, restart_errored)
-        tuner._store = StoredExperiment(remote.local_copy(path, storage_filesystem))
+        tuner._store = StoredExperiment(experiment_at(remote.local_copy(path, storage_filesystem)))
         tuner._run_config = RunConfig(callbacks=callbacks, progress_reporter=progress_reporter, verbose=verbose)
         folder = tuner._store.folder
         if trusted:
@@ -91,7 +92,7 @@ class Tuner:
         if remote.is_address(path) or storage_filesystem:
             with (there := remote.connect(os.fspath(path), storage_filesystem)).reached():
                 return there.read(HEADER) is not None
-        return is_experiment(Path(path).expanduser())
+        return is_experiment(Path(experiment_at(path)).expanduser())
 
     def plan(self) -> Plan:
         """What `fit` would do, with the same checks. Nothing is started or written. Print it to read it."""

@@ -199,6 +199,7 @@ class ModelV2Adapter(_Adapter):
         flattens = not model_config.get("_disable_preprocessor_api")
         super().__init__(observation_space, action_space, flattens, frames, sees)
         self._role, self._distribution_class, self._config = role, distribution_class, model_config
+        self._has_constant_value = False
         if distribution_class:
             num_outputs = int(np.prod(distribution_class.required_model_output_shape(action_space, model_config)))
             self.distribution = self._distribution
@@ -245,6 +246,9 @@ class ModelV2Adapter(_Adapter):
             lengths = torch.full((state[0].shape[0],), rows // state[0].shape[0]) if state else None
             outputs, state_out = self.model(batch, self._state_in(state), lengths)
             values = self.model.value_function() if self._role == "policy_and_value" else outputs.new_zeros(rows)
+            if rows > 1 and isinstance(values, Tensor) and values.numel() == 1:
+                self._require_constant_value(batch, state, lengths)
+                values = values.to(outputs.device).reshape(1).expand(rows)
         if self._role == "features":
             self._require_features(outputs)
             outputs, values = self.head(outputs), self.value_head(outputs) if self.value_head else values
@@ -253,6 +257,18 @@ class ModelV2Adapter(_Adapter):
             return outputs, values
         state_out = self._state_out(state_out if state else []) + earlier_steps
         return outputs.unflatten(0, (sequences, -1)), values.reshape(sequences, -1), state_out
+
+    def _require_constant_value(self, batch: SampleBatch, state: Sequence[Tensor], lengths: Tensor | None) -> None:
+        """RLlib's loss spreads one value over a batch. That is right only if it was not computed from the rows."""
+        if self._has_constant_value:
+            return
+        name = f"{type(self.model).__name__}.value_function"
+        with torch.enable_grad():
+            self.model(batch, self._state_in(state), lengths)
+            if self.model.value_function().grad_fn is not None:
+                raise ConfigError(f"{name} computes one value for a whole batch. Return one for each row.")
+        self._has_constant_value = True
+        notify(f"{name} returns one constant, so there is no critic to learn from. A value for each row learns faster.")
 
     def own_loss(self, built_in: Tensor, given: dict[str, Any]) -> Tensor:
         """With a state, all that is `given` has the axes (sequences, steps). The model gets a row for each step."""

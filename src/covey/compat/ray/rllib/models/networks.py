@@ -179,10 +179,17 @@ def build(
         model_class = (
             VisionNetwork if _is_image(observed) else ComplexInputNetwork if has_images else FullyConnectedNetwork
         )
-    arguments = observed, acted, outputs, dict(config), name
-    keywords = {**more, **(config.get("custom_model_config") or {})}
+    own = config.get("custom_model_config") or config.get("custom_options") or {}  # Ray 0.8 had the second name
+    arguments = observed, acted, outputs, {**config, "custom_model_config": own, "custom_options": own}, name
+    keywords = {**more, **own}
     try:
         inspect.signature(model_class).bind(*arguments, **keywords)
     except TypeError:
         keywords = dict(more)
-    return model_class(*arguments, **keywords)
+    try:
+        return model_class(*arguments, **keywords)
+    except TypeError as error:
+        # A class may take any keyword and pass it on to a base that takes none.
+        if not any(f"__init__() got an unexpected keyword argument {key!r}" in str(error) for key in own):
+            raise
+    return model_class(*arguments, **more)

@@ -18,6 +18,7 @@ from covey.compat.ray.checkpoints.reading import POLICY_STATE
 from covey.compat.ray.ray_names import built_classes
 from covey.compat.ray.rllib.absent import NO_OWN_TRAINING
 from covey.compat.ray.rllib.policy import likelihoods
+from covey.compat.ray.rllib.policy.single_step import SingleStep, note_timestep, single_step
 from covey.compat.ray.rllib.stand_ins import attention_state
 from covey.compat.ray.rllib.utils.arrays import convert_to_numpy
 from covey.compat.ray.rllib.utils.spaces import unbatch
@@ -100,16 +101,21 @@ class Policy:
 
     def compute_single_action(
         self,
-        obs: Any,
+        obs: Any = None,
         state: Sequence[Any] | None = None,
         *,
         explore: bool | None = None,
         prev_action: Any = None,
         prev_reward: float | None = None,
         info: Any = None,
+        input_dict: Mapping[str, Any] | None = None,
+        timestep: int | None = None,
+        episode: Any = None,
     ) -> tuple[Any, list[Array], dict[str, Any]]:
         """(action, next state, extras)."""
-        return single_action(self, obs, state or [], prev_action, prev_reward, info)
+        note_timestep(timestep)
+        step = single_step(SingleStep(obs, state, prev_action, prev_reward, info), input_dict)
+        return single_action(self, step.observation, step.state or [], step.prev_action, step.prev_reward, step.info)
 
 
 class RandomPolicy(Policy):
@@ -199,15 +205,22 @@ class NetworkPolicy(Policy):
 
     def compute_single_action(
         self,
-        obs: Any,
+        obs: Any = None,
         state: Sequence[Any] | None = None,
         *,
         explore: bool | None = None,
         prev_action: Any = None,
         prev_reward: float | None = None,
         info: Any = None,
+        input_dict: Mapping[str, Any] | None = None,
+        timestep: int | None = None,
+        episode: Any = None,
     ) -> tuple[Any, list[Array], dict[str, Any]]:
         """Where the previous action is an input, the state carries it."""
+        note_timestep(timestep)
+        obs, state, _, prev_reward, info = single_step(
+            SingleStep(obs, state, prev_action, prev_reward, info), input_dict
+        )
         explores = self._explore if explore is None else explore
         policy = self._current()
         windows = attention_state(policy._description.body, state)
@@ -290,10 +303,12 @@ class ScriptPolicy(Policy):
         return [self.compute_single_action(observation)[0] for observation in obs_batch], [], {}
 
     def compute_single_action(
-        self, obs: Any, state: Any = None, **others: Any
+        self, obs: Any = None, state: Any = None, **others: Any
     ) -> tuple[Any, list[Array], dict[str, Any]]:
         player = self._player
-        return player.action(player.row(obs, others.get("prev_reward") or 0.0, others.get("info") or {})), [], {}
+        given = SingleStep(obs, state, others.get("prev_action"), others.get("prev_reward"), others.get("info"))
+        step = single_step(given, others.get("input_dict"))
+        return player.action(player.row(step.observation, step.prev_reward or 0.0, step.info or {})), [], {}
 
 
 def built_in(algorithm: str, name: str) -> type[Policy]:
