@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from in_process import invoke
 from pettingzoo import AECEnv, ParallelEnv
-from support import same_bits, small, tiny, trained, weights, write
+from support import TINY, same_bits, small, tiny, trained, weights, write
 from tiers import thorough
 
 from covey import ConfigError, tune
@@ -106,7 +107,7 @@ def test_a_late_change_to_the_config_reaches_a_new_algorithm_but_not_the_built_o
         algorithm.config["lr"] = 0.5
     assert "Setting lr" in texts(notices)
     assert algorithm.train()["config"]["lr"] == 0.01
-    assert same_bits(weights(algorithm), weights(trained(tiny(lr=0.01), 1)))
+    assert same_bits(weights(algorithm), trained(tiny(lr=0.01), 1)[0])
     assert Algorithm.from_checkpoint(algorithm.save()).config["lr"] == 0.01
     assert PPO(algorithm.config).train()["config"]["lr"] == 0.5
     with pytest.raises(ConfigError, match="train_batch_size cannot be changed"):
@@ -168,6 +169,37 @@ def test_a_model_finds_its_options_under_the_old_name_and_may_pass_keywords_to_i
 
 
 @pytest.mark.thorough
+def test_a_model_from_before_actions_were_scaled_acts_in_the_envs_own_range():
+    from toy_ray_models import Plain
+
+    class Steady(Plain):
+        def forward(self, *inputs):
+            outputs, state = super().forward(*inputs)
+            return 0 * outputs + 0.5, state
+
+    def action(algorithm):
+        return algorithm.compute_single_action(SEEN[:3], explore=False)[0]
+
+    old = TINY | {"env": "Pendulum-v1", "model": {"custom_model": Steady, "custom_options": {"width": 4}}}
+    assert action(PPO(old)) == 0.5
+    assert action(PPO(old | {"normalize_actions": True})) == 1  # the torque's bounds are -2 and 2
+    saved = tune.run("PPO", config=old, stop={"training_iteration": 1}).get_last_checkpoint()
+    assert action(Algorithm.from_checkpoint(saved, model=old["model"])) == 0.5
+
+
+@pytest.mark.thorough
+def test_an_env_that_writes_into_its_action_does_not_change_what_is_learned():
+    class Scribbling(gym.Wrapper):
+        def step(self, action):
+            returned = super().step(action.copy())
+            action[0] = 9
+            return returned
+
+    envs = (lambda config, wrap=wrap: wrap(gym.make("Pendulum-v1")) for wrap in (gym.Wrapper, Scribbling))
+    assert same_bits(*(trained(tiny(env, normalize_actions=False), 1)[0] for env in envs))
+
+
+@pytest.mark.thorough
 def test_one_constant_value_trains_as_one_for_each_row_and_a_computed_one_is_refused():
     import torch
     from toy_ray_models import Plain
@@ -185,7 +217,7 @@ def test_one_constant_value_trains_as_one_for_each_row_and_a_computed_one_is_ref
             return super().value_function().mean()
 
     with collecting() as notices:
-        spread, whole = (weights(trained(tiny(model={"custom_model": model}), 1)) for model in (OneZero, Zeros))
+        spread, whole = (trained(tiny(model={"custom_model": model}), 1)[0] for model in (OneZero, Zeros))
     assert "OneZero.value_function returns one constant" in texts(notices)
     for name, weight in whole.items():
         np.testing.assert_allclose(spread[name], weight, atol=1e-5)

@@ -27,6 +27,7 @@ from covey.compat.ray.rllib.config import AlgorithmConfig, as_dict
 from covey.compat.ray.rllib.dialect import as_algorithm_kind, dialect_of
 from covey.compat.ray.rllib.env import tasks
 from covey.compat.ray.rllib.local_worker import LearnerGroup, LocalEnvRunner, LocalWorker
+from covey.compat.ray.rllib.old_defaults import old_action_scale
 from covey.compat.ray.rllib.option_table import OptionTable
 from covey.compat.ray.rllib.other_configs import config_for, over_defaults
 from covey.compat.ray.rllib.policy_changes import CallbackMemory, PolicyChanges
@@ -86,6 +87,7 @@ class Algorithm(PolicyMethods, Trainable):
         written = as_dict(config if config is not None else {})
         given = table.spellings_in(written).applied_to(table.with_covey_keys(written))
         given |= {} if env is None else {"env": env}
+        given |= old_action_scale(table.spec.networks_like, given)
         given = with_chosen_teacher(given)
         take_secrets(given)
         logger_creator = given.pop("logger_creator", None) or logger_creator

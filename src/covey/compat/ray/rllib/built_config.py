@@ -1,6 +1,5 @@
 """What RLlib lets scripts do to the config of an algorithm that they build themselves."""
 
-
 from covey.common.nested import Config
 from covey.common.wording import listed
 from covey.compat.ray.rllib.option_table import OptionTable

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from covey.common.nested import Config
+from covey.common.notices import notify
 from covey.common.spelled import Spellings
 from covey.compat.ray.rllib import options
 
@@ -50,6 +51,19 @@ def _of_buffer(defaults: Config) -> Config:
         "replay_batch_size": defaults.get("train_batch_size"),
         "replay_sequence_length": 1,
     }
+
+
+def old_action_scale(algorithm: str, given: Config) -> Config:
+    """A model with `custom_options` is older than Ray 1.5, before which only SAC's actions were scaled to the space."""
+    model = given.get("model")
+    is_old = isinstance(model, Mapping) and model.get("custom_model") and "custom_options" in set(model)
+    if not is_old or algorithm == "SAC" or "normalize_actions" in given:
+        return {}
+    notify(
+        "custom_options is a name from before Ray 1.5, so continuous actions are clipped and not scaled, as they were "
+        "then. Set normalize_actions to choose."
+    )
+    return {"normalize_actions": False, "clip_actions": given.get("clip_actions", True)}
 
 
 def with_old_keys(
