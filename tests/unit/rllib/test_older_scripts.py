@@ -212,6 +212,10 @@ def test_one_constant_value_trains_as_one_for_each_row_and_a_computed_one_is_ref
         def value_function(self):
             return torch.zeros(len(self.features))
 
+    class Squeezed(Plain):
+        def value_function(self):
+            return super().value_function().squeeze()
+
     class Averaged(Plain):
         def value_function(self):
             return super().value_function().mean()
@@ -221,6 +225,7 @@ def test_one_constant_value_trains_as_one_for_each_row_and_a_computed_one_is_ref
     assert "OneZero.value_function returns one constant" in texts(notices)
     for name, weight in whole.items():
         np.testing.assert_allclose(spread[name], weight, atol=1e-5)
+    assert same_bits(*(trained(tiny(model={"custom_model": model}), 1)[0] for model in (Plain, Squeezed)))
     with pytest.raises(ConfigError, match="one value for a whole batch"):
         trained(tiny(model={"custom_model": Averaged}), 1)
 

@@ -246,8 +246,9 @@ class ModelV2Adapter(_Adapter):
             lengths = torch.full((state[0].shape[0],), rows // state[0].shape[0]) if state else None
             outputs, state_out = self.model(batch, self._state_in(state), lengths)
             values = self.model.value_function() if self._role == "policy_and_value" else outputs.new_zeros(rows)
-            if rows > 1 and isinstance(values, Tensor) and values.numel() == 1:
-                self._require_constant_value(batch, state, lengths)
+            if isinstance(values, Tensor) and values.numel() == 1:  # squeeze() leaves one row's with no axis
+                if rows > 1:
+                    self._require_constant_value(batch, state, lengths)
                 values = values.to(outputs.device).reshape(1).expand(rows)
         if self._role == "features":
             self._require_features(outputs)

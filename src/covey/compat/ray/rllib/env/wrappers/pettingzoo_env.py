@@ -56,7 +56,7 @@ def _in_old_form(step: AgentsStep) -> tuple[ByAgent, ...]:
     return observations, rewards, terminated, infos
 
 
-class PettingZooEnv(TurnBased, MultiAgentEnv):  # type: ignore[misc]
+class PettingZooEnv(TurnBased, MultiAgentEnv):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         _describe(self, env, "AECEnv")
@@ -73,7 +73,7 @@ class PettingZooEnv(TurnBased, MultiAgentEnv):  # type: ignore[misc]
         return _in_old_form(returned) if self._has_old_api() else returned
 
 
-class ParallelPettingZooEnv(Parallel, MultiAgentEnv):  # type: ignore[misc]
+class ParallelPettingZooEnv(Parallel, MultiAgentEnv):
     _has_old_api = False  # which its first reset shows
 
     def __init__(self, env: Any) -> None:
