@@ -314,6 +314,7 @@ class ScriptPolicy(Policy):
 def built_in(algorithm: str, name: str) -> type[Policy]:
     """A class that, as a policy_class, stands for an algorithm's own network."""
 
+    @functools.wraps(NetworkPolicy.__init__)
     def refuse(self: Policy, *arguments: Any, **keywords: Any) -> None:
         raise ConfigError(f"{type(self).__name__} cannot be made: {NO_OWN_TRAINING}")
 
