@@ -175,7 +175,7 @@ def test_a3c_and_pg_are_a2c_with_a_notice(capsys):
         ("IMPALA", {"opt_type": "rmsprop"}, "one Adam optimiser"),
         ("APPO", {"replay_proportion": 0.5}, "not replayed"),
         ("DQN", {"exploration_config": {"type": "PerWorkerEpsilonGreedy"}}, "is Ape-X's"),
-        ("PPO", {"input_": "logs.csv"}, "use BC or MARWIL"),
+        ("PPO", {"input_": "logs.csv"}, "use BC, MARWIL, CQL"),
     ],
 )
 def test_what_would_change_the_result_is_refused(name, options, message):

@@ -228,7 +228,7 @@ def test_rays_import_paths_work(path):
 
 
 def test_an_option_of_another_algorithm_is_called_so():
-    with pytest.raises(covey.ConfigError, match=r"DQN has no option 'actor_lr'. It is an option of SAC, TD3 and DDPG"):
+    with pytest.raises(covey.ConfigError, match=r"DQN has no option 'actor_lr'. It is an option of SAC, TD3, DDPG"):
         small("DQN", actor_lr=0.1)
 
 

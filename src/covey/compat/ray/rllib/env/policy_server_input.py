@@ -74,7 +74,7 @@ def _servers(maker: Any, config: Config, workers: Any) -> list[PolicyServerInput
         elif made is not None:
             raise OptionError(
                 f"input_ gave {brief(made)}, and of RLlib's readers covey has only PolicyServerInput. To learn from a "
-                "data set, use BC or MARWIL, or give it as warm_start.",
+                "data set, give its path to an algorithm such as IQL or BC, or give it as warm_start.",
                 "input",
             )
     if not servers:
