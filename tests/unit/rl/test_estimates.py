@@ -31,6 +31,10 @@ def single_decisions(observations, actions, rewards, probabilities=np.nan):
     return Sample(np.float32(observations), actions, rewards, np.zeros(count) + probabilities, np.zeros(count, int))
 
 
+def random_actions(rng, options, count, choices, amounts):
+    return Actions(rng.integers(options, size=(count, choices)), rng.random((count, amounts)) * (options - 1))
+
+
 def test_every_method_finds_the_true_return_from_a_large_log():
     problem, chances, policy = small_problem(), np.tile([0.7, 0.3], (3, 1)), [1, 0, 1]
     found = estimated(problem.log(chances, 20_000, np.random.default_rng(1)), policy)
@@ -99,6 +103,28 @@ def test_probabilities_undo_a_cause_that_the_observation_lacks():
 def test_too_few_episodes_get_no_number():
     found = estimated(small_problem().log(np.full((3, 2), 0.5), 9, np.random.default_rng(1)), [1, 0, 1])
     assert not found.is_usable and "needs 10 episodes" in found.obstacle
+
+
+def test_a_log_in_which_no_reward_has_come_yet_gets_no_number():
+    sample = small_problem().log(np.full((3, 2), 0.5), 50, np.random.default_rng(1))
+    assert "earned the same" in estimated(dataclasses.replace(sample, rewards=0 * sample.rewards), [1, 0, 1]).obstacle
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("error")
+def test_any_small_log_gives_finite_figures_or_a_reason():
+    for rng in map(np.random.default_rng, range(100)):
+        lengths = rng.integers(1, rng.choice([2, 3, 5, 30]), rng.choice([10, 11, 40]))
+        lengths[0] += rng.choice([0, 1, 20])
+        times = np.concatenate(list(map(np.arange, lengths)))
+        observations = rng.normal(size=(len(times), rng.choice([1, 3, 20]))).round(rng.choice([-1, 0, 5]))
+        shape = len(times), *[(1, 0), (2, 0), (0, 1), (1, 2)][rng.integers(4)]
+        logged, chance = random_actions(rng, rng.choice([1, 2, 9]), *shape), rng.choice([np.nan, 0.5, 1])
+        sample = Sample(np.float32(observations), logged, rng.normal(size=len(times)), 0 * times + chance, times)
+        estimator = Estimator(sample)
+        for found in map(estimator.estimate, (logged, random_actions(rng, 3, *shape))):
+            assert np.isfinite([found.cautious, found.coverage]).all() and bool(found.obstacle) != bool(found.methods)
+            assert all(own.policy.low <= own.policy.value <= own.policy.high for own in found.methods.values())
 
 
 def test_weights_of_neighbours_are_centred_on_their_step():

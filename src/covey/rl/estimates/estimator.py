@@ -86,6 +86,8 @@ class Estimator:
         sample = self.sample
         if sample.episode_count < FEWEST_EPISODES:
             return f"an estimate needs {FEWEST_EPISODES} episodes, and has {counted(sample.episode_count, 'episode')}"
+        if not np.ptp(sample.rewards) and not np.ptp(sample.by_episode(sample.rewards)):
+            return "every step and episode earned the same, so nothing shows what an action changes"
         if sample.has_images and not sample.is_tabular:
             return "the observations hold images that rarely recur, and no model of those is fitted"
         return ""
