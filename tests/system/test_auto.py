@@ -148,6 +148,7 @@ def test_updates_fill_the_time_that_a_slow_simulator_leaves(found, step_ms, cpus
 
 
 @pytest.mark.usefixtures("no_report")
+@pytest.mark.thorough
 def test_auto_times_an_update_and_makes_do_with_one_licence(four_rounds, capsys):
     four_rounds.extend([1, 1, 1])  # so one is left
     result = covey.auto(Licensed, "1h", env_config={"port": free_port(), "seconds": 0.006})

@@ -129,6 +129,7 @@ def test_rows_that_no_action_picks():
     assert looked_at(Amounts).traits.entities.networks == (nn.Sets(longest={"jobs": 8}),)
 
 
+@pytest.mark.thorough
 def test_a_sequence_trains_with_no_hint():
     found = covey.auto(LenientJobs, steps=5000, seed=1, algorithm="PPO", verbose=0)
     assert found.recipe == "PPO with nn.Sets(picks='jobs', options_before=1)"
@@ -155,6 +156,7 @@ def test_it_chooses_only_what_the_user_leaves_open(algorithm, settings, expected
     assert recipes(looked_at(positions_only), fixed=fixed_from(algorithm, None, settings, None)) == expected
 
 
+@pytest.mark.thorough
 def test_a_fixed_value_holds_in_every_trial_even_if_it_is_the_default(monkeypatch):
     start_for = space.start_for
     monkeypatch.setattr(space, "start_for", lambda *given: dataclasses.replace(start_for(*given), trials=3))

@@ -53,6 +53,7 @@ def metered(name, steps, **arguments):
     return found, letters["s"] - judged, letters["m"]
 
 
+@pytest.mark.thorough
 def test_a_race_keeps_to_its_steps_and_its_loser_stops_early():
     covey.init(num_cpus=2)
     found, steps, _ = metered("raced", 12_000, algorithm="PPO")
@@ -73,7 +74,9 @@ def test_any_number_of_cpus_gives_the_same_policy():
     assert same_bits(weights[0], weights[1]) and same_bits(weights[0], weights[2])
 
 
-@pytest.mark.parametrize("algorithm", [PPO(memory=8), SMALL_SAC, thorough(dataclasses.replace(SMALL_DQN, frames=2))])
+@pytest.mark.parametrize(
+    "algorithm", [PPO(memory=8), thorough(SMALL_SAC), thorough(dataclasses.replace(SMALL_DQN, frames=2))]
+)
 def test_envs_that_live_across_rounds_change_no_bit(algorithm, local_mode, monkeypatch):
     stayed, steps, made = metered("stayed", 3000, algorithm=algorithm, baseline=lambda observation: 0)
     monkeypatch.setattr(Attempt, "_may_stay", lambda self: False)
@@ -90,6 +93,7 @@ def test_so_does_a_compiled_env_under_replay(local_mode, monkeypatch):
     assert same_bits(saved_weights(stayed.checkpoint), saved_weights(restarted.checkpoint))
 
 
+@pytest.mark.thorough
 def test_another_seed_gives_another_policy_and_a_run_goes_on_for_more_steps(local_mode, capsys):
     first, other = (covey.auto(Sign, steps=1500, seed=seed, algorithm=SMALL_DQN, name=f"s{seed}") for seed in (1, 2))
     assert not same_bits(saved_weights(first.checkpoint), saved_weights(other.checkpoint))
@@ -104,6 +108,7 @@ def test_another_seed_gives_another_policy_and_a_run_goes_on_for_more_steps(loca
         covey.auto(Sign, steps=1500, settings={"gamma": 0.5}, name="s1", resume=True)
 
 
+@pytest.mark.thorough
 def test_a_constraint_steers_it(local_mode, capsys):
     found = covey.auto(Shop, steps=30_000, seed=1, algorithm=PPO(epochs=3), constraints="sum(cost) <= 1.2")
     assert "sum(cost) <= 1.2 steers training" in capsys.readouterr().out
@@ -137,6 +142,7 @@ def top_up(observation):
     return observation[:1] + 0.9
 
 
+@pytest.mark.thorough
 def test_a_correction_races_a_copy_and_starts_as_the_rule(local_mode, capsys):
     found = covey.auto(Tank, steps=6000, seed=1, algorithm=PPO(epochs=3), baseline=top_up, name="tank")
     assert found.recipe == "PPO, as a correction to the rule"

@@ -59,7 +59,7 @@ def last_state(run):
 FORMS = [LIMIT, "last(left) >= 298.8", "last(bill) <= 1.2", "mean(cost) <= 0.3", "max(spent) <= 1.2"]
 
 
-@pytest.mark.parametrize("constraint", thorough_except(FORMS[:2], FORMS))
+@pytest.mark.parametrize("constraint", thorough_except(FORMS[1:2], FORMS))
 def test_ppo_buys_the_best_offers_that_the_limit_allows(constraint):
     assert_near_the_best(purchases(trained(constraints=constraint).policy))
 

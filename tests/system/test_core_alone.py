@@ -58,6 +58,7 @@ def test_training_and_the_commands_load_nothing_of_compat(importers):
     assert len(importers("covey.compat")) == 1
 
 
+@pytest.mark.thorough
 def test_auto_loads_nothing_of_compat(importers):
     command("auto", "CartPole-v1", "--budget", "15s", "--num-cpus", "2", "--storage-path", "results")
     assert importers("covey.compat") == []

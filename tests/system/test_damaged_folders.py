@@ -241,6 +241,7 @@ def test_a_mount_without_file_locks_or_folder_syncs_works_and_still_admits_one_d
     assert not StoredExperiment(folder).is_live
 
 
+@pytest.mark.thorough
 def test_a_truncated_kernel_is_compiled_again(monkeypatch):
     copy = Path(shutil.copytree(cache_folder(), Path("cache", cache_folder().name)))
     halves = {kernel: kernel.stat().st_size // 2 for kernel in copy.rglob("acting.act-*.nbc")}  # of any checkout

@@ -219,6 +219,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_resumes_once_there_is_room(uni
     assert same_bits(saved_weights(result.checkpoint), trained(tiny(model={"fcnet_hiddens": [units]}), 40)[0])
 
 
+@pytest.mark.thorough
 def test_memory_is_flat_over_ten_times_the_steps():
     output = script(
         """

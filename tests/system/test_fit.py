@@ -54,7 +54,7 @@ def another_value(name, value):
         return not value
     special = {"network": nn.MLP(3), "reshape_rewards": abs, "extra_loss": abs, "info_keys": ["x"], "data": "other.csv"}
     special |= {"columns": {"actions": "a"}, "frames": 2, "memory": 4, "memory_cell": "lstm", "exploration_steps": 7}
-    special |= {"keep_fields": ["x"], "drop_fields": ["x"], "return_steps": 4, "batch_norm": True}
+    special |= {"keep_fields": ["x"], "drop_fields": ["x"], "return_steps": 4, "batch_norm": True, "held_out": 0.1}
     if name in special:
         return special[name]
     return 0.5 if value is None else value * 2 if isinstance(value, int) else value / 2

@@ -116,6 +116,7 @@ def test_an_outage_stops_nothing_and_loses_nothing(heals, bucket, capsys, monkey
     assert_unbroken(tune.ExperimentAnalysis(bucket.run).trials[0].path, last)
 
 
+@pytest.mark.thorough
 def test_the_last_checkpoint_arrives_over_a_slow_link(bucket, monkeypatch):
     class Large(Grower):
         def save_checkpoint(self, folder):

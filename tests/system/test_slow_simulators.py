@@ -104,6 +104,7 @@ def test_one_instance_is_found_however_a_second_fails(how, monkeypatch):
     assert {"lazily": "no licence is free", "queues": "no answer", "outside": "disturbed"}[how] in found
 
 
+@pytest.mark.thorough
 def test_a_licence_changes_nothing_of_a_constrained_and_resumed_run(capsys):
     def fit(port, steps, name, **algorithm):
         return covey.fit(

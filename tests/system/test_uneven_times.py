@@ -137,6 +137,7 @@ def test_a_resume_after_every_iteration_is_exact(name, options, capsys):
     assert same_bits(weights(algorithm), trained(config, 4)[0])
 
 
+@pytest.mark.thorough
 def test_a_simulation_trains_under_a_constraint_and_plays_as_it_is_evaluated(local_mode):
     def when_free(observation):
         return observation["action_mask"][1]

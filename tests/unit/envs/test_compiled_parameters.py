@@ -79,6 +79,7 @@ def test_a_restore_takes_back_later_changes():
     assert values_of(algorithm.workers, "gain") == [0.1]
 
 
+@pytest.mark.thorough
 def test_an_env_that_is_restarted_keeps_them():
     algorithm = small("PPO", env=Walk, num_workers=0).build()
     set_everywhere(algorithm, risk=0.03)

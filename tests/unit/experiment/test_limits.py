@@ -90,6 +90,7 @@ def test_large_settings_that_people_use_are_planned(monkeypatch):
     assert plan(config, num_samples=10_000, num_seeds=100).trials == 10**6
 
 
+@pytest.mark.thorough
 def test_a_small_file_whose_aliases_expand_to_gigabytes_is_refused():
     large = f"s: &s {'x' * 150_000}, t: [{'*s, ' * 15_000}]"
     text = "a: {run: PPO, env: CartPole-v1, config: {env_config: {" + large + "}}}"

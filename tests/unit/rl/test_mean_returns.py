@@ -60,10 +60,12 @@ def test_the_stake_follows_the_mean_of_the_bet(name, continuous, scale):
     assert stake(after_betting(name, scale, continuous)) == pytest.approx(float(scale < 0), abs=0.3)
 
 
+@pytest.mark.thorough
 def test_the_huber_loss_takes_the_bet():
     assert stake(after_betting("DQN", 1, td_error_loss_fn="huber")) == 1
 
 
+@pytest.mark.thorough
 def test_prioritised_replay_leaves_the_mean_as_it_is_unless_beta_is_given():
     def value(**options):
         algorithm = after_betting("DQN", -1, **options)

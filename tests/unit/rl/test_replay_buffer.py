@@ -164,6 +164,7 @@ def test_a_later_checkpoint_adds_only_new_rows_and_each_is_whole_alone():
         assert list(drawn(policy_trainer(covey.DQN.from_checkpoint(path)).buffer, 50)) == expected
 
 
+@pytest.mark.thorough
 def test_segments_are_written_again_without_hard_links_or_if_one_was_altered(monkeypatch):
     algorithm = filling(20_000, buffer_size=50_000)
     algorithm.train()

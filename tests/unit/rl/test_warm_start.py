@@ -105,6 +105,7 @@ def test_each_agents_policy_copies_its_own_part_under_its_mask():
     assert [policy.act(sticks, info={"action_mask": [0, 1, sticks > 1]}) for sticks in (1, 2, 4, 7)] == [1, 2, 1, 1]
 
 
+@pytest.mark.thorough
 def test_a_teacher_that_cannot_be_copied_is_pointed_out(capsys):
     warm("PPO", False, lambda observation, env: env.action_space.sample(), warm_start_steps=3000).build()
     assert "The warm start agrees with only" in capsys.readouterr().err

@@ -116,6 +116,7 @@ class Bid(MultiAgentEnv):
         return {}, {first: lead, second: -lead}, {"__all__": True}, {}, {}
 
 
+@pytest.mark.thorough
 def test_self_play_rates_only_games_in_which_the_policy_has_a_seat():
     config = tiny(Bid, num_workers=0, lr=0.03).multi_agent(self_play={"games": 200})
     rated = trained(config, 3)[1][-1]["self_play"]

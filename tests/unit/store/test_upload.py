@@ -153,6 +153,7 @@ def run_with_buffer(store, iterations=4, **options):
     return run(store, "DQN", iterations, config=config, checkpoint_freq=1, **options)
 
 
+@pytest.mark.thorough
 def test_a_segment_travels_once_each_way_and_takes_its_room_once(store, monkeypatch):
     run_with_buffer(store)
     held = segments_among(path.name for path in Path("store").rglob("*"))
