@@ -5,6 +5,7 @@ import inspect
 import re
 import shlex
 import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def blocks(language, pages, marks=()):
 def outputs_of(guide, run=execute):
     """A function that gives what a block has printed, from a piece of that block's code."""
     shutil.copy(TOWER, ".")
+    sys.modules.pop(TOWER.stem, None)  # another page's example may have imported the original
     sources = blocks_of(guide, "python")
     outputs = run("\nprint('<end of block>')\n".join(sources)).split("<end of block>\n")
     assert "ERROR" not in "".join(outputs)
