@@ -17,8 +17,9 @@ from covey.algorithms import IQL
 from covey.envs.spaces import gymnasium_space
 from covey.rl.kernels.layout import OWN_REWARD, PREVIOUS_ROW, PROBABILITY, TERMINATES
 from covey.rl.offline import files
-from covey.rl.offline.logs import inspect_log, read_steps
+from covey.rl.offline.logs import _opened, read_steps
 from covey.rl.offline.roles import as_flags, parse_columns
+from covey.rl.offline.summary import facts_of
 from covey.rllib.algorithms import Algorithm
 
 ROW = np.arange(240)
@@ -45,6 +46,12 @@ EXPECTED = np.column_stack(
         *(LOG.action.map({"close": 0, "hold": 1, "open": 2}), LOG.reward, ROW % 6 == 5, ROW % 6 == 0),
     ]
 ).astype(np.float32)
+
+
+def inspect_log(data, columns=None):
+    with _opened(data, columns) as data_set:
+        data_set.require_outcomes()
+        return data_set.inferred()
 
 
 def saved(table, name="log.csv", **options):
@@ -94,15 +101,14 @@ def timed(spelling):
 def test_the_plan_shows_what_was_inferred():
     found = inspect_log(saved(before_action(CustomerID=ROW // 6 + 7).assign(next_level=NOISE, propensity=CHANCES)))
     level = spaces.Box(-np.inf, np.inf, (1,))
-    assert gymnasium_space(found.observation_space) == spaces.Dict(Level=level, Weather=spaces.Discrete(3))
-    assert gymnasium_space(found.action_space) == spaces.Discrete(3)
-    assert found.facts == {
-        "Data": "log.csv, with 240 rows",
+    assert gymnasium_space(found.log_format.observation_space) == spaces.Dict(Level=level, Weather=spaces.Discrete(3))
+    assert gymnasium_space(found.log_format.action_space) == spaces.Discrete(3)
+    assert facts_of(found) == {
         "Sees": f"'Level' ({LOG.Level.min():g} to {LOG.Level.max():g}) and 'Weather' (one of 'rain', 'snow' and 'sun')",
         "Decides": "'action', a choice among 'close', 'hold' and 'open'",
         "Reward": "'reward'. Each action's probability is 'propensity'",
         "Episodes": "the rows of each 'episode', in the order of 'Time'. Nothing follows an episode's last row (if "
-        "they were only cut off, set columns={'ends': 'cut'})",
+        "they were only cut off, set input_read_schema={'ends': 'cut'})",
         "Unused": "'CustomerID' (ids); 'next_level' (later values)",
     }
 
@@ -234,8 +240,9 @@ def test_what_was_known_before_the_action_is_kept():
     table = before_action(balance=balance, previous_level=np.roll(LOG.Level, 1), last_reward=np.roll(LOG.reward, 1))
     headings = [column.heading for column in inspect_log(saved(table.drop(columns="last_reward"))).log_format.observed]
     assert headings == ["Level", "Weather", "balance", "previous_level"]
-    assert "'last_reward' (" in inspect_log(saved(table), {"ignore": "balance"}).facts["Sees"]
-    assert "'demand' (-" in inspect_log(saved(LOG.assign(demand=NOISE)), {"observation": ["demand"]}).facts["Sees"]
+    assert "'last_reward' (" in facts_of(inspect_log(saved(table), {"ignore": "balance"}))["Sees"]
+    found = inspect_log(saved(LOG.assign(demand=NOISE)), {"observation": ["demand"]})
+    assert "'demand' (-" in facts_of(found)["Sees"]
 
 
 def trained(table, **columns):

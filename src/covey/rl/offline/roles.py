@@ -59,10 +59,6 @@ INDEPENDENT, ONE_RUN, FINAL, CUT = "independent", "one_run", "final", "cut"
 STATEMENTS = {"rows": (INDEPENDENT, ONE_RUN), "ends": (FINAL, CUT)}
 _UNUSED_ROLES = ("infos", "agent_index", "unroll_id")  # RLlib's schema has them too
 _TAKE_SEVERAL = ("obs", "category", "actions", "choice", "amount", "t", "new_obs", "ignore")
-COLUMN_HELP = (
-    "A column's role in the log, as in action=valve or observation=level,flow. The roles are "
-    f"{listed(PLAIN_ROLES, most=len(PLAIN_ROLES))}. Give it once for each."
-)
 
 
 @functools.lru_cache(2**16)
