@@ -74,9 +74,14 @@ def fixed_from(algorithm: object, network: object, settings: Mapping[str, Any] |
     return Fixed(remaining, {name: getattr(checked, name) for name in together}, workers)
 
 
+def stands_for(given: object, algorithm_class: type[Algorithm]) -> bool:
+    """Whether it is that class, or its name in any letter case."""
+    return given is algorithm_class or (isinstance(given, str) and given.upper() == algorithm_class.__name__)
+
+
 def _algorithm_class(given: object) -> AlgorithmClass:
-    for name, one in _BY_NAME.items():
-        if given is one or (isinstance(given, str) and given.upper() == name):
+    for one in _BY_NAME.values():
+        if stands_for(given, one):
             return one
     raise OptionError(
         f"covey.auto can train {listed(_BY_NAME, 'or', len(_BY_NAME))} from covey.algorithms; got {brief(given)}. "

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from covey import search
 from covey.algorithms import CQL, IQL, Algorithm
-from covey.autotune.fixed import settings_to_fix
+from covey.autotune.fixed import settings_to_fix, stands_for
 from covey.common.errors import ConfigError, OptionError
 from covey.common.nested import Config
 from covey.common.notices import notify
@@ -102,7 +102,7 @@ def _algorithm_class(given: object) -> type[Algorithm]:
     if given is None:
         return IQL
     for one in CANDIDATES:
-        if given is one or (isinstance(given, str) and given.upper() == one.__name__):
+        if stands_for(given, one):
             return one
     raise OptionError(
         f"From a log, covey.auto can train IQL or CQL; got {brief(given)}. For any other, use covey.fit.", "algorithm"

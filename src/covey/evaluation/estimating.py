@@ -48,18 +48,19 @@ def estimate(
     if obstacle := policy_obstacle(description):
         raise ConfigError(f"No log can judge this policy: {obstacle}. Evaluate it in its env.")
     loaded, division = stored_policy(stored, name), Division(**state["division"]) if "division" in state else None
-    steps = read_steps(description, data, columns or _columns_of_training(stored))
+    if not (columns or description.log_format):  # one with a format knows its log's headings by itself
+        columns = values.decode(stored.state["config"].get("input_read_schema"))
+    steps = read_steps(description, data, columns)
     log = Log(steps, division.stretch if division else None)
 
     if division and log.shares_episodes_with(division):
         last_key, which = division.for_verdict, "held out from training and from the search"
     elif division or not _may_know_log(stored, state):
         last_key, which = 1.0, "all new to the policy"
+    elif state.get("data") == [steps.count, steps.checksum]:
+        raise ConfigError(LEARNED_FROM_ALL)
     else:
-        last_key, which = (
-            float(state.get("data") != [steps.count, steps.checksum]),
-            "which the policy may have learned from",
-        )
+        last_key, which = 1.0, "which the policy may have learned from"
     if not last_key:
         raise ConfigError(LEARNED_FROM_ALL)
     episodes = LoggedEpisodes(log, description, 0, last_key, VERDICT_STEPS)
@@ -76,13 +77,6 @@ def keep_for_report(found: LogEstimate, policy: str | os.PathLike[str]) -> None:
     folder = existing_path(policy)
     if is_experiment(folder) and os.access(folder, os.W_OK):
         found.write(folder / report.FILE)
-
-
-def _columns_of_training(stored: Stored) -> Any:
-    """A policy that took its spaces from a log knows that log's headings by itself."""
-    if stored.description(stored.policy_name(None)).log_format:
-        return None
-    return values.decode(stored.state["config"].get("input_read_schema"))
 
 
 def _may_know_log(stored: Stored, state: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 
-from covey.algorithms import BC, Algorithm, CustomAlgorithm
+from covey.algorithms import Algorithm, CustomAlgorithm
 from covey.algorithms.base import Job, config_of
 from covey.common.errors import ConfigError, CoveyError, OptionError
 from covey.common.nested import Config, merged
@@ -31,13 +31,14 @@ _OF_RUN = frozenset(
         *("correct", "correct_scale", "estimate_interval", KEPT_NETWORK),
     }
 )
-# The settings that decide which weights there are, or what a checkpoint holds for each step.
-_SHAPING = frozenset(
+NETWORK_SETTINGS = frozenset(
     {
         *("network", "frames", "normalize_observations", "memory", "memory_cell", "dueling", "atoms", "batch_norm"),
-        *("extra_loss", "info_keys", "data", "keep_fields", "drop_fields", "embed_grids"),
+        *("keep_fields", "drop_fields", "embed_grids"),
     }
 )
+# The settings that decide which weights there are, or what a checkpoint holds for each step.
+_SHAPING = NETWORK_SETTINGS | {"extra_loss", "info_keys", "data"}
 
 _STATISTICS = {
     "vf_loss": "value_loss",
@@ -112,8 +113,6 @@ class PlainDialect(Dialect):
     def translated(self, config: Config) -> Config:
         job = Job(config[PLANNED_STEPS], config["num_workers"], config.get("warm_start") is not None)
         of_run = {key: value for key, value in config.items() if key not in (*self._names, PLANNED_STEPS)}
-        if issubclass(self._class, BC) and job.workers == 1:  # the default, which needs no notice
-            del of_run["num_workers"]
         if self.spec.defaults.learns_from_data and job.workers == 1:
             of_run["num_workers"] = 0  # or the default would be reported as a setting without effect
         if config.get("constraints"):

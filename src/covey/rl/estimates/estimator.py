@@ -100,10 +100,11 @@ class Estimator:
         fit = self._model.evaluate(actions, self._coverage.is_tried(actions))
         coverage = float(np.clip(1 - fit.untried_steps / fit.steps, 0, 1))
         gains, left_out = {FITTED_Q: self._fitted_gain(fit)}, {}
-        if reason := self._weighting_obstacle(actions, fit):
+        importance = Importance(self.sample, actions, fit.is_known)
+        if reason := self._weighting_obstacle(importance):
             left_out = dict.fromkeys((DOUBLY_ROBUST, IMPORTANCE_SAMPLING), reason)
         else:
-            doubly_robust, weighted = self._weighted_gains(actions, fit)
+            doubly_robust, weighted = self._weighted_gains(importance, fit)
             gains = {DOUBLY_ROBUST: doubly_robust, **gains, IMPORTANCE_SAMPLING: weighted}
         best = next(iter(gains.values())).interval()
         known = *about, self._log.interval(), coverage, self._log.value + (best.value + best.low) / 2
@@ -143,14 +144,13 @@ class Estimator:
         influence = self._influence(fit) - self._influence(of_log)
         return _Uncertain(gain, influence, float(exposure @ exposure), too_high, too_low)
 
-    def _weighting_obstacle(self, actions: Actions, fit: Fitted) -> str:
+    def _weighting_obstacle(self, importance: Importance) -> str:
         """Why the methods that need probabilities cannot be used."""
         is_missing = np.isnan(self.sample.probabilities)
-        if actions.amounts.size:
+        if self.sample.actions.amounts.size:
             return "the actions are continuous"
         if is_missing.any():
             return "the log has no probabilities" if is_missing.all() else "some steps have no probability"
-        importance = Importance(self.sample, actions, fit.is_known)
         if not importance.fits_the_log:
             return (
                 "the logged probabilities do not fit the logged actions: weights that should average 1 average "
@@ -163,10 +163,9 @@ class Estimator:
             )
         return ""
 
-    def _weighted_gains(self, actions: Actions, fit: Fitted) -> list[_Uncertain]:
+    def _weighted_gains(self, importance: Importance, fit: Fitted) -> list[_Uncertain]:
         """Doubly robust, and by importance sampling alone."""
-        sample, importance = self.sample, Importance(self.sample, actions, fit.is_known)
-        start = float(fit.first_values.mean())
+        sample, start = self.sample, float(fit.first_values.mean())
         correction, influence = importance.weighted_sum(fit.errors)
         doubly_robust = start + correction, influence + (fit.first_values - start) / sample.episode_count
         variance = float(fit.exposure @ fit.exposure) if sample.is_tabular else 0.0
